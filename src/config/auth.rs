@@ -1,0 +1,46 @@
+//! Tokens and the rate limit.
+
+use std::{net::IpAddr, num::NonZeroU32};
+
+use secrecy::{ExposeSecret, SecretString};
+
+use super::{ConfigError, Source};
+
+/// RFC 7518 asks for an HS256 key at least as long as the hash.
+const MIN_SECRET_BYTES: usize = 32;
+/// Every example secret in this repository holds these words.
+const PLACEHOLDER_MARK: &str = "change-me";
+
+pub struct AuthConfig {
+    pub jwt_secret: Option<SecretString>,
+    pub rate_limit_per_minute: Option<NonZeroU32>,
+}
+
+impl AuthConfig {
+    pub fn read(source: &Source) -> Result<Self, ConfigError> {
+        Ok(Self {
+            jwt_secret: source.verbatim("JWT_SECRET").map(SecretString::from),
+            rate_limit_per_minute: NonZeroU32::new(source.number(
+                "RATE_LIMIT_PER_MINUTE",
+                600,
+                0..=1_000_000,
+            )?),
+        })
+    }
+
+    /// Refuses to serve where strangers could move money.
+    pub fn check_safe_to_serve(&self, is_production: bool, host: IpAddr) -> Result<(), ConfigError> {
+        let problem = match self.jwt_secret.as_ref().map(ExposeSecret::expose_secret) {
+            None if is_production => "is required in production",
+            None if !host.is_loopback() => "is required unless HOST is a loopback address",
+            Some(secret) if is_production && secret.to_lowercase().contains(PLACEHOLDER_MARK) => {
+                "is a placeholder from an example"
+            }
+            Some(secret) if is_production && secret.trim().len() < MIN_SECRET_BYTES => {
+                "must be at least 32 bytes long in production"
+            }
+            _ => return Ok(()),
+        };
+        Err(ConfigError::setting("JWT_SECRET", format!("{problem}; use the main backend's secret")))
+    }
+}

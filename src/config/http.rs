@@ -1,0 +1,50 @@
+//! The listener and its limits.
+
+use std::{
+    net::{SocketAddr, ToSocketAddrs},
+    time::Duration,
+};
+
+use url::Url;
+
+use super::{ConfigError, Source};
+
+pub struct HttpConfig {
+    pub address: SocketAddr,
+    pub request_timeout: Duration,
+    pub max_in_flight: usize,
+    /// As a browser sends them, or `*`.
+    pub cors_origins: Vec<String>,
+}
+
+impl HttpConfig {
+    pub fn read(source: &Source) -> Result<Self, ConfigError> {
+        let host = source.text("HOST").unwrap_or("127.0.0.1").trim_matches(['[', ']']);
+        let address = (host, source.number("PORT", 3000, 0..=u16::MAX)?)
+            .to_socket_addrs()
+            .ok()
+            .and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6))
+            .ok_or_else(|| {
+                ConfigError::setting("HOST", "must be an IP address or a host name, without a port")
+            })?;
+        Ok(Self {
+            address,
+            request_timeout: source.millis("REQUEST_TIMEOUT_MS", 8000, 100..=600_000)?,
+            max_in_flight: source.number("MAX_IN_FLIGHT", 512, 1..=4096)?,
+            cors_origins: source.list("CORS_ORIGIN").into_iter().map(origin).collect::<Result<_, _>>()?,
+        })
+    }
+}
+
+fn origin(text: &str) -> Result<String, ConfigError> {
+    match Url::parse(text) {
+        _ if text == "*" => Ok(text.to_owned()),
+        Ok(url) if url.has_host() && matches!(url.path(), "" | "/") => {
+            Ok(url.as_str().trim_end_matches('/').to_owned())
+        }
+        _ => Err(ConfigError::setting(
+            "CORS_ORIGIN",
+            "must list origins such as https://app.example.com, with commas and without paths",
+        )),
+    }
+}

@@ -1,0 +1,29 @@
+//! How much is logged, and in which form.
+
+use strum::{EnumString, VariantNames};
+use tracing::level_filters::LevelFilter;
+
+use super::{ConfigError, Source};
+
+pub struct LogConfig {
+    pub level: LevelFilter,
+    pub format: LogFormat,
+}
+
+#[derive(Clone, Copy, EnumString, VariantNames)]
+#[strum(serialize_all = "lowercase")]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+impl LogConfig {
+    pub fn read(source: &Source, is_production: bool) -> Result<Self, ConfigError> {
+        let level = source.parsed("LOG_LEVEL", "one of: off, error, warn, info, debug, trace")?;
+        let usual_format = if is_production { LogFormat::Json } else { LogFormat::Text };
+        Ok(Self {
+            level: level.unwrap_or(LevelFilter::INFO),
+            format: source.choice("LOG_FORMAT")?.unwrap_or(usual_format),
+        })
+    }
+}

@@ -1,0 +1,106 @@
+//! Where Redis is, and how the lock and the cache use it.
+
+use std::{fs, time::Duration};
+
+use redis::{ConnectionInfo, IntoConnectionInfo};
+use secrecy::SecretString;
+use strum::{EnumString, VariantNames};
+
+use super::{ConfigError, Source};
+
+pub struct RedisConfig {
+    /// Never empty.
+    pub servers: Vec<ConnectionInfo>,
+    pub topology: Topology,
+    pub ca_pem: Option<Vec<u8>>,
+    pub lock: LockConfig,
+    /// Zero turns the cache off.
+    pub cache_ttl: Duration,
+}
+
+pub enum Topology {
+    /// One server, or several that do not replicate (Redlock).
+    Independent,
+    Sentinel {
+        master: String,
+        username: Option<String>,
+        password: Option<SecretString>,
+    },
+    Cluster,
+}
+
+#[derive(Clone, Copy)]
+pub struct LockConfig {
+    pub ttl: Duration,
+    pub retry_count: usize,
+    pub retry_delay: Duration,
+}
+
+#[derive(EnumString, VariantNames)]
+#[strum(serialize_all = "lowercase")]
+enum Mode {
+    Single,
+    Redlock,
+    Sentinel,
+    Cluster,
+}
+
+impl RedisConfig {
+    pub fn read(source: &Source) -> Result<Self, ConfigError> {
+        let servers = servers(source)?;
+        let ca_pem = source.text("REDIS_CA_FILE").map(fs::read).transpose();
+        Ok(Self {
+            topology: topology(source, servers.len())?,
+            servers,
+            ca_pem: ca_pem
+                .map_err(|error| ConfigError::setting("REDIS_CA_FILE", format!("cannot be read: {error}")))?,
+            lock: LockConfig {
+                ttl: source.millis("REDIS_LOCK_TTL_MS", 10_000, 10..=3_600_000)?,
+                retry_count: source.number("REDIS_LOCK_RETRY_COUNT", 3, 0..=1000)?,
+                retry_delay: source.millis("REDIS_LOCK_RETRY_DELAY_MS", 200, 0..=60_000)?,
+            },
+            cache_ttl: Duration::from_secs(source.number("REDIS_CACHE_TTL_SECONDS", 3600, 0..=31_536_000)?),
+        })
+    }
+}
+
+fn servers(source: &Source) -> Result<Vec<ConnectionInfo>, ConfigError> {
+    let mut urls = source.list("REDIS_URL");
+    if urls.is_empty() {
+        urls.push("redis://localhost:6379");
+    }
+    let mut servers: Vec<ConnectionInfo> = Vec::new();
+    for url in urls {
+        let server = url.into_connection_info().map_err(|_| {
+            let problem = "must hold URLs such as redis://user:password@host:6379, with commas; \
+                           percent-encode special characters in a password";
+            ConfigError::setting("REDIS_URL", problem)
+        })?;
+        // One server with two votes would fake a majority.
+        if servers.iter().any(|known| known.addr() == server.addr()) {
+            return Err(ConfigError::setting("REDIS_URL", format!("names {} twice", server.addr())));
+        }
+        servers.push(server);
+    }
+    Ok(servers)
+}
+
+fn topology(source: &Source, server_count: usize) -> Result<Topology, ConfigError> {
+    match source.choice("REDIS_MODE")? {
+        Some(Mode::Single) if server_count > 1 => {
+            Err(ConfigError::setting("REDIS_MODE", "is single, but REDIS_URL names several servers"))
+        }
+        None | Some(Mode::Single | Mode::Redlock) => Ok(Topology::Independent),
+        Some(Mode::Cluster) => Ok(Topology::Cluster),
+        Some(Mode::Sentinel) => Ok(Topology::Sentinel {
+            master: source
+                .text("REDIS_SENTINEL_MASTER")
+                .ok_or_else(|| {
+                    ConfigError::setting("REDIS_SENTINEL_MASTER", "is required when REDIS_MODE is sentinel")
+                })?
+                .to_owned(),
+            username: source.text("REDIS_SENTINEL_MASTER_USERNAME").map(str::to_owned),
+            password: source.verbatim("REDIS_SENTINEL_MASTER_PASSWORD").map(SecretString::from),
+        }),
+    }
+}

@@ -1,0 +1,74 @@
+//! Exact decimal numbers. Nothing here rounds.
+
+use std::fmt;
+
+use bigdecimal::{BigDecimal, Signed, ToPrimitive};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+use serde_json::value::RawValue;
+use utoipa::ToSchema;
+
+/// Stellar counts in units of 10^-7.
+const DECIMALS: i64 = 7;
+/// With 7 decimals, this fills the 34 digits of a Decimal128.
+const MAX_WHOLE_DIGITS: i64 = 27;
+/// Wide enough for any stored double or Decimal128, and keeps `1e999999999` from being expanded.
+const MAX_EXPONENT: u64 = 6200;
+const MAX_TEXT_BYTES: usize = 400;
+
+/// An exact decimal. A whole amount has no `.0`.
+#[derive(Clone, Debug, PartialEq, Eq, ToSchema)]
+#[schema(value_type = f64, example = 1000)]
+pub struct Amount(BigDecimal);
+
+impl Amount {
+    /// Any finite number: what is already stored is shown as it is.
+    pub fn parse(text: &str) -> Option<Self> {
+        decimal(text).map(Self)
+    }
+
+    /// Whether a new escrow may hold this: positive, at most 7 decimals and 27 whole digits.
+    pub fn is_fundable(&self) -> bool {
+        let decimals = self.0.fractional_digit_count();
+        let whole_digits = self.0.digits().cast_signed() - decimals;
+        self.0.is_positive() && decimals <= DECIMALS && whole_digits <= MAX_WHOLE_DIGITS
+    }
+
+    pub fn from_chain_units(units: i128) -> Self {
+        Self(BigDecimal::new(units.into(), DECIMALS).normalized())
+    }
+}
+
+/// Reads `12345`, `12345.0` or `1.2345e4`, and nothing with a fraction or a minus.
+pub fn whole_number(text: &str) -> Option<u64> {
+    decimal(text).filter(BigDecimal::is_integer)?.to_u64()
+}
+
+fn decimal(text: &str) -> Option<BigDecimal> {
+    let text = text.trim();
+    // The library would also take Rust's `1_000`.
+    if text.len() > MAX_TEXT_BYTES || text.contains('_') {
+        return None;
+    }
+    let number: BigDecimal = text.parse().ok()?;
+    (number.fractional_digit_count().unsigned_abs() <= MAX_EXPONENT).then(|| number.normalized())
+}
+
+impl fmt::Display for Amount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.write_plain_string(f)
+    }
+}
+
+// The digits go into the JSON as they are; a detour through `f64` would round them.
+impl Serialize for Amount {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        RawValue::from_string(self.to_string()).map_err(ser::Error::custom)?.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Amount {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let digits = Box::<RawValue>::deserialize(deserializer)?;
+        Self::parse(digits.get()).ok_or_else(|| de::Error::custom("not a number"))
+    }
+}

@@ -1,0 +1,83 @@
+//! Who is asking, and what they may do.
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString};
+use utoipa::ToSchema;
+
+use super::{Action, Delivery, Id, Refusal};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, EnumString, ToSchema)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Role {
+    User,
+    Driver,
+    Enterprise,
+    Admin,
+    Service,
+}
+
+impl Role {
+    /// A role that this service does not know gets an ordinary user's rights.
+    pub fn or_user(name: &str) -> Self {
+        name.parse().unwrap_or(Self::User)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Caller {
+    pub user_id: String,
+    pub role: Role,
+}
+
+/// The main backend's record of a user, which overrules their token.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Account {
+    pub role: Option<Role>,
+    pub is_blocked: bool,
+}
+
+impl Caller {
+    pub fn is_staff(&self) -> bool {
+        matches!(self.role, Role::Admin | Role::Service)
+    }
+
+    /// The driver gets the money, so being the driver grants nothing here.
+    pub fn may_change(&self, action: Action, delivery: Option<&Delivery>) -> Result<(), Refusal> {
+        match action {
+            _ if self.is_staff() => Ok(()),
+            Action::Release if self.is_customer(delivery) => Ok(()),
+            Action::Release => Err(Refusal::Forbidden("You may not release this escrow")),
+            Action::Fund | Action::Refund => {
+                Err(Refusal::Forbidden("Only an admin or a service may fund or refund an escrow"))
+            }
+        }
+    }
+
+    pub fn may_read(&self, delivery: Option<&Delivery>) -> Result<(), Refusal> {
+        let driver = delivery.and_then(|delivery| delivery.driver.as_deref());
+        if self.is_staff() || self.is_customer(delivery) || driver.is_some_and(|id| self.is(id)) {
+            Ok(())
+        } else {
+            Err(Refusal::Forbidden("You may not see this escrow"))
+        }
+    }
+
+    pub fn may_administer(&self) -> Result<(), Refusal> {
+        match self.role {
+            Role::Admin => Ok(()),
+            _ => Err(Refusal::Forbidden("Only an admin may do this")),
+        }
+    }
+
+    fn is_customer(&self, delivery: Option<&Delivery>) -> bool {
+        delivery.is_some_and(|delivery| delivery.customers.iter().any(|id| self.is(id)))
+    }
+
+    /// Letter case means nothing in an ObjectId, and may in any other id.
+    fn is(&self, user_id: &str) -> bool {
+        self.user_id == user_id
+            || (self.user_id.eq_ignore_ascii_case(user_id) && user_id.parse::<Id>().is_ok())
+    }
+}

@@ -1,0 +1,60 @@
+//! The `code` of every failure, as replies, audit entries and metrics spell it.
+
+use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
+use utoipa::ToSchema;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum ErrorCode {
+    InvalidRequest,
+    Unauthenticated,
+    Forbidden,
+    EscrowNotFound,
+    DeliveryNotFound,
+    LockNotFound,
+    RouteNotFound,
+    MethodNotAllowed,
+    RequestTimeout,
+    AlreadyReleased,
+    InvalidState,
+    HashReused,
+    DeliveryBlocked,
+    AmbiguousContract,
+    ContractInUse,
+    HolderChanged,
+    BodyTooLarge,
+    ProofRequired,
+    TransactionNotFound,
+    TransactionFailed,
+    TransactionMismatch,
+    RateLimited,
+    LockUnavailable,
+    DatabaseUnavailable,
+    OutcomeUnknown,
+    InvalidRecord,
+    InternalError,
+    Overloaded,
+    ChainUnavailable,
+}
+
+impl ErrorCode {
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+
+    /// Whether the trouble lies with this service or what it depends on, not with the request.
+    pub fn is_fault(self) -> bool {
+        matches!(
+            self,
+            Self::LockUnavailable
+                | Self::DatabaseUnavailable
+                | Self::OutcomeUnknown
+                | Self::InvalidRecord
+                | Self::InternalError
+                | Self::Overloaded
+                | Self::ChainUnavailable
+        )
+    }
+}

@@ -1,0 +1,51 @@
+//! What an escrow needs to know of its delivery, and what it may do to it.
+
+use serde::{Deserialize, Serialize};
+
+use super::Id;
+
+#[derive(Clone, Debug, Default)]
+pub struct Delivery {
+    pub status: Option<String>,
+    /// Its `userId`, `sender` and `recipient`: the people whose money it is.
+    pub customers: Vec<String>,
+    pub driver: Option<String>,
+    pub is_deleted: bool,
+    pub has_proof: bool,
+}
+
+impl Delivery {
+    /// Statuses that a refund leaves alone.
+    pub const FINISHED: [&str; 3] = ["completed", "delivered", "cancelled"];
+
+    pub fn status_is(&self, status: &str) -> bool {
+        self.status.as_deref() == Some(status)
+    }
+
+    pub fn is_finished(&self) -> bool {
+        Self::FINISHED.iter().any(|status| self.status_is(status))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NewDelivery {
+    pub user_id: Option<String>,
+    pub driver_id: Option<String>,
+    pub recipient: Option<Id>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DeliveryChange {
+    pub id: Id,
+    pub step: DeliveryStep,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum DeliveryStep {
+    CreateFunded(NewDelivery),
+    Fund,
+    Complete,
+    Cancel,
+}

@@ -1,0 +1,57 @@
+//! A transaction hash, and when two of them are the same.
+
+use super::is_word;
+
+/// A hash as it was sent. Spellings of one 64-digit hex hash share a [`TxHash::key`].
+#[derive(Clone, Debug)]
+pub struct TxHash {
+    sent: String,
+    key: String,
+}
+
+impl TxHash {
+    pub fn parse(text: &str) -> Option<Self> {
+        let sent = text.trim();
+        is_word(sent).then(|| Self { sent: sent.to_owned(), key: Self::key_of(sent) })
+    }
+
+    /// What makes a hash unique: bare lower-case digits for a hex hash, otherwise the text itself.
+    pub fn key_of(text: &str) -> String {
+        hex_digits(text).map_or_else(|| text.to_owned(), str::to_ascii_lowercase)
+    }
+
+    pub fn as_sent(&self) -> &str {
+        &self.sent
+    }
+
+    pub fn key(&self) -> &str {
+        &self.key
+    }
+
+    pub fn is_hex(&self) -> bool {
+        hex_digits(&self.key).is_some()
+    }
+
+    pub fn same_as(&self, stored: &str) -> bool {
+        Self::key_of(stored) == self.key
+    }
+
+    /// The forms in which another program may have stored this hash.
+    pub fn spellings(&self) -> Vec<String> {
+        let mut spellings = Vec::with_capacity(5);
+        if self.is_hex() {
+            for digits in [self.key.clone(), self.key.to_ascii_uppercase()] {
+                spellings.extend([["0x", &digits].concat(), digits]);
+            }
+        }
+        if !spellings.contains(&self.sent) {
+            spellings.push(self.sent.clone());
+        }
+        spellings
+    }
+}
+
+fn hex_digits(text: &str) -> Option<&str> {
+    let digits = text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")).unwrap_or(text);
+    (digits.len() == 64 && digits.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(digits)
+}

@@ -1,0 +1,60 @@
+//! Why the rules say no. A refusal changes nothing, and its text is what the caller reads.
+
+use super::{Action, ErrorCode, State};
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    Forbidden(&'static str),
+    #[error("Escrow not found")]
+    EscrowNotFound,
+    #[error("Delivery not found")]
+    DeliveryNotFound,
+    #[error("Escrow has already been released")]
+    AlreadyReleased,
+    #[error("Escrow cannot be {} from status: {state}", action.past_tense())]
+    InvalidState { action: Action, state: State },
+    #[error("This transaction hash has already funded or settled an escrow")]
+    HashReused,
+    #[error("This transaction hash has already funded this escrow, with another {0}")]
+    FundedDifferently(&'static str),
+    #[error("The escrow's delivery {0}")]
+    DeliveryBlocked(&'static str),
+    #[error("This contract id matches several escrows; name the escrow by its id")]
+    AmbiguousContract,
+    #[error("Another escrow has this contractId, and the database allows only one")]
+    ContractInUse,
+    #[error("The delivery has no proof of delivery yet")]
+    ProofRequired,
+    #[error(transparent)]
+    Unreadable(#[from] Unreadable),
+}
+
+/// A stored field that is missing, or of a type that it cannot have.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("The stored {record} has an unreadable field: {field}")]
+pub struct Unreadable {
+    pub record: &'static str,
+    pub field: String,
+}
+
+impl Refusal {
+    pub fn code(&self) -> ErrorCode {
+        match self {
+            Self::Invalid(_) => ErrorCode::InvalidRequest,
+            Self::Forbidden(_) => ErrorCode::Forbidden,
+            Self::EscrowNotFound => ErrorCode::EscrowNotFound,
+            Self::DeliveryNotFound => ErrorCode::DeliveryNotFound,
+            Self::AlreadyReleased => ErrorCode::AlreadyReleased,
+            Self::InvalidState { .. } => ErrorCode::InvalidState,
+            Self::HashReused | Self::FundedDifferently(_) => ErrorCode::HashReused,
+            Self::DeliveryBlocked(_) => ErrorCode::DeliveryBlocked,
+            Self::AmbiguousContract => ErrorCode::AmbiguousContract,
+            Self::ContractInUse => ErrorCode::ContractInUse,
+            Self::ProofRequired => ErrorCode::ProofRequired,
+            Self::Unreadable(_) => ErrorCode::InvalidRecord,
+        }
+    }
+}

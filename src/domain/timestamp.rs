@@ -1,0 +1,40 @@
+//! A moment in time, to the millisecond, as MongoDB stores it.
+
+use chrono::{DateTime, SecondsFormat};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use utoipa::ToSchema;
+
+/// UTC with milliseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ToSchema)]
+#[schema(value_type = String, format = DateTime, example = "2024-01-15T10:30:00.000Z")]
+pub struct Timestamp(pub bson::DateTime);
+
+impl Timestamp {
+    pub fn now() -> Self {
+        Self(bson::DateTime::now())
+    }
+}
+
+// RFC 3339 in JSON, a real date in BSON.
+impl Serialize for Timestamp {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if serializer.is_human_readable() {
+            let text = self.0.to_chrono().to_rfc3339_opts(SecondsFormat::Millis, true);
+            serializer.serialize_str(&text)
+        } else {
+            self.0.serialize(serializer)
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Timestamp {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        if deserializer.is_human_readable() {
+            DateTime::parse_from_rfc3339(&String::deserialize(deserializer)?)
+                .map(|time| Self(bson::DateTime::from_chrono(time)))
+                .map_err(de::Error::custom)
+        } else {
+            bson::DateTime::deserialize(deserializer).map(Self)
+        }
+    }
+}
