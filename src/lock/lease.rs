@@ -1,0 +1,149 @@
+//! Taking a lock, keeping it while work runs, and freeing it.
+
+use std::{future::pending, sync::Arc, time::Duration};
+
+use futures_util::{Stream, StreamExt, stream};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep_until, timeout_at},
+};
+use tokio_util::sync::CancellationToken;
+use tracing::{debug, warn};
+use uuid::Uuid;
+
+use super::{
+    LockError, Locks,
+    claim::{Claim, Vote},
+};
+use crate::{
+    domain::Id,
+    pool::{RESPONSE_TIMEOUT, RedisFailure},
+};
+
+/// A held lock. Dropping it frees the lock in the background.
+pub struct Lease<'a> {
+    locks: &'a Locks,
+    claim: Arc<Claim>,
+    asked_at: Instant,
+    freed: mpsc::Receiver<Vote>,
+}
+
+impl Locks {
+    /// One attempt, which ends by `deadline`.
+    pub async fn try_lock(&self, escrow: Id, deadline: Instant) -> Result<Lease<'_>, LockError> {
+        let claim = Arc::new(Claim {
+            key: Self::key(escrow),
+            token: format!("escrow-release-{}", Uuid::new_v4().simple()),
+            ttl: self.config.ttl,
+            over: CancellationToken::new(),
+        });
+        let nodes = self.redis.nodes();
+        let (taken_sender, mut taken) = mpsc::channel(nodes.len());
+        let (freed_sender, freed) = mpsc::channel(nodes.len());
+        let mut lease = Lease { locks: self, claim, asked_at: Instant::now(), freed };
+        for node in nodes {
+            let claim = Arc::clone(&lease.claim);
+            self.tasks.spawn(claim.stake(Arc::clone(node), taken_sender.clone(), freed_sender.clone()));
+        }
+        drop((taken_sender, freed_sender));
+
+        // A majority that arrives after the validity has run out is no lock.
+        let too_late = deadline.min(lease.asked_at + self.validity());
+        match self.majority(stream::poll_fn(|context| taken.poll_recv(context)), too_late).await {
+            Ok(()) => {
+                debug!(key = lease.claim.key, "Lock taken");
+                Ok(lease)
+            }
+            Err(error) => {
+                lease.claim.over.cancel();
+                let all_freed = async { while lease.freed.recv().await.is_some() {} };
+                timeout_at(soon(deadline), all_freed).await.ok();
+                Err(error)
+            }
+        }
+    }
+
+    /// The TTL less the clock drift that Redlock allows for: 1% and 2 ms.
+    fn validity(&self) -> Duration {
+        self.config.ttl.saturating_sub(self.config.ttl / 100 + Duration::from_millis(2))
+    }
+
+    /// Returns as soon as the votes decide, so one slow node of three costs nothing.
+    async fn majority(
+        &self,
+        mut votes: impl Stream<Item = Vote> + Unpin,
+        by: Instant,
+    ) -> Result<(), LockError> {
+        let quorum = self.redis.quorum();
+        let spare = self.redis.nodes().len() - quorum;
+        let (mut ayes, mut noes, mut failures) = (0, 0, Vec::new());
+        while ayes < quorum && noes + failures.len() <= spare {
+            match timeout_at(by, votes.next()).await {
+                Ok(Some(Ok(true))) => ayes += 1,
+                Ok(Some(Ok(false)) | None) => noes += 1,
+                Ok(Some(Err(failure))) => failures.push(failure),
+                Err(_) => return Err(RedisFailure::Silent.into()),
+            }
+        }
+        match failures.pop() {
+            _ if ayes == quorum && Instant::now() < by => Ok(()),
+            Some(failure) if noes == 0 => Err(failure.into()),
+            _ => Err(LockError::Timeout),
+        }
+    }
+}
+
+impl Lease<'_> {
+    /// Runs `work` under the lock, then frees it. The work's result stands whatever becomes of the lock.
+    pub async fn hold_during<T>(mut self, work: impl Future<Output = T>, deadline: Instant) -> T {
+        let result = tokio::select! {
+            biased;
+            result = work => result,
+            never = Box::pin(self.keep_extending()) => match never {},
+        };
+        self.locks.metrics.lock_hold_seconds.observe(self.asked_at.elapsed().as_secs_f64());
+        self.claim.over.cancel();
+        let votes = stream::poll_fn(|context| self.freed.poll_recv(context));
+        match self.locks.majority(votes, soon(deadline)).await {
+            Ok(()) => debug!(key = self.claim.key, "Lock freed"),
+            Err(error) => self.report("unlock", &error),
+        }
+        result
+    }
+
+    /// Extends the lease whenever a third of it is left.
+    async fn keep_extending(&self) -> std::convert::Infallible {
+        let validity = self.locks.validity();
+        let mut asked_at = self.asked_at;
+        loop {
+            sleep_until(asked_at + validity * 2 / 3).await;
+            let expiry = asked_at + validity;
+            asked_at = Instant::now();
+            let nodes = self.locks.redis.nodes().iter();
+            let votes: stream::FuturesUnordered<_> = nodes.map(|node| self.claim.extend(node)).collect();
+            if let Err(error) = self.locks.majority(votes, expiry).await {
+                self.report("extend", &error);
+                return pending().await;
+            }
+            debug!(key = self.claim.key, "Lock extended");
+        }
+    }
+
+    fn report(&self, step: &'static str, error: &LockError) {
+        self.locks.count_failure(step);
+        match error {
+            LockError::Timeout => warn!(key = self.claim.key, step, "The lock had expired or been removed"),
+            _ => warn!(key = self.claim.key, step, cause = %error, "The lock is left to expire"),
+        }
+    }
+}
+
+impl Drop for Lease<'_> {
+    fn drop(&mut self) {
+        self.claim.over.cancel();
+    }
+}
+
+fn soon(deadline: Instant) -> Instant {
+    deadline.min(Instant::now() + RESPONSE_TIMEOUT)
+}

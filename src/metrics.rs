@@ -1,0 +1,78 @@
+//! What `/metrics` reports. Every label comes from a fixed set; none holds an id or a raw path.
+
+use prometheus_client::{
+    encoding::text,
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::{Metric, Registry},
+};
+
+type Labels<const N: usize> = [(&'static str, &'static str); N];
+type Histograms<L> = Family<L, Histogram, fn() -> Histogram>;
+
+pub struct Metrics {
+    registry: Registry,
+    pub request_seconds: Histograms<[(&'static str, String); 2]>,
+    pub lock_wait_seconds: Histogram,
+    pub lock_hold_seconds: Histogram,
+    pub commit_seconds: Histogram,
+    pub batch_size: Histogram,
+    pub operations: Family<Labels<2>, Counter>,
+    pub lock_failures: Family<Labels<1>, Counter>,
+    pub cache_reads: Family<Labels<1>, Counter>,
+    pub audit_dropped: Counter,
+    pub requests_in_flight: Gauge,
+    pub dependency_up: Family<Labels<1>, Gauge>,
+    pub redis_breaker_open: Family<[(&'static str, usize); 1], Gauge>,
+    pub redis_connections: Family<[(&'static str, usize); 1], Gauge>,
+    pub mongodb_connections: Family<Labels<1>, Gauge>,
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let mut registry = Registry::with_prefix("escrow");
+        let r = &mut registry;
+        let by_route = Family::new_with_constructor(seconds as fn() -> Histogram);
+        let sizes = Histogram::new(exponential_buckets(1.0, 2.0, 9));
+        Self {
+            request_seconds: add(r, "request_seconds", "Time to answer, by route and status", by_route),
+            lock_wait_seconds: add(r, "lock_wait_seconds", "Time spent getting a lock", seconds()),
+            lock_hold_seconds: add(r, "lock_hold_seconds", "Time a lock was held", seconds()),
+            commit_seconds: add(r, "commit_seconds", "Time to make a write durable", seconds()),
+            batch_size: add(r, "batch_size", "Commands that shared one commit", sizes),
+            operations: blank(r, "operations", "Funds, releases and refunds, by outcome"),
+            lock_failures: blank(r, "lock_failures", "Locks not taken, kept or freed, by cause"),
+            cache_reads: blank(r, "cache_reads", "Cache look-ups, by result"),
+            audit_dropped: blank(r, "audit_dropped", "Audit entries of refusals and replays not stored"),
+            requests_in_flight: blank(r, "requests_in_flight", "Escrow requests being served"),
+            dependency_up: blank(r, "dependency_up", "Whether the last probe succeeded"),
+            redis_breaker_open: blank(r, "redis_breaker_open", "Whether a Redis node is cut off"),
+            redis_connections: blank(r, "redis_connections", "Connections in a Redis node's pool"),
+            mongodb_connections: blank(r, "mongodb_connections", "Connections in the MongoDB pool, by state"),
+            registry,
+        }
+    }
+
+    pub fn render(&self) -> Result<String, std::fmt::Error> {
+        let mut page = String::new();
+        text::encode(&mut page, &self.registry).map(|()| page)
+    }
+}
+
+/// Half a millisecond to 16 seconds.
+fn seconds() -> Histogram {
+    Histogram::new(exponential_buckets(0.0005, 2.0, 16))
+}
+
+fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+fn blank<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    add(registry, name, help, M::default())
+}

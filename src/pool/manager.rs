@@ -1,0 +1,132 @@
+//! How bb8 opens a connection in each Redis mode.
+
+use std::time::Duration;
+
+use bb8::ManageConnection;
+use bb8_redis::RedisConnectionManager;
+use redis::{
+    Client, ConnectionAddr, ConnectionInfo, RedisResult, TlsCertificates, TlsMode,
+    cluster::ClusterClient,
+    io::tcp::TcpSettings,
+    sentinel::{SentinelClient, SentinelClientBuilder, SentinelServerType},
+};
+use secrecy::ExposeSecret;
+use tokio::{sync::Mutex, time::timeout};
+
+use super::{Connection, RESPONSE_TIMEOUT, RedisFailure, connection::Link};
+use crate::config::{ConfigError, RedisConfig, Topology};
+
+/// Long enough to pass over a silent sentinel or seed, which takes the client a second.
+const CONNECT_TIMEOUT: Duration = Duration::from_millis(2500);
+/// Enough to follow `MOVED` and then `ASK`. The client's own default is 16.
+const CLUSTER_RETRIES: u32 = 3;
+const CLUSTER_RETRY_WAIT_MS: (u64, u64) = (10, 50);
+
+pub enum Manager {
+    Server(RedisConnectionManager),
+    Sentinel(Mutex<SentinelClient>),
+    Cluster(ClusterClient),
+}
+
+impl ManageConnection for Manager {
+    type Connection = Connection;
+    type Error = RedisFailure;
+
+    async fn connect(&self) -> Result<Connection, RedisFailure> {
+        let link = async {
+            match self {
+                Self::Server(server) => server.connect().await.map(Link::Server),
+                Self::Sentinel(client) => client.lock().await.get_async_connection().await.map(Link::Server),
+                Self::Cluster(client) => client.get_async_connection().await.map(Link::Cluster),
+            }
+        };
+        Ok(Connection::new(timeout(CONNECT_TIMEOUT, link).await.map_err(|_| RedisFailure::Silent)??))
+    }
+
+    // No PING on checkout: it would double the round trips, and a demoted master passes it.
+    async fn is_valid(&self, connection: &mut Connection) -> Result<(), RedisFailure> {
+        if connection.is_broken() { Err(RedisFailure::Pool) } else { Ok(()) }
+    }
+
+    fn has_broken(&self, connection: &mut Connection) -> bool {
+        connection.is_broken()
+    }
+}
+
+/// Each node's manager, under a name that holds no password.
+pub fn for_each_node(config: &RedisConfig) -> Result<Vec<(String, Manager)>, ConfigError> {
+    let certificates =
+        config.ca_pem.clone().map(|pem| TlsCertificates { client_tls: None, root_cert: Some(pem) });
+    let servers = &config.servers;
+    let nodes = match &config.topology {
+        Topology::Independent => servers.iter().map(|info| server(info, certificates.clone())).collect(),
+        Topology::Cluster => cluster(servers, certificates).map(|node| vec![node]),
+        Topology::Sentinel { master, username, password } => {
+            let login = password.as_ref().map(|password| (username.as_deref(), password.expose_secret()));
+            sentinel(servers, master, login, certificates).map(|node| vec![node])
+        }
+    };
+    nodes.map_err(|error| {
+        ConfigError::setting("REDIS_URL", format!("or REDIS_CA_FILE cannot be used: {error}"))
+    })
+}
+
+fn no_delay() -> TcpSettings {
+    TcpSettings::default().set_nodelay(true)
+}
+
+fn server(info: &ConnectionInfo, certificates: Option<TlsCertificates>) -> RedisResult<(String, Manager)> {
+    let mut info = info.clone().set_tcp_settings(no_delay());
+    if let Some(certificates) = certificates {
+        info = Client::build_with_tls(info, certificates)?.get_connection_info().clone();
+    }
+    Ok((info.addr().to_string(), Manager::Server(RedisConnectionManager::new(info)?)))
+}
+
+fn cluster(
+    seeds: &[ConnectionInfo],
+    certificates: Option<TlsCertificates>,
+) -> RedisResult<(String, Manager)> {
+    let mut builder = ClusterClient::builder(seeds.to_vec())
+        .retries(CLUSTER_RETRIES)
+        .min_retry_wait(CLUSTER_RETRY_WAIT_MS.0)
+        .max_retry_wait(CLUSTER_RETRY_WAIT_MS.1)
+        .response_timeout(RESPONSE_TIMEOUT)
+        .tcp_settings(no_delay());
+    if let Some(certificates) = certificates {
+        builder = builder.certs(certificates);
+    }
+    Ok(("cluster".to_owned(), Manager::Cluster(builder.build()?)))
+}
+
+/// The first URL's login serves the sentinels and, unless it has one of its own, the master.
+fn sentinel(
+    sentinels: &[ConnectionInfo],
+    master: &str,
+    master_login: Option<(Option<&str>, &str)>,
+    certificates: Option<TlsCertificates>,
+) -> RedisResult<(String, Manager)> {
+    let addresses = sentinels.iter().map(|info| info.addr().clone());
+    let mut builder = SentinelClientBuilder::new(addresses, master, SentinelServerType::Master)?
+        .set_client_to_redis_tcp_settings(no_delay());
+    let settings = sentinels.first().map(|info| info.redis_settings().clone()).unwrap_or_default();
+    let login = settings.password().map(|password| (settings.username(), password));
+    if let Some((username, password)) = login {
+        builder = builder.set_client_to_sentinel_password(password);
+        builder = username.into_iter().fold(builder, SentinelClientBuilder::set_client_to_sentinel_username);
+    }
+    if let Some((username, password)) = master_login.or(login) {
+        builder = builder.set_client_to_redis_password(password);
+        builder = username.into_iter().fold(builder, SentinelClientBuilder::set_client_to_redis_username);
+    }
+    if sentinels.iter().any(|info| matches!(info.addr(), ConnectionAddr::TcpTls { .. })) {
+        builder = builder.set_client_to_redis_tls_mode(TlsMode::Secure);
+    }
+    if let Some(certificates) = certificates {
+        builder = builder
+            .set_client_to_sentinel_certificates(certificates.clone())
+            .set_client_to_redis_certificates(certificates);
+    }
+    let client = builder.set_client_to_redis_db(settings.db()).build()?;
+    Ok((format!("sentinel master {master}"), Manager::Sentinel(Mutex::new(client))))
+}
