@@ -1,0 +1,54 @@
+//! Asks a Stellar RPC node whether a transaction really moved an escrow's money.
+
+mod error;
+mod evidence;
+mod rpc;
+
+use tokio::time::Instant;
+
+pub use self::error::ChainError;
+use self::{evidence::Expected, rpc::Rpc};
+use crate::{
+    config::ChainConfig,
+    domain::{Action, Command, Escrow, Verified},
+};
+
+pub struct Chain {
+    rpc: Rpc,
+    config: ChainConfig,
+}
+
+impl Chain {
+    pub fn new(config: ChainConfig) -> Result<Self, ChainError> {
+        Ok(Self { rpc: Rpc::new(config.rpc_url.clone())?, config })
+    }
+
+    /// Checks the command's transaction against `escrow`, as it will be after the command.
+    pub async fn verify(
+        &self,
+        command: &Command,
+        escrow: &Escrow,
+        deadline: Instant,
+    ) -> Result<Verified, ChainError> {
+        let action = command.action();
+        let expected = Expected {
+            contract: escrow
+                .contract_id
+                .as_deref()
+                .ok_or(ChainError::mismatch("the escrow has no contractId"))?,
+            event: match action {
+                Action::Fund => &self.config.fund_event,
+                Action::Release => &self.config.release_event,
+                Action::Refund => &self.config.refund_event,
+            },
+            on_chain_id: escrow.on_chain_id,
+            amount: (action == Action::Fund).then_some(&escrow.amount),
+            ledger: command.ledger,
+        };
+        expected.check(&self.rpc.successful_transaction(command.hash.key(), deadline).await?)
+    }
+
+    pub async fn probe(&self) -> Result<(), ChainError> {
+        self.rpc.check_health().await
+    }
+}

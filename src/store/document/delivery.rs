@@ -1,0 +1,71 @@
+//! A delivery: the few fields that are read, and the updates that follow its escrow.
+
+use bson::{Document, RawArrayBuf, RawBsonRef, RawDocument, RawDocumentBuf, doc, raw::cstr, rawdoc};
+
+use super::{Fields, fields::is_null};
+use crate::domain::{Delivery, DeliveryStep, Id, NewDelivery, Timestamp, Unreadable};
+
+pub fn projection() -> Document {
+    doc! { "status": 1, "userId": 1, "sender": 1, "recipient": 1, "driverId": 1, "isDeleted": 1, "proofOfDelivery": 1 }
+}
+
+pub fn read(document: &RawDocument) -> Result<Delivery, Unreadable> {
+    let fields = Fields::of("delivery", document);
+    Ok(Delivery {
+        status: fields.text("status")?,
+        customers: ["userId", "sender", "recipient"]
+            .into_iter()
+            .filter_map(|name| fields.person(name))
+            .collect(),
+        driver: fields.person("driverId"),
+        is_deleted: fields.flag("isDeleted")?.unwrap_or(false),
+        has_proof: fields.get("proofOfDelivery").is_some_and(holds_something),
+    })
+}
+
+/// Mongoose saves an untouched nested field as `{}` or `{photos: []}`, which proves nothing.
+fn holds_something(value: RawBsonRef<'_>) -> bool {
+    match value {
+        RawBsonRef::Document(nested) => {
+            nested.iter().flatten().any(|(name, value)| name.as_str() != "_id" && holds_something(value))
+        }
+        RawBsonRef::Array(items) => items.into_iter().flatten().any(holds_something),
+        RawBsonRef::String(text) => !text.trim().is_empty(),
+        RawBsonRef::Boolean(flag) => flag,
+        other => !is_null(other),
+    }
+}
+
+/// The update statements that take these deliveries one step. Running one again, however late,
+/// never takes a delivery backwards.
+pub fn statements(step: &DeliveryStep, ids: &[Id], now: Timestamp) -> Vec<RawDocumentBuf> {
+    let (status, only_if) = match step {
+        DeliveryStep::CreateFunded(new) => return ids.iter().map(|id| creation(*id, new, now)).collect(),
+        DeliveryStep::Fund => ("funded", Some(rawdoc! { "$eq": "pending" })),
+        DeliveryStep::Complete => ("completed", None),
+        DeliveryStep::Cancel => {
+            ("cancelled", Some(rawdoc! { "$nin": RawArrayBuf::from_iter(Delivery::FINISHED) }))
+        }
+    };
+    let mut filter = rawdoc! { "_id": { "$in": RawArrayBuf::from_iter(ids.iter().map(|id| id.0)) } };
+    if let Some(condition) = only_if {
+        filter.append(cstr!("status"), condition);
+    }
+    // Without the hint, the planner may choose an index on `status`.
+    let update = rawdoc! { "$set": { "status": status, "updatedAt": now.0 } };
+    vec![rawdoc! { "q": filter, "u": update, "multi": true, "hint": "_id_" }]
+}
+
+fn creation(id: Id, new: &NewDelivery, now: Timestamp) -> RawDocumentBuf {
+    let mut fields =
+        rawdoc! { "status": "funded", "isDeleted": false, "createdAt": now.0, "updatedAt": now.0 };
+    for (name, person) in [(cstr!("userId"), &new.user_id), (cstr!("driverId"), &new.driver_id)] {
+        if let Some(person) = person {
+            fields.append(name, person.as_str());
+        }
+    }
+    if let Some(recipient) = new.recipient {
+        fields.append(cstr!("recipient"), recipient.0);
+    }
+    rawdoc! { "q": { "_id": id.0 }, "u": { "$setOnInsert": fields }, "upsert": true }
+}

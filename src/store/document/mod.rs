@@ -1,0 +1,15 @@
+//! The main backend's documents, to and from the domain's types.
+
+pub mod delivery;
+pub mod escrow;
+mod fields;
+pub mod layout;
+
+use bson::RawDocument;
+
+pub use self::fields::Fields;
+use crate::domain::Id;
+
+pub fn id_of(document: &RawDocument) -> Option<Id> {
+    document.get_object_id("_id").ok().map(Id)
+}

@@ -1,0 +1,78 @@
+//! How MongoDB fails: at start-up, as callers see it, and as the write path tells failures apart.
+
+use mongodb::error::{ErrorKind, TRANSIENT_TRANSACTION_ERROR};
+
+pub const DUPLICATE_KEY: i32 = 11000;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectError {
+    // The driver's own message may quote the password.
+    #[error(
+        "MONGODB_URI must look like mongodb://user:password@host:27017/database; \
+         percent-encode special characters in a password"
+    )]
+    BadUri,
+    #[error("MONGODB_URI must name the database, as in mongodb://localhost:27017/swiftchain")]
+    NoDatabase,
+    #[error(
+        "MongoDB cannot be reached at {hosts}. Start it, or point MONGODB_URI at a running server \
+         (in a checkout, scripts/dev starts one). Cause: {cause}"
+    )]
+    Unreachable { hosts: String, cause: String },
+    #[error("MongoDB did not accept the user name or password in MONGODB_URI")]
+    Login,
+    #[error("MongoDB refused a step of start-up; the user in MONGODB_URI needs the readWrite role: {}", .0.kind)]
+    Refused(#[from] mongodb::error::Error),
+}
+
+/// The text is for the log; callers are told only which of the two it is.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StoreError {
+    /// Nothing was changed.
+    #[error("{0}")]
+    Unavailable(String),
+    /// The change may have been committed.
+    #[error("{0}")]
+    OutcomeUnknown(String),
+}
+
+impl StoreError {
+    pub(super) fn backlog() -> Self {
+        Self::Unavailable("too much work is already waiting for the database".to_owned())
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("{}", .0.kind)]
+    Driver(#[from] mongodb::error::Error),
+    #[error("a document cannot be encoded or decoded: {0}")]
+    Bson(#[from] bson::error::Error),
+    /// What was read is no longer so; deciding again will help.
+    #[error("another writer kept changing the same documents")]
+    Stale,
+    #[error("the transaction hash is taken")]
+    HashTaken,
+    #[error("the contract id is taken")]
+    ContractTaken,
+    #[error("the write was rejected: {0}")]
+    Rejected(String),
+    #[error("the commit was not confirmed: {0}")]
+    Unconfirmed(String),
+}
+
+impl Fault {
+    /// No server could be selected, and the driver has already waited for one.
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::Driver(error) if matches!(*error.kind, ErrorKind::ServerSelection { .. }))
+    }
+
+    /// Nothing was changed, and the same command may well succeed in a moment.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            Self::Stale => true,
+            Self::Driver(error) => error.contains_label(TRANSIENT_TRANSACTION_ERROR) && !self.is_outage(),
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! The indexes that keep every request off a collection scan. One that exists is never touched.
+
+use std::time::Duration;
+
+use bson::{Document, doc};
+use futures_util::TryStreamExt;
+use mongodb::{
+    IndexModel,
+    error::{Error, ErrorKind},
+    options::{CollectionOptions, IndexOptions, WriteConcern},
+};
+use tracing::info;
+
+use super::{
+    Database, Topology,
+    database::{AUDIT, DELIVERIES, DISPUTES, ESCROWS},
+    document::layout::{HASH_PATHS, OWED},
+};
+
+pub const AUDIT_BY_OUTCOME: &str = "by_outcome";
+pub const AUDIT_BY_ESCROW: &str = "by_escrow";
+pub const AUDIT_BY_LOCK_EVENT: &str = "by_lock_event";
+
+const NAMESPACE_NOT_FOUND: i32 = 26;
+const NAMESPACE_EXISTS: i32 = 48;
+
+pub struct Needed {
+    pub collection: &'static str,
+    pub keys: Document,
+    options: IndexOptions,
+}
+
+fn needed(topology: Topology) -> Vec<Needed> {
+    // Under names of our own, so that none collides with one that the main backend's schema declares.
+    let sparse = |collection, path: &str| {
+        let options = IndexOptions::builder().name(format!("escrow_release_{path}")).sparse(true).build();
+        Needed { collection, keys: doc! { path: 1 }, options }
+    };
+    let audit = |name: &str, keys, only_with: Option<&str>| {
+        let filter = only_with.map(|field| doc! { field: { "$exists": true } });
+        let options = IndexOptions::builder().name(name.to_owned()).partial_filter_expression(filter).build();
+        Needed { collection: AUDIT, keys, options }
+    };
+    let mut expiry = audit("expiry", doc! { "expiresAt": 1 }, Some("expiresAt"));
+    expiry.options.expire_after = Some(Duration::ZERO);
+
+    let mut indexes = vec![
+        sparse(DISPUTES, "deliveryId"),
+        sparse(ESCROWS, "delivery"),
+        sparse(ESCROWS, "contractId"),
+        audit(AUDIT_BY_OUTCOME, doc! { "outcome": 1, "id": 1 }, None),
+        audit(AUDIT_BY_ESCROW, doc! { "escrowId": 1, "id": 1 }, None),
+        audit(AUDIT_BY_LOCK_EVENT, doc! { "id": 1 }, Some("lockEvent")),
+        expiry,
+    ];
+    indexes.extend(HASH_PATHS.map(|path| sparse(ESCROWS, path)));
+    indexes.extend((topology == Topology::Standalone).then(|| sparse(ESCROWS, &format!("{OWED}.since"))));
+    indexes
+}
+
+pub async fn missing(db: &Database) -> Result<Vec<Needed>, Error> {
+    let mut missing = Vec::new();
+    for index in needed(db.topology) {
+        let existing: Vec<IndexModel> = match db.collection(index.collection).list_indexes().await {
+            Ok(cursor) => cursor.try_collect().await?,
+            Err(error) if has_code(&error, NAMESPACE_NOT_FOUND) => Vec::new(),
+            Err(error) => return Err(error),
+        };
+        if !existing.iter().any(|candidate| serves(candidate, &index)) {
+            missing.push(index);
+        }
+    }
+    Ok(missing)
+}
+
+pub async fn create_missing(db: &Database) -> Result<(), Error> {
+    // Without the usual time-out: on a large collection the members take a while to agree.
+    let patient = CollectionOptions::builder().write_concern(WriteConcern::majority()).build();
+    for Needed { collection, keys, options } in missing(db).await? {
+        info!(collection, %keys, "Creating an index");
+        let index = IndexModel::builder().keys(keys).options(options).build();
+        db.handle
+            .collection_with_options::<Document>(collection, patient.clone())
+            .create_index(index)
+            .await?;
+    }
+    // A transaction that spans shards cannot create a collection.
+    if db.topology == Topology::Sharded {
+        let created = db.handle.create_collection(DELIVERIES).await;
+        return created.or_else(|error| if has_code(&error, NAMESPACE_EXISTS) { Ok(()) } else { Err(error) });
+    }
+    Ok(())
+}
+
+/// Audit queries name their index. Elsewhere, any index that starts with the field and holds every value will do.
+fn serves(existing: &IndexModel, index: &Needed) -> bool {
+    let options = existing.options.clone().unwrap_or_default();
+    if index.collection == AUDIT {
+        return options.name == index.options.name;
+    }
+    let is_ordered = existing.keys.values().next().is_some_and(|kind| kind.as_str().is_none());
+    existing.keys.keys().next() == index.keys.keys().next()
+        && is_ordered
+        && options.partial_filter_expression.is_none()
+        && options.collation.is_none()
+        && options.hidden != Some(true)
+}
+
+fn has_code(error: &Error, code: i32) -> bool {
+    matches!(&*error.kind, ErrorKind::Command(failure) if failure.code == code)
+}

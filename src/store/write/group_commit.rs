@@ -1,0 +1,92 @@
+//! Whatever is waiting shares the next transaction; a lone command starts one at once.
+//!
+//! A batch that fails is halved, and the halves run side by side, until the command at fault is
+//! alone. That happens outside the committers' slots, so the queue keeps moving.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use futures_util::{FutureExt, future::BoxFuture};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
+    time::{Instant, timeout},
+};
+
+use super::{Context, Job, transaction};
+use crate::store::{Fault, StoreError};
+
+/// One builds the next batch while the other waits for the disk.
+const COMMITTERS: usize = 2;
+const MAX_BATCH: usize = 256;
+/// A transaction that takes longer is waiting for something, and gives up its slot.
+const STALL: Duration = Duration::from_millis(250);
+
+pub(super) async fn serve(context: Arc<Context>, mut queue: mpsc::Receiver<Job>) {
+    let committers = Arc::new(Semaphore::new(COMMITTERS));
+    while let Ok(slot) = Arc::clone(&committers).acquire_owned().await {
+        let mut batch = Vec::new();
+        if queue.recv_many(&mut batch, MAX_BATCH).await == 0 {
+            return;
+        }
+        tokio::spawn(settle(Arc::clone(&context), batch, Some(slot)));
+    }
+}
+
+/// Answers every job. Boxed because it spawns itself.
+fn settle(
+    context: Arc<Context>,
+    mut batch: Vec<Job>,
+    mut slot: Option<OwnedSemaphorePermit>,
+) -> BoxFuture<'static, ()> {
+    async move {
+        loop {
+            for late in batch.extract_if(.., |job| job.deadline <= Instant::now()) {
+                late.answer(Err(StoreError::Unavailable("its turn came too late".to_owned())));
+            }
+            if batch.is_empty() {
+                return;
+            }
+            match in_slot(slot.take(), transaction::run(&context, &mut batch)).await {
+                Ok(verdicts) => batch = batch.into_iter().zip(verdicts).filter_map(answer_or_keep).collect(),
+                Err(fault) if is_everyones(&fault) => {
+                    return batch.into_iter().for_each(|job| job.fail(&fault));
+                }
+                Err(fault) => {
+                    if let [lone] = batch.as_mut_slice() {
+                        if !lone.waits_to_retry(&fault).await {
+                            return batch.into_iter().for_each(|job| job.fail(&fault));
+                        }
+                    } else {
+                        let half = batch.split_off(batch.len() / 2);
+                        tokio::spawn(settle(Arc::clone(&context), half, None));
+                    }
+                }
+            }
+        }
+    }
+    .boxed()
+}
+
+fn answer_or_keep((job, turn): (Job, transaction::Turn)) -> Option<Job> {
+    match turn {
+        transaction::Turn::Decided(result) => {
+            job.answer(Ok(*result));
+            None
+        }
+        transaction::Turn::Deferred => Some(job),
+    }
+}
+
+/// No single command is to blame, and after an unconfirmed commit the body must never run again.
+fn is_everyones(fault: &Fault) -> bool {
+    fault.is_outage() || matches!(fault, Fault::Unconfirmed(_))
+}
+
+async fn in_slot<T>(slot: Option<OwnedSemaphorePermit>, work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    let early = timeout(STALL, &mut work).await;
+    drop(slot);
+    match early {
+        Ok(result) => result,
+        Err(_) => work.await,
+    }
+}

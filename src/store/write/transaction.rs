@@ -1,0 +1,160 @@
+//! One transaction for a list of commands.
+//!
+//! Updates name their document by `_id` alone. The snapshot is the guard: if anyone has changed
+//! the document since it was read, MongoDB refuses the write with a conflict.
+
+use std::collections::{HashMap, HashSet};
+
+use backon::BackoffBuilder;
+use bson::{RawDocumentBuf, rawdoc};
+use mongodb::{
+    ClientSession,
+    error::{TRANSIENT_TRANSACTION_ERROR, UNKNOWN_TRANSACTION_COMMIT_RESULT},
+    options::ReadConcern,
+};
+use tokio::time::{Instant, sleep};
+
+use super::{
+    Applied, Context, Job, RETRY_DELAYS,
+    statement::{self, Via},
+};
+use crate::{
+    domain::{Change, Command, Decision, DeliveryStep, Id, Refusal, Timestamp, decide},
+    store::{
+        Database, Fault, audit,
+        database::{AUDIT, DELIVERIES, ESCROWS, durable},
+        document::{delivery, escrow, layout::Shape},
+        facts::{Loaded, Reading},
+    },
+};
+
+pub(super) enum Turn {
+    Decided(Box<Result<Applied, Refusal>>),
+    /// An earlier command in the list changes what this one read; it needs the next transaction.
+    Deferred,
+}
+
+/// Returns a turn for each job, only once a majority has the commit.
+pub(super) async fn run(context: &Context, jobs: &mut [Job]) -> Result<Vec<Turn>, Fault> {
+    let mut session = context.db.handle.client().start_session().causal_consistency(false).await?;
+    session.start_transaction().read_concern(ReadConcern::snapshot()).write_concern(durable()).await?;
+    match read_decide_write(&context.db, &mut session, jobs).await {
+        Ok(turns) => {
+            // Even with nothing written: only the commit proves that what a replay read is durable.
+            let began = Instant::now();
+            commit(&mut session, jobs.iter().map(|job| job.deadline).max().unwrap_or(began)).await?;
+            context.count_commit(began, jobs.len());
+            Ok(turns)
+        }
+        Err(fault) => {
+            // Awaited, or the retry would conflict with this attempt. The server may have aborted already.
+            if !fault.is_outage() {
+                session.abort_transaction().await.ok();
+            }
+            Err(fault)
+        }
+    }
+}
+
+async fn read_decide_write(
+    db: &Database,
+    session: &mut ClientSession,
+    jobs: &mut [Job],
+) -> Result<Vec<Turn>, Fault> {
+    let commands: Vec<&Command> = jobs.iter().map(|job| &job.command).collect();
+    let reading = Reading::take(db, Some(session), &commands).await?;
+    let mut writes = Writes::default();
+    let now = Timestamp::now();
+    let mut turns = Vec::with_capacity(jobs.len());
+    for job in jobs {
+        let Loaded { facts, shape } = reading.for_command(&job.command);
+        let result = match decide(&job.command, facts, now) {
+            Err(refusal) => Err(refusal),
+            Ok(Decision::Replay(escrow)) => Ok(Applied { escrow, is_replay: true }),
+            Ok(Decision::Change(change)) if writes.overlaps(&job.command, &change) => {
+                turns.push(Turn::Deferred);
+                continue;
+            }
+            Ok(Decision::Change(change)) => {
+                writes.add(job, &change, shape)?;
+                Ok(Applied { escrow: change.escrow, is_replay: false })
+            }
+        };
+        turns.push(Turn::Decided(Box::new(result)));
+    }
+    writes.send(db, session, now).await?;
+    Ok(turns)
+}
+
+#[derive(Default)]
+struct Writes {
+    new_escrows: Vec<RawDocumentBuf>,
+    escrow_updates: Vec<RawDocumentBuf>,
+    delivery_steps: HashMap<DeliveryStep, Vec<Id>>,
+    audit_entries: Vec<RawDocumentBuf>,
+    escrows: HashSet<Id>,
+    deliveries: HashSet<Id>,
+    hashes: HashSet<String>,
+}
+
+impl Writes {
+    fn overlaps(&self, command: &Command, change: &Change) -> bool {
+        self.escrows.contains(&command.escrow_id)
+            || change.escrow.delivery.is_some_and(|id| self.deliveries.contains(&id))
+            || self.hashes.contains(command.hash_key())
+    }
+
+    fn add(
+        &mut self,
+        Job { command, entry, .. }: &mut Job,
+        change: &Change,
+        shape: Shape,
+    ) -> Result<(), Fault> {
+        if change.from.is_some() {
+            let update = escrow::update(command.action(), &change.escrow, shape, None);
+            self.escrow_updates.push(rawdoc! { "q": { "_id": command.escrow_id.0 }, "u": update });
+        } else {
+            self.new_escrows.push(escrow::insertion(&change.escrow, None));
+        }
+        if let Some(delivery) = &change.delivery {
+            self.delivery_steps.entry(delivery.step.clone()).or_default().push(delivery.id);
+        }
+        entry.restamp();
+        self.audit_entries.push(audit::document(command.hash_key(), entry)?);
+        self.escrows.insert(command.escrow_id);
+        self.deliveries.extend(change.escrow.delivery);
+        self.hashes.insert(command.hash_key().to_owned());
+        Ok(())
+    }
+
+    async fn send(self, db: &Database, session: &mut ClientSession, now: Timestamp) -> Result<(), Fault> {
+        let steps = self.delivery_steps.iter();
+        let expected = self.escrows.len() + steps.clone().map(|(_, ids)| ids.len()).sum::<usize>();
+        let delivery_updates = steps.flat_map(|(step, ids)| delivery::statements(step, ids, now)).collect();
+
+        let written = statement::update(db, Via::Transaction(session), ESCROWS, self.escrow_updates).await?
+            + statement::insert(db, Via::Transaction(session), ESCROWS, self.new_escrows).await?
+            + statement::update(db, Via::Transaction(session), DELIVERIES, delivery_updates).await?;
+        if written != expected {
+            return Err(Fault::Stale);
+        }
+        statement::insert(db, Via::Transaction(session), AUDIT, self.audit_entries).await.map(drop)
+    }
+}
+
+/// While its result is unknown the commit is repeated, never the body.
+async fn commit(session: &mut ClientSession, deadline: Instant) -> Result<(), Fault> {
+    let mut delays = RETRY_DELAYS.build();
+    loop {
+        let Err(error) = session.commit_transaction().await else {
+            return Ok(());
+        };
+        let is_unknown = error.contains_label(UNKNOWN_TRANSACTION_COMMIT_RESULT);
+        match delays.next() {
+            Some(delay) if is_unknown && Instant::now() + delay < deadline => sleep(delay).await,
+            // The server itself says that the transaction is aborted.
+            _ if !is_unknown && error.contains_label(TRANSIENT_TRANSACTION_ERROR) => return Err(error.into()),
+            _ => return Err(Fault::Unconfirmed(error.kind.to_string())),
+        }
+    }
+}
