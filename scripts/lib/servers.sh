@@ -1,0 +1,103 @@
+# shellcheck shell=bash
+# Throwaway servers on loopback. They, and their data, end with the script that sources this.
+
+mkdir -p "$ROOT/.dev"
+RUN_DIR=$(mktemp -d "$ROOT/.dev/run.XXXXXX")
+STARTED=()
+ON_EXIT=:
+
+stop_everything() {
+  trap '' INT TERM
+  local i
+  # Last first, so that the service drains while its servers are still there.
+  for ((i = ${#STARTED[@]} - 1; i >= 0; i--)); do stop "${STARTED[i]}"; done
+  $ON_EXIT
+  rm -rf "$RUN_DIR"
+}
+trap stop_everything EXIT
+trap 'exit 130' INT TERM HUP
+
+# start COMMAND...: runs it in a process group of its own, out of Ctrl-C's reach, and sets PID.
+start() {
+  set -m
+  "$@" </dev/null &
+  PID=$!
+  set +m
+  STARTED+=("$PID")
+}
+
+stop() {
+  local pid kept=()
+  kill "$1" 2>/dev/null || true
+  wait "$1" 2>/dev/null || true
+  for pid in "${STARTED[@]}"; do [[ $pid == "$1" ]] || kept+=("$pid"); done
+  STARTED=(${kept[@]+"${kept[@]}"})
+}
+
+is_listening() { (exec 3<>"/dev/tcp/127.0.0.1/$1") 2>/dev/null; }
+
+# free_port USUAL: that port, or the next one up that nothing listens on.
+free_port() {
+  local port
+  for ((port = $1; port < $1 + 100; port++)); do
+    is_listening "$port" || { echo "$port" && return; }
+  done
+  die "no free port from $1 up"
+}
+
+# await WHAT LOG COMMAND...: waits up to two minutes for COMMAND to succeed while PID lives.
+await() {
+  local what=$1 log=$2 tries
+  shift 2
+  for ((tries = 0; tries < 1200; tries++)); do
+    "$@" && return
+    kill -0 "$PID" 2>/dev/null || break
+    sleep 0.1
+  done
+  [[ -f $log ]] && tail -n 5 "$log" >&2
+  die "$what did not start"
+}
+
+# Sets REDIS_URL.
+start_redis() {
+  local port log=$RUN_DIR/redis.log
+  port=$(free_port 6379)
+  start redis-server --bind 127.0.0.1 --port "$port" --dir "$RUN_DIR" --save '' --logfile "$log"
+  await Redis "$log" is_listening "$port"
+  export REDIS_URL=redis://127.0.0.1:$port REDIS_MODE=single
+}
+
+# start_mongodb replica-set|standalone [mongod options]: sets MONGODB_URI.
+start_mongodb() {
+  local kind=$1 port data
+  shift
+  port=$(free_port 27017)
+  data=$(mktemp -d "$RUN_DIR/mongodb.XXXXXX")
+  [[ $kind == standalone ]] || set -- --replSet rs0 "$@"
+  start mongod --bind_ip 127.0.0.1 --port "$port" --dbpath "$data" --logpath "$data/log" --nounixsocket "$@"
+  await MongoDB "$data/log" is_listening "$port"
+  if [[ $kind != standalone ]]; then
+    initiate_replica_set "$port"
+    await "The replica set" "$data/log" grep -q 'Transition to primary complete' "$data/log"
+  fi
+  export MONGODB_URI=mongodb://127.0.0.1:$port/swiftchain
+}
+
+# Server packages come without a shell, so this sends {replSetInitiate: {}, $db: "admin"} as one
+# wire message: a header (63 bytes, id 1, OP_MSG), no flags, and the 42-byte BSON document.
+initiate_replica_set() (
+  exec 3<>"/dev/tcp/127.0.0.1/$1"
+  printf '\x3f\0\0\0\x01\0\0\0\0\0\0\0\xdd\x07\0\0\0\0\0\0\0' >&3
+  printf '\x2a\0\0\0\x03replSetInitiate\0\x05\0\0\0\0\x02\x24db\0\x06\0\0\0admin\0\0' >&3
+  read -r -t 30 -n 1 <&3 || true
+)
+
+is_healthy() { curl --silent --fail --noproxy '*' --max-time 2 --output /dev/null "$1/health"; }
+
+# start_service COMMAND...: sets BASE_URL once it is healthy.
+start_service() {
+  PORT=$(free_port "${PORT:-3000}")
+  export HOST=127.0.0.1 PORT BASE_URL=http://127.0.0.1:$PORT
+  start "$@"
+  await "The service" "$RUN_DIR/service.log" is_healthy "$BASE_URL"
+}

@@ -1,0 +1,60 @@
+# shellcheck shell=bash
+# Finds programs on PATH, or installs them from conda-forge under .tools/ in the checkout.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+cd "$ROOT" || exit 1
+
+say() { printf '%s\n' "$*" >&2; }
+die() {
+  say "error: $*"
+  exit 1
+}
+has() { command -v "$1" >/dev/null 2>&1; }
+
+# install_tool FOLDER PROGRAM PACKAGE: makes .tools/FOLDER/bin/PROGRAM exist. Fails without an installer.
+install_tool() {
+  local prefix=$ROOT/.tools/$1 installer
+  [[ -x $prefix/bin/$2 ]] && return
+  for installer in micromamba mamba conda; do
+    has "$installer" || continue
+    say "Installing $3 in .tools/$1 with $installer"
+    rm -rf "$prefix"
+    "$installer" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$3" >&2 ||
+      die "$installer could not install $3"
+    return
+  done
+  return 1
+}
+
+# find_tool PROGRAM PACKAGE: puts PROGRAM on PATH. Fails if it is missing and there is no installer.
+find_tool() {
+  has "$1" && return
+  install_tool "${2%%=*}" "$1" "$2" && export PATH=$PATH:$ROOT/.tools/${2%%=*}/bin
+}
+
+missing() {
+  die "$1 is missing. Put it on PATH, or install micromamba, with which this script fetches it:
+  https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html"
+}
+
+need_tool() { find_tool "$1" "$2" || missing "$1"; }
+
+need_rust() { has cargo || die "Rust is missing. Install it from https://rustup.rs"; }
+
+find_servers() { find_tool mongod mongodb=8.0 && find_tool redis-server redis-server; }
+
+need_servers() { find_servers || missing "mongod (MongoDB 7 or later) or redis-server (Redis 6.2 or later)"; }
+
+# need_node_modules FOLDER
+need_node_modules() {
+  need_tool npm nodejs
+  [[ $1/node_modules -nt $1/package-lock.json ]] || npm ci --prefix "$1" --silent --no-audit --no-fund >&2
+}
+
+# build_service [cargo options]: sets SERVICE to the binary, wherever Cargo's target folder is.
+build_service() {
+  need_rust
+  SERVICE=$(cargo build --locked --message-format json-render-diagnostics "$@" |
+    sed -n 's/.*"executable":"\([^"]*escrow-release\)".*/\1/p')
+  [[ -x $SERVICE ]] || die "the build failed"
+}

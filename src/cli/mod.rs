@@ -1,0 +1,113 @@
+//! The command line.
+
+mod check;
+mod serve;
+
+use std::{
+    error::Error,
+    io::{self, Write},
+    process::ExitCode,
+    time::Duration,
+};
+
+use clap::{Parser, Subcommand};
+
+use crate::{
+    config::{AuthConfig, Config, ConfigError, Source},
+    domain::{Caller, Role},
+    routes,
+    token::Tokens,
+};
+
+type Exit = Result<ExitCode, Box<dyn Error>>;
+
+#[derive(Parser)]
+#[command(version, about, after_help = concat!(
+    "Settings come from the environment and from .env in the working directory. The main ones:\n",
+    "  MONGODB_URI  [default: mongodb://localhost:27017/swiftchain]\n",
+    "  REDIS_URL    [default: redis://localhost:6379]\n",
+    "  HOST, PORT   [default: 127.0.0.1, 3000]\n",
+    "  JWT_SECRET   The main backend's; required in production\n",
+    "`escrow-release settings` prints them all.",
+))]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve the API (the default)
+    Serve,
+    /// Look a deployment over, changing nothing; exits with 1 on any finding
+    Check {
+        /// Print the report as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print a token signed with JWT_SECRET
+    Token {
+        /// user, driver, enterprise, admin or service
+        #[arg(long, value_parser = role)]
+        role: Role,
+        /// The token's userId, which audit entries show
+        #[arg(long, default_value = "cli", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        user: String,
+        /// Its lifetime, such as 15m, 12h or 30d; a bare number is seconds
+        #[arg(long, default_value = "1h", value_parser = lifetime)]
+        expires_in: Duration,
+    },
+    /// Print the OpenAPI document
+    Openapi,
+    /// Print every setting with its default, as a .env file
+    Settings,
+}
+
+/// Runs the program with this process's arguments.
+pub fn run() -> ExitCode {
+    let command = Cli::parse().command.unwrap_or(Command::Serve);
+    execute(command).unwrap_or_else(|error| {
+        eprintln!("error: {error}");
+        ExitCode::FAILURE
+    })
+}
+
+fn execute(command: Command) -> Exit {
+    match command {
+        Command::Serve => block_on(serve::run(Config::load()?)),
+        Command::Check { json } => block_on(check::run(Config::load()?, json)),
+        Command::Token { role, user, expires_in } => {
+            let secret = AuthConfig::read(&Source::load()?)?.jwt_secret;
+            let secret = secret.ok_or_else(|| {
+                ConfigError::setting("JWT_SECRET", "is not set, so there is nothing to sign with")
+            })?;
+            print(&Tokens::new(&secret)?.issue(&Caller { user_id: user, role }, expires_in)?)
+        }
+        Command::Openapi => print(&routes::description().to_pretty_json()?),
+        Command::Settings => print(include_str!("../../.env.example").trim_end()),
+    }
+}
+
+fn block_on(command: impl Future<Output = Exit>) -> Exit {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let exit = runtime.block_on(command);
+    // Probes and the driver's monitors never end by themselves.
+    runtime.shutdown_background();
+    exit
+}
+
+/// Unlike `println!`, does not panic when the reader has gone, as with `| head`.
+fn print(text: &str) -> Exit {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
+fn role(text: &str) -> Result<Role, &'static str> {
+    text.trim().to_lowercase().parse().map_err(|_| "use user, driver, enterprise, admin or service")
+}
+
+fn lifetime(text: &str) -> Result<Duration, humantime::DurationError> {
+    text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
+}

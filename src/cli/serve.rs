@@ -1,0 +1,87 @@
+//! `serve`: connect, put the parts together, listen, and drain on a signal.
+
+use std::{process::ExitCode, sync::Arc, time::Duration};
+
+use secrecy::ExposeSecret;
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    time::timeout,
+};
+use tracing::{info, warn};
+
+use super::Exit;
+use crate::{
+    chain::Chain,
+    config::Config,
+    metrics::Metrics,
+    pool::{Redis, RedisState},
+    routes, server,
+    service::{Access, Service},
+    store::{Database, Store},
+    telemetry,
+    token::Tokens,
+};
+
+/// After the last request's deadline, for its unlock and its audit entry.
+const DRAIN_GRACE: Duration = Duration::from_secs(1);
+
+pub async fn run(config: Config) -> Exit {
+    config.auth.check_safe_to_serve(config.is_production, config.http.address.ip())?;
+    let _flush_log_on_exit = telemetry::start(&config.log);
+    let service = Arc::new(assemble(&config).await?);
+
+    let address = config.http.address;
+    let listener = server::listen(address).map_err(|error| {
+        format!("cannot listen on {address}; choose another HOST or PORT. Cause: {error}")
+    })?;
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    info!(production = config.is_production, "Listening on http://{}", listener.local_addr()?);
+
+    // The listener stays open during the drain, so that `/health` can tell the load balancer.
+    let drained = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        info!("Shutting down: finishing the requests in flight");
+        if timeout(config.http.request_timeout + DRAIN_GRACE, service.gate.drain()).await.is_err() {
+            warn!("Some work did not finish in time");
+        }
+    };
+    server::serve(listener, routes::router(Arc::clone(&service), &config.http), drained).await;
+    info!("Stopped");
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn assemble(config: &Config) -> Result<Service, Box<dyn std::error::Error>> {
+    let metrics = Arc::new(Metrics::new());
+    let tokens = config.auth.jwt_secret.as_ref().map(Tokens::new).transpose()?;
+    let chain = config.chain.clone().map(Chain::new).transpose()?;
+
+    let redis = Redis::new(&config.redis)?;
+    if let Some(cause) = redis.connect().await {
+        match (redis.state(), config.is_production) {
+            (RedisState::Ready, _) => warn!(cause, "Some Redis nodes are unavailable; a majority is ready"),
+            (_, false) => warn!(
+                cause,
+                "Redis is unavailable; until it appears, releases rest on the database's guard alone"
+            ),
+            (_, true) => {
+                return Err(format!(
+                    "Redis cannot be used, and production needs it; check REDIS_URL. Cause: {cause}"
+                )
+                .into());
+            }
+        }
+    }
+
+    let database = Database::connect(config.mongodb_uri.expose_secret(), Arc::clone(&metrics)).await?;
+    info!(topology = %database.topology, "Connected to MongoDB");
+    let store = Store::open(database, Arc::clone(&metrics)).await?;
+
+    if tokens.is_none() {
+        warn!("JWT_SECRET is not set: every caller is treated as an admin");
+    }
+    let access = Access::new(&config.auth, tokens, store.clone());
+    Ok(Service::start(config, access, store, redis, chain, metrics).await)
+}

@@ -1,0 +1,137 @@
+//! `/api/v1/admin`.
+
+use axum::extract::{Query, State, rejection::QueryRejection};
+use serde::{Deserialize, Serialize};
+use strum::VariantNames;
+use utoipa::{IntoParams, ToSchema};
+
+use super::{
+    ApiError, App,
+    extract::{Admin, Segment},
+    reply::Success,
+};
+use crate::{
+    domain::{AuditFilter, EscrowRef, Outcome},
+    lock::{HeldLock, HeldLocks},
+    service::{AuditPage, AuditQuery, Error},
+};
+
+const DEFAULT_PAGE_SIZE: u16 = 50;
+const MAX_PAGE_SIZE: u16 = 500;
+
+/// A blank parameter counts as absent.
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase")]
+#[into_params(parameter_in = Query)]
+pub struct AuditParams {
+    /// An ObjectId or a contract id.
+    #[param(pattern = r"^\s*([0-9a-fA-F]{24}|C[!-~]{0,255})?\s*$")]
+    escrow_id: Option<String>,
+    #[param(value_type = Option<Outcome>, inline)]
+    outcome: Option<String>,
+    #[param(value_type = Option<u16>, minimum = 1, maximum = 500, default = 50)]
+    limit: Option<String>,
+    /// The previous page's `nextCursor`.
+    #[param(pattern = r"^\s*([0-9a-fA-F]{24})?\s*$")]
+    cursor: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct UnlockParams {
+    /// Unlock only if this is still the holder.
+    holder: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct LockData {
+    lock: HeldLock,
+}
+
+type Params<T> = Result<Query<T>, QueryRejection>;
+
+/// List audit entries
+///
+/// Every fund, release and refund attempt by a known caller, and every forced unlock.
+#[utoipa::path(get, path = "/api/v1/admin/audit", tag = "admin", operation_id = "listAudit", params(AuditParams),
+    responses((status = 200, description = "One page", body = Success<AuditPage>)),
+)]
+pub async fn audit(
+    State(app): State<App>,
+    Admin(call, admin): Admin,
+    params: Params<AuditParams>,
+) -> Result<Success<AuditPage>, ApiError> {
+    let page = app.audit(&call, &admin, audit_query(params, false)?).await?;
+    Ok(Success::new("Audit entries retrieved successfully", page))
+}
+
+/// List lock history
+///
+/// The audit entries, from all instances, that waited for a lock, failed to get one or removed one.
+#[utoipa::path(get, path = "/api/v1/admin/locks/history", tag = "admin", operation_id = "listLockHistory", params(AuditParams),
+    responses((status = 200, description = "One page", body = Success<AuditPage>)),
+)]
+pub async fn lock_history(
+    State(app): State<App>,
+    Admin(call, admin): Admin,
+    params: Params<AuditParams>,
+) -> Result<Success<AuditPage>, ApiError> {
+    let page = app.audit(&call, &admin, audit_query(params, true)?).await?;
+    Ok(Success::new("Lock history retrieved successfully", page))
+}
+
+/// List held locks
+///
+/// Up to 1,000, other programs' included.
+#[utoipa::path(get, path = "/api/v1/admin/locks", tag = "admin", operation_id = "listLocks",
+    responses((status = 200, description = "The locks, by key", body = Success<HeldLocks>)),
+)]
+pub async fn locks(State(app): State<App>, Admin(call, _): Admin) -> Result<Success<HeldLocks>, ApiError> {
+    Ok(Success::new("Locks retrieved successfully", app.held_locks(&call).await?))
+}
+
+/// Remove a lock by force
+///
+/// Audited. It cannot make this service release twice, since the database checks every write.
+#[utoipa::path(delete, path = "/api/v1/admin/locks/{escrowId}", tag = "admin", operation_id = "forceUnlock",
+    params(("escrowId" = String, Path, description = "As the list of locks gives it", example = "507f1f77bcf86cd799439011"), UnlockParams),
+    responses((status = 200, description = "The lock that was removed", body = Success<LockData>)),
+)]
+pub async fn force_unlock(
+    State(app): State<App>,
+    Admin(call, admin): Admin,
+    Segment(name): Segment,
+    params: Params<UnlockParams>,
+) -> Result<Success<LockData>, ApiError> {
+    let holder = accept(params)?.holder.filter(|holder| !holder.is_empty());
+    let lock = app.force_unlock(&call, admin, &name, holder.as_deref()).await?;
+    Ok(Success::new("Lock removed successfully", LockData { lock }))
+}
+
+fn accept<T>(params: Params<T>) -> Result<T, Error> {
+    params.map(|Query(params)| params).map_err(|rejection| Error::invalid(rejection.body_text()))
+}
+
+fn audit_query(params: Params<AuditParams>, lock_events_only: bool) -> Result<AuditQuery, Error> {
+    let AuditParams { escrow_id, outcome, limit, cursor } = accept(params)?;
+    let outcomes = format!("outcome must be one of: {}", Outcome::VARIANTS.join(", "));
+    let page_size = |text: &str| text.parse().ok().filter(|size| (1..=MAX_PAGE_SIZE).contains(size));
+    let limit = given(limit, &format!("limit must be a whole number from 1 to {MAX_PAGE_SIZE}"), page_size)?;
+    let filter = AuditFilter {
+        escrow_id: None,
+        outcome: given(outcome, &outcomes, |text| text.parse().ok())?,
+        lock_events_only,
+        before: given(cursor, "cursor must be a nextCursor from an earlier page", |text| text.parse().ok())?,
+        limit: limit.unwrap_or(DEFAULT_PAGE_SIZE),
+    };
+    Ok(AuditQuery { escrow: given(escrow_id, "Invalid escrowId format", EscrowRef::parse)?, filter })
+}
+
+fn given<T>(
+    param: Option<String>,
+    invalid: &str,
+    parse: impl FnOnce(&str) -> Option<T>,
+) -> Result<Option<T>, Error> {
+    let text = param.as_deref().map(str::trim).filter(|text| !text.is_empty());
+    text.map(|text| parse(text).ok_or_else(|| Error::invalid(invalid))).transpose()
+}

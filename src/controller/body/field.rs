@@ -1,0 +1,84 @@
+//! One JSON value, kept as it was written so that no number is rounded on the way in.
+
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
+
+use crate::{
+    domain::{Id, TxHash, whole_number},
+    service::Error,
+};
+
+const MAX_LABEL_CHARS: usize = 256;
+
+/// Absent, null and blank all mean "not given".
+#[derive(Deserialize)]
+#[serde(transparent)]
+pub struct Field(Option<Box<RawValue>>);
+
+impl Field {
+    pub fn json(&self) -> Option<&str> {
+        self.0.as_deref().map(RawValue::get)
+    }
+
+    /// A string without the spaces around it. `invalid` is the message for any other value, and
+    /// for a string that `parse` does not take.
+    pub fn text<T>(&self, invalid: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<Option<T>, Error> {
+        match self.json().map(serde_json::from_str::<String>) {
+            None => Ok(None),
+            Some(Ok(text)) if text.trim().is_empty() => Ok(None),
+            Some(text) => {
+                text.ok().and_then(|text| parse(text.trim())).map(Some).ok_or_else(|| Error::invalid(invalid))
+            }
+        }
+    }
+
+    /// A number's digits, with or without quotes around them.
+    pub fn number<T>(
+        &self,
+        invalid: &str,
+        parse: impl FnOnce(&str) -> Option<T>,
+    ) -> Result<Option<T>, Error> {
+        match self.json() {
+            Some(digits) if !digits.starts_with('"') => {
+                parse(digits).map(Some).ok_or_else(|| Error::invalid(invalid))
+            }
+            _ => self.text(invalid, parse),
+        }
+    }
+
+    pub fn id(&self, name: &str) -> Result<Option<Id>, Error> {
+        self.text(&format!("Invalid {name} format"), |text| text.parse().ok())
+    }
+
+    /// Free text, such as an asset or a user's id.
+    pub fn label(&self, name: &str) -> Result<Option<String>, Error> {
+        let invalid = format!(
+            "{name} must be a string of at most {MAX_LABEL_CHARS} characters, without control characters"
+        );
+        let is_label =
+            |text: &str| text.chars().count() <= MAX_LABEL_CHARS && !text.contains(char::is_control);
+        self.text(&invalid, |text| is_label(text).then(|| text.to_owned()))
+    }
+
+    pub fn transaction_hash(&self) -> Result<TxHash, Error> {
+        let invalid =
+            "transactionHash must be a string of 1 to 256 printable ASCII characters without spaces";
+        required("transactionHash", self.text(invalid, TxHash::parse)?)
+    }
+
+    pub fn ledger(&self) -> Result<Option<u32>, Error> {
+        self.number("ledger must be a non-negative integer", |digits| whole_number(digits)?.try_into().ok())
+    }
+}
+
+pub fn required<T>(name: &str, value: Option<T>) -> Result<T, Error> {
+    value.ok_or_else(|| Error::invalid(format!("{name} is required")))
+}
+
+pub fn object<T: DeserializeOwned>(what: &str, json: &str) -> Result<T, Error> {
+    // Serde would also fill a struct from an array, by position.
+    if !json.trim_start().starts_with('{') {
+        return Err(Error::invalid(format!("{what} must be a JSON object")));
+    }
+    serde_json::from_str(json).map_err(|error| Error::invalid(format!("{what} is not valid JSON: {error}")))
+}

@@ -1,0 +1,83 @@
+//! The body of a funding.
+
+use serde::Deserialize;
+use utoipa::ToSchema;
+
+use super::field::{Field, object, required};
+use crate::{
+    domain::{Amount, EscrowRef, Funding, NewDelivery, Operation, Request, is_contract_id, whole_number},
+    service::Error,
+};
+
+/// Spaces around values and unknown fields are ignored.
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct FundBody {
+    #[schema(value_type = String, pattern = r"^\s*[0-9a-fA-F]{24}\s*$", example = "507f191e810c19729de860ea")]
+    delivery_id: Field,
+    #[schema(value_type = String, pattern = r"^\s*C[!-~]{0,255}\s*$", example = "CABC123")]
+    contract_id: Field,
+    #[schema(value_type = String, pattern = r"^\s*[!-~]{1,256}\s*$", example = "0xdef456")]
+    transaction_hash: Field,
+    #[schema(schema_with = super::schema::amount)]
+    amount: Field,
+    /// At most 256 characters.
+    #[schema(value_type = String, pattern = r"\S", example = "XLM")]
+    asset: Field,
+    /// The payer's address. At most 256 characters.
+    #[schema(value_type = Option<String>)]
+    funded_by: Field,
+    #[schema(required = false, schema_with = super::schema::ledger)]
+    ledger: Field,
+    #[schema(required = false, schema_with = super::schema::on_chain_id)]
+    on_chain_id: Field,
+    #[schema(value_type = Option<NewDeliveryBody>)]
+    create_delivery: Field,
+}
+
+/// Creates the delivery if it does not exist.
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct NewDeliveryBody {
+    #[schema(value_type = Option<String>)]
+    user_id: Field,
+    #[schema(value_type = Option<String>)]
+    driver_id: Field,
+    #[schema(value_type = Option<String>, pattern = r"^\s*([0-9a-fA-F]{24})?\s*$")]
+    recipient: Field,
+}
+
+impl FundBody {
+    pub fn into_request(self) -> Result<Request, Error> {
+        let delivery = required("deliveryId", self.delivery_id.id("deliveryId")?)?;
+        let contract_id = self.contract_id.text("Invalid contractId format: it starts with C", |text| {
+            is_contract_id(text).then(|| text.to_owned())
+        })?;
+        let contract_id = required("contractId", contract_id)?;
+        let hash = self.transaction_hash.transaction_hash()?;
+        let amount = self.amount.number(
+            "amount must be a positive number such as 1250.75, with at most 7 decimals and 27 whole digits",
+            |digits| Amount::parse(digits).filter(Amount::is_fundable),
+        )?;
+        let funding = Funding {
+            delivery,
+            contract_id,
+            amount: required("amount", amount)?,
+            asset: required("asset", self.asset.label("asset")?)?,
+            funded_by: self.funded_by.label("fundedBy")?,
+            on_chain_id: self.on_chain_id.number("onChainId must be a non-negative integer", whole_number)?,
+            create_delivery: self.create_delivery.json().map(new_delivery).transpose()?,
+        };
+        let operation = Operation::Fund(Box::new(funding));
+        Ok(Request { target: EscrowRef::Delivery(delivery), operation, hash, ledger: self.ledger.ledger()? })
+    }
+}
+
+fn new_delivery(json: &str) -> Result<NewDelivery, Error> {
+    let body: NewDeliveryBody = object("createDelivery", json)?;
+    Ok(NewDelivery {
+        user_id: body.user_id.label("createDelivery.userId")?,
+        driver_id: body.driver_id.label("createDelivery.driverId")?,
+        recipient: body.recipient.id("createDelivery.recipient")?,
+    })
+}

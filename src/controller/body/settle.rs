@@ -1,0 +1,35 @@
+//! The body of a release or a refund.
+
+use serde::Deserialize;
+use utoipa::ToSchema;
+
+use super::field::{Field, required};
+use crate::{
+    domain::{EscrowRef, Operation, Request},
+    service::Error,
+};
+
+/// Spaces around values and unknown fields are ignored.
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SettleBody {
+    /// An ObjectId in either letter case, or a contract id.
+    #[schema(value_type = String, pattern = r"^\s*([0-9a-fA-F]{24}|C[!-~]{0,255})\s*$", example = "507f1f77bcf86cd799439011")]
+    escrow_id: Field,
+    /// Stored as sent. Spellings of one 64-digit hex hash (letter case, `0x`) are the same hash.
+    #[schema(value_type = String, pattern = r"^\s*[!-~]{1,256}\s*$", example = "0xabc123")]
+    transaction_hash: Field,
+    #[schema(required = false, schema_with = super::schema::ledger)]
+    ledger: Field,
+}
+
+impl SettleBody {
+    pub fn into_request(self, operation: Operation) -> Result<Request, Error> {
+        Ok(Request {
+            target: required("escrowId", self.escrow_id.text("Invalid escrowId format", EscrowRef::parse)?)?,
+            operation,
+            hash: self.transaction_hash.transaction_hash()?,
+            ledger: self.ledger.ledger()?,
+        })
+    }
+}

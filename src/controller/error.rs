@@ -1,0 +1,129 @@
+//! The one place where a failure becomes an HTTP reply.
+
+use std::time::Duration;
+
+use axum::{
+    Extension, Json,
+    http::{HeaderValue, StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use serde::Serialize;
+use tracing::{error, warn};
+use utoipa::ToSchema;
+
+use crate::{domain::ErrorCode, service::Error};
+
+pub fn status_of(code: ErrorCode) -> StatusCode {
+    use ErrorCode::*;
+    match code {
+        InvalidRequest => StatusCode::BAD_REQUEST,
+        Unauthenticated => StatusCode::UNAUTHORIZED,
+        Forbidden => StatusCode::FORBIDDEN,
+        EscrowNotFound | DeliveryNotFound | LockNotFound | RouteNotFound => StatusCode::NOT_FOUND,
+        MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
+        RequestTimeout => StatusCode::REQUEST_TIMEOUT,
+        AlreadyReleased | InvalidState | HashReused | DeliveryBlocked | AmbiguousContract | ContractInUse
+        | HolderChanged => StatusCode::CONFLICT,
+        BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        ProofRequired | TransactionNotFound | TransactionFailed | TransactionMismatch => {
+            StatusCode::UNPROCESSABLE_ENTITY
+        }
+        RateLimited => StatusCode::TOO_MANY_REQUESTS,
+        LockUnavailable | DatabaseUnavailable | OutcomeUnknown | InvalidRecord | InternalError => {
+            StatusCode::INTERNAL_SERVER_ERROR
+        }
+        Overloaded | ChainUnavailable => StatusCode::SERVICE_UNAVAILABLE,
+    }
+}
+
+/// How long to wait before repeating, for the failures that are worth repeating.
+pub fn retry_after(code: ErrorCode) -> Option<Duration> {
+    use ErrorCode::*;
+    match code {
+        LockUnavailable | DatabaseUnavailable | OutcomeUnknown | Overloaded | RateLimited
+        | RequestTimeout => Some(Duration::from_secs(1)),
+        // A ledger closes about every five seconds.
+        TransactionNotFound | ChainUnavailable => Some(Duration::from_secs(5)),
+        _ => None,
+    }
+}
+
+/// Every failure.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ErrorReply<'a> {
+    #[schema(pattern = "^error$")]
+    status: &'a str,
+    message: &'a str,
+    code: ErrorCode,
+    /// Also in the `X-Request-Id` header, the log and the audit entry.
+    request_id: &'a str,
+}
+
+impl<'a> ErrorReply<'a> {
+    pub fn new(code: ErrorCode, message: &'a str, request_id: &'a str) -> Self {
+        Self { status: "error", message, code, request_id }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct ApiError {
+    code: ErrorCode,
+    message: String,
+    retry_after: Option<Duration>,
+    /// What is still to be logged.
+    cause: Option<String>,
+}
+
+impl ApiError {
+    pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self { code, retry_after: retry_after(code), cause: Some(message.clone()), message }
+    }
+
+    /// For an error that the service has logged already.
+    pub fn logged(error: Error) -> Self {
+        Self { cause: None, ..error.into() }
+    }
+
+    /// Logs the failure if it needs that, and writes its reply.
+    pub fn render(self, request_id: &str, route: &str) -> Response {
+        match (self.cause, self.code) {
+            // A line for each would only add to the load; the metrics count them.
+            (_, ErrorCode::Overloaded) => {}
+            (Some(cause), ErrorCode::Unauthenticated) => warn!(request_id, route, cause, "No valid token"),
+            (Some(cause), code) if code.is_fault() => {
+                error!(request_id, route, code = code.name(), cause, "Failed")
+            }
+            _ => {}
+        }
+        let mut response =
+            (status_of(self.code), Json(ErrorReply::new(self.code, &self.message, request_id)))
+                .into_response();
+        if let Some(wait) = self.retry_after {
+            let whole_seconds = wait.as_secs() + u64::from(wait.subsec_nanos() > 0);
+            response.headers_mut().insert(header::RETRY_AFTER, whole_seconds.max(1).into());
+        }
+        if self.code == ErrorCode::Unauthenticated {
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        response
+    }
+}
+
+impl From<Error> for ApiError {
+    fn from(error: Error) -> Self {
+        let retry_after = match error {
+            Error::RateLimited { retry_after } => Some(retry_after),
+            _ => retry_after(error.code()),
+        };
+        Self { code: error.code(), message: error.to_string(), retry_after, cause: Some(error.cause()) }
+    }
+}
+
+/// Only hands the error up: the outermost middleware knows the request id, and renders it.
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        (status_of(self.code), Extension(self)).into_response()
+    }
+}

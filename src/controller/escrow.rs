@@ -1,0 +1,135 @@
+//! `/api/v1/escrow`.
+
+use axum::{
+    extract::{Request as HttpRequest, State},
+    http::{HeaderName, StatusCode},
+    response::{IntoResponse, Response},
+};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::{
+    ApiError, App,
+    body::{self, FundBody, SettleBody},
+    extract::Segment,
+    reply::Success,
+};
+use crate::{
+    domain::{Action, Escrow, EscrowRef, Operation, Request, is_word},
+    service::{Call, Error},
+};
+
+pub const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
+const RETRIEVED: &str = "Escrow retrieved successfully";
+
+#[derive(Serialize, ToSchema)]
+pub struct EscrowData {
+    escrow: Escrow,
+}
+
+/// Release an escrow
+///
+/// Moves a `locked` escrow to `released` and completes its delivery, exactly once. Allowed for
+/// `admin`, `service`, and the delivery's `userId`, `sender` or `recipient`.
+#[utoipa::path(post, path = "/api/v1/escrow/release", tag = "escrow", request_body = SettleBody, responses(
+    (status = 200, description = "Released, now or by an earlier request with the same hash", body = Success<EscrowData>,
+        headers(("Idempotent-Replayed" = String, description = "`true` on a repeat, which changed nothing"))),
+))]
+pub async fn release(State(app): State<App>, call: Call, http: HttpRequest) -> Result<Response, ApiError> {
+    let body = body::read::<SettleBody>(http, call.deadline).await;
+    change(app, call, Action::Release, body.and_then(|body| body.into_request(Operation::Release))).await
+}
+
+/// Refund an escrow
+///
+/// Moves a `locked`, `disputed` or `expired` escrow to `refunded` and cancels its delivery unless
+/// that is finished. Allowed for `admin` and `service`.
+#[utoipa::path(post, path = "/api/v1/escrow/refund", tag = "escrow", request_body = SettleBody, responses(
+    (status = 200, description = "Refunded, now or by an earlier request with the same hash", body = Success<EscrowData>,
+        headers(("Idempotent-Replayed" = String, description = "`true` on a repeat, which changed nothing"))),
+))]
+pub async fn refund(State(app): State<App>, call: Call, http: HttpRequest) -> Result<Response, ApiError> {
+    let body = body::read::<SettleBody>(http, call.deadline).await;
+    change(app, call, Action::Refund, body.and_then(|body| body.into_request(Operation::Refund))).await
+}
+
+/// Fund an escrow
+///
+/// Records a `locked` escrow for a delivery, or locks its `pending` one, and moves a `pending`
+/// delivery to `funded`. A delivery has one escrow. Allowed for `admin` and `service`.
+#[utoipa::path(post, path = "/api/v1/escrow/fund", tag = "escrow", request_body = FundBody, responses(
+    (status = 201, description = "Funded", body = Success<EscrowData>),
+    (status = 200, description = "Funded by an earlier request with the same hash", body = Success<EscrowData>,
+        headers(("Idempotent-Replayed" = String, description = "`true`"))),
+))]
+pub async fn fund(State(app): State<App>, call: Call, http: HttpRequest) -> Result<Response, ApiError> {
+    let body = body::read::<FundBody>(http, call.deadline).await;
+    change(app, call, Action::Fund, body.and_then(FundBody::into_request)).await
+}
+
+async fn change(
+    app: App,
+    call: Call,
+    action: Action,
+    request: Result<Request, Error>,
+) -> Result<Response, ApiError> {
+    let applied = app.change(call, action, request).await.map_err(ApiError::logged)?;
+    let (status, message) = match action {
+        Action::Fund => (StatusCode::CREATED, "Escrow funded successfully"),
+        Action::Release => (StatusCode::OK, "Escrow released successfully"),
+        Action::Refund => (StatusCode::OK, "Escrow refunded successfully"),
+    };
+    let reply = Success::new(message, EscrowData { escrow: applied.escrow });
+    Ok(if applied.is_replay {
+        ([(REPLAYED, "true")], reply).into_response()
+    } else {
+        (status, reply).into_response()
+    })
+}
+
+/// Read an escrow
+///
+/// Allowed for those who may release it, and for the delivery's driver.
+#[utoipa::path(get, path = "/api/v1/escrow/{id}", tag = "escrow", operation_id = "getEscrow",
+    params(("id" = String, Path, description = "An ObjectId or a contract id",
+        pattern = r"^\s*([0-9a-fA-F]{24}|C[!-~]{0,255})\s*$", example = "507f1f77bcf86cd799439011")),
+    responses((status = 200, description = "The escrow", body = Success<EscrowData>)),
+)]
+pub async fn by_id(
+    State(app): State<App>,
+    call: Call,
+    Segment(id): Segment,
+) -> Result<Success<EscrowData>, ApiError> {
+    let name = EscrowRef::parse(&id).ok_or_else(|| Error::invalid("Invalid escrowId format"))?;
+    Ok(Success::new(RETRIEVED, EscrowData { escrow: app.read(&call, name).await? }))
+}
+
+/// Read a delivery's escrow
+#[utoipa::path(get, path = "/api/v1/escrow/delivery/{id}", tag = "escrow", operation_id = "getEscrowByDelivery",
+    params(("id" = String, Path, pattern = r"^\s*[0-9a-fA-F]{24}\s*$", example = "507f191e810c19729de860ea")),
+    responses((status = 200, description = "The escrow itself as `data`", body = Success<Escrow>)),
+)]
+pub async fn by_delivery(
+    State(app): State<App>,
+    call: Call,
+    Segment(id): Segment,
+) -> Result<Success<Escrow>, ApiError> {
+    let delivery = id.parse().map_err(|_| Error::invalid("Invalid deliveryId format"))?;
+    Ok(Success::new(RETRIEVED, app.read(&call, EscrowRef::Delivery(delivery)).await?))
+}
+
+/// Read a contract's escrow
+#[utoipa::path(get, path = "/api/v1/escrow/contract/{id}", tag = "escrow", operation_id = "getEscrowByContract",
+    params(("id" = String, Path, pattern = r"^\s*[!-~]{1,256}\s*$", example = "CABC123")),
+    responses((status = 200, description = "The escrow itself as `data`", body = Success<Escrow>)),
+)]
+pub async fn by_contract(
+    State(app): State<App>,
+    call: Call,
+    Segment(id): Segment,
+) -> Result<Success<Escrow>, ApiError> {
+    if !is_word(&id) {
+        return Err(Error::invalid("Invalid contractId format").into());
+    }
+    Ok(Success::new(RETRIEVED, app.read(&call, EscrowRef::Contract(id)).await?))
+}

@@ -1,0 +1,22 @@
+//! HTTP in and out: each handler reads a request, calls the service and shapes the reply.
+
+pub mod admin;
+mod body;
+mod error;
+pub mod escrow;
+mod extract;
+pub mod pages;
+mod reply;
+pub mod status;
+
+use std::sync::Arc;
+
+pub use self::{
+    body::MAX_BODY_BYTES,
+    error::{ApiError, ErrorReply, retry_after, status_of},
+    escrow::REPLAYED,
+    extract::Arrival,
+};
+use crate::service::Service;
+
+pub type App = Arc<Service>;

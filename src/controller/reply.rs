@@ -1,0 +1,28 @@
+//! The envelope of every success.
+
+use axum::{
+    Json,
+    response::{IntoResponse, Response},
+};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+#[derive(Serialize, ToSchema)]
+pub struct Success<T> {
+    #[schema(pattern = "^success$")]
+    status: &'static str,
+    message: &'static str,
+    data: T,
+}
+
+impl<T> Success<T> {
+    pub fn new(message: &'static str, data: T) -> Self {
+        Self { status: "success", message, data }
+    }
+}
+
+impl<T: Serialize> IntoResponse for Success<T> {
+    fn into_response(self) -> Response {
+        Json(self).into_response()
+    }
+}

@@ -1,0 +1,115 @@
+//! `/health`, `/health/live` and `/metrics`. None needs a token or a place in the gate.
+
+use axum::{
+    Extension, Json,
+    extract::State,
+    http::{StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::{ApiError, App, Arrival};
+use crate::{
+    domain::{ErrorCode, Timestamp},
+    pool::RedisState,
+};
+
+const RUNNING: &str = "SwiftChain-Backend is running";
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+enum Link {
+    Connected,
+    Disconnected,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct HealthReply {
+    /// `success`, or `error` when a release could not succeed.
+    status: &'static str,
+    message: &'static str,
+    timestamp: Timestamp,
+    /// In seconds.
+    uptime: u64,
+    mongodb: Link,
+    redis: RedisState,
+    /// Under Redlock only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    redis_nodes: Option<Vec<NodeReply>>,
+    /// Only when transactions are verified on chain.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stellar: Option<Link>,
+    /// On an error: what a release would be told.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    code: Option<ErrorCode>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    request_id: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct NodeReply {
+    address: String,
+    state: RedisState,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct LiveReply {
+    status: &'static str,
+    message: &'static str,
+}
+
+/// Could a release succeed?
+///
+/// From probes that are at most a second old. For load balancers and readiness checks.
+#[utoipa::path(get, path = "/health", tag = "status", responses(
+    (status = 200, description = "Yes", body = HealthReply),
+    (status = 503, description = "No", body = HealthReply),
+))]
+pub async fn health(State(app): State<App>, Extension(arrival): Extension<Arrival>) -> Response {
+    let health = app.health();
+    let link = |is_up| if is_up { Link::Connected } else { Link::Disconnected };
+    let nodes: Vec<_> =
+        health.redis_nodes.into_iter().map(|(address, state)| NodeReply { address, state }).collect();
+    let reply = Json(HealthReply {
+        status: if health.obstacle.is_none() { "success" } else { "error" },
+        message: if health.obstacle.is_none() {
+            RUNNING
+        } else {
+            "SwiftChain-Backend cannot release escrows now"
+        },
+        timestamp: Timestamp::now(),
+        uptime: health.uptime.as_secs(),
+        mongodb: link(health.mongodb_is_up),
+        redis: health.redis,
+        redis_nodes: (nodes.len() > 1).then_some(nodes),
+        stellar: health.chain_is_up.map(link),
+        code: health.obstacle,
+        request_id: health.obstacle.map(|_| arrival.request_id),
+    });
+    match health.obstacle {
+        None => reply.into_response(),
+        Some(_) => (StatusCode::SERVICE_UNAVAILABLE, [(header::RETRY_AFTER, "1")], reply).into_response(),
+    }
+}
+
+/// Is the process alive?
+///
+/// Says nothing of MongoDB or Redis, so that an orchestrator does not restart it over their outage.
+#[utoipa::path(get, path = "/health/live", tag = "status", responses((status = 200, description = "Yes", body = LiveReply)))]
+pub async fn live() -> Json<LiveReply> {
+    Json(LiveReply { status: "success", message: RUNNING })
+}
+
+/// Metrics for Prometheus
+#[utoipa::path(get, path = "/metrics", tag = "status",
+    responses((status = 200, description = "OpenMetrics text", body = String, content_type = "application/openmetrics-text")),
+)]
+pub async fn metrics(State(app): State<App>) -> Result<Response, ApiError> {
+    let page = app
+        .scrape()
+        .map_err(|_| ApiError::new(ErrorCode::InternalError, "The metrics cannot be rendered"))?;
+    Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], page).into_response())
+}

@@ -1,0 +1,63 @@
+//! Around every request: its id, its deadline, the body of its error, and its timing.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    extract::{MatchedPath, Request, State},
+    http::{HeaderName, HeaderValue, Method, StatusCode, header},
+    middleware::Next,
+    response::{IntoResponse, Response},
+};
+use tokio::time::{Instant, timeout_at};
+use uuid::Uuid;
+
+use crate::{
+    controller::{ApiError, Arrival, pages},
+    domain::is_word,
+    metrics::Metrics,
+    service::Error,
+};
+
+pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+/// Work stops at this share of the time-out, so that each step can still say what went wrong.
+const WORK_SHARE: f64 = 0.9;
+/// Whatever has not answered by now is answered for.
+const ANSWER_SHARE: f64 = 0.97;
+
+#[derive(Clone)]
+pub struct Envelope {
+    pub metrics: Arc<Metrics>,
+    pub request_timeout: Duration,
+}
+
+pub async fn wrap(State(envelope): State<Envelope>, mut request: Request, next: Next) -> Response {
+    let began = Instant::now();
+    let after = |share| began + envelope.request_timeout.mul_f64(share);
+    let sent_id = request.headers().get(REQUEST_ID).and_then(|id| id.to_str().ok()).filter(|id| is_word(id));
+    let request_id = sent_id.map_or_else(|| Uuid::new_v4().to_string(), str::to_owned);
+    let route = request.extensions().get::<MatchedPath>().map_or("unknown", MatchedPath::as_str).to_owned();
+    let only_reads = request.method() == Method::GET;
+    request.extensions_mut().insert(Arrival { request_id: request_id.clone(), deadline: after(WORK_SHARE) });
+
+    let mut response = timeout_at(after(ANSWER_SHARE), next.run(request)).await.unwrap_or_else(|_| {
+        let cause = "the request ran out of time".to_owned();
+        ApiError::from(if only_reads { Error::Database(cause) } else { Error::OutcomeUnknown(cause) })
+            .into_response()
+    });
+    match response.extensions_mut().remove::<ApiError>() {
+        Some(error) => response = error.render(&request_id, &route),
+        // The viewer's own, which has no body.
+        None if response.status() == StatusCode::NOT_FOUND => {
+            response = pages::not_found().await.render(&request_id, &route)
+        }
+        None => {}
+    }
+
+    let headers = response.headers_mut();
+    headers.extend(HeaderValue::try_from(request_id).map(|id| (REQUEST_ID, id)));
+    headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    let labels = [("route", route), ("status", response.status().as_str().to_owned())];
+    envelope.metrics.request_seconds.get_or_create(&labels).observe(began.elapsed().as_secs_f64());
+    response
+}

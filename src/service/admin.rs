@@ -1,0 +1,87 @@
+//! What operators may do: read the audit trail, see the locks, and remove one.
+
+use serde::Serialize;
+use tracing::warn;
+use utoipa::ToSchema;
+
+use super::{Call, Error, Service};
+use crate::{
+    domain::{AuditAction, AuditEntry, AuditFilter, Caller, ErrorCode, EscrowRef, Id, LockEvent},
+    lock::{HeldLock, HeldLocks},
+};
+
+pub struct AuditQuery {
+    pub escrow: Option<EscrowRef>,
+    pub filter: AuditFilter,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AuditPage {
+    /// Newest first.
+    entries: Vec<AuditEntry>,
+    /// Null on the last page.
+    #[schema(required)]
+    next_cursor: Option<Id>,
+}
+
+impl Service {
+    pub async fn admit_admin(&self, call: &Call) -> Result<Caller, Error> {
+        let caller = self.access.admit(call).await?;
+        caller.may_administer()?;
+        Ok(caller)
+    }
+
+    pub async fn audit(&self, call: &Call, admin: &Caller, query: AuditQuery) -> Result<AuditPage, Error> {
+        let AuditQuery { escrow, mut filter } = query;
+        filter.escrow_id = match escrow {
+            None => None,
+            // Attempts on an id that names no escrow are on record too.
+            Some(EscrowRef::Id(id)) => Some(id),
+            Some(name) => Some(self.find_one(name, admin, call.deadline).await?.id),
+        };
+        let limit = usize::from(filter.limit);
+        // One more than asked for tells whether there is another page.
+        filter.limit += 1;
+        let mut entries = self.store.audit_page(filter, call.deadline).await?;
+        let has_more = entries.len() > limit;
+        entries.truncate(limit);
+        Ok(AuditPage { next_cursor: entries.last().filter(|_| has_more).map(|entry| entry.id), entries })
+    }
+
+    pub async fn held_locks(&self, call: &Call) -> Result<HeldLocks, Error> {
+        Ok(self.locks.list(call.deadline).await?)
+    }
+
+    /// The audit entry is stored first, so that no lock is ever removed without one.
+    pub async fn force_unlock(
+        &self,
+        call: &Call,
+        admin: Caller,
+        name: &str,
+        holder: Option<&str>,
+    ) -> Result<HeldLock, Error> {
+        let escrow_id = name.parse::<Id>().ok();
+        let lock = match (self.locks.find(name, call.deadline).await?, escrow_id) {
+            (None, Some(id)) => self.locks.find(&id.to_string(), call.deadline).await?,
+            (exact, _) => exact,
+        };
+        let lock = lock.ok_or(Error::LockNotFound)?;
+        if holder.is_some_and(|holder| holder != lock.holder) {
+            return Err(Error::HolderChanged);
+        }
+
+        let mut entry = AuditEntry::begin(AuditAction::ForceUnlock, admin, call.request_id.clone());
+        (entry.escrow_id, entry.lock_event) = (escrow_id, Some(LockEvent::Forced));
+        (entry.lock_key, entry.holder) = (Some(lock.key.clone()), Some(lock.holder.clone()));
+        self.store.record(vec![entry.clone()], call.deadline).await?;
+        if let Err(cause) = self.locks.force_unlock(&lock, call.deadline).await {
+            entry.fail(ErrorCode::LockUnavailable);
+            self.trail.add(entry);
+            return Err(cause.into());
+        }
+        let (request_id, user_id) = (entry.request_id, entry.caller.user_id);
+        warn!(request_id, user_id, key = lock.key, holder = lock.holder, "Lock removed by force");
+        Ok(lock)
+    }
+}

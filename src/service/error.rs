@@ -1,0 +1,106 @@
+//! Every way in which a call fails. The text is what the caller reads; causes go to the log.
+
+use std::time::Duration;
+
+use crate::{
+    chain::ChainError,
+    domain::{ErrorCode, Refusal, Unreadable},
+    lock::LockError,
+    store::StoreError,
+    token::TokenError,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Unauthenticated(#[from] TokenError),
+    #[error("Too many requests; try again shortly")]
+    RateLimited { retry_after: Duration },
+    #[error("The service cannot take more requests now; try again shortly")]
+    Overloaded,
+    #[error("The request body is larger than 64 KiB")]
+    BodyTooLarge,
+    #[error("The request body did not arrive in time")]
+    BodyTooSlow,
+    #[error("Failed to acquire lock for {key}")]
+    Lock { key: String, cause: LockError },
+    #[error("Redis is unavailable")]
+    Redis(#[from] LockError),
+    #[error("No lock is held on this escrow")]
+    LockNotFound,
+    #[error("The lock has another holder now, and was left alone")]
+    HolderChanged,
+    #[error("The database is unavailable; nothing was changed")]
+    Database(String),
+    #[error("The change may have been committed; repeat the request with the same transactionHash")]
+    OutcomeUnknown(String),
+    #[error("The Stellar RPC node is unavailable; nothing was changed")]
+    ChainUnavailable(String),
+    #[error(transparent)]
+    Unverified(ChainError),
+}
+
+impl Error {
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Refusal::Invalid(message.into()).into()
+    }
+
+    pub fn code(&self) -> ErrorCode {
+        match self {
+            Self::Refused(refusal) => refusal.code(),
+            Self::Unauthenticated(_) => ErrorCode::Unauthenticated,
+            Self::RateLimited { .. } => ErrorCode::RateLimited,
+            Self::Overloaded => ErrorCode::Overloaded,
+            Self::BodyTooLarge => ErrorCode::BodyTooLarge,
+            Self::BodyTooSlow => ErrorCode::RequestTimeout,
+            Self::Lock { .. } | Self::Redis(_) => ErrorCode::LockUnavailable,
+            Self::LockNotFound => ErrorCode::LockNotFound,
+            Self::HolderChanged => ErrorCode::HolderChanged,
+            Self::Database(_) => ErrorCode::DatabaseUnavailable,
+            Self::OutcomeUnknown(_) => ErrorCode::OutcomeUnknown,
+            Self::Unverified(ChainError::NotFound) => ErrorCode::TransactionNotFound,
+            Self::Unverified(ChainError::Failed) => ErrorCode::TransactionFailed,
+            Self::Unverified(ChainError::Mismatch(_)) => ErrorCode::TransactionMismatch,
+            Self::Unverified(ChainError::Unavailable(_)) | Self::ChainUnavailable(_) => {
+                ErrorCode::ChainUnavailable
+            }
+        }
+    }
+
+    /// For operators: it may name hosts and other details that callers should not see.
+    pub fn cause(&self) -> String {
+        match self {
+            Self::Lock { cause, .. } | Self::Redis(cause) => cause.to_string(),
+            Self::Database(cause) | Self::OutcomeUnknown(cause) | Self::ChainUnavailable(cause) => {
+                cause.clone()
+            }
+            other => other.to_string(),
+        }
+    }
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Unavailable(cause) => Self::Database(cause),
+            StoreError::OutcomeUnknown(cause) => Self::OutcomeUnknown(cause),
+        }
+    }
+}
+
+impl From<ChainError> for Error {
+    fn from(error: ChainError) -> Self {
+        match error {
+            ChainError::Unavailable(cause) => Self::ChainUnavailable(cause),
+            refusal => Self::Unverified(refusal),
+        }
+    }
+}
+
+impl From<Unreadable> for Error {
+    fn from(unreadable: Unreadable) -> Self {
+        Refusal::from(unreadable).into()
+    }
+}

@@ -1,0 +1,58 @@
+//! Once for each attempt: its log line, its count and, unless stored with the change, its audit entry.
+
+use tracing::{debug, error, field::display, info, warn};
+
+use super::{Error, Service};
+use crate::{
+    domain::{Action, AuditEntry, Command, ErrorCode, Outcome},
+    lock::LockError,
+    store::Applied,
+};
+
+impl Service {
+    pub(super) fn report(&self, action: Action, mut entry: AuditEntry, result: &Result<Applied, Error>) {
+        match result {
+            Ok(applied) if applied.is_replay => entry.outcome = Outcome::Replayed,
+            Ok(_) => {}
+            Err(error) => entry.fail(error.code()),
+        }
+        log(action, &entry, result.as_ref().err());
+        let outcome = entry.code.map_or(entry.outcome.into(), ErrorCode::name);
+        self.metrics.operations.get_or_create(&[("action", action.name()), ("outcome", outcome)]).inc();
+        if entry.outcome != Outcome::Success {
+            entry.restamp();
+            self.trail.add(entry);
+        }
+    }
+
+    pub(super) fn report_unlocked(&self, command: &Command, cause: &LockError) {
+        self.locks.count_failure(cause.cause());
+        warn!(escrow_id = %command.escrow_id, %cause, "Going on without a lock, on the database's guard alone");
+    }
+}
+
+// Callers' text goes in as `&str` fields, which every log format quotes and escapes.
+fn log(action: Action, entry: &AuditEntry, error: Option<&Error>) {
+    let (request_id, user_id) = (entry.request_id.as_str(), entry.caller.user_id.as_str());
+    let (escrow_id, hash) = (entry.escrow_id.map(display), entry.transaction_hash.as_deref());
+    let Some(error) = error else {
+        return match entry.outcome {
+            Outcome::Success => info!(request_id, user_id, escrow_id, hash, "Escrow {}", action.past_tense()),
+            _ => info!(request_id, user_id, escrow_id, hash, action = action.name(), "Replayed"),
+        };
+    };
+    let (action, code, cause) = (action.name(), error.code().name(), error.cause());
+    match error.code() {
+        ErrorCode::LockUnavailable => {
+            warn!(request_id, user_id, escrow_id, action, cause, "Failed to acquire lock")
+        }
+        ErrorCode::AlreadyReleased => {
+            warn!(request_id, user_id, escrow_id, hash, action, "Escrow already released")
+        }
+        ErrorCode::RateLimited => debug!(request_id, user_id, action, code, "Refused"),
+        fault if fault.is_fault() => {
+            error!(request_id, user_id, escrow_id, hash, action, code, cause, "Failed")
+        }
+        _ => info!(request_id, user_id, escrow_id, hash, action, code, cause, "Refused"),
+    }
+}

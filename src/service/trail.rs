@@ -1,0 +1,52 @@
+//! Stores the audit entries of refusals, failures and replays, behind the replies.
+
+use std::{sync::Arc, time::Duration};
+
+use backon::{ConstantBuilder, Retryable};
+use tokio::{sync::mpsc, time::Instant};
+use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
+use tracing::error;
+
+use crate::{domain::AuditEntry, metrics::Metrics, store::Store};
+
+const MAX_QUEUED: usize = 10_000;
+const MAX_PER_WRITE: usize = 500;
+const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
+/// Long enough to sit out an election.
+const RETRIES: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_secs(1)).with_max_times(15);
+
+/// The token makes shutdown wait for the entry.
+type Queued = (AuditEntry, TaskTrackerToken);
+
+pub struct Trail {
+    queue: mpsc::Sender<Queued>,
+    metrics: Arc<Metrics>,
+    tasks: TaskTracker,
+}
+
+impl Trail {
+    pub fn start(store: Store, metrics: Arc<Metrics>, tasks: TaskTracker) -> Self {
+        let (queue, entries) = mpsc::channel(MAX_QUEUED);
+        tokio::spawn(keep_writing(store, entries, Arc::clone(&metrics)));
+        Self { queue, metrics, tasks }
+    }
+
+    /// Never waits and never fails: an entry that finds the queue full is counted and left to the log.
+    pub fn add(&self, entry: AuditEntry) {
+        if self.queue.try_send((entry, self.tasks.token())).is_err() {
+            self.metrics.audit_dropped.inc();
+        }
+    }
+}
+
+async fn keep_writing(store: Store, mut queue: mpsc::Receiver<Queued>, metrics: Arc<Metrics>) {
+    let mut batch = Vec::new();
+    while queue.recv_many(&mut batch, MAX_PER_WRITE).await > 0 {
+        let (entries, _tokens): (Vec<_>, Vec<_>) = batch.drain(..).unzip();
+        let write = || store.record(entries.clone(), Instant::now() + WRITE_TIMEOUT);
+        if let Err(cause) = write.retry(RETRIES).await {
+            metrics.audit_dropped.inc_by(entries.len() as u64);
+            error!(entries = entries.len(), cause = cause.to_string(), "Audit entries were not stored");
+        }
+    }
+}

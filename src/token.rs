@@ -1,0 +1,78 @@
+//! The main backend's tokens: HS256, with `userId`, `role` and `exp`.
+
+use std::time::Duration;
+
+use jsonwebtoken::{
+    Algorithm, DecodingKey, EncodingKey, Header, Validation,
+    errors::{Error, ErrorKind},
+    get_current_timestamp,
+};
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::{
+    config::ConfigError,
+    domain::{Caller, Role},
+};
+
+/// For clocks that differ a little. The library's default is a minute.
+const LEEWAY_SECONDS: u64 = 3;
+const MAX_USER_ID_BYTES: usize = 256;
+
+#[derive(Debug, thiserror::Error)]
+pub enum TokenError {
+    #[error("Authentication is required: send Authorization: Bearer <token>")]
+    Missing,
+    #[error("The token has expired")]
+    Expired,
+    #[error("The token is not valid")]
+    Invalid,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Claims {
+    user_id: String,
+    role: Option<String>,
+}
+
+pub struct Tokens {
+    signing_key: EncodingKey,
+    verifying_key: DecodingKey,
+    validation: Validation,
+}
+
+impl Tokens {
+    pub fn new(secret: &SecretString) -> Result<Self, ConfigError> {
+        let secret = secret.expose_secret().as_bytes();
+        let unusable = |error: Error| ConfigError::setting("JWT_SECRET", format!("cannot be used: {error}"));
+        // Pins the algorithm and requires `exp`.
+        let mut validation = Validation::new(Algorithm::HS256);
+        (validation.leeway, validation.validate_nbf, validation.validate_aud) = (LEEWAY_SECONDS, true, false);
+        Ok(Self {
+            signing_key: EncodingKey::from_secret(secret).map_err(unusable)?,
+            verifying_key: DecodingKey::from_secret(secret).map_err(unusable)?,
+            validation,
+        })
+    }
+
+    pub fn verify(&self, token: &str) -> Result<Caller, TokenError> {
+        match jsonwebtoken::decode::<Claims>(token, &self.verifying_key, &self.validation)
+            .map(|data| data.claims)
+        {
+            Ok(Claims { user_id, role }) if (1..=MAX_USER_ID_BYTES).contains(&user_id.len()) => {
+                Ok(Caller { user_id, role: Role::or_user(&role.unwrap_or_default()) })
+            }
+            Err(error) if matches!(error.kind(), ErrorKind::ExpiredSignature) => Err(TokenError::Expired),
+            _ => Err(TokenError::Invalid),
+        }
+    }
+
+    pub fn issue(&self, caller: &Caller, lifetime: Duration) -> Result<String, Error> {
+        let now = get_current_timestamp();
+        let expiry = now.saturating_add(lifetime.as_secs());
+        let claims = json!({ "userId": caller.user_id, "role": caller.role, "iat": now, "exp": expiry });
+        jsonwebtoken::encode(&Header::new(Algorithm::HS256), &claims, &self.signing_key)
+    }
+}
