@@ -19,6 +19,8 @@ use crate::{
     token::Tokens,
 };
 
+const MAX_WORKERS: usize = 4;
+
 type Exit = Result<ExitCode, Box<dyn Error>>;
 
 #[derive(Parser)]
@@ -89,7 +91,10 @@ fn execute(command: Command) -> Exit {
 }
 
 fn block_on(command: impl Future<Output = Exit>) -> Exit {
-    let runtime = tokio::runtime::Runtime::new()?;
+    // MongoDB does most of a release's work. More workers than this only wake each other up.
+    let workers =
+        std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, MAX_WORKERS));
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
     let exit = runtime.block_on(command);
     // Probes and the driver's monitors never end by themselves.
     runtime.shutdown_background();

@@ -16,9 +16,9 @@ pub enum ConfigError {
     #[error("{name} {problem}")]
     Setting { name: &'static str, problem: String },
     #[error(".env cannot be read: {0}")]
-    Unreadable(String),
+    Unreadable(io::Error),
     #[error(
-        ".env line {0} cannot be parsed, so none of the file was applied. Write NAME=value, \
+        ".env line {0} cannot be parsed, so none of the file was applied. Write NAME=value on one line, \
          with single quotes around a value that holds spaces, quotes or backslashes"
     )]
     Syntax(usize),
@@ -37,7 +37,7 @@ impl Source {
         let file = match fs::read(".env") {
             Ok(bytes) => parse_dotenv(&bytes)?,
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-            Err(error) => return Err(ConfigError::Unreadable(error.to_string())),
+            Err(error) => return Err(ConfigError::Unreadable(error)),
         };
         let environment = env::vars_os()
             .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
@@ -96,22 +96,23 @@ impl Source {
     }
 }
 
+/// Line by line, so that an error has a line number and an open quote cannot swallow later settings.
 fn parse_dotenv(bytes: &[u8]) -> Result<Vec<(String, String)>, ConfigError> {
     let text = encoding_rs::UTF_8.decode(bytes).0.replace('$', DOLLAR);
-    dotenvy::from_read_iter(text.as_bytes())
-        .map(|item| match item {
-            Ok((name, value)) => Ok((name, value.replace(DOLLAR, "$"))),
-            Err(dotenvy::Error::LineParse(fragment, _)) => {
-                Err(ConfigError::Syntax(line_of(&text, &fragment)))
-            }
-            Err(error) => Err(ConfigError::Unreadable(error.to_string())),
-        })
-        .collect()
+    let mut settings = Vec::new();
+    for (number, line) in (1..).zip(text.lines()) {
+        let setting = parse_line(line).ok_or(ConfigError::Syntax(number))?;
+        settings.extend(setting.map(|(name, value)| (name, value.replace(DOLLAR, "$"))));
+    }
+    Ok(settings)
 }
 
-/// dotenvy reports the offending text, which may be a secret; its line number is safe to show.
-fn line_of(text: &str, fragment: &str) -> usize {
-    let fragment = fragment.lines().next().unwrap_or_default().trim();
-    let is_culprit = |line: &str| !line.trim_start().starts_with('#') && line.contains(fragment);
-    text.lines().position(is_culprit).unwrap_or_default() + 1
+/// dotenvy takes an apostrophe in a trailing comment for an open quote, so it is given the line
+/// only up to the first ` #` that lies outside quotes: the first at which the line parses.
+fn parse_line(line: &str) -> Option<Option<(String, String)>> {
+    let before_comments =
+        line.match_indices('#').map(|(at, _)| &line[..at]).filter(|start| start.ends_with([' ', '\t']));
+    before_comments
+        .chain([line])
+        .find_map(|text| dotenvy::from_read_iter(text.as_bytes()).next().transpose().ok())
 }

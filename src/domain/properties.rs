@@ -1,1 +1,125 @@
+//! Property tests of the decision function, over any sequence of commands.
 
+use proptest::{prelude::*, sample::select, test_runner::RngSeed};
+
+use super::*;
+
+const NOW: Timestamp = Timestamp(bson::DateTime::from_millis(1_700_000_000_000));
+const ID: Id = Id(bson::oid::ObjectId::from_bytes([7; 12]));
+
+fn funding() -> Operation {
+    Operation::Fund(Box::new(Funding {
+        delivery: ID,
+        contract_id: "C1".into(),
+        on_chain_id: None,
+        amount: Amount::parse("10").unwrap(),
+        asset: "XLM".into(),
+        funded_by: None,
+        create_delivery: None,
+    }))
+}
+
+prop_compose! {
+    fn commands()(
+        operation in select(vec![funding(), Operation::Release, Operation::Refund]),
+        hash in select(vec!["a".into(), "b".into(), "c".into(), "ab".repeat(32), format!("0x{}", "AB".repeat(32))]),
+        user_id in select(vec!["customer", "driver", "stranger"]),
+        role in select(vec![Role::User, Role::Driver, Role::Enterprise, Role::Admin, Role::Service, Role::Service]),
+        needs_proof_of_delivery in prop::bool::weighted(0.2),
+    ) -> Command {
+        let (hash, caller) = (TxHash::parse(&hash).unwrap(), Caller { user_id: user_id.into(), role });
+        Command { escrow_id: ID, operation, hash, ledger: None, caller, needs_proof_of_delivery, verified: None }
+    }
+}
+
+prop_compose! {
+    /// Everything but the escrow, which the commands themselves make.
+    fn surroundings()(
+        status in select(vec!["pending", "funded", "in_progress", "delivered", "completed", "cancelled"]),
+        has_proof: bool,
+        [is_missing, is_deleted, has_open_dispute, hash_used_elsewhere] in [prop::bool::weighted(0.1); 4],
+    ) -> Facts {
+        let (customers, driver) = (vec!["customer".into()], Some("driver".into()));
+        let delivery = Delivery { status: Some(status.into()), customers, driver, is_deleted, has_proof };
+        Facts { escrow: Ok(None), delivery: Ok((!is_missing).then_some(delivery)), has_open_dispute, hash_used_elsewhere }
+    }
+}
+
+type Step = (Command, Facts, Result<Decision, Refusal>);
+
+/// Each command in turn, on the escrow that those before it left.
+fn lives() -> impl Strategy<Value = Vec<Step>> {
+    prop::collection::vec((commands(), surroundings()), 1..40).prop_map(|steps| {
+        let mut escrow = None;
+        let take = |(command, surroundings): (Command, Facts)| {
+            let facts = Facts { escrow: Ok(escrow.clone()), ..surroundings };
+            let decision = decide(&command, facts.clone(), NOW);
+            if let Ok(Decision::Change(change)) = &decision {
+                escrow = Some(change.escrow.clone());
+            }
+            (command, facts, decision)
+        };
+        steps.into_iter().map(take).collect()
+    })
+}
+
+fn changes(life: &[Step]) -> impl Iterator<Item = (&Command, &Facts, &Change)> {
+    life.iter().filter_map(|(command, facts, decision)| match decision {
+        Ok(Decision::Change(change)) => Some((command, facts, change)),
+        _ => None,
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn an_escrow_is_funded_once_then_settled_once_with_another_hash(life in lives()) {
+        let done: Vec<_> = changes(&life).map(|(command, ..)| (command.action(), command.hash.key())).collect();
+        match done[..] {
+            [] | [(Action::Fund, _)] => {}
+            [(Action::Fund, first), (Action::Release | Action::Refund, second)] => prop_assert_ne!(first, second),
+            _ => prop_assert!(false, "{done:?}"),
+        }
+    }
+
+    #[test]
+    fn a_repeat_is_a_replay_whatever_has_happened_around_the_escrow(life in lives(), later in surroundings()) {
+        for (command, _, change) in changes(&life).filter(|(command, ..)| command.caller.is_staff()) {
+            let facts = Facts { escrow: Ok(Some(change.escrow.clone())), ..later.clone() };
+            prop_assert_eq!(decide(command, facts, NOW), Ok(Decision::Replay(change.escrow.clone())));
+        }
+    }
+
+    #[test]
+    fn anyone_but_staff_or_a_releasing_customer_learns_nothing(life in lives()) {
+        for (command, _, decision) in life {
+            let is_releasing_customer = command.caller.user_id == "customer" && command.action() == Action::Release;
+            if !matches!(command.caller.role, Role::Admin | Role::Service) && !is_releasing_customer {
+                prop_assert!(matches!(decision, Err(Refusal::Forbidden(_) | Refusal::EscrowNotFound)));
+            }
+        }
+    }
+
+    #[test]
+    fn a_release_needs_a_sound_delivery_completes_it_and_keeps_the_terms(life in lives()) {
+        for (command, facts, change) in changes(&life).filter(|(command, ..)| command.action() == Action::Release) {
+            let (before, delivery) = (facts.escrow.clone()?.unwrap(), facts.delivery.clone()?.unwrap());
+            prop_assert!(!delivery.is_deleted && !delivery.status_is("cancelled"));
+            prop_assert!(!facts.has_open_dispute && !facts.hash_used_elsewhere);
+            prop_assert!(delivery.has_proof || !command.needs_proof_of_delivery);
+            prop_assert_eq!(&change.delivery, &Some(DeliveryChange { id: ID, step: DeliveryStep::Complete }));
+            let transactions = change.escrow.transactions.clone();
+            prop_assert_eq!(&transactions[..1], &before.transactions[..]);
+            prop_assert_eq!(&change.escrow, &Escrow { state: State::Released, released_at: Some(NOW), transactions, ..before });
+        }
+    }
+
+    #[test]
+    fn distinct_deliveries_get_distinct_escrow_ids(first: [u8; 12], place in 0..12usize, flip in 1..=u8::MAX) {
+        let mut second = first;
+        second[place] ^= flip;
+        let [first, second] = [first, second].map(|bytes| Id::escrow_for_delivery(Id(bytes.into())));
+        prop_assert_ne!(first, second);
+    }
+}

@@ -35,6 +35,9 @@ pub struct Locks {
 }
 
 impl Locks {
+    /// [`LockError::cause`], and the two steps at which a held lock can turn out to be lost.
+    pub const FAILURE_CAUSES: [&str; 6] = ["timeout", "redis", "pool", "breaker_open", "extend", "unlock"];
+
     pub fn new(redis: Redis, config: LockConfig, metrics: Arc<Metrics>, tasks: TaskTracker) -> Self {
         Self { redis, config, metrics, tasks }
     }

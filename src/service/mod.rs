@@ -65,6 +65,7 @@ impl Service {
         let tasks = TaskTracker::new();
         let chain = chain.map(Arc::new);
         redis.keep_probing();
+        report::count_from_zero(&metrics);
         Self {
             access,
             gate: Gate::new(config.http.max_in_flight, tasks.clone()),

@@ -5,9 +5,28 @@ use tracing::{debug, error, field::display, info, warn};
 use super::{Error, Service};
 use crate::{
     domain::{Action, AuditEntry, Command, ErrorCode, Outcome},
-    lock::LockError,
+    lock::{LockError, Locks},
+    metrics::Metrics,
     store::Applied,
 };
+
+/// A series that first appears at 1 shows Prometheus no increase, so those that alerts watch start at 0.
+pub fn count_from_zero(metrics: &Metrics) {
+    let watched = [
+        Outcome::Success.into(),
+        ErrorCode::OutcomeUnknown.name(),
+        ErrorCode::DatabaseUnavailable.name(),
+        ErrorCode::InvalidRecord.name(),
+    ];
+    for (action, outcome) in
+        Action::ALL.into_iter().flat_map(|action| watched.map(|outcome| (action, outcome)))
+    {
+        metrics.operations.get_or_create(&[("action", action.name()), ("outcome", outcome)]).inc_by(0);
+    }
+    for cause in Locks::FAILURE_CAUSES {
+        metrics.lock_failures.get_or_create(&[("cause", cause)]).inc_by(0);
+    }
+}
 
 impl Service {
     pub(super) fn report(&self, action: Action, mut entry: AuditEntry, result: &Result<Applied, Error>) {

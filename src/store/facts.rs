@@ -82,7 +82,11 @@ fn delivery_of(escrows: &HashMap<Id, Stored>, command: &Command) -> Option<Id> {
 
 /// By `_id` alone: any further condition tempts the planner to scan another index.
 fn by_id(ids: impl IntoIterator<Item = Id>) -> Document {
-    doc! { "_id": { "$in": ids.into_iter().map(|id| Bson::from(id.0)).collect::<Vec<_>>() } }
+    match ids.into_iter().map(|id| Bson::from(id.0)).collect::<Vec<_>>().as_slice() {
+        // Equality skips the planner altogether.
+        [only] => doc! { "_id": only },
+        many => doc! { "_id": { "$in": many } },
+    }
 }
 
 fn latest(projection: Document) -> FindOptions {

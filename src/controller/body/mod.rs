@@ -26,6 +26,8 @@ pub async fn read<T: DeserializeOwned>(request: HttpRequest, deadline: Instant) 
         .headers()
         .get(header::CONTENT_TYPE)
         .and_then(|value| value.to_str().ok()?.parse::<Mime>().ok());
+    // Half of the time at most: the work needs the rest.
+    let deadline = deadline - deadline.saturating_duration_since(Instant::now()) / 2;
     // Read even when it will be refused, or the client may see a reset connection instead of the reply.
     let bytes = match timeout_at(deadline, Bytes::from_request(request, &())).await {
         Ok(Ok(bytes)) => bytes,

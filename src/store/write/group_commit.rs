@@ -1,11 +1,14 @@
 //! Whatever is waiting shares the next transaction; a lone command starts one at once.
 //!
+//! One batch at a time reads and writes. The next begins as soon as that one is sent to commit,
+//! so the wait for the disk and the replicas overlaps with work.
+//!
 //! A batch that fails is halved, and the halves run side by side, until the command at fault is
-//! alone. That happens outside the committers' slots, so the queue keeps moving.
+//! alone. That happens outside the slot, so the queue keeps moving.
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, mpsc},
     time::{Instant, timeout},
@@ -14,15 +17,13 @@ use tokio::{
 use super::{Context, Job, transaction};
 use crate::store::{Fault, StoreError};
 
-/// One builds the next batch while the other waits for the disk.
-const COMMITTERS: usize = 2;
 const MAX_BATCH: usize = 256;
-/// A transaction that takes longer is waiting for something, and gives up its slot.
-const STALL: Duration = Duration::from_millis(250);
+/// A batch that takes longer is waiting for something, and gives up the slot.
+const STALL: Duration = Duration::from_millis(100);
 
 pub(super) async fn serve(context: Arc<Context>, mut queue: mpsc::Receiver<Job>) {
-    let committers = Arc::new(Semaphore::new(COMMITTERS));
-    while let Ok(slot) = Arc::clone(&committers).acquire_owned().await {
+    let one_at_a_time = Arc::new(Semaphore::new(1));
+    while let Ok(slot) = Arc::clone(&one_at_a_time).acquire_owned().await {
         let mut batch = Vec::new();
         if queue.recv_many(&mut batch, MAX_BATCH).await == 0 {
             return;
@@ -45,8 +46,9 @@ fn settle(
             if batch.is_empty() {
                 return;
             }
-            match in_slot(slot.take(), transaction::run(&context, &mut batch)).await {
-                Ok(verdicts) => batch = batch.into_iter().zip(verdicts).filter_map(answer_or_keep).collect(),
+            let prepared = in_slot(slot.take(), transaction::prepare(&context.db, &mut batch));
+            match prepared.and_then(|prepared| prepared.commit(&context)).await {
+                Ok(turns) => batch = batch.into_iter().zip(turns).filter_map(answer_or_keep).collect(),
                 Err(fault) if is_everyones(&fault) => {
                     return batch.into_iter().for_each(|job| job.fail(&fault));
                 }

@@ -8,7 +8,10 @@ mod standalone;
 pub mod statement;
 mod transaction;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use tokio::{
@@ -41,16 +44,29 @@ pub struct Applied {
 /// The outer error is the database's, the inner one the rules'.
 pub type Verdict = Result<Result<Applied, Refusal>, StoreError>;
 
+/// Set once, by whichever comes first: the commit's start or the caller's deadline. So a caller
+/// who is told that nothing changed is never proved wrong by a late commit.
+#[derive(PartialEq)]
+enum Fate {
+    Committing,
+    Abandoned,
+}
+
 struct Job {
     command: Command,
     entry: AuditEntry,
     deadline: Instant,
     reply: oneshot::Sender<Verdict>,
+    fate: Arc<OnceLock<Fate>>,
     delays: ExponentialBackoff,
     _slot: OwnedSemaphorePermit,
 }
 
 impl Job {
+    fn may_commit(&self) -> bool {
+        *self.fate.get_or_init(|| Fate::Committing) == Fate::Committing
+    }
+
     fn answer(self, verdict: Verdict) {
         // The caller is gone only when its deadline has passed.
         self.reply.send(verdict).ok();
@@ -114,11 +130,25 @@ impl Writer {
         slot: OwnedSemaphorePermit,
     ) -> Verdict {
         let (reply, verdict) = oneshot::channel();
-        let job = Job { command, entry, deadline, reply, delays: RETRY_DELAYS.build(), _slot: slot };
+        let fate = Arc::new(OnceLock::new());
+        let job = Job {
+            command,
+            entry,
+            deadline,
+            reply,
+            fate: Arc::clone(&fate),
+            delays: RETRY_DELAYS.build(),
+            _slot: slot,
+        };
         self.queue.try_send(job).map_err(|_| StoreError::backlog())?;
         match timeout_at(deadline, verdict).await {
             Ok(Ok(verdict)) => verdict,
-            _ => Err(StoreError::OutcomeUnknown("no answer in time".to_owned())),
+            _ => Err(match fate.get_or_init(|| Fate::Abandoned) {
+                Fate::Abandoned => StoreError::Unavailable("no answer in time".to_owned()),
+                Fate::Committing => {
+                    StoreError::OutcomeUnknown("the commit was not confirmed in time".to_owned())
+                }
+            }),
         }
     }
 }

@@ -78,30 +78,29 @@ async fn settle(context: Arc<Context>, mut job: Job) {
     }
 }
 
-async fn attempt(
-    context: &Context,
-    Job { command, entry, .. }: &mut Job,
-) -> Result<Result<Applied, Refusal>, Fault> {
-    let (db, now) = (&context.db, Timestamp::now());
+async fn attempt(context: &Context, job: &mut Job) -> Result<Result<Applied, Refusal>, Fault> {
+    let (db, command, now) = (&context.db, &job.command, Timestamp::now());
     let Loaded { facts, shape } = load_current(db, command).await?;
     let change = match decide(command, facts, now) {
         Ok(Decision::Change(change)) => change,
         Ok(Decision::Replay(escrow)) => return Ok(Ok(Applied { escrow, is_replay: true })),
         Err(refusal) => return Ok(Err(refusal)),
     };
-    entry.restamp();
+    job.entry.restamp();
     let owed = Owed {
         since: now,
         escrow_id: command.escrow_id,
         hash_key: command.hash_key().to_owned(),
-        entry: entry.clone(),
+        entry: job.entry.clone(),
         delivery: change.delivery.clone(),
     };
     let note = bson::serialize_to_raw_document_buf(&owed)?;
 
     reserve(db, command, &owed).await?;
     let began = Instant::now();
-    match commit(db, command, &change, shape, &note).await {
+    let committed =
+        if job.may_commit() { commit(db, command, &change, shape, &note).await } else { Err(Fault::Stale) };
+    match committed {
         Ok(()) => context.count_commit(began, 1),
         Err(fault @ (Fault::Driver(_) | Fault::Bson(_) | Fault::Unconfirmed(_))) => {
             return Err(Fault::Unconfirmed(fault.to_string()));

@@ -34,17 +34,20 @@ pub(super) enum Turn {
     Deferred,
 }
 
-/// Returns a turn for each job, only once a majority has the commit.
-pub(super) async fn run(context: &Context, jobs: &mut [Job]) -> Result<Vec<Turn>, Fault> {
-    let mut session = context.db.handle.client().start_session().causal_consistency(false).await?;
+/// A transaction that has done its writes. Its turns are to be had only by committing it.
+pub(super) struct Prepared {
+    session: ClientSession,
+    turns: Vec<Turn>,
+    deadline: Instant,
+}
+
+pub(super) async fn prepare(db: &Database, jobs: &mut [Job]) -> Result<Prepared, Fault> {
+    let mut session = db.handle.client().start_session().causal_consistency(false).await?;
     session.start_transaction().read_concern(ReadConcern::snapshot()).write_concern(durable()).await?;
-    match read_decide_write(&context.db, &mut session, jobs).await {
+    match read_decide_write(db, &mut session, jobs).await {
         Ok(turns) => {
-            // Even with nothing written: only the commit proves that what a replay read is durable.
-            let began = Instant::now();
-            commit(&mut session, jobs.iter().map(|job| job.deadline).max().unwrap_or(began)).await?;
-            context.count_commit(began, jobs.len());
-            Ok(turns)
+            let deadline = jobs.iter().map(|job| job.deadline).max().unwrap_or_else(Instant::now);
+            Ok(Prepared { session, turns, deadline })
         }
         Err(fault) => {
             // Awaited, or the retry would conflict with this attempt. The server may have aborted already.
@@ -53,6 +56,27 @@ pub(super) async fn run(context: &Context, jobs: &mut [Job]) -> Result<Vec<Turn>
             }
             Err(fault)
         }
+    }
+}
+
+impl Prepared {
+    /// Needed even with nothing written: only the commit proves that what a replay read is durable.
+    /// While its result is unknown the commit is repeated, never the body.
+    pub async fn commit(mut self, context: &Context) -> Result<Vec<Turn>, Fault> {
+        let (began, mut delays) = (Instant::now(), RETRY_DELAYS.build());
+        while let Err(error) = self.session.commit_transaction().await {
+            let is_unknown = error.contains_label(UNKNOWN_TRANSACTION_COMMIT_RESULT);
+            match delays.next() {
+                Some(delay) if is_unknown && Instant::now() + delay < self.deadline => sleep(delay).await,
+                // The server itself says that the transaction is aborted.
+                _ if !is_unknown && error.contains_label(TRANSIENT_TRANSACTION_ERROR) => {
+                    return Err(error.into());
+                }
+                _ => return Err(Fault::Unconfirmed(error.kind.to_string())),
+            }
+        }
+        context.count_commit(began, self.turns.len());
+        Ok(self.turns)
     }
 }
 
@@ -66,7 +90,7 @@ async fn read_decide_write(
     let mut writes = Writes::default();
     let now = Timestamp::now();
     let mut turns = Vec::with_capacity(jobs.len());
-    for job in jobs {
+    for job in jobs.iter_mut() {
         let Loaded { facts, shape } = reading.for_command(&job.command);
         let result = match decide(&job.command, facts, now) {
             Err(refusal) => Err(refusal),
@@ -83,7 +107,8 @@ async fn read_decide_write(
         turns.push(Turn::Decided(Box::new(result)));
     }
     writes.send(db, session, now).await?;
-    Ok(turns)
+    // An abandoned job is past its deadline, so the next attempt leaves it out.
+    if jobs.iter().all(Job::may_commit) { Ok(turns) } else { Err(Fault::Stale) }
 }
 
 #[derive(Default)]
@@ -139,22 +164,5 @@ impl Writes {
             return Err(Fault::Stale);
         }
         statement::insert(db, Via::Transaction(session), AUDIT, self.audit_entries).await.map(drop)
-    }
-}
-
-/// While its result is unknown the commit is repeated, never the body.
-async fn commit(session: &mut ClientSession, deadline: Instant) -> Result<(), Fault> {
-    let mut delays = RETRY_DELAYS.build();
-    loop {
-        let Err(error) = session.commit_transaction().await else {
-            return Ok(());
-        };
-        let is_unknown = error.contains_label(UNKNOWN_TRANSACTION_COMMIT_RESULT);
-        match delays.next() {
-            Some(delay) if is_unknown && Instant::now() + delay < deadline => sleep(delay).await,
-            // The server itself says that the transaction is aborted.
-            _ if !is_unknown && error.contains_label(TRANSIENT_TRANSACTION_ERROR) => return Err(error.into()),
-            _ => return Err(Fault::Unconfirmed(error.kind.to_string())),
-        }
     }
 }
