@@ -1,0 +1,115 @@
+use crate::support::*;
+
+const AUDIT: &str = "/api/v1/admin/audit";
+
+#[tokio::test]
+async fn every_attempt_is_recorded_and_only_successes_are_kept_forever() {
+    for world in World::both().await {
+        let (app, escrow) = (world.app().await, world.escrow().await);
+        app.acting_as("stranger", "user").release(&escrow, "hash").await;
+        let released = app.release(&escrow.contract, "hash").await;
+        app.release(&escrow, "hash").await;
+        app.refund(&escrow, "other").await;
+        app.post("fund", &json!({})).await;
+        let expiring = world.audit_entry(doc! { "action": "fund" }).await;
+
+        let page = app.get(AUDIT).await.body["data"].take();
+
+        let entries = page["entries"].as_array().unwrap();
+        let summary: Value = entries
+            .iter()
+            .map(|it| json!([it["action"], it["outcome"], it["code"], it["caller"]["userId"]]))
+            .collect();
+        let newest_first = json!([
+            ["fund", "refused", "invalid_request", "operator"],
+            ["refund", "refused", "already_released", "operator"],
+            ["release", "replayed", null, "operator"],
+            ["release", "success", null, "operator"],
+            ["release", "refused", "forbidden", "stranger"],
+        ]);
+        assert_eq!(summary, newest_first);
+        let success = &entries[3];
+        let expected = json!({
+            "id": success["id"], "at": success["at"], "action": "release", "outcome": "success",
+            "caller": { "userId": "operator", "role": "admin" }, "requestId": released.header("x-request-id"),
+            "escrowId": escrow.to_string(), "transactionHash": "hash", "verified": false, "lockWaitMs": success["lockWaitMs"].as_u64().unwrap(),
+        });
+        assert_eq!(success, &expected);
+
+        let millis = |field| expiring.get_datetime(field).unwrap().timestamp_millis();
+        assert_eq!(millis("expiresAt") - millis("at"), 90 * 24 * 3600 * 1000);
+        assert_eq!(
+            world.all("escrow_audit", doc! { "expiresAt": null }).await,
+            [world.audit_entry(doc! { "outcome": "success" }).await]
+        );
+        let indexes = world.db.run_command(doc! { "listIndexes": "escrow_audit" }).await.unwrap();
+        assert!(indexes.to_string().contains(r#""expireAfterSeconds": 0"#), "{indexes}");
+    }
+}
+
+#[tokio::test]
+async fn the_trail_is_filtered_and_paged() {
+    let world = World::new().await;
+    let (app, escrow) = (world.app().await, world.escrow().await);
+    app.release(world.escrow().await, "elsewhere").await.is(200);
+    for hash in ["0", "1", "2", "3", "4"] {
+        app.release(&escrow, hash).await;
+    }
+    world.audit_entry(doc! { "transactionHash": "4" }).await;
+    let pages = async |filter: &str| {
+        let (mut pages, mut cursor) = (Vec::new(), Some(String::new()));
+        while let Some(after) = cursor {
+            let page = app.get(&format!("{AUDIT}?{filter}&limit=2&cursor={after}")).await.body["data"].take();
+            pages.push(
+                page["entries"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .map(|it| it["transactionHash"].as_str().unwrap())
+                    .collect::<String>(),
+            );
+            cursor = page["nextCursor"].as_str().map(str::to_owned);
+        }
+        pages
+    };
+
+    assert_eq!(pages(&format!("escrowId={escrow}")).await, ["43", "21", "0"]);
+    assert_eq!(pages(&format!("escrowId={}&outcome=Success", escrow.contract)).await, ["0"]);
+    assert_eq!(pages("escrowId=&outcome=refused").await, ["43", "21"]);
+    for bad in ["limit=0", "limit=501", "outcome=great", "cursor=x", "escrowId=x"] {
+        app.get(&format!("{AUDIT}?{bad}"))
+            .await
+            .fails(400, "invalid_request")
+            .mentions(bad.split('=').next().unwrap());
+    }
+}
+
+#[tokio::test]
+async fn a_refusal_is_answered_while_its_entry_is_still_on_its_way() {
+    let world = World::new().await;
+    let (app, proxy) = world.app_behind_proxy(&[]).await;
+    let write = proxy.trap("expiresAt", Effect::HoldRequest);
+
+    app.release(ObjectId::new(), "hash").await.fails(404, "escrow_not_found");
+
+    write.sprung().await;
+    assert_eq!(world.all("escrow_audit", doc! {}).await, []);
+    drop(write);
+    world.audit_entry(doc! { "code": "escrow_not_found" }).await;
+}
+
+#[tokio::test]
+async fn a_change_whose_entry_cannot_be_stored_does_not_happen() {
+    for world in World::both().await {
+        let (app, escrow) = (world.app().await, world.escrow().await);
+        world
+            .db
+            .run_command(doc! { "collMod": "escrow_audit", "validator": { "never": { "$exists": true } } })
+            .await
+            .unwrap();
+
+        app.release(&escrow, "hash").await.fails(500, "database_unavailable");
+
+        world.assert_untouched(&escrow).await;
+    }
+}

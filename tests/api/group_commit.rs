@@ -1,0 +1,95 @@
+use futures_util::future::join_all;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn concurrent_releases_share_transactions_and_each_keeps_its_own_reply_and_entry() {
+    let world = World::new().await;
+    let (app, escrows) = (world.app().await, world.escrows(100).await);
+    let hashes: Vec<String> = escrows.iter().map(|_| new_hash()).collect();
+
+    let replies = join_all(escrows.iter().zip(&hashes).map(|(escrow, hash)| app.release(escrow, hash))).await;
+
+    for ((escrow, hash), reply) in escrows.iter().zip(&hashes).zip(replies) {
+        assert_eq!(reply.is(200).escrow()["_id"], escrow.to_string());
+        let entry = world.audit_entry(doc! { "escrowId": escrow.id, "transactionHash": hash }).await;
+        assert_eq!(entry.get_str("requestId").ok(), reply.header("x-request-id"));
+        world.assert_released_once(escrow).await;
+    }
+    assert_eq!(app.metric("escrow_batch_size_sum").await, 100.0);
+    assert!(app.metric("escrow_batch_size_count").await < 100.0);
+}
+
+#[tokio::test]
+async fn a_bad_command_neither_fails_nor_holds_up_the_others() {
+    let world = World::new().await;
+    let (app, good) = (world.app_with(&[("REQUEST_TIMEOUT_MS", "30000")]).await, world.escrows(60).await);
+    let [reused, held, rejected] = [
+        world.escrow().await,
+        world.escrow().await,
+        world.escrow_with(doc! { "frozen": true }, doc! {}).await,
+    ];
+    let unreadable = world.escrow_with(doc! { "amount": "ten" }, doc! {}).await;
+    // Only the unique key can tell that this spelling is taken, so it fails the whole transaction.
+    let digits = format!("ab{}", &new_hash()[2..]);
+    app.release(world.escrow().await, &format!("aB{}", &digits[2..])).await.is(200);
+    world
+        .db
+        .run_command(doc! { "collMod": "escrows", "validator": { "frozen": { "$exists": false } } })
+        .await
+        .unwrap();
+    let mut intruder = world.db.client().start_session().await.unwrap();
+    intruder.start_transaction().await.unwrap();
+    let touch = doc! { "$set": { "note": 1 } };
+    world
+        .collection("escrows")
+        .update_one(doc! { "_id": held.id }, touch)
+        .session(&mut intruder)
+        .await
+        .unwrap();
+
+    let begin_all = |escrows: &[Escrow]| {
+        escrows.iter().map(|escrow| app.begin_release(escrow, &new_hash())).collect::<Vec<_>>()
+    };
+    let mut others = begin_all(&good[..30]);
+    let [reused_reply, held_reply, rejected_reply, unreadable_reply] =
+        [(&reused, digits.as_str()), (&held, "held"), (&rejected, "rejected"), (&unreadable, "unreadable")]
+            .map(|(escrow, hash)| app.begin_release(escrow, hash));
+    others.extend(begin_all(&good[30..]));
+
+    for reply in join_all(others).await {
+        reply.unwrap().unwrap().is(200);
+    }
+    reused_reply.await.unwrap().unwrap().fails(409, "hash_reused");
+    rejected_reply.await.unwrap().unwrap().fails(500, "database_unavailable");
+    unreadable_reply.await.unwrap().unwrap().fails(500, "invalid_record");
+    // The others were answered while the document was still held.
+    intruder.commit_transaction().await.unwrap();
+    held_reply.await.unwrap().unwrap().is(200);
+    for escrow in good.iter().chain([&held]) {
+        world.assert_released_once(escrow).await;
+    }
+    world.assert_untouched(&reused).await;
+    world.assert_untouched(&rejected).await;
+}
+
+#[tokio::test]
+async fn transactions_that_hang_do_not_block_the_queue() {
+    let world = World::new().await;
+    let ((app, proxy), escrows) = (world.app_behind_proxy(&[]).await, world.escrows(4).await);
+    let mut hung = Vec::new();
+    for escrow in &escrows[1..] {
+        let trap = proxy.trap("releasedAt", Effect::HoldRequest);
+        let release = app.begin_release(escrow, &new_hash());
+        trap.sprung().await;
+        hung.push((trap, release));
+    }
+
+    app.release(&escrows[0], "hash").await.is(200);
+
+    for (trap, release) in hung {
+        assert!(!release.is_finished());
+        drop(trap);
+        release.await.unwrap().unwrap().is(200);
+    }
+}

@@ -1,0 +1,105 @@
+use crate::support::{mongo::mongod, *};
+
+/// The probes' interval and time-out add up to less than this.
+const A_SECOND: u64 = 1000;
+
+#[tokio::test]
+async fn health_has_the_main_backends_shape_and_needs_no_token() {
+    let world = World::new().await;
+    let app = world.app().await;
+
+    let health = app.with_token(None).get("/health").await;
+
+    let Reply { body, .. } = health.is(200);
+    let expected = json!({
+        "status": "success", "message": "SwiftChain-Backend is running", "timestamp": body["timestamp"], "uptime": body["uptime"],
+        "mongodb": "connected", "redis": "ready",
+    });
+    assert_eq!(body, &expected);
+    assert!(
+        body["uptime"].is_u64()
+            && body["timestamp"].as_str().unwrap().len() == "2024-01-15T10:30:00.000Z".len()
+    );
+}
+
+#[tokio::test]
+async fn a_frozen_or_stopped_redis_shows_within_a_second_and_production_refuses_until_it_is_back() {
+    let mut world = World::new().await;
+    let app = world.app().await;
+    for signal in [Signal::SIGSTOP, Signal::SIGKILL] {
+        let escrow = world.escrow().await;
+        world.redis.process.signal(signal);
+        pause(A_SECOND).await;
+
+        assert_eq!(app.get("/health").await.fails(503, "lock_unavailable").body["redis"], "reconnecting");
+        app.get("/health/live").await.is(200);
+        app.release(&escrow, "hash").await.fails(500, "lock_unavailable");
+        world.assert_untouched(&escrow).await;
+        assert_eq!(app.metric("escrow_redis_breaker_open{node=\"0\"}").await, 1.0);
+
+        match signal {
+            Signal::SIGSTOP => world.redis.process.signal(Signal::SIGCONT),
+            _ => world.redis.restart().await,
+        }
+        app.health_becomes("redis", "ready").await.is(200);
+        app.release(&escrow, &new_hash()).await.is(200);
+    }
+    // Both were turned away by the open breaker, not by a time-out.
+    assert_eq!(app.metric("escrow_lock_failures_total{cause=\"breaker_open\"}").await, 2.0);
+}
+
+#[tokio::test]
+async fn a_frozen_or_stopped_mongodb_shows_within_a_second_and_the_service_recovers() {
+    let mut mongo = Mongo::replica_set(&mongod()).await;
+    let world = World::on(&mongo).await;
+    let app = world.app_with(&[("REQUEST_TIMEOUT_MS", "1500")]).await;
+    for signal in [Signal::SIGSTOP, Signal::SIGKILL] {
+        let (escrow, hash, server) = (world.escrow().await, new_hash(), &mut mongo.members[0].process);
+        app.read(&escrow).await.is(200);
+        server.signal(signal);
+        pause(A_SECOND).await;
+
+        assert_eq!(
+            app.get("/health").await.fails(503, "database_unavailable").body["mongodb"],
+            "disconnected"
+        );
+        app.read(&escrow).await.fails(500, "database_unavailable");
+        app.release(&escrow, &hash).await.fails(500, "database_unavailable");
+
+        match signal {
+            Signal::SIGSTOP => server.signal(Signal::SIGCONT),
+            _ => server.restart(),
+        }
+        app.health_becomes("mongodb", "connected").await;
+        app.release_patiently(&escrow, &hash).await.is(200);
+    }
+}
+
+#[tokio::test]
+async fn a_redis_that_refuses_writes_is_not_ready() {
+    let world = World::new().await;
+    let app = world.app().await;
+
+    world.redis.run::<()>(&["CONFIG", "SET", "maxmemory", "1"]).await;
+    app.health_becomes("redis", "reconnecting").await.fails(503, "lock_unavailable");
+
+    world.redis.run::<()>(&["CONFIG", "SET", "maxmemory", "0"]).await;
+    app.health_becomes("redis", "ready").await.is(200);
+}
+
+#[tokio::test]
+async fn development_starts_without_redis_and_picks_it_up() {
+    let mut world = World::new().await;
+    world.redis.process.kill();
+    let app = world.app_with(&[("APP_ENV", "development"), ("REDIS_LOCK_RETRY_COUNT", "0")]).await;
+
+    assert!(app.logged("Redis is unavailable").await.contains("WARN"));
+    assert_eq!(app.get("/health").await.is(200).body["redis"], "connecting");
+    app.release(world.escrow().await, "unlocked").await.is(200);
+
+    world.redis.restart().await;
+    app.health_becomes("redis", "ready").await;
+    let held = world.escrow().await;
+    world.redis.set(&held.lock_key(), "node").await;
+    app.release(&held, "locked").await.fails(500, "lock_unavailable");
+}

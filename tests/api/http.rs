@@ -1,0 +1,103 @@
+use reqwest::Method;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
+
+use crate::support::*;
+
+#[tokio::test]
+async fn every_failure_has_the_same_shape() {
+    let world = World::new().await;
+    let app = world.app().await;
+
+    for path in ["/nowhere", "/api/v1/nowhere", "/docs/nothing.js", "/admin/nothing.js"] {
+        app.get(path).await.fails(404, "route_not_found");
+    }
+    assert_eq!(
+        app.get("/api/v1/escrow/release").await.fails(405, "method_not_allowed").header("allow"),
+        Some("POST")
+    );
+    app.delete("/openapi.json").await.fails(405, "method_not_allowed");
+    app.read("%FF").await.fails(400, "invalid_request");
+    app.post_text("release", "{oops").await.fails(400, "invalid_request").mentions("not valid JSON");
+    Reply::to(app.change("release").body("{}"))
+        .await
+        .unwrap()
+        .fails(400, "invalid_request")
+        .mentions("Content-Type");
+}
+
+#[tokio::test]
+async fn a_body_may_be_64_kib_and_no_more() {
+    let world = World::new().await;
+    let app = world.app().await;
+    let padded = |size: usize| format!("{{}}{}", " ".repeat(size - 2));
+
+    app.post_text("release", padded(65_536)).await.says("escrowId is required");
+    app.post_text("release", padded(65_537)).await.fails(413, "body_too_large");
+}
+
+#[tokio::test]
+async fn a_callers_request_id_is_kept_if_it_is_one_word() {
+    let world = World::new().await;
+    let app = world.app().await;
+    let id_for = async |sent: &str| {
+        let reply =
+            Reply::to(app.request(Method::GET, "/nowhere").header("x-request-id", sent)).await.unwrap();
+        reply.fails(404, "route_not_found").header("x-request-id").unwrap().to_owned()
+    };
+
+    assert_eq!(id_for("trace-7").await, "trace-7");
+    assert_eq!(id_for("two words").await.len(), 36);
+    assert_eq!(id_for(&"x".repeat(300)).await.len(), 36);
+}
+
+#[tokio::test]
+async fn only_listed_origins_are_allowed() {
+    let world = World::new().await;
+    let app = world.app_with(&[("CORS_ORIGIN", "https://App.Example.com/ , http://localhost:5173")]).await;
+    let from = async |origin: &str, method: Method| {
+        let request = app.with_token(None).request(method, "/api/v1/escrow/release").header("origin", origin);
+        Reply::to(request.header("access-control-request-method", "POST")).await.unwrap()
+    };
+
+    let preflight = from("https://app.example.com", Method::OPTIONS).await;
+    assert_eq!(preflight.is(200).header("access-control-allow-origin"), Some("https://app.example.com"));
+    let refusal = from("http://localhost:5173", Method::POST).await;
+    assert_eq!(
+        refusal.fails(401, "unauthenticated").header("access-control-allow-origin"),
+        Some("http://localhost:5173")
+    );
+    assert!(refusal.header("access-control-expose-headers").unwrap().contains("idempotent-replayed"));
+    assert_eq!(
+        from("https://other.example.com", Method::OPTIONS).await.header("access-control-allow-origin"),
+        None
+    );
+}
+
+#[tokio::test]
+async fn a_client_that_sends_slowly_is_cut_off() {
+    let world = World::new().await;
+    let app = world.app_with(&[("REQUEST_TIMEOUT_MS", "500")]).await;
+    let stall_after = async |bytes: String| {
+        let mut socket = TcpStream::connect(("127.0.0.1", app.port)).await.unwrap();
+        socket.write_all(bytes.as_bytes()).await.unwrap();
+        let mut reply = String::new();
+        tokio::time::timeout(PATIENCE, socket.read_to_string(&mut reply))
+            .await
+            .expect("the connection stayed open")
+            .unwrap();
+        reply
+    };
+    let head = format!(
+        "POST /api/v1/escrow/release HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {}\r\n",
+        token("a", "admin")
+    );
+
+    let (headers, body) =
+        tokio::join!(stall_after(head.clone()), stall_after(format!("{head}Content-Length: 99\r\n\r\n{{")));
+
+    assert_eq!(headers, "");
+    assert!(body.starts_with("HTTP/1.1 408") && body.contains("request_timeout"), "{body}");
+}

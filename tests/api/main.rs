@@ -1,0 +1,26 @@
+//! What callers and operators see, through the real binary on real servers.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod audit;
+mod cache;
+mod chain;
+mod check;
+mod crashes;
+mod docs;
+mod exactly_once;
+mod fund;
+mod group_commit;
+mod health;
+mod http;
+mod limits;
+mod locks;
+mod logs;
+mod metrics;
+mod permissions;
+mod refund;
+mod release;
+mod settings;
+mod stellar_rpc;
+mod stored_data;

@@ -1,0 +1,44 @@
+use crate::support::*;
+
+#[tokio::test]
+async fn a_refund_cancels_an_unfinished_delivery_and_leaves_a_finished_one() {
+    for world in World::both().await {
+        let app = world.app().await;
+        let cases = [
+            ("locked", "in_progress", "cancelled"),
+            ("disputed", "picked_up", "cancelled"),
+            ("expired", "delivered", "delivered"),
+            ("locked", "completed", "completed"),
+        ];
+        for (state, before, after) in cases {
+            let (escrow, hash) = (
+                world.escrow_with(doc! { "lockStatus": state }, doc! { "status": before }).await,
+                new_hash(),
+            );
+            world.insert("disputes", doc! { "deliveryId": escrow.delivery.to_hex(), "status": "open" }).await;
+
+            let first = app.refund(&escrow, &hash).await;
+
+            assert_eq!(first.is(200).escrow()["refundedAt"], first.escrow()["updatedAt"]);
+            assert_eq!(app.refund(&escrow, &hash).await.replays().text, first.text);
+            app.refund(&escrow, "other").await.fails(409, "invalid_state");
+            app.release(&escrow, &hash).await.fails(409, "invalid_state");
+            assert_eq!(world.outcome(&escrow).await, ("refunded".into(), after.into(), 1, 1));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_released_or_unfunded_escrow_is_not_refunded() {
+    let world = World::new().await;
+    let (app, released) = (world.app().await, world.escrow().await);
+    app.release(&released, "hash").await.is(200);
+    let pending = world.escrow_with(doc! { "lockStatus": "pending" }, doc! {}).await;
+
+    app.refund(&released, "hash").await.fails(409, "already_released");
+    app.refund(&pending, "other")
+        .await
+        .fails(409, "invalid_state")
+        .says("Escrow cannot be refunded from status: pending");
+    app.refund(ObjectId::new(), "other").await.fails(404, "escrow_not_found");
+}

@@ -1,0 +1,161 @@
+//! The checker can fail: each test spoils a sound history in one way.
+
+use std::time::{Duration, Instant};
+
+use crate::{
+    checker::{Broken, check},
+    history::*,
+    support::ObjectId,
+};
+
+/// One escrow, funded and released.
+fn sound() -> History {
+    let (id, delivery) = (ObjectId::new(), ObjectId::new());
+    let escrow =
+        StoredEscrow { id, delivery, state: "released".into(), transactions: Vec::new(), owes_writes: false };
+    let stored = Stored {
+        escrows: vec![escrow],
+        delivery_statuses: [(delivery, "completed".into())].into(),
+        audit: Vec::new(),
+    };
+    let mut history = History {
+        attempts: Vec::new(),
+        pauses: Vec::new(),
+        longest_lock: LOCK_TTL,
+        locks_left: Vec::new(),
+        resumed: true,
+        stored,
+    };
+    carry_out(&mut history, "fund", "in");
+    carry_out(&mut history, "release", "out");
+    history
+}
+
+fn carry_out(history: &mut History, action: &'static str, hash: &str) {
+    let request_id = tell(history, action, hash, Answer::Applied);
+    let escrow = &mut history.stored.escrows[0];
+    escrow.transactions.push((action.into(), hash.into()));
+    history.stored.audit.push(Entry {
+        escrow: escrow.id,
+        action: action.into(),
+        hash: hash.into(),
+        request_id,
+    });
+}
+
+fn tell(history: &mut History, action: &'static str, hash: &str, answer: Answer) -> String {
+    let (delivery, request_id) = (history.stored.escrows[0].delivery, history.attempts.len().to_string());
+    let (sent, took) = (Instant::now(), Duration::from_millis(5));
+    history.attempts.push(Attempt {
+        action,
+        delivery,
+        hash: hash.into(),
+        request_id: request_id.clone(),
+        instance: 0,
+        sent,
+        took,
+        answer,
+    });
+    request_id
+}
+
+fn broken_by<T>(spoil: impl FnOnce(&mut History) -> T) -> Vec<Broken> {
+    let mut history = sound();
+    spoil(&mut history);
+    let mut broken: Vec<Broken> = check(&history).into_iter().map(|(broken, _)| broken).collect();
+    broken.dedup();
+    broken
+}
+
+#[test]
+fn a_sound_history_passes_whether_or_not_its_answers_arrived() {
+    for answer in [Answer::Applied, Answer::OutcomeUnknown, Answer::ConnectionLost, Answer::HungUp] {
+        assert_eq!(broken_by(|it| it.attempts[1].answer = answer), []);
+    }
+    assert_eq!(broken_by(|it| tell(it, "release", "out", Answer::Replayed)), []);
+    assert_eq!(broken_by(|it| tell(it, "refund", "other", Answer::OutcomeUnknown)), []);
+}
+
+#[test]
+fn an_escrow_settled_twice_is_caught() {
+    assert_eq!(broken_by(|it| carry_out(it, "release", "again")), [Broken::DoneTwice]);
+    assert_eq!(broken_by(|it| tell(it, "release", "out", Answer::Applied)), [Broken::DoneTwice]);
+}
+
+#[test]
+fn a_hash_used_twice_is_caught() {
+    let release_with_the_funding_hash = |it: &mut History| {
+        it.attempts[1].hash = "in".into();
+        it.stored.escrows[0].transactions[1].1 = "in".into();
+        it.stored.audit[1].hash = "in".into();
+    };
+    assert_eq!(broken_by(release_with_the_funding_hash), [Broken::HashUsedTwice]);
+}
+
+#[test]
+fn a_lost_acknowledged_change_is_caught() {
+    let roll_everything_back = |it: &mut History| {
+        it.stored = Stored { escrows: vec![], delivery_statuses: [].into(), audit: vec![] }
+    };
+    assert_eq!(broken_by(roll_everything_back), [Broken::AcknowledgedButLost]);
+    assert_eq!(
+        broken_by(|it| tell(it, "release", "never-stored", Answer::Replayed)),
+        [Broken::AcknowledgedButLost]
+    );
+}
+
+#[test]
+fn a_half_written_change_is_caught() {
+    let delivery = |it: &History| it.stored.escrows[0].delivery;
+    assert_eq!(
+        broken_by(|it| it.stored.delivery_statuses = [(delivery(it), "funded".into())].into()),
+        [Broken::HalfWritten]
+    );
+    assert_eq!(
+        broken_by(|it| it.stored.delivery_statuses.insert(ObjectId::new(), "funded".into())),
+        [Broken::HalfWritten]
+    );
+    assert_eq!(broken_by(|it| it.stored.escrows[0].state = "locked".into()), [Broken::HalfWritten]);
+    assert_eq!(broken_by(|it| it.stored.escrows[0].owes_writes = true), [Broken::HalfWritten]);
+}
+
+#[test]
+fn a_missing_or_doubled_audit_entry_is_caught() {
+    assert_eq!(broken_by(|it| it.stored.audit.pop()), [Broken::NotOneAuditEntry]);
+    assert_eq!(broken_by(|it| it.stored.audit.push(it.stored.audit[1].clone())), [Broken::NotOneAuditEntry]);
+}
+
+#[test]
+fn a_refused_request_that_took_effect_is_caught() {
+    let refusal = || Answer::Refused("database_unavailable".into());
+    assert_eq!(broken_by(|it| it.attempts[1].answer = refusal()), [Broken::RefusedButDone]);
+    // Another request could explain the change, but the audit entry names the refused one.
+    assert_eq!(
+        broken_by(|it| it.stored.audit[1].request_id = tell(it, "release", "out", refusal())),
+        [Broken::RefusedButDone]
+    );
+}
+
+#[test]
+fn a_lock_that_outlives_its_ttl_is_caught() {
+    assert_eq!(broken_by(|it| it.longest_lock *= 2), [Broken::LockOutlivedTtl]);
+    assert_eq!(broken_by(|it| it.locks_left.push("escrow:release:1".into())), [Broken::LockOutlivedTtl]);
+}
+
+#[test]
+fn a_late_answer_is_caught_unless_its_own_instance_was_stopped() {
+    let late_while_stopped = |instance| {
+        move |it: &mut History| {
+            let from = it.attempts[1].sent;
+            it.attempts[1].took = REQUEST_TIMEOUT * 2;
+            it.pauses.push(Pause { instance, from, until: from + REQUEST_TIMEOUT });
+        }
+    };
+    assert_eq!(broken_by(late_while_stopped(1)), [Broken::AnsweredLate]);
+    assert_eq!(broken_by(late_while_stopped(0)), []);
+}
+
+#[test]
+fn a_service_that_stays_down_is_caught() {
+    assert_eq!(broken_by(|it| it.resumed = false), [Broken::DidNotResume]);
+}

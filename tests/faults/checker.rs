@@ -1,0 +1,150 @@
+//! Holds a history against the promises. It shares no code with the service.
+
+use std::{
+    collections::{HashMap, HashSet},
+    hash::Hash,
+    time::Duration,
+};
+
+use crate::{
+    history::{Answer, Attempt, History, LOCK_TTL, REQUEST_TIMEOUT},
+    support::ObjectId,
+};
+
+/// The client's clock also counts the time that it and the proxies wait for a busy CPU.
+const SCHEDULING_SLACK: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Broken {
+    DoneTwice,
+    HashUsedTwice,
+    AcknowledgedButLost,
+    HalfWritten,
+    NotOneAuditEntry,
+    RefusedButDone,
+    LockOutlivedTtl,
+    AnsweredLate,
+    DidNotResume,
+}
+
+pub type Violation = (Broken, String);
+type Check = fn(&History) -> Vec<String>;
+/// Delivery, action and hash.
+type Change<'a> = (ObjectId, &'a str, &'a str);
+
+pub fn check(history: &History) -> Vec<Violation> {
+    let checks: [(Broken, Check); 9] = [
+        (Broken::DoneTwice, done_twice),
+        (Broken::HashUsedTwice, |history| repeated(changes(history).map(|(_, _, hash)| hash))),
+        (Broken::AcknowledgedButLost, acknowledged_but_lost),
+        (Broken::HalfWritten, half_written),
+        (Broken::NotOneAuditEntry, not_one_audit_entry),
+        (Broken::RefusedButDone, refused_but_done),
+        (Broken::LockOutlivedTtl, lock_outlived_ttl),
+        (Broken::AnsweredLate, answered_late),
+        (Broken::DidNotResume, |history| described((!history.resumed).then_some("an instance"))),
+    ];
+    checks
+        .into_iter()
+        .flat_map(|(broken, check)| check(history).into_iter().map(move |detail| (broken, detail)))
+        .collect()
+}
+
+/// In the database, or in what clients were told.
+fn done_twice(history: &History) -> Vec<String> {
+    let step =
+        |(delivery, action, _): Change| (delivery, if action == "fund" { "funded" } else { "settled" });
+    let applied = history.attempts.iter().filter(|attempt| attempt.answer == Answer::Applied);
+    [repeated(changes(history).map(step)), repeated(applied.map(asked).map(step))].concat()
+}
+
+fn acknowledged_but_lost(history: &History) -> Vec<String> {
+    let stored: HashSet<Change> = changes(history).collect();
+    let acknowledged = history
+        .attempts
+        .iter()
+        .filter(|attempt| matches!(attempt.answer, Answer::Applied | Answer::Replayed));
+    described(acknowledged.filter(|attempt| !stored.contains(&asked(attempt))))
+}
+
+fn half_written(history: &History) -> Vec<String> {
+    let mut deliveries = history.stored.delivery_statuses.clone();
+    let mut found = described(history.stored.escrows.iter().filter(|escrow| {
+        let last_action = escrow.transactions.last().map(|(action, _)| action.as_str());
+        let whole = matches!(
+            (last_action, escrow.state.as_str(), deliveries.remove(&escrow.delivery).as_deref()),
+            (Some("fund"), "locked", Some("funded"))
+                | (Some("release"), "released", Some("completed"))
+                | (Some("refund"), "refunded", Some("cancelled"))
+        );
+        !whole || escrow.owes_writes
+    }));
+    // Every delivery was created by a funding, so each must have its escrow.
+    found.extend(described(deliveries));
+    found
+}
+
+fn not_one_audit_entry(history: &History) -> Vec<String> {
+    let mut surplus: HashMap<Change, i32> = HashMap::new();
+    for entry in &history.stored.audit {
+        *surplus.entry((entry.escrow, &entry.action, &entry.hash)).or_default() += 1;
+    }
+    for escrow in &history.stored.escrows {
+        for (action, hash) in &escrow.transactions {
+            *surplus.entry((escrow.id, action, hash)).or_default() -= 1;
+        }
+    }
+    described(surplus.into_iter().filter(|(_, surplus)| *surplus != 0))
+}
+
+/// Each change needs a request that may have made it, and its entry must name such a request.
+fn refused_but_done(history: &History) -> Vec<String> {
+    let candidates = || {
+        history
+            .attempts
+            .iter()
+            .filter(|attempt| !matches!(attempt.answer, Answer::Refused(_) | Answer::Replayed))
+    };
+    let possible: HashSet<Change> = candidates().map(asked).collect();
+    let authors: HashSet<&str> = candidates().map(|attempt| attempt.request_id.as_str()).collect();
+    let unexplained = changes(history).filter(|change| !possible.contains(change));
+    let disowned = history.stored.audit.iter().filter(|entry| !authors.contains(entry.request_id.as_str()));
+    [described(unexplained), described(disowned)].concat()
+}
+
+fn lock_outlived_ttl(history: &History) -> Vec<String> {
+    [described(Some(history.longest_lock).filter(|left| *left > LOCK_TTL)), history.locks_left.clone()]
+        .concat()
+}
+
+/// A stopped process cannot answer, so its pauses do not count.
+fn answered_late(history: &History) -> Vec<String> {
+    described(history.attempts.iter().filter(|attempt| {
+        let pauses = history.pauses.iter().filter(|pause| pause.instance == attempt.instance);
+        let end = attempt.sent + attempt.took;
+        let paused: Duration = pauses
+            .map(|pause| pause.until.min(end).saturating_duration_since(pause.from.max(attempt.sent)))
+            .sum();
+        attempt.took > REQUEST_TIMEOUT + paused + SCHEDULING_SLACK
+    }))
+}
+
+fn changes(history: &History) -> impl Iterator<Item = Change<'_>> {
+    let escrows = history.stored.escrows.iter();
+    escrows.flat_map(|escrow| {
+        escrow.transactions.iter().map(|(action, hash)| (escrow.delivery, action.as_str(), hash.as_str()))
+    })
+}
+
+fn asked(attempt: &Attempt) -> Change<'_> {
+    (attempt.delivery, attempt.action, &attempt.hash)
+}
+
+fn repeated<T: Copy + Eq + Hash + std::fmt::Debug>(items: impl Iterator<Item = T>) -> Vec<String> {
+    let mut seen = HashSet::new();
+    described(items.filter(|item| !seen.insert(*item)))
+}
+
+fn described(items: impl IntoIterator<Item = impl std::fmt::Debug>) -> Vec<String> {
+    items.into_iter().map(|item| format!("{item:?}")).collect()
+}

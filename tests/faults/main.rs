@@ -1,0 +1,103 @@
+//! Three service processes take concurrent requests while a seeded schedule breaks things. Then a
+//! checker holds every request and reply against the database.
+//!
+//! `FAULT_SEED`, `FAULT_COUNT` and `FAULT_REQUESTS` shape a run; `scripts/faults` does a long one.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod bad_histories;
+mod checker;
+mod history;
+mod nemesis;
+mod rig;
+mod workload;
+
+use std::{
+    collections::BTreeMap,
+    env,
+    sync::{Arc, atomic::Ordering},
+    time::Instant,
+};
+
+use history::{History, Stored};
+use rig::{Rig, Storage};
+use support::*;
+use workload::Workload;
+
+const CLIENTS: u64 = 12;
+
+fn setting(name: &str, default: u64) -> u64 {
+    env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
+}
+
+async fn run(storage: Storage) {
+    let seed = setting("FAULT_SEED", 1);
+    let least_faults = setting("FAULT_COUNT", nemesis::kinds(storage).len() as u64) as usize;
+    let least_requests = setting("FAULT_REQUESTS", 500) as usize;
+    let mut rig = Rig::start(storage).await;
+    let workload = Arc::new(Workload::new(&rig));
+    let clients: Vec<_> =
+        (0..CLIENTS).map(|number| tokio::spawn(workload.clone().run(seed ^ (number << 32)))).collect();
+    let lock_watch = rig.watch_locks();
+
+    let (began, mut faults) = (Instant::now(), Vec::new());
+    // The cap ends a run whose requests have dried up.
+    for fault in nemesis::schedule(storage, seed).take(least_faults.max(least_requests / 50)) {
+        let before = workload.requests();
+        fault.inject(&mut rig, &workload).await;
+        faults.push(fault.kind);
+        // Lets requests flow again, so that the next fault has something to hit.
+        eventually("requests are answered", async || workload.requests() > before + 20).await;
+        pause(400).await;
+        if faults.len() >= least_faults && workload.requests() >= least_requests {
+            break;
+        }
+    }
+    workload.is_over.store(true, Ordering::Relaxed);
+    futures_util::future::try_join_all(clients).await.unwrap();
+
+    let resumed = workload.every_instance_serves().await;
+    rig.let_settle().await;
+    let history = History {
+        attempts: workload.take_attempts(),
+        pauses: std::mem::take(&mut rig.pauses),
+        longest_lock: lock_watch.finish().await,
+        locks_left: rig.world.redis.lock_keys().await,
+        resumed,
+        stored: Stored::read(&rig.world).await,
+    };
+    println!(
+        "{storage:?}, seed {seed}, {:.0?}: {} requests, {} faults",
+        began.elapsed(),
+        history.attempts.len(),
+        faults.len()
+    );
+    println!("  faults: {:?}", tally(faults.iter().map(|kind| format!("{kind:?}"))));
+    println!(
+        "  answers: {:?}",
+        tally(history.attempts.iter().map(|attempt| format!("{:?}", attempt.answer).replace('"', "")))
+    );
+
+    let violations = checker::check(&history);
+    println!("  escrows: {}, violations: {}", history.stored.escrows.len(), violations.len());
+    assert!(violations.is_empty(), "seed {seed}: {:#?}", &violations[..violations.len().min(10)]);
+    assert!(history.attempts.len() >= least_requests && history.stored.escrows.len() >= least_requests / 50);
+}
+
+fn tally(names: impl Iterator<Item = String>) -> BTreeMap<String, usize> {
+    names.fold(BTreeMap::new(), |mut counts, name| {
+        *counts.entry(name).or_default() += 1;
+        counts
+    })
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_promises_hold_under_faults_on_a_replica_set() {
+    run(Storage::ReplicaSet).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_promises_hold_under_faults_on_a_standalone_server() {
+    run(Storage::Standalone).await;
+}

@@ -1,0 +1,164 @@
+//! Clients that fund and settle escrows, racing and repeating, and note every answer.
+
+use std::{
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use fastrand::Rng;
+use futures_util::future::join_all;
+
+use crate::{
+    history::{Answer, Attempt},
+    rig::Rig,
+    support::{client::funding, *},
+};
+
+const MAX_TRIES: usize = 8;
+
+pub struct Workload {
+    instances: Vec<Client>,
+    attempts: Mutex<Vec<Attempt>>,
+    pub is_hanging_up: AtomicBool,
+    pub is_over: AtomicBool,
+}
+
+struct Order {
+    action: &'static str,
+    delivery: ObjectId,
+    /// How a release or a refund names the escrow.
+    name: String,
+    hash: String,
+}
+
+impl Order {
+    fn new(action: &'static str, delivery: ObjectId) -> Self {
+        Self { action, delivery, name: format!("C-{delivery}"), hash: new_hash() }
+    }
+}
+
+impl Workload {
+    pub fn new(rig: &Rig) -> Self {
+        let instances = rig.apps.iter().map(|app| app.acting_as("workload", "service")).collect();
+        Self { instances, attempts: Mutex::default(), is_hanging_up: false.into(), is_over: false.into() }
+    }
+
+    pub fn requests(&self) -> usize {
+        self.attempts.lock().unwrap().len()
+    }
+
+    pub fn take_attempts(&self) -> Vec<Attempt> {
+        std::mem::take(&mut self.attempts.lock().unwrap())
+    }
+
+    /// One escrow after another, from funding to settlement.
+    pub async fn run(self: Arc<Self>, seed: u64) {
+        let mut random = Rng::with_seed(seed);
+        while !self.is_over.load(Ordering::Relaxed) {
+            let delivery = ObjectId::new();
+            let fundings = (0..random.usize(1..=2)).map(|_| Order::new("fund", delivery)).collect();
+            let id = self.race(fundings, &mut random).await;
+            let settlement = |_| {
+                let mut order = Order::new(if random.u8(..4) == 0 { "refund" } else { "release" }, delivery);
+                match (&id, random.u8(..3)) {
+                    (Some(id), 0) => order.name = id.clone(),
+                    (Some(id), 1) => order.name = id.to_uppercase(),
+                    _ => {}
+                }
+                order
+            };
+            let settlements = (0..3).map(settlement).collect();
+            self.race(settlements, &mut random).await;
+        }
+    }
+
+    /// Sends the orders at once. Some share a hash with each other, or with any recent request.
+    async fn race(&self, mut orders: Vec<Order>, random: &mut Rng) -> Option<String> {
+        let first_hash = orders[0].hash.clone();
+        for order in &mut orders {
+            match (random.u8(..10), self.attempts.lock().unwrap().last()) {
+                (0..3, _) => order.hash = first_hash.clone(),
+                (3, Some(recent)) => order.hash = recent.hash.clone(),
+                _ => {}
+            }
+        }
+        let racers: Vec<_> = orders.iter().map(|order| self.insist(order, random.fork())).collect();
+        join_all(racers).await.into_iter().flatten().next()
+    }
+
+    /// Repeats an order, on any instance, until it has a final answer. Gives the escrow's id.
+    async fn insist(&self, order: &Order, mut random: Rng) -> Option<String> {
+        for _ in 0..MAX_TRIES {
+            let patience =
+                self.is_hanging_up.load(Ordering::Relaxed).then(|| Duration::from_millis(random.u64(1..80)));
+            match self.send(order, random.usize(..self.instances.len()), patience, random.bool()).await {
+                Some(reply) if reply.header("retry-after").is_none() => {
+                    return reply.escrow()["_id"].as_str().map(str::to_owned);
+                }
+                _ => pause(random.u64(50..250)).await,
+            }
+        }
+        None
+    }
+
+    async fn send(
+        &self,
+        order: &Order,
+        instance: usize,
+        patience: Option<Duration>,
+        is_respelled: bool,
+    ) -> Option<Reply> {
+        let spelling =
+            if is_respelled { format!("0x{}", order.hash.to_uppercase()) } else { order.hash.clone() };
+        let body = match order.action {
+            "fund" => funding(
+                json!({ "deliveryId": order.delivery.to_hex(), "contractId": order.name, "transactionHash": spelling }),
+            ),
+            _ => json!({ "escrowId": order.name, "transactionHash": spelling }),
+        };
+        let (request_id, sent) = (ObjectId::new().to_hex(), Instant::now());
+        let request =
+            self.instances[instance].change(order.action).header("x-request-id", &request_id).json(&body);
+        let reply = Reply::to(request.timeout(patience.unwrap_or(PATIENCE))).await;
+        let answer = match &reply {
+            Ok(reply) if reply.is_replay() => Answer::Replayed,
+            Ok(reply) if reply.status < 300 => Answer::Applied,
+            Ok(reply) if reply.code() == "outcome_unknown" => Answer::OutcomeUnknown,
+            Ok(reply) => Answer::Refused(reply.code().to_owned()),
+            Err(error) if error.is_timeout() && patience.is_some() => Answer::HungUp,
+            Err(_) => Answer::ConnectionLost,
+        };
+        let Order { action, delivery, .. } = *order;
+        let attempt = Attempt {
+            action,
+            delivery,
+            hash: order.hash.clone(),
+            request_id,
+            instance,
+            sent,
+            took: sent.elapsed(),
+            answer,
+        };
+        self.attempts.lock().unwrap().push(attempt);
+        reply.ok()
+    }
+
+    /// With the faults over, and nobody's help.
+    pub async fn every_instance_serves(&self) -> bool {
+        for instance in 0..self.instances.len() {
+            let (delivery, began) = (ObjectId::new(), Instant::now());
+            for order in ["fund", "release"].map(|action| Order::new(action, delivery)) {
+                while self.send(&order, instance, None, false).await.is_none_or(|reply| reply.status >= 300) {
+                    if began.elapsed() > PATIENCE {
+                        return false;
+                    }
+                    pause(250).await;
+                }
+            }
+        }
+        true
+    }
+}

@@ -1,0 +1,191 @@
+//! An HTTP client for one instance. It sends an admin's token unless told otherwise.
+
+use std::fmt::Display;
+
+use jsonwebtoken::{EncodingKey, Header, get_current_timestamp};
+use reqwest::{Method, RequestBuilder, header::HeaderMap};
+
+use super::{ObjectId, PATIENCE, Value, eventually, json, new_hash};
+
+pub const SECRET: &str = "a-secret-for-tests-that-is-long-enough";
+
+pub fn sign(header: &Header, claims: &Value, secret: &str) -> String {
+    jsonwebtoken::encode(header, claims, &EncodingKey::from_secret(secret.as_bytes()).unwrap()).unwrap()
+}
+
+pub fn token(user_id: impl Display, role: &str) -> String {
+    let claims =
+        json!({ "userId": user_id.to_string(), "role": role, "exp": get_current_timestamp() + 86_400 });
+    sign(&Header::default(), &claims, SECRET)
+}
+
+/// A valid body that also creates its delivery. `changes` replace its fields.
+pub fn funding(changes: Value) -> Value {
+    let delivery = ObjectId::new().to_hex();
+    let mut body = json!({
+        "deliveryId": delivery, "contractId": format!("C-{delivery}"), "transactionHash": new_hash(),
+        "amount": 1000, "asset": "XLM", "createDelivery": {},
+    });
+    body.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    body
+}
+
+#[derive(Debug)]
+pub struct Reply {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub text: String,
+    pub body: Value,
+}
+
+impl Reply {
+    pub async fn to(request: RequestBuilder) -> reqwest::Result<Self> {
+        let response = request.send().await?;
+        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let text = response.text().await?;
+        Ok(Self { status, headers, body: serde_json::from_str(&text).unwrap_or_default(), text })
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name).map(|value| value.to_str().unwrap())
+    }
+
+    pub fn code(&self) -> &str {
+        self.body["code"].as_str().unwrap_or_default()
+    }
+
+    pub fn escrow(&self) -> &Value {
+        &self.body["data"]["escrow"]
+    }
+
+    pub fn is_replay(&self) -> bool {
+        self.header("idempotent-replayed") == Some("true")
+    }
+
+    /// A success that is no replay.
+    #[track_caller]
+    pub fn is(&self, status: u16) -> &Self {
+        assert_eq!((self.status, self.is_replay()), (status, false), "{}", self.text);
+        self
+    }
+
+    #[track_caller]
+    pub fn replays(&self) -> &Self {
+        assert_eq!((self.status, self.is_replay()), (200, true), "{}", self.text);
+        self
+    }
+
+    #[track_caller]
+    pub fn fails(&self, status: u16, code: &str) -> &Self {
+        assert_eq!((self.status, self.code()), (status, code), "{}", self.text);
+        assert_eq!(self.body["status"], "error");
+        assert_eq!(self.body["requestId"], self.header("x-request-id").unwrap());
+        self
+    }
+
+    #[track_caller]
+    pub fn says(&self, message: &str) -> &Self {
+        assert_eq!(self.body["message"], message);
+        self
+    }
+
+    #[track_caller]
+    pub fn mentions(&self, text: &str) -> &Self {
+        assert!(self.body["message"].as_str().unwrap().contains(text), "{text:?} is not in {}", self.text);
+        self
+    }
+}
+
+#[derive(Clone)]
+pub struct Client {
+    http: reqwest::Client,
+    port: u16,
+    token: Option<String>,
+}
+
+impl Client {
+    pub fn new(port: u16) -> Self {
+        let http =
+            reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE).build().unwrap();
+        Self { http, port, token: Some(token("operator", "admin")) }
+    }
+
+    pub fn with_token(&self, token: Option<&str>) -> Self {
+        Self { token: token.map(str::to_owned), ..self.clone() }
+    }
+
+    pub fn acting_as(&self, user_id: impl Display, role: &str) -> Self {
+        self.with_token(Some(&token(user_id, role)))
+    }
+
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let request = self.http.request(method, format!("http://127.0.0.1:{}{path}", self.port));
+        self.token.iter().fold(request, RequestBuilder::bearer_auth)
+    }
+
+    pub fn change(&self, action: &str) -> RequestBuilder {
+        self.request(Method::POST, &format!("/api/v1/escrow/{action}"))
+    }
+
+    pub async fn get(&self, path: &str) -> Reply {
+        Reply::to(self.request(Method::GET, path)).await.unwrap()
+    }
+
+    pub async fn delete(&self, path: &str) -> Reply {
+        Reply::to(self.request(Method::DELETE, path)).await.unwrap()
+    }
+
+    pub async fn post(&self, action: &str, body: &Value) -> Reply {
+        Reply::to(self.change(action).json(body)).await.unwrap()
+    }
+
+    pub async fn post_text(&self, action: &str, body: impl Into<reqwest::Body>) -> Reply {
+        Reply::to(self.change(action).header("content-type", "application/json").body(body)).await.unwrap()
+    }
+
+    pub async fn release(&self, escrow: impl Display, hash: &str) -> Reply {
+        self.post("release", &json!({ "escrowId": escrow.to_string(), "transactionHash": hash })).await
+    }
+
+    /// Under way at once. It yields nothing if the connection is lost.
+    pub fn begin_release(&self, escrow: impl Display, hash: &str) -> tokio::task::JoinHandle<Option<Reply>> {
+        let request =
+            self.change("release").json(&json!({ "escrowId": escrow.to_string(), "transactionHash": hash }));
+        tokio::spawn(async { Reply::to(request).await.ok() })
+    }
+
+    /// Repeats a release as a client should, while the reply says that repeating may help.
+    pub async fn release_patiently(&self, escrow: impl Display, hash: &str) -> Reply {
+        let mut last = None;
+        eventually("the release has a final answer", async || {
+            last.insert(self.release(&escrow, hash).await).header("retry-after").is_none()
+        })
+        .await;
+        last.unwrap()
+    }
+
+    pub async fn refund(&self, escrow: impl Display, hash: &str) -> Reply {
+        self.post("refund", &json!({ "escrowId": escrow.to_string(), "transactionHash": hash })).await
+    }
+
+    pub async fn read(&self, name: impl Display) -> Reply {
+        self.get(&format!("/api/v1/escrow/{name}")).await
+    }
+
+    pub async fn health_becomes(&self, field: &str, state: &str) -> Reply {
+        let mut last = None;
+        eventually(&format!("{field} is {state}"), async || {
+            last.insert(self.get("/health").await).body[field] == state
+        })
+        .await;
+        last.unwrap()
+    }
+
+    /// A series of `/metrics` by its full name and labels; zero if there is none.
+    pub async fn metric(&self, series: &str) -> f64 {
+        let page = self.get("/metrics").await.text;
+        page.lines()
+            .find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
+            .unwrap_or_default()
+    }
+}

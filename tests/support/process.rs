@@ -1,0 +1,105 @@
+//! A child process with a folder of its own, which ends with the test.
+
+use std::{
+    env, fs,
+    net::TcpListener,
+    path::{Path, PathBuf},
+    process::{Child, Command, ExitStatus, Stdio},
+    sync::{
+        LazyLock,
+        atomic::{AtomicU32, Ordering},
+    },
+};
+
+pub use nix::sys::signal::Signal;
+use nix::{sys::signal::kill, unistd::Pid};
+use tempfile::TempDir;
+use tokio::net::TcpStream;
+
+use super::eventually;
+
+pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+/// From PATH, or from where `scripts/test` installs it.
+pub fn tool(package: &str, program: &str) -> PathBuf {
+    let mut folders: Vec<PathBuf> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
+    folders.push(Path::new(ROOT).join(".tools").join(package).join("bin"));
+    let found = folders.into_iter().map(|folder| folder.join(program)).find(|path| path.is_file());
+    found.unwrap_or_else(|| panic!("{program} is missing: run scripts/test once to install it"))
+}
+
+/// Below the range that outgoing connections use, and never the same twice in a run.
+pub fn free_port() -> u16 {
+    static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| AtomicU32::new(fastrand::u32(..12_000)));
+    let candidates = (0..12_000).map(|_| 12_000 + (NEXT.fetch_add(1, Ordering::Relaxed) % 12_000) as u16);
+    candidates.into_iter().find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).expect("a free port")
+}
+
+pub struct Process {
+    command: Command,
+    child: Child,
+    pub folder: TempDir,
+}
+
+impl Process {
+    /// `command` is given the folder, in which it then runs.
+    pub fn start(command: impl FnOnce(&Path) -> Command) -> Self {
+        let folder = TempDir::with_prefix("escrow-release-test-").unwrap();
+        let mut command = command(folder.path());
+        let output =
+            fs::File::options().create(true).append(true).open(folder.path().join("output")).unwrap();
+        command
+            .current_dir(folder.path())
+            .stdin(Stdio::null())
+            .stdout(output.try_clone().unwrap())
+            .stderr(output);
+        Self { child: command.spawn().unwrap(), command, folder }
+    }
+
+    pub fn output(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.folder.path().join("output")).unwrap()).into_owned()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.child.id().cast_signed()), signal).unwrap();
+    }
+
+    pub fn kill(&mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+    }
+
+    /// Kills it if it still runs, and starts the same command in the same folder.
+    pub fn restart(&mut self) {
+        self.kill();
+        self.child = self.command.spawn().unwrap();
+    }
+
+    pub async fn exit(&mut self) -> ExitStatus {
+        eventually("the process exits", async || self.child.try_wait().unwrap().is_some()).await;
+        self.child.wait().unwrap()
+    }
+
+    pub async fn listens_on(&mut self, port: u16) {
+        eventually("the process listens", async || {
+            assert!(self.child.try_wait().unwrap().is_none(), "the process exited:\n{}", self.output());
+            TcpStream::connect(("127.0.0.1", port)).await.is_ok()
+        })
+        .await;
+    }
+
+    /// For a process kept in a static, which is never dropped: a watchdog cleans up when its pipe
+    /// from the test binary closes.
+    pub fn end_with_the_test_binary(&self) {
+        let mut watchdog = Command::new("sh");
+        watchdog.args(["-c", r#"trap '' INT; read _; kill -9 "$0"; sleep 1; rm -rf "$1""#]);
+        watchdog.arg(self.child.id().to_string()).arg(self.folder.path());
+        std::mem::forget(watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn());
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}

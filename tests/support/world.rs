@@ -1,0 +1,211 @@
+//! One test's database and Redis, and the documents that the Node backend would have put there.
+
+use std::fmt;
+
+use futures_util::{TryStreamExt, future::join_all};
+use mongodb::{Collection, Database};
+
+use super::{
+    App, Bson, Client, Document, Mongo, ObjectId, Proxy, RedisServer, SECRET, app::Settings, doc, eventually,
+    new_hash,
+};
+
+pub struct World {
+    pub db: Database,
+    pub uri: String,
+    pub redis: RedisServer,
+    pub mongo_port: u16,
+    is_on_shared_server: bool,
+}
+
+/// Prints as its id.
+pub struct Escrow {
+    pub id: ObjectId,
+    pub delivery: ObjectId,
+    pub contract: String,
+    pub funding_hash: String,
+}
+
+impl Escrow {
+    pub fn lock_key(&self) -> String {
+        format!("escrow:release:{}", self.id)
+    }
+}
+
+impl fmt::Display for Escrow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.id.fmt(f)
+    }
+}
+
+/// `changes` replace fields, and `Bson::Undefined` removes one.
+fn changed(mut document: Document, changes: Document) -> Document {
+    document.extend(changes);
+    document.into_iter().filter(|(_, value)| *value != Bson::Undefined).collect()
+}
+
+impl World {
+    /// On a replica set.
+    pub async fn new() -> Self {
+        Self::sharing(Mongo::shared_replica_set().await).await
+    }
+
+    pub async fn standalone() -> Self {
+        Self::sharing(Mongo::shared_standalone().await).await
+    }
+
+    /// One for each write path.
+    pub async fn both() -> [Self; 2] {
+        tokio::join!(Self::new(), Self::standalone()).into()
+    }
+
+    async fn sharing(mongo: &Mongo) -> Self {
+        let mut world = Self::on(mongo).await;
+        world.is_on_shared_server = true;
+        world
+    }
+
+    pub async fn on(mongo: &Mongo) -> Self {
+        let uri = mongo.uri(&format!("test_{}", ObjectId::new()));
+        let db = mongodb::Client::with_uri_str(&uri).await.unwrap().default_database().unwrap();
+        Self {
+            db,
+            uri,
+            redis: RedisServer::start().await,
+            mongo_port: mongo.ports[0],
+            is_on_shared_server: false,
+        }
+    }
+
+    pub async fn app(&self) -> App {
+        self.app_with(&[]).await
+    }
+
+    /// In production, with tokens, unless `settings` say otherwise.
+    pub async fn app_with(&self, settings: Settings<'_>) -> App {
+        let redis_url = self.redis.url();
+        let usual = [
+            ("APP_ENV", "production"),
+            ("JWT_SECRET", SECRET),
+            ("MONGODB_URI", &self.uri),
+            ("REDIS_URL", &redis_url),
+        ];
+        App::start(&[&usual, settings].concat()).await
+    }
+
+    /// An instance whose link to MongoDB runs through the proxy.
+    pub async fn app_behind_proxy(&self, settings: Settings<'_>) -> (App, Proxy) {
+        let proxy = Proxy::to(self.mongo_port).await;
+        let uri = self.uri.replace(&format!(":{}/", self.mongo_port), &format!(":{}/", proxy.port));
+        (self.app_with(&[&[("MONGODB_URI", uri.as_str())], settings].concat()).await, proxy)
+    }
+
+    pub fn collection(&self, name: &str) -> Collection<Document> {
+        self.db.collection(name)
+    }
+
+    pub async fn insert(&self, collection: &str, document: Document) {
+        self.collection(collection).insert_one(document).await.unwrap();
+    }
+
+    pub async fn set(&self, collection: &str, id: impl Into<Bson>, fields: Document) {
+        self.collection(collection)
+            .update_one(doc! { "_id": id.into() }, doc! { "$set": fields })
+            .await
+            .unwrap();
+    }
+
+    pub async fn all(&self, collection: &str, filter: Document) -> Vec<Document> {
+        self.collection(collection).find(filter).await.unwrap().try_collect().await.unwrap()
+    }
+
+    pub async fn stored(&self, collection: &str, id: ObjectId) -> Document {
+        self.all(collection, doc! { "_id": id }).await.pop().expect("the document exists")
+    }
+
+    /// A locked escrow in the first layout, for a delivery in progress.
+    pub async fn escrow(&self) -> Escrow {
+        self.escrow_with(doc! {}, doc! {}).await
+    }
+
+    pub async fn escrows(&self, count: usize) -> Vec<Escrow> {
+        join_all((0..count).map(|_| self.escrow())).await
+    }
+
+    pub async fn escrow_with(&self, escrow_changes: Document, delivery_changes: Document) -> Escrow {
+        let (id, delivery, funding_hash) = (ObjectId::new(), ObjectId::new(), new_hash());
+        let contract = format!("C-{id}");
+        let then = bson::DateTime::parse_rfc3339_str("2024-01-15T10:30:00Z").unwrap();
+        let escrow = doc! {
+            "_id": id, "delivery": delivery, "contractId": &contract, "amount": 1000, "asset": "XLM", "lockStatus": "locked",
+            "transactions": [{ "hash": &funding_hash, "type": "fund", "recordedAt": then }],
+            "lockedAt": then, "createdAt": then, "updatedAt": then,
+        };
+        let delivery_fields = doc! { "_id": delivery, "status": "in_progress", "updatedAt": then };
+        self.insert("deliveries", changed(delivery_fields, delivery_changes)).await;
+        self.insert("escrows", changed(escrow, escrow_changes)).await;
+        Escrow { id, delivery, contract, funding_hash }
+    }
+
+    /// The escrow's state, its delivery's, its settling transactions, and their audit entries.
+    pub async fn outcome(&self, escrow: &Escrow) -> (String, String, usize, usize) {
+        let stored = self.stored("escrows", escrow.id).await;
+        let delivery = self.stored("deliveries", escrow.delivery).await;
+        let is_settling = |entry: &&Bson| entry.as_document().unwrap().get_str("type").unwrap() != "fund";
+        let settled =
+            doc! { "escrowId": escrow.id, "outcome": "success", "action": { "$in": ["release", "refund"] } };
+        (
+            stored.get_str("lockStatus").unwrap().to_owned(),
+            delivery.get_str("status").unwrap().to_owned(),
+            stored.get_array("transactions").unwrap().iter().filter(is_settling).count(),
+            self.all("escrow_audit", settled).await.len(),
+        )
+    }
+
+    pub async fn assert_released_once(&self, escrow: &Escrow) {
+        assert_eq!(self.outcome(escrow).await, ("released".into(), "completed".into(), 1, 1));
+    }
+
+    pub async fn assert_untouched(&self, escrow: &Escrow) {
+        assert_eq!(self.outcome(escrow).await, ("locked".into(), "in_progress".into(), 0, 0));
+    }
+
+    /// Waits for the entry, since refusals are stored behind their replies.
+    pub async fn audit_entry(&self, filter: Document) -> Document {
+        eventually("the audit entry is stored", async || {
+            !self.all("escrow_audit", filter.clone()).await.is_empty()
+        })
+        .await;
+        self.all("escrow_audit", filter).await.remove(0)
+    }
+
+    /// 100 releases of one escrow at once, under each of its names and with distinct hashes.
+    pub async fn assert_storm_has_one_winner(&self, instances: &[&Client]) {
+        let escrow = self.escrow().await;
+        let names = [escrow.id.to_hex(), escrow.id.to_hex().to_uppercase(), escrow.contract.clone()];
+        let storm =
+            (0..100).map(|i| instances[i % instances.len()].begin_release(&names[i % 3], &new_hash()));
+        let replies: Vec<_> =
+            join_all(storm).await.into_iter().map(|reply| reply.unwrap().unwrap()).collect();
+
+        let (won, lost): (Vec<_>, Vec<_>) = replies.iter().partition(|reply| reply.status == 200);
+        assert_eq!(won.len(), 1);
+        for reply in lost {
+            reply.fails(409, "already_released");
+        }
+        self.assert_released_once(&escrow).await;
+    }
+}
+
+impl Drop for World {
+    /// A shared server would otherwise run out of file descriptors.
+    fn drop(&mut self) {
+        if self.is_on_shared_server {
+            let uri = self.uri.clone();
+            let drop_database =
+                async { mongodb::Client::with_uri_str(uri).await?.default_database().unwrap().drop().await };
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+            std::thread::spawn(move || runtime.block_on(drop_database));
+        }
+    }
+}

@@ -1,0 +1,114 @@
+use futures_util::future::join_all;
+
+use crate::support::{client::funding, mongo::*, *};
+
+/// Each kind of read and write that the service makes.
+async fn assert_everything_works(world: &World, topology: &str) {
+    let (first, second) = (world.app().await, world.app().await);
+    world.assert_storm_has_one_winner(&[&first, &second]).await;
+
+    let escrows = world.escrows(20).await;
+    let replies = join_all(
+        escrows.iter().zip([&first, &second].repeat(10)).map(|(escrow, app)| app.release(escrow, "shared")),
+    )
+    .await;
+    assert_eq!(replies.iter().filter(|reply| reply.code() == "hash_reused").count(), 19);
+
+    let bodies = [(); 20].map(|()| funding(json!({})));
+    for funded in join_all(bodies.iter().map(|body| first.post("fund", body))).await {
+        second.refund(funded.is(201).escrow()["contractId"].as_str().unwrap(), &new_hash()).await.is(200);
+    }
+    assert_eq!(world.all("deliveries", doc! { "status": "cancelled" }).await.len(), 20);
+    world.audit_entry(doc! { "code": "hash_reused" }).await;
+    assert_eq!(
+        first.get("/api/v1/admin/audit?outcome=success").await.body["data"]["entries"]
+            .as_array()
+            .unwrap()
+            .len(),
+        42
+    );
+
+    let (code, report) =
+        app::run(&["check"], &[("MONGODB_URI", &world.uri), ("REDIS_URL", &world.redis.url())]).await;
+    assert!(code == 0 && report.contains(topology), "{report}");
+}
+
+#[tokio::test]
+async fn mongodb_7_works_as_a_replica_set_and_standalone() {
+    for (mongo, topology) in [
+        (Mongo::replica_set(&mongod_7()).await, "replica set"),
+        (Mongo::standalone(&mongod_7()).await, "standalone"),
+    ] {
+        let world = World::on(&mongo).await;
+        assert!(
+            world
+                .db
+                .run_command(doc! { "buildInfo": 1 })
+                .await
+                .unwrap()
+                .get_str("version")
+                .unwrap()
+                .starts_with("7.0.")
+        );
+        assert_everything_works(&world, topology).await;
+    }
+}
+
+#[tokio::test]
+async fn a_sharded_cluster_works_with_the_documented_shard_keys() {
+    let mongo = Mongo::sharded().await;
+    let world = World::on(&mongo).await;
+    for collection in ["escrows", "deliveries", "escrow_audit"] {
+        let shard = doc! { "shardCollection": format!("{}.{collection}", world.db.name()), "key": { "_id": "hashed" } };
+        world.db.client().database("admin").run_command(shard).await.unwrap();
+    }
+
+    assert_everything_works(&world, "sharded").await;
+
+    for shard in &mongo.members[1..3] {
+        let on_shard = shard.admin().await.client().database(world.db.name());
+        assert!(on_shard.collection::<Document>("escrows").count_documents(doc! {}).await.unwrap() > 0);
+    }
+}
+
+#[tokio::test]
+async fn releases_ride_through_a_step_down_and_none_is_acknowledged_without_a_majority() {
+    let mongo = Mongo::members(&[(); 3].map(|()| free_port()).map(|port| (port, port))).await;
+    let world = World::on(&mongo).await;
+    // The URI asks for less than a majority, and is overruled.
+    let app = world
+        .app_with(&[("MONGODB_URI", &format!("{}&w=1", world.uri)), ("REQUEST_TIMEOUT_MS", "3000")])
+        .await;
+    let (escrows, old_primary) = (world.escrows(120).await, mongo.primary().await);
+
+    let workers = join_all(escrows.chunks(20).map(async |share| {
+        for escrow in share {
+            assert_eq!(app.release_patiently(escrow, &new_hash()).await.status, 200);
+        }
+    }));
+    let step_down = async {
+        app.logged("Escrow released").await;
+        mongo.members[old_primary].admin().await.run_command(doc! { "replSetStepDown": 30 }).await.unwrap();
+    };
+    tokio::join!(workers, step_down);
+
+    let (primary, last) = (mongo.primary().await, world.escrow().await);
+    assert_ne!(primary, old_primary);
+    for escrow in &escrows {
+        world.assert_released_once(escrow).await;
+    }
+
+    let secondaries = || {
+        mongo
+            .members
+            .iter()
+            .enumerate()
+            .filter(|(place, _)| *place != primary)
+            .map(|(_, member)| &member.process)
+    };
+    secondaries().for_each(|process| process.signal(Signal::SIGSTOP));
+    app.release(&last, "alone").await.fails(500, "outcome_unknown");
+    secondaries().for_each(|process| process.signal(Signal::SIGCONT));
+    assert_eq!(app.release_patiently(&last, "alone").await.status, 200);
+    world.assert_released_once(&last).await;
+}
