@@ -1,0 +1,71 @@
+// Starts this service or the baseline, and puts wrk's load on it.
+import { execFile, execFileSync, spawn } from 'node:child_process';
+import { randomBytes } from 'node:crypto';
+import { once } from 'node:events';
+import { openSync, readFileSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { fileURLToPath } from 'node:url';
+import { promisify } from 'node:util';
+import { checkStored } from './data.mjs';
+
+const { SERVICE, RUN_DIR, PORT } = process.env;
+const BASE_URL = `http://127.0.0.1:${PORT}`;
+const here = (/** @type {string} */ path) => fileURLToPath(new URL(path, import.meta.url));
+
+// Started in the run's folder, where there is no .env to change the defaults.
+const production = { cwd: RUN_DIR, env: { ...process.env, NODE_ENV: 'production', JWT_SECRET: randomBytes(32).toString('hex') } };
+const token = execFileSync(SERVICE, ['token', '--role', 'service', '--expires-in', '1d'], production).toString().trim();
+
+export const OURS = { name: 'escrow-release', command: [SERVICE], isAudited: true };
+export const BASELINE = { name: 'baseline', command: [process.execPath, here('../baseline/server.js')], isAudited: false };
+
+/** @typedef {{kind?: string, connections: number, seconds: number, first: number, count: number, mayShed?: boolean}} Load */
+
+/** Runs `work` against a fresh process, then checks every 200 against the database.
+ * @param {typeof OURS} contender @param {Record<string, string>} env @param {(server: any) => Promise<any>} work */
+export async function withServer({ command: [program, ...args], isAudited }, env, work) {
+  const log = openSync(`${RUN_DIR}/service.log`, 'w');
+  const child = spawn(program, args, { ...production, env: { ...production.env, ...env }, stdio: ['ignore', log, 'inherit'] });
+  const exited = once(child, 'exit');
+  const megabytes = (field) => readFileSync(`/proc/${child.pid}/status`, 'utf8').match(`${field}:\\s*(\\d+)`)[1] * 1024 / 1e6;
+  const answered = [];
+  try {
+    await healthy(child);
+    const result = await work({
+      load: (/** @type {Load} */ load) => wrk(load, answered),
+      peakMegabytes: () => megabytes('VmHWM'),
+      megabytes: () => megabytes('VmRSS'),
+    });
+    await checkStored(env.MONGODB_URI, answered.flat(), isAudited);
+    return result;
+  } finally {
+    child.kill();
+    await exited;
+  }
+}
+
+async function healthy(child) {
+  for (let tries = 0; tries < 3000 && child.exitCode === null; tries++) {
+    if (await fetch(`${BASE_URL}/health`).then((reply) => reply.ok, () => false)) return;
+    await sleep(100);
+  }
+  throw new Error('the server did not start');
+}
+
+/** @param {Load} load @param {string[][]} answered */
+async function wrk({ kind = 'release', connections, seconds, first, count, mayShed = false }, answered) {
+  const idFile = `${RUN_DIR}/answered`;
+  const { stdout } = await promisify(execFile)('wrk', [
+    '-t1', `-c${connections}`, `-d${seconds}s`, '--timeout', '10s', '-H', `Authorization: Bearer ${token}`,
+    '-s', here('requests.lua'), BASE_URL, '--', kind, first, count, idFile,
+  ]);
+  const run = JSON.parse(stdout.trim().split('\n').at(-1));
+  const ids = readFileSync(idFile, 'utf8').split('\n').filter(Boolean);
+  const isExpected = (status) => status === '200' || (mayShed && status === '503');
+  if (!Object.keys(run.statuses).every(isExpected) || run.socketErrors > 0) {
+    throw new Error(`unexpected replies (404s mean that the seeded escrows ran out): ${JSON.stringify(run)}`);
+  }
+  if (kind === 'release' && ids.length !== run.statuses[200]) throw new Error('some 200s were not noted');
+  answered.push(ids);
+  return { ...run, perSecond: run.statuses[200] / run.seconds };
+}

@@ -1,0 +1,49 @@
+// The ceiling: a release's three writes straight to MongoDB, with no HTTP, lock or read.
+import { randomUUID } from 'node:crypto';
+import { ObjectId, deliveryId, escrowId, newHash, withDatabase } from './data.mjs';
+
+const BATCH = 128;
+const COMMITTERS = 2;
+const DURABLE = { readConcern: { level: 'snapshot' }, writeConcern: { w: 'majority', j: true } };
+
+/** @param {number} first @returns {object[]} */
+function commands(first) {
+  const now = new Date();
+  const releases = Array.from({ length: BATCH }, (_, i) => ({ n: first + i, hash: newHash() }));
+  return [
+    { update: 'escrows', updates: releases.map(({ n, hash }) => ({
+      q: { _id: escrowId(n) },
+      u: {
+        $set: { lockStatus: 'released', releasedAt: now, updatedAt: now },
+        $push: { transactions: { hash, type: 'release', ledger: 12345, recordedAt: now } },
+      },
+    })) },
+    { update: 'deliveries', updates: [{
+      q: { _id: { $in: releases.map(({ n }) => deliveryId(n)) } },
+      u: { $set: { status: 'completed', updatedAt: now } },
+      multi: true,
+    }] },
+    { insert: 'escrow_audit', documents: releases.map(({ n, hash }) => ({
+      _id: hash, id: new ObjectId(), at: now, action: 'release', outcome: 'success', caller: { userId: 'cli', role: 'service' },
+      requestId: randomUUID(), escrowId: escrowId(n), transactionHash: hash, verified: false, lockWaitMs: 0,
+    })) },
+  ];
+}
+
+/** Releases per second. @param {string} uri @param {number} count */
+export const writeDirectly = (uri, count) => withDatabase(uri, async (db, client) => {
+  const batches = Array.from({ length: Math.floor(count / BATCH) }, (_, i) => commands(i * BATCH)).reverse();
+  const total = batches.length * BATCH;
+  const began = performance.now();
+  const committer = () => client.withSession(async (session) => {
+    for (let batch = batches.pop(); batch; batch = batches.pop()) {
+      await session.withTransaction(async () => {
+        for (const command of batch) {
+          if ((await db.command(command, { session })).n !== BATCH) throw new Error('a direct write fell short');
+        }
+      }, DURABLE);
+    }
+  });
+  await Promise.all(Array.from({ length: COMMITTERS }, committer));
+  return total / ((performance.now() - began) / 1000);
+});
