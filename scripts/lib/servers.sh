@@ -101,3 +101,6 @@ start_service() {
   start "$@"
   await "The service" "$RUN_DIR/service.log" is_healthy "$BASE_URL"
 }
+
+# The service with its default settings: out of reach of the checkout's .env, and logging to a file.
+quiet_service() { cd "$RUN_DIR" && exec "$SERVICE" >service.log 2>&1; }

@@ -28,6 +28,7 @@ pub async fn dashboard_file(Segment(name): Segment) -> Result<Response, ApiError
         "plot.js" => file(SCRIPT, include_str!("../dashboard/plot.js")),
         "locks.js" => file(SCRIPT, include_str!("../dashboard/locks.js")),
         "entries.js" => file(SCRIPT, include_str!("../dashboard/entries.js")),
+        "history.js" => file(SCRIPT, include_str!("../dashboard/history.js")),
         "lookup.js" => file(SCRIPT, include_str!("../dashboard/lookup.js")),
         _ => return Err(not_found().await),
     })

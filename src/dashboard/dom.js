@@ -1,0 +1,52 @@
+// Building blocks. Text only ever enters the page as text nodes.
+
+/** @typedef {Node | string} Content */
+
+/** @param {string} tag @param {object} properties @param {...Content} children @returns {HTMLElement} */
+export function element(tag, properties, ...children) {
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children);
+  return node;
+}
+
+/** @param {string} [text] */
+export const code = (text) => element('code', {}, text ?? '–');
+
+/** @param {'good' | 'warn' | 'bad' | ''} tone @param {string} text */
+export const state = (tone, text) => element('span', { className: `state ${tone}` }, text);
+
+/** @param {string} [timestamp] */
+export const time = (timestamp) => timestamp?.slice(0, 19).replace('T', ' ');
+
+/** Fills a `<dl>`, leaving out what has no value. @param {Element} list @param {[string, Content | undefined][]} pairs */
+export function describe(list, pairs) {
+  const given = pairs.filter(([, value]) => value !== undefined);
+  list.replaceChildren(...given.map(([name, value]) => element('div', {}, element('dt', {}, name), element('dd', {}, value))));
+}
+
+/** A section's line for an empty or failed state. @param {Element} section @param {string} text */
+export function note(section, text, isError = false) {
+  const line = section.querySelector('.note');
+  Object.assign(line, { textContent: text, hidden: !text });
+  line.classList.toggle('error', isError);
+}
+
+/** Shows one row per item. Rows that stay are left in place, so keyboard focus survives a refresh.
+ * @template T @param {Element} section @param {T[]} items @param {(item: T) => string} keyOf @param {(item: T) => Content[]} cellsOf */
+export function rows(section, items, keyOf = String, cellsOf = () => []) {
+  const table = section.querySelector('table');
+  const [body, labels] = [table.tBodies[0], [...table.tHead.rows[0].cells].map((cell) => cell.textContent)];
+  const keys = new Set(items.map(keyOf));
+  for (const row of [...body.rows]) if (!keys.has(row.dataset.key)) row.remove();
+  const kept = new Map([...body.rows].map((row) => [row.dataset.key, row]));
+  items.forEach((item, place) => {
+    let row = kept.get(keyOf(item));
+    if (!row) {
+      row = element('tr', {}, ...cellsOf(item).map((content) => element('td', {}, content)));
+      row.dataset.key = keyOf(item);
+      [...row.cells].forEach((cell, column) => { cell.dataset.label = labels[column]; });
+    }
+    if (body.rows[place] !== row) body.insertBefore(row, body.rows[place] ?? null);
+  });
+  table.hidden = items.length === 0;
+}

@@ -1,0 +1,45 @@
+// The strip at the top: could a release succeed, and if not, why.
+import { reach } from './api.js';
+import { describe, state } from './dom.js';
+
+const OBSTACLES = {
+  database_unavailable: 'MongoDB is unavailable',
+  lock_unavailable: 'Redis is unavailable',
+  chain_unavailable: 'Stellar RPC is unavailable',
+  overloaded: 'this instance is shutting down',
+};
+
+/** @param {string} [name] */
+const dependency = (name) => name && state(name === 'connected' || name === 'ready' ? 'good' : 'bad', name);
+
+/** @param {number} seconds */
+function duration(seconds) {
+  const [unit, size] = [['d', 86_400], ['h', 3600], ['min', 60]].find(([, size]) => seconds >= size) ?? ['s', 1];
+  return `${Math.floor(seconds / size)} ${unit}`;
+}
+
+/** @param {string} tone @param {string} text */
+function announce(tone, text) {
+  const verdict = document.getElementById('verdict');
+  // Screen readers would repeat it on every write.
+  if (verdict.textContent !== text) Object.assign(verdict, { className: `state ${tone}`, textContent: text });
+}
+
+export async function refreshHealth() {
+  const list = document.getElementById('dependencies');
+  const health = await reach('health').then((reply) => reply.json()).catch(() => null);
+  if (!health?.mongodb) {
+    announce('bad', 'The service cannot be reached');
+    return describe(list, []);
+  }
+  if (health.code) announce('bad', `Releases are stopped: ${OBSTACLES[health.code]}`);
+  else if (health.redis !== 'ready') announce('warn', 'Releasing without a lock');
+  else announce('good', 'Ready to release');
+  describe(list, [
+    ['MongoDB', dependency(health.mongodb)],
+    ['Redis', dependency(health.redis)],
+    ...(health.redisNodes ?? []).map((node) => [node.address, dependency(node.state)]),
+    ['Stellar RPC', dependency(health.stellar)],
+    ['Uptime', duration(health.uptime)],
+  ]);
+}

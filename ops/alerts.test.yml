@@ -1,0 +1,22 @@
+# promtool test rules ops/alerts.test.yml
+rule_files: [alerts.yml]
+tests:
+  - name: one lost Redlock node is a ticket, and one unknown outcome pages
+    interval: 1m
+    input_series:
+      - {series: 'escrow_dependency_up{instance="a", dependency="redis"}', values: 1x10 0x10}
+      - {series: 'escrow_redis_breaker_open{instance="a", node="2"}', values: 1x20}
+      - {series: 'escrow_operations_total{action="release", outcome="outcome_unknown"}', values: 0x5 1x15}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 3m
+        exp_samples: []
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 8m
+        exp_samples:
+          - {labels: '{alertname="EscrowRedisNodeDown"}', value: 1}
+          - {labels: '{alertname="EscrowOutcomeUnknown"}', value: 1}
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 19m
+        exp_samples:
+          - {labels: '{alertname="EscrowDependencyDown"}', value: 1}

@@ -1,0 +1,63 @@
+# Prometheus alert rules. docs/operations.md has the check and the cure for each.
+groups:
+  - name: escrow-release
+    rules:
+      - alert: EscrowInstanceDown
+        expr: up{job="escrow-release"} == 0
+        for: 1m
+        labels: {severity: page}
+        annotations: {summary: "{{ $labels.instance }} does not answer"}
+
+      - alert: EscrowDependencyDown
+        expr: escrow_dependency_up == 0
+        for: 30s
+        labels: {severity: page}
+        annotations: {summary: "{{ $labels.instance }} cannot use {{ $labels.dependency }}, so releases are stopped"}
+
+      - alert: EscrowRedisNodeDown
+        expr: escrow_redis_breaker_open == 1 and on (instance) escrow_dependency_up{dependency="redis"} == 1
+        for: 5m
+        labels: {severity: ticket}
+        annotations: {summary: "Redlock node {{ $labels.node }} is down; a majority is still up"}
+
+      - alert: EscrowLockTimeouts
+        expr: sum(increase(escrow_lock_failures_total{cause="timeout"}[5m])) > 5
+        labels: {severity: page}
+        annotations: {summary: "Requests are giving up on locks that others hold"}
+
+      - alert: EscrowLocksLost
+        expr: sum(increase(escrow_lock_failures_total{cause=~"extend|unlock"}[15m])) > 5
+        labels: {severity: ticket}
+        annotations: {summary: "Locks are expiring or vanishing under their holders"}
+
+      - alert: EscrowOutcomeUnknown
+        expr: sum(increase(escrow_operations_total{outcome="outcome_unknown"}[10m])) > 0
+        labels: {severity: page}
+        annotations: {summary: "A change may have been committed without its caller knowing"}
+
+      - alert: EscrowWritesFailing
+        expr: sum(increase(escrow_operations_total{outcome="database_unavailable"}[5m])) > 5
+        labels: {severity: page}
+        annotations: {summary: "MongoDB is not taking changes"}
+
+      - alert: EscrowRecordUnreadable
+        expr: sum(increase(escrow_operations_total{outcome="invalid_record"}[30m])) > 0
+        labels: {severity: ticket}
+        annotations: {summary: "An escrow cannot be settled because its record is unreadable"}
+
+      - alert: EscrowCommitsSlow
+        expr: histogram_quantile(0.99, sum by (le) (rate(escrow_commit_seconds_bucket[5m]))) > 1
+        for: 5m
+        labels: {severity: ticket}
+        annotations: {summary: "One commit in a hundred takes over a second"}
+
+      - alert: EscrowOverloaded
+        expr: sum(rate(escrow_request_seconds_count{route=~"/api/.*", status="503"}[5m])) > 1
+        for: 5m
+        labels: {severity: page}
+        annotations: {summary: "Requests are being turned away with 503"}
+
+      - alert: EscrowAuditEntriesDropped
+        expr: sum(increase(escrow_audit_dropped_total[15m])) > 0
+        labels: {severity: ticket}
+        annotations: {summary: "Some refusals or replays are in the log only"}

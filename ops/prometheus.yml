@@ -1,0 +1,9 @@
+# prometheus --config.file ops/prometheus.yml
+global:
+  scrape_interval: 15s
+  evaluation_interval: 15s
+rule_files: [alerts.yml]
+scrape_configs:
+  - job_name: escrow-release
+    static_configs:
+      - targets: ["127.0.0.1:3000"]
