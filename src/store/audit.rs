@@ -12,8 +12,9 @@ use strum::VariantNames;
 use super::{
     Database, Fault,
     database::AUDIT,
+    document::{Reach, Write},
     indexes::{AUDIT_BY_ESCROW, AUDIT_BY_LOCK_EVENT, AUDIT_BY_OUTCOME},
-    write::statement::{self, Via},
+    statement::{self, Via},
 };
 use crate::domain::{AuditEntry, AuditFilter, Outcome};
 
@@ -33,14 +34,13 @@ pub fn document(key: impl Into<RawBson>, entry: &AuditEntry) -> Result<RawDocume
 }
 
 /// Writing an entry again replaces it.
-pub fn upsert(key: RawBson, document: RawDocumentBuf) -> RawDocumentBuf {
-    rawdoc! { "q": { "_id": key }, "u": document, "upsert": true }
+pub fn upsert(key: impl Into<RawBson> + Copy, entry: &AuditEntry) -> Result<Write, Fault> {
+    Ok(Write::update(Reach::OneOrNew, rawdoc! { "_id": key.into() }, document(key, entry)?))
 }
 
 pub async fn record(db: &Database, entries: &[AuditEntry]) -> Result<(), Fault> {
-    let statements = entries.iter().map(|entry| Ok(upsert(entry.id.0.into(), document(entry.id.0, entry)?)));
-    let statements = statements.collect::<Result<_, Fault>>()?;
-    statement::update(db, Via::Durable, AUDIT, statements).await.map(drop)
+    let writes = entries.iter().map(|entry| upsert(entry.id.0, entry)).collect::<Result<_, _>>()?;
+    statement::send(db, Via::Durable, AUDIT, writes).await.map(drop)
 }
 
 pub async fn page(db: &Database, filter: &AuditFilter) -> Result<Vec<AuditEntry>, Fault> {

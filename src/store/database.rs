@@ -1,6 +1,9 @@
 //! The connection, its bounds, and the one way in which documents are read.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
 use bson::{Document, RawDocument, RawDocumentBuf, doc};
 use futures_util::TryStreamExt;
@@ -28,6 +31,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const POOL_SIZE: u32 = 64;
 
+const WIRE_VERSION_8_0: i32 = 25;
 const MAJORITY_TIMEOUT: Duration = Duration::from_secs(2);
 /// A first batch is 101 documents unless asked otherwise, and each further one is a round trip.
 const DOCUMENTS_PER_REPLY: u32 = 1024;
@@ -46,6 +50,7 @@ pub enum Topology {
 #[derive(Clone)]
 pub struct Database {
     pub(super) handle: mongodb::Database,
+    pub(super) has_bulk_write: Arc<AtomicBool>,
     pub topology: Topology,
 }
 
@@ -80,7 +85,8 @@ impl Database {
             _ if hello.contains_key("setName") => Topology::ReplicaSet,
             _ => Topology::Standalone,
         };
-        Ok(Self { handle, topology })
+        let is_version_8 = hello.get_i32("maxWireVersion").is_ok_and(|version| version >= WIRE_VERSION_8_0);
+        Ok(Self { handle, has_bulk_write: Arc::new(is_version_8.into()), topology })
     }
 
     pub(super) fn collection(&self, name: &str) -> Collection<RawDocumentBuf> {

@@ -2,8 +2,6 @@
 
 use mongodb::error::{ErrorKind, TRANSIENT_TRANSACTION_ERROR};
 
-pub const DUPLICATE_KEY: i32 = 11000;
-
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
     // The driver's own message may quote the password.
@@ -75,4 +73,8 @@ impl Fault {
             _ => false,
         }
     }
+}
+
+pub fn has_code(error: &mongodb::error::Error, code: i32) -> bool {
+    matches!(&*error.kind, ErrorKind::Command(failure) if failure.code == code)
 }

@@ -47,12 +47,16 @@ impl Reading {
         mut session: Option<&mut ClientSession>,
         commands: &[&Command],
     ) -> Result<Self, Fault> {
-        let (escrows, hash_holders) =
-            tokio::join!(escrows(db, session.as_deref_mut(), commands), hash_holders(db, commands));
-        let escrows = escrows?;
-        let ids: Vec<Id> = commands.iter().filter_map(|command| delivery_of(&escrows, command)).collect();
-        let (deliveries, disputed) = tokio::join!(deliveries(db, session, ids.clone()), disputed(db, &ids));
-        Ok(Self { escrows, deliveries: deliveries?, disputed: disputed?, hash_holders: hash_holders? })
+        let records = async {
+            let escrows = escrows(db, session.as_deref_mut(), commands).await?;
+            let ids: Vec<Id> = commands.iter().filter_map(|command| delivery_of(&escrows, command)).collect();
+            let (deliveries, disputed) =
+                tokio::join!(deliveries(db, session, ids.clone()), disputed(db, &ids));
+            Ok::<_, Fault>((escrows, deliveries?, disputed?))
+        };
+        let (records, hash_holders) = tokio::join!(records, hash_holders(db, commands));
+        let (escrows, deliveries, disputed) = records?;
+        Ok(Self { escrows, deliveries, disputed, hash_holders: hash_holders? })
     }
 
     pub fn stored(&self, command: &Command) -> Option<&Stored> {

@@ -6,7 +6,7 @@ use bson::{Document, doc};
 use futures_util::TryStreamExt;
 use mongodb::{
     IndexModel,
-    error::{Error, ErrorKind},
+    error::Error,
     options::{CollectionOptions, IndexOptions, WriteConcern},
 };
 use tracing::info;
@@ -15,6 +15,7 @@ use super::{
     Database, Topology,
     database::{AUDIT, DELIVERIES, DISPUTES, ESCROWS},
     document::layout::{HASH_PATHS, OWED},
+    error::has_code,
 };
 
 pub const AUDIT_BY_OUTCOME: &str = "by_outcome";
@@ -104,8 +105,4 @@ fn serves(existing: &IndexModel, index: &Needed) -> bool {
         && options.partial_filter_expression.is_none()
         && options.collation.is_none()
         && options.hidden != Some(true)
-}
-
-fn has_code(error: &Error, code: i32) -> bool {
-    matches!(&*error.kind, ErrorKind::Command(failure) if failure.code == code)
 }

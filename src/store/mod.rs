@@ -10,6 +10,7 @@ mod error;
 mod facts;
 mod indexes;
 mod lookup;
+mod statement;
 mod survey;
 mod write;
 

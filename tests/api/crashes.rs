@@ -3,7 +3,7 @@ use crate::support::{proxy::Trap, *};
 /// Catches the release's `step`th command to MongoDB, not counting probes and sweeps.
 fn trap_step(proxy: &Proxy, mut step: usize, effect: Effect) -> Trap {
     let is_the_step = move |request: &str| {
-        let is_command = ["find\0", "update\0", "insert\0", "commitTransaction\0"]
+        let is_command = ["find\0", "update\0", "insert\0", "bulkWrite\0", "commitTransaction\0"]
             .iter()
             .any(|name| request.contains(name));
         let is_background = request.contains("$lte\0") || request.contains("$lt\0");

@@ -88,6 +88,12 @@ impl Mongo {
         }
     }
 
+    /// A replica set that enforces logins, once its first user exists.
+    pub async fn guarded(key_file: &Path) -> Self {
+        let port = free_port();
+        Self::named_set(&mongod(), "rs0", &[(port, port)], &["--keyFile", key_file.to_str().unwrap()]).await
+    }
+
     /// Each member has its own port and the one that the set advertises, which may be a proxy's.
     pub async fn members(ports: &[(u16, u16)]) -> Self {
         Self::named_set(&mongod(), "rs0", ports, &[]).await

@@ -1,3 +1,4 @@
+use ::mongodb::Client;
 use futures_util::future::join_all;
 
 use crate::support::{client::funding, mongo::*, *};
@@ -52,6 +53,35 @@ async fn mongodb_7_works_as_a_replica_set_and_standalone() {
         );
         assert_everything_works(&world, topology).await;
     }
+}
+
+#[tokio::test]
+async fn mongodb_8_works_midway_through_an_upgrade_from_7() {
+    let mongo = Mongo::replica_set(&mongod()).await;
+    let act_as_7 = doc! { "setFeatureCompatibilityVersion": "7.0", "confirm": true };
+    mongo.members[0].admin().await.run_command(act_as_7).await.unwrap();
+
+    assert_everything_works(&World::on(&mongo).await, "replica set").await;
+}
+
+#[tokio::test]
+async fn the_read_write_role_is_enough_and_no_login_is_reported_as_that() {
+    let key_file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&key_file, new_hash()).unwrap();
+    let mongo = Mongo::guarded(key_file.path()).await;
+    let mut world = World::on(&mongo).await;
+    let user = |name, role| doc! { "createUser": name, "pwd": "password", "roles": [role] };
+    mongo.members[0].admin().await.run_command(user("root", "root")).await.unwrap();
+    let as_root = Client::with_uri_str(mongo.uri("admin").replace("//", "//root:password@")).await.unwrap();
+    as_root.database(world.db.name()).run_command(user("escrow", "readWrite")).await.unwrap();
+
+    let (code, output) =
+        app::run(&[], &[("MONGODB_URI", &world.uri), ("REDIS_URL", &world.redis.url())]).await;
+    assert!(code == 1 && output.contains("needs the readWrite role"), "{output}");
+
+    world.uri = world.uri.replace("//", "//escrow:password@");
+    world.db = Client::with_uri_str(&world.uri).await.unwrap().default_database().unwrap();
+    assert_everything_works(&world, "replica set").await;
 }
 
 #[tokio::test]

@@ -1,8 +1,8 @@
 //! A delivery: the few fields that are read, and the updates that follow its escrow.
 
-use bson::{Document, RawArrayBuf, RawBsonRef, RawDocument, RawDocumentBuf, doc, raw::cstr, rawdoc};
+use bson::{Document, RawArrayBuf, RawBsonRef, RawDocument, doc, raw::cstr, rawdoc};
 
-use super::{Fields, fields::is_null};
+use super::{Fields, Reach, Write, fields::is_null};
 use crate::domain::{Delivery, DeliveryStep, Id, NewDelivery, Timestamp, Unreadable};
 
 pub fn projection() -> Document {
@@ -36,9 +36,9 @@ fn holds_something(value: RawBsonRef<'_>) -> bool {
     }
 }
 
-/// The update statements that take these deliveries one step. Running one again, however late,
+/// The writes that take these deliveries one step. Running one again, however late,
 /// never takes a delivery backwards.
-pub fn statements(step: &DeliveryStep, ids: &[Id], now: Timestamp) -> Vec<RawDocumentBuf> {
+pub fn writes(step: &DeliveryStep, ids: &[Id], now: Timestamp) -> Vec<Write> {
     let (status, only_if) = match step {
         DeliveryStep::CreateFunded(new) => return ids.iter().map(|id| creation(*id, new, now)).collect(),
         DeliveryStep::Fund => ("funded", Some(rawdoc! { "$eq": "pending" })),
@@ -51,12 +51,10 @@ pub fn statements(step: &DeliveryStep, ids: &[Id], now: Timestamp) -> Vec<RawDoc
     if let Some(condition) = only_if {
         filter.append(cstr!("status"), condition);
     }
-    // Without the hint, the planner may choose an index on `status`.
-    let update = rawdoc! { "$set": { "status": status, "updatedAt": now.0 } };
-    vec![rawdoc! { "q": filter, "u": update, "multi": true, "hint": "_id_" }]
+    vec![Write::update(Reach::AmongIds, filter, rawdoc! { "$set": { "status": status, "updatedAt": now.0 } })]
 }
 
-fn creation(id: Id, new: &NewDelivery, now: Timestamp) -> RawDocumentBuf {
+fn creation(id: Id, new: &NewDelivery, now: Timestamp) -> Write {
     let mut fields =
         rawdoc! { "status": "funded", "isDeleted": false, "createdAt": now.0, "updatedAt": now.0 };
     for (name, person) in [(cstr!("userId"), &new.user_id), (cstr!("driverId"), &new.driver_id)] {
@@ -67,5 +65,5 @@ fn creation(id: Id, new: &NewDelivery, now: Timestamp) -> RawDocumentBuf {
     if let Some(recipient) = new.recipient {
         fields.append(cstr!("recipient"), recipient.0);
     }
-    rawdoc! { "q": { "_id": id.0 }, "u": { "$setOnInsert": fields }, "upsert": true }
+    Write::update(Reach::OneOrNew, rawdoc! { "_id": id.0 }, rawdoc! { "$setOnInsert": fields })
 }

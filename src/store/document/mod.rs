@@ -4,10 +4,14 @@ pub mod delivery;
 pub mod escrow;
 mod fields;
 pub mod layout;
+mod write;
 
 use bson::RawDocument;
 
-pub use self::fields::Fields;
+pub use self::{
+    fields::Fields,
+    write::{Reach, Write},
+};
 use crate::domain::Id;
 
 pub fn id_of(document: &RawDocument) -> Option<Id> {

@@ -1,7 +1,8 @@
 //! Whatever is waiting shares the next transaction; a lone command starts one at once.
 //!
 //! One batch at a time reads and writes. The next begins as soon as that one is sent to commit,
-//! so the wait for the disk and the replicas overlaps with work.
+//! so the wait for the disk and the replicas overlaps with work. A full batch has nothing to
+//! gain by waiting, and starts without the slot.
 //!
 //! A batch that fails is halved, and the halves run side by side, until the command at fault is
 //! alone. That happens outside the slot, so the queue keeps moving.
@@ -17,18 +18,25 @@ use tokio::{
 use super::{Context, Job, transaction};
 use crate::store::{Fault, StoreError};
 
-const MAX_BATCH: usize = 256;
+/// Larger batches measure no faster, and take more memory.
+const FULL_BATCH: usize = 64;
 /// A batch that takes longer is waiting for something, and gives up the slot.
 const STALL: Duration = Duration::from_millis(100);
 
 pub(super) async fn serve(context: Arc<Context>, mut queue: mpsc::Receiver<Job>) {
     let one_at_a_time = Arc::new(Semaphore::new(1));
-    while let Ok(slot) = Arc::clone(&one_at_a_time).acquire_owned().await {
-        let mut batch = Vec::new();
-        if queue.recv_many(&mut batch, MAX_BATCH).await == 0 {
-            return;
-        }
-        tokio::spawn(settle(Arc::clone(&context), batch, Some(slot)));
+    while let Some(first) = queue.recv().await {
+        let mut batch = vec![first];
+        let mut turn = pin!(Arc::clone(&one_at_a_time).acquire_owned());
+        let slot = loop {
+            let room = FULL_BATCH - batch.len();
+            tokio::select! {
+                biased;
+                added = queue.recv_many(&mut batch, room) => if added == 0 { break None },
+                slot = &mut turn => break slot.ok(),
+            }
+        };
+        tokio::spawn(settle(Arc::clone(&context), batch, slot));
     }
 }
 

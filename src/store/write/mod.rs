@@ -5,7 +5,7 @@
 
 mod group_commit;
 mod standalone;
-pub mod statement;
+
 mod transaction;
 
 use std::{

@@ -8,7 +8,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use bson::{RawDocument, RawDocumentBuf, doc, raw::cstr, rawdoc};
+use bson::{RawDocument, doc, rawdoc};
 use mongodb::options::FindOptions;
 use serde::{Deserialize, Serialize};
 use tokio::{
@@ -17,20 +17,18 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use super::{
-    Applied, Context, Job,
-    statement::{self, Via},
-};
+use super::{Applied, Context, Job};
 use crate::{
     domain::{AuditEntry, Change, Command, Decision, DeliveryChange, Id, Refusal, Timestamp, decide},
     store::{
         Database, Fault, audit,
         database::{AUDIT, DELIVERIES, ESCROWS},
         document::{
-            delivery, escrow,
+            Reach, Write, delivery, escrow,
             layout::{OWED, Shape},
         },
         facts::{Loaded, Reading},
+        statement::{self, Via},
     },
 };
 
@@ -118,8 +116,8 @@ async fn attempt(context: &Context, job: &mut Job) -> Result<Result<Applied, Ref
 async fn reserve(db: &Database, command: &Command, owed: &Owed) -> Result<(), Fault> {
     let (key, action) = (owed.hash_key.as_str(), command.action().name());
     let ours = rawdoc! { "_id": key, "escrowId": owed.escrow_id.0, "action": action, "outcome": { "$exists": false } };
-    let sign = rawdoc! { "q": ours, "u": { "$addToSet": { "writers": owed.entry.id.0 } }, "upsert": true };
-    match statement::update(db, Via::Buffered, AUDIT, vec![sign]).await {
+    let sign = Write::update(Reach::OneOrNew, ours, rawdoc! { "$addToSet": { "writers": owed.entry.id.0 } });
+    match statement::send(db, Via::Buffered, AUDIT, vec![sign]).await {
         Err(Fault::HashTaken) => {
             let same_request = doc! { "_id": key, "escrowId": owed.escrow_id.0, "action": action };
             let repeat_got_there_first = db.collection(AUDIT).find_one(same_request).await?.is_some();
@@ -131,8 +129,12 @@ async fn reserve(db: &Database, command: &Command, owed: &Owed) -> Result<(), Fa
 
 async fn withdraw(db: &Database, owed: &Owed) -> Result<(), Fault> {
     let key = owed.hash_key.as_str();
-    let unsign = rawdoc! { "q": { "_id": key }, "u": { "$pull": { "writers": owed.entry.id.0 } } };
-    statement::update(db, Via::Buffered, AUDIT, vec![unsign]).await?;
+    let unsign = Write::update(
+        Reach::One,
+        rawdoc! { "_id": key },
+        rawdoc! { "$pull": { "writers": owed.entry.id.0 } },
+    );
+    statement::send(db, Via::Buffered, AUDIT, vec![unsign]).await?;
     db.collection(AUDIT).delete_one(doc! { "_id": key, "writers": { "$size": 0 } }).await?;
     Ok(())
 }
@@ -144,37 +146,33 @@ async fn commit(
     shape: Shape,
     note: &RawDocument,
 ) -> Result<(), Fault> {
-    let written = if let Some(state) = &change.from {
+    let write = if let Some(state) = &change.from {
         let mut unchanged = rawdoc! { "_id": command.escrow_id.0 };
         unchanged.append(shape.layout.deciding_state(), state.to_string());
         unchanged.append(OWED, rawdoc! { "$exists": false });
         let update = escrow::update(command.action(), &change.escrow, shape, Some(note));
-        statement::update(db, Via::Durable, ESCROWS, vec![by_id_index(unchanged, update)]).await?
+        Write::update(Reach::AmongIds, unchanged, update)
     } else {
-        statement::insert(db, Via::Durable, ESCROWS, vec![escrow::insertion(&change.escrow, Some(note))])
-            .await?
+        Write::Insert(escrow::insertion(&change.escrow, Some(note)))
     };
-    if written == 1 { Ok(()) } else { Err(Fault::Stale) }
+    if statement::send(db, Via::Durable, ESCROWS, vec![write]).await? == 1 {
+        Ok(())
+    } else {
+        Err(Fault::Stale)
+    }
 }
 
 async fn finish(db: &Database, owed: &Owed) -> Result<(), Fault> {
     if let Some(DeliveryChange { id, step }) = &owed.delivery {
-        statement::update(db, Via::Buffered, DELIVERIES, delivery::statements(step, &[*id], owed.since))
-            .await?;
+        statement::send(db, Via::Buffered, DELIVERIES, delivery::writes(step, &[*id], owed.since)).await?;
     }
     // Durable, so that an escrow without a note is known to be on disk.
-    let key = owed.hash_key.as_str();
-    let entry = audit::upsert(key.into(), audit::document(key, &owed.entry)?);
-    statement::update(db, Via::Durable, AUDIT, vec![entry]).await?;
+    let entry = audit::upsert(owed.hash_key.as_str(), &owed.entry)?;
+    statement::send(db, Via::Durable, AUDIT, vec![entry]).await?;
 
-    let mut this_note = rawdoc! { "_id": owed.escrow_id.0 };
-    this_note.append(cstr!("owedWrites.entry.id"), owed.entry.id.0);
-    let remove = by_id_index(this_note, rawdoc! { "$unset": { "owedWrites": "" } });
-    statement::update(db, Via::Buffered, ESCROWS, vec![remove]).await.map(drop)
-}
-
-fn by_id_index(filter: RawDocumentBuf, update: RawDocumentBuf) -> RawDocumentBuf {
-    rawdoc! { "q": filter, "u": update, "hint": "_id_" }
+    let this_note = rawdoc! { "_id": owed.escrow_id.0, "owedWrites.entry.id": owed.entry.id.0 };
+    let remove = Write::update(Reach::AmongIds, this_note, rawdoc! { "$unset": { "owedWrites": "" } });
+    statement::send(db, Via::Buffered, ESCROWS, vec![remove]).await.map(drop)
 }
 
 async fn keep_sweeping(db: Database) {

@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet};
 
 use backon::BackoffBuilder;
-use bson::{RawDocumentBuf, rawdoc};
+use bson::rawdoc;
 use mongodb::{
     ClientSession,
     error::{TRANSIENT_TRANSACTION_ERROR, UNKNOWN_TRANSACTION_COMMIT_RESULT},
@@ -14,17 +14,15 @@ use mongodb::{
 };
 use tokio::time::{Instant, sleep};
 
-use super::{
-    Applied, Context, Job, RETRY_DELAYS,
-    statement::{self, Via},
-};
+use super::{Applied, Context, Job, RETRY_DELAYS};
 use crate::{
     domain::{Change, Command, Decision, DeliveryStep, Id, Refusal, Timestamp, decide},
     store::{
         Database, Fault, audit,
         database::{AUDIT, DELIVERIES, ESCROWS, durable},
-        document::{delivery, escrow, layout::Shape},
+        document::{Reach, Write, delivery, escrow, layout::Shape},
         facts::{Loaded, Reading},
+        statement,
     },
 };
 
@@ -113,20 +111,20 @@ async fn read_decide_write(
 
 #[derive(Default)]
 struct Writes {
-    new_escrows: Vec<RawDocumentBuf>,
-    escrow_updates: Vec<RawDocumentBuf>,
+    escrows: Vec<Write>,
+    /// Deliveries that take the same step share one statement.
     delivery_steps: HashMap<DeliveryStep, Vec<Id>>,
-    audit_entries: Vec<RawDocumentBuf>,
-    escrows: HashSet<Id>,
-    deliveries: HashSet<Id>,
-    hashes: HashSet<String>,
+    audit_entries: Vec<Write>,
+    touched_escrows: HashSet<Id>,
+    touched_deliveries: HashSet<Id>,
+    used_hashes: HashSet<String>,
 }
 
 impl Writes {
     fn overlaps(&self, command: &Command, change: &Change) -> bool {
-        self.escrows.contains(&command.escrow_id)
-            || change.escrow.delivery.is_some_and(|id| self.deliveries.contains(&id))
-            || self.hashes.contains(command.hash_key())
+        self.touched_escrows.contains(&command.escrow_id)
+            || change.escrow.delivery.is_some_and(|id| self.touched_deliveries.contains(&id))
+            || self.used_hashes.contains(command.hash_key())
     }
 
     fn add(
@@ -135,34 +133,29 @@ impl Writes {
         change: &Change,
         shape: Shape,
     ) -> Result<(), Fault> {
-        if change.from.is_some() {
+        self.escrows.push(if change.from.is_some() {
             let update = escrow::update(command.action(), &change.escrow, shape, None);
-            self.escrow_updates.push(rawdoc! { "q": { "_id": command.escrow_id.0 }, "u": update });
+            Write::update(Reach::One, rawdoc! { "_id": command.escrow_id.0 }, update)
         } else {
-            self.new_escrows.push(escrow::insertion(&change.escrow, None));
-        }
+            Write::Insert(escrow::insertion(&change.escrow, None))
+        });
         if let Some(delivery) = &change.delivery {
             self.delivery_steps.entry(delivery.step.clone()).or_default().push(delivery.id);
         }
         entry.restamp();
-        self.audit_entries.push(audit::document(command.hash_key(), entry)?);
-        self.escrows.insert(command.escrow_id);
-        self.deliveries.extend(change.escrow.delivery);
-        self.hashes.insert(command.hash_key().to_owned());
+        self.audit_entries.push(Write::Insert(audit::document(command.hash_key(), entry)?));
+        self.touched_escrows.insert(command.escrow_id);
+        self.touched_deliveries.extend(change.escrow.delivery);
+        self.used_hashes.insert(command.hash_key().to_owned());
         Ok(())
     }
 
     async fn send(self, db: &Database, session: &mut ClientSession, now: Timestamp) -> Result<(), Fault> {
-        let steps = self.delivery_steps.iter();
-        let expected = self.escrows.len() + steps.clone().map(|(_, ids)| ids.len()).sum::<usize>();
-        let delivery_updates = steps.flat_map(|(step, ids)| delivery::statements(step, ids, now)).collect();
-
-        let written = statement::update(db, Via::Transaction(session), ESCROWS, self.escrow_updates).await?
-            + statement::insert(db, Via::Transaction(session), ESCROWS, self.new_escrows).await?
-            + statement::update(db, Via::Transaction(session), DELIVERIES, delivery_updates).await?;
-        if written != expected {
-            return Err(Fault::Stale);
-        }
-        statement::insert(db, Via::Transaction(session), AUDIT, self.audit_entries).await.map(drop)
+        let expected =
+            self.escrows.len() + self.delivery_steps.values().flatten().count() + self.audit_entries.len();
+        let deliveries = self.delivery_steps.iter().flat_map(|(step, ids)| delivery::writes(step, ids, now));
+        let lists =
+            [(ESCROWS, self.escrows), (DELIVERIES, deliveries.collect()), (AUDIT, self.audit_entries)];
+        if statement::send_all(db, session, lists).await? == expected { Ok(()) } else { Err(Fault::Stale) }
     }
 }

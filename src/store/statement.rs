@@ -1,0 +1,176 @@
+//! Many writes in few round trips.
+//!
+//! These are plain commands: the driver's bulk write takes no raw BSON, and needs MongoDB 8.
+
+use std::sync::atomic::Ordering;
+
+use bson::{
+    RawArrayBuf, RawDocument, RawDocumentBuf,
+    raw::{CStr, cstr},
+    rawdoc,
+};
+use mongodb::ClientSession;
+
+use super::{
+    Database, Fault,
+    database::{AUDIT, durable},
+    document::{Reach, Write, layout::HASH_PATHS},
+    error::has_code,
+};
+
+const DUPLICATE_KEY: i32 = 11000;
+const COMMAND_NOT_FOUND: i32 = 59;
+const COMMAND_NOT_SUPPORTED: i32 = 115;
+
+/// When a write counts as done.
+pub enum Via<'a> {
+    /// When the session's transaction commits.
+    Transaction(&'a mut ClientSession),
+    /// When it is on disk.
+    Durable,
+    /// At once. The journal is one sequence, so the next durable write takes it to disk too.
+    Buffered,
+}
+
+/// Returns how many documents were inserted, upserted or matched.
+pub async fn send(
+    db: &Database,
+    mut via: Via<'_>,
+    collection: &str,
+    writes: Vec<Write>,
+) -> Result<usize, Fault> {
+    let (mut documents, mut updates) = (RawArrayBuf::new(), RawArrayBuf::new());
+    for write in writes {
+        match write {
+            Write::Insert(document) => documents.push(document),
+            Write::Update { filter, change, reach } => {
+                updates.push(with_reach(rawdoc! { "q": filter, "u": change }, reach))
+            }
+        }
+    }
+    let mut written = 0;
+    if !updates.is_empty() {
+        written +=
+            run(db, &mut via, collection, rawdoc! { "update": collection, "updates": updates }).await?;
+    }
+    if !documents.is_empty() {
+        written +=
+            run(db, &mut via, collection, rawdoc! { "insert": collection, "documents": documents }).await?;
+    }
+    Ok(written)
+}
+
+/// As [`send`], for several collections in a transaction. MongoDB 8 takes them in one round trip.
+pub async fn send_all(
+    db: &Database,
+    session: &mut ClientSession,
+    lists: [(&str, Vec<Write>); 3],
+) -> Result<usize, Fault> {
+    if db.has_bulk_write.load(Ordering::Relaxed) && lists.iter().any(|(_, writes)| !writes.is_empty()) {
+        return bulk_write(db, session, lists).await;
+    }
+    let mut written = 0;
+    for (collection, writes) in lists {
+        written += send(db, Via::Transaction(session), collection, writes).await?;
+    }
+    Ok(written)
+}
+
+async fn run(
+    db: &Database,
+    via: &mut Via<'_>,
+    collection: &str,
+    mut command: RawDocumentBuf,
+) -> Result<usize, Fault> {
+    const CONCERN: &CStr = cstr!("writeConcern");
+    let reply = match via {
+        Via::Transaction(session) => {
+            db.handle.run_raw_command(command).session(&mut **session).as_raw().await?
+        }
+        Via::Durable | Via::Buffered => {
+            let is_durable = matches!(via, Via::Durable);
+            command.append(
+                CONCERN,
+                if is_durable {
+                    bson::serialize_to_raw_document_buf(&durable())?
+                } else {
+                    rawdoc! { "w": 1 }
+                },
+            );
+            db.handle.run_raw_command(command).as_raw().await?
+        }
+    };
+    // A write command reports its failures inside a successful reply.
+    if let Ok(error) = reply.get_array("writeErrors").and_then(|errors| errors.get_document(0)) {
+        return Err(classify(collection, error));
+    }
+    if let Ok(error) = reply.get_document("writeConcernError") {
+        return Err(Fault::Unconfirmed(error.get_str("errmsg").unwrap_or_default().to_owned()));
+    }
+    count(&reply, "n")
+}
+
+async fn bulk_write(
+    db: &Database,
+    session: &mut ClientSession,
+    lists: [(&str, Vec<Write>); 3],
+) -> Result<usize, Fault> {
+    let (mut namespaces, mut operations, mut targets) = (RawArrayBuf::new(), RawArrayBuf::new(), Vec::new());
+    for (number, (collection, writes)) in (0..).zip(lists) {
+        namespaces.push(rawdoc! { "ns": format!("{}.{collection}", db.handle.name()) });
+        for write in writes {
+            targets.push(collection);
+            operations.push(match write {
+                Write::Insert(document) => rawdoc! { "insert": number, "document": document },
+                Write::Update { filter, change, reach } => {
+                    with_reach(rawdoc! { "update": number, "filter": filter, "updateMods": change }, reach)
+                }
+            });
+        }
+    }
+    let command = rawdoc! { "bulkWrite": 1, "ops": operations, "nsInfo": namespaces, "errorsOnly": true };
+    let reply =
+        match db.handle.client().database("admin").run_raw_command(command).session(session).as_raw().await {
+            // Midway through an upgrade, a server says that it is version 8 and still acts as 7.
+            Err(error) if has_code(&error, COMMAND_NOT_SUPPORTED) || has_code(&error, COMMAND_NOT_FOUND) => {
+                db.has_bulk_write.store(false, Ordering::Relaxed);
+                return Err(Fault::Stale);
+            }
+            reply => reply?,
+        };
+    if let Ok(error) = reply.get_document("cursor")?.get_array("firstBatch")?.get_document(0) {
+        return Err(classify(targets.get(count(error, "idx")?).unwrap_or(&""), error));
+    }
+    Ok(count(&reply, "nInserted")? + count(&reply, "nUpserted")? + count(&reply, "nMatched")?)
+}
+
+fn with_reach(mut statement: RawDocumentBuf, reach: Reach) -> RawDocumentBuf {
+    match reach {
+        Reach::One => {}
+        Reach::OneOrNew => statement.append(cstr!("upsert"), true),
+        Reach::AmongIds => {
+            statement.append(cstr!("multi"), true);
+            statement.append(cstr!("hint"), "_id_");
+        }
+    }
+    statement
+}
+
+fn count(reply: &RawDocument, field: &str) -> Result<usize, Fault> {
+    Ok(usize::try_from(reply.get_i32(field)?).unwrap_or_default())
+}
+
+fn classify(collection: &str, error: &RawDocument) -> Fault {
+    let message = error.get_str("errmsg").unwrap_or_default();
+    if error.get_i32("code").ok() != Some(DUPLICATE_KEY) {
+        return Fault::Rejected(message.to_owned());
+    }
+    let field = error.get_document("keyPattern").ok().and_then(|keys| keys.iter().next()?.ok());
+    match field.map_or("", |(name, _)| name.as_str()) {
+        field if collection == AUDIT || HASH_PATHS.contains(&field) => Fault::HashTaken,
+        "contractId" => Fault::ContractTaken,
+        // Someone else has just funded this delivery.
+        "_id" | "delivery" => Fault::Stale,
+        _ => Fault::Rejected(message.to_owned()),
+    }
+}
