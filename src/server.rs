@@ -1,4 +1,4 @@
-//! The accept loop. `axum::serve` has no time-out for a client that sends its headers slowly.
+//! The accept loop. `axum::serve` has no time-out for a client that sends or reads slowly.
 
 use std::{io, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
@@ -14,9 +14,12 @@ use tokio::{
     sync::Semaphore,
     time::timeout,
 };
+use tokio_io_timeout::TimeoutWriter;
 
 /// Also how long an idle connection is kept.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
+/// For a client that has stopped reading its replies.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HEADER_BYTES: usize = 32 * 1024;
 const MAX_CONNECTIONS: usize = 10_000;
 const BACKLOG: u32 = 4096;
@@ -46,8 +49,10 @@ pub async fn serve(mut listener: TcpListener, router: Router, stop: impl Future<
             next = next => next,
             () = &mut stop => break,
         };
+        let mut socket = TimeoutWriter::new(socket);
+        socket.set_timeout(Some(WRITE_TIMEOUT));
         let connection =
-            http.serve_connection(TokioIo::new(socket), TowerToHyperService::new(router.clone()));
+            http.serve_connection(TokioIo::new(Box::pin(socket)), TowerToHyperService::new(router.clone()));
         let connection = connections.watch(connection);
         // An error here is a client that hung up or spoke no HTTP.
         tokio::spawn(async move { (connection.await.ok(), drop(place)) });

@@ -11,14 +11,21 @@ pub enum ChainError {
     Failed,
     #[error("The transaction does not match: {0}")]
     Mismatch(String),
-    /// The text is for the log.
-    #[error("{0}")]
+    /// The cause is for the log.
+    #[error("The Stellar RPC node is unavailable; nothing was changed")]
     Unavailable(String),
 }
 
 impl ChainError {
     pub fn mismatch(what: impl Into<String>) -> Self {
         Self::Mismatch(what.into())
+    }
+
+    pub fn cause(&self) -> String {
+        match self {
+            Self::Unavailable(cause) => cause.clone(),
+            refusal => refusal.to_string(),
+        }
     }
 }
 

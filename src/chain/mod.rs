@@ -19,7 +19,7 @@ pub struct Chain {
 }
 
 impl Chain {
-    pub fn new(config: ChainConfig) -> Result<Self, ChainError> {
+    pub fn new(config: ChainConfig) -> reqwest::Result<Self> {
         Ok(Self { rpc: Rpc::new(config.rpc_url.clone())?, config })
     }
 
@@ -48,7 +48,8 @@ impl Chain {
         expected.check(&self.rpc.successful_transaction(command.hash.key(), deadline).await?)
     }
 
-    pub async fn probe(&self) -> Result<(), ChainError> {
-        self.rpc.check_health().await
+    /// Fails with the cause.
+    pub async fn probe(&self) -> Result<(), String> {
+        self.rpc.check_health().await.map_err(|error| error.cause())
     }
 }

@@ -53,7 +53,7 @@ struct RpcError {
 }
 
 impl Rpc {
-    pub fn new(url: Url) -> Result<Self, ChainError> {
+    pub fn new(url: Url) -> reqwest::Result<Self> {
         let agent = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
         Ok(Self { client: Client::builder().user_agent(agent).redirect(Policy::none()).build()?, url })
     }

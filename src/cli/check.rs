@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::{Exit, print};
 use crate::{
-    config::{Config, RedisConfig, Topology},
+    config::{Config, RedisConfig, RedisTopology},
     metrics::Metrics,
     pool::{Redis, RedisState},
     store::{Database, Sample, Survey},
@@ -52,10 +52,10 @@ pub async fn run(config: Config, as_json: bool) -> Exit {
 
 fn redis_topology(config: &RedisConfig) -> String {
     match (&config.topology, config.servers.len()) {
-        (Topology::Independent, 1) => "single".to_owned(),
-        (Topology::Independent, count) => format!("redlock over {count} servers"),
-        (Topology::Sentinel { .. }, _) => "sentinel".to_owned(),
-        (Topology::Cluster, _) => "cluster".to_owned(),
+        (RedisTopology::Independent, 1) => "single".to_owned(),
+        (RedisTopology::Independent, count) => format!("redlock over {count} servers"),
+        (RedisTopology::Sentinel { .. }, _) => "sentinel".to_owned(),
+        (RedisTopology::Cluster, _) => "cluster".to_owned(),
     }
 }
 

@@ -14,7 +14,7 @@ pub use self::{
     chain::ChainConfig,
     http::HttpConfig,
     log::{LogConfig, LogFormat},
-    redis::{LockConfig, RedisConfig, Topology},
+    redis::{LockConfig, RedisConfig, RedisTopology},
     source::{ConfigError, Source},
 };
 

@@ -11,14 +11,14 @@ use super::{ConfigError, Source};
 pub struct RedisConfig {
     /// Never empty.
     pub servers: Vec<ConnectionInfo>,
-    pub topology: Topology,
+    pub topology: RedisTopology,
     pub ca_pem: Option<Vec<u8>>,
     pub lock: LockConfig,
     /// Zero turns the cache off.
     pub cache_ttl: Duration,
 }
 
-pub enum Topology {
+pub enum RedisTopology {
     /// One server, or several that do not replicate (Redlock).
     Independent,
     Sentinel {
@@ -85,14 +85,14 @@ fn servers(source: &Source) -> Result<Vec<ConnectionInfo>, ConfigError> {
     Ok(servers)
 }
 
-fn topology(source: &Source, server_count: usize) -> Result<Topology, ConfigError> {
+fn topology(source: &Source, server_count: usize) -> Result<RedisTopology, ConfigError> {
     match source.choice("REDIS_MODE")? {
         Some(Mode::Single) if server_count > 1 => {
             Err(ConfigError::setting("REDIS_MODE", "is single, but REDIS_URL names several servers"))
         }
-        None | Some(Mode::Single | Mode::Redlock) => Ok(Topology::Independent),
-        Some(Mode::Cluster) => Ok(Topology::Cluster),
-        Some(Mode::Sentinel) => Ok(Topology::Sentinel {
+        None | Some(Mode::Single | Mode::Redlock) => Ok(RedisTopology::Independent),
+        Some(Mode::Cluster) => Ok(RedisTopology::Cluster),
+        Some(Mode::Sentinel) => Ok(RedisTopology::Sentinel {
             master: source
                 .text("REDIS_SENTINEL_MASTER")
                 .ok_or_else(|| {

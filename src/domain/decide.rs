@@ -49,6 +49,7 @@ pub fn decide(command: &Command, facts: Facts, now: Timestamp) -> Result<Decisio
     };
 
     check_state(action, &escrow.state)?;
+    check_never_settled(action, &escrow)?;
     // A pending escrow may already name the transaction that it waits for; that is no use yet.
     let is_awaited = |entry: &Transaction| entry.is(Action::Fund) && command.hash.same_as(&entry.hash);
     escrow.transactions.retain(|entry| action != Action::Fund || !is_awaited(entry));
@@ -103,6 +104,18 @@ fn check_state(action: Action, state: &State) -> Result<(), Refusal> {
         | (Action::Refund, State::Locked | State::Disputed | State::Expired) => Ok(()),
         (Action::Release | Action::Refund, State::Released) => Err(Refusal::AlreadyReleased),
         _ => Err(Refusal::InvalidState { action, state: state.clone() }),
+    }
+}
+
+/// The main backend's writes are unconditional, and may have put a settled escrow's state back.
+fn check_never_settled(action: Action, escrow: &Escrow) -> Result<(), Refusal> {
+    let has = |settlement| escrow.transactions.iter().any(|entry| entry.is(settlement));
+    if has(Action::Release) {
+        check_state(action, &State::Released)
+    } else if has(Action::Refund) {
+        check_state(action, &State::Refunded)
+    } else {
+        Ok(())
     }
 }
 

@@ -38,11 +38,16 @@ impl TxHash {
 
     /// The forms in which another program may have stored this hash.
     pub fn spellings(&self) -> Vec<String> {
-        let mut spellings = Vec::with_capacity(5);
+        let mut spellings = Vec::with_capacity(6);
         if self.is_hex() {
-            for digits in [self.key.clone(), self.key.to_ascii_uppercase()] {
-                spellings.extend([["0x", &digits].concat(), digits]);
-            }
+            let (lower, upper) = (&self.key, self.key.to_ascii_uppercase());
+            spellings.extend([
+                format!("0x{lower}"),
+                format!("0x{upper}"),
+                format!("0X{upper}"),
+                lower.clone(),
+                upper,
+            ]);
         }
         if !spellings.contains(&self.sent) {
             spellings.push(self.sent.clone());

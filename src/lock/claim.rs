@@ -38,12 +38,13 @@ impl Claim {
             Ok(connection) => connection.run(&self.set()).await,
             Err(failure) => Err(failure.clone()),
         };
-        // A SET whose reply was lost may have taken the key.
-        let may_hold_key = !matches!(vote, Ok(false));
+
         // Nobody listens once a majority has answered.
         taken.try_send(vote).ok();
         drop(taken);
-        if let (Ok(connection), true) = (connection, may_hold_key) {
+        // Whatever the vote: a SET whose reply was lost may have taken the key, and the Cluster
+        // client, which then repeats it, hears "taken".
+        if let Ok(connection) = connection {
             self.over.cancelled().await;
             freed.try_send(self.free(&node, connection).await).ok();
         }

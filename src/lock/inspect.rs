@@ -59,8 +59,9 @@ impl Locks {
     }
 
     /// Token-checked like any unlock, so a lock that has changed hands since is left alone.
-    pub async fn force_unlock(&self, lock: &HeldLock, deadline: Instant) -> Result<(), LockError> {
-        self.ask_all(deadline, |connection| remove(connection, lock.clone())).await.map(drop)
+    /// Returns whether it was still there.
+    pub async fn force_unlock(&self, lock: &HeldLock, deadline: Instant) -> Result<bool, LockError> {
+        Ok(self.ask_all(deadline, |connection| remove(connection, lock.clone())).await?.contains(&true))
     }
 
     /// Every node's answer, provided that a majority gave one.
@@ -119,7 +120,7 @@ async fn read(mut connection: Connection, key: String) -> Result<Option<HeldLock
     }))
 }
 
-async fn remove(mut connection: Connection, lock: HeldLock) -> Result<(), RedisFailure> {
+async fn remove(mut connection: Connection, lock: HeldLock) -> Result<bool, RedisFailure> {
     connection.run(&claim::unlock(&lock.key, &lock.token)).await
 }
 

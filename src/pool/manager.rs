@@ -14,7 +14,7 @@ use secrecy::ExposeSecret;
 use tokio::{sync::Mutex, time::timeout};
 
 use super::{Connection, RESPONSE_TIMEOUT, RedisFailure, connection::Link};
-use crate::config::{ConfigError, RedisConfig, Topology};
+use crate::config::{ConfigError, RedisConfig, RedisTopology};
 
 /// Long enough to pass over a silent sentinel or seed, which takes the client a second.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(2500);
@@ -59,9 +59,9 @@ pub fn for_each_node(config: &RedisConfig) -> Result<Vec<(String, Manager)>, Con
         config.ca_pem.clone().map(|pem| TlsCertificates { client_tls: None, root_cert: Some(pem) });
     let servers = &config.servers;
     let nodes = match &config.topology {
-        Topology::Independent => servers.iter().map(|info| server(info, certificates.clone())).collect(),
-        Topology::Cluster => cluster(servers, certificates).map(|node| vec![node]),
-        Topology::Sentinel { master, username, password } => {
+        RedisTopology::Independent => servers.iter().map(|info| server(info, certificates.clone())).collect(),
+        RedisTopology::Cluster => cluster(servers, certificates).map(|node| vec![node]),
+        RedisTopology::Sentinel { master, username, password } => {
             let login = password.as_ref().map(|password| (username.as_deref(), password.expose_secret()));
             sentinel(servers, master, login, certificates).map(|node| vec![node])
         }

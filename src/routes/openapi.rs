@@ -128,7 +128,10 @@ fn example_message(code: ErrorCode) -> &'static str {
         HolderChanged => "The lock has another holder now, and was left alone",
         BodyTooLarge => "The request body is larger than 64 KiB",
         ProofRequired => "The delivery has no proof of delivery yet",
-        TransactionNotFound => "The Stellar RPC node does not know this transaction",
+        TransactionNotFound => {
+            "The Stellar RPC node does not know this transaction: it is not in a ledger yet, or is older \
+             than the node's history"
+        }
         TransactionFailed => "The transaction failed on the Stellar network",
         TransactionMismatch => "The transaction does not match: it is in ledger 12346, not 12345",
         RateLimited => "Too many requests; try again shortly",

@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 
 use super::{Call, Error, Service};
 use crate::{
-    domain::{AuditAction, AuditEntry, AuditFilter, Caller, ErrorCode, EscrowRef, Id, LockEvent},
+    domain::{AuditAction, AuditEntry, AuditFilter, Caller, EscrowRef, Id, LockEvent},
     lock::{HeldLock, HeldLocks},
 };
 
@@ -75,13 +75,21 @@ impl Service {
         (entry.escrow_id, entry.lock_event) = (escrow_id, Some(LockEvent::Forced));
         (entry.lock_key, entry.holder) = (Some(lock.key.clone()), Some(lock.holder.clone()));
         self.store.record(vec![entry.clone()], call.deadline).await?;
-        if let Err(cause) = self.locks.force_unlock(&lock, call.deadline).await {
-            entry.fail(ErrorCode::LockUnavailable);
+        if let Err(error) = self.remove(&lock, call).await {
+            entry.fail(error.code());
             self.trail.add(entry);
-            return Err(cause.into());
+            return Err(error);
         }
         let (request_id, user_id) = (entry.request_id, entry.caller.user_id);
         warn!(request_id, user_id, key = lock.key, holder = lock.holder, "Lock removed by force");
         Ok(lock)
+    }
+
+    async fn remove(&self, lock: &HeldLock, call: &Call) -> Result<(), Error> {
+        if self.locks.force_unlock(lock, call.deadline).await? {
+            return Ok(());
+        }
+        let successor = self.locks.find(&lock.escrow_id, call.deadline).await?;
+        Err(successor.map_or(Error::LockNotFound, |_| Error::HolderChanged))
     }
 }

@@ -67,10 +67,10 @@ impl Service {
         self.metrics.lock_wait_seconds.observe(waited.as_secs_f64());
         entry.lock_wait_ms = u32::try_from(waited.as_millis()).unwrap_or(u32::MAX);
 
-        let write = self.store.apply(command, entry.clone(), deadline);
+        let write = || self.store.apply(command, entry.clone(), deadline);
         match turn? {
-            Turn::Locked(lease) => Ok(lease.hold_during(write, deadline).await??),
-            Turn::Unlocked => Ok(write.await??),
+            Turn::Locked(lease) => Ok(lease.hold_during(write(), deadline).await??),
+            Turn::Unlocked => Ok(write().await??),
             Turn::AlreadyDone(escrow) => Ok(Applied { escrow: *escrow, is_replay: true }),
         }
     }

@@ -36,10 +36,8 @@ pub enum Error {
     Database(String),
     #[error("The change may have been committed; repeat the request with the same transactionHash")]
     OutcomeUnknown(String),
-    #[error("The Stellar RPC node is unavailable; nothing was changed")]
-    ChainUnavailable(String),
     #[error(transparent)]
-    Unverified(ChainError),
+    Unverified(#[from] ChainError),
 }
 
 impl Error {
@@ -63,9 +61,7 @@ impl Error {
             Self::Unverified(ChainError::NotFound) => ErrorCode::TransactionNotFound,
             Self::Unverified(ChainError::Failed) => ErrorCode::TransactionFailed,
             Self::Unverified(ChainError::Mismatch(_)) => ErrorCode::TransactionMismatch,
-            Self::Unverified(ChainError::Unavailable(_)) | Self::ChainUnavailable(_) => {
-                ErrorCode::ChainUnavailable
-            }
+            Self::Unverified(ChainError::Unavailable(_)) => ErrorCode::ChainUnavailable,
         }
     }
 
@@ -73,9 +69,8 @@ impl Error {
     pub fn cause(&self) -> String {
         match self {
             Self::Lock { cause, .. } | Self::Redis(cause) => cause.to_string(),
-            Self::Database(cause) | Self::OutcomeUnknown(cause) | Self::ChainUnavailable(cause) => {
-                cause.clone()
-            }
+            Self::Database(cause) | Self::OutcomeUnknown(cause) => cause.clone(),
+            Self::Unverified(error) => error.cause(),
             other => other.to_string(),
         }
     }
@@ -86,15 +81,6 @@ impl From<StoreError> for Error {
         match error {
             StoreError::Unavailable(cause) => Self::Database(cause),
             StoreError::OutcomeUnknown(cause) => Self::OutcomeUnknown(cause),
-        }
-    }
-}
-
-impl From<ChainError> for Error {
-    fn from(error: ChainError) -> Self {
-        match error {
-            ChainError::Unavailable(cause) => Self::ChainUnavailable(cause),
-            refusal => Self::Unverified(refusal),
         }
     }
 }

@@ -12,6 +12,7 @@ use super::Service;
 use crate::{chain::Chain, domain::ErrorCode, pool::RedisState, store::Store};
 
 const MONGODB_PROBE_INTERVAL: Duration = Duration::from_millis(200);
+const MONGODB_WRITE_PROBE_INTERVAL: Duration = Duration::from_millis(500);
 /// Public nodes ration their requests.
 const CHAIN_PROBE_INTERVAL: Duration = Duration::from_secs(3);
 
@@ -28,11 +29,17 @@ pub struct Health {
 pub struct Probes {
     started: Instant,
     mongodb: watch::Receiver<bool>,
+    mongodb_writes: watch::Receiver<bool>,
     chain: Option<watch::Receiver<bool>>,
 }
 
 impl Probes {
     pub async fn start(store: Store, chain: Option<Arc<Chain>>) -> Self {
+        let writer = store.clone();
+        let mongodb_writes = monitor("Writing to MongoDB", MONGODB_WRITE_PROBE_INTERVAL, move || {
+            let store = writer.clone();
+            async move { store.probe_writes().await }
+        });
         let mongodb = monitor("MongoDB", MONGODB_PROBE_INTERVAL, move || {
             let store = store.clone();
             async move { store.probe().await }
@@ -47,7 +54,7 @@ impl Probes {
                 Some(monitor("Stellar RPC", CHAIN_PROBE_INTERVAL, probe).await)
             }
         };
-        Self { started: Instant::now(), mongodb: mongodb.await, chain }
+        Self { started: Instant::now(), mongodb: mongodb.await, mongodb_writes: mongodb_writes.await, chain }
     }
 }
 
@@ -83,7 +90,7 @@ impl Service {
         let shown =
             |state| if is_draining && state == RedisState::Ready { RedisState::Disconnecting } else { state };
         let redis = shown(self.redis.state());
-        let mongodb_is_up = *self.probes.mongodb.borrow();
+        let mongodb_is_up = *self.probes.mongodb.borrow() && *self.probes.mongodb_writes.borrow();
         let chain_is_up = self.probes.chain.as_ref().map(|is_up| *is_up.borrow());
         let obstacles = [
             (is_draining, ErrorCode::Overloaded),

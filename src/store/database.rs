@@ -11,7 +11,7 @@ use mongodb::{
     Client, ClientSession, Collection,
     error::ErrorKind,
     event::{EventHandler, cmap::CmapEvent},
-    options::{ClientOptions, FindOptions, ReadConcern, ReadPreference, WriteConcern},
+    options::{ClientOptions, ConnectionString, FindOptions, ReadConcern, ReadPreference, WriteConcern},
 };
 use serde::Serialize;
 use strum::Display;
@@ -57,9 +57,13 @@ pub struct Database {
 impl Database {
     /// Writes nothing.
     pub async fn connect(uri: &str, metrics: Arc<Metrics>) -> Result<Self, ConnectError> {
-        let mut options = ClientOptions::parse(uri).await.map_err(|error| match *error.kind {
+        let mut options = parse(uri).await.map_err(|error| match *error.kind {
             ErrorKind::DnsResolve { message, .. } => {
                 ConnectError::Unreachable { hosts: "its SRV record".to_owned(), cause: message }
+            }
+            // This message gives a position, and quotes nothing.
+            ErrorKind::InvalidArgument { message, .. } if message.starts_with("Unsupported option") => {
+                ConnectError::UnknownOption(message)
             }
             _ => ConnectError::BadUri,
         })?;
@@ -118,6 +122,14 @@ impl Database {
         }
         Ok(())
     }
+}
+
+/// Node's URIs often set `socketTimeoutMS`, which this driver refuses. Deadlines do its job here.
+#[expect(deprecated)]
+async fn parse(uri: &str) -> mongodb::error::Result<ClientOptions> {
+    let mut uri = ConnectionString::parse(uri)?;
+    uri.socket_timeout = None;
+    ClientOptions::parse(uri).await
 }
 
 /// On disk on a majority of the members.

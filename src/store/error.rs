@@ -10,6 +10,8 @@ pub enum ConnectError {
          percent-encode special characters in a password"
     )]
     BadUri,
+    #[error("MONGODB_URI has an option to correct or remove. {0}")]
+    UnknownOption(String),
     #[error("MONGODB_URI must name the database, as in mongodb://localhost:27017/swiftchain")]
     NoDatabase,
     #[error(

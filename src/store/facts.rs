@@ -73,7 +73,7 @@ impl Reading {
             has_open_dispute: delivery.is_some_and(|id| self.disputed.contains(&id)),
             hash_used_elsewhere: holders.any(|holder| *holder != Some(command.escrow_id)),
         };
-        Loaded { facts, shape: stored.map_or(Shape::NEW, |stored| stored.shape) }
+        Loaded { facts, shape: stored.map_or(Shape::NEW, |stored| stored.shape_for(&command.hash)) }
     }
 }
 

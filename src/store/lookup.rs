@@ -1,6 +1,6 @@
-//! Reads that lead to no write: escrows by name, a user's account, and the health probe.
+//! Reads that lead to no write: escrows by name, and a user's account.
 
-use bson::{Bson, doc, oid::ObjectId};
+use bson::{Bson, doc};
 use mongodb::options::FindOptions;
 
 use super::{
@@ -64,10 +64,4 @@ pub async fn account(db: &Database, user_id: &str) -> Result<Account, Fault> {
     })
     .await?;
     Ok(account)
-}
-
-/// A range that holds nothing. Unlike a ping it needs the login and, behind `mongos`, the shards.
-pub async fn probe(db: &Database) -> Result<(), Fault> {
-    let filter = doc! { "_id": { "$lte": ObjectId::from_bytes([0; 12]) } };
-    db.visit(None, ESCROWS, filter, FindOptions::default(), |_| {}).await
 }

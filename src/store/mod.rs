@@ -10,6 +10,7 @@ mod error;
 mod facts;
 mod indexes;
 mod lookup;
+mod probe;
 mod statement;
 mod survey;
 mod write;
@@ -40,12 +41,14 @@ use crate::{
 /// Bounds the work that can pile up behind a database that has stopped answering.
 const MAX_TASKS: usize = 8192;
 const PROBE_TIMEOUT: Duration = Duration::from_millis(700);
+/// Longer, or a moment of replication lag would take every instance out of service at once.
+const WRITE_PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub struct Store {
     db: Database,
     writer: Writer,
-    task_slots: Arc<Semaphore>,
+    task_permits: Arc<Semaphore>,
 }
 
 impl Store {
@@ -53,16 +56,17 @@ impl Store {
     pub async fn open(db: Database, metrics: Arc<Metrics>) -> Result<Self, ConnectError> {
         indexes::create_missing(&db).await?;
         let writer = Writer::start(db.clone(), metrics);
-        Ok(Self { db, writer, task_slots: Arc::new(Semaphore::new(MAX_TASKS)) })
+        Ok(Self { db, writer, task_permits: Arc::new(Semaphore::new(MAX_TASKS)) })
     }
 
     /// Reads, decides and writes. A change is durable, with its audit entry, when this returns.
     pub async fn apply(&self, command: Command, entry: AuditEntry, deadline: Instant) -> Verdict {
-        let slot = Arc::clone(&self.task_slots).try_acquire_owned().map_err(|_| StoreError::backlog())?;
-        self.writer.apply(command, entry, deadline, slot).await
+        let permit = Arc::clone(&self.task_permits).try_acquire_owned().map_err(|_| StoreError::backlog())?;
+        self.writer.apply(command, entry, deadline, permit).await
     }
 
-    /// What [`Store::apply`] would decide now. It needs no lock, since it changes no escrow.
+    /// What [`Store::apply`] would decide now. It needs no lock, since it makes no change of its
+    /// own; on standalone MongoDB it first finishes one that is committed and still owes writes.
     pub async fn preview(
         &self,
         command: Command,
@@ -107,7 +111,12 @@ impl Store {
 
     /// Whether the primary answers a query.
     pub async fn probe(&self) -> Result<(), StoreError> {
-        self.detach(Instant::now() + PROBE_TIMEOUT, |db| async move { lookup::probe(&db).await }).await
+        self.detach(Instant::now() + PROBE_TIMEOUT, |db| async move { probe::read(&db).await }).await
+    }
+
+    /// Whether a write would be confirmed: a primary without a majority still answers queries.
+    pub async fn probe_writes(&self) -> Result<(), StoreError> {
+        self.detach(Instant::now() + WRITE_PROBE_TIMEOUT, |db| async move { probe::write(&db).await }).await
     }
 
     async fn detach<T, F>(&self, deadline: Instant, work: impl FnOnce(Database) -> F) -> Result<T, StoreError>
@@ -115,9 +124,9 @@ impl Store {
         T: Send + 'static,
         F: Future<Output = Result<T, Fault>> + Send + 'static,
     {
-        let slot = Arc::clone(&self.task_slots).try_acquire_owned().map_err(|_| StoreError::backlog())?;
+        let permit = Arc::clone(&self.task_permits).try_acquire_owned().map_err(|_| StoreError::backlog())?;
         let work = Box::pin(work(self.db.clone()));
-        let task = tokio::spawn(async move { (work.await, slot).0 });
+        let task = tokio::spawn(async move { (work.await, permit).0 });
         match timeout_at(deadline, task).await {
             Ok(Ok(result)) => result.map_err(|fault| StoreError::Unavailable(fault.to_string())),
             Ok(Err(panic)) => Err(StoreError::Unavailable(panic.to_string())),

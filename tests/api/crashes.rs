@@ -131,3 +131,32 @@ async fn sigterm_finishes_releases_in_flight_and_frees_their_locks() {
     world.assert_released_once(&escrow).await;
     assert_eq!(world.redis.lock_keys().await, [""; 0]);
 }
+
+#[tokio::test]
+async fn a_reservation_whose_reply_is_lost_does_not_use_up_the_hash() {
+    let world = World::standalone().await;
+    let ((app, proxy), escrow) = (world.app_behind_proxy(&[]).await, world.escrow().await);
+    let _loss = proxy.trap("$addToSet", Effect::LoseReply);
+
+    app.release(&escrow, "hash").await.fails(500, "database_unavailable");
+
+    world.assert_untouched(&escrow).await;
+    app.release(world.escrow().await, "hash").await.is(200);
+}
+
+#[tokio::test]
+async fn a_delivery_that_a_standalone_server_rejects_is_owed_and_the_audit_entry_is_not() {
+    let world = World::standalone().await;
+    let (app, escrow) = (world.app().await, world.escrow().await);
+    let validate = async |rule: Document| {
+        world.db.run_command(doc! { "collMod": "deliveries", "validator": rule }).await.unwrap();
+    };
+    validate(doc! { "status": { "$ne": "completed" } }).await;
+
+    app.release(&escrow, "hash").await.is(200);
+
+    assert_eq!(world.outcome(&escrow).await, ("released".into(), "in_progress".into(), 1, 1));
+    validate(doc! {}).await;
+    app.logged("Finished an interrupted change").await;
+    world.assert_released_once(&escrow).await;
+}

@@ -163,3 +163,26 @@ async fn a_unique_index_on_the_contract_is_a_conflict_that_frees_the_hash() {
         app.post("fund", &funding(json!({ "transactionHash": "hash" }))).await.is(201);
     }
 }
+
+#[tokio::test]
+async fn a_funding_that_a_pending_escrow_already_lists_is_not_listed_twice() {
+    for world in World::both().await {
+        let app = world.app().await;
+        let listed = [
+            doc! { "hash": "dropped", "type": "fund" },
+            doc! { "hash": "awaited", "type": "fund", "note": "kept" },
+        ];
+        let escrow = world
+            .escrow_with(doc! { "lockStatus": "pending", "transactions": listed.to_vec() }, doc! {})
+            .await;
+        let body = funding(
+            json!({ "deliveryId": escrow.delivery.to_hex(), "transactionHash": "awaited", "ledger": 7 }),
+        );
+
+        let reply = app.post("fund", &body).await;
+
+        assert_eq!(reply.is(201).escrow(), app.read(&escrow).await.escrow());
+        let once = doc! { "transactions": { "$size": 2 }, "transactions.1.ledger": 7, "transactions.1.note": "kept" };
+        assert_eq!(world.all("escrows", once).await.len(), 1);
+    }
+}

@@ -103,3 +103,16 @@ async fn development_starts_without_redis_and_picks_it_up() {
     world.redis.set(&held.lock_key(), "node").await;
     app.release(&held, "locked").await.fails(500, "lock_unavailable");
 }
+
+#[tokio::test]
+async fn a_mongodb_that_answers_queries_but_takes_no_writes_is_not_healthy() {
+    let mongo = Mongo::replica_set(&mongod()).await;
+    let world = World::on(&mongo).await;
+    let (app, admin) = (world.app().await, mongo.members[0].admin().await);
+
+    admin.run_command(doc! { "fsync": 1, "lock": true }).await.unwrap();
+    app.health_becomes("mongodb", "disconnected").await.fails(503, "database_unavailable");
+
+    admin.run_command(doc! { "fsyncUnlock": 1 }).await.unwrap();
+    app.health_becomes("mongodb", "connected").await.is(200);
+}

@@ -101,3 +101,19 @@ async fn a_client_that_sends_slowly_is_cut_off() {
     assert_eq!(headers, "");
     assert!(body.starts_with("HTTP/1.1 408") && body.contains("request_timeout"), "{body}");
 }
+
+#[tokio::test]
+async fn a_client_that_never_reads_its_replies_is_cut_off() {
+    let world = World::new().await;
+    let app = world.app().await;
+    let mut socket = TcpStream::connect(("127.0.0.1", app.port)).await.unwrap();
+    let request = b"GET /docs/swagger-ui-bundle.js HTTP/1.1\r\nHost: x\r\n\r\n";
+
+    let keep_asking = async {
+        while socket.write_all(request).await.is_ok() {
+            pause(20).await;
+        }
+    };
+
+    tokio::time::timeout(PATIENCE, keep_asking).await.expect("the connection stayed open");
+}

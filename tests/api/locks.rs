@@ -126,3 +126,24 @@ async fn a_forced_unlock_checks_the_holder_and_is_audited() {
     assert_eq!(world.all("escrow_audit", forced).await.len(), 1);
     assert_eq!(app.get(&format!("{LOCKS}/history")).await.body["data"]["entries"][0]["lockEvent"], "forced");
 }
+
+#[tokio::test]
+async fn a_forced_unlock_that_comes_too_late_says_so() {
+    let world = World::new().await;
+    let ((app, proxy), escrow) = (world.app_behind_proxy(&[]).await, world.escrow().await);
+    world.redis.set(&escrow.lock_key(), "stuck").await;
+    let audit_write = proxy.trap("force_unlock", Effect::HoldReply);
+    let change_hands = async {
+        audit_write.sprung().await;
+        world.redis.set(&escrow.lock_key(), "successor").await;
+        drop(audit_write);
+    };
+
+    let path = format!("{LOCKS}/{escrow}?holder=stuck");
+    let (reply, ()) = tokio::join!(app.delete(&path), change_hands);
+
+    reply.fails(409, "holder_changed");
+    assert_eq!(world.redis.get(&escrow.lock_key()).await.unwrap(), "successor");
+    world.audit_entry(doc! { "action": "force_unlock", "code": "holder_changed" }).await;
+    assert_eq!(world.all("escrow_audit", doc! { "outcome": "success" }).await, []);
+}

@@ -131,3 +131,17 @@ async fn the_example_dotenv_works_as_copied_and_the_environment_overrules_it() {
 
     Client::new(port).with_token(None).release(world.escrow().await, "hash").await.is(200);
 }
+
+#[tokio::test]
+async fn the_node_backends_mongodb_uri_works_or_the_option_at_fault_is_pointed_out() {
+    let world = World::new().await;
+    let with =
+        |options: &str| format!("{}{}{options}", world.uri, if world.uri.contains('?') { '&' } else { '?' });
+
+    let usual = with("retryWrites=true&w=majority&socketTimeoutMS=45000");
+    world.app_with(&[("MONGODB_URI", &usual)]).await.release(world.escrow().await, "hash").await.is(200);
+
+    let settings = [("MONGODB_URI", &*with("poolSize=5")), ("REDIS_URL", &world.redis.url()), ("PORT", "0")];
+    let (code, output) = app::run(&[], &settings).await;
+    assert!(code == 1 && output.contains("MONGODB_URI has an option to correct or remove"), "{output}");
+}

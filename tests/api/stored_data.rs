@@ -188,3 +188,44 @@ async fn no_request_scans_a_collection_or_sorts_in_memory() {
         assert_eq!(world.all("system.profile", wasteful).await, []);
     }
 }
+
+#[tokio::test]
+async fn an_escrow_whose_state_was_put_back_after_settling_is_not_settled_again() {
+    let world = World::new().await;
+    let app = world.app().await;
+    let (released, refunded) = (world.escrow().await, world.escrow().await);
+    app.release(&released, "first").await.is(200);
+    app.refund(&refunded, "second").await.is(200);
+    for escrow in [&released, &refunded] {
+        world.set("escrows", escrow.id, doc! { "lockStatus": "locked" }).await;
+    }
+    let second_layout =
+        world.escrow_with(doc! { "status": "locked", "releaseTransactionHash": "by-node" }, doc! {}).await;
+
+    for (escrow, code) in
+        [(&released, "already_released"), (&second_layout, "already_released"), (&refunded, "invalid_state")]
+    {
+        app.release(escrow, "again").await.fails(409, code);
+        app.refund(escrow, "again").await.fails(409, code);
+    }
+}
+
+#[tokio::test]
+async fn a_hash_stays_used_when_its_escrow_is_removed() {
+    for world in World::both().await {
+        let (app, body) = (world.app().await, funding(json!({})));
+        app.post("fund", &body).await.is(201);
+        world.collection("escrows").delete_many(doc! {}).await.unwrap();
+
+        app.post("fund", &body).await.fails(409, "hash_reused");
+    }
+}
+
+#[tokio::test]
+async fn a_hash_that_the_node_backend_stored_in_capitals_is_used() {
+    let (world, hash) = (World::new().await, new_hash());
+    let app = world.app().await;
+    world.escrow_with(doc! { "lockTransactionHash": format!("0x{hash}").to_uppercase() }, doc! {}).await;
+
+    app.release(world.escrow().await, &hash).await.fails(409, "hash_reused");
+}

@@ -117,7 +117,7 @@ test('it says what is down, and recovers', async (t) => {
   const page = await dashboard(t);
 
   await redis.config('SET', 'maxmemory', '1');
-  await sees(page, 'Releases are stopped: Redis is unavailable');
+  await sees(page, 'Releasing without a lock');
   await sees(page, 'The locks cannot be listed');
   await redis.config('SET', 'maxmemory', '0');
   await page.context().setOffline(true);

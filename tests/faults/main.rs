@@ -1,7 +1,8 @@
 //! Three service processes take concurrent requests while a seeded schedule breaks things. Then a
 //! checker holds every request and reply against the database.
 //!
-//! `FAULT_SEED`, `FAULT_COUNT` and `FAULT_REQUESTS` shape a run; `scripts/faults` does a long one.
+//! `FAULT_SEED`, `FAULT_COUNT`, `FAULT_REQUESTS` and `FAULT_CLIENTS` shape a run; `scripts/faults`
+//! does a long one.
 
 #[path = "../support/mod.rs"]
 mod support;
@@ -25,8 +26,6 @@ use rig::{Rig, Storage};
 use support::*;
 use workload::Workload;
 
-const CLIENTS: u64 = 12;
-
 fn setting(name: &str, default: u64) -> u64 {
     env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
 }
@@ -37,13 +36,14 @@ async fn run(storage: Storage) {
     let least_requests = setting("FAULT_REQUESTS", 500) as usize;
     let mut rig = Rig::start(storage).await;
     let workload = Arc::new(Workload::new(&rig));
-    let clients: Vec<_> =
-        (0..CLIENTS).map(|number| tokio::spawn(workload.clone().run(seed ^ (number << 32)))).collect();
+    let clients: Vec<_> = (0..setting("FAULT_CLIENTS", 12))
+        .map(|number| tokio::spawn(workload.clone().run(seed ^ (number << 32))))
+        .collect();
     let lock_watch = rig.watch_locks();
 
     let (began, mut faults) = (Instant::now(), Vec::new());
     // The cap ends a run whose requests have dried up.
-    for fault in nemesis::schedule(storage, seed).take(least_faults.max(least_requests / 50)) {
+    for fault in nemesis::schedule(storage, seed).take(least_faults + least_requests / 10) {
         let before = workload.requests();
         fault.inject(&mut rig, &workload).await;
         faults.push(fault.kind);

@@ -1,6 +1,6 @@
 use futures_util::future::join_all;
 
-use crate::{assert_locking_works, support::*, urls};
+use crate::{assert_locking_works, logins::documented_acl, support::*, urls};
 
 const SLOTS: [(u16, u16); 3] = [(0, 5460), (5461, 10922), (10923, 16383)];
 
@@ -13,7 +13,8 @@ async fn cluster() -> Vec<RedisServer> {
     let buses = [(); 4].map(|()| free_port().to_string());
     let start = async |bus: &String| {
         let config = format!(
-            "cluster-enabled yes\ncluster-port {bus}\ncluster-node-timeout 1500\nrepl-diskless-sync-delay 0"
+            "cluster-enabled yes\ncluster-port {bus}\ncluster-node-timeout 1500\nrepl-diskless-sync-delay 0\n{} +cluster|slots +asking",
+            documented_acl()
         );
         RedisServer::with(free_port(), &config, &[]).await
     };
@@ -65,7 +66,8 @@ async fn escrow_on_first_master(world: &World, any_node: &RedisServer) -> (Escro
 #[tokio::test]
 async fn locks_hold_through_a_slot_move_and_come_back_after_the_loss_of_a_master() {
     let (world, mut nodes) = (World::new().await, cluster().await);
-    let app = world.app_with(&[("REDIS_MODE", "cluster"), ("REDIS_URL", &urls(&nodes[..2]))]).await;
+    let seeds = urls(&nodes[..2]).replace("//", "//escrow:PASSWORD@");
+    let app = world.app_with(&[("REDIS_MODE", "cluster"), ("REDIS_URL", &seeds)]).await;
     assert_locking_works(&world, &app, async |key| plant(&nodes, key).await).await;
 
     let (escrow, slot) = escrow_on_first_master(&world, &nodes[0]).await;

@@ -1,7 +1,7 @@
 use crate::support::*;
 
 /// The rights that `docs/deployment.md` asks for.
-fn documented_acl() -> &'static str {
+pub fn documented_acl() -> &'static str {
     include_str!("../../docs/deployment.md").lines().find(|line| line.starts_with("user escrow ")).unwrap()
 }
 

@@ -1,6 +1,6 @@
 use futures_util::future::join_all;
 
-use crate::{assert_locking_works, support::*, urls};
+use crate::{assert_locking_works, logins::documented_acl, support::*, urls};
 
 pub async fn sentinel(port: u16, master_port: u16, more: &str) -> RedisServer {
     let config = format!(
@@ -48,16 +48,17 @@ async fn locks_follow_a_failover_in_which_the_old_master_stays_up_as_a_replica()
 #[tokio::test]
 async fn the_master_may_have_a_login_that_the_sentinels_lack() {
     let world = World::new().await;
-    let master = RedisServer::with(free_port(), "requirepass master-password", &[]).await;
+    let config = format!("requirepass master-password\n{} +role", documented_acl());
+    let master = RedisServer::with(free_port(), &config, &[]).await;
     let sentinel = sentinel(free_port(), master.port, "sentinel auth-pass main master-password").await;
     let settings =
         [("REDIS_MODE", "sentinel"), ("REDIS_SENTINEL_MASTER", "main"), ("REDIS_URL", &sentinel.url())];
 
-    let app = world
-        .app_with(&[&settings[..], &[("REDIS_SENTINEL_MASTER_PASSWORD", "master-password")]].concat())
-        .await;
-
-    app.release(world.escrow().await, "hash").await.is(200);
+    for (user, password) in [("", "master-password"), ("escrow", "PASSWORD")] {
+        let login = [("REDIS_SENTINEL_MASTER_USERNAME", user), ("REDIS_SENTINEL_MASTER_PASSWORD", password)];
+        let app = world.app_with(&[&settings[..], &login].concat()).await;
+        app.release(world.escrow().await, &new_hash()).await.is(200);
+    }
     crate::logins::assert_rejected_at_start(
         &world,
         &[&settings[..], &[("REDIS_SENTINEL_MASTER_PASSWORD", "wrong")]].concat(),

@@ -1,16 +1,12 @@
-//! An escrow: read from either layout, and written back in the one found.
+//! An escrow, read from either layout.
 
-use bson::{
-    Decimal128, RawArrayBuf, RawBson, RawDocument, RawDocumentBuf,
-    raw::{CStr, cstr},
-    rawdoc,
-};
+use bson::{RawDocument, RawDocumentBuf};
 
 use super::{
     Fields,
-    layout::{self, FIRST_STATE, Layout, OWED, SECOND_STATE, Shape},
+    layout::{self, Layout, Listing, OWED, Shape},
 };
-use crate::domain::{Action, Escrow, Id, Transaction, TxHash, Unreadable};
+use crate::domain::{Action, Escrow, Id, State, Transaction, TxHash, Unreadable};
 
 /// A stored escrow. Its delivery is known even when the rest is unreadable, so that permission can
 /// be checked first.
@@ -18,14 +14,27 @@ use crate::domain::{Action, Escrow, Id, Transaction, TxHash, Unreadable};
 pub struct Stored {
     pub escrow: Result<Escrow, Unreadable>,
     pub delivery: Option<Id>,
-    pub shape: Shape,
     pub owed: Option<RawDocumentBuf>,
+    pub shape: Shape,
+    /// A pending escrow's `fund` entries: each one's position, and its hash.
+    awaited: Vec<(usize, String)>,
+}
+
+impl Stored {
+    pub fn shape_for(&self, hash: &TxHash) -> Shape {
+        let awaited = self.awaited.iter().find(|(_, awaited)| hash.same_as(awaited));
+        let listing = awaited.map_or(self.shape.listing, |(position, _)| Listing::Complete(*position));
+        Shape { listing, ..self.shape }
+    }
 }
 
 pub fn read(document: &RawDocument) -> Stored {
     let fields = Fields::of("escrow", document);
+    let escrow = escrow(&fields);
+    let is_pending = escrow.as_ref().is_ok_and(|escrow| escrow.state == State::Pending);
     Stored {
-        escrow: escrow(&fields),
+        escrow,
+        awaited: if is_pending { listed_fundings(&fields) } else { Vec::new() },
         delivery: fields.id("delivery").ok().flatten(),
         shape: Shape::of(&fields),
         owed: fields.get(OWED.as_str()).and_then(|owed| owed.as_document()).map(ToOwned::to_owned),
@@ -51,8 +60,15 @@ fn escrow(fields: &Fields<'_>) -> Result<Escrow, Unreadable> {
     })
 }
 
-/// The list, with each of the second layout's hashes that it lacks.
-fn transactions(fields: &Fields<'_>) -> Result<Vec<Transaction>, Unreadable> {
+fn listed_fundings(fields: &Fields<'_>) -> Vec<(usize, String)> {
+    let entries = listed(fields).into_iter().flatten().enumerate();
+    entries
+        .filter(|(_, entry)| entry.is(Action::Fund))
+        .map(|(position, entry)| (position, entry.hash))
+        .collect()
+}
+
+fn listed(fields: &Fields<'_>) -> Result<Vec<Transaction>, Unreadable> {
     let mut list = Vec::new();
     for entry in fields.read("transactions", |value| value.as_array())?.into_iter().flatten() {
         let entry = entry.ok().and_then(|entry| entry.as_document());
@@ -65,6 +81,12 @@ fn transactions(fields: &Fields<'_>) -> Result<Vec<Transaction>, Unreadable> {
             recorded_at: entry.time("recordedAt")?,
         });
     }
+    Ok(list)
+}
+
+/// The list, with each of the second layout's hashes that it lacks.
+fn transactions(fields: &Fields<'_>) -> Result<Vec<Transaction>, Unreadable> {
+    let mut list = listed(fields)?;
     for action in Action::ALL {
         let Some(hash) = fields.text(layout::hash_field(action).as_str())?.filter(|hash| !hash.is_empty())
         else {
@@ -81,83 +103,4 @@ fn transactions(fields: &Fields<'_>) -> Result<Vec<Transaction>, Unreadable> {
         }
     }
     Ok(list)
-}
-
-/// The whole document of a newly funded escrow.
-pub fn insertion(escrow: &Escrow, owed: Option<&RawDocument>) -> RawDocumentBuf {
-    let mut document = rawdoc! { "_id": escrow.id.0 };
-    put(&mut document, cstr!("delivery"), escrow.delivery.map(|id| id.0));
-    put(&mut document, cstr!("createdAt"), escrow.created_at.map(|time| time.0));
-    put_changed_fields(&mut document, Action::Fund, escrow, Shape::NEW, owed);
-    document
-}
-
-/// The update that records `action`, touching no other field. No value is ever an expression,
-/// so a hash such as `$amount` stays text.
-pub fn update(action: Action, escrow: &Escrow, shape: Shape, owed: Option<&RawDocument>) -> RawDocumentBuf {
-    let mut set = RawDocumentBuf::new();
-    put_changed_fields(&mut set, action, escrow, shape, owed);
-    let mut update = rawdoc! { "$set": set };
-    if let Some(transaction) = escrow.transactions.last().filter(|_| shape.has_transactions) {
-        update.append(cstr!("$push"), rawdoc! { "transactions": entry(transaction) });
-    }
-    update
-}
-
-fn put_changed_fields(
-    fields: &mut RawDocumentBuf,
-    action: Action,
-    escrow: &Escrow,
-    Shape { layout, has_transactions }: Shape,
-    owed: Option<&RawDocument>,
-) {
-    for name in layout.names(FIRST_STATE, SECOND_STATE) {
-        fields.append(name, escrow.state.to_string());
-    }
-    if action == Action::Fund {
-        put(fields, cstr!("contractId"), escrow.contract_id.as_deref());
-        put(fields, cstr!("onChainId"), escrow.on_chain_id.map(number));
-        fields.append(cstr!("amount"), number(&escrow.amount));
-        for name in layout.names(cstr!("asset"), cstr!("assetCode")) {
-            put(fields, name, escrow.asset.as_deref());
-        }
-        for name in layout.names(cstr!("fundedBy"), cstr!("payerAddress")) {
-            put(fields, name, escrow.funded_by.as_deref());
-        }
-    }
-    if let Some(transaction) = escrow.transactions.last() {
-        if layout != Layout::First {
-            fields.append(layout::hash_field(action), transaction.hash.as_str());
-        }
-        if !has_transactions {
-            fields.append(cstr!("transactions"), RawArrayBuf::from_iter([entry(transaction)]));
-        }
-    }
-    for name in [layout::time_field(action), cstr!("updatedAt")] {
-        put(fields, name, escrow.updated_at.map(|time| time.0));
-    }
-    put(fields, OWED, owed.map(ToOwned::to_owned));
-}
-
-fn entry(transaction: &Transaction) -> RawDocumentBuf {
-    let mut entry = rawdoc! { "hash": transaction.hash.as_str(), "type": transaction.kind.as_str() };
-    put(&mut entry, cstr!("ledger"), transaction.ledger.map(number));
-    put(&mut entry, cstr!("recordedAt"), transaction.recorded_at.map(|time| time.0));
-    entry
-}
-
-fn put(document: &mut RawDocumentBuf, name: &CStr, value: Option<impl Into<RawBson>>) {
-    if let Some(value) = value {
-        document.append(name, value.into());
-    }
-}
-
-/// The type that Node would write, or a Decimal128 where a double would round.
-fn number(value: impl ToString) -> RawBson {
-    let digits = value.to_string();
-    let as_double = || digits.parse::<f64>().ok().filter(|double| double.to_string() == digits);
-    (digits.parse().ok().map(RawBson::Int32))
-        .or_else(|| as_double().map(RawBson::Double))
-        .or_else(|| digits.parse::<Decimal128>().ok().map(RawBson::Decimal128))
-        .unwrap_or(RawBson::String(digits))
 }

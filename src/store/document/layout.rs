@@ -49,15 +49,25 @@ impl Layout {
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
     pub layout: Layout,
-    /// `$push` fails on a null.
-    pub has_transactions: bool,
+    pub listing: Listing,
+}
+
+/// How a new transaction gets into `transactions`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Listing {
+    /// The list is absent or null, on which `$push` fails.
+    Start,
+    Append,
+    /// A pending escrow has it at this position already, as the funding that it awaits.
+    Complete(usize),
 }
 
 impl Shape {
-    pub const NEW: Self = Self { layout: Layout::First, has_transactions: false };
+    pub const NEW: Self = Self { layout: Layout::First, listing: Listing::Start };
 
     pub fn of(fields: &Fields<'_>) -> Self {
-        Self { layout: Layout::of(fields), has_transactions: fields.get("transactions").is_some() }
+        let listing = if fields.get("transactions").is_some() { Listing::Append } else { Listing::Start };
+        Self { layout: Layout::of(fields), listing }
     }
 }
 

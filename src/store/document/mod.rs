@@ -1,5 +1,6 @@
 //! The main backend's documents, to and from the domain's types.
 
+pub mod change;
 pub mod delivery;
 pub mod escrow;
 mod fields;

@@ -36,12 +36,12 @@ pub(super) async fn serve(context: Arc<Context>, mut queue: mpsc::Receiver<Job>)
                 slot = &mut turn => break slot.ok(),
             }
         };
-        tokio::spawn(settle(Arc::clone(&context), batch, slot));
+        tokio::spawn(carry_out(Arc::clone(&context), batch, slot));
     }
 }
 
 /// Answers every job. Boxed because it spawns itself.
-fn settle(
+fn carry_out(
     context: Arc<Context>,
     mut batch: Vec<Job>,
     mut slot: Option<OwnedSemaphorePermit>,
@@ -56,7 +56,7 @@ fn settle(
             }
             let prepared = in_slot(slot.take(), transaction::prepare(&context.db, &mut batch));
             match prepared.and_then(|prepared| prepared.commit(&context)).await {
-                Ok(turns) => batch = batch.into_iter().zip(turns).filter_map(answer_or_keep).collect(),
+                Ok(rulings) => batch = batch.into_iter().zip(rulings).filter_map(answer_or_keep).collect(),
                 Err(fault) if is_everyones(&fault) => {
                     return batch.into_iter().for_each(|job| job.fail(&fault));
                 }
@@ -67,7 +67,7 @@ fn settle(
                         }
                     } else {
                         let half = batch.split_off(batch.len() / 2);
-                        tokio::spawn(settle(Arc::clone(&context), half, None));
+                        tokio::spawn(carry_out(Arc::clone(&context), half, None));
                     }
                 }
             }
@@ -76,13 +76,13 @@ fn settle(
     .boxed()
 }
 
-fn answer_or_keep((job, turn): (Job, transaction::Turn)) -> Option<Job> {
-    match turn {
-        transaction::Turn::Decided(result) => {
+fn answer_or_keep((job, ruling): (Job, transaction::Ruling)) -> Option<Job> {
+    match ruling {
+        transaction::Ruling::Decided(result) => {
             job.answer(Ok(*result));
             None
         }
-        transaction::Turn::Deferred => Some(job),
+        transaction::Ruling::Deferred => Some(job),
     }
 }
 

@@ -5,7 +5,6 @@
 
 mod group_commit;
 mod standalone;
-
 mod transaction;
 
 use std::{
@@ -59,7 +58,7 @@ struct Job {
     reply: oneshot::Sender<Verdict>,
     fate: Arc<OnceLock<Fate>>,
     delays: ExponentialBackoff,
-    _slot: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl Job {
@@ -127,7 +126,7 @@ impl Writer {
         command: Command,
         entry: AuditEntry,
         deadline: Instant,
-        slot: OwnedSemaphorePermit,
+        permit: OwnedSemaphorePermit,
     ) -> Verdict {
         let (reply, verdict) = oneshot::channel();
         let fate = Arc::new(OnceLock::new());
@@ -138,7 +137,7 @@ impl Writer {
             reply,
             fate: Arc::clone(&fate),
             delays: RETRY_DELAYS.build(),
-            _slot: slot,
+            _permit: permit,
         };
         self.queue.try_send(job).map_err(|_| StoreError::backlog())?;
         match timeout_at(deadline, verdict).await {

@@ -8,7 +8,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use bson::{RawDocument, doc, rawdoc};
+use bson::{doc, rawdoc};
 use mongodb::options::FindOptions;
 use serde::{Deserialize, Serialize};
 use tokio::{
@@ -19,14 +19,11 @@ use tracing::{info, warn};
 
 use super::{Applied, Context, Job};
 use crate::{
-    domain::{AuditEntry, Change, Command, Decision, DeliveryChange, Id, Refusal, Timestamp, decide},
+    domain::{AuditEntry, Command, Decision, DeliveryChange, Id, Refusal, Timestamp, decide},
     store::{
         Database, Fault, audit,
         database::{AUDIT, DELIVERIES, ESCROWS},
-        document::{
-            Reach, Write, delivery, escrow,
-            layout::{OWED, Shape},
-        },
+        document::{Reach, Write, change, delivery, escrow},
         facts::{Loaded, Reading},
         statement::{self, Via},
     },
@@ -49,7 +46,7 @@ struct Owed {
 pub(super) async fn serve(context: Arc<Context>, mut queue: mpsc::Receiver<Job>) {
     tokio::spawn(keep_sweeping(context.db.clone()));
     while let Some(job) = queue.recv().await {
-        tokio::spawn(settle(Arc::clone(&context), job));
+        tokio::spawn(carry_out(Arc::clone(&context), job));
     }
 }
 
@@ -66,7 +63,7 @@ pub async fn load_current(db: &Database, command: &Command) -> Result<Loaded, Fa
     Ok(reading.for_command(command))
 }
 
-async fn settle(context: Arc<Context>, mut job: Job) {
+async fn carry_out(context: Arc<Context>, mut job: Job) {
     loop {
         match attempt(&context, &mut job).await {
             Ok(result) => return job.answer(Ok(result)),
@@ -92,12 +89,12 @@ async fn attempt(context: &Context, job: &mut Job) -> Result<Result<Applied, Ref
         entry: job.entry.clone(),
         delivery: change.delivery.clone(),
     };
-    let note = bson::serialize_to_raw_document_buf(&owed)?;
+    let write =
+        change::if_unchanged(command.action(), &change, shape, &bson::serialize_to_raw_document_buf(&owed)?);
 
     reserve(db, command, &owed).await?;
     let began = Instant::now();
-    let committed =
-        if job.may_commit() { commit(db, command, &change, shape, &note).await } else { Err(Fault::Stale) };
+    let committed = if job.may_commit() { commit(db, write).await } else { Err(Fault::Stale) };
     match committed {
         Ok(()) => context.count_commit(began, 1),
         Err(fault @ (Fault::Driver(_) | Fault::Bson(_) | Fault::Unconfirmed(_))) => {
@@ -118,12 +115,30 @@ async fn reserve(db: &Database, command: &Command, owed: &Owed) -> Result<(), Fa
     let ours = rawdoc! { "_id": key, "escrowId": owed.escrow_id.0, "action": action, "outcome": { "$exists": false } };
     let sign = Write::update(Reach::OneOrNew, ours, rawdoc! { "$addToSet": { "writers": owed.entry.id.0 } });
     match statement::send(db, Via::Buffered, AUDIT, vec![sign]).await {
-        Err(Fault::HashTaken) => {
-            let same_request = doc! { "_id": key, "escrowId": owed.escrow_id.0, "action": action };
-            let repeat_got_there_first = db.collection(AUDIT).find_one(same_request).await?.is_some();
-            Err(if repeat_got_there_first { Fault::Stale } else { Fault::HashTaken })
+        Ok(_) => Ok(()),
+        Err(Fault::HashTaken) if is_overtaken(db, command).await? => Err(Fault::Stale),
+        Err(Fault::HashTaken) => Err(Fault::HashTaken),
+        Err(fault) => {
+            // Only the reply may have been lost.
+            if !fault.is_outage() {
+                withdraw(db, owed).await.ok();
+            }
+            Err(fault)
         }
-        result => result.map(drop),
+    }
+}
+
+/// Whether it is a repeat of this very command that has just reserved, or used, the hash.
+async fn is_overtaken(db: &Database, command: &Command) -> Result<bool, Fault> {
+    let same = doc! { "_id": command.hash_key(), "escrowId": command.escrow_id.0, "action": command.action().name() };
+    match db.collection(AUDIT).find_one(same).await? {
+        None => Ok(false),
+        Some(entry) if entry.get("outcome")?.is_none() => Ok(true),
+        // A change that the escrow does not show is from before someone reset or removed it.
+        Some(_) => {
+            let facts = load_current(db, command).await?.facts;
+            Ok(!matches!(decide(command, facts, Timestamp::now()), Ok(Decision::Change(_))))
+        }
     }
 }
 
@@ -139,36 +154,21 @@ async fn withdraw(db: &Database, owed: &Owed) -> Result<(), Fault> {
     Ok(())
 }
 
-async fn commit(
-    db: &Database,
-    command: &Command,
-    change: &Change,
-    shape: Shape,
-    note: &RawDocument,
-) -> Result<(), Fault> {
-    let write = if let Some(state) = &change.from {
-        let mut unchanged = rawdoc! { "_id": command.escrow_id.0 };
-        unchanged.append(shape.layout.deciding_state(), state.to_string());
-        unchanged.append(OWED, rawdoc! { "$exists": false });
-        let update = escrow::update(command.action(), &change.escrow, shape, Some(note));
-        Write::update(Reach::AmongIds, unchanged, update)
-    } else {
-        Write::Insert(escrow::insertion(&change.escrow, Some(note)))
-    };
-    if statement::send(db, Via::Durable, ESCROWS, vec![write]).await? == 1 {
-        Ok(())
-    } else {
-        Err(Fault::Stale)
+async fn commit(db: &Database, write: Write) -> Result<(), Fault> {
+    match statement::send(db, Via::Durable, ESCROWS, vec![write]).await? {
+        1 => Ok(()),
+        _ => Err(Fault::Stale),
     }
 }
 
 async fn finish(db: &Database, owed: &Owed) -> Result<(), Fault> {
-    if let Some(DeliveryChange { id, step }) = &owed.delivery {
-        statement::send(db, Via::Buffered, DELIVERIES, delivery::writes(step, &[*id], owed.since)).await?;
-    }
+    let writes = owed.delivery.iter().flat_map(|it| delivery::writes(&it.step, &[it.id], owed.since));
+    let delivered = statement::send(db, Via::Buffered, DELIVERIES, writes.collect()).await;
     // Durable, so that an escrow without a note is known to be on disk.
     let entry = audit::upsert(owed.hash_key.as_str(), &owed.entry)?;
     statement::send(db, Via::Durable, AUDIT, vec![entry]).await?;
+    // Only now, so that a delivery that MongoDB rejects does not cost the change its entry.
+    delivered?;
 
     let this_note = rawdoc! { "_id": owed.escrow_id.0, "owedWrites.entry.id": owed.entry.id.0 };
     let remove = Write::update(Reach::AmongIds, this_note, rawdoc! { "$unset": { "owedWrites": "" } });

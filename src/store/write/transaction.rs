@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet};
 
 use backon::BackoffBuilder;
-use bson::rawdoc;
+
 use mongodb::{
     ClientSession,
     error::{TRANSIENT_TRANSACTION_ERROR, UNKNOWN_TRANSACTION_COMMIT_RESULT},
@@ -20,22 +20,22 @@ use crate::{
     store::{
         Database, Fault, audit,
         database::{AUDIT, DELIVERIES, ESCROWS, durable},
-        document::{Reach, Write, delivery, escrow, layout::Shape},
+        document::{Write, change, delivery, layout::Shape},
         facts::{Loaded, Reading},
         statement,
     },
 };
 
-pub(super) enum Turn {
+pub(super) enum Ruling {
     Decided(Box<Result<Applied, Refusal>>),
     /// An earlier command in the list changes what this one read; it needs the next transaction.
     Deferred,
 }
 
-/// A transaction that has done its writes. Its turns are to be had only by committing it.
+/// A transaction that has done its writes. Its rulings are to be had only by committing it.
 pub(super) struct Prepared {
     session: ClientSession,
-    turns: Vec<Turn>,
+    rulings: Vec<Ruling>,
     deadline: Instant,
 }
 
@@ -43,9 +43,9 @@ pub(super) async fn prepare(db: &Database, jobs: &mut [Job]) -> Result<Prepared,
     let mut session = db.handle.client().start_session().causal_consistency(false).await?;
     session.start_transaction().read_concern(ReadConcern::snapshot()).write_concern(durable()).await?;
     match read_decide_write(db, &mut session, jobs).await {
-        Ok(turns) => {
+        Ok(rulings) => {
             let deadline = jobs.iter().map(|job| job.deadline).max().unwrap_or_else(Instant::now);
-            Ok(Prepared { session, turns, deadline })
+            Ok(Prepared { session, rulings, deadline })
         }
         Err(fault) => {
             // Awaited, or the retry would conflict with this attempt. The server may have aborted already.
@@ -60,7 +60,7 @@ pub(super) async fn prepare(db: &Database, jobs: &mut [Job]) -> Result<Prepared,
 impl Prepared {
     /// Needed even with nothing written: only the commit proves that what a replay read is durable.
     /// While its result is unknown the commit is repeated, never the body.
-    pub async fn commit(mut self, context: &Context) -> Result<Vec<Turn>, Fault> {
+    pub async fn commit(mut self, context: &Context) -> Result<Vec<Ruling>, Fault> {
         let (began, mut delays) = (Instant::now(), RETRY_DELAYS.build());
         while let Err(error) = self.session.commit_transaction().await {
             let is_unknown = error.contains_label(UNKNOWN_TRANSACTION_COMMIT_RESULT);
@@ -73,8 +73,8 @@ impl Prepared {
                 _ => return Err(Fault::Unconfirmed(error.kind.to_string())),
             }
         }
-        context.count_commit(began, self.turns.len());
-        Ok(self.turns)
+        context.count_commit(began, self.rulings.len());
+        Ok(self.rulings)
     }
 }
 
@@ -82,19 +82,19 @@ async fn read_decide_write(
     db: &Database,
     session: &mut ClientSession,
     jobs: &mut [Job],
-) -> Result<Vec<Turn>, Fault> {
+) -> Result<Vec<Ruling>, Fault> {
     let commands: Vec<&Command> = jobs.iter().map(|job| &job.command).collect();
     let reading = Reading::take(db, Some(session), &commands).await?;
     let mut writes = Writes::default();
     let now = Timestamp::now();
-    let mut turns = Vec::with_capacity(jobs.len());
+    let mut rulings = Vec::with_capacity(jobs.len());
     for job in jobs.iter_mut() {
         let Loaded { facts, shape } = reading.for_command(&job.command);
         let result = match decide(&job.command, facts, now) {
             Err(refusal) => Err(refusal),
             Ok(Decision::Replay(escrow)) => Ok(Applied { escrow, is_replay: true }),
             Ok(Decision::Change(change)) if writes.overlaps(&job.command, &change) => {
-                turns.push(Turn::Deferred);
+                rulings.push(Ruling::Deferred);
                 continue;
             }
             Ok(Decision::Change(change)) => {
@@ -102,11 +102,11 @@ async fn read_decide_write(
                 Ok(Applied { escrow: change.escrow, is_replay: false })
             }
         };
-        turns.push(Turn::Decided(Box::new(result)));
+        rulings.push(Ruling::Decided(Box::new(result)));
     }
     writes.send(db, session, now).await?;
     // An abandoned job is past its deadline, so the next attempt leaves it out.
-    if jobs.iter().all(Job::may_commit) { Ok(turns) } else { Err(Fault::Stale) }
+    if jobs.iter().all(Job::may_commit) { Ok(rulings) } else { Err(Fault::Stale) }
 }
 
 #[derive(Default)]
@@ -133,12 +133,7 @@ impl Writes {
         change: &Change,
         shape: Shape,
     ) -> Result<(), Fault> {
-        self.escrows.push(if change.from.is_some() {
-            let update = escrow::update(command.action(), &change.escrow, shape, None);
-            Write::update(Reach::One, rawdoc! { "_id": command.escrow_id.0 }, update)
-        } else {
-            Write::Insert(escrow::insertion(&change.escrow, None))
-        });
+        self.escrows.push(change::by_id(command.action(), change, shape));
         if let Some(delivery) = &change.delivery {
             self.delivery_steps.entry(delivery.step.clone()).or_default().push(delivery.id);
         }
