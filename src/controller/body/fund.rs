@@ -21,11 +21,10 @@ pub struct FundBody {
     transaction_hash: Field,
     #[schema(schema_with = super::schema::amount)]
     amount: Field,
-    /// At most 256 characters.
-    #[schema(value_type = String, pattern = r"\S", example = "XLM")]
+    #[schema(value_type = String, max_length = 256, pattern = r"^ *[^\s\x00-\x1f\x7f-\x9f][^\x00-\x1f\x7f-\x9f]*$", example = "XLM")]
     asset: Field,
-    /// The payer's address. At most 256 characters.
-    #[schema(value_type = Option<String>)]
+    /// The payer's address.
+    #[schema(value_type = Option<String>, max_length = 256, pattern = r"^[^\x00-\x1f\x7f-\x9f]*$")]
     funded_by: Field,
     #[schema(required = false, schema_with = super::schema::ledger)]
     ledger: Field,
@@ -39,9 +38,9 @@ pub struct FundBody {
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 struct NewDeliveryBody {
-    #[schema(value_type = Option<String>)]
+    #[schema(value_type = Option<String>, max_length = 256, pattern = r"^[^\x00-\x1f\x7f-\x9f]*$")]
     user_id: Field,
-    #[schema(value_type = Option<String>)]
+    #[schema(value_type = Option<String>, max_length = 256, pattern = r"^[^\x00-\x1f\x7f-\x9f]*$")]
     driver_id: Field,
     #[schema(value_type = Option<String>, pattern = r"^\s*([0-9a-fA-F]{24})?\s*$")]
     recipient: Field,

@@ -1,4 +1,5 @@
-//! How the API description shows numbers, which may also be sent in quotes.
+//! How the API description shows numbers, which may also be sent in quotes. The patterns give the
+//! plain spellings; the parser takes others too, such as `"1e3"`.
 
 use utoipa::openapi::schema::{AnyOfBuilder, ObjectBuilder, Type};
 
@@ -11,22 +12,21 @@ pub fn on_chain_id() -> AnyOfBuilder {
 }
 
 pub fn amount() -> AnyOfBuilder {
-    let number = ObjectBuilder::new()
-        .schema_type(Type::Number)
-        .exclusive_minimum(Some(0))
-        .exclusive_maximum(Some(1e27));
+    let number =
+        ObjectBuilder::new().schema_type(Type::Number).minimum(Some(1e-7)).exclusive_maximum(Some(1e27));
     AnyOfBuilder::new()
         .item(number)
-        .item(ObjectBuilder::new().schema_type(Type::String).pattern(Some(format!(r"^\s*{DIGITS}\s*$"))))
+        .item(ObjectBuilder::new().schema_type(Type::String).pattern(Some(QUOTED_AMOUNT)))
         .description(Some("At most 7 decimals; never rounded. Quotes keep digits that a double would lose."))
         .examples([1000])
 }
 
-const DIGITS: &str = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?";
+const QUOTED_AMOUNT: &str = r"^\s*([1-9][0-9]{0,26}(\.[0-9]{1,7})?|0\.[0-9]{0,6}[1-9]0*)\s*$";
 
 fn optional_whole(maximum: u64) -> AnyOfBuilder {
+    let quoted = format!(r"^\s*([0-9]{{1,{}}}(\.0+)?)?\s*$", maximum.ilog10());
     AnyOfBuilder::new()
         .item(ObjectBuilder::new().schema_type(Type::Integer).minimum(Some(0)).maximum(Some(maximum)))
-        .item(ObjectBuilder::new().schema_type(Type::String).pattern(Some(format!(r"^\s*({DIGITS})?\s*$"))))
+        .item(ObjectBuilder::new().schema_type(Type::String).pattern(Some(quoted)))
         .item(ObjectBuilder::new().schema_type(Type::Null))
 }
