@@ -51,10 +51,10 @@ need_node_modules() {
   [[ $1/node_modules -nt $1/package-lock.json ]] || npm ci --prefix "$1" --silent --no-audit --no-fund >&2
 }
 
-# build_service [cargo options]: sets SERVICE to the binary, wherever Cargo's target folder is.
+# build_service PROFILE: sets SERVICE to the binary, wherever Cargo's target folder is.
 build_service() {
   need_rust
-  SERVICE=$(cargo build --locked --message-format json-render-diagnostics "$@" |
+  SERVICE=$(cargo build --locked --message-format json-render-diagnostics --profile "$1" |
     sed -n 's/.*"executable":"\([^"]*escrow-release\)".*/\1/p')
   [[ -x $SERVICE ]] || die "the build failed"
 }

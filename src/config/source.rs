@@ -98,10 +98,10 @@ impl Source {
 
 /// Line by line, so that an error has a line number and an open quote cannot swallow later settings.
 fn parse_dotenv(bytes: &[u8]) -> Result<Vec<(String, String)>, ConfigError> {
-    let text = encoding_rs::UTF_8.decode(bytes).0.replace('$', DOLLAR);
+    let text = encoding_rs::UTF_8.decode(bytes).0.replace('$', DOLLAR).replace("\r\n", "\n");
     let mut settings = Vec::new();
-    for (number, line) in (1..).zip(text.lines()) {
-        let setting = parse_line(line).ok_or(ConfigError::Syntax(number))?;
+    for (number, line) in (1..).zip(text.split(['\n', '\r'])) {
+        let setting = parse_line(line.trim()).ok_or(ConfigError::Syntax(number))?;
         settings.extend(setting.map(|(name, value)| (name, value.replace(DOLLAR, "$"))));
     }
     Ok(settings)

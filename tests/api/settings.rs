@@ -94,6 +94,8 @@ async fn a_dotenv_as_people_save_it_gives_the_same_secret() {
     let files = [
         format!("JWT_SECRET={secret}"),
         format!("\u{feff}# Don't share\r\n\r\nJWT_SECRET={secret}\r\n"),
+        format!("# Old line ends\rJWT_SECRET={secret}\r"),
+        format!(" \t\n  # Indented\nJWT_SECRET={secret}\t\n   "),
         format!("export JWT_SECRET=\"{secret}\"\n"),
         format!("  JWT_SECRET = '{secret}'  # the main backend's\n"),
         format!("PORT=1  # it's first\nJWT_SECRET={secret}  # it's second\n"),

@@ -2,6 +2,8 @@
 
 use std::{sync::atomic::Ordering, time::Instant};
 
+use strum::{EnumIter, IntoEnumIterator};
+
 use crate::{
     history::{LOCK_TTL, Pause},
     rig::{INSTANCES, Rig, Storage},
@@ -9,7 +11,7 @@ use crate::{
     workload::Workload,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, EnumIter)]
 pub enum Kind {
     KillInstance,
     StopInstancePastTtl,
@@ -27,23 +29,7 @@ pub enum Kind {
 }
 
 pub fn kinds(storage: Storage) -> Vec<Kind> {
-    use Kind::*;
-    let all = [
-        KillInstance,
-        StopInstancePastTtl,
-        RestartRedis,
-        FlushAll,
-        FlushScripts,
-        LoseSetReply,
-        LoseUnlockReply,
-        LoseCommitReply,
-        CutRedisLink,
-        CutMongoLink,
-        StepDown,
-        KillMongo,
-        HangUps,
-    ];
-    all.into_iter().filter(|kind| *kind != StepDown || storage == Storage::ReplicaSet).collect()
+    Kind::iter().filter(|kind| *kind != Kind::StepDown || storage == Storage::ReplicaSet).collect()
 }
 
 pub struct Fault {
