@@ -6,7 +6,7 @@ import { openSync, readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
-import { checkStored } from './data.mjs';
+import { checkStored, emptyRedis } from './data.mjs';
 
 const { SERVICE, RUN_DIR, PORT } = process.env;
 const BASE_URL = `http://127.0.0.1:${PORT}`;
@@ -24,6 +24,7 @@ export const BASELINE = { name: 'baseline', command: [process.execPath, here('..
 /** Runs `work` against a fresh process, then checks every 200 against the database.
  * @param {typeof OURS} contender @param {Record<string, string>} env @param {(server: any) => Promise<any>} work */
 export async function withServer({ command: [program, ...args], isAudited }, env, work) {
+  await emptyRedis();
   const log = openSync(`${RUN_DIR}/service.log`, 'w');
   const child = spawn(program, args, { ...production, env: { ...production.env, ...env }, stdio: ['ignore', log, 'inherit'] });
   const exited = once(child, 'exit');

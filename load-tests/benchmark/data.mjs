@@ -4,6 +4,7 @@ import { createRequire } from 'node:module';
 
 const require = createRequire(new URL('../baseline/', import.meta.url));
 const { MongoClient, ObjectId } = require('mongoose').mongo;
+const Redis = require('ioredis');
 
 const CHUNK = 5000;
 
@@ -21,6 +22,13 @@ export async function withDatabase(uri, work) {
   } finally {
     await client.close();
   }
+}
+
+/** The baseline leaves its locks behind when it is stopped. */
+export async function emptyRedis() {
+  const redis = new Redis(process.env.REDIS_URL);
+  await redis.flushall();
+  await redis.quit();
 }
 
 /** Empties the database, then stores locked escrows under every index that the Node backend may have.
