@@ -6,7 +6,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use bson::{Bson, Document, doc};
+use bson::{Bson, Document, RawDocument, doc};
 use mongodb::{
     ClientSession,
     options::{FindOptions, ReadConcern},
@@ -59,12 +59,13 @@ impl Reading {
         Ok(Self { escrows, deliveries, disputed, hash_holders: hash_holders? })
     }
 
-    pub fn stored(&self, command: &Command) -> Option<&Stored> {
-        self.escrows.get(&command.escrow_id)
+    /// The note of what the command's escrow still owes.
+    pub fn owed(&self, command: &Command) -> Option<&RawDocument> {
+        self.escrows.get(&command.escrow_id)?.owed.as_deref()
     }
 
     pub fn for_command(&self, command: &Command) -> Loaded {
-        let stored = self.stored(command);
+        let stored = self.escrows.get(&command.escrow_id);
         let delivery = delivery_of(&self.escrows, command);
         let mut holders = command.hashes().filter_map(|hash| self.hash_holders.get(hash.key())).flatten();
         let facts = Facts {

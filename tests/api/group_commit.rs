@@ -93,3 +93,24 @@ async fn transactions_that_hang_do_not_block_the_queue() {
         release.await.unwrap().unwrap().is(200);
     }
 }
+
+#[tokio::test]
+async fn on_a_standalone_server_a_rejected_delivery_does_not_leave_the_others_unfinished() {
+    let world = World::standalone().await;
+    let (app, mut escrows) = (world.app().await, world.escrows(60).await);
+    escrows.insert(30, world.escrow_with(doc! {}, doc! { "frozen": true }).await);
+    let rule = doc! { "$nor": [{ "frozen": true, "status": "completed" }] };
+    world.db.run_command(doc! { "collMod": "deliveries", "validator": rule }).await.unwrap();
+
+    let replies = join_all(escrows.iter().map(|escrow| app.begin_release(escrow, &new_hash()))).await;
+
+    // Before the sweep can have helped.
+    let owing = world.all("escrows", doc! { "owedWrites": { "$exists": true } }).await;
+    let rejected = escrows.remove(30);
+    assert_eq!(owing.iter().map(|it| it.get_object_id("_id").unwrap()).collect::<Vec<_>>(), [rejected.id]);
+    assert!(replies.into_iter().all(|reply| reply.unwrap().unwrap().status == 200));
+    assert_eq!(world.outcome(&rejected).await, ("released".into(), "in_progress".into(), 1, 1));
+    for escrow in &escrows {
+        world.assert_released_once(escrow).await;
+    }
+}

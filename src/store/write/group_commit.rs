@@ -1,51 +1,29 @@
 //! Whatever is waiting shares the next transaction; a lone command starts one at once.
 //!
 //! One batch at a time reads and writes. The next begins as soon as that one is sent to commit,
-//! so the wait for the disk and the replicas overlaps with work. A full batch has nothing to
-//! gain by waiting, and starts without the slot.
+//! so the wait for the disk and the replicas overlaps with work.
 //!
 //! A batch that fails is halved, and the halves run side by side, until the command at fault is
 //! alone. That happens outside the slot, so the queue keeps moving.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
-use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
-    time::{Instant, timeout},
-};
+use tokio::{sync::mpsc, time::Instant};
 
-use super::{Context, Job, transaction};
+use super::{
+    Context, Job,
+    batches::{self, Slot},
+    transaction,
+};
 use crate::store::{Fault, StoreError};
 
-/// Larger batches measure no faster, and take more memory.
-const FULL_BATCH: usize = 64;
-/// A batch that takes longer is waiting for something, and gives up the slot.
-const STALL: Duration = Duration::from_millis(100);
-
-pub(super) async fn serve(context: Arc<Context>, mut queue: mpsc::Receiver<Job>) {
-    let one_at_a_time = Arc::new(Semaphore::new(1));
-    while let Some(first) = queue.recv().await {
-        let mut batch = vec![first];
-        let mut turn = pin!(Arc::clone(&one_at_a_time).acquire_owned());
-        let slot = loop {
-            let room = FULL_BATCH - batch.len();
-            tokio::select! {
-                biased;
-                added = queue.recv_many(&mut batch, room) => if added == 0 { break None },
-                slot = &mut turn => break slot.ok(),
-            }
-        };
-        tokio::spawn(carry_out(Arc::clone(&context), batch, slot));
-    }
+pub(super) async fn serve(context: Arc<Context>, queue: mpsc::Receiver<Job>) {
+    batches::serve(queue, |batch, slot| carry_out(Arc::clone(&context), batch, slot)).await;
 }
 
 /// Answers every job. Boxed because it spawns itself.
-fn carry_out(
-    context: Arc<Context>,
-    mut batch: Vec<Job>,
-    mut slot: Option<OwnedSemaphorePermit>,
-) -> BoxFuture<'static, ()> {
+fn carry_out(context: Arc<Context>, mut batch: Vec<Job>, mut slot: Slot) -> BoxFuture<'static, ()> {
     async move {
         loop {
             for late in batch.extract_if(.., |job| job.deadline <= Instant::now()) {
@@ -54,7 +32,7 @@ fn carry_out(
             if batch.is_empty() {
                 return;
             }
-            let prepared = in_slot(slot.take(), transaction::prepare(&context.db, &mut batch));
+            let prepared = slot.hold_during(transaction::prepare(&context.db, &mut batch));
             match prepared.and_then(|prepared| prepared.commit(&context)).await {
                 Ok(rulings) => batch = batch.into_iter().zip(rulings).filter_map(answer_or_keep).collect(),
                 Err(fault) if is_everyones(&fault) => {
@@ -67,7 +45,7 @@ fn carry_out(
                         }
                     } else {
                         let half = batch.split_off(batch.len() / 2);
-                        tokio::spawn(carry_out(Arc::clone(&context), half, None));
+                        tokio::spawn(carry_out(Arc::clone(&context), half, Slot::default()));
                     }
                 }
             }
@@ -89,14 +67,4 @@ fn answer_or_keep((job, ruling): (Job, transaction::Ruling)) -> Option<Job> {
 /// No single command is to blame, and after an unconfirmed commit the body must never run again.
 fn is_everyones(fault: &Fault) -> bool {
     fault.is_outage() || matches!(fault, Fault::Unconfirmed(_))
-}
-
-async fn in_slot<T>(slot: Option<OwnedSemaphorePermit>, work: impl Future<Output = T>) -> T {
-    let mut work = pin!(work);
-    let early = timeout(STALL, &mut work).await;
-    drop(slot);
-    match early {
-        Ok(result) => result,
-        Err(_) => work.await,
-    }
 }

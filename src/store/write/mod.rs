@@ -3,6 +3,7 @@
 //! With transactions, concurrent commands share one (`group_commit`, `transaction`). Without,
 //! each takes the few ordered steps in `standalone`.
 
+mod batches;
 mod group_commit;
 mod standalone;
 mod transaction;
