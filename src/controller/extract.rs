@@ -23,7 +23,7 @@ impl FromRequestParts<App> for Call {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, ApiError> {
-        call(parts, app, Lane::Escrow)
+        call(parts, app, Lane::Escrow).await
     }
 }
 
@@ -34,18 +34,18 @@ impl FromRequestParts<App> for Admin {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, ApiError> {
-        let call = call(parts, app, Lane::Admin)?;
+        let call = call(parts, app, Lane::Admin).await?;
         let admin = app.admit_admin(&call).await?;
         Ok(Self(call, admin))
     }
 }
 
-fn call(parts: &mut Parts, app: &App, lane: Lane) -> Result<Call, ApiError> {
-    let pass = app.gate.enter(lane)?;
-    let claimed = app.access.identify(bearer_token(parts)).map_err(Error::from)?;
+async fn call(parts: &mut Parts, app: &App, lane: Lane) -> Result<Call, ApiError> {
     let Some(Arrival { request_id, deadline }) = parts.extensions.remove() else {
         return Err(ApiError::new(ErrorCode::InternalError, "The request has no deadline"));
     };
+    let pass = app.gate.enter(lane, deadline).await?;
+    let claimed = app.access.identify(bearer_token(parts)).map_err(Error::from)?;
     Ok(Call { claimed, request_id, deadline, _pass: pass })
 }
 
