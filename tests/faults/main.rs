@@ -34,6 +34,7 @@ async fn run(storage: Storage) {
     let seed = setting("FAULT_SEED", 1);
     let least_faults = setting("FAULT_COUNT", nemesis::kinds(storage).len() as u64) as usize;
     let least_requests = setting("FAULT_REQUESTS", 500) as usize;
+    println!("{storage:?}, seed {seed}");
     let mut rig = Rig::start(storage).await;
     let workload = Arc::new(Workload::new(&rig));
     let clients: Vec<_> = (0..setting("FAULT_CLIENTS", 12))
@@ -67,12 +68,7 @@ async fn run(storage: Storage) {
         resumed,
         stored: Stored::read(&rig.world).await,
     };
-    println!(
-        "{storage:?}, seed {seed}, {:.0?}: {} requests, {} faults",
-        began.elapsed(),
-        history.attempts.len(),
-        faults.len()
-    );
+    println!("  {:.0?}: {} requests, {} faults", began.elapsed(), history.attempts.len(), faults.len());
     println!("  faults: {:?}", tally(faults.iter().map(|kind| format!("{kind:?}"))));
     println!(
         "  answers: {:?}",

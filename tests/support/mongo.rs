@@ -53,6 +53,8 @@ impl Member {
             if program.ends_with("mongod") {
                 // A killed client's transaction holds its documents this long; the default is a minute.
                 command.args(["--setParameter", "transactionLifetimeLimitSeconds=4"]);
+                // Frequent checkpoints, or a killed member has minutes of writes to replay before it listens.
+                command.args(["--syncdelay", "10"]);
                 command.args(["--wiredTigerCacheSizeGB", "0.5", "--dbpath"]).arg(folder);
             }
             command
