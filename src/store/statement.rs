@@ -28,7 +28,7 @@ pub enum Via<'a> {
     Transaction(&'a mut ClientSession),
     /// When it is on disk.
     Durable,
-    /// At once. The journal is one sequence, so the next durable write takes it to disk too.
+    /// At once. Only for tidying up: a server that restarts may forget it, between any two steps.
     Buffered,
 }
 

@@ -22,5 +22,6 @@ mod permissions;
 mod refund;
 mod release;
 mod settings;
+mod standalone;
 mod stellar_rpc;
 mod stored_data;

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use futures_util::{TryStreamExt, future::join_all};
-use mongodb::{Collection, Database};
+use mongodb::{Collection, Database, options::ReadConcern};
 
 use super::{
     App, Bson, Client, Document, Mongo, ObjectId, Proxy, RedisServer, SECRET, app::Settings, doc, eventually,
@@ -172,8 +172,10 @@ impl World {
 
     /// Waits for the entry, since refusals are stored behind their replies.
     pub async fn audit_entry(&self, filter: Document) -> Document {
+        let audit = self.collection("escrow_audit");
         eventually("the audit entry is stored", async || {
-            !self.all("escrow_audit", filter.clone()).await.is_empty()
+            // As the service reads it.
+            audit.find_one(filter.clone()).read_concern(ReadConcern::majority()).await.unwrap().is_some()
         })
         .await;
         self.all("escrow_audit", filter).await.remove(0)

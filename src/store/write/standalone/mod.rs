@@ -1,10 +1,12 @@
 //! The write path where there are no transactions.
 //!
 //! 1. Reserve the hash: take the audit entry's `_id`.
-//! 2. Commit: one journaled write to the escrow, conditional on the state that was read. It also
+//! 2. Commit: one write to the escrow, conditional on the state that was read. It also
 //!    notes in the escrow what is still owed.
 //! 3. Finish: write the delivery and the audit entry, then remove the note. All three can be
 //!    repeated, so the next command on that escrow, or the sweep, does them if this process cannot.
+//!
+//! Each step is on disk before the next begins, since the server may restart between any two.
 //!
 //! Concurrent commands share their reads and step 3. Each has steps 1 and 2 to itself, since a
 //! batch's reply would not say which of its conditional writes matched.

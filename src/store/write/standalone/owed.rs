@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use bson::{doc, rawdoc};
+use bson::{RawDocumentBuf, doc, rawdoc};
 use mongodb::options::FindOptions;
 use serde::{Deserialize, Serialize};
 use tokio::{
@@ -25,6 +25,8 @@ use crate::{
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_SWEPT_AT_ONCE: i64 = 10_000;
+/// It is funded, and it is settled.
+const MAX_CHANGES_PER_ESCROW: usize = 2;
 
 /// The note in the escrow.
 #[derive(Serialize, Deserialize)]
@@ -35,6 +37,14 @@ pub struct Owed {
     pub hash_key: String,
     pub entry: AuditEntry,
     pub delivery: Option<DeliveryChange>,
+}
+
+impl Owed {
+    /// Changes the escrow only while it holds this note.
+    fn update(&self, change: RawDocumentBuf) -> Write {
+        let this_note = rawdoc! { "_id": self.escrow_id.0, "owedWrites.entry.id": self.entry.id.0 };
+        Write::update(Reach::AmongIds, this_note, change)
+    }
 }
 
 /// A note, and whom to tell once it is finished.
@@ -73,15 +83,24 @@ async fn finish_together(db: Database, batch: Vec<Waiting>, mut slot: Slot) {
 
 /// One command's facts, once anything that its escrow still owes has been written.
 pub async fn load_current(db: &Database, command: &Command) -> Result<Loaded, Fault> {
-    let mut reading = Reading::take(db, None, &[command]).await?;
-    // A note that is there on the second reading is a newer change's. An escrow has at most two.
-    for _ in 0..2 {
-        if let Some(note) = reading.owed(command) {
-            finish(db, &[&bson::deserialize_from_slice(note.as_bytes())?]).await?;
-            reading = Reading::take(db, None, &[command]).await?;
+    for _ in 0..=MAX_CHANGES_PER_ESCROW {
+        let reading = Reading::take(db, None, &[command]).await?;
+        match reading.owed(command) {
+            Some(note) => take_over(db, &bson::deserialize_from_slice(note.as_bytes())?).await?,
+            None => return Ok(reading.for_command(command)),
         }
     }
-    Ok(reading.for_command(command))
+    Err(Fault::Stale)
+}
+
+/// Finishes someone else's change. A commit can be read before it is on disk, and then be lost
+/// in a crash, so this first writes to the note durably, which fails if it is gone.
+async fn take_over(db: &Database, owed: &Owed) -> Result<(), Fault> {
+    let touch = owed.update(rawdoc! { "$inc": { "owedWrites.takeovers": 1 } });
+    match statement::send(db, Via::Durable, ESCROWS, vec![touch]).await? {
+        0 => Ok(()),
+        _ => finish(db, &[owed]).await,
+    }
 }
 
 async fn finish(db: &Database, notes: &[&Owed]) -> Result<(), Fault> {
@@ -90,14 +109,14 @@ async fn finish(db: &Database, notes: &[&Owed]) -> Result<(), Fault> {
         deliveries
             .extend(owed.delivery.iter().flat_map(|it| delivery::writes(&it.step, &[it.id], owed.since)));
         entries.push(audit::upsert(owed.hash_key.as_str(), &owed.entry)?);
-        let this_note = rawdoc! { "_id": owed.escrow_id.0, "owedWrites.entry.id": owed.entry.id.0 };
-        removals.push(Write::update(Reach::AmongIds, this_note, rawdoc! { "$unset": { "owedWrites": "" } }));
+        removals.push(owed.update(rawdoc! { "$unset": { "owedWrites": "" } }));
     }
-    let delivered = statement::send(db, Via::Buffered, DELIVERIES, deliveries).await;
-    // Durable, so that an escrow without a note is known to be on disk.
-    statement::send(db, Via::Durable, AUDIT, entries).await?;
-    // Only now, so that a delivery that MongoDB rejects does not cost the change its entry.
-    delivered?;
+    // Side by side, so that a delivery that MongoDB rejects does not cost the change its entry.
+    let (delivered, recorded) = tokio::join!(
+        statement::send(db, Via::Durable, DELIVERIES, deliveries),
+        statement::send(db, Via::Durable, AUDIT, entries)
+    );
+    delivered.and(recorded)?;
     statement::send(db, Via::Buffered, ESCROWS, removals).await.map(drop)
 }
 
@@ -123,7 +142,7 @@ async fn sweep(db: &Database, older_than: bson::DateTime) -> Result<(), Fault> {
     for note in notes {
         let finished = async {
             let owed: Owed = bson::deserialize_from_slice(note.as_bytes())?;
-            finish(db, &[&owed])
+            take_over(db, &owed)
                 .await
                 .map(|()| info!(escrow_id = %owed.escrow_id, "Finished an interrupted change"))
         };

@@ -19,7 +19,7 @@ pub async fn reserve(db: &Database, command: &Command, owed: &Owed) -> Result<()
     let (key, action) = (owed.hash_key.as_str(), command.action().name());
     let ours = rawdoc! { "_id": key, "escrowId": owed.escrow_id.0, "action": action, "outcome": { "$exists": false } };
     let sign = Write::update(Reach::OneOrNew, ours, rawdoc! { "$addToSet": { "writers": owed.entry.id.0 } });
-    match statement::send(db, Via::Buffered, AUDIT, vec![sign]).await {
+    match statement::send(db, Via::Durable, AUDIT, vec![sign]).await {
         Ok(_) => Ok(()),
         Err(Fault::HashTaken) if is_overtaken(db, command).await? => Err(Fault::Stale),
         Err(Fault::HashTaken) => Err(Fault::HashTaken),
