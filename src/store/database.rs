@@ -11,7 +11,10 @@ use mongodb::{
     Client, ClientSession, Collection,
     error::ErrorKind,
     event::{EventHandler, cmap::CmapEvent},
-    options::{ClientOptions, ConnectionString, FindOptions, ReadConcern, ReadPreference, WriteConcern},
+    options::{
+        ClientOptions, ConnectionString, DatabaseOptions, FindOptions, ReadConcern, ReadPreference,
+        WriteConcern,
+    },
 };
 use serde::Serialize;
 use strum::Display;
@@ -47,6 +50,20 @@ pub enum Topology {
     Sharded,
 }
 
+impl Topology {
+    /// The write concern that is answered only once the write is on disk, on a majority of the members.
+    pub(super) fn durable(self) -> WriteConcern {
+        let mut concern = match self {
+            // Asked for a majority, a server leaves the wait for its journal to replication. This one
+            // has none, so it would answer at once and could lose the write in a crash.
+            Self::Standalone => WriteConcern::nodes(1),
+            Self::ReplicaSet | Self::Sharded => WriteConcern::majority(),
+        };
+        (concern.journal, concern.w_timeout) = (Some(true), Some(MAJORITY_TIMEOUT));
+        concern
+    }
+}
+
 #[derive(Clone)]
 pub struct Database {
     pub(super) handle: mongodb::Database,
@@ -73,10 +90,9 @@ impl Database {
         options.heartbeat_freq.get_or_insert(HEARTBEAT);
         options.max_pool_size.get_or_insert(POOL_SIZE);
         options.app_name.get_or_insert_with(|| env!("CARGO_PKG_NAME").to_owned());
-        // The promises rest on these three, so the URI cannot weaken them.
+        // The promises rest on these and on the write concern, so the URI cannot weaken them.
         options.selection_criteria = Some(ReadPreference::Primary.into());
         options.read_concern = Some(ReadConcern::majority());
-        options.write_concern = Some(durable());
         options.cmap_event_handler = Some(EventHandler::callback(move |event| count(&metrics, &event)));
 
         let handle = Client::with_options(options)?.default_database().ok_or(ConnectError::NoDatabase)?;
@@ -89,6 +105,8 @@ impl Database {
             _ if hello.contains_key("setName") => Topology::ReplicaSet,
             _ => Topology::Standalone,
         };
+        let durable = DatabaseOptions::builder().write_concern(topology.durable()).build();
+        let handle = handle.client().database_with_options(handle.name(), durable);
         let is_version_8 = hello.get_i32("maxWireVersion").is_ok_and(|version| version >= WIRE_VERSION_8_0);
         Ok(Self { handle, has_bulk_write: Arc::new(is_version_8.into()), topology })
     }
@@ -130,13 +148,6 @@ async fn parse(uri: &str) -> mongodb::error::Result<ClientOptions> {
     let mut uri = ConnectionString::parse(uri)?;
     uri.socket_timeout = None;
     ClientOptions::parse(uri).await
-}
-
-/// On disk on a majority of the members.
-pub fn durable() -> WriteConcern {
-    let mut concern = WriteConcern::majority();
-    (concern.journal, concern.w_timeout) = (Some(true), Some(MAJORITY_TIMEOUT));
-    concern
 }
 
 /// The driver describes the whole topology; the first server's error is the part that helps.

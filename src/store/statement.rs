@@ -13,7 +13,7 @@ use mongodb::ClientSession;
 
 use super::{
     Database, Fault,
-    database::{AUDIT, durable},
+    database::AUDIT,
     document::{Reach, Write, layout::HASH_PATHS},
     error::has_code,
 };
@@ -92,7 +92,7 @@ async fn run(
             command.append(
                 CONCERN,
                 if is_durable {
-                    bson::serialize_to_raw_document_buf(&durable())?
+                    bson::serialize_to_raw_document_buf(&db.topology.durable())?
                 } else {
                     rawdoc! { "w": 1 }
                 },

@@ -1,4 +1,4 @@
-use crate::support::{proxy::Trap, *};
+use crate::support::{mongo::mongod, proxy::Trap, *};
 
 /// Catches the release's `step`th command to MongoDB, not counting probes and sweeps.
 fn trap_step(proxy: &Proxy, mut step: usize, effect: Effect) -> Trap {
@@ -108,6 +108,29 @@ async fn a_commit_that_is_never_confirmed_is_reported_as_unknown_and_a_repeat_se
         let reply = app.release(&escrow, "hash").await;
 
         assert_eq!(reply.fails(500, "outcome_unknown").header("retry-after"), Some("1"));
+        app.release_patiently(&escrow, "hash").await.replays();
+        world.assert_released_once(&escrow).await;
+    }
+}
+
+#[tokio::test]
+async fn a_commit_that_is_not_on_disk_is_not_acknowledged() {
+    let program = mongod();
+    let (replica_set, standalone) = tokio::join!(Mongo::replica_set(&program), Mongo::standalone(&program));
+    for (mongo, commit) in [(replica_set, "commitTransaction"), (standalone, "releasedAt")] {
+        let world = World::on(&mongo).await;
+        let ((app, proxy), escrow) =
+            (world.app_behind_proxy(&[("REQUEST_TIMEOUT_MS", "3000")]).await, world.escrow().await);
+        let commit = proxy.trap(commit, Effect::HoldRequest);
+        let release = app.begin_release(&escrow, "hash");
+        commit.sprung().await;
+
+        mongo.members[0].pause_journal().await;
+        drop(commit);
+
+        release.await.unwrap().unwrap().fails(500, "outcome_unknown");
+        app.release(&escrow, "hash").await.is(500);
+        mongo.members[0].resume_journal().await;
         app.release_patiently(&escrow, "hash").await.replays();
         world.assert_released_once(&escrow).await;
     }

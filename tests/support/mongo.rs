@@ -14,6 +14,8 @@ use super::{
     process::{ROOT, tool},
 };
 
+const JOURNAL_PAUSE: &str = "pauseJournalFlusherBeforeFlush";
+
 pub struct Member {
     pub process: Process,
     pub port: u16,
@@ -55,6 +57,7 @@ impl Member {
                 command.args(["--setParameter", "transactionLifetimeLimitSeconds=4"]);
                 // Frequent checkpoints, or a killed member has minutes of writes to replay before it listens.
                 command.args(["--syncdelay", "10"]);
+                command.args(["--setParameter", "enableTestCommands=1"]);
                 command.args(["--wiredTigerCacheSizeGB", "0.5", "--dbpath"]).arg(folder);
             }
             command
@@ -67,6 +70,21 @@ impl Member {
         let uri =
             format!("mongodb://127.0.0.1:{}/?directConnection=true&serverSelectionTimeoutMS=1000", self.port);
         Client::with_uri_str(uri).await.unwrap().database("admin")
+    }
+
+    /// Writes still succeed, and none reaches the disk.
+    pub async fn pause_journal(&self) {
+        let admin = self.admin().await;
+        let pause = doc! { "configureFailPoint": JOURNAL_PAUSE, "mode": "alwaysOn" };
+        let pauses = admin.run_command(pause).await.unwrap().get_i32("count").unwrap();
+        let paused =
+            doc! { "waitForFailPoint": JOURNAL_PAUSE, "timesEntered": pauses + 1, "maxTimeMS": 10_000 };
+        admin.run_command(paused).await.unwrap();
+    }
+
+    pub async fn resume_journal(&self) {
+        let resume = doc! { "configureFailPoint": JOURNAL_PAUSE, "mode": "off" };
+        self.admin().await.run_command(resume).await.unwrap();
     }
 
     pub async fn is_primary(&self) -> bool {

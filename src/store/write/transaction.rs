@@ -19,7 +19,7 @@ use crate::{
     domain::{Change, Command, Decision, DeliveryStep, Id, Refusal, Timestamp, decide},
     store::{
         Database, Fault, audit,
-        database::{AUDIT, DELIVERIES, ESCROWS, durable},
+        database::{AUDIT, DELIVERIES, ESCROWS},
         document::{Write, change, delivery, layout::Shape},
         facts::{Loaded, Reading},
         statement,
@@ -41,7 +41,11 @@ pub(super) struct Prepared {
 
 pub(super) async fn prepare(db: &Database, jobs: &mut [Job]) -> Result<Prepared, Fault> {
     let mut session = db.handle.client().start_session().causal_consistency(false).await?;
-    session.start_transaction().read_concern(ReadConcern::snapshot()).write_concern(durable()).await?;
+    session
+        .start_transaction()
+        .read_concern(ReadConcern::snapshot())
+        .write_concern(db.topology.durable())
+        .await?;
     match read_decide_write(db, &mut session, jobs).await {
         Ok(rulings) => {
             let deadline = jobs.iter().map(|job| job.deadline).max().unwrap_or_else(Instant::now);
