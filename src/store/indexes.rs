@@ -7,7 +7,7 @@ use futures_util::TryStreamExt;
 use mongodb::{
     IndexModel,
     error::Error,
-    options::{CollectionOptions, IndexOptions, WriteConcern},
+    options::{CollectionOptions, IndexOptions},
 };
 use tracing::info;
 
@@ -76,7 +76,9 @@ pub async fn missing(db: &Database) -> Result<Vec<Needed>, Error> {
 
 pub async fn create_missing(db: &Database) -> Result<(), Error> {
     // Without the usual time-out: on a large collection the members take a while to agree.
-    let patient = CollectionOptions::builder().write_concern(WriteConcern::majority()).build();
+    let mut concern = db.topology.durable();
+    concern.w_timeout = None;
+    let patient = CollectionOptions::builder().write_concern(concern).build();
     for Needed { collection, keys, options } in missing(db).await? {
         info!(collection, %keys, "Creating an index");
         let index = IndexModel::builder().keys(keys).options(options).build();

@@ -158,6 +158,24 @@ async fn existing_indexes_are_left_alone_and_not_doubled() {
 }
 
 #[tokio::test]
+async fn index_builds_wait_for_the_journal_whatever_the_uri_asks() {
+    for (world, members) in World::both().await.into_iter().zip([Bson::from("majority"), Bson::from(1)]) {
+        let escrow = world.escrow().await;
+        world.db.run_command(doc! { "profile": 2 }).await.unwrap();
+
+        let app = world.app_with(&[("MONGODB_URI", &format!("{}&w=0&journal=false", world.uri))]).await;
+        app.release(&escrow, "hash").await.is(200);
+
+        let builds = world.all("system.profile", doc! { "command.createIndexes": { "$exists": true } }).await;
+        assert!(!builds.is_empty());
+        for build in builds {
+            let concern = build.get_document("command").unwrap().get_document("writeConcern").unwrap();
+            assert_eq!(*concern, doc! { "w": &members, "j": true });
+        }
+    }
+}
+
+#[tokio::test]
 async fn no_request_scans_a_collection_or_sorts_in_memory() {
     for world in World::both().await {
         world.insert("users", doc! { "role": "user" }).await;
