@@ -103,6 +103,15 @@ test('a look-up shows the exact amount and the trail, and stored text stays text
   assert.deepEqual(page.problems, []);
 });
 
+test('the browser refuses to parse text as HTML, or to fetch from another origin', async (t) => {
+  const page = await dashboard(t);
+
+  await assert.rejects(page.evaluate(() => { document.body.innerHTML = '<b>text</b>'; }), /TrustedHTML/);
+  const refused = page.waitForEvent('console', (message) => /connect-src/.test(message.text()));
+  await assert.rejects(page.evaluate((origin) => fetch(origin), process.env.CORS_ORIGIN));
+  await refused;
+});
+
 test('the plot follows releases', async (t) => {
   const page = await dashboard(t);
   await page.locator('#releases').getByText('Peak 0').waitFor();
