@@ -2,11 +2,11 @@
 
 use std::{fmt::Write, process::ExitCode, sync::Arc};
 
-use indicatif::{ProgressBar, ProgressStyle};
 use secrecy::ExposeSecret;
 use serde::Serialize;
+use strum::Display;
 
-use super::{Exit, print};
+use super::{Exit, print, progress};
 use crate::{
     config::{Config, RedisConfig, RedisTopology},
     metrics::Metrics,
@@ -41,9 +41,7 @@ pub async fn run(config: Config, as_json: bool) -> Exit {
     };
     let (mongodb, survey) = survey_mongodb(config.mongodb_uri.expose_secret()).await?;
 
-    let is_clean = |survey: &Survey| {
-        survey.missing_indexes.is_empty() && findings(survey).iter().all(|(_, it)| it.count == 0)
-    };
+    let is_clean = |survey: &Survey| lines(survey).iter().all(|(level, ..)| *level != Level::Fail);
     let ok = redis.error.is_none() && survey.as_ref().is_some_and(is_clean);
     let report = Report { ok, redis, mongodb, survey };
     print(&if as_json { serde_json::to_string_pretty(&report)? } else { describe(&report)? })?;
@@ -66,68 +64,74 @@ async fn survey_mongodb(uri: &str) -> Result<(Server, Option<Survey>), Box<dyn s
             return Ok((Server { reachable: false, topology: None, error: Some(error.to_string()) }, None));
         }
     };
-    // Draws only on a terminal.
-    let bar = ProgressBar::no_length()
-        .with_style(ProgressStyle::with_template("{bar:30} {human_pos} of {human_len} escrows {msg}")?);
-    let survey = Survey::take(&database, |done, total| {
-        bar.set_length(total);
-        bar.set_position(done);
-        if done >= total {
-            bar.set_message("read; comparing their hashes");
-            bar.force_draw();
-        }
-    })
-    .await;
-    bar.finish_and_clear();
+    let survey = Survey::take(&database, progress::bar()).await;
     let error = survey.as_ref().err().map(ToString::to_string);
     Ok((Server { reachable: true, topology: Some(database.topology.to_string()), error }, survey.ok()))
 }
 
-fn findings(survey: &Survey) -> [(&'static str, &Sample); 4] {
-    [
-        ("Unreadable escrows", &survey.unreadable),
-        ("Double releases", &survey.double_releases),
-        ("Reused hashes", &survey.reused_hashes),
-        ("Released, delivery not completed", &survey.released_but_not_completed),
-    ]
+#[derive(Clone, Copy, PartialEq, Display)]
+enum Level {
+    #[strum(to_string = "ok")]
+    Ok,
+    /// Worth knowing, and no reason to stop.
+    #[strum(to_string = "note")]
+    Note,
+    #[strum(to_string = "FAIL")]
+    Fail,
+}
+
+/// A level, a label and the detail.
+type Line = (Level, &'static str, String);
+
+fn lines(survey: &Survey) -> Vec<Line> {
+    let counted = |level: Level, label: &'static str, sample: &Sample, advice: &str| match sample.count {
+        0 => (Level::Ok, label, sample.to_string()),
+        _ => (level, label, format!("{sample}{advice}")),
+    };
+    let mut lines = vec![
+        match survey.missing_indexes.len() {
+            0 => (Level::Ok, "Missing indexes", "0".to_owned()),
+            count => (Level::Note, "Missing indexes", format!("{count}, which the first start creates")),
+        },
+        counted(Level::Ok, "First layout (lockStatus)", &survey.first_layout, ""),
+        counted(Level::Ok, "Second layout (status)", &survey.second_layout, ""),
+        counted(Level::Ok, "Both state fields", &survey.both_layouts, ""),
+        counted(Level::Fail, "Unreadable escrows", &survey.unreadable, ""),
+        counted(
+            Level::Fail,
+            "The newest backend cannot read",
+            &survey.unreadable_by_backend,
+            "; run migrate, then correct any assetCode that is missing or too long",
+        ),
+        counted(Level::Fail, "Double releases", &survey.double_releases, ""),
+        counted(Level::Fail, "Reused hashes", &survey.reused_hashes, ""),
+        counted(Level::Fail, "Released, delivery not completed", &survey.released_but_not_completed, ""),
+        counted(
+            Level::Note,
+            "Deliveries that name no customer",
+            &survey.deliveries_without_customer,
+            "; only staff can release their escrows",
+        ),
+    ];
+    if survey.unique_contract_index {
+        let detail = "one contract holds many escrows, and this index refuses the second; remove it from the backend's schema, then drop it";
+        lines.push((Level::Fail, "Unique index on contractId", detail.to_owned()));
+    }
+    if survey.no_escrows {
+        lines.push((Level::Fail, "No escrows", "does MONGODB_URI name the backend's database?".to_owned()));
+    }
+    lines
 }
 
 fn describe(report: &Report) -> Result<String, std::fmt::Error> {
-    let mut text = String::new();
-    let mut line = |is_fine: bool, label: &str, detail: &str| {
-        writeln!(text, "{}  {label:<33} {detail}", if is_fine { "ok  " } else { "FAIL" })
-    };
-    for (name, server) in [("Redis", &report.redis), ("MongoDB", &report.mongodb)] {
+    let servers = [("Redis", &report.redis), ("MongoDB", &report.mongodb)].map(|(name, server)| {
         let details: Vec<&str> =
             [&server.topology, &server.error].into_iter().flatten().map(String::as_str).collect();
-        line(server.error.is_none(), name, &details.join(": "))?;
-    }
-    if let Some(survey) = &report.survey {
-        for index in &survey.missing_indexes {
-            line(false, "Missing index", &format!("{index} (created when the service starts)"))?;
-        }
-        if survey.missing_indexes.is_empty() {
-            line(true, "Missing indexes", "0")?;
-        }
-        let layouts = [
-            ("First layout (lockStatus)", &survey.first_layout),
-            ("Second layout (status)", &survey.second_layout),
-            ("Both state fields", &survey.both_layouts),
-        ];
-        for (label, sample) in layouts {
-            line(true, label, &counted(sample))?;
-        }
-        for (label, sample) in findings(survey) {
-            line(sample.count == 0, label, &counted(sample))?;
-        }
+        (if server.error.is_none() { Level::Ok } else { Level::Fail }, name, details.join(": "))
+    });
+    let mut text = String::new();
+    for (level, label, detail) in servers.into_iter().chain(report.survey.iter().flat_map(lines)) {
+        writeln!(text, "{level:<4}  {label:<33} {detail}")?;
     }
     Ok(text + if report.ok { "\nNo findings." } else { "\nSee the lines marked FAIL." })
-}
-
-fn counted(sample: &Sample) -> String {
-    if sample.ids.is_empty() {
-        sample.count.to_string()
-    } else {
-        format!("{} (e.g. {})", sample.count, sample.ids.join(", "))
-    }
 }

@@ -1,6 +1,8 @@
 //! The command line.
 
 mod check;
+mod migrate;
+mod progress;
 mod serve;
 
 use std::{
@@ -13,7 +15,7 @@ use std::{
 use clap::{Parser, Subcommand};
 
 use crate::{
-    config::{AuthConfig, Config, ConfigError, Source},
+    config::{AuthConfig, Config, ConfigError, EXAMPLE, Source},
     domain::{Caller, Role},
     routes,
     token::Tokens,
@@ -47,6 +49,12 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Give escrows that version 0.1 funded the newest backend's fields; only reports without --apply
+    Migrate {
+        /// Write the changes
+        #[arg(long)]
+        apply: bool,
+    },
     /// Print a token signed with JWT_SECRET
     Token {
         /// user, driver, enterprise, admin or service
@@ -77,6 +85,7 @@ pub fn run() -> ExitCode {
 fn execute(command: Command) -> Exit {
     match command {
         Command::Serve => block_on(serve::run(Config::load()?)),
+        Command::Migrate { apply } => block_on(migrate::run(Config::load()?, apply)),
         Command::Check { json } => block_on(check::run(Config::load()?, json)),
         Command::Token { role, user, expires_in } => {
             let secret = AuthConfig::read(&Source::load()?)?.jwt_secret;
@@ -86,7 +95,7 @@ fn execute(command: Command) -> Exit {
             print(&Tokens::new(&secret)?.issue(&Caller { user_id: user, role }, expires_in)?)
         }
         Command::Openapi => print(&routes::description().to_pretty_json()?),
-        Command::Settings => print(include_str!("../../.env.example").trim_end()),
+        Command::Settings => print(EXAMPLE.trim_end()),
     }
 }
 

@@ -28,6 +28,9 @@ const DRAIN_GRACE: Duration = Duration::from_secs(1);
 pub async fn run(config: Config) -> Exit {
     config.auth.check_safe_to_serve(config.is_production, config.http.address.ip())?;
     let _flush_log_on_exit = telemetry::start(&config.log);
+    for warning in &config.warnings {
+        warn!("{warning}");
+    }
     let service = Arc::new(assemble(&config).await?);
 
     let address = config.http.address;

@@ -8,8 +8,17 @@ use super::{ConfigError, Source};
 
 /// RFC 7518 asks for an HS256 key at least as long as the hash.
 const MIN_SECRET_BYTES: usize = 32;
-/// Every example secret in this repository holds these words.
-const PLACEHOLDER_MARK: &str = "change-me";
+/// Words that mark an example secret, such as this repository's and the backend's public ones.
+const PLACEHOLDER_MARKS: [&str; 8] = [
+    "change-me",
+    "changeme",
+    "change-this",
+    "change-in-production",
+    "replace-me",
+    "dev-only",
+    "your-secret",
+    "your-super-secret",
+];
 
 pub struct AuthConfig {
     pub jwt_secret: Option<SecretString>,
@@ -33,9 +42,7 @@ impl AuthConfig {
         let problem = match self.jwt_secret.as_ref().map(ExposeSecret::expose_secret) {
             None if is_production => "is required in production",
             None if !host.is_loopback() => "is required unless HOST is a loopback address",
-            Some(secret) if is_production && secret.to_lowercase().contains(PLACEHOLDER_MARK) => {
-                "is a placeholder from an example"
-            }
+            Some(secret) if is_production && is_placeholder(secret) => "is a placeholder from an example",
             Some(secret) if is_production && secret.trim().len() < MIN_SECRET_BYTES => {
                 "must be at least 32 bytes long in production"
             }
@@ -43,4 +50,9 @@ impl AuthConfig {
         };
         Err(ConfigError::setting("JWT_SECRET", format!("{problem}; use the main backend's secret")))
     }
+}
+
+fn is_placeholder(secret: &str) -> bool {
+    let words = secret.to_lowercase().replace(['_', ' ', '.'], "-");
+    PLACEHOLDER_MARKS.iter().any(|mark| words.contains(mark))
 }

@@ -19,7 +19,13 @@ pub enum LogFormat {
 
 impl LogConfig {
     pub fn read(source: &Source, is_production: bool) -> Result<Self, ConfigError> {
-        let level = source.parsed("LOG_LEVEL", "one of: off, error, warn, info, debug, trace")?;
+        // The backend's logger, winston, has three levels that ours lacks.
+        let level = match source.text("LOG_LEVEL").map(str::to_lowercase).as_deref() {
+            Some("http") => Some(LevelFilter::INFO),
+            Some("verbose") => Some(LevelFilter::DEBUG),
+            Some("silly") => Some(LevelFilter::TRACE),
+            _ => source.parsed("LOG_LEVEL", "one of: off, error, warn, info, debug, trace")?,
+        };
         let usual_format = if is_production { LogFormat::Json } else { LogFormat::Text };
         Ok(Self {
             level: level.unwrap_or(LevelFilter::INFO),

@@ -2,10 +2,13 @@
 
 mod auth;
 mod chain;
+mod dotenv;
 mod http;
 mod log;
 mod redis;
 mod source;
+
+use std::time::Duration;
 
 use secrecy::SecretString;
 
@@ -15,8 +18,11 @@ pub use self::{
     http::HttpConfig,
     log::{LogConfig, LogFormat},
     redis::{LockConfig, RedisConfig, RedisTopology},
-    source::{ConfigError, Source},
+    source::{ConfigError, EXAMPLE, Source},
 };
+use crate::domain::Policy;
+
+const TEN_YEARS_IN_SECONDS: u64 = 315_360_000;
 
 pub struct Config {
     pub is_production: bool,
@@ -26,7 +32,9 @@ pub struct Config {
     pub redis: RedisConfig,
     pub chain: Option<ChainConfig>,
     pub log: LogConfig,
-    pub require_proof_of_delivery: bool,
+    pub policy: Policy,
+    /// What is allowed but probably not meant, to be logged at start.
+    pub warnings: Vec<String>,
 }
 
 impl Config {
@@ -34,7 +42,7 @@ impl Config {
         let source = Source::load()?;
         let environment = source.text("APP_ENV").or(source.text("NODE_ENV")).unwrap_or("development");
         let is_production = !matches!(environment.to_lowercase().as_str(), "development" | "test");
-        Ok(Self {
+        let mut config = Self {
             is_production,
             http: HttpConfig::read(&source)?,
             auth: AuthConfig::read(&source)?,
@@ -42,9 +50,41 @@ impl Config {
             redis: RedisConfig::read(&source)?,
             chain: ChainConfig::read(&source)?,
             log: LogConfig::read(&source, is_production)?,
-            require_proof_of_delivery: source
-                .parsed("REQUIRE_PROOF_OF_DELIVERY", "true or false")?
-                .unwrap_or(false),
-        })
+            policy: policy(&source)?,
+            warnings: source.warnings.clone(),
+        };
+        if config.chain.is_none() && source.has_foreign("SOROBAN_RPC_URL") {
+            let warning = "SOROBAN_RPC_URL is set and STELLAR_RPC_URL is not: the backend asks a Stellar node, and this service does not";
+            config.warnings.push(warning.to_owned());
+        }
+        if is_production {
+            config.warnings.extend(config.protections_off().map(str::to_owned));
+        }
+        Ok(config)
     }
+
+    fn protections_off(&self) -> impl Iterator<Item = &'static str> + use<> {
+        [
+            (
+                self.chain.is_none(),
+                "Chain verification is off, so any text passes as a transaction hash; set STELLAR_RPC_URL",
+            ),
+            (
+                !self.policy.needs_proof_of_delivery,
+                "Proof of delivery is off, so a release needs none; set REQUIRE_PROOF_OF_DELIVERY=true",
+            ),
+        ]
+        .into_iter()
+        .filter_map(|(is_off, warning)| is_off.then_some(warning))
+    }
+}
+
+fn policy(source: &Source) -> Result<Policy, ConfigError> {
+    let lifetime = source.number("ESCROW_LOCK_TTL_SECONDS", 86_400, 0..=TEN_YEARS_IN_SECONDS)?;
+    Ok(Policy {
+        needs_proof_of_delivery: source
+            .parsed("REQUIRE_PROOF_OF_DELIVERY", "true or false")?
+            .unwrap_or(false),
+        escrow_lifetime: (lifetime > 0).then(|| Duration::from_secs(lifetime)),
+    })
 }

@@ -1,14 +1,21 @@
 //! Where settings come from: the environment first, then `.env` in the working directory.
 
 use std::{
-    collections::HashMap, env, fmt::Display, fs, io, ops::RangeInclusive, str::FromStr, time::Duration,
+    collections::{BTreeMap, HashMap},
+    env,
+    fmt::Display,
+    fs, io,
+    ops::RangeInclusive,
+    str::FromStr,
+    time::Duration,
 };
 
 use strum::VariantNames;
 
-/// Stands in for `$` while dotenvy parses. It would expand `ab$cd` to `ab`, and so silently cut a
-/// secret that the Node backend's dotenv reads whole.
-const DOLLAR: &str = "\u{e000}";
+use super::dotenv;
+
+/// Every setting with its default, as a `.env` file.
+pub const EXAMPLE: &str = include_str!("../../.env.example");
 
 /// No variant holds a value: any of them may be a secret.
 #[derive(Debug, thiserror::Error)]
@@ -30,24 +37,46 @@ impl ConfigError {
     }
 }
 
-pub struct Source(HashMap<String, String>);
+pub struct Source {
+    values: HashMap<String, String>,
+    /// Variables in `.env` that are someone else's, and have a value.
+    foreign: Vec<String>,
+    /// For the log, which does not exist yet. None holds a value.
+    pub warnings: Vec<String>,
+}
 
 impl Source {
     pub fn load() -> Result<Self, ConfigError> {
         let file = match fs::read(".env") {
-            Ok(bytes) => parse_dotenv(&bytes)?,
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            Ok(bytes) => dotenv::parse(&bytes, is_ours)?,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => dotenv::File::default(),
             Err(error) => return Err(ConfigError::Unreadable(error)),
         };
+        let from_file = file.ours.into_iter().map(|it| (it.name, (it.value, it.disagreement)));
         let environment = env::vars_os()
-            .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
-        let settings = file.into_iter().chain(environment).filter(|(_, value)| !value.trim().is_empty());
-        Ok(Self(settings.collect()))
+            .map(|(name, value)| (name.to_string_lossy().into(), (value.to_string_lossy().into(), None)));
+        let in_effect: BTreeMap<String, (String, Option<&str>)> =
+            from_file.chain(environment).filter(|(_, (value, _))| !value.trim().is_empty()).collect();
+        let warnings = in_effect.iter().filter_map(|(name, (_, disagreement))| {
+            disagreement.map(|cause| {
+                format!("{name} in .env is not the value that the Node backend reads. {cause}. Put it in single quotes")
+            })
+        });
+        Ok(Self {
+            warnings: warnings.collect(),
+            values: in_effect.into_iter().map(|(name, (value, _))| (name, value)).collect(),
+            foreign: file.foreign,
+        })
+    }
+
+    /// Whether one of the backend's own variables has a value.
+    pub fn has_foreign(&self, name: &str) -> bool {
+        self.values.contains_key(name) || self.foreign.iter().any(|foreign| foreign == name)
     }
 
     /// The value with its spaces, which count in a secret.
     pub fn verbatim(&self, name: &'static str) -> Option<&str> {
-        self.0.get(name).map(String::as_str)
+        self.values.get(name).map(String::as_str)
     }
 
     pub fn text(&self, name: &'static str) -> Option<&str> {
@@ -96,23 +125,8 @@ impl Source {
     }
 }
 
-/// Line by line, so that an error has a line number and an open quote cannot swallow later settings.
-fn parse_dotenv(bytes: &[u8]) -> Result<Vec<(String, String)>, ConfigError> {
-    let text = encoding_rs::UTF_8.decode(bytes).0.replace('$', DOLLAR).replace("\r\n", "\n");
-    let mut settings = Vec::new();
-    for (number, line) in (1..).zip(text.split(['\n', '\r'])) {
-        let setting = parse_line(line.trim()).ok_or(ConfigError::Syntax(number))?;
-        settings.extend(setting.map(|(name, value)| (name, value.replace(DOLLAR, "$"))));
-    }
-    Ok(settings)
-}
-
-/// dotenvy takes an apostrophe in a trailing comment for an open quote, so it is given the line
-/// only up to the first ` #` that lies outside quotes: the first at which the line parses.
-fn parse_line(line: &str) -> Option<Option<(String, String)>> {
-    let before_comments =
-        line.match_indices('#').map(|(at, _)| &line[..at]).filter(|start| start.ends_with([' ', '\t']));
-    before_comments
-        .chain([line])
-        .find_map(|text| dotenvy::from_read_iter(text.as_bytes()).next().transpose().ok())
+/// Whether this service reads the variable. The example file names every setting.
+fn is_ours(name: &str) -> bool {
+    let mut examples = EXAMPLE.lines().filter_map(|line| line.trim_start_matches("# ").split_once('='));
+    name == "NODE_ENV" || examples.any(|(example, _)| example == name)
 }

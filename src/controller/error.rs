@@ -23,7 +23,7 @@ pub fn status_of(code: ErrorCode) -> StatusCode {
         MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
         RequestTimeout => StatusCode::REQUEST_TIMEOUT,
         AlreadyReleased | InvalidState | HashReused | DeliveryBlocked | AmbiguousContract | ContractInUse
-        | HolderChanged => StatusCode::CONFLICT,
+        | HolderChanged | TermsMismatch => StatusCode::CONFLICT,
         BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         ProofRequired | TransactionNotFound | TransactionFailed | TransactionMismatch => {
             StatusCode::UNPROCESSABLE_ENTITY

@@ -37,7 +37,13 @@ pub struct EscrowData {
 ))]
 pub async fn release(State(app): State<App>, call: Call, http: HttpRequest) -> Result<Response, ApiError> {
     let body = body::read::<SettleBody>(http, call.deadline).await;
-    change(app, call, Action::Release, body.and_then(|body| body.into_request(Operation::Release))).await
+    change(
+        app,
+        call,
+        Action::Release,
+        body.and_then(|body| body.into_request(|amount| Operation::Release { amount })),
+    )
+    .await
 }
 
 /// Refund an escrow
@@ -50,7 +56,13 @@ pub async fn release(State(app): State<App>, call: Call, http: HttpRequest) -> R
 ))]
 pub async fn refund(State(app): State<App>, call: Call, http: HttpRequest) -> Result<Response, ApiError> {
     let body = body::read::<SettleBody>(http, call.deadline).await;
-    change(app, call, Action::Refund, body.and_then(|body| body.into_request(Operation::Refund))).await
+    change(
+        app,
+        call,
+        Action::Refund,
+        body.and_then(|body| body.into_request(|amount| Operation::Refund { amount })),
+    )
+    .await
 }
 
 /// Fund an escrow

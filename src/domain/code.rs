@@ -20,6 +20,7 @@ pub enum ErrorCode {
     AlreadyReleased,
     InvalidState,
     HashReused,
+    TermsMismatch,
     DeliveryBlocked,
     AmbiguousContract,
     ContractInUse,

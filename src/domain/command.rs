@@ -1,5 +1,7 @@
 //! What a caller asks for: a [`Request`] as it was sent, and the [`Command`] that it becomes.
 
+use std::time::Duration;
+
 use strum::IntoStaticStr;
 
 use super::{Amount, Caller, EscrowRef, Id, NewDelivery, TxHash};
@@ -31,8 +33,13 @@ impl Action {
 #[derive(Clone, Debug)]
 pub enum Operation {
     Fund(Box<Funding>),
-    Release,
-    Refund,
+    /// `amount` is what the caller believes that the escrow holds.
+    Release {
+        amount: Option<Amount>,
+    },
+    Refund {
+        amount: Option<Amount>,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -42,6 +49,7 @@ pub struct Funding {
     pub on_chain_id: Option<u64>,
     pub amount: Amount,
     pub asset: String,
+    pub asset_issuer: Option<String>,
     pub funded_by: Option<String>,
     pub create_delivery: Option<NewDelivery>,
 }
@@ -62,8 +70,16 @@ pub struct Command {
     pub hash: TxHash,
     pub ledger: Option<u32>,
     pub caller: Caller,
-    pub needs_proof_of_delivery: bool,
+    pub policy: Policy,
     pub verified: Option<Verified>,
+}
+
+/// The settings that change what the rules say.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Policy {
+    pub needs_proof_of_delivery: bool,
+    /// How long after its funding an escrow expires.
+    pub escrow_lifetime: Option<Duration>,
 }
 
 /// What the Stellar network said of the command's transaction.
@@ -78,8 +94,8 @@ impl Command {
     pub fn action(&self) -> Action {
         match self.operation {
             Operation::Fund(_) => Action::Fund,
-            Operation::Release => Action::Release,
-            Operation::Refund => Action::Refund,
+            Operation::Release { .. } => Action::Release,
+            Operation::Refund { .. } => Action::Refund,
         }
     }
 

@@ -1,8 +1,8 @@
 //! Every rule about money, as one pure function.
 
 use super::{
-    Action, Command, Delivery, DeliveryChange, DeliveryStep, Escrow, Funding, Operation, Refusal, State,
-    Timestamp, Transaction, Unreadable,
+    Action, Amount, Command, Delivery, DeliveryChange, DeliveryStep, Escrow, Funding, Operation, Refusal,
+    State, Terms, Timestamp, Transaction, Unreadable,
 };
 
 /// What the database holds that bears on one command.
@@ -16,15 +16,13 @@ pub struct Facts {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Decision {
-    Change(Change),
+    Change(Box<Change>),
     /// This very command has already been carried out.
-    Replay(Escrow),
+    Replay(Box<Escrow>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Change {
-    /// The state that the decision rests on; none for a new escrow.
-    pub from: Option<State>,
     /// The escrow afterwards. Its last transaction is the new one.
     pub escrow: Escrow,
     pub delivery: Option<DeliveryChange>,
@@ -40,9 +38,13 @@ pub fn decide(command: &Command, facts: Facts, now: Timestamp) -> Result<Decisio
     command.caller.may_change(action, readable_delivery)?;
 
     let stored = facts.escrow?;
-    let from = stored.as_ref().map(|escrow| escrow.state.clone());
+    if let (Some(escrow), Operation::Release { amount } | Operation::Refund { amount }) =
+        (&stored, &command.operation)
+    {
+        check_whole_amount(action, amount.as_ref(), escrow)?;
+    }
     let mut escrow = match (stored, &command.operation) {
-        (Some(escrow), _) if is_repeat(command, &escrow)? => return Ok(Decision::Replay(escrow)),
+        (Some(escrow), _) if is_repeat(command, &escrow)? => return Ok(Decision::Replay(Box::new(escrow))),
         (Some(escrow), _) => escrow,
         (None, Operation::Fund(funding)) => new_escrow(command, funding, now),
         (None, _) => return Err(Refusal::EscrowNotFound),
@@ -61,12 +63,24 @@ pub fn decide(command: &Command, facts: Facts, now: Timestamp) -> Result<Decisio
     let delivery = facts.delivery?;
     let step = match &command.operation {
         Operation::Fund(funding) => fund_step(funding, delivery)?,
-        Operation::Release => release_step(command, &escrow, delivery, facts.has_open_dispute)?,
-        Operation::Refund => delivery.filter(|it| !it.is_finished()).map(|_| DeliveryStep::Cancel),
+        Operation::Release { .. } => release_step(command, &escrow, delivery, facts.has_open_dispute)?,
+        Operation::Refund { .. } => delivery.filter(|it| !it.is_finished()).map(|_| DeliveryStep::Cancel),
     };
     carry_out(command, &mut escrow, now);
     let delivery = escrow.delivery.zip(step).map(|(id, step)| DeliveryChange { id, step });
-    Ok(Decision::Change(Change { from, escrow, delivery }))
+    Ok(Decision::Change(Box::new(Change { escrow, delivery })))
+}
+
+fn check_whole_amount(action: Action, stated: Option<&Amount>, escrow: &Escrow) -> Result<(), Refusal> {
+    match stated {
+        Some(amount) if *amount != escrow.amount => Err(Refusal::Invalid(format!(
+            "amount must be the escrow's {}, since a {} moves all of it. To record a split, use \
+             POST /api/v1/escrow/resolve",
+            escrow.amount,
+            action.name()
+        ))),
+        _ => Ok(()),
+    }
 }
 
 fn is_repeat(command: &Command, escrow: &Escrow) -> Result<bool, Refusal> {
@@ -74,8 +88,8 @@ fn is_repeat(command: &Command, escrow: &Escrow) -> Result<bool, Refusal> {
         return Ok(false);
     }
     match &command.operation {
-        Operation::Release => Ok(escrow.state == State::Released),
-        Operation::Refund => Ok(escrow.state == State::Refunded),
+        Operation::Release { .. } => Ok(escrow.state == State::Released),
+        Operation::Refund { .. } => Ok(escrow.state == State::Refunded),
         Operation::Fund(_) if escrow.state == State::Pending => Ok(false),
         Operation::Fund(funding) => match first_difference(funding, escrow) {
             Some(field) => Err(Refusal::FundedDifferently(field)),
@@ -86,10 +100,12 @@ fn is_repeat(command: &Command, escrow: &Escrow) -> Result<bool, Refusal> {
 
 /// A term that only one side states is no difference.
 fn first_difference(funding: &Funding, escrow: &Escrow) -> Option<&'static str> {
+    let issuers = escrow.asset_issuer.as_ref().zip(funding.asset_issuer.as_ref());
     let on_chain_ids = escrow.on_chain_id.zip(funding.on_chain_id);
     [
         ("amount", escrow.amount != funding.amount),
-        ("asset", escrow.asset.as_ref().is_some_and(|asset| *asset != funding.asset)),
+        ("asset", escrow.asset.as_ref().is_some_and(|asset| !is_same_asset(asset, &funding.asset))),
+        ("assetIssuer", issuers.is_some_and(|(stored, sent)| stored != sent)),
         ("contractId", escrow.contract_id.as_ref().is_some_and(|id| *id != funding.contract_id)),
         ("onChainId", on_chain_ids.is_some_and(|(stored, sent)| stored != sent)),
     ]
@@ -123,11 +139,27 @@ fn fund_step(funding: &Funding, delivery: Option<Delivery>) -> Result<Option<Del
     match (delivery, &funding.create_delivery) {
         (Some(delivery), _) => {
             check_alive(&delivery)?;
+            check_terms(funding, delivery.terms.clone()?)?;
             Ok(delivery.status_is("pending").then_some(DeliveryStep::Fund))
         }
         (None, Some(new)) => Ok(Some(DeliveryStep::CreateFunded(new.clone()))),
         (None, None) => Err(Refusal::DeliveryNotFound),
     }
+}
+
+fn check_terms(funding: &Funding, terms: Terms) -> Result<(), Refusal> {
+    if let Some(agreed) = terms.amount.filter(|amount| *amount != funding.amount) {
+        return Err(Refusal::TermsMismatch { field: "escrowAmount", agreed: agreed.to_string() });
+    }
+    match terms.asset.filter(|asset| !is_same_asset(asset, &funding.asset)) {
+        Some(agreed) => Err(Refusal::TermsMismatch { field: "escrowAsset", agreed }),
+        None => Ok(()),
+    }
+}
+
+/// The backend stores asset codes in upper case, whatever it was sent.
+fn is_same_asset(one: &str, other: &str) -> bool {
+    one.trim().to_uppercase() == other.trim().to_uppercase()
 }
 
 fn release_step(
@@ -144,7 +176,7 @@ fn release_step(
     if has_open_dispute {
         return Err(Refusal::DeliveryBlocked("has an open dispute"));
     }
-    if command.needs_proof_of_delivery && !delivery.has_proof {
+    if command.policy.needs_proof_of_delivery && !delivery.has_proof {
         return Err(Refusal::ProofRequired);
     }
     Ok(Some(DeliveryStep::Complete))
@@ -168,6 +200,9 @@ fn new_escrow(command: &Command, funding: &Funding, now: Timestamp) -> Escrow {
         on_chain_id: None,
         amount: funding.amount.clone(),
         asset: None,
+        asset_issuer: None,
+        payee_address: None,
+        expires_at: None,
         funded_by: None,
         state: State::Pending,
         locked_at: None,
@@ -187,11 +222,14 @@ fn carry_out(command: &Command, escrow: &mut Escrow, now: Timestamp) {
             escrow.on_chain_id = funding.on_chain_id.or(escrow.on_chain_id);
             escrow.amount = funding.amount.clone();
             escrow.asset = Some(funding.asset.clone());
+            escrow.asset_issuer = funding.asset_issuer.clone().or(escrow.asset_issuer.take());
+            escrow.expires_at =
+                command.policy.escrow_lifetime.map(|lifetime| now.plus(lifetime)).or(escrow.expires_at);
             escrow.funded_by = funding.funded_by.clone().or(escrow.funded_by.take());
             (escrow.state, escrow.locked_at) = (State::Locked, Some(now));
         }
-        Operation::Release => (escrow.state, escrow.released_at) = (State::Released, Some(now)),
-        Operation::Refund => (escrow.state, escrow.refunded_at) = (State::Refunded, Some(now)),
+        Operation::Release { .. } => (escrow.state, escrow.released_at) = (State::Released, Some(now)),
+        Operation::Refund { .. } => (escrow.state, escrow.refunded_at) = (State::Refunded, Some(now)),
     }
     let ledger = command.verified.as_ref().map(|verified| verified.ledger).or(command.ledger);
     escrow.updated_at = Some(now);

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Id;
+use super::{Amount, Id, Unreadable};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Delivery {
     pub status: Option<String>,
     /// Its `userId`, `sender` and `recipient`: the people whose money it is.
@@ -12,6 +12,15 @@ pub struct Delivery {
     pub driver: Option<String>,
     pub is_deleted: bool,
     pub has_proof: bool,
+    /// Only a funding needs these, so unreadable terms stop nothing else.
+    pub terms: Result<Terms, Unreadable>,
+}
+
+/// What the customer agreed to pay, as far as the delivery says.
+#[derive(Clone, Debug, Default)]
+pub struct Terms {
+    pub amount: Option<Amount>,
+    pub asset: Option<String>,
 }
 
 impl Delivery {

@@ -24,6 +24,10 @@ pub struct Escrow {
     #[schema(example = "XLM")]
     pub asset: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub asset_issuer: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub payee_address: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub funded_by: Option<String>,
     /// `pending`, `locked`, `released`, `refunded`, `disputed`, `expired`, `resolved`, or whatever else is stored.
     #[serde(rename = "lockStatus")]
@@ -31,6 +35,8 @@ pub struct Escrow {
     pub state: State,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub locked_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub released_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -50,7 +56,7 @@ impl Escrow {
 
     /// A settled escrow never changes again.
     pub fn is_settled(&self) -> bool {
-        matches!(self.state, State::Released | State::Refunded)
+        self.state.is_settled()
     }
 }
 
@@ -67,6 +73,12 @@ pub enum State {
     /// `resolved`, or anything that the main backend adds. No operation starts from it.
     #[strum(default)]
     Other(String),
+}
+
+impl State {
+    pub fn is_settled(&self) -> bool {
+        matches!(self, Self::Released | Self::Refunded)
+    }
 }
 
 impl From<String> for State {

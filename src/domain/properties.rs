@@ -14,6 +14,7 @@ fn funding() -> Operation {
         on_chain_id: None,
         amount: Amount::parse("10").unwrap(),
         asset: "XLM".into(),
+        asset_issuer: None,
         funded_by: None,
         create_delivery: None,
     }))
@@ -21,14 +22,14 @@ fn funding() -> Operation {
 
 prop_compose! {
     fn commands()(
-        operation in select(vec![funding(), Operation::Release, Operation::Refund]),
+        operation in select(vec![funding(), Operation::Release { amount: None }, Operation::Refund { amount: None }]),
         hash in select(vec!["a".into(), "b".into(), "c".into(), "ab".repeat(32), format!("0x{}", "AB".repeat(32))]),
         user_id in select(vec!["customer", "driver", "stranger"]),
         role in select(vec![Role::User, Role::Driver, Role::Enterprise, Role::Admin, Role::Service, Role::Service]),
         needs_proof_of_delivery in prop::bool::weighted(0.2),
     ) -> Command {
         let (hash, caller) = (TxHash::parse(&hash).unwrap(), Caller { user_id: user_id.into(), role });
-        Command { escrow_id: ID, operation, hash, ledger: None, caller, needs_proof_of_delivery, verified: None }
+        Command { escrow_id: ID, operation, hash, ledger: None, caller, policy: Policy { needs_proof_of_delivery, escrow_lifetime: None }, verified: None }
     }
 }
 
@@ -40,7 +41,7 @@ prop_compose! {
         [is_missing, is_deleted, has_open_dispute, hash_used_elsewhere] in [prop::bool::weighted(0.1); 4],
     ) -> Facts {
         let (customers, driver) = (vec!["customer".into()], Some("driver".into()));
-        let delivery = Delivery { status: Some(status.into()), customers, driver, is_deleted, has_proof };
+        let delivery = Delivery { status: Some(status.into()), customers, driver, is_deleted, has_proof, terms: Ok(Terms::default()) };
         Facts { escrow: Ok(None), delivery: Ok((!is_missing).then_some(delivery)), has_open_dispute, hash_used_elsewhere }
     }
 }
@@ -65,7 +66,7 @@ fn lives() -> impl Strategy<Value = Vec<Step>> {
 
 fn changes(life: &[Step]) -> impl Iterator<Item = (&Command, &Facts, &Change)> {
     life.iter().filter_map(|(command, facts, decision)| match decision {
-        Ok(Decision::Change(change)) => Some((command, facts, change)),
+        Ok(Decision::Change(change)) => Some((command, facts, &**change)),
         _ => None,
     })
 }
@@ -87,7 +88,7 @@ proptest! {
     fn a_repeat_is_a_replay_whatever_has_happened_around_the_escrow(life in lives(), later in surroundings()) {
         for (command, _, change) in changes(&life).filter(|(command, ..)| command.caller.is_staff()) {
             let facts = Facts { escrow: Ok(Some(change.escrow.clone())), ..later.clone() };
-            prop_assert_eq!(decide(command, facts, NOW), Ok(Decision::Replay(change.escrow.clone())));
+            prop_assert_eq!(decide(command, facts, NOW), Ok(Decision::Replay(Box::new(change.escrow.clone()))));
         }
     }
 
@@ -107,7 +108,7 @@ proptest! {
             let (before, delivery) = (facts.escrow.clone()?.unwrap(), facts.delivery.clone()?.unwrap());
             prop_assert!(!delivery.is_deleted && !delivery.status_is("cancelled"));
             prop_assert!(!facts.has_open_dispute && !facts.hash_used_elsewhere);
-            prop_assert!(delivery.has_proof || !command.needs_proof_of_delivery);
+            prop_assert!(delivery.has_proof || !command.policy.needs_proof_of_delivery);
             prop_assert_eq!(&change.delivery, &Some(DeliveryChange { id: ID, step: DeliveryStep::Complete }));
             let transactions = change.escrow.transactions.clone();
             prop_assert_eq!(&transactions[..1], &before.transactions[..]);

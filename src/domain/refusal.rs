@@ -20,6 +20,8 @@ pub enum Refusal {
     HashReused,
     #[error("This transaction hash has already funded this escrow, with another {0}")]
     FundedDifferently(&'static str),
+    #[error("The delivery's {field} is {agreed}, and the funding differs")]
+    TermsMismatch { field: &'static str, agreed: String },
     #[error("The escrow's delivery {0}")]
     DeliveryBlocked(&'static str),
     #[error("This contract id matches several escrows; name the escrow by its id")]
@@ -50,6 +52,7 @@ impl Refusal {
             Self::AlreadyReleased => ErrorCode::AlreadyReleased,
             Self::InvalidState { .. } => ErrorCode::InvalidState,
             Self::HashReused | Self::FundedDifferently(_) => ErrorCode::HashReused,
+            Self::TermsMismatch { .. } => ErrorCode::TermsMismatch,
             Self::DeliveryBlocked(_) => ErrorCode::DeliveryBlocked,
             Self::AmbiguousContract => ErrorCode::AmbiguousContract,
             Self::ContractInUse => ErrorCode::ContractInUse,

@@ -1,5 +1,7 @@
 //! A moment in time, to the millisecond, as MongoDB stores it.
 
+use std::time::Duration;
+
 use chrono::{DateTime, SecondsFormat};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use utoipa::ToSchema;
@@ -12,6 +14,10 @@ pub struct Timestamp(pub bson::DateTime);
 impl Timestamp {
     pub fn now() -> Self {
         Self(bson::DateTime::now())
+    }
+
+    pub fn plus(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add_duration(duration))
     }
 }
 

@@ -12,7 +12,9 @@ use axum::{
     response::{IntoResponse, Redirect},
     routing::get,
 };
-use tower_http::{catch_panic::CatchPanicLayer, set_header::SetResponseHeaderLayer};
+use tower_http::{
+    catch_panic::CatchPanicLayer, normalize_path::NormalizePath, set_header::SetResponseHeaderLayer,
+};
 use utoipa::openapi::OpenApi;
 use utoipa_axum::{router::OpenApiRouter, routes};
 use utoipa_swagger_ui::{Config as ViewerConfig, SwaggerUi};
@@ -66,6 +68,8 @@ pub fn router(app: App, config: &HttpConfig) -> Router {
             DefaultBodyLimit::max(MAX_BODY_BYTES),
         ))
         .with_state(app);
+    // As in Express, a slash at the end makes no difference.
+    let routes = routes.clone().fallback_service(NormalizePath::trim_trailing_slash(routes));
     match cors::layer(&config.cors_origins) {
         Some(cors) => routes.layer(cors),
         None => routes,

@@ -77,7 +77,7 @@ fn add_failures(operation: &mut Operation) {
     let own: &[&[ErrorCode]] = match operation.operation_id.as_deref().unwrap_or_default() {
         "release" => &[ANY_CHANGE, ANY_LOOKUP, &[AlreadyReleased, DeliveryBlocked, ProofRequired]],
         "refund" => &[ANY_CHANGE, ANY_LOOKUP, &[AlreadyReleased]],
-        "fund" => &[ANY_CHANGE, &[DeliveryNotFound, DeliveryBlocked, ContractInUse]],
+        "fund" => &[ANY_CHANGE, &[DeliveryNotFound, DeliveryBlocked, TermsMismatch, ContractInUse]],
         "listAudit" | "listLockHistory" => &[ANY_LOOKUP],
         "listLocks" => &[&[LockUnavailable]],
         "forceUnlock" => &[&[LockNotFound, RouteNotFound, MethodNotAllowed, HolderChanged, LockUnavailable]],
@@ -122,6 +122,7 @@ fn example_message(code: ErrorCode) -> &'static str {
         AlreadyReleased => "Escrow has already been released",
         InvalidState => "Escrow cannot be released from status: pending",
         HashReused => "This transaction hash has already funded or settled an escrow",
+        TermsMismatch => "The delivery's escrowAmount is 100, and the funding differs",
         DeliveryBlocked => "The escrow's delivery is cancelled",
         AmbiguousContract => "This contract id matches several escrows; name the escrow by its id",
         ContractInUse => "Another escrow has this contractId, and the database allows only one",

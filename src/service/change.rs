@@ -52,7 +52,7 @@ impl Service {
         if let Some(chain) = &self.chain {
             // Before the lock, and only for a command that would otherwise go through.
             match self.store.preview(command.clone(), deadline).await?? {
-                Decision::Replay(escrow) => return Ok(Applied { escrow, is_replay: true }),
+                Decision::Replay(escrow) => return Ok(Applied { escrow: *escrow, is_replay: true }),
                 Decision::Change(change) => {
                     command.verified =
                         Some(Box::pin(self.verify(chain, &command, &change.escrow, deadline)).await?);
@@ -98,8 +98,7 @@ impl Service {
         let Request { target, operation, hash, ledger } = request?;
         let escrow_id = self.locate(target, &caller, call.deadline).await?;
         entry.escrow_id = Some(escrow_id);
-        let needs_proof_of_delivery = self.needs_proof_of_delivery;
-        Ok(Command { escrow_id, operation, hash, ledger, caller, needs_proof_of_delivery, verified: None })
+        Ok(Command { escrow_id, operation, hash, ledger, caller, policy: self.policy, verified: None })
     }
 
     /// Every name for an escrow must lead to the same lock.
@@ -137,7 +136,7 @@ impl Service {
             if let Ok(decision) = self.store.preview(command.clone(), deadline).await
                 && let Decision::Replay(escrow) = decision?
             {
-                return Ok(Turn::AlreadyDone(Box::new(escrow)));
+                return Ok(Turn::AlreadyDone(escrow));
             }
             let is_worth_waiting = !matches!(cause, LockError::BreakerOpen);
             match delays.next().filter(|delay| is_worth_waiting && Instant::now() + *delay < deadline) {

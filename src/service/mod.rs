@@ -24,7 +24,13 @@ pub use self::{
 };
 use self::{gate::Gate, health::Probes, trail::Trail};
 use crate::{
-    cache::Cache, chain::Chain, config::Config, domain::Caller, lock::Locks, metrics::Metrics, pool::Redis,
+    cache::Cache,
+    chain::Chain,
+    config::Config,
+    domain::{Caller, Policy},
+    lock::Locks,
+    metrics::Metrics,
+    pool::Redis,
     store::Store,
 };
 
@@ -50,7 +56,7 @@ pub struct Service {
     probes: Probes,
     /// Development releases on the database's guard alone while Redis is away.
     needs_redis: bool,
-    needs_proof_of_delivery: bool,
+    policy: Policy,
 }
 
 impl Service {
@@ -74,7 +80,7 @@ impl Service {
             trail: Trail::start(store.clone(), Arc::clone(&metrics), tasks),
             probes: Probes::start(store.clone(), chain.clone()).await,
             needs_redis: config.is_production,
-            needs_proof_of_delivery: config.require_proof_of_delivery,
+            policy: config.policy,
             metrics,
             store,
             redis,

@@ -11,15 +11,12 @@ use mongodb::{
     Client, ClientSession, Collection,
     error::ErrorKind,
     event::{EventHandler, cmap::CmapEvent},
-    options::{
-        ClientOptions, ConnectionString, DatabaseOptions, FindOptions, ReadConcern, ReadPreference,
-        WriteConcern,
-    },
+    options::{DatabaseOptions, FindOptions, ReadConcern, ReadPreference, WriteConcern},
 };
 use serde::Serialize;
 use strum::Display;
 
-use super::{ConnectError, Fault};
+use super::{ConnectError, Fault, uri};
 use crate::metrics::Metrics;
 
 pub const ESCROWS: &str = "escrows";
@@ -74,16 +71,7 @@ pub struct Database {
 impl Database {
     /// Writes nothing.
     pub async fn connect(uri: &str, metrics: Arc<Metrics>) -> Result<Self, ConnectError> {
-        let mut options = parse(uri).await.map_err(|error| match *error.kind {
-            ErrorKind::DnsResolve { message, .. } => {
-                ConnectError::Unreachable { hosts: "its SRV record".to_owned(), cause: message }
-            }
-            // This message gives a position, and quotes nothing.
-            ErrorKind::InvalidArgument { message, .. } if message.starts_with("Unsupported option") => {
-                ConnectError::UnknownOption(message)
-            }
-            _ => ConnectError::BadUri,
-        })?;
+        let mut options = uri::client_options(uri).await?;
         let hosts = options.hosts.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
         options.server_selection_timeout.get_or_insert(SERVER_SELECTION_TIMEOUT);
         options.connect_timeout.get_or_insert(CONNECT_TIMEOUT);
@@ -140,14 +128,6 @@ impl Database {
         }
         Ok(())
     }
-}
-
-/// Node's URIs often set `socketTimeoutMS`, which this driver refuses. Deadlines do its job here.
-#[expect(deprecated)]
-async fn parse(uri: &str) -> mongodb::error::Result<ClientOptions> {
-    let mut uri = ConnectionString::parse(uri)?;
-    uri.socket_timeout = None;
-    ClientOptions::parse(uri).await
 }
 
 /// The driver describes the whole topology; the first server's error is the part that helps.

@@ -10,9 +10,13 @@ pub enum ConnectError {
          percent-encode special characters in a password"
     )]
     BadUri,
-    #[error("MONGODB_URI has an option to correct or remove. {0}")]
-    UnknownOption(String),
-    #[error("MONGODB_URI must name the database, as in mongodb://localhost:27017/swiftchain")]
+    #[error("MONGODB_URI has an option to correct or remove: the driver does not take {0:?} as it is given")]
+    BadOption(String),
+    #[error(
+        "MONGODB_URI must name the database. Given this URI, the Node backend uses the one called test, so \
+         put /test before any ?. That also moves the login to that database: unless the URI is \
+         mongodb+srv:// or already sets authSource, add authSource=admin"
+    )]
     NoDatabase,
     #[error(
         "MongoDB cannot be reached at {hosts}. Start it, or point MONGODB_URI at a running server \

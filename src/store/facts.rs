@@ -16,17 +16,18 @@ use super::{
     Database, Fault,
     database::{DELIVERIES, DISPUTES, ESCROWS},
     document::{
-        delivery,
+        Fields, delivery,
         escrow::{self, Stored},
         id_of,
-        layout::{self, HASH_PATHS, Shape},
+        layout::{self, HASH_PATHS},
+        reference_spellings,
     },
 };
 use crate::domain::{Command, Delivery, Facts, Id, Operation, TxHash, Unreadable};
 
 pub struct Loaded {
     pub facts: Facts,
-    pub shape: Shape,
+    pub stored: Option<Stored>,
 }
 
 type Deliveries = HashMap<Id, Result<Delivery, Unreadable>>;
@@ -74,14 +75,14 @@ impl Reading {
             has_open_dispute: delivery.is_some_and(|id| self.disputed.contains(&id)),
             hash_used_elsewhere: holders.any(|holder| *holder != Some(command.escrow_id)),
         };
-        Loaded { facts, shape: stored.map_or(Shape::NEW, |stored| stored.shape_for(&command.hash)) }
+        Loaded { facts, stored: stored.cloned() }
     }
 }
 
 fn delivery_of(escrows: &HashMap<Id, Stored>, command: &Command) -> Option<Id> {
     match &command.operation {
         Operation::Fund(funding) => Some(funding.delivery),
-        Operation::Release | Operation::Refund => escrows.get(&command.escrow_id)?.delivery,
+        Operation::Release { .. } | Operation::Refund { .. } => escrows.get(&command.escrow_id)?.delivery,
     }
 }
 
@@ -131,12 +132,12 @@ pub async fn deliveries(
 async fn disputed(db: &Database, deliveries: &[Id]) -> Result<HashSet<Id>, Fault> {
     let mut found = HashSet::new();
     if !deliveries.is_empty() {
-        // A string keeps the letter case in which the dispute's author typed the id.
-        let spellings = deliveries.iter().map(Id::to_string).flat_map(|id| [id.to_ascii_uppercase(), id]);
+        let spellings = deliveries.iter().flat_map(|id| reference_spellings(&id.to_string()));
         let filter = doc! { "deliveryId": { "$in": spellings.collect::<Vec<_>>() } };
         db.visit(None, DISPUTES, filter, latest(doc! { "deliveryId": 1, "status": 1 }), |dispute| {
             if matches!(dispute.get_str("status"), Ok("open" | "under_review")) {
-                found.extend(dispute.get_str("deliveryId").ok().and_then(|id| id.parse::<Id>().ok()));
+                let delivery = Fields::of("dispute", dispute).person("deliveryId");
+                found.extend(delivery.and_then(|id| id.parse::<Id>().ok()));
             }
         })
         .await?;

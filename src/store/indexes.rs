@@ -59,15 +59,28 @@ fn needed(topology: Topology) -> Vec<Needed> {
     indexes
 }
 
+async fn existing(db: &Database, collection: &str) -> Result<Vec<IndexModel>, Error> {
+    match db.collection(collection).list_indexes().await {
+        Ok(cursor) => cursor.try_collect().await,
+        Err(error) if has_code(&error, NAMESPACE_NOT_FOUND) => Ok(Vec::new()),
+        Err(error) => Err(error),
+    }
+}
+
+/// Whether an index lets only one escrow have each contract id.
+pub async fn is_contract_id_unique(db: &Database) -> Result<bool, Error> {
+    let is_unique =
+        |index: &IndexModel| index.options.as_ref().is_some_and(|options| options.unique == Some(true));
+    Ok(existing(db, ESCROWS)
+        .await?
+        .iter()
+        .any(|index| is_unique(index) && index.keys.keys().eq(["contractId"])))
+}
+
 pub async fn missing(db: &Database) -> Result<Vec<Needed>, Error> {
     let mut missing = Vec::new();
     for index in needed(db.topology) {
-        let existing: Vec<IndexModel> = match db.collection(index.collection).list_indexes().await {
-            Ok(cursor) => cursor.try_collect().await?,
-            Err(error) if has_code(&error, NAMESPACE_NOT_FOUND) => Vec::new(),
-            Err(error) => return Err(error),
-        };
-        if !existing.iter().any(|candidate| serves(candidate, &index)) {
+        if !existing(db, index.collection).await?.iter().any(|candidate| serves(candidate, &index)) {
             missing.push(index);
         }
     }

@@ -1,12 +1,12 @@
 //! Reads that lead to no write: escrows by name, and a user's account.
 
-use bson::{Bson, doc};
+use bson::doc;
 use mongodb::options::FindOptions;
 
 use super::{
     Database, Fault,
     database::{ESCROWS, USERS},
-    document::{Fields, escrow, id_of},
+    document::{Fields, escrow, id_of, reference_spellings},
 };
 use crate::domain::{Account, Escrow, EscrowRef, Id, Role, State, Unreadable};
 
@@ -49,8 +49,7 @@ pub async fn escrows(db: &Database, name: &EscrowRef) -> Result<Vec<Found>, Faul
 
 /// A user whom `users` does not hold is whoever their token says.
 pub async fn account(db: &Database, user_id: &str) -> Result<Account, Fault> {
-    let mut ids = vec![Bson::from(user_id)];
-    ids.extend(user_id.parse::<Id>().map(|id| Bson::from(id.0)));
+    let ids = reference_spellings(user_id);
     let options =
         FindOptions::builder().projection(doc! { "role": 1, "status": 1, "isActive": 1, "isDeleted": 1 });
     let mut account = Account::default();

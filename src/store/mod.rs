@@ -10,9 +10,11 @@ mod error;
 mod facts;
 mod indexes;
 mod lookup;
+mod migration;
 mod probe;
 mod statement;
 mod survey;
+mod uri;
 mod write;
 
 use std::{sync::Arc, time::Duration};
@@ -26,6 +28,7 @@ pub use self::{
     database::{Database, Topology},
     error::{ConnectError, StoreError},
     lookup::Found,
+    migration::Migration,
     survey::{Sample, Survey},
     write::{Applied, Verdict},
 };

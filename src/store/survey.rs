@@ -1,18 +1,26 @@
 //! A read-only pass over every escrow, in constant memory.
 
-use bson::{Document, RawDocument, doc};
+use std::fmt;
+
+use bson::{Document, doc};
 use futures_util::{StreamExt, TryStreamExt};
 use serde::Serialize;
 
 use super::{
     Database, Fault, StoreError,
     database::ESCROWS,
-    document::{escrow, id_of, layout::Layout},
-    facts, indexes,
+    document::{
+        escrow::{self, Stored},
+        id_of,
+        layout::Layout,
+    },
+    facts, indexes, migration,
 };
-use crate::domain::{Action, Escrow, State};
+use crate::domain::{Action, Escrow, Id, State};
 
 const SAMPLE_SIZE: usize = 5;
+/// The newest backend refuses to save a longer one.
+const MAX_ASSET_CODE_CHARS: usize = 12;
 const ESCROWS_PER_ROUND: usize = 1000;
 
 #[derive(Debug, Default, Serialize)]
@@ -21,8 +29,17 @@ pub struct Sample {
     pub ids: Vec<String>,
 }
 
+impl fmt::Display for Sample {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.ids.as_slice() {
+            [] => write!(f, "{}", self.count),
+            ids => write!(f, "{} (e.g. {})", self.count, ids.join(", ")),
+        }
+    }
+}
+
 impl Sample {
-    fn add(&mut self, id: impl ToString) {
+    pub(super) fn add(&mut self, id: impl ToString) {
         self.count += 1;
         if self.ids.len() < SAMPLE_SIZE {
             self.ids.push(id.to_string());
@@ -43,6 +60,12 @@ pub struct Survey {
     /// Counts hashes; the ids are those of escrows that share one.
     pub reused_hashes: Sample,
     pub released_but_not_completed: Sample,
+    /// Escrows that the newest backend takes for `pending`, or cannot save.
+    pub unreadable_by_backend: Sample,
+    /// Deliveries whose escrow is open, and which only staff can release.
+    pub deliveries_without_customer: Sample,
+    pub unique_contract_index: bool,
+    pub no_escrows: bool,
 }
 
 impl Survey {
@@ -58,33 +81,37 @@ impl Survey {
         self.missing_indexes =
             missing.iter().map(|index| format!("{} {}", index.collection, index.keys)).collect();
 
+        self.unique_contract_index = indexes::is_contract_id_unique(db).await?;
+
         let escrows = db.collection(ESCROWS);
         let (mut done, total) = (0, escrows.estimated_document_count().await?);
         let mut rounds =
             escrows.find(doc! {}).batch_size(ESCROWS_PER_ROUND as u32).await?.chunks(ESCROWS_PER_ROUND);
         while let Some(round) = rounds.next().await {
-            let mut released = Vec::new();
-            for document in round {
-                released.extend(self.classify(&document?).filter(|escrow| escrow.state == State::Released));
-                done += 1;
-            }
-            self.check_deliveries(db, &released).await?;
+            let round: Vec<Stored> = round
+                .into_iter()
+                .map(|document| Ok(escrow::read(&document?)))
+                .collect::<Result<_, Fault>>()?;
+            let readable: Vec<&Escrow> = round.iter().filter_map(|stored| self.classify(stored)).collect();
+            self.check_deliveries(db, &readable).await?;
+            self.check_backend_can_read(db, &round).await?;
+            done += round.len() as u64;
             progress(done, total);
         }
+        self.no_escrows = done == 0;
         self.find_reused_hashes(db).await
     }
 
-    fn classify(&mut self, document: &RawDocument) -> Option<Escrow> {
-        let stored = escrow::read(document);
-        let Ok(escrow) = stored.escrow else {
-            let odd_id = || format!("{:?}", document.get("_id").ok().flatten());
-            self.unreadable.add(id_of(document).map_or_else(odd_id, |id| id.to_string()));
+    fn classify<'a>(&mut self, stored: &'a Stored) -> Option<&'a Escrow> {
+        let Ok(escrow) = &stored.escrow else {
+            let odd_id = || format!("{:?}", stored.document.get("_id").ok().flatten());
+            self.unreadable.add(id_of(&stored.document).map_or_else(odd_id, |id| id.to_string()));
             return None;
         };
-        match stored.shape.layout {
+        match stored.layout {
             Layout::First => self.first_layout.add(escrow.id),
             Layout::Second => self.second_layout.add(escrow.id),
-            Layout::Both => self.both_layouts.add(escrow.id),
+            Layout::Both | Layout::Synced => self.both_layouts.add(escrow.id),
         }
         if escrow
             .transactions
@@ -98,15 +125,34 @@ impl Survey {
         Some(escrow)
     }
 
-    async fn check_deliveries(&mut self, db: &Database, released: &[Escrow]) -> Result<(), Fault> {
+    async fn check_deliveries(&mut self, db: &Database, escrows: &[&Escrow]) -> Result<(), Fault> {
         let deliveries =
-            facts::deliveries(db, None, released.iter().filter_map(|it| it.delivery).collect()).await?;
-        for (escrow, delivery) in released.iter().filter_map(|escrow| Some((escrow.id, escrow.delivery?))) {
-            if !matches!(deliveries.get(&delivery), Some(Ok(it)) if it.status_is("completed") || it.status_is("delivered"))
-            {
-                self.released_but_not_completed.add(escrow);
+            facts::deliveries(db, None, escrows.iter().filter_map(|it| it.delivery).collect()).await?;
+        for (escrow, id) in escrows.iter().filter_map(|escrow| Some((escrow, escrow.delivery?))) {
+            let delivery = deliveries.get(&id).and_then(|delivery| delivery.as_ref().ok());
+            let is_completed =
+                delivery.is_some_and(|it| it.status_is("completed") || it.status_is("delivered"));
+            if escrow.state == State::Released && !is_completed {
+                self.released_but_not_completed.add(escrow.id);
+            }
+            if !escrow.is_settled() && delivery.is_some_and(|delivery| delivery.customers.is_empty()) {
+                self.deliveries_without_customer.add(id);
             }
         }
+        Ok(())
+    }
+
+    /// The older backend's own escrows are not counted: they are as they were before the cut-over.
+    async fn check_backend_can_read(&mut self, db: &Database, escrows: &[Stored]) -> Result<(), Fault> {
+        let mut ids: Vec<Id> =
+            migration::outdated(db, escrows).await?.into_iter().map(|(id, _)| id).collect();
+        for stored in escrows.iter().filter(|stored| stored.layout != Layout::First) {
+            let code = stored.document.get_str("assetCode").unwrap_or_default();
+            if !(1..=MAX_ASSET_CODE_CHARS).contains(&code.chars().count()) {
+                ids.extend(id_of(&stored.document).filter(|id| !ids.contains(id)));
+            }
+        }
+        ids.into_iter().for_each(|id| self.unreadable_by_backend.add(id));
         Ok(())
     }
 

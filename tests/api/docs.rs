@@ -21,7 +21,7 @@ fn the_code_the_example_and_the_manual_list_the_same_settings() {
     let rows = || manual.lines().filter_map(|line| line.strip_prefix("| `")?.split_once("` | "));
 
     let mut in_code = setting_names(code.split('"'));
-    assert!(in_code.remove("NODE_ENV"));
+    assert!(in_code.remove("NODE_ENV") && in_code.remove("SOROBAN_RPC_URL"));
     assert_eq!(setting_names(assignments().map(|(name, _)| name)), in_code);
     assert_eq!(setting_names(rows().map(|(name, _)| name)), in_code);
 

@@ -20,6 +20,9 @@ async fn funding_locks_an_escrow_and_a_repeat_changes_nothing() {
             "_id": &stored["_id"], "delivery": delivery, "contractId": body["contractId"].as_str(), "onChainId": 3,
             "amount": 12.5, "asset": "XLM", "fundedBy": "GPAYER", "lockStatus": "locked",
             "transactions": [{ "hash": body["transactionHash"].as_str(), "type": "fund", "ledger": 7, "recordedAt": now }],
+            "status": "locked", "syncedStatus": "locked", "assetCode": "XLM", "payerAddress": "GPAYER",
+            "lockTransactionHash": body["transactionHash"].as_str(),
+            "expiresAt": now.as_datetime().unwrap().saturating_add_millis(86_400_000),
             "lockedAt": now, "createdAt": now, "updatedAt": now,
         };
         assert_eq!(stored, expected);
@@ -185,4 +188,24 @@ async fn a_funding_that_a_pending_escrow_already_lists_is_not_listed_twice() {
         let once = doc! { "transactions": { "$size": 2 }, "transactions.1.ledger": 7, "transactions.1.note": "kept" };
         assert_eq!(world.all("escrows", once).await.len(), 1);
     }
+}
+
+#[tokio::test]
+async fn a_funding_must_meet_the_deliverys_terms() {
+    let world = World::new().await;
+    let (app, delivery) = (world.app().await, ObjectId::new());
+    let terms = doc! { "_id": delivery, "status": "pending", "escrowAmount": 100.0, "escrowAsset": "USDC" };
+    world.insert("deliveries", terms).await;
+    let fund = async |amount: &str, asset: &str| {
+        let body = json!({ "deliveryId": delivery.to_hex(), "amount": amount, "asset": asset, "contractId": "C1", "transactionHash": "hash" });
+        app.post("fund", &funding(body)).await
+    };
+
+    fund("0.0000001", "DOGE").await.fails(409, "terms_mismatch").mentions("escrowAmount is 100");
+    fund("100.0000001", "USDC").await.fails(409, "terms_mismatch");
+    fund("100", "DOGE").await.fails(409, "terms_mismatch").mentions("escrowAsset is USDC");
+    assert_eq!(world.all("escrows", doc! {}).await, []);
+
+    fund("100.00", "usdc").await.is(201);
+    fund("100", "Usdc").await.replays();
 }

@@ -1,3 +1,9 @@
+use std::io::Read;
+
+use flate2::{
+    Compression,
+    read::{GzEncoder, ZlibEncoder},
+};
 use reqwest::Method;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -116,4 +122,43 @@ async fn a_client_that_never_reads_its_replies_is_cut_off() {
     };
 
     tokio::time::timeout(PATIENCE, keep_asking).await.expect("the connection stayed open");
+}
+
+#[tokio::test]
+async fn a_slash_at_the_end_makes_no_difference() {
+    let world = World::new().await;
+    let (app, escrow) = (world.app().await, world.escrow().await);
+
+    app.post("release/", &json!({ "escrowId": escrow.to_string(), "transactionHash": "hash" })).await.is(200);
+
+    for path in [
+        &format!("/api/v1/escrow/{escrow}/"),
+        "/api/v1/admin/audit/?limit=1",
+        "/health/",
+        "/admin/",
+        "/docs/",
+    ] {
+        app.get(path).await.is(200);
+    }
+    app.get("/nowhere/").await.fails(404, "route_not_found");
+}
+
+#[tokio::test]
+async fn a_compressed_body_is_inflated_up_to_the_size_limit() {
+    let world = World::new().await;
+    let app = world.app().await;
+    let send = async |encoding: &str, mut compressed: Box<dyn Read + '_>| {
+        let mut body = Vec::new();
+        compressed.read_to_end(&mut body).unwrap();
+        let request = app.change("release").header("content-type", "application/json");
+        Reply::to(request.header("content-encoding", encoding).body(body)).await.unwrap()
+    };
+    let body = json!({ "escrowId": world.escrow().await.to_string(), "transactionHash": "hash" }).to_string();
+    let (large, level) = (format!("{body:65535}  "), Compression::default());
+
+    send("gzip", Box::new(GzEncoder::new(large.as_bytes(), level))).await.fails(413, "body_too_large");
+    send("gzip", Box::new(body.as_bytes())).await.fails(400, "invalid_request").mentions("not compressed");
+    send("br", Box::new(body.as_bytes())).await.fails(400, "invalid_request").mentions("gzip or deflate");
+    send("GZIP", Box::new(GzEncoder::new(body.as_bytes(), level))).await.is(200);
+    send("deflate", Box::new(ZlibEncoder::new(body.as_bytes(), level))).await.replays();
 }

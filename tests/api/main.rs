@@ -4,6 +4,7 @@
 mod support;
 
 mod audit;
+mod backend;
 mod cache;
 mod chain;
 mod check;
@@ -18,6 +19,7 @@ mod limits;
 mod locks;
 mod logs;
 mod metrics;
+mod migrate;
 mod permissions;
 mod refund;
 mod release;

@@ -42,3 +42,20 @@ async fn a_released_or_unfunded_escrow_is_not_refunded() {
         .says("Escrow cannot be refunded from status: pending");
     app.refund(ObjectId::new(), "other").await.fails(404, "escrow_not_found");
 }
+
+#[tokio::test]
+async fn a_partial_amount_is_refused_and_the_whole_amount_is_accepted() {
+    let world = World::new().await;
+    let app = world.app().await;
+    for action in ["refund", "release"] {
+        let escrow = world.escrow_with(doc! { "amount": 100 }, doc! {}).await;
+        let with = |amount: Value| json!({ "escrowId": escrow.to_string(), "transactionHash": action, "amount": amount });
+
+        app.post(action, &with(json!(60))).await.fails(400, "invalid_request").mentions("/escrow/resolve");
+        app.post(action, &with(json!("most"))).await.fails(400, "invalid_request").mentions("amount");
+        world.assert_untouched(&escrow).await;
+
+        app.post(action, &with(json!("100.0"))).await.is(200);
+        app.post(action, &with(json!(60))).await.fails(400, "invalid_request");
+    }
+}

@@ -225,3 +225,17 @@ async fn a_body_as_people_save_it_means_the_same_as_a_clean_one() {
         assert_eq!((&recorded["hash"], &recorded["ledger"]), (&json!(hash), &json!(12345)));
     }
 }
+
+#[tokio::test]
+async fn an_open_dispute_blocks_however_it_spells_its_delivery() {
+    let world = World::new().await;
+    let app = world.app().await;
+    let spellings: [fn(ObjectId) -> Bson; 3] =
+        [Bson::from, |id| id.to_hex().into(), |id| id.to_hex().to_uppercase().into()];
+    for spell in spellings {
+        let escrow = world.escrow().await;
+        world.insert("disputes", doc! { "deliveryId": spell(escrow.delivery), "status": "open" }).await;
+
+        app.release(&escrow, "hash").await.fails(409, "delivery_blocked").mentions("open dispute");
+    }
+}

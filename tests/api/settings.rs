@@ -45,7 +45,15 @@ async fn a_bad_value_stops_start_up_and_names_its_variable() {
 async fn an_unsafe_secret_stops_start_up() {
     let compose = include_str!("../../docker-compose.yml");
     let placeholder = compose.split("${JWT_SECRET:-").nth(1).unwrap().split('}').next().unwrap();
-    let cases: [(app::Settings, &str); 5] = [
+    let cases: [(app::Settings, &str); 7] = [
+        (
+            &[("APP_ENV", "production"), ("JWT_SECRET", "your-super-secret-jwt-key-change-this")],
+            "is a placeholder",
+        ),
+        (
+            &[("APP_ENV", "production"), ("JWT_SECRET", "local_dev_only_jwt_secret_change_me_32chars")],
+            "is a placeholder",
+        ),
         (&[("APP_ENV", "production")], "is required in production"),
         (&[("NODE_ENV", "staging"), ("JWT_SECRET", " ")], "is required in production"),
         (&[("APP_ENV", "production"), ("JWT_SECRET", "short")], "must be at least 32 bytes"),
@@ -79,11 +87,10 @@ async fn a_missing_server_stops_start_up_with_what_to_do() {
         "{output}"
     );
     let unnamed = format!("mongodb://{nowhere}");
-    assert!(
-        start(&[("REDIS_URL", &redis.url()), ("MONGODB_URI", &unnamed)])
-            .await
-            .contains("must name the database")
-    );
+    let output = start(&[("REDIS_URL", &redis.url()), ("MONGODB_URI", &unnamed)]).await;
+    for hint in ["must name the database", "the one called test", "authSource=admin"] {
+        assert!(output.contains(hint), "{output}");
+    }
 }
 
 #[tokio::test]
@@ -99,6 +106,10 @@ async fn a_dotenv_as_people_save_it_gives_the_same_secret() {
         format!("export JWT_SECRET=\"{secret}\"\n"),
         format!("  JWT_SECRET = '{secret}'  # the main backend's\n"),
         format!("PORT=1  # it's first\nJWT_SECRET={secret}  # it's second\n"),
+        format!("NIGHTLY=*/5 * * * *\nGREETING=it's \"fine\nmy-app.name: x\nJWT_SECRET=\"{secret}\"\n"),
+        format!("JWT_SECRET={secret}\nKEY=\"-----BEGIN\nJWT_SECRET=inside\n-----END\" # a key\n"),
+        format!("JWT_SECRET={secret}\nA='one\nJWT_SECRET=inside'\nB=`one\nJWT_SECRET=inside\n`\n"),
+        format!("UNQUOTED={{\n  \"a\": 1\n}}\nPATH_ON_WINDOWS=C:\\Users\nJWT_SECRET={secret}\n"),
         format!("JWT_SECRET=earlier\nJWT_SECRET={secret}\n"),
     ];
     for file in files.map(String::into_bytes).into_iter().chain([utf16]) {
@@ -140,10 +151,65 @@ async fn the_node_backends_mongodb_uri_works_or_the_option_at_fault_is_pointed_o
     let with =
         |options: &str| format!("{}{}{options}", world.uri, if world.uri.contains('?') { '&' } else { '?' });
 
-    let usual = with("retryWrites=true&w=majority&socketTimeoutMS=45000");
-    world.app_with(&[("MONGODB_URI", &usual)]).await.release(world.escrow().await, "hash").await.is(200);
+    for options in [
+        "retryWrites=true&w=majority&socketTimeoutMS=45000&appName=Cluster0",
+        "compressors=zlib&zlibCompressionLevel=6",
+        "compressors=zstd,snappy&authMechanism=DEFAULT&",
+        "compressors=none&family=4&wtimeout=2500&timeoutMS=100&readPreference=nearest&maxPoolSize=0",
+    ] {
+        let app = world.app_with(&[("MONGODB_URI", &with(options))]).await;
+        app.release(world.escrow().await, &new_hash()).await.is(200);
+    }
+    for (options, culprit) in [
+        ("poolSize=5", "poolSize"),
+        ("retryWrites=true&proxyHost=proxy&appName=x", "proxyHost"),
+        ("maxPoolSize=many", "maxPoolSize"),
+        ("tlsCertificateKeyFilePassword=hunter2", "tlsCertificateKeyFilePassword"),
+    ] {
+        let (code, output) =
+            app::run(&[], &[("MONGODB_URI", &with(options)), ("REDIS_URL", &world.redis.url())]).await;
+        assert!(code == 1 && output.contains("MONGODB_URI has an option to correct or remove"), "{output}");
+        assert!(output.contains(culprit) && !output.contains("hunter2"), "{output}");
+    }
+}
 
-    let settings = [("MONGODB_URI", &*with("poolSize=5")), ("REDIS_URL", &world.redis.url()), ("PORT", "0")];
-    let (code, output) = app::run(&[], &settings).await;
-    assert!(code == 1 && output.contains("MONGODB_URI has an option to correct or remove"), "{output}");
+async fn log_of_start(world: &World, dotenv: &str) -> String {
+    let settings = [("MONGODB_URI", world.uri.as_str()), ("REDIS_URL", &world.redis.url()), ("PORT", "0")];
+    let process = with_dotenv(dotenv, &[], &settings);
+    eventually("it listens", async || process.output().contains("Listening")).await;
+    process.output()
+}
+
+#[tokio::test]
+async fn a_value_that_node_reads_differently_is_kept_with_a_warning() {
+    let world = World::new().await;
+    for (value, cause) in
+        [("hunter2#more", "at #"), ("`hunter2`", "backticks"), ("hunter2\\\\x", "backslashes")]
+    {
+        let log = log_of_start(&world, &format!("JWT_SECRET={value}\nOTHER={value}\n")).await;
+        assert!(log.contains("JWT_SECRET in .env is not the value") && log.contains(cause), "{log}");
+        assert!(!log.contains("hunter2") && !log.contains("OTHER"), "{log}");
+    }
+    assert!(!log_of_start(&world, "JWT_SECRET='hunter2#more' # quoted\n").await.contains("WARN"));
+
+    let mut process = with_dotenv("JWT_SECRET=hunter2#more", &["token", "--role", "admin"], &[]);
+    process.exit().await;
+    let key = jsonwebtoken::DecodingKey::from_secret(b"hunter2#more").unwrap();
+    jsonwebtoken::decode::<Value>(process.output().trim(), &key, &Default::default()).unwrap();
+}
+
+#[tokio::test]
+async fn production_says_which_protections_are_off_and_takes_winstons_levels() {
+    let world = World::new().await;
+    let production =
+        format!("NODE_ENV=production\nJWT_SECRET={SECRET}\nSOROBAN_RPC_URL=http://127.0.0.1:1\n");
+    let warnings = ["Chain verification is off", "Proof of delivery is off", "SOROBAN_RPC_URL is set"];
+
+    for level in ["http", "Verbose", "silly"] {
+        let log = log_of_start(&world, &format!("{production}LOG_LEVEL={level}")).await;
+        assert!(warnings.iter().all(|warning| log.contains(warning)), "{log}");
+    }
+    let node = crate::stellar_rpc::Node::start().await;
+    let protected = format!("{production}REQUIRE_PROOF_OF_DELIVERY=true\nSTELLAR_RPC_URL={}", node.url);
+    assert!(!log_of_start(&world, &protected).await.contains("WARN"));
 }

@@ -4,6 +4,7 @@
 #![allow(dead_code, unused_imports)]
 
 pub mod app;
+pub mod backend;
 pub mod client;
 pub mod mongo;
 pub mod process;
@@ -18,6 +19,7 @@ pub use serde_json::{Value, json};
 
 pub use self::{
     app::App,
+    backend::Backend,
     client::{Client, Reply, SECRET, token},
     mongo::Mongo,
     process::{Process, Signal, free_port},

@@ -96,8 +96,17 @@ impl World {
     /// An instance whose link to MongoDB runs through the proxy.
     pub async fn app_behind_proxy(&self, settings: Settings<'_>) -> (App, Proxy) {
         let proxy = Proxy::to(self.mongo_port).await;
-        let uri = self.uri.replace(&format!(":{}/", self.mongo_port), &format!(":{}/", proxy.port));
+        let uri = self.uri_through(&proxy);
         (self.app_with(&[&[("MONGODB_URI", uri.as_str())], settings].concat()).await, proxy)
+    }
+
+    pub fn uri_through(&self, proxy: &Proxy) -> String {
+        self.uri.replace(&format!(":{}/", self.mongo_port), &format!(":{}/", proxy.port))
+    }
+
+    /// Runs a subcommand against this world's servers.
+    pub async fn run(&self, arguments: &[&str]) -> (i32, String) {
+        super::app::run(arguments, &[("MONGODB_URI", &self.uri), ("REDIS_URL", &self.redis.url())]).await
     }
 
     pub fn collection(&self, name: &str) -> Collection<Document> {

@@ -23,6 +23,9 @@ pub struct FundBody {
     amount: Field,
     #[schema(value_type = String, max_length = 256, pattern = r"^ *[^\s\x00-\x1f\x7f-\x9f][^\x00-\x1f\x7f-\x9f]*$", example = "XLM")]
     asset: Field,
+    /// The account that issued the asset.
+    #[schema(value_type = Option<String>, max_length = 256, pattern = r"^[^\x00-\x1f\x7f-\x9f]*$")]
+    asset_issuer: Field,
     /// The payer's address.
     #[schema(value_type = Option<String>, max_length = 256, pattern = r"^[^\x00-\x1f\x7f-\x9f]*$")]
     funded_by: Field,
@@ -63,6 +66,7 @@ impl FundBody {
             contract_id,
             amount: required("amount", amount)?,
             asset: required("asset", self.asset.label("asset")?)?,
+            asset_issuer: self.asset_issuer.label("assetIssuer")?,
             funded_by: self.funded_by.label("fundedBy")?,
             on_chain_id: self.on_chain_id.number("onChainId must be a non-negative integer", whole_number)?,
             create_delivery: self.create_delivery.json().map(new_delivery).transpose()?,

@@ -7,11 +7,14 @@ mod properties;
 mod schema;
 mod settle;
 
+use std::io::Read;
+
 use axum::{
     body::Bytes,
     extract::{FromRequest, Request as HttpRequest},
     http::{StatusCode, header},
 };
+use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use mime::Mime;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
@@ -26,6 +29,8 @@ pub async fn read<T: DeserializeOwned>(request: HttpRequest, deadline: Instant) 
         .headers()
         .get(header::CONTENT_TYPE)
         .and_then(|value| value.to_str().ok()?.parse::<Mime>().ok());
+    let encoding =
+        request.headers().get(header::CONTENT_ENCODING).map(|value| value.as_bytes().to_ascii_lowercase());
     // Half of the time at most: the work needs the rest.
     let deadline = deadline - deadline.saturating_duration_since(Instant::now()) / 2;
     // Read even when it will be refused, or the client may see a reset connection instead of the reply.
@@ -37,9 +42,25 @@ pub async fn read<T: DeserializeOwned>(request: HttpRequest, deadline: Instant) 
         Ok(Err(_)) => return Err(Error::invalid("The request body was cut short")),
         Err(_) => return Err(Error::BodyTooSlow),
     };
+    let bytes = match encoding.as_deref() {
+        None | Some(b"" | b"identity") => bytes,
+        Some(b"gzip" | b"x-gzip") => inflate(MultiGzDecoder::new(&*bytes))?,
+        Some(b"deflate") => inflate(ZlibDecoder::new(&*bytes))?,
+        Some(_) => return Err(Error::invalid("Content-Encoding must be gzip or deflate, or absent")),
+    };
     match content_type {
         Some(mime) if mime.essence_str() == mime::APPLICATION_JSON.essence_str() => parse(&bytes),
         _ => Err(Error::invalid("Content-Type must be application/json")),
+    }
+}
+
+/// Stops at the limit, so that a small body cannot inflate to a large one.
+fn inflate(decoder: impl Read) -> Result<Bytes, Error> {
+    let mut inflated = Vec::new();
+    match decoder.take(MAX_BODY_BYTES as u64 + 1).read_to_end(&mut inflated) {
+        Ok(size) if size > MAX_BODY_BYTES => Err(Error::BodyTooLarge),
+        Ok(_) => Ok(inflated.into()),
+        Err(_) => Err(Error::invalid("The request body is not compressed as Content-Encoding says")),
     }
 }
 

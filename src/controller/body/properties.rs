@@ -10,7 +10,7 @@ use crate::{
 };
 
 fn release(body: &str) -> Result<Request, Error> {
-    parse::<SettleBody>(body.as_bytes())?.into_request(Operation::Release)
+    parse::<SettleBody>(body.as_bytes())?.into_request(|amount| Operation::Release { amount })
 }
 
 fn funded_amount(json: &str) -> Result<Amount, Error> {

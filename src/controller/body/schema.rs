@@ -21,6 +21,12 @@ pub fn amount() -> AnyOfBuilder {
         .examples([1000])
 }
 
+pub fn whole_amount() -> AnyOfBuilder {
+    amount()
+        .item(ObjectBuilder::new().schema_type(Type::Null))
+        .description(Some("Optional. Anything but the escrow's whole amount is refused"))
+}
+
 const QUOTED_AMOUNT: &str = r"^\s*([1-9][0-9]{0,26}(\.[0-9]{1,7})?|0\.[0-9]{0,6}[1-9]0*)\s*$";
 
 fn optional_whole(maximum: u64) -> AnyOfBuilder {

@@ -5,7 +5,7 @@ use utoipa::ToSchema;
 
 use super::field::{Field, required};
 use crate::{
-    domain::{EscrowRef, Operation, Request},
+    domain::{Amount, EscrowRef, Operation, Request},
     service::Error,
 };
 
@@ -21,13 +21,17 @@ pub struct SettleBody {
     transaction_hash: Field,
     #[schema(required = false, schema_with = super::schema::ledger)]
     ledger: Field,
+    #[schema(required = false, schema_with = super::schema::whole_amount)]
+    amount: Field,
 }
 
 impl SettleBody {
-    pub fn into_request(self, operation: Operation) -> Result<Request, Error> {
+    pub fn into_request(self, operation: fn(Option<Amount>) -> Operation) -> Result<Request, Error> {
         Ok(Request {
             target: required("escrowId", self.escrow_id.text("Invalid escrowId format", EscrowRef::parse)?)?,
-            operation,
+            operation: operation(
+                self.amount.number("amount must be a number: the escrow's whole amount", Amount::parse)?,
+            ),
             hash: self.transaction_hash.transaction_hash()?,
             ledger: self.ledger.ledger()?,
         })

@@ -1,99 +1,164 @@
-//! A change to an escrow, written back in the layout found.
+//! A change to an escrow as a write. Only the fields that differ are set, in the layout found.
 
 use bson::{
-    Decimal128, RawArrayBuf, RawBson, RawDocument, RawDocumentBuf,
+    Decimal128, RawArrayBuf, RawBson, RawBsonRef, RawDocument, RawDocumentBuf,
     raw::{CStr, CString, cstr},
     rawdoc,
 };
 
 use super::{
     Reach, Write,
-    layout::{self, FIRST_STATE, Layout, Listing, OWED, SECOND_STATE, Shape},
+    escrow::{READ_FIELDS, Stored},
+    layout::{self, FIRST_STATE, Layout, OWED, SECOND_STATE, SYNCED_STATE},
 };
-use crate::domain::{Action, Change, Escrow, Transaction};
+use crate::domain::{Action, Escrow, State, Transaction, TxHash};
 
 /// For a transaction, whose snapshot is the guard.
-pub fn by_id(action: Action, Change { from, escrow, .. }: &Change, shape: Shape) -> Write {
-    match from {
+pub fn by_id(stored: Option<&Stored>, escrow: &Escrow) -> Write {
+    match stored {
         None => Write::Insert(insertion(escrow, None)),
-        Some(_) => {
-            Write::update(Reach::One, rawdoc! { "_id": escrow.id.0 }, update(action, escrow, shape, None))
+        Some(stored) => {
+            Write::update(Reach::One, rawdoc! { "_id": escrow.id.0 }, update(stored, escrow, None))
         }
     }
 }
 
-/// For standalone MongoDB: it matches only the state that was read, and adds the note of what is `owed`.
-pub fn if_unchanged(
-    action: Action,
-    Change { from, escrow, .. }: &Change,
-    shape: Shape,
-    owed: &RawDocument,
-) -> Write {
-    let Some(state) = from else { return Write::Insert(insertion(escrow, Some(owed))) };
-    let mut unchanged = rawdoc! { "_id": escrow.id.0 };
-    unchanged.append(shape.layout.deciding_state(), state.to_string());
-    unchanged.append(OWED, rawdoc! { "$exists": false });
-    Write::update(Reach::AmongIds, unchanged, update(action, escrow, shape, Some(owed)))
+/// For standalone MongoDB: it matches only the escrow as it was read, and adds the note of what is `owed`.
+pub fn if_unchanged(stored: Option<&Stored>, escrow: &Escrow, owed: &RawDocument) -> Write {
+    let Some(stored) = stored else { return Write::Insert(insertion(escrow, Some(owed))) };
+    let mut filter = unchanged(stored, escrow);
+    filter.append(OWED, rawdoc! { "$exists": false });
+    Write::update(Reach::AmongIds, filter, update(stored, escrow, Some(owed)))
 }
 
-/// The whole document of a newly funded escrow.
+/// Adds the fields of [`Layout::Synced`] that the document lacks, unless it has changed since it was read.
+pub fn migration(stored: &Stored, escrow: &Escrow) -> Write {
+    let document = &stored.document;
+    // A `status` of the newest backend's own stays, and must go on counting as a change.
+    let keeps_status = !matches!(document.get_str(SECOND_STATE), Err(_) | Ok("pending"));
+    let mut set = RawDocumentBuf::new();
+    for (name, value) in fields(escrow, Layout::Synced) {
+        let is_missing = matches!(document.get(name), Ok(None | Some(RawBsonRef::Null)));
+        if name == SYNCED_STATE && keeps_status {
+            set.append(name, State::Locked.to_string());
+        } else if is_missing || (name == SECOND_STATE && !keeps_status) {
+            set.append(name, value);
+        }
+    }
+    Write::update(Reach::AmongIds, unchanged(stored, escrow), rawdoc! { "$set": set })
+}
+
+/// A filter that matches while every field that was read still has its value.
+fn unchanged(stored: &Stored, escrow: &Escrow) -> RawDocumentBuf {
+    let mut filter = rawdoc! { "_id": escrow.id.0 };
+    for name in READ_FIELDS.into_iter().flat_map(<&CStr>::try_from) {
+        let condition = match stored.document.get(name).ok().flatten() {
+            None => rawdoc! { "$exists": false },
+            // MongoDB refuses to compare with this type.
+            Some(RawBsonRef::Undefined) => rawdoc! { "$type": "undefined" },
+            Some(value) => rawdoc! { "$eq": RawBson::from(value) },
+        };
+        filter.append(name, condition);
+    }
+    filter
+}
+
 fn insertion(escrow: &Escrow, owed: Option<&RawDocument>) -> RawDocumentBuf {
     let mut document = rawdoc! { "_id": escrow.id.0 };
-    put(&mut document, cstr!("delivery"), escrow.delivery.map(|id| id.0));
-    put(&mut document, cstr!("createdAt"), escrow.created_at.map(|time| time.0));
-    put_changed_fields(&mut document, Action::Fund, escrow, Shape::NEW, owed);
+    for (name, value) in fields(escrow, Layout::Synced) {
+        document.append(name, value);
+    }
+    document.append(cstr!("transactions"), RawArrayBuf::from_iter(escrow.transactions.iter().map(entry)));
+    put(&mut document, OWED, owed.map(ToOwned::to_owned));
     document
 }
 
-/// The update that records `action`, touching no other field. No value is ever an expression,
-/// so a hash such as `$amount` stays text.
-fn update(action: Action, escrow: &Escrow, shape: Shape, owed: Option<&RawDocument>) -> RawDocumentBuf {
+/// No value is ever an expression, so a hash such as `$amount` stays text.
+fn update(stored: &Stored, escrow: &Escrow, owed: Option<&RawDocument>) -> RawDocumentBuf {
+    let before = stored.escrow.as_ref().ok();
+    // The newest backend would take a first-layout escrow for unfunded, so funding adds its fields.
+    let was_pending = before.is_some_and(|before| before.state == State::Pending);
+    let layout = if was_pending && stored.layout == Layout::First { Layout::Synced } else { stored.layout };
+
+    let old = before.map(|before| fields(before, stored.layout)).unwrap_or_default();
     let mut set = RawDocumentBuf::new();
-    put_changed_fields(&mut set, action, escrow, shape, owed);
-    let mut update = rawdoc! { "$set": set };
-    if let Some(transaction) = escrow.transactions.last().filter(|_| shape.listing == Listing::Append) {
-        update.append(cstr!("$push"), rawdoc! { "transactions": entry(transaction) });
+    for (name, value) in fields(escrow, layout).into_iter().filter(|field| !old.contains(field)) {
+        set.append(name, value);
     }
+    put(&mut set, OWED, owed.map(ToOwned::to_owned));
+
+    let is_new = |entry: &&Transaction| before.is_none_or(|before| !before.transactions.contains(entry));
+    let push =
+        escrow.transactions.last().filter(is_new).and_then(|new| list(&mut set, &stored.document, new));
+    let mut update = rawdoc! { "$set": set };
+    put(&mut update, cstr!("$push"), push);
     update
 }
 
-fn put_changed_fields(
-    fields: &mut RawDocumentBuf,
-    action: Action,
-    escrow: &Escrow,
-    Shape { layout, listing }: Shape,
-    owed: Option<&RawDocument>,
-) {
-    for name in layout.names(FIRST_STATE, SECOND_STATE) {
-        fields.append(name, escrow.state.to_string());
-    }
-    if action == Action::Fund {
-        put(fields, cstr!("contractId"), escrow.contract_id.as_deref());
-        put(fields, cstr!("onChainId"), escrow.on_chain_id.map(number));
-        fields.append(cstr!("amount"), number(&escrow.amount));
-        for name in layout.names(cstr!("asset"), cstr!("assetCode")) {
-            put(fields, name, escrow.asset.as_deref());
-        }
-        for name in layout.names(cstr!("fundedBy"), cstr!("payerAddress")) {
-            put(fields, name, escrow.funded_by.as_deref());
-        }
-    }
-    if let Some(transaction) = escrow.transactions.last() {
-        if layout != Layout::First {
-            fields.append(layout::hash_field(action), transaction.hash.as_str());
-        }
-        match listing {
-            Listing::Start => {
-                fields.append(cstr!("transactions"), RawArrayBuf::from_iter([entry(transaction)]))
-            }
-            Listing::Append => {}
-            Listing::Complete(position) => put_entry_at(fields, position, transaction),
+/// Adds a transaction to `set`, or returns what to `$push`.
+fn list(set: &mut RawDocumentBuf, document: &RawDocument, new: &Transaction) -> Option<RawDocumentBuf> {
+    let Ok(listed) = document.get_array("transactions") else {
+        // The list is absent or null, on which `$push` fails.
+        set.append(cstr!("transactions"), RawArrayBuf::from_iter([entry(new)]));
+        return None;
+    };
+    // A pending escrow may already list its funding.
+    let is_same = |entry: &RawDocument| {
+        entry.get_str("type").is_ok_and(|kind| kind == new.kind)
+            && entry.get_str("hash").is_ok_and(|hash| TxHash::key_of(hash) == TxHash::key_of(&new.hash))
+    };
+    let Some(position) = listed.into_iter().flatten().position(|it| it.as_document().is_some_and(is_same))
+    else {
+        return Some(rawdoc! { "transactions": entry(new) });
+    };
+    // Field by field, so that the stored entry keeps any others.
+    for (name, value) in entry(new).iter().flatten() {
+        if let Ok(path) = CString::try_from(format!("transactions.{position}.{name}")) {
+            set.append(path, value);
         }
     }
-    for name in [layout::time_field(action), cstr!("updatedAt")] {
-        put(fields, name, escrow.updated_at.map(|time| time.0));
+    None
+}
+
+/// The escrow's fields under the names that `layout` gives them, without `transactions`.
+fn fields(escrow: &Escrow, layout: Layout) -> Vec<(&'static CStr, RawBson)> {
+    let text = |value: &Option<String>| value.clone().map(RawBson::String);
+    let state = || Some(RawBson::String(escrow.state.to_string()));
+    let mut fields = vec![
+        (cstr!("delivery"), escrow.delivery.map(|id| id.0.into())),
+        (cstr!("contractId"), text(&escrow.contract_id)),
+        (cstr!("onChainId"), escrow.on_chain_id.map(number)),
+        (cstr!("amount"), Some(number(&escrow.amount))),
+        (cstr!("assetIssuer"), text(&escrow.asset_issuer)),
+        (cstr!("payeeAddress"), text(&escrow.payee_address)),
+    ];
+    let times = [
+        (cstr!("createdAt"), escrow.created_at),
+        (cstr!("lockedAt"), escrow.locked_at),
+        (cstr!("expiresAt"), escrow.expires_at),
+        (cstr!("releasedAt"), escrow.released_at),
+        (cstr!("refundedAt"), escrow.refunded_at),
+        (cstr!("updatedAt"), escrow.updated_at),
+    ];
+    fields.extend(times.map(|(name, time)| (name, time.map(|time| time.0.into()))));
+    if layout != Layout::Second {
+        fields.push((FIRST_STATE, state()));
+        fields.push((cstr!("asset"), text(&escrow.asset)));
+        fields.push((cstr!("fundedBy"), text(&escrow.funded_by)));
     }
-    put(fields, OWED, owed.map(ToOwned::to_owned));
+    if layout != Layout::First {
+        fields.push((SECOND_STATE, state()));
+        fields.push((cstr!("assetCode"), escrow.asset.as_ref().map(|asset| asset.to_uppercase().into())));
+        fields.push((cstr!("payerAddress"), text(&escrow.funded_by)));
+        for action in Action::ALL {
+            let latest = escrow.transactions.iter().rfind(|entry| entry.is(action));
+            fields.push((layout::hash_field(action), latest.map(|entry| entry.hash.as_str().into())));
+        }
+    }
+    if layout == Layout::Synced {
+        fields.push((SYNCED_STATE, state()));
+    }
+    fields.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
 }
 
 fn entry(transaction: &Transaction) -> RawDocumentBuf {
@@ -101,15 +166,6 @@ fn entry(transaction: &Transaction) -> RawDocumentBuf {
     put(&mut entry, cstr!("ledger"), transaction.ledger.map(number));
     put(&mut entry, cstr!("recordedAt"), transaction.recorded_at.map(|time| time.0));
     entry
-}
-
-/// Field by field, so that the stored entry keeps any others.
-fn put_entry_at(fields: &mut RawDocumentBuf, position: usize, transaction: &Transaction) {
-    for (name, value) in entry(transaction).iter().flatten() {
-        if let Ok(path) = CString::try_from(format!("transactions.{position}.{name}")) {
-            fields.append(path, value);
-        }
-    }
 }
 
 fn put(document: &mut RawDocumentBuf, name: &CStr, value: Option<impl Into<RawBson>>) {

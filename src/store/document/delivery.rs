@@ -3,10 +3,11 @@
 use bson::{Document, RawArrayBuf, RawBsonRef, RawDocument, doc, raw::cstr, rawdoc};
 
 use super::{Fields, Reach, Write, fields::is_null};
-use crate::domain::{Delivery, DeliveryStep, Id, NewDelivery, Timestamp, Unreadable};
+use crate::domain::{Delivery, DeliveryStep, Id, NewDelivery, Terms, Timestamp, Unreadable};
 
 pub fn projection() -> Document {
-    doc! { "status": 1, "userId": 1, "sender": 1, "recipient": 1, "driverId": 1, "isDeleted": 1, "proofOfDelivery": 1 }
+    doc! { "status": 1, "userId": 1, "sender": 1, "recipient": 1, "driverId": 1, "isDeleted": 1, "proofOfDelivery": 1,
+    "escrowAmount": 1, "escrowAsset": 1 }
 }
 
 pub fn read(document: &RawDocument) -> Result<Delivery, Unreadable> {
@@ -20,7 +21,13 @@ pub fn read(document: &RawDocument) -> Result<Delivery, Unreadable> {
         driver: fields.person("driverId"),
         is_deleted: fields.flag("isDeleted")?.unwrap_or(false),
         has_proof: fields.get("proofOfDelivery").is_some_and(holds_something),
+        terms: terms(&fields),
     })
+}
+
+fn terms(fields: &Fields<'_>) -> Result<Terms, Unreadable> {
+    let asset = fields.text("escrowAsset")?.filter(|asset| !asset.trim().is_empty());
+    Ok(Terms { amount: fields.amount("escrowAmount")?, asset })
 }
 
 /// Mongoose saves an untouched nested field as `{}` or `{photos: []}`, which proves nothing.

@@ -4,9 +4,18 @@ use bson::{RawDocument, RawDocumentBuf};
 
 use super::{
     Fields,
-    layout::{self, Layout, Listing, OWED, Shape},
+    layout::{self, Layout, OWED},
 };
-use crate::domain::{Action, Escrow, Id, State, Transaction, TxHash, Unreadable};
+use crate::domain::{Action, Escrow, Id, Transaction, TxHash, Unreadable};
+
+/// Every field that [`read`] looks at, and so everything that a decision can rest on.
+#[rustfmt::skip]
+pub const READ_FIELDS: [&str; 23] = [
+    "delivery", "contractId", "onChainId", "amount", "asset", "assetCode", "assetIssuer", "fundedBy",
+    "payerAddress", "payeeAddress", "lockStatus", "status", "syncedStatus", "lockedAt", "expiresAt",
+    "releasedAt", "refundedAt", "transactions", "lockTransactionHash", "releaseTransactionHash",
+    "refundTransactionHash", "createdAt", "updatedAt",
+];
 
 /// A stored escrow. Its delivery is known even when the rest is unreadable, so that permission can
 /// be checked first.
@@ -15,29 +24,18 @@ pub struct Stored {
     pub escrow: Result<Escrow, Unreadable>,
     pub delivery: Option<Id>,
     pub owed: Option<RawDocumentBuf>,
-    pub shape: Shape,
-    /// A pending escrow's `fund` entries: each one's position, and its hash.
-    awaited: Vec<(usize, String)>,
-}
-
-impl Stored {
-    pub fn shape_for(&self, hash: &TxHash) -> Shape {
-        let awaited = self.awaited.iter().find(|(_, awaited)| hash.same_as(awaited));
-        let listing = awaited.map_or(self.shape.listing, |(position, _)| Listing::Complete(*position));
-        Shape { listing, ..self.shape }
-    }
+    pub layout: Layout,
+    pub document: RawDocumentBuf,
 }
 
 pub fn read(document: &RawDocument) -> Stored {
     let fields = Fields::of("escrow", document);
-    let escrow = escrow(&fields);
-    let is_pending = escrow.as_ref().is_ok_and(|escrow| escrow.state == State::Pending);
     Stored {
-        escrow,
-        awaited: if is_pending { listed_fundings(&fields) } else { Vec::new() },
+        escrow: escrow(&fields),
         delivery: fields.id("delivery").ok().flatten(),
-        shape: Shape::of(&fields),
+        layout: Layout::of(&fields),
         owed: fields.get(OWED.as_str()).and_then(|owed| owed.as_document()).map(ToOwned::to_owned),
+        document: document.to_owned(),
     }
 }
 
@@ -49,8 +47,12 @@ fn escrow(fields: &Fields<'_>) -> Result<Escrow, Unreadable> {
         on_chain_id: fields.whole_number("onChainId")?,
         amount: fields.required("amount", Fields::amount)?,
         asset: fields.text("asset")?.or(fields.text("assetCode")?),
+        // These three are only shown, so one of another type does not make the escrow unreadable.
+        asset_issuer: fields.text("assetIssuer").unwrap_or_default(),
+        payee_address: fields.person("payeeAddress"),
+        expires_at: fields.time("expiresAt").unwrap_or_default(),
         funded_by: fields.person("fundedBy").or_else(|| fields.person("payerAddress")),
-        state: fields.required(Layout::of(fields).deciding_state().as_str(), Fields::text)?.into(),
+        state: Layout::of(fields).state(fields)?,
         locked_at: fields.time("lockedAt")?,
         released_at: fields.time("releasedAt")?,
         refunded_at: fields.time("refundedAt")?,
@@ -58,14 +60,6 @@ fn escrow(fields: &Fields<'_>) -> Result<Escrow, Unreadable> {
         created_at: fields.time("createdAt")?,
         updated_at: fields.time("updatedAt")?,
     })
-}
-
-fn listed_fundings(fields: &Fields<'_>) -> Vec<(usize, String)> {
-    let entries = listed(fields).into_iter().flatten().enumerate();
-    entries
-        .filter(|(_, entry)| entry.is(Action::Fund))
-        .map(|(position, entry)| (position, entry.hash))
-        .collect()
 }
 
 fn listed(fields: &Fields<'_>) -> Result<Vec<Transaction>, Unreadable> {

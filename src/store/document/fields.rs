@@ -1,6 +1,6 @@
 //! Typed access to a stored document. Null counts as absent, and a wrong type names its field.
 
-use bson::{RawBsonRef, RawDocument};
+use bson::{RawBsonRef, RawDocument, raw::CStr};
 
 use crate::domain::{Amount, Id, Timestamp, Unreadable, whole_number};
 
@@ -28,6 +28,10 @@ impl<'a> Fields<'a> {
 
     pub fn get(&self, name: &str) -> Option<RawBsonRef<'a>> {
         self.values.iter().find(|(key, _)| *key == name).map(|(_, value)| *value)
+    }
+
+    pub fn has(&self, name: &CStr) -> bool {
+        self.get(name.as_str()).is_some()
     }
 
     pub fn unreadable(&self, name: &str) -> Unreadable {

@@ -1,4 +1,5 @@
-//! The two layouts of `escrows`, and what each calls its fields.
+//! The layouts of `escrows`: which generation of the backend can read a document, and which of its
+//! two state fields to believe.
 
 use bson::{
     RawDocument,
@@ -6,10 +7,14 @@ use bson::{
 };
 
 use super::Fields;
-use crate::domain::Action;
+use crate::domain::{Action, Id, State, Unreadable};
 
+/// The older backend's state field.
 pub const FIRST_STATE: &CStr = cstr!("lockStatus");
+/// The newest backend's.
 pub const SECOND_STATE: &CStr = cstr!("status");
+/// The state that this service last wrote to both fields.
+pub const SYNCED_STATE: &CStr = cstr!("syncedStatus");
 /// On standalone MongoDB, for a moment: the writes that a committed change still owes.
 pub const OWED: &CStr = cstr!("owedWrites");
 /// Every place where a hash may be stored.
@@ -18,57 +23,55 @@ pub const HASH_PATHS: [&str; 4] =
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Layout {
+    /// The older backend's fields only.
     First,
+    /// The newest backend's fields only.
     Second,
-    /// Both state fields: `status` decides, and both are written.
+    /// Made by the backend, with both state fields: `status` decides, and both are written.
     Both,
+    /// Funded here for both generations: the state field that has changed since decides.
+    Synced,
 }
 
 impl Layout {
     pub fn of(fields: &Fields<'_>) -> Self {
-        match (fields.get(SECOND_STATE.as_str()), fields.get(FIRST_STATE.as_str())) {
-            (None, _) => Self::First,
-            (Some(_), None) => Self::Second,
-            (Some(_), Some(_)) => Self::Both,
+        match (fields.has(FIRST_STATE), fields.has(SECOND_STATE)) {
+            (_, false) => Self::First,
+            (false, true) => Self::Second,
+            (true, true) if fields.has(SYNCED_STATE) || has_derived_id(fields) => Self::Synced,
+            (true, true) => Self::Both,
         }
     }
 
-    pub fn deciding_state(self) -> &'static CStr {
-        if self == Self::First { FIRST_STATE } else { SECOND_STATE }
-    }
-
-    /// Which of a field's two names this layout writes.
-    pub fn names(self, first: &'static CStr, second: &'static CStr) -> impl Iterator<Item = &'static CStr> {
-        [(self != Self::Second).then_some(first), (self != Self::First).then_some(second)]
-            .into_iter()
-            .flatten()
+    pub fn state(self, fields: &Fields<'_>) -> Result<State, Unreadable> {
+        let read = |name: &CStr| fields.required(name.as_str(), Fields::text).map(State::from);
+        match self {
+            Self::First => read(FIRST_STATE),
+            Self::Second | Self::Both => read(SECOND_STATE),
+            Self::Synced => {
+                let synced = fields.text(SYNCED_STATE.as_str())?.map(State::from);
+                Ok(changed_state(read(FIRST_STATE)?, read(SECOND_STATE)?, synced))
+            }
+        }
     }
 }
 
-/// What a write must know of the stored document.
-#[derive(Clone, Copy, Debug)]
-pub struct Shape {
-    pub layout: Layout,
-    pub listing: Listing,
+/// Each generation writes only its own field, so the one that differs from `synced` is the news.
+/// If both do, a settlement outranks anything else, and otherwise `status` decides.
+fn changed_state(first: State, second: State, synced: Option<State>) -> State {
+    // Version 0.1 wrote `lockStatus: locked` alone. Mongoose adds its default `pending` on saving.
+    let is_second_unchanged = match &synced {
+        Some(synced) => second == *synced,
+        None => matches!(second, State::Pending | State::Locked),
+    };
+    let is_first_changed = first != synced.unwrap_or(State::Locked);
+    let does_first_outrank = is_first_changed && first.is_settled() && !second.is_settled();
+    if is_second_unchanged || does_first_outrank { first } else { second }
 }
 
-/// How a new transaction gets into `transactions`.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Listing {
-    /// The list is absent or null, on which `$push` fails.
-    Start,
-    Append,
-    /// A pending escrow has it at this position already, as the funding that it awaits.
-    Complete(usize),
-}
-
-impl Shape {
-    pub const NEW: Self = Self { layout: Layout::First, listing: Listing::Start };
-
-    pub fn of(fields: &Fields<'_>) -> Self {
-        let listing = if fields.get("transactions").is_some() { Listing::Append } else { Listing::Start };
-        Self { layout: Layout::of(fields), listing }
-    }
+/// Only this service derives an escrow's id from its delivery's.
+pub fn has_derived_id(fields: &Fields<'_>) -> bool {
+    matches!((fields.id("_id"), fields.id("delivery")), (Ok(Some(id)), Ok(Some(delivery))) if id == Id::escrow_for_delivery(delivery))
 }
 
 /// The second layout's field for an action's hash.

@@ -7,7 +7,7 @@ mod fields;
 pub mod layout;
 mod write;
 
-use bson::RawDocument;
+use bson::{Bson, RawDocument};
 
 pub use self::{
     fields::Fields,
@@ -17,4 +17,18 @@ use crate::domain::Id;
 
 pub fn id_of(document: &RawDocument) -> Option<Id> {
     document.get_object_id("_id").ok().map(Id)
+}
+
+/// The forms in which the backend may have stored a reference to this id. A hex id may be an
+/// ObjectId, or text in the letter case in which someone typed it.
+pub fn reference_spellings(id: &str) -> Vec<Bson> {
+    match id.parse::<Id>() {
+        Ok(Id(parsed)) => vec![
+            parsed.into(),
+            parsed.to_hex().into(),
+            parsed.to_hex().to_ascii_uppercase().into(),
+            id.into(),
+        ],
+        Err(_) => vec![id.into()],
+    }
 }

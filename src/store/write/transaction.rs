@@ -20,7 +20,7 @@ use crate::{
     store::{
         Database, Fault, audit,
         database::{AUDIT, DELIVERIES, ESCROWS},
-        document::{Write, change, delivery, layout::Shape},
+        document::{Write, change, delivery, escrow::Stored},
         facts::{Loaded, Reading},
         statement,
     },
@@ -93,16 +93,16 @@ async fn read_decide_write(
     let now = Timestamp::now();
     let mut rulings = Vec::with_capacity(jobs.len());
     for job in jobs.iter_mut() {
-        let Loaded { facts, shape } = reading.for_command(&job.command);
+        let Loaded { facts, stored } = reading.for_command(&job.command);
         let result = match decide(&job.command, facts, now) {
             Err(refusal) => Err(refusal),
-            Ok(Decision::Replay(escrow)) => Ok(Applied { escrow, is_replay: true }),
+            Ok(Decision::Replay(escrow)) => Ok(Applied { escrow: *escrow, is_replay: true }),
             Ok(Decision::Change(change)) if writes.overlaps(&job.command, &change) => {
                 rulings.push(Ruling::Deferred);
                 continue;
             }
             Ok(Decision::Change(change)) => {
-                writes.add(job, &change, shape)?;
+                writes.add(job, &change, stored.as_ref())?;
                 Ok(Applied { escrow: change.escrow, is_replay: false })
             }
         };
@@ -135,9 +135,9 @@ impl Writes {
         &mut self,
         Job { command, entry, .. }: &mut Job,
         change: &Change,
-        shape: Shape,
+        stored: Option<&Stored>,
     ) -> Result<(), Fault> {
-        self.escrows.push(change::by_id(command.action(), change, shape));
+        self.escrows.push(change::by_id(stored, &change.escrow));
         if let Some(delivery) = &change.delivery {
             self.delivery_steps.entry(delivery.step.clone()).or_default().push(delivery.id);
         }

@@ -76,13 +76,13 @@ async fn attempt(
     loaded: Option<Loaded>,
 ) -> Result<Result<Applied, Refusal>, Fault> {
     let (db, command, now) = (&context.db, &job.command, Timestamp::now());
-    let Loaded { facts, shape } = match loaded {
+    let Loaded { facts, stored } = match loaded {
         Some(loaded) => loaded,
         None => load_current(db, command).await?,
     };
     let change = match decide(command, facts, now) {
         Ok(Decision::Change(change)) => change,
-        Ok(Decision::Replay(escrow)) => return Ok(Ok(Applied { escrow, is_replay: true })),
+        Ok(Decision::Replay(escrow)) => return Ok(Ok(Applied { escrow: *escrow, is_replay: true })),
         Err(refusal) => return Ok(Err(refusal)),
     };
     job.entry.restamp();
@@ -94,7 +94,7 @@ async fn attempt(
         delivery: change.delivery.clone(),
     };
     let write =
-        change::if_unchanged(command.action(), &change, shape, &bson::serialize_to_raw_document_buf(&owed)?);
+        change::if_unchanged(stored.as_ref(), &change.escrow, &bson::serialize_to_raw_document_buf(&owed)?);
 
     reserve(db, command, &owed).await?;
     let began = Instant::now();

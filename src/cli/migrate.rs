@@ -1,0 +1,39 @@
+//! `migrate`: brings the escrows that version 0.1 funded up to date.
+
+use std::{process::ExitCode, sync::Arc};
+
+use secrecy::ExposeSecret;
+
+use super::{Exit, print, progress};
+use crate::{
+    config::Config,
+    metrics::Metrics,
+    store::{Database, Migration},
+};
+
+/// An escrow that changes under one pass is picked up by the next.
+const MAX_PASSES: usize = 5;
+
+pub async fn run(config: Config, applies: bool) -> Exit {
+    let database = Database::connect(config.mongodb_uri.expose_secret(), Arc::new(Metrics::new())).await?;
+    let mut pass = Migration::run(&database, applies, progress::lines()).await?;
+    print(&format!("Escrows that lack the newest backend's fields: {}", pass.outdated))?;
+    if pass.unreadable.count > 0 {
+        print(&format!("Left alone because they are unreadable: {}", pass.unreadable))?;
+    }
+    if !applies {
+        return print("Nothing was changed. To add the fields, run: escrow-release migrate --apply");
+    }
+    let mut migrated = pass.migrated;
+    for _ in 1..MAX_PASSES {
+        if pass.migrated < pass.outdated.count {
+            pass = Migration::run(&database, true, progress::lines()).await?;
+            migrated += pass.migrated;
+        }
+    }
+    print(&format!("Migrated: {migrated}"))?;
+    match pass.outdated.count - pass.migrated {
+        0 => Ok(ExitCode::SUCCESS),
+        left => Err(format!("{left} escrows kept changing and were not migrated; run it again").into()),
+    }
+}
