@@ -6,7 +6,7 @@
 //! cli → routes → controller → service ─┬→ lock, cache → pool  (Redis)
 //!                                      ├→ store               (MongoDB)
 //!                                      └→ chain               (Stellar RPC)
-//!                all may use: domain (types and rules, no I/O), config, metrics, token
+//!                all may use: domain (types and rules, no I/O), view, config, metrics, token, worker
 //! ```
 
 // No panic on a request's path.
@@ -27,6 +27,8 @@ mod service;
 mod store;
 mod telemetry;
 mod token;
+mod view;
+mod worker;
 
 #[doc(hidden)]
 pub use cli::run;

@@ -38,14 +38,14 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 pub async fn serve(mut listener: TcpListener, router: Router, stop: impl Future<Output = ()>) {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEADER_BYTES);
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     let connections = GracefulShutdown::new();
     let mut stop = pin!(stop);
     loop {
         // Axum's `accept` waits out errors such as running short of file descriptors.
         let next =
-            async { (Arc::clone(&places).acquire_owned().await, Listener::accept(&mut listener).await.0) };
-        let (place, socket) = tokio::select! {
+            async { (Arc::clone(&permits).acquire_owned().await, Listener::accept(&mut listener).await.0) };
+        let (permit, socket) = tokio::select! {
             next = next => next,
             () = &mut stop => break,
         };
@@ -55,7 +55,7 @@ pub async fn serve(mut listener: TcpListener, router: Router, stop: impl Future<
             http.serve_connection(TokioIo::new(Box::pin(socket)), TowerToHyperService::new(router.clone()));
         let connection = connections.watch(connection);
         // An error here is a client that hung up or spoke no HTTP.
-        tokio::spawn(async move { (connection.await.ok(), drop(place)) });
+        tokio::spawn(async move { (connection.await.ok(), drop(permit)) });
     }
     drop(listener);
     timeout(CLOSE_TIMEOUT, connections.shutdown()).await.ok();

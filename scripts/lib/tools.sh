@@ -58,3 +58,13 @@ build_service() {
     sed -n 's/.*"executable":"\([^"]*escrow-release\)".*/\1/p')
   [[ -x $SERVICE ]] || die "the build failed"
 }
+
+# build_previous_release PROFILE: sets PREVIOUS_RELEASE to version 0.1's binary, unless it is set already.
+build_previous_release() {
+  local folder=$ROOT/.tools/previous-release
+  [[ -n ${PREVIOUS_RELEASE:-} ]] && return
+  mkdir -p "$folder"
+  git archive bde7729 | tar -x -C "$folder"
+  PREVIOUS_RELEASE=$(cd "$folder" && CARGO_TARGET_DIR=target build_service "$1" && echo "$SERVICE")
+  export PREVIOUS_RELEASE
+}

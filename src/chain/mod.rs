@@ -1,16 +1,16 @@
 //! Asks a Stellar RPC node whether a transaction really moved an escrow's money.
 
 mod error;
-mod evidence;
+mod expected;
 mod rpc;
 
 use tokio::time::Instant;
 
 pub use self::error::ChainError;
-use self::{evidence::Expected, rpc::Rpc};
+use self::{expected::Expected, rpc::Rpc};
 use crate::{
     config::ChainConfig,
-    domain::{Action, Command, Escrow, Verified},
+    domain::{Action, Escrow, Evidence, Verified},
 };
 
 pub struct Chain {
@@ -23,14 +23,14 @@ impl Chain {
         Ok(Self { rpc: Rpc::new(config.rpc_url.clone())?, config })
     }
 
-    /// Checks the command's transaction against `escrow`, as it will be after the command.
+    /// Checks the transaction against `escrow`, as it will be after the action.
     pub async fn verify(
         &self,
-        command: &Command,
+        action: Action,
+        evidence: &Evidence,
         escrow: &Escrow,
         deadline: Instant,
     ) -> Result<Verified, ChainError> {
-        let action = command.action();
         let expected = Expected {
             contract: escrow
                 .contract_id
@@ -43,9 +43,9 @@ impl Chain {
             },
             on_chain_id: escrow.on_chain_id,
             amount: (action == Action::Fund).then_some(&escrow.amount),
-            ledger: command.ledger,
+            ledger: evidence.ledger,
         };
-        expected.check(&self.rpc.successful_transaction(command.hash.key(), deadline).await?)
+        expected.check(&self.rpc.successful_transaction(evidence.hash.key(), deadline).await?)
     }
 
     /// Fails with the cause.

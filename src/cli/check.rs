@@ -11,7 +11,7 @@ use crate::{
     config::{Config, RedisConfig, RedisTopology},
     metrics::Metrics,
     pool::{Redis, RedisState},
-    store::{Database, Sample, Survey},
+    store::{Database, Inspection, Sample},
 };
 
 #[derive(Serialize)]
@@ -21,7 +21,7 @@ struct Report {
     mongodb: Server,
     /// Absent when MongoDB could not be read.
     #[serde(flatten)]
-    survey: Option<Survey>,
+    inspection: Option<Inspection>,
 }
 
 #[derive(Serialize)]
@@ -39,11 +39,12 @@ pub async fn run(config: Config, as_json: bool) -> Exit {
         topology: Some(redis_topology(&config.redis)),
         error,
     };
-    let (mongodb, survey) = survey_mongodb(config.mongodb_uri.expose_secret()).await?;
+    let (mongodb, inspection) = inspect_mongodb(config.mongodb_uri.expose_secret()).await?;
 
-    let is_clean = |survey: &Survey| lines(survey).iter().all(|(level, ..)| *level != Level::Fail);
-    let ok = redis.error.is_none() && survey.as_ref().is_some_and(is_clean);
-    let report = Report { ok, redis, mongodb, survey };
+    let is_clean =
+        |inspection: &Inspection| lines(inspection).iter().all(|(level, ..)| *level != Level::Fail);
+    let ok = redis.error.is_none() && inspection.as_ref().is_some_and(is_clean);
+    let report = Report { ok, redis, mongodb, inspection };
     print(&if as_json { serde_json::to_string_pretty(&report)? } else { describe(&report)? })?;
     Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
@@ -57,16 +58,16 @@ fn redis_topology(config: &RedisConfig) -> String {
     }
 }
 
-async fn survey_mongodb(uri: &str) -> Result<(Server, Option<Survey>), Box<dyn std::error::Error>> {
+async fn inspect_mongodb(uri: &str) -> Result<(Server, Option<Inspection>), Box<dyn std::error::Error>> {
     let database = match Database::connect(uri, Arc::new(Metrics::new())).await {
         Ok(database) => database,
         Err(error) => {
             return Ok((Server { reachable: false, topology: None, error: Some(error.to_string()) }, None));
         }
     };
-    let survey = Survey::take(&database, progress::bar()).await;
-    let error = survey.as_ref().err().map(ToString::to_string);
-    Ok((Server { reachable: true, topology: Some(database.topology.to_string()), error }, survey.ok()))
+    let inspection = Inspection::run(&database, progress::bar()).await;
+    let error = inspection.as_ref().err().map(ToString::to_string);
+    Ok((Server { reachable: true, topology: Some(database.topology.to_string()), error }, inspection.ok()))
 }
 
 #[derive(Clone, Copy, PartialEq, Display)]
@@ -83,41 +84,41 @@ enum Level {
 /// A level, a label and the detail.
 type Line = (Level, &'static str, String);
 
-fn lines(survey: &Survey) -> Vec<Line> {
+fn lines(inspection: &Inspection) -> Vec<Line> {
     let counted = |level: Level, label: &'static str, sample: &Sample, advice: &str| match sample.count {
         0 => (Level::Ok, label, sample.to_string()),
         _ => (level, label, format!("{sample}{advice}")),
     };
     let mut lines = vec![
-        match survey.missing_indexes.len() {
+        match inspection.missing_indexes.len() {
             0 => (Level::Ok, "Missing indexes", "0".to_owned()),
             count => (Level::Note, "Missing indexes", format!("{count}, which the first start creates")),
         },
-        counted(Level::Ok, "First layout (lockStatus)", &survey.first_layout, ""),
-        counted(Level::Ok, "Second layout (status)", &survey.second_layout, ""),
-        counted(Level::Ok, "Both state fields", &survey.both_layouts, ""),
-        counted(Level::Fail, "Unreadable escrows", &survey.unreadable, ""),
+        counted(Level::Ok, "First layout (lockStatus)", &inspection.first_layout, ""),
+        counted(Level::Ok, "Second layout (status)", &inspection.second_layout, ""),
+        counted(Level::Ok, "Both state fields", &inspection.both_layouts, ""),
+        counted(Level::Fail, "Unreadable escrows", &inspection.unreadable, ""),
         counted(
             Level::Fail,
             "The newest backend cannot read",
-            &survey.unreadable_by_backend,
+            &inspection.unreadable_by_backend,
             "; run migrate, then correct any assetCode that is missing or too long",
         ),
-        counted(Level::Fail, "Double releases", &survey.double_releases, ""),
-        counted(Level::Fail, "Reused hashes", &survey.reused_hashes, ""),
-        counted(Level::Fail, "Released, delivery not completed", &survey.released_but_not_completed, ""),
+        counted(Level::Fail, "Double releases", &inspection.double_releases, ""),
+        counted(Level::Fail, "Reused hashes", &inspection.reused_hashes, ""),
+        counted(Level::Fail, "Released, delivery not completed", &inspection.released_but_not_completed, ""),
         counted(
             Level::Note,
             "Deliveries that name no customer",
-            &survey.deliveries_without_customer,
+            &inspection.deliveries_without_customer,
             "; only staff can release their escrows",
         ),
     ];
-    if survey.unique_contract_index {
+    if inspection.unique_contract_index {
         let detail = "one contract holds many escrows, and this index refuses the second; remove it from the backend's schema, then drop it";
         lines.push((Level::Fail, "Unique index on contractId", detail.to_owned()));
     }
-    if survey.no_escrows {
+    if inspection.no_escrows {
         lines.push((Level::Fail, "No escrows", "does MONGODB_URI name the backend's database?".to_owned()));
     }
     lines
@@ -130,7 +131,7 @@ fn describe(report: &Report) -> Result<String, std::fmt::Error> {
         (if server.error.is_none() { Level::Ok } else { Level::Fail }, name, details.join(": "))
     });
     let mut text = String::new();
-    for (level, label, detail) in servers.into_iter().chain(report.survey.iter().flat_map(lines)) {
+    for (level, label, detail) in servers.into_iter().chain(report.inspection.iter().flat_map(lines)) {
         writeln!(text, "{level:<4}  {label:<33} {detail}")?;
     }
     Ok(text + if report.ok { "\nNo findings." } else { "\nSee the lines marked FAIL." })

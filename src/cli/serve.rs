@@ -16,10 +16,11 @@ use crate::{
     metrics::Metrics,
     pool::{Redis, RedisState},
     routes, server,
-    service::{Access, Service},
+    service::{Access, Dependencies, Services},
     store::{Database, Store},
     telemetry,
     token::Tokens,
+    worker::Workers,
 };
 
 /// After the last request's deadline, for its unlock and its audit entry.
@@ -31,7 +32,9 @@ pub async fn run(config: Config) -> Exit {
     for warning in &config.warnings {
         warn!("{warning}");
     }
-    let service = Arc::new(assemble(&config).await?);
+    let metrics = Arc::new(Metrics::new());
+    let workers = Workers::new(Arc::clone(&metrics));
+    let services = Arc::new(assemble(&config, metrics, workers.clone()).await?);
 
     let address = config.http.address;
     let listener = server::listen(address).map_err(|error| {
@@ -47,19 +50,23 @@ pub async fn run(config: Config) -> Exit {
             _ = interrupt.recv() => {}
         }
         info!("Shutting down: finishing the requests in flight");
-        if timeout(config.http.request_timeout + DRAIN_GRACE, service.gate.drain()).await.is_err() {
+        if timeout(config.http.request_timeout + DRAIN_GRACE, services.in_flight.drain()).await.is_err() {
             warn!("Some work did not finish in time");
         }
     };
-    server::serve(listener, routes::router(Arc::clone(&service), &config.http), drained).await;
+    server::serve(listener, routes::router(Arc::clone(&services), &config.http), drained).await;
+    workers.stop();
     info!("Stopped");
     Ok(ExitCode::SUCCESS)
 }
 
-async fn assemble(config: &Config) -> Result<Service, Box<dyn std::error::Error>> {
-    let metrics = Arc::new(Metrics::new());
+async fn assemble(
+    config: &Config,
+    metrics: Arc<Metrics>,
+    workers: Workers,
+) -> Result<Services, Box<dyn std::error::Error>> {
     let tokens = config.auth.jwt_secret.as_ref().map(Tokens::new).transpose()?;
-    let chain = config.chain.clone().map(Chain::new).transpose()?;
+    let chain = config.chain.clone().map(Chain::new).transpose()?.map(Arc::new);
 
     let redis = Redis::new(&config.redis)?;
     if let Some(cause) = redis.connect().await {
@@ -80,11 +87,11 @@ async fn assemble(config: &Config) -> Result<Service, Box<dyn std::error::Error>
 
     let database = Database::connect(config.mongodb_uri.expose_secret(), Arc::clone(&metrics)).await?;
     info!(topology = %database.topology, "Connected to MongoDB");
-    let store = Store::open(database, Arc::clone(&metrics)).await?;
+    let store = Store::open(database, Arc::clone(&metrics), &workers).await?;
 
     if tokens.is_none() {
         warn!("JWT_SECRET is not set: every caller is treated as an admin");
     }
     let access = Access::new(&config.auth, tokens, store.clone());
-    Ok(Service::start(config, access, store, redis, chain, metrics).await)
+    Ok(Services::start(config, access, Dependencies { store, redis, chain, metrics, workers }).await)
 }

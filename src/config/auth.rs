@@ -20,6 +20,7 @@ const PLACEHOLDER_MARKS: [&str; 8] = [
     "your-super-secret",
 ];
 
+#[cfg_attr(test, derive(Debug))]
 pub struct AuthConfig {
     pub jwt_secret: Option<SecretString>,
     pub rate_limit_per_minute: Option<NonZeroU32>,

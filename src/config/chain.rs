@@ -7,6 +7,7 @@ use super::{ConfigError, Source};
 const MAX_SYMBOL_BYTES: usize = 32;
 
 #[derive(Clone)]
+#[cfg_attr(test, derive(Debug))]
 pub struct ChainConfig {
     /// Providers put API keys in the URL, so it is never shown.
     pub rpc_url: Url,

@@ -9,6 +9,7 @@ use url::Url;
 
 use super::{ConfigError, Source};
 
+#[cfg_attr(test, derive(Debug))]
 pub struct HttpConfig {
     pub address: SocketAddr,
     pub request_timeout: Duration,

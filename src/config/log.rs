@@ -5,6 +5,7 @@ use tracing::level_filters::LevelFilter;
 
 use super::{ConfigError, Source};
 
+#[cfg_attr(test, derive(Debug))]
 pub struct LogConfig {
     pub level: LevelFilter,
     pub format: LogFormat,
@@ -12,6 +13,7 @@ pub struct LogConfig {
 
 #[derive(Clone, Copy, EnumString, VariantNames)]
 #[strum(serialize_all = "lowercase")]
+#[cfg_attr(test, derive(Debug))]
 pub enum LogFormat {
     Text,
     Json,

@@ -24,6 +24,7 @@ use crate::domain::Policy;
 
 const TEN_YEARS_IN_SECONDS: u64 = 315_360_000;
 
+#[cfg_attr(test, derive(Debug))]
 pub struct Config {
     pub is_production: bool,
     pub http: HttpConfig,
@@ -39,18 +40,21 @@ pub struct Config {
 
 impl Config {
     pub fn load() -> Result<Self, ConfigError> {
-        let source = Source::load()?;
+        Self::read(&Source::load()?)
+    }
+
+    fn read(source: &Source) -> Result<Self, ConfigError> {
         let environment = source.text("APP_ENV").or(source.text("NODE_ENV")).unwrap_or("development");
         let is_production = !matches!(environment.to_lowercase().as_str(), "development" | "test");
         let mut config = Self {
             is_production,
-            http: HttpConfig::read(&source)?,
-            auth: AuthConfig::read(&source)?,
+            http: HttpConfig::read(source)?,
+            auth: AuthConfig::read(source)?,
             mongodb_uri: source.text("MONGODB_URI").unwrap_or("mongodb://localhost:27017/swiftchain").into(),
-            redis: RedisConfig::read(&source)?,
-            chain: ChainConfig::read(&source)?,
-            log: LogConfig::read(&source, is_production)?,
-            policy: policy(&source)?,
+            redis: RedisConfig::read(source)?,
+            chain: ChainConfig::read(source)?,
+            log: LogConfig::read(source, is_production)?,
+            policy: policy(source)?,
             warnings: source.warnings.clone(),
         };
         if config.chain.is_none() && source.has_foreign("SOROBAN_RPC_URL") {
@@ -87,4 +91,22 @@ fn policy(source: &Source) -> Result<Policy, ConfigError> {
             .unwrap_or(false),
         escrow_lifetime: (lifetime > 0).then(|| Duration::from_secs(lifetime)),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use secrecy::ExposeSecret;
+
+    use super::*;
+
+    #[test]
+    fn every_value_in_the_example_is_the_default() {
+        // With the optional parts on, so that their defaults count too.
+        let optional = "STELLAR_RPC_URL=http://node\n";
+        let [defaults, example] = [optional.to_owned(), format!("{EXAMPLE}{optional}")].map(|file| {
+            let config = Config::read(&Source::of(file.as_bytes(), std::iter::empty()).unwrap()).unwrap();
+            format!("{config:#?} {}", config.mongodb_uri.expose_secret())
+        });
+        assert_eq!(defaults, example);
+    }
 }

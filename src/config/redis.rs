@@ -8,6 +8,7 @@ use strum::{EnumString, VariantNames};
 
 use super::{ConfigError, Source};
 
+#[cfg_attr(test, derive(Debug))]
 pub struct RedisConfig {
     /// Never empty.
     pub servers: Vec<ConnectionInfo>,
@@ -18,6 +19,7 @@ pub struct RedisConfig {
     pub cache_ttl: Duration,
 }
 
+#[cfg_attr(test, derive(Debug))]
 pub enum RedisTopology {
     /// One server, or several that do not replicate (Redlock).
     Independent,
@@ -30,6 +32,7 @@ pub enum RedisTopology {
 }
 
 #[derive(Clone, Copy)]
+#[cfg_attr(test, derive(Debug))]
 pub struct LockConfig {
     pub ttl: Duration,
     pub retry_count: usize,

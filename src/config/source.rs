@@ -48,13 +48,23 @@ pub struct Source {
 impl Source {
     pub fn load() -> Result<Self, ConfigError> {
         let file = match fs::read(".env") {
-            Ok(bytes) => dotenv::parse(&bytes, is_ours)?,
-            Err(error) if error.kind() == io::ErrorKind::NotFound => dotenv::File::default(),
-            Err(error) => return Err(ConfigError::Unreadable(error)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            file => file.map_err(ConfigError::Unreadable)?,
         };
+        Self::of(
+            &file,
+            env::vars_os()
+                .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into())),
+        )
+    }
+
+    pub(super) fn of(
+        file: &[u8],
+        environment: impl Iterator<Item = (String, String)>,
+    ) -> Result<Self, ConfigError> {
+        let file = dotenv::parse(file, is_ours)?;
         let from_file = file.ours.into_iter().map(|it| (it.name, (it.value, it.disagreement)));
-        let environment = env::vars_os()
-            .map(|(name, value)| (name.to_string_lossy().into(), (value.to_string_lossy().into(), None)));
+        let environment = environment.map(|(name, value)| (name, (value, None)));
         let in_effect: BTreeMap<String, (String, Option<&str>)> =
             from_file.chain(environment).filter(|(_, (value, _))| !value.trim().is_empty()).collect();
         let warnings = in_effect.iter().filter_map(|(name, (_, disagreement))| {

@@ -11,9 +11,10 @@ use super::{
     reply::Success,
 };
 use crate::{
-    domain::{AuditFilter, EscrowRef, Outcome},
+    domain::{AuditFilter, EscrowRef, Id, Outcome},
     lock::{HeldLock, HeldLocks},
-    service::{AuditPage, AuditQuery, Error},
+    service::{self, AuditQuery, Error},
+    view::AuditEntry,
 };
 
 const DEFAULT_PAGE_SIZE: u16 = 50;
@@ -48,11 +49,30 @@ pub struct LockData {
     lock: HeldLock,
 }
 
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AuditPage {
+    /// Newest first.
+    entries: Vec<AuditEntry>,
+    /// Null on the last page.
+    #[schema(required)]
+    next_cursor: Option<Id>,
+}
+
+impl From<service::AuditPage> for AuditPage {
+    fn from(page: service::AuditPage) -> Self {
+        Self {
+            entries: page.entries.into_iter().map(AuditEntry::from).collect(),
+            next_cursor: page.next_cursor,
+        }
+    }
+}
+
 type Params<T> = Result<Query<T>, QueryRejection>;
 
 /// List audit entries
 ///
-/// Every fund, release and refund attempt by a known caller, and every forced unlock.
+/// Every attempt to change an escrow by a known caller, and every forced unlock.
 #[utoipa::path(get, path = "/api/v1/admin/audit", tag = "admin", operation_id = "listAudit", params(AuditParams),
     responses((status = 200, description = "One page", body = Success<AuditPage>)),
 )]
@@ -61,8 +81,8 @@ pub async fn audit(
     Admin(call, admin): Admin,
     params: Params<AuditParams>,
 ) -> Result<Success<AuditPage>, ApiError> {
-    let page = app.audit(&call, &admin, audit_query(params, false)?).await?;
-    Ok(Success::new("Audit entries retrieved successfully", page))
+    let page = app.admin.audit(&call, &admin, audit_query(params, false)?).await?;
+    Ok(Success::new("Audit entries retrieved successfully", page.into()))
 }
 
 /// List lock history
@@ -76,8 +96,8 @@ pub async fn lock_history(
     Admin(call, admin): Admin,
     params: Params<AuditParams>,
 ) -> Result<Success<AuditPage>, ApiError> {
-    let page = app.audit(&call, &admin, audit_query(params, true)?).await?;
-    Ok(Success::new("Lock history retrieved successfully", page))
+    let page = app.admin.audit(&call, &admin, audit_query(params, true)?).await?;
+    Ok(Success::new("Lock history retrieved successfully", page.into()))
 }
 
 /// List held locks
@@ -87,7 +107,7 @@ pub async fn lock_history(
     responses((status = 200, description = "The locks, by key", body = Success<HeldLocks>)),
 )]
 pub async fn locks(State(app): State<App>, Admin(call, _): Admin) -> Result<Success<HeldLocks>, ApiError> {
-    Ok(Success::new("Locks retrieved successfully", app.held_locks(&call).await?))
+    Ok(Success::new("Locks retrieved successfully", app.admin.held_locks(&call).await?))
 }
 
 /// Remove a lock by force
@@ -104,7 +124,7 @@ pub async fn force_unlock(
     params: Params<UnlockParams>,
 ) -> Result<Success<LockData>, ApiError> {
     let holder = accept(params)?.holder.filter(|holder| !holder.is_empty());
-    let lock = app.force_unlock(&call, admin, &name, holder.as_deref()).await?;
+    let lock = app.admin.force_unlock(&call, admin, &name, holder.as_deref()).await?;
     Ok(Success::new("Lock removed successfully", LockData { lock }))
 }
 

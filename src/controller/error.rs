@@ -92,7 +92,7 @@ impl ApiError {
             // A line for each would only add to the load; the metrics count them.
             (_, ErrorCode::Overloaded) => {}
             (Some(cause), ErrorCode::Unauthenticated) => warn!(request_id, route, cause, "No valid token"),
-            (Some(cause), code) if code.is_fault() => {
+            (Some(cause), code) if code.is_server_error() => {
                 error!(request_id, route, code = code.name(), cause, "Failed")
             }
             _ => {}

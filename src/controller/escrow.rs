@@ -1,5 +1,7 @@
 //! `/api/v1/escrow`.
 
+use std::sync::Arc;
+
 use axum::{
     extract::{Request as HttpRequest, State},
     http::{HeaderName, StatusCode},
@@ -10,13 +12,14 @@ use utoipa::ToSchema;
 
 use super::{
     ApiError, App,
-    body::{self, FundBody, SettleBody},
+    body::{self, BodyError, FundBody, SettleBody},
     extract::Segment,
     reply::Success,
 };
 use crate::{
-    domain::{Action, Escrow, EscrowRef, Operation, Request, is_word},
+    domain::{Action, EscrowRef, Operation, Request, is_word},
     service::{Call, Error},
+    view::Escrow,
 };
 
 pub const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
@@ -83,15 +86,15 @@ async fn change(
     app: App,
     call: Call,
     action: Action,
-    request: Result<Request, Error>,
+    request: Result<Request, BodyError>,
 ) -> Result<Response, ApiError> {
-    let applied = app.change(call, action, request).await.map_err(ApiError::logged)?;
-    let (status, message) = match action {
-        Action::Fund => (StatusCode::CREATED, "Escrow funded successfully"),
-        Action::Release => (StatusCode::OK, "Escrow released successfully"),
-        Action::Refund => (StatusCode::OK, "Escrow refunded successfully"),
-    };
-    let reply = Success::new(message, EscrowData { escrow: applied.escrow });
+    let applied = Arc::clone(&app.changes)
+        .submit(call, action, request.map_err(Error::from))
+        .await
+        .map_err(ApiError::logged)?;
+    let status = if action == Action::Fund { StatusCode::CREATED } else { StatusCode::OK };
+    let message = format!("Escrow {} successfully", action.past_tense());
+    let reply = Success::new(message, EscrowData { escrow: applied.escrow.into() });
     Ok(if applied.is_replay {
         ([(REPLAYED, "true")], reply).into_response()
     } else {
@@ -113,7 +116,7 @@ pub async fn by_id(
     Segment(id): Segment,
 ) -> Result<Success<EscrowData>, ApiError> {
     let name = EscrowRef::parse(&id).ok_or_else(|| Error::invalid("Invalid escrowId format"))?;
-    Ok(Success::new(RETRIEVED, EscrowData { escrow: app.read(&call, name).await? }))
+    Ok(Success::new(RETRIEVED, EscrowData { escrow: read(&app, &call, name).await? }))
 }
 
 /// Read a delivery's escrow
@@ -127,7 +130,7 @@ pub async fn by_delivery(
     Segment(id): Segment,
 ) -> Result<Success<Escrow>, ApiError> {
     let delivery = id.parse().map_err(|_| Error::invalid("Invalid deliveryId format"))?;
-    Ok(Success::new(RETRIEVED, app.read(&call, EscrowRef::Delivery(delivery)).await?))
+    Ok(Success::new(RETRIEVED, read(&app, &call, EscrowRef::Delivery(delivery)).await?))
 }
 
 /// Read a contract's escrow
@@ -143,5 +146,10 @@ pub async fn by_contract(
     if !is_word(&id) {
         return Err(Error::invalid("Invalid contractId format").into());
     }
-    Ok(Success::new(RETRIEVED, app.read(&call, EscrowRef::Contract(id)).await?))
+    Ok(Success::new(RETRIEVED, read(&app, &call, EscrowRef::Contract(id)).await?))
+}
+
+async fn read(app: &App, call: &Call, name: EscrowRef) -> Result<Escrow, Error> {
+    let caller = app.access.admit(call).await?;
+    Ok(app.reads.escrow(&caller, name, call.deadline).await?.into())
 }

@@ -1,4 +1,4 @@
-//! What every API handler starts from: a place in the gate, and a verified token.
+//! What every API handler starts from: an in-flight permit, and a verified token.
 
 use axum::{
     extract::{FromRequestParts, Path},
@@ -9,12 +9,12 @@ use tokio::time::Instant;
 use super::{ApiError, App};
 use crate::{
     domain::{Caller, ErrorCode},
-    service::{Call, Error, Lane},
+    service::{Call, Error, Traffic},
 };
 
-/// Stamped on a request by the outermost middleware.
+/// Added to each request by the outermost middleware.
 #[derive(Clone)]
-pub struct Arrival {
+pub struct RequestContext {
     pub request_id: String,
     pub deadline: Instant,
 }
@@ -23,7 +23,7 @@ impl FromRequestParts<App> for Call {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, ApiError> {
-        call(parts, app, Lane::Escrow).await
+        call(parts, app, Traffic::Escrow).await
     }
 }
 
@@ -34,19 +34,23 @@ impl FromRequestParts<App> for Admin {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, ApiError> {
-        let call = call(parts, app, Lane::Admin).await?;
-        let admin = app.admit_admin(&call).await?;
+        let call = call(parts, app, Traffic::Admin).await?;
+        let admin = app.access.admit(&call).await?;
+        admin.may_administer().map_err(Error::from)?;
         Ok(Self(call, admin))
     }
 }
 
-async fn call(parts: &mut Parts, app: &App, lane: Lane) -> Result<Call, ApiError> {
-    let Some(Arrival { request_id, deadline }) = parts.extensions.remove() else {
+async fn call(parts: &mut Parts, app: &App, traffic: Traffic) -> Result<Call, ApiError> {
+    let Some(RequestContext { request_id, deadline }) = parts.extensions.remove() else {
         return Err(ApiError::new(ErrorCode::InternalError, "The request has no deadline"));
     };
-    let pass = app.gate.enter(lane, deadline).await?;
-    let claimed = app.access.identify(bearer_token(parts)).map_err(Error::from)?;
-    Ok(Call { claimed, request_id, deadline, _pass: pass })
+    let permit = app.in_flight.acquire(traffic, deadline).await?;
+    let claimed = app
+        .access
+        .identify(bearer_token(parts))
+        .map_err(|error| ApiError::new(ErrorCode::Unauthenticated, error.to_string()))?;
+    Ok(Call { claimed, request_id, deadline, _permit: permit })
 }
 
 fn bearer_token(parts: &Parts) -> Option<&str> {

@@ -15,8 +15,8 @@ pub use self::{
     body::MAX_BODY_BYTES,
     error::{ApiError, ErrorReply, retry_after, status_of},
     escrow::REPLAYED,
-    extract::Arrival,
+    extract::RequestContext,
 };
-use crate::service::Service;
+use crate::service::Services;
 
-pub type App = Arc<Service>;
+pub type App = Arc<Services>;

@@ -11,13 +11,13 @@ use utoipa::ToSchema;
 pub struct Success<T> {
     #[schema(pattern = "^success$")]
     status: &'static str,
-    message: &'static str,
+    message: String,
     data: T,
 }
 
 impl<T> Success<T> {
-    pub fn new(message: &'static str, data: T) -> Self {
-        Self { status: "success", message, data }
+    pub fn new(message: impl Into<String>, data: T) -> Self {
+        Self { status: "success", message: message.into(), data }
     }
 }
 

@@ -1,4 +1,4 @@
-//! `/health`, `/health/live` and `/metrics`. None needs a token or a place in the gate.
+//! `/health`, `/health/live` and `/metrics`. None needs a token or an in-flight permit.
 
 use axum::{
     Extension, Json,
@@ -9,7 +9,7 @@ use axum::{
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{ApiError, App, Arrival};
+use super::{ApiError, App, RequestContext};
 use crate::{
     domain::{ErrorCode, Timestamp},
     pool::RedisState,
@@ -68,14 +68,14 @@ pub struct LiveReply {
     (status = 200, description = "Yes", body = HealthReply),
     (status = 503, description = "No", body = HealthReply),
 ))]
-pub async fn health(State(app): State<App>, Extension(arrival): Extension<Arrival>) -> Response {
-    let health = app.health();
+pub async fn health(State(app): State<App>, Extension(context): Extension<RequestContext>) -> Response {
+    let health = app.health.status();
     let link = |is_up| if is_up { Link::Connected } else { Link::Disconnected };
     let nodes: Vec<_> =
         health.redis_nodes.into_iter().map(|(address, state)| NodeReply { address, state }).collect();
     let reply = Json(HealthReply {
-        status: if health.obstacle.is_none() { "success" } else { "error" },
-        message: if health.obstacle.is_none() {
+        status: if health.failure.is_none() { "success" } else { "error" },
+        message: if health.failure.is_none() {
             RUNNING
         } else {
             "SwiftChain-Backend cannot release escrows now"
@@ -86,10 +86,10 @@ pub async fn health(State(app): State<App>, Extension(arrival): Extension<Arriva
         redis: health.redis,
         redis_nodes: (nodes.len() > 1).then_some(nodes),
         stellar: health.chain_is_up.map(link),
-        code: health.obstacle,
-        request_id: health.obstacle.map(|_| arrival.request_id),
+        code: health.failure,
+        request_id: health.failure.map(|_| context.request_id),
     });
-    match health.obstacle {
+    match health.failure {
         None => reply.into_response(),
         Some(_) => (StatusCode::SERVICE_UNAVAILABLE, [(header::RETRY_AFTER, "1")], reply).into_response(),
     }
@@ -109,6 +109,7 @@ pub async fn live() -> Json<LiveReply> {
 )]
 pub async fn metrics(State(app): State<App>) -> Result<Response, ApiError> {
     let page = app
+        .health
         .scrape()
         .map_err(|_| ApiError::new(ErrorCode::InternalError, "The metrics cannot be rendered"))?;
     Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], page).into_response())

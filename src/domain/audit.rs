@@ -7,47 +7,38 @@ use serde::{Deserialize, Serialize};
 use strum::{EnumString, IntoStaticStr, VariantNames};
 use utoipa::ToSchema;
 
-use super::{Action, Caller, ErrorCode, Id, Timestamp};
+use super::{Caller, Command, ErrorCode, Id, Timestamp};
 
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
+/// The one audited action that is not an operation on an escrow.
+pub const FORCE_UNLOCK: &str = "force_unlock";
+
+/// `action` and `code` are text, because a newer version may have stored ones that this one lacks.
+#[derive(Clone, Debug, PartialEq)]
 pub struct AuditEntry {
     /// Sorts entries by time, and serves as the cursor.
     pub id: Id,
     pub at: Timestamp,
-    pub action: AuditAction,
+    pub action: String,
     pub outcome: Outcome,
-    /// Why it was refused or failed.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub code: Option<ErrorCode>,
+    pub code: Option<String>,
     pub caller: Caller,
     pub request_id: String,
-    /// Absent when the request named no escrow that could be found.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub escrow_id: Option<Id>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub transaction_hash: Option<String>,
-    /// Whether the Stellar network confirmed the transaction.
     pub verified: bool,
     pub lock_wait_ms: u32,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub lock_event: Option<LockEvent>,
-    /// The key that a forced unlock removed.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub lock_key: Option<String>,
-    /// The holder that a forced unlock removed.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub holder: Option<String>,
 }
 
 impl AuditEntry {
-    /// An entry for an attempt that has gone well so far.
-    pub fn begin(action: AuditAction, caller: Caller, request_id: String) -> Self {
-        let (id, at) = stamp();
+    /// A success, with nothing known yet but who asked.
+    pub fn new(action: &str, caller: Caller, request_id: String, Stamp { id, at }: Stamp) -> Self {
         Self {
             id,
             at,
-            action,
+            action: action.to_owned(),
             outcome: Outcome::Success,
             code: None,
             caller,
@@ -62,42 +53,46 @@ impl AuditEntry {
         }
     }
 
-    /// Dates the entry now, so that entries sort by when they were decided, not by arrival.
-    pub fn restamp(&mut self) {
-        (self.id, self.at) = stamp();
-    }
-
-    pub fn fail(&mut self, code: ErrorCode) {
-        self.outcome = if code.is_fault() { Outcome::Failed } else { Outcome::Refused };
-        self.code = Some(code);
-    }
-}
-
-/// Microseconds, then random bits. An ordinary ObjectId sorts only to the second across instances.
-fn stamp() -> (Id, Timestamp) {
-    let now = SystemTime::now();
-    let micros = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
-    let [_, _, _, _, bytes @ ..] = (micros << 32 | u128::from(fastrand::u32(..))).to_be_bytes();
-    (Id(ObjectId::from_bytes(bytes)), Timestamp(now.into()))
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum AuditAction {
-    Fund,
-    Release,
-    Refund,
-    ForceUnlock,
-}
-
-impl From<Action> for AuditAction {
-    fn from(action: Action) -> Self {
-        match action {
-            Action::Fund => Self::Fund,
-            Action::Release => Self::Release,
-            Action::Refund => Self::Refund,
+    /// The command's success.
+    pub fn of(command: &Command, stamp: Stamp) -> Self {
+        let evidence = command.evidence.as_ref();
+        Self {
+            escrow_id: Some(command.escrow_id),
+            transaction_hash: evidence.map(|evidence| evidence.hash.as_sent().to_owned()),
+            verified: evidence.is_some_and(|evidence| evidence.verified.is_some()),
+            lock_wait_ms: command.lock_wait.millis,
+            lock_event: command.lock_wait.event,
+            ..Self::new(command.action().name(), command.actor.as_caller(), command.request_id.clone(), stamp)
         }
     }
+
+    pub fn failed(self, code: ErrorCode) -> Self {
+        let outcome = if code.is_server_error() { Outcome::Failed } else { Outcome::Refused };
+        Self { outcome, code: Some(code.name().to_owned()), ..self }
+    }
+}
+
+/// The time of a decision, and a unique id that sorts by it.
+#[derive(Clone, Copy, Debug)]
+pub struct Stamp {
+    pub id: Id,
+    pub at: Timestamp,
+}
+
+impl Stamp {
+    /// The id is microseconds, then random bits. An ordinary ObjectId sorts only to the second across instances.
+    pub fn now() -> Self {
+        let now = SystemTime::now();
+        let micros = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
+        let [_, _, _, _, bytes @ ..] = (micros << 32 | u128::from(fastrand::u32(..))).to_be_bytes();
+        Self { id: Id(ObjectId::from_bytes(bytes)), at: Timestamp(now.into()) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LockWait {
+    pub millis: u32,
+    pub event: Option<LockEvent>,
 }
 
 #[derive(

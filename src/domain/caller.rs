@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
 use utoipa::ToSchema;
 
-use super::{Action, Delivery, Id, Refusal};
+use super::{Delivery, Id, Refusal};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, EnumString, ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -43,18 +43,6 @@ impl Caller {
         matches!(self.role, Role::Admin | Role::Service)
     }
 
-    /// The driver gets the money, so being the driver grants nothing here.
-    pub fn may_change(&self, action: Action, delivery: Option<&Delivery>) -> Result<(), Refusal> {
-        match action {
-            _ if self.is_staff() => Ok(()),
-            Action::Release if self.is_customer(delivery) => Ok(()),
-            Action::Release => Err(Refusal::Forbidden("You may not release this escrow")),
-            Action::Fund | Action::Refund => {
-                Err(Refusal::Forbidden("Only an admin or a service may fund or refund an escrow"))
-            }
-        }
-    }
-
     pub fn may_read(&self, delivery: Option<&Delivery>) -> Result<(), Refusal> {
         let driver = delivery.and_then(|delivery| delivery.driver.as_deref());
         if self.is_staff() || self.is_customer(delivery) || driver.is_some_and(|id| self.is(id)) {
@@ -71,7 +59,7 @@ impl Caller {
         }
     }
 
-    fn is_customer(&self, delivery: Option<&Delivery>) -> bool {
+    pub(super) fn is_customer(&self, delivery: Option<&Delivery>) -> bool {
         delivery.is_some_and(|delivery| delivery.customers.iter().any(|id| self.is(id)))
     }
 

@@ -45,8 +45,8 @@ impl ErrorCode {
         self.into()
     }
 
-    /// Whether the trouble lies with this service or what it depends on, not with the request.
-    pub fn is_fault(self) -> bool {
+    /// Whether the cause lies with this service or what it depends on, not with the request.
+    pub fn is_server_error(self) -> bool {
         matches!(
             self,
             Self::LockUnavailable

@@ -1,22 +1,26 @@
-//! What a caller asks for: a [`Request`] as it was sent, and the [`Command`] that it becomes.
+//! What is asked for: a [`Request`] as a caller sent it, and the [`Command`] that it becomes.
 
 use std::time::Duration;
 
-use strum::IntoStaticStr;
+use strum::{EnumDiscriminants, EnumIter, IntoStaticStr};
 
-use super::{Amount, Caller, EscrowRef, Id, NewDelivery, TxHash};
+use super::{Amount, Caller, EscrowRef, Evidence, Id, LockWait, NewDelivery, TxHash};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
-#[strum(serialize_all = "lowercase")]
-pub enum Action {
-    Fund,
-    Release,
-    Refund,
+/// [`Action`] is an operation's name alone, as audit entries and metrics spell it.
+#[derive(Clone, Debug, EnumDiscriminants)]
+#[strum_discriminants(name(Action), derive(EnumIter, IntoStaticStr), strum(serialize_all = "lowercase"))]
+pub enum Operation {
+    Fund(Box<Funding>),
+    /// `amount` is what the caller believes that the escrow holds.
+    Release {
+        amount: Option<Amount>,
+    },
+    Refund {
+        amount: Option<Amount>,
+    },
 }
 
 impl Action {
-    pub const ALL: [Self; 3] = [Self::Fund, Self::Release, Self::Refund];
-
     pub fn name(self) -> &'static str {
         self.into()
     }
@@ -28,18 +32,6 @@ impl Action {
             Self::Refund => "refunded",
         }
     }
-}
-
-#[derive(Clone, Debug)]
-pub enum Operation {
-    Fund(Box<Funding>),
-    /// `amount` is what the caller believes that the escrow holds.
-    Release {
-        amount: Option<Amount>,
-    },
-    Refund {
-        amount: Option<Amount>,
-    },
 }
 
 #[derive(Clone, Debug)]
@@ -58,20 +50,34 @@ pub struct Funding {
 pub struct Request {
     pub target: EscrowRef,
     pub operation: Operation,
-    pub hash: TxHash,
-    pub ledger: Option<u32>,
+    pub evidence: Option<Evidence>,
 }
 
-/// A request whose escrow and caller are known.
+/// On whose authority a command runs.
+#[derive(Clone, Debug)]
+pub enum Actor {
+    Caller(Caller),
+}
+
+impl Actor {
+    /// As the audit trail shows the actor.
+    pub fn as_caller(&self) -> Caller {
+        match self {
+            Self::Caller(caller) => caller.clone(),
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Command {
     pub escrow_id: Id,
+    pub actor: Actor,
     pub operation: Operation,
-    pub hash: TxHash,
-    pub ledger: Option<u32>,
-    pub caller: Caller,
+    /// None if no money moved.
+    pub evidence: Option<Evidence>,
     pub policy: Policy,
-    pub verified: Option<Verified>,
+    pub request_id: String,
+    pub lock_wait: LockWait,
 }
 
 /// The settings that change what the rules say.
@@ -82,34 +88,21 @@ pub struct Policy {
     pub escrow_lifetime: Option<Duration>,
 }
 
-/// What the Stellar network said of the command's transaction.
-#[derive(Clone, Debug)]
-pub struct Verified {
-    pub ledger: u32,
-    /// A fee-bumped transaction answers to two hashes; the inner one stands for both.
-    pub inner_hash: Option<TxHash>,
-}
-
 impl Command {
     pub fn action(&self) -> Action {
-        match self.operation {
-            Operation::Fund(_) => Action::Fund,
-            Operation::Release { .. } => Action::Release,
-            Operation::Refund { .. } => Action::Refund,
+        Action::from(&self.operation)
+    }
+
+    /// The delivery that the command names itself, for when its escrow may not exist yet.
+    pub fn named_delivery(&self) -> Option<Id> {
+        match &self.operation {
+            Operation::Fund(funding) => Some(funding.delivery),
+            Operation::Release { .. } | Operation::Refund { .. } => None,
         }
     }
 
     /// Every hash that names this command's transaction.
     pub fn hashes(&self) -> impl Iterator<Item = &TxHash> {
-        std::iter::once(&self.hash).chain(self.inner_hash())
-    }
-
-    /// The unique key that this command uses up if it succeeds.
-    pub fn hash_key(&self) -> &str {
-        self.inner_hash().unwrap_or(&self.hash).key()
-    }
-
-    fn inner_hash(&self) -> Option<&TxHash> {
-        self.verified.as_ref()?.inner_hash.as_ref()
+        self.evidence.iter().flat_map(Evidence::hashes)
     }
 }

@@ -1,67 +1,69 @@
-//! An escrow, in the one shape that callers see whichever layout it is stored in.
+//! An escrow, whichever layout it is stored in.
 
-use serde::{Deserialize, Serialize};
-use strum::{Display, EnumString};
-use utoipa::ToSchema;
+use strum::{Display, EnumString, IntoStaticStr};
 
-use super::{Action, Amount, Id, Timestamp, TxHash};
+use super::{Amount, Id, Timestamp, TxHash};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Escrow {
-    #[serde(rename = "_id")]
     pub id: Id,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub delivery: Option<Id>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(example = "CABC123")]
     pub contract_id: Option<String>,
     /// The escrow's number inside its contract.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub on_chain_id: Option<u64>,
     pub amount: Amount,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(example = "XLM")]
     pub asset: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub asset_issuer: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub payee_address: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub funded_by: Option<String>,
-    /// `pending`, `locked`, `released`, `refunded`, `disputed`, `expired`, `resolved`, or whatever else is stored.
-    #[serde(rename = "lockStatus")]
-    #[schema(value_type = String, example = "released")]
+    pub payee_address: Option<String>,
     pub state: State,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub locked_at: Option<Timestamp>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub expires_at: Option<Timestamp>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub released_at: Option<Timestamp>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub refunded_at: Option<Timestamp>,
     pub transactions: Vec<Transaction>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub created_at: Option<Timestamp>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub updated_at: Option<Timestamp>,
 }
 
 impl Escrow {
-    /// Whether `hash` is what funded, released or refunded this escrow.
-    pub fn records(&self, action: Action, hash: &TxHash) -> bool {
-        self.transactions.iter().any(|entry| entry.is(action) && hash.same_as(&entry.hash))
+    /// A delivery's escrow before it is funded.
+    pub fn pending(id: Id, delivery: Id, amount: Amount, now: Timestamp) -> Self {
+        Self {
+            id,
+            delivery: Some(delivery),
+            contract_id: None,
+            on_chain_id: None,
+            amount,
+            asset: None,
+            asset_issuer: None,
+            funded_by: None,
+            payee_address: None,
+            state: State::Pending,
+            locked_at: None,
+            expires_at: None,
+            released_at: None,
+            refunded_at: None,
+            transactions: Vec::new(),
+            created_at: Some(now),
+            updated_at: None,
+        }
     }
 
-    /// A settled escrow never changes again.
+    pub fn lists(&self, kind: TransactionKind, hash: &TxHash) -> bool {
+        self.transactions.iter().any(|entry| entry.is(kind) && hash.same_as(&entry.hash))
+    }
+
+    pub fn lists_any(&self, kind: TransactionKind) -> bool {
+        self.transactions.iter().any(|entry| entry.is(kind))
+    }
+
     pub fn is_settled(&self) -> bool {
         self.state.is_settled()
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Display, EnumString)]
-#[serde(from = "String", into = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, Display, EnumString)]
 #[strum(serialize_all = "lowercase")]
 pub enum State {
     Pending,
@@ -76,6 +78,7 @@ pub enum State {
 }
 
 impl State {
+    /// Whether the money has left the escrow.
     pub fn is_settled(&self) -> bool {
         matches!(self, Self::Released | Self::Refunded)
     }
@@ -87,30 +90,34 @@ impl From<String> for State {
     }
 }
 
-impl From<State> for String {
-    fn from(state: State) -> Self {
-        state.to_string()
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Transaction {
-    #[schema(example = "0xabc123")]
     pub hash: String,
-    /// `fund`, `release` or `refund`.
-    #[serde(rename = "type")]
-    #[schema(example = "release")]
+    /// A [`TransactionKind`], or whatever else is stored.
     pub kind: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(example = 12345)]
     pub ledger: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub recorded_at: Option<Timestamp>,
 }
 
 impl Transaction {
-    pub fn is(&self, action: Action) -> bool {
-        self.kind == action.name()
+    pub fn is(&self, kind: TransactionKind) -> bool {
+        self.kind == kind.name()
+    }
+}
+
+/// The only kinds that the backend's schema accepts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum TransactionKind {
+    Fund,
+    Release,
+    Refund,
+}
+
+impl TransactionKind {
+    pub const ALL: [Self; 3] = [Self::Fund, Self::Release, Self::Refund];
+
+    pub fn name(self) -> &'static str {
+        self.into()
     }
 }

@@ -68,6 +68,10 @@ pub enum EscrowRef {
 }
 
 impl EscrowRef {
+    pub fn id(&self) -> Option<Id> {
+        if let Self::Id(id) = self { Some(*id) } else { None }
+    }
+
     /// Reads an `escrowId`: an ObjectId in either letter case, or a contract id.
     pub fn parse(text: &str) -> Option<Self> {
         let text = text.trim();

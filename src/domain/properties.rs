@@ -1,10 +1,18 @@
 //! Property tests of the decision function, over any sequence of commands.
 
-use proptest::{prelude::*, sample::select, test_runner::RngSeed};
+use std::collections::BTreeSet;
+
+use proptest::{
+    prelude::*,
+    sample::select,
+    strategy::ValueTree,
+    test_runner::{RngSeed, TestRunner},
+};
 
 use super::*;
 
 const NOW: Timestamp = Timestamp(bson::DateTime::from_millis(1_700_000_000_000));
+const STAMP: Stamp = Stamp { id: ID, at: NOW };
 const ID: Id = Id(bson::oid::ObjectId::from_bytes([7; 12]));
 
 fn funding() -> Operation {
@@ -29,7 +37,10 @@ prop_compose! {
         needs_proof_of_delivery in prop::bool::weighted(0.2),
     ) -> Command {
         let (hash, caller) = (TxHash::parse(&hash).unwrap(), Caller { user_id: user_id.into(), role });
-        Command { escrow_id: ID, operation, hash, ledger: None, caller, policy: Policy { needs_proof_of_delivery, escrow_lifetime: None }, verified: None }
+        Command {
+            escrow_id: ID, actor: Actor::Caller(caller), operation, evidence: Some(Evidence::claimed(hash, None)),
+            policy: Policy { needs_proof_of_delivery, escrow_lifetime: None }, request_id: String::new(), lock_wait: LockWait::default(),
+        }
     }
 }
 
@@ -48,15 +59,19 @@ prop_compose! {
 
 type Step = (Command, Facts, Result<Decision, Refusal>);
 
-/// Each command in turn, on the escrow that those before it left.
+/// Each command in turn, on the escrow that those before it left. It starts from nothing, or from an
+/// escrow that the backend left in any state.
 fn lives() -> impl Strategy<Value = Vec<Step>> {
-    prop::collection::vec((commands(), surroundings()), 1..40).prop_map(|steps| {
-        let mut escrow = None;
+    let states = ["pending", "locked", "disputed", "expired", "released", "refunded", "resolved"];
+    let start = prop::option::weighted(0.7, select(states.to_vec()));
+    (start, prop::collection::vec((commands(), surroundings()), 1..40)).prop_map(|(start, steps)| {
+        let pending = Escrow::pending(ID, ID, Amount::parse("10").unwrap(), NOW);
+        let mut escrow = start.map(|state| Escrow { state: state.to_owned().into(), ..pending });
         let take = |(command, surroundings): (Command, Facts)| {
             let facts = Facts { escrow: Ok(escrow.clone()), ..surroundings };
-            let decision = decide(&command, facts.clone(), NOW);
-            if let Ok(Decision::Change(change)) = &decision {
-                escrow = Some(change.escrow.clone());
+            let decision = decide(&command, &facts, STAMP);
+            if let Ok(Decision::Apply(plan)) = &decision {
+                escrow = Some(plan.escrow.clone());
             }
             (command, facts, decision)
         };
@@ -64,11 +79,32 @@ fn lives() -> impl Strategy<Value = Vec<Step>> {
     })
 }
 
-fn changes(life: &[Step]) -> impl Iterator<Item = (&Command, &Facts, &Change)> {
+fn changes(life: &[Step]) -> impl Iterator<Item = (&Command, &Facts, &Plan)> {
     life.iter().filter_map(|(command, facts, decision)| match decision {
-        Ok(Decision::Change(change)) => Some((command, facts, &**change)),
+        Ok(Decision::Apply(plan)) => Some((command, facts, &**plan)),
         _ => None,
     })
+}
+
+#[test]
+fn every_allowed_transition_happens_and_no_other() {
+    let (mut runner, mut seen) = (TestRunner::deterministic(), BTreeSet::new());
+    for _ in 0..500 {
+        for (command, facts, plan) in changes(&lives().new_tree(&mut runner).unwrap().current()) {
+            let from =
+                facts.escrow.clone().unwrap().map_or("nothing".into(), |escrow| escrow.state.to_string());
+            seen.insert(format!("{}: {from} > {}", command.action().name(), plan.escrow.state));
+        }
+    }
+    let allowed = [
+        "fund: nothing > locked",
+        "fund: pending > locked",
+        "refund: disputed > refunded",
+        "refund: expired > refunded",
+        "refund: locked > refunded",
+        "release: locked > released",
+    ];
+    assert_eq!(Vec::from_iter(seen), allowed);
 }
 
 proptest! {
@@ -76,9 +112,9 @@ proptest! {
 
     #[test]
     fn an_escrow_is_funded_once_then_settled_once_with_another_hash(life in lives()) {
-        let done: Vec<_> = changes(&life).map(|(command, ..)| (command.action(), command.hash.key())).collect();
+        let done: Vec<_> = changes(&life).map(|(command, _, plan)| (command.action(), &plan.idempotency_key)).collect();
         match done[..] {
-            [] | [(Action::Fund, _)] => {}
+            [] | [_] => {}
             [(Action::Fund, first), (Action::Release | Action::Refund, second)] => prop_assert_ne!(first, second),
             _ => prop_assert!(false, "{done:?}"),
         }
@@ -86,17 +122,17 @@ proptest! {
 
     #[test]
     fn a_repeat_is_a_replay_whatever_has_happened_around_the_escrow(life in lives(), later in surroundings()) {
-        for (command, _, change) in changes(&life).filter(|(command, ..)| command.caller.is_staff()) {
+        for (command, _, change) in changes(&life).filter(|(command, ..)| command.actor.as_caller().is_staff()) {
             let facts = Facts { escrow: Ok(Some(change.escrow.clone())), ..later.clone() };
-            prop_assert_eq!(decide(command, facts, NOW), Ok(Decision::Replay(Box::new(change.escrow.clone()))));
+            prop_assert_eq!(decide(command, &facts, STAMP), Ok(Decision::Replay(Box::new(change.escrow.clone()))));
         }
     }
 
     #[test]
     fn anyone_but_staff_or_a_releasing_customer_learns_nothing(life in lives()) {
         for (command, _, decision) in life {
-            let is_releasing_customer = command.caller.user_id == "customer" && command.action() == Action::Release;
-            if !matches!(command.caller.role, Role::Admin | Role::Service) && !is_releasing_customer {
+            let is_releasing_customer = command.actor.as_caller().user_id == "customer" && command.action() == Action::Release;
+            if !matches!(command.actor.as_caller().role, Role::Admin | Role::Service) && !is_releasing_customer {
                 prop_assert!(matches!(decision, Err(Refusal::Forbidden(_) | Refusal::EscrowNotFound)));
             }
         }
@@ -111,8 +147,8 @@ proptest! {
             prop_assert!(delivery.has_proof || !command.policy.needs_proof_of_delivery);
             prop_assert_eq!(&change.delivery, &Some(DeliveryChange { id: ID, step: DeliveryStep::Complete }));
             let transactions = change.escrow.transactions.clone();
-            prop_assert_eq!(&transactions[..1], &before.transactions[..]);
-            prop_assert_eq!(&change.escrow, &Escrow { state: State::Released, released_at: Some(NOW), transactions, ..before });
+            prop_assert_eq!(&transactions[..transactions.len() - 1], &before.transactions[..]);
+            prop_assert_eq!(&change.escrow, &Escrow { state: State::Released, released_at: Some(NOW), updated_at: Some(NOW), transactions, ..before });
         }
     }
 

@@ -10,7 +10,7 @@ use serde::Serialize;
 use tokio::time::{Instant, timeout_at};
 use utoipa::ToSchema;
 
-use super::{KEY_PREFIX, LockError, Locks, claim};
+use super::{KEY_PREFIX, LockError, Locks, attempt};
 use crate::pool::{Connection, RedisFailure};
 
 const MAX_LISTED: usize = 1000;
@@ -75,7 +75,7 @@ impl Locks {
     {
         let calls = self.redis.nodes().iter().map(|node| {
             let call = timeout_at(deadline, node.connection().and_then(&ask));
-            call.map(|answer| answer.unwrap_or(Err(RedisFailure::Silent)))
+            call.map(|answer| answer.unwrap_or(Err(RedisFailure::Timeout)))
         });
         let results = join_all(calls.collect::<Vec<_>>()).await;
         if results.iter().flatten().count() >= self.redis.quorum() {
@@ -121,7 +121,7 @@ async fn read(mut connection: Connection, key: String) -> Result<Option<HeldLock
 }
 
 async fn remove(mut connection: Connection, lock: HeldLock) -> Result<bool, RedisFailure> {
-    connection.run(&claim::unlock(&lock.key, &lock.token)).await
+    connection.run(&attempt::unlock(&lock.key, &lock.token)).await
 }
 
 /// One lock per key, in key order. Where Redlock's nodes disagree, the holder that most of them name.

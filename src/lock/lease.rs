@@ -13,7 +13,7 @@ use uuid::Uuid;
 
 use super::{
     LockError, Locks,
-    claim::{Claim, Vote},
+    attempt::{Attempt, Vote},
 };
 use crate::{
     domain::Id,
@@ -23,7 +23,7 @@ use crate::{
 /// A held lock. Dropping it frees the lock in the background.
 pub struct Lease<'a> {
     locks: &'a Locks,
-    claim: Arc<Claim>,
+    attempt: Arc<Attempt>,
     asked_at: Instant,
     freed: mpsc::Receiver<Vote>,
 }
@@ -31,19 +31,23 @@ pub struct Lease<'a> {
 impl Locks {
     /// One attempt, which ends by `deadline`.
     pub async fn try_lock(&self, escrow: Id, deadline: Instant) -> Result<Lease<'_>, LockError> {
-        let claim = Arc::new(Claim {
+        let attempt = Arc::new(Attempt {
             key: Self::key(escrow),
             token: format!("escrow-release-{}", Uuid::new_v4().simple()),
             ttl: self.config.ttl,
-            over: CancellationToken::new(),
+            ended: CancellationToken::new(),
         });
         let nodes = self.redis.nodes();
         let (taken_sender, mut taken) = mpsc::channel(nodes.len());
         let (freed_sender, freed) = mpsc::channel(nodes.len());
-        let mut lease = Lease { locks: self, claim, asked_at: Instant::now(), freed };
+        let mut lease = Lease { locks: self, attempt, asked_at: Instant::now(), freed };
         for node in nodes {
-            let claim = Arc::clone(&lease.claim);
-            self.tasks.spawn(claim.stake(Arc::clone(node), taken_sender.clone(), freed_sender.clone()));
+            let attempt = Arc::clone(&lease.attempt);
+            self.tasks.spawn(attempt.lock_then_unlock(
+                Arc::clone(node),
+                taken_sender.clone(),
+                freed_sender.clone(),
+            ));
         }
         drop((taken_sender, freed_sender));
 
@@ -51,11 +55,11 @@ impl Locks {
         let too_late = deadline.min(lease.asked_at + self.validity());
         match self.majority(stream::poll_fn(|context| taken.poll_recv(context)), too_late).await {
             Ok(()) => {
-                debug!(key = lease.claim.key, "Lock taken");
+                debug!(key = lease.attempt.key, "Lock taken");
                 Ok(lease)
             }
             Err(error) => {
-                lease.claim.over.cancel();
+                lease.attempt.ended.cancel();
                 let all_freed = async { while lease.freed.recv().await.is_some() {} };
                 timeout_at(soon(deadline), all_freed).await.ok();
                 Err(error)
@@ -76,18 +80,18 @@ impl Locks {
     ) -> Result<(), LockError> {
         let quorum = self.redis.quorum();
         let spare = self.redis.nodes().len() - quorum;
-        let (mut ayes, mut noes, mut failures) = (0, 0, Vec::new());
-        while ayes < quorum && noes + failures.len() <= spare {
+        let (mut granted, mut denied, mut failures) = (0, 0, Vec::new());
+        while granted < quorum && denied + failures.len() <= spare {
             match timeout_at(by, votes.next()).await {
-                Ok(Some(Ok(true))) => ayes += 1,
-                Ok(Some(Ok(false)) | None) => noes += 1,
+                Ok(Some(Ok(true))) => granted += 1,
+                Ok(Some(Ok(false)) | None) => denied += 1,
                 Ok(Some(Err(failure))) => failures.push(failure),
-                Err(_) => return Err(RedisFailure::Silent.into()),
+                Err(_) => return Err(RedisFailure::Timeout.into()),
             }
         }
         match failures.pop() {
-            _ if ayes == quorum && Instant::now() < by => Ok(()),
-            Some(failure) if noes == 0 => Err(failure.into()),
+            _ if granted == quorum && Instant::now() < by => Ok(()),
+            Some(failure) if denied == 0 => Err(failure.into()),
             _ => Err(LockError::Timeout),
         }
     }
@@ -102,10 +106,10 @@ impl Lease<'_> {
             never = Box::pin(self.keep_extending()) => match never {},
         };
         self.locks.metrics.lock_hold_seconds.observe(self.asked_at.elapsed().as_secs_f64());
-        self.claim.over.cancel();
+        self.attempt.ended.cancel();
         let votes = stream::poll_fn(|context| self.freed.poll_recv(context));
         match self.locks.majority(votes, soon(deadline)).await {
-            Ok(()) => debug!(key = self.claim.key, "Lock freed"),
+            Ok(()) => debug!(key = self.attempt.key, "Lock freed"),
             Err(error) => self.report("unlock", &error),
         }
         result
@@ -120,27 +124,27 @@ impl Lease<'_> {
             let expiry = asked_at + validity;
             asked_at = Instant::now();
             let nodes = self.locks.redis.nodes().iter();
-            let votes: stream::FuturesUnordered<_> = nodes.map(|node| self.claim.extend(node)).collect();
+            let votes: stream::FuturesUnordered<_> = nodes.map(|node| self.attempt.extend(node)).collect();
             if let Err(error) = self.locks.majority(votes, expiry).await {
                 self.report("extend", &error);
                 return pending().await;
             }
-            debug!(key = self.claim.key, "Lock extended");
+            debug!(key = self.attempt.key, "Lock extended");
         }
     }
 
     fn report(&self, step: &'static str, error: &LockError) {
         self.locks.count_failure(step);
         match error {
-            LockError::Timeout => warn!(key = self.claim.key, step, "The lock had expired or been removed"),
-            _ => warn!(key = self.claim.key, step, cause = %error, "The lock is left to expire"),
+            LockError::Timeout => warn!(key = self.attempt.key, step, "The lock had expired or been removed"),
+            _ => warn!(key = self.attempt.key, step, cause = %error, "The lock is left to expire"),
         }
     }
 }
 
 impl Drop for Lease<'_> {
     fn drop(&mut self) {
-        self.claim.over.cancel();
+        self.attempt.ended.cancel();
     }
 }
 

@@ -6,7 +6,7 @@
 //! The lock orders callers; no promise rests on it. A lease can run out under a paused process
 //! and a failover can lose it, so the store checks every write again.
 
-mod claim;
+mod attempt;
 mod error;
 mod inspect;
 mod lease;

@@ -105,7 +105,7 @@ async fn watch<T>(
     let (failure, breaks) = match timeout(RESPONSE_TIMEOUT, call).await {
         Ok(Ok(reply)) => return Ok(reply),
         Ok(Err(error)) => (error.clone().into(), needs_new_connection(&error)),
-        Err(_) => (RedisFailure::Silent, true),
+        Err(_) => (RedisFailure::Timeout, true),
     };
     is_broken.fetch_or(breaks, Ordering::Relaxed);
     Err(failure)

@@ -14,7 +14,7 @@ pub enum RedisFailure {
     )]
     Rejected(RedisError),
     #[error("no answer in time")]
-    Silent,
+    Timeout,
     #[error("no pooled connection in time")]
     Pool,
     #[error("the circuit breaker is open")]
@@ -25,7 +25,7 @@ impl From<RedisError> for RedisFailure {
     fn from(error: RedisError) -> Self {
         let text = error.to_string().to_lowercase();
         if error.is_timeout() {
-            Self::Silent
+            Self::Timeout
         } else if REJECTION_MARKS.iter().any(|mark| text.contains(mark)) {
             Self::Rejected(error)
         } else {

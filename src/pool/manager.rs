@@ -40,7 +40,7 @@ impl ManageConnection for Manager {
                 Self::Cluster(client) => client.get_async_connection().await.map(Link::Cluster),
             }
         };
-        Ok(Connection::new(timeout(CONNECT_TIMEOUT, link).await.map_err(|_| RedisFailure::Silent)??))
+        Ok(Connection::new(timeout(CONNECT_TIMEOUT, link).await.map_err(|_| RedisFailure::Timeout)??))
     }
 
     // No PING on checkout: it would double the round trips, and a demoted master passes it.

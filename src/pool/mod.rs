@@ -17,7 +17,10 @@ pub use self::{
     error::RedisFailure,
     node::{Node, RedisState},
 };
-use crate::config::{ConfigError, RedisConfig};
+use crate::{
+    config::{ConfigError, RedisConfig},
+    worker::Workers,
+};
 
 #[derive(Clone)]
 pub struct Redis {
@@ -61,10 +64,9 @@ impl Redis {
         states.get(self.quorum() - 1).copied().unwrap_or(RedisState::End)
     }
 
-    /// Probes in the background for as long as the process lives.
-    pub fn keep_probing(&self) {
+    pub fn start_probes(&self, workers: &Workers) {
         for node in self.nodes() {
-            tokio::spawn(Arc::clone(node).keep_probing());
+            workers.spawn("Redis probe", Arc::clone(node));
         }
     }
 }

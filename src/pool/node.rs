@@ -7,11 +7,12 @@ use std::{sync::Arc, time::Duration};
 
 use bb8::Pool;
 use serde::Serialize;
-use tokio::{sync::watch, time::sleep};
+use tokio::sync::watch;
 use tracing::{info, warn};
 use utoipa::ToSchema;
 
 use super::{Connection, RESPONSE_TIMEOUT, RedisFailure, manager::Manager};
+use crate::worker::{Round, Worker};
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(200);
 /// Connections are multiplexed, so a few serve any number of requests.
@@ -70,18 +71,6 @@ impl Node {
         self.pool.get().await.map(|pooled| pooled.clone()).map_err(|_| RedisFailure::Pool)
     }
 
-    pub(super) async fn keep_probing(self: Arc<Self>) {
-        loop {
-            sleep(PROBE_INTERVAL).await;
-            let before = self.state();
-            match self.probe().await {
-                _ if self.state() == before => {}
-                Ok(()) => info!(node = self.name, "Redis is ready"),
-                Err(failure) => warn!(node = self.name, cause = %failure, "Redis is unavailable"),
-            }
-        }
-    }
-
     pub(super) async fn probe(&self) -> Result<(), RedisFailure> {
         let result = self.check().await;
         self.state.send_modify(|state| {
@@ -100,7 +89,7 @@ impl Node {
             match accepts_writes(&mut self.connection().await?).await {
                 // One dropped connection does not mean that the node is down.
                 Err(RedisFailure::Redis(_)) => {}
-                verdict => return verdict,
+                result => return result,
             }
         }
         // Outside the pool, which would hide a wrong password behind a time-out.
@@ -109,6 +98,19 @@ impl Node {
         // A full pool has no need of it.
         self.pool.add(connection).ok();
         Ok(())
+    }
+}
+
+/// The node's probe.
+impl Worker for Arc<Node> {
+    async fn round(&mut self) -> Round {
+        let before = self.state();
+        match self.probe().await {
+            _ if self.state() == before => {}
+            Ok(()) => info!(node = self.name, "Redis is ready"),
+            Err(failure) => warn!(node = self.name, cause = %failure, "Redis is unavailable"),
+        }
+        Ok(PROBE_INTERVAL)
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use axum::http::{Method, header};
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
-use super::envelope::REQUEST_ID;
+use super::context::REQUEST_ID;
 use crate::controller::REPLAYED;
 
 const PREFLIGHT_MAX_AGE: Duration = Duration::from_secs(600);

@@ -1,7 +1,7 @@
 //! The URL table, and what wraps every route.
 
+mod context;
 mod cors;
-mod envelope;
 mod openapi;
 
 use axum::{
@@ -19,7 +19,7 @@ use utoipa::openapi::OpenApi;
 use utoipa_axum::{router::OpenApiRouter, routes};
 use utoipa_swagger_ui::{Config as ViewerConfig, SwaggerUi};
 
-use self::envelope::Envelope;
+use self::context::Settings;
 use crate::{
     config::HttpConfig,
     controller::{ApiError, App, MAX_BODY_BYTES, admin, escrow, pages, status},
@@ -52,7 +52,7 @@ pub fn description() -> OpenApi {
 }
 
 pub fn router(app: App, config: &HttpConfig) -> Router {
-    let envelope = Envelope { metrics: app.metrics.clone(), request_timeout: config.request_timeout };
+    let settings = Settings { metrics: app.metrics.clone(), request_timeout: config.request_timeout };
     let routes = Router::from(api())
         .route("/admin", get(pages::dashboard))
         .route("/admin/", get(Redirect::permanent("../admin")))
@@ -61,7 +61,7 @@ pub fn router(app: App, config: &HttpConfig) -> Router {
         .fallback(pages::not_found)
         .method_not_allowed_fallback(pages::wrong_method)
         .layer((
-            middleware::from_fn_with_state(envelope, envelope::wrap),
+            middleware::from_fn_with_state(settings, context::wrap),
             CatchPanicLayer::custom(|_| {
                 ApiError::new(ErrorCode::InternalError, "Internal error").into_response()
             }),

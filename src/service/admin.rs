@@ -1,44 +1,41 @@
 //! What operators may do: read the audit trail, see the locks, and remove one.
 
-use serde::Serialize;
-use tracing::warn;
-use utoipa::ToSchema;
+use std::sync::Arc;
 
-use super::{Call, Error, Service};
+use tracing::warn;
+
+use super::{AuditQueue, Call, Error, Reads};
 use crate::{
-    domain::{AuditAction, AuditEntry, AuditFilter, Caller, EscrowRef, Id, LockEvent},
-    lock::{HeldLock, HeldLocks},
+    domain::{AuditEntry, AuditFilter, Caller, EscrowRef, FORCE_UNLOCK, Id, LockEvent, Stamp},
+    lock::{HeldLock, HeldLocks, Locks},
+    store::Store,
 };
+
+pub struct Admin {
+    pub(super) reads: Arc<Reads>,
+    pub(super) store: Store,
+    pub(super) locks: Arc<Locks>,
+    pub(super) audit: AuditQueue,
+}
 
 pub struct AuditQuery {
     pub escrow: Option<EscrowRef>,
     pub filter: AuditFilter,
 }
 
-#[derive(Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct AuditPage {
-    /// Newest first.
-    entries: Vec<AuditEntry>,
-    /// Null on the last page.
-    #[schema(required)]
-    next_cursor: Option<Id>,
+    pub entries: Vec<AuditEntry>,
+    pub next_cursor: Option<Id>,
 }
 
-impl Service {
-    pub async fn admit_admin(&self, call: &Call) -> Result<Caller, Error> {
-        let caller = self.access.admit(call).await?;
-        caller.may_administer()?;
-        Ok(caller)
-    }
-
+impl Admin {
     pub async fn audit(&self, call: &Call, admin: &Caller, query: AuditQuery) -> Result<AuditPage, Error> {
         let AuditQuery { escrow, mut filter } = query;
         filter.escrow_id = match escrow {
             None => None,
             // Attempts on an id that names no escrow are on record too.
             Some(EscrowRef::Id(id)) => Some(id),
-            Some(name) => Some(self.find_one(name, admin, call.deadline).await?.id),
+            Some(name) => Some(self.reads.find_one(name, admin, call.deadline).await?.id),
         };
         let limit = usize::from(filter.limit);
         // One more than asked for tells whether there is another page.
@@ -71,13 +68,12 @@ impl Service {
             return Err(Error::HolderChanged);
         }
 
-        let mut entry = AuditEntry::begin(AuditAction::ForceUnlock, admin, call.request_id.clone());
+        let mut entry = AuditEntry::new(FORCE_UNLOCK, admin, call.request_id.clone(), Stamp::now());
         (entry.escrow_id, entry.lock_event) = (escrow_id, Some(LockEvent::Forced));
         (entry.lock_key, entry.holder) = (Some(lock.key.clone()), Some(lock.holder.clone()));
         self.store.record(vec![entry.clone()], call.deadline).await?;
         if let Err(error) = self.remove(&lock, call).await {
-            entry.fail(error.code());
-            self.trail.add(entry);
+            self.audit.add(entry.failed(error.code()));
             return Err(error);
         }
         let (request_id, user_id) = (entry.request_id, entry.caller.user_id);

@@ -7,23 +7,19 @@ use crate::{
     domain::{ErrorCode, Refusal, Unreadable},
     lock::LockError,
     store::StoreError,
-    token::TokenError,
 };
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
     Refused(#[from] Refusal),
-    #[error(transparent)]
-    Unauthenticated(#[from] TokenError),
+    /// The request could not be read. Its transport says why.
+    #[error("{message}")]
+    BadRequest { code: ErrorCode, message: String },
     #[error("Too many requests; try again shortly")]
     RateLimited { retry_after: Duration },
     #[error("The service cannot take more requests now; try again shortly")]
     Overloaded,
-    #[error("The request body is larger than 64 KiB")]
-    BodyTooLarge,
-    #[error("The request body did not arrive in time")]
-    BodyTooSlow,
     #[error("Failed to acquire lock for {key}")]
     Lock { key: String, cause: LockError },
     #[error("Redis is unavailable")]
@@ -48,11 +44,9 @@ impl Error {
     pub fn code(&self) -> ErrorCode {
         match self {
             Self::Refused(refusal) => refusal.code(),
-            Self::Unauthenticated(_) => ErrorCode::Unauthenticated,
+            Self::BadRequest { code, .. } => *code,
             Self::RateLimited { .. } => ErrorCode::RateLimited,
             Self::Overloaded => ErrorCode::Overloaded,
-            Self::BodyTooLarge => ErrorCode::BodyTooLarge,
-            Self::BodyTooSlow => ErrorCode::RequestTimeout,
             Self::Lock { .. } | Self::Redis(_) => ErrorCode::LockUnavailable,
             Self::LockNotFound => ErrorCode::LockNotFound,
             Self::HolderChanged => ErrorCode::HolderChanged,
@@ -79,6 +73,7 @@ impl Error {
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
         match error {
+            StoreError::Refused(refusal) => Self::Refused(refusal),
             StoreError::Unavailable(cause) => Self::Database(cause),
             StoreError::OutcomeUnknown(cause) => Self::OutcomeUnknown(cause),
         }

@@ -2,23 +2,26 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep},
-};
+use futures_util::future::OptionFuture;
+use tokio::{sync::watch, time::Instant};
 use tracing::{info, warn};
 
-use super::Service;
-use crate::{chain::Chain, domain::ErrorCode, pool::RedisState, store::Store};
+use super::{Dependencies, InFlight};
+use crate::{
+    domain::ErrorCode,
+    metrics::Metrics,
+    pool::{Redis, RedisState},
+    worker::{Round, Worker, Workers},
+};
 
 const MONGODB_PROBE_INTERVAL: Duration = Duration::from_millis(200);
 const MONGODB_WRITE_PROBE_INTERVAL: Duration = Duration::from_millis(500);
 /// Public nodes ration their requests.
 const CHAIN_PROBE_INTERVAL: Duration = Duration::from_secs(3);
 
-pub struct Health {
+pub struct Status {
     /// What would stop a release now.
-    pub obstacle: Option<ErrorCode>,
+    pub failure: Option<ErrorCode>,
     pub uptime: Duration,
     pub mongodb_is_up: bool,
     pub redis: RedisState,
@@ -26,81 +29,123 @@ pub struct Health {
     pub chain_is_up: Option<bool>,
 }
 
-pub struct Probes {
+pub struct Health {
     started: Instant,
     mongodb: watch::Receiver<bool>,
     mongodb_writes: watch::Receiver<bool>,
     chain: Option<watch::Receiver<bool>>,
+    redis: Redis,
+    needs_redis: bool,
+    in_flight: Arc<InFlight>,
+    metrics: Arc<Metrics>,
 }
 
-impl Probes {
-    pub async fn start(store: Store, chain: Option<Arc<Chain>>) -> Self {
-        let writer = store.clone();
-        let mongodb_writes = monitor("Writing to MongoDB", MONGODB_WRITE_PROBE_INTERVAL, move || {
-            let store = writer.clone();
-            async move { store.probe_writes().await }
-        });
-        let mongodb = monitor("MongoDB", MONGODB_PROBE_INTERVAL, move || {
-            let store = store.clone();
-            async move { store.probe().await }
-        });
-        let chain = match chain {
-            None => None,
-            Some(chain) => {
-                let probe = move || {
-                    let chain = Arc::clone(&chain);
-                    async move { chain.probe().await }
-                };
-                Some(monitor("Stellar RPC", CHAIN_PROBE_INTERVAL, probe).await)
-            }
-        };
-        Self { started: Instant::now(), mongodb: mongodb.await, mongodb_writes: mongodb_writes.await, chain }
+struct Probe<F> {
+    subject: &'static str,
+    interval: Duration,
+    check: F,
+    is_up: watch::Sender<bool>,
+}
+
+impl<F, Check, E> Worker for Probe<F>
+where
+    F: Fn() -> Check + Send + 'static,
+    Check: Future<Output = Result<(), E>> + Send,
+    E: ToString,
+{
+    async fn round(&mut self) -> Round {
+        let failure = (self.check)().await.err().map(|error| error.to_string());
+        match (self.is_up.send_replace(failure.is_none()), failure) {
+            (true, Some(cause)) => warn!(cause, "{} is unavailable", self.subject),
+            (false, None) => info!("{} is back", self.subject),
+            _ => {}
+        }
+        Ok(self.interval)
     }
 }
 
-/// Returns after the first probe, and goes on probing. Only changes are logged.
-async fn monitor<F, E>(
-    name: &'static str,
+/// Returns after the first check of `dependency`, and goes on checking.
+async fn start_probe<D, Check, E>(
+    workers: &Workers,
+    (name, subject): (&'static str, &'static str),
     interval: Duration,
-    probe: impl Fn() -> F + Send + 'static,
+    dependency: &D,
+    check: fn(D) -> Check,
 ) -> watch::Receiver<bool>
 where
-    F: Future<Output = Result<(), E>> + Send,
-    E: ToString,
+    D: Clone + Send + 'static,
+    Check: Future<Output = Result<(), E>> + Send + 'static,
+    E: ToString + 'static,
 {
-    let (sender, mut is_up) = watch::channel(true);
-    tokio::spawn(async move {
-        loop {
-            let failure = probe().await.err().map(|error| error.to_string());
-            match (sender.send_replace(failure.is_none()), failure) {
-                (true, Some(cause)) => warn!(cause, "{name} is unavailable"),
-                (false, None) => info!("{name} is back"),
-                _ => {}
-            }
-            sleep(interval).await;
-        }
-    });
-    is_up.changed().await.ok();
-    is_up
+    let ((is_up, mut receiver), dependency) = (watch::channel(true), dependency.clone());
+    workers.spawn(name, Probe { subject, interval, check: move || check(dependency.clone()), is_up });
+    receiver.changed().await.ok();
+    receiver
 }
 
-impl Service {
-    pub fn health(&self) -> Health {
-        let is_draining = self.gate.is_closed();
+impl Health {
+    pub(super) async fn start(
+        dependencies: &Dependencies,
+        in_flight: Arc<InFlight>,
+        needs_redis: bool,
+    ) -> Self {
+        let Dependencies { store, redis, chain, metrics, workers } = dependencies;
+        redis.start_probes(workers);
+        let chain = OptionFuture::from(chain.as_ref().map(|chain| {
+            start_probe(
+                workers,
+                ("Stellar probe", "Stellar RPC"),
+                CHAIN_PROBE_INTERVAL,
+                chain,
+                |chain| async move { chain.probe().await },
+            )
+        }));
+        let (mongodb, mongodb_writes, chain) = tokio::join!(
+            start_probe(
+                workers,
+                ("MongoDB read probe", "MongoDB"),
+                MONGODB_PROBE_INTERVAL,
+                store,
+                |store| async move { store.probe().await }
+            ),
+            start_probe(
+                workers,
+                ("MongoDB write probe", "Writing to MongoDB"),
+                MONGODB_WRITE_PROBE_INTERVAL,
+                store,
+                |store| async move { store.probe_writes().await }
+            ),
+            chain,
+        );
+        let (redis, metrics) = (redis.clone(), Arc::clone(metrics));
+        Self {
+            started: Instant::now(),
+            mongodb,
+            mongodb_writes,
+            chain,
+            redis,
+            needs_redis,
+            in_flight,
+            metrics,
+        }
+    }
+
+    pub fn status(&self) -> Status {
+        let is_draining = self.in_flight.is_closed();
         let shown =
             |state| if is_draining && state == RedisState::Ready { RedisState::Disconnecting } else { state };
         let redis = shown(self.redis.state());
-        let mongodb_is_up = *self.probes.mongodb.borrow() && *self.probes.mongodb_writes.borrow();
-        let chain_is_up = self.probes.chain.as_ref().map(|is_up| *is_up.borrow());
-        let obstacles = [
+        let mongodb_is_up = *self.mongodb.borrow() && *self.mongodb_writes.borrow();
+        let chain_is_up = self.chain.as_ref().map(|is_up| *is_up.borrow());
+        let failures = [
             (is_draining, ErrorCode::Overloaded),
             (!mongodb_is_up, ErrorCode::DatabaseUnavailable),
             (self.needs_redis && redis != RedisState::Ready, ErrorCode::LockUnavailable),
             (chain_is_up == Some(false), ErrorCode::ChainUnavailable),
         ];
-        Health {
-            obstacle: obstacles.into_iter().find_map(|(applies, code)| applies.then_some(code)),
-            uptime: self.probes.started.elapsed(),
+        Status {
+            failure: failures.into_iter().find_map(|(applies, code)| applies.then_some(code)),
+            uptime: self.started.elapsed(),
             mongodb_is_up,
             redis,
             redis_nodes: self
@@ -115,7 +160,7 @@ impl Service {
 
     /// Brings the gauges up to date, and renders every metric.
     pub fn scrape(&self) -> Result<String, std::fmt::Error> {
-        let (health, metrics) = (self.health(), &self.metrics);
+        let (health, metrics) = (self.status(), &self.metrics);
         let redis_is_up = Some(health.redis == RedisState::Ready);
         for (name, is_up) in
             [("mongodb", Some(health.mongodb_is_up)), ("redis", redis_is_up), ("stellar", health.chain_is_up)]
@@ -129,7 +174,7 @@ impl Service {
             metrics.redis_breaker_open.get_or_create(&label).set((node.state() != RedisState::Ready).into());
             metrics.redis_connections.get_or_create(&label).set(node.pooled_connections().into());
         }
-        metrics.requests_in_flight.set(i64::try_from(self.gate.in_flight()).unwrap_or(i64::MAX));
+        metrics.requests_in_flight.set(i64::try_from(self.in_flight.count()).unwrap_or(i64::MAX));
         metrics.render()
     }
 }

@@ -1,14 +1,15 @@
-//! What the service does, without HTTP. `change` is the heart of it.
+//! What the service does, without HTTP. [`Changes`] is the heart of it.
 
 mod access;
 mod admin;
-mod change;
+mod audit_queue;
+mod changes;
 mod error;
-mod gate;
 mod health;
-mod read;
+mod in_flight;
+mod locking;
+mod reads;
 mod report;
-mod trail;
 mod verify;
 
 use std::sync::Arc;
@@ -20,18 +21,15 @@ pub use self::{
     access::Access,
     admin::{AuditPage, AuditQuery},
     error::Error,
-    gate::{Lane, Pass},
+    in_flight::{Permit, Traffic},
 };
-use self::{gate::Gate, health::Probes, trail::Trail};
+use self::{
+    admin::Admin, audit_queue::AuditQueue, changes::Changes, health::Health, in_flight::InFlight,
+    reads::Reads,
+};
 use crate::{
-    cache::Cache,
-    chain::Chain,
-    config::Config,
-    domain::{Caller, Policy},
-    lock::Locks,
-    metrics::Metrics,
-    pool::Redis,
-    store::Store,
+    cache::Cache, chain::Chain, config::Config, domain::Caller, lock::Locks, metrics::Metrics, pool::Redis,
+    store::Store, worker::Workers,
 };
 
 /// One request: who makes it, and by when it must be done.
@@ -40,51 +38,60 @@ pub struct Call {
     pub claimed: Caller,
     pub request_id: String,
     pub deadline: Instant,
-    pub _pass: Pass,
+    pub _permit: Permit,
 }
 
-pub struct Service {
-    pub access: Access,
-    pub gate: Gate,
+/// The connections that the services are built on.
+pub struct Dependencies {
+    pub store: Store,
+    pub redis: Redis,
+    pub chain: Option<Arc<Chain>>,
     pub metrics: Arc<Metrics>,
-    store: Store,
-    redis: Redis,
-    locks: Locks,
-    cache: Cache,
-    chain: Option<Arc<Chain>>,
-    trail: Trail,
-    probes: Probes,
-    /// Development releases on the database's guard alone while Redis is away.
-    needs_redis: bool,
-    policy: Policy,
+    pub workers: Workers,
 }
 
-impl Service {
-    pub async fn start(
-        config: &Config,
-        access: Access,
-        store: Store,
-        redis: Redis,
-        chain: Option<Chain>,
-        metrics: Arc<Metrics>,
-    ) -> Self {
+pub struct Services {
+    pub access: Arc<Access>,
+    pub in_flight: Arc<InFlight>,
+    pub changes: Arc<Changes>,
+    pub reads: Arc<Reads>,
+    pub admin: Admin,
+    pub health: Health,
+    pub metrics: Arc<Metrics>,
+}
+
+impl Services {
+    pub async fn start(config: &Config, access: Access, dependencies: Dependencies) -> Self {
+        let Dependencies { store, redis, chain, metrics, workers } = &dependencies;
+        // Shutdown waits for these: requests, their unlocks and their audit entries.
         let tasks = TaskTracker::new();
-        let chain = chain.map(Arc::new);
-        redis.keep_probing();
-        report::count_from_zero(&metrics);
-        Self {
-            access,
-            gate: Gate::new(config.http.max_in_flight, tasks.clone()),
-            locks: Locks::new(redis.clone(), config.redis.lock, Arc::clone(&metrics), tasks.clone()),
-            cache: Cache::new(redis.clone(), config.redis.cache_ttl, Arc::clone(&metrics)),
-            trail: Trail::start(store.clone(), Arc::clone(&metrics), tasks),
-            probes: Probes::start(store.clone(), chain.clone()).await,
+        let access = Arc::new(access);
+        let in_flight = Arc::new(InFlight::new(config.http.max_in_flight, tasks.clone()));
+        let locks =
+            Arc::new(Locks::new(redis.clone(), config.redis.lock, Arc::clone(metrics), tasks.clone()));
+        let audit = AuditQueue::start(store.clone(), Arc::clone(metrics), tasks, workers);
+        let cache = Cache::new(redis.clone(), config.redis.cache_ttl, Arc::clone(metrics));
+        let reads = Arc::new(Reads { store: store.clone(), cache });
+        report::count_from_zero(metrics);
+        let changes = Changes {
+            access: Arc::clone(&access),
+            reads: Arc::clone(&reads),
+            store: store.clone(),
+            locks: Arc::clone(&locks),
+            chain: chain.clone(),
+            audit: audit.clone(),
+            metrics: Arc::clone(metrics),
             needs_redis: config.is_production,
             policy: config.policy,
-            metrics,
-            store,
-            redis,
-            chain,
+        };
+        Self {
+            changes: Arc::new(changes),
+            admin: Admin { reads: Arc::clone(&reads), store: store.clone(), locks, audit },
+            health: Health::start(&dependencies, Arc::clone(&in_flight), config.is_production).await,
+            metrics: Arc::clone(metrics),
+            access,
+            in_flight,
+            reads,
         }
     }
 }

@@ -1,11 +1,12 @@
 //! Once for each attempt: its log line, its count and, unless stored with the change, its audit entry.
 
+use strum::IntoEnumIterator;
 use tracing::{debug, error, field::display, info, warn};
 
-use super::{Error, Service};
+use super::{Changes, Error, changes::Attempt};
 use crate::{
-    domain::{Action, AuditEntry, Command, ErrorCode, Outcome},
-    lock::{LockError, Locks},
+    domain::{Action, AuditEntry, ErrorCode, Outcome},
+    lock::Locks,
     metrics::Metrics,
     store::Applied,
 };
@@ -18,9 +19,7 @@ pub fn count_from_zero(metrics: &Metrics) {
         ErrorCode::DatabaseUnavailable.name(),
         ErrorCode::InvalidRecord.name(),
     ];
-    for (action, outcome) in
-        Action::ALL.into_iter().flat_map(|action| watched.map(|outcome| (action, outcome)))
-    {
+    for (action, outcome) in Action::iter().flat_map(|action| watched.map(|outcome| (action, outcome))) {
         metrics.operations.get_or_create(&[("action", action.name()), ("outcome", outcome)]).inc_by(0);
     }
     for cause in Locks::FAILURE_CAUSES {
@@ -28,25 +27,25 @@ pub fn count_from_zero(metrics: &Metrics) {
     }
 }
 
-impl Service {
-    pub(super) fn report(&self, action: Action, mut entry: AuditEntry, result: &Result<Applied, Error>) {
-        match result {
-            Ok(applied) if applied.is_replay => entry.outcome = Outcome::Replayed,
-            Ok(_) => {}
-            Err(error) => entry.fail(error.code()),
-        }
+impl Changes {
+    pub(super) fn report(
+        &self,
+        action: Action,
+        Attempt { entry, result }: Attempt,
+    ) -> Result<Applied, Error> {
+        let (entry, outcome) = match &result {
+            Ok(applied) if applied.is_replay => {
+                (AuditEntry { outcome: Outcome::Replayed, ..entry }, Outcome::Replayed.into())
+            }
+            Ok(_) => (entry, Outcome::Success.into()),
+            Err(error) => (entry.failed(error.code()), error.code().name()),
+        };
         log(action, &entry, result.as_ref().err());
-        let outcome = entry.code.map_or(entry.outcome.into(), ErrorCode::name);
         self.metrics.operations.get_or_create(&[("action", action.name()), ("outcome", outcome)]).inc();
         if entry.outcome != Outcome::Success {
-            entry.restamp();
-            self.trail.add(entry);
+            self.audit.add(entry);
         }
-    }
-
-    pub(super) fn report_unlocked(&self, command: &Command, cause: &LockError) {
-        self.locks.count_failure(cause.cause());
-        warn!(escrow_id = %command.escrow_id, %cause, "Going on without a lock, on the database's guard alone");
+        result
     }
 }
 
@@ -69,7 +68,7 @@ fn log(action: Action, entry: &AuditEntry, error: Option<&Error>) {
             warn!(request_id, user_id, escrow_id, hash, action, "Escrow already released")
         }
         ErrorCode::RateLimited => debug!(request_id, user_id, action, code, "Refused"),
-        fault if fault.is_fault() => {
+        _ if error.code().is_server_error() => {
             error!(request_id, user_id, escrow_id, hash, action, code, cause, "Failed")
         }
         _ => info!(request_id, user_id, escrow_id, hash, action, code, cause, "Refused"),

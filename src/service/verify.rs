@@ -2,21 +2,34 @@
 
 use tokio::time::Instant;
 
-use super::{Error, Service};
+use super::{Changes, Error};
 use crate::{
     chain::{Chain, ChainError},
-    domain::{Command, Escrow, EscrowRef, Verified},
+    domain::{Command, Decision, Escrow, EscrowRef, Evidence},
 };
 
-impl Service {
+pub(super) enum Verification {
+    /// The command, with what the chain said in its evidence.
+    Verified(Box<Command>),
+    Replay(Box<Escrow>),
+}
+
+impl Changes {
+    /// The chain is asked only about a command that would otherwise be applied.
     pub(super) async fn verify(
         &self,
         chain: &Chain,
         command: &Command,
-        escrow: &Escrow,
         deadline: Instant,
-    ) -> Result<Verified, Error> {
-        if !command.hash.is_hex() {
+    ) -> Result<Verification, Error> {
+        let Some(evidence) = &command.evidence else {
+            return Ok(Verification::Verified(Box::new(command.clone())));
+        };
+        let escrow = match self.decide_without_lock(command, deadline).await? {
+            Decision::Replay(escrow) => return Ok(Verification::Replay(escrow)),
+            Decision::Apply(plan) => plan.escrow,
+        };
+        if !evidence.hash.is_hex() {
             return Err(Error::invalid(
                 "transactionHash must be 64 hex digits, since transactions are verified on chain",
             ));
@@ -29,6 +42,8 @@ impl Service {
                 return Err(ChainError::mismatch(why).into());
             }
         }
-        Ok(chain.verify(command, escrow, deadline).await?)
+        let verified = Some(chain.verify(command.action(), evidence, &escrow, deadline).await?);
+        let evidence = Some(Evidence { verified, ..evidence.clone() });
+        Ok(Verification::Verified(Box::new(Command { evidence, ..command.clone() })))
     }
 }

@@ -1,49 +1,84 @@
 //! The `escrow_audit` collection.
 //!
-//! A change's entry has its hash key as `_id`. That one unique key, which holds on a sharded
-//! cluster too, makes both "one hash, one use" and "one entry per change" true.
+//! A change's entry has its idempotency key as `_id`, which MongoDB keeps unique on a sharded
+//! cluster too. Any other entry has its own id there.
 
 use std::time::Duration;
 
 use bson::{RawBson, RawDocumentBuf, doc, raw::cstr, rawdoc};
 use mongodb::options::{FindOptions, Hint};
+use serde::{Deserialize, Serialize};
 use strum::VariantNames;
 
 use super::{
-    Database, Fault,
+    Database, DbError,
     database::AUDIT,
-    document::{Reach, Write},
+    document::{UpdateMode, Write},
     indexes::{AUDIT_BY_ESCROW, AUDIT_BY_LOCK_EVENT, AUDIT_BY_OUTCOME},
-    statement::{self, Via},
+    statement::{self, Durability},
 };
-use crate::domain::{AuditEntry, AuditFilter, Outcome};
+use crate::domain::{AuditEntry, AuditFilter, Caller, Id, LockEvent, Outcome, Timestamp};
 
 /// How long anything but a success is kept.
 const RETENTION: Duration = Duration::from_secs(90 * 24 * 60 * 60);
 
-pub fn document(key: impl Into<RawBson>, entry: &AuditEntry) -> Result<RawDocumentBuf, Fault> {
-    let mut document = rawdoc! { "_id": key.into() };
-    for field in bson::serialize_to_raw_document_buf(entry)?.iter() {
+/// An entry as it is stored.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "AuditEntry", rename_all = "camelCase")]
+pub struct StoredEntry {
+    id: Id,
+    at: Timestamp,
+    action: String,
+    outcome: Outcome,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    code: Option<String>,
+    caller: Caller,
+    request_id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    escrow_id: Option<Id>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    transaction_hash: Option<String>,
+    verified: bool,
+    lock_wait_ms: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    lock_event: Option<LockEvent>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    lock_key: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    holder: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Record(#[serde(with = "StoredEntry")] AuditEntry);
+
+fn primary_key(entry: &AuditEntry, idempotency_key: Option<&str>) -> RawBson {
+    idempotency_key.map_or(entry.id.0.into(), RawBson::from)
+}
+
+pub fn document(entry: &AuditEntry, idempotency_key: Option<&str>) -> Result<RawDocumentBuf, DbError> {
+    let mut document = rawdoc! { "_id": primary_key(entry, idempotency_key) };
+    for field in bson::serialize_to_raw_document_buf(&Record(entry.clone()))?.iter() {
         let (name, value) = field?;
         document.append(name, value);
     }
     if entry.outcome != Outcome::Success {
-        document.append(cstr!("expiresAt"), entry.at.0.saturating_add_duration(RETENTION));
+        document.append(cstr!("expiresAt"), entry.at.plus(RETENTION).0);
     }
     Ok(document)
 }
 
 /// Writing an entry again replaces it.
-pub fn upsert(key: impl Into<RawBson> + Copy, entry: &AuditEntry) -> Result<Write, Fault> {
-    Ok(Write::update(Reach::OneOrNew, rawdoc! { "_id": key.into() }, document(key, entry)?))
+pub fn upsert(entry: &AuditEntry, idempotency_key: Option<&str>) -> Result<Write, DbError> {
+    let filter = rawdoc! { "_id": primary_key(entry, idempotency_key) };
+    Ok(Write::update(UpdateMode::Upsert, filter, document(entry, idempotency_key)?))
 }
 
-pub async fn record(db: &Database, entries: &[AuditEntry]) -> Result<(), Fault> {
-    let writes = entries.iter().map(|entry| upsert(entry.id.0, entry)).collect::<Result<_, _>>()?;
-    statement::send(db, Via::Durable, AUDIT, writes).await.map(drop)
+pub async fn record(db: &Database, entries: &[AuditEntry]) -> Result<(), DbError> {
+    let writes = entries.iter().map(|entry| upsert(entry, None)).collect::<Result<_, _>>()?;
+    statement::send(db, Durability::Durable, AUDIT, writes).await.map(drop)
 }
 
-pub async fn page(db: &Database, filter: &AuditFilter) -> Result<Vec<AuditEntry>, Fault> {
+pub async fn page(db: &Database, filter: &AuditFilter) -> Result<Vec<AuditEntry>, DbError> {
     // Naming every outcome lets one index serve the unfiltered list too, merged in order. It also
     // passes over standalone MongoDB's reservations, which have none.
     let outcomes = filter.outcome.map_or(Outcome::VARIANTS.to_vec(), |outcome| vec![outcome.into()]);
@@ -62,8 +97,8 @@ pub async fn page(db: &Database, filter: &AuditFilter) -> Result<Vec<AuditEntry>
     }
     let options = FindOptions::builder().sort(doc! { "id": -1 }).limit(i64::from(filter.limit));
     let mut entries = Vec::new();
-    db.visit(None, AUDIT, query, options.hint(Hint::Name(index.to_owned())).build(), |document| {
-        entries.push(bson::deserialize_from_slice(document.as_bytes()));
+    db.for_each(None, AUDIT, query, options.hint(Hint::Name(index.to_owned())).build(), |document| {
+        entries.push(bson::deserialize_from_slice(document.as_bytes()).map(|Record(entry)| entry));
     })
     .await?;
     Ok(entries.into_iter().collect::<Result<_, _>>()?)

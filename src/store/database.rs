@@ -16,7 +16,7 @@ use mongodb::{
 use serde::Serialize;
 use strum::Display;
 
-use super::{ConnectError, Fault, uri};
+use super::{ConnectError, DbError, uri};
 use crate::metrics::Metrics;
 
 pub const ESCROWS: &str = "escrows";
@@ -104,14 +104,14 @@ impl Database {
     }
 
     /// Shows `visit` each match, inside the session's transaction if there is one.
-    pub(super) async fn visit(
+    pub(super) async fn for_each(
         &self,
         session: Option<&mut ClientSession>,
         collection: &str,
         filter: Document,
         mut options: FindOptions,
         mut visit: impl FnMut(&RawDocument),
-    ) -> Result<(), Fault> {
+    ) -> Result<(), DbError> {
         options.batch_size = Some(DOCUMENTS_PER_REPLY);
         let collection = self.collection(collection);
         let find = collection.find(filter).with_options(options);

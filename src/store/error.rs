@@ -2,6 +2,8 @@
 
 use mongodb::error::{ErrorKind, TRANSIENT_TRANSACTION_ERROR};
 
+use crate::domain::Refusal;
+
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
     // The driver's own message may quote the password.
@@ -29,15 +31,29 @@ pub enum ConnectError {
     Refused(#[from] mongodb::error::Error),
 }
 
-/// The text is for the log; callers are told only which of the two it is.
+/// A failure's text is for the log; callers are told only which kind it is.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
     /// Nothing was changed.
     #[error("{0}")]
     Unavailable(String),
     /// The change may have been committed.
     #[error("{0}")]
     OutcomeUnknown(String),
+}
+
+impl From<DbError> for StoreError {
+    fn from(error: DbError) -> Self {
+        match error {
+            DbError::Refused(refusal) => Self::Refused(refusal),
+            DbError::DuplicateKey => Self::Refused(Refusal::HashReused),
+            DbError::DuplicateContract => Self::Refused(Refusal::ContractInUse),
+            DbError::Unconfirmed(_) => Self::OutcomeUnknown(error.to_string()),
+            _ => Self::Unavailable(error.to_string()),
+        }
+    }
 }
 
 impl StoreError {
@@ -47,7 +63,9 @@ impl StoreError {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Fault {
+pub enum DbError {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
     #[error("{}", .0.kind)]
     Driver(#[from] mongodb::error::Error),
     #[error("a document cannot be encoded or decoded: {0}")]
@@ -55,17 +73,17 @@ pub enum Fault {
     /// What was read is no longer so; deciding again will help.
     #[error("another writer kept changing the same documents")]
     Stale,
-    #[error("the transaction hash is taken")]
-    HashTaken,
+    #[error("the idempotency key is taken")]
+    DuplicateKey,
     #[error("the contract id is taken")]
-    ContractTaken,
+    DuplicateContract,
     #[error("the write was rejected: {0}")]
     Rejected(String),
     #[error("the commit was not confirmed: {0}")]
     Unconfirmed(String),
 }
 
-impl Fault {
+impl DbError {
     /// No server could be selected, and the driver has already waited for one.
     pub fn is_outage(&self) -> bool {
         matches!(self, Self::Driver(error) if matches!(*error.kind, ErrorKind::ServerSelection { .. }))

@@ -13,59 +13,49 @@ use mongodb::{
 };
 
 use super::{
-    Database, Fault,
+    Database, DbError,
     database::{DELIVERIES, DISPUTES, ESCROWS},
     document::{
         Fields, delivery,
-        escrow::{self, Stored},
+        escrow::{self, StoredEscrow},
         id_of,
         layout::{self, HASH_PATHS},
         reference_spellings,
     },
 };
-use crate::domain::{Command, Delivery, Facts, Id, Operation, TxHash, Unreadable};
-
-pub struct Loaded {
-    pub facts: Facts,
-    pub stored: Option<Stored>,
-}
+use crate::domain::{Command, Delivery, Facts, Id, TxHash, Unreadable};
 
 type Deliveries = HashMap<Id, Result<Delivery, Unreadable>>;
 
 /// What was read for a list of commands.
-pub struct Reading {
-    escrows: HashMap<Id, Stored>,
+pub struct FactsBatch {
+    escrows: HashMap<Id, StoredEscrow>,
     deliveries: Deliveries,
     disputed: HashSet<Id>,
     /// For each hash key, up to two escrows that hold it: enough to find one that is not ours.
     hash_holders: HashMap<String, Vec<Option<Id>>>,
 }
 
-impl Reading {
+impl FactsBatch {
     // `join!`, not `try_join!`, which would drop the driver's other future midway.
-    pub async fn take(
+    pub async fn read(
         db: &Database,
         mut session: Option<&mut ClientSession>,
         commands: &[&Command],
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, DbError> {
         let records = async {
             let escrows = escrows(db, session.as_deref_mut(), commands).await?;
             let ids: Vec<Id> = commands.iter().filter_map(|command| delivery_of(&escrows, command)).collect();
             let (deliveries, disputed) =
                 tokio::join!(deliveries(db, session, ids.clone()), disputed(db, &ids));
-            Ok::<_, Fault>((escrows, deliveries?, disputed?))
+            Ok::<_, DbError>((escrows, deliveries?, disputed?))
         };
         let (records, hash_holders) = tokio::join!(records, hash_holders(db, commands));
         let (escrows, deliveries, disputed) = records?;
         Ok(Self { escrows, deliveries, disputed, hash_holders: hash_holders? })
     }
 
-    /// The note of what the command's escrow still owes.
-    pub fn owed(&self, command: &Command) -> Option<&RawDocument> {
-        self.escrows.get(&command.escrow_id)?.owed.as_deref()
-    }
-
-    pub fn for_command(&self, command: &Command) -> Loaded {
+    pub fn for_command(&self, command: &Command) -> (Facts, Option<&StoredEscrow>) {
         let stored = self.escrows.get(&command.escrow_id);
         let delivery = delivery_of(&self.escrows, command);
         let mut holders = command.hashes().filter_map(|hash| self.hash_holders.get(hash.key())).flatten();
@@ -75,15 +65,17 @@ impl Reading {
             has_open_dispute: delivery.is_some_and(|id| self.disputed.contains(&id)),
             hash_used_elsewhere: holders.any(|holder| *holder != Some(command.escrow_id)),
         };
-        Loaded { facts, stored: stored.cloned() }
+        (facts, stored)
+    }
+
+    /// What must still be written before the command's escrow counts as up to date and durable.
+    pub fn pending_writes(&self, command: &Command) -> Option<&RawDocument> {
+        self.escrows.get(&command.escrow_id)?.pending.as_deref()
     }
 }
 
-fn delivery_of(escrows: &HashMap<Id, Stored>, command: &Command) -> Option<Id> {
-    match &command.operation {
-        Operation::Fund(funding) => Some(funding.delivery),
-        Operation::Release { .. } | Operation::Refund { .. } => escrows.get(&command.escrow_id)?.delivery,
-    }
+fn delivery_of(escrows: &HashMap<Id, StoredEscrow>, command: &Command) -> Option<Id> {
+    command.named_delivery().or_else(|| escrows.get(&command.escrow_id)?.delivery)
 }
 
 /// By `_id` alone: any further condition tempts the planner to scan another index.
@@ -103,10 +95,10 @@ async fn escrows(
     db: &Database,
     session: Option<&mut ClientSession>,
     commands: &[&Command],
-) -> Result<HashMap<Id, Stored>, Fault> {
+) -> Result<HashMap<Id, StoredEscrow>, DbError> {
     let mut found = HashMap::with_capacity(commands.len());
     let filter = by_id(commands.iter().map(|command| command.escrow_id));
-    db.visit(session, ESCROWS, filter, FindOptions::default(), |document| {
+    db.for_each(session, ESCROWS, filter, FindOptions::default(), |document| {
         found.extend(id_of(document).map(|id| (id, escrow::read(document))));
     })
     .await?;
@@ -117,11 +109,11 @@ pub async fn deliveries(
     db: &Database,
     session: Option<&mut ClientSession>,
     ids: Vec<Id>,
-) -> Result<Deliveries, Fault> {
+) -> Result<Deliveries, DbError> {
     let mut found = HashMap::with_capacity(ids.len());
     if !ids.is_empty() {
         let options = FindOptions::builder().projection(delivery::projection()).build();
-        db.visit(session, DELIVERIES, by_id(ids), options, |document| {
+        db.for_each(session, DELIVERIES, by_id(ids), options, |document| {
             found.extend(id_of(document).map(|id| (id, delivery::read(document))));
         })
         .await?;
@@ -129,12 +121,12 @@ pub async fn deliveries(
     Ok(found)
 }
 
-async fn disputed(db: &Database, deliveries: &[Id]) -> Result<HashSet<Id>, Fault> {
+async fn disputed(db: &Database, deliveries: &[Id]) -> Result<HashSet<Id>, DbError> {
     let mut found = HashSet::new();
     if !deliveries.is_empty() {
         let spellings = deliveries.iter().flat_map(|id| reference_spellings(&id.to_string()));
         let filter = doc! { "deliveryId": { "$in": spellings.collect::<Vec<_>>() } };
-        db.visit(None, DISPUTES, filter, latest(doc! { "deliveryId": 1, "status": 1 }), |dispute| {
+        db.for_each(None, DISPUTES, filter, latest(doc! { "deliveryId": 1, "status": 1 }), |dispute| {
             if matches!(dispute.get_str("status"), Ok("open" | "under_review")) {
                 let delivery = Fields::of("dispute", dispute).person("deliveryId");
                 found.extend(delivery.and_then(|id| id.parse::<Id>().ok()));
@@ -149,14 +141,14 @@ async fn disputed(db: &Database, deliveries: &[Id]) -> Result<HashSet<Id>, Fault
 async fn hash_holders(
     db: &Database,
     commands: &[&Command],
-) -> Result<HashMap<String, Vec<Option<Id>>>, Fault> {
+) -> Result<HashMap<String, Vec<Option<Id>>>, DbError> {
     let hashes = || commands.iter().flat_map(|command| command.hashes());
     let mut holders: HashMap<String, Vec<Option<Id>>> =
         hashes().map(|hash| (hash.key().to_owned(), Vec::new())).collect();
     let spellings: Vec<String> = hashes().flat_map(TxHash::spellings).collect();
     let filter = doc! { "$or": HASH_PATHS.map(|path| doc! { path: { "$in": &spellings } }).to_vec() };
     let projection = HASH_PATHS.into_iter().map(|path| (path.to_owned(), Bson::Int32(1))).collect();
-    db.visit(None, ESCROWS, filter, latest(projection), |document| {
+    db.for_each(None, ESCROWS, filter, latest(projection), |document| {
         let holder = id_of(document);
         for hash in layout::hashes(document) {
             let known = holders.get_mut(&TxHash::key_of(hash));

@@ -14,7 +14,7 @@ use tracing::info;
 use super::{
     Database, Topology,
     database::{AUDIT, DELIVERIES, DISPUTES, ESCROWS},
-    document::layout::{HASH_PATHS, OWED},
+    document::layout::{HASH_PATHS, PENDING_WRITES},
     error::has_code,
 };
 
@@ -55,7 +55,9 @@ fn needed(topology: Topology) -> Vec<Needed> {
         expiry,
     ];
     indexes.extend(HASH_PATHS.map(|path| sparse(ESCROWS, path)));
-    indexes.extend((topology == Topology::Standalone).then(|| sparse(ESCROWS, &format!("{OWED}.since"))));
+    indexes.extend(
+        (topology == Topology::Standalone).then(|| sparse(ESCROWS, &format!("{PENDING_WRITES}.since"))),
+    );
     indexes
 }
 

@@ -4,7 +4,7 @@ use bson::doc;
 use mongodb::options::FindOptions;
 
 use super::{
-    Database, Fault,
+    Database, DbError,
     database::{ESCROWS, USERS},
     document::{Fields, escrow, id_of, reference_spellings},
 };
@@ -17,20 +17,20 @@ pub struct Found {
     pub id: Id,
     pub delivery: Option<Id>,
     pub escrow: Result<Escrow, Unreadable>,
-    /// On standalone MongoDB, a change that still owes writes may not be on disk yet.
+    /// On standalone MongoDB, a change with pending writes may not be on disk yet.
     pub is_durable: bool,
 }
 
-pub async fn escrows(db: &Database, name: &EscrowRef) -> Result<Vec<Found>, Fault> {
+pub async fn escrows(db: &Database, name: &EscrowRef) -> Result<Vec<Found>, DbError> {
     let filter = match name {
         EscrowRef::Id(id) => doc! { "_id": id.0 },
         EscrowRef::Contract(contract) => doc! { "contractId": contract },
         EscrowRef::Delivery(id) => doc! { "delivery": id.0 },
     };
     let mut found = Vec::new();
-    db.visit(None, ESCROWS, filter, FindOptions::builder().limit(MAX_MATCHES).build(), |document| {
+    db.for_each(None, ESCROWS, filter, FindOptions::builder().limit(MAX_MATCHES).build(), |document| {
         let stored = escrow::read(document);
-        let is_durable = stored.owed.is_none();
+        let is_durable = stored.pending.is_none();
         found.extend(id_of(document).map(|id| Found {
             id,
             delivery: stored.delivery,
@@ -48,12 +48,12 @@ pub async fn escrows(db: &Database, name: &EscrowRef) -> Result<Vec<Found>, Faul
 }
 
 /// A user whom `users` does not hold is whoever their token says.
-pub async fn account(db: &Database, user_id: &str) -> Result<Account, Fault> {
+pub async fn account(db: &Database, user_id: &str) -> Result<Account, DbError> {
     let ids = reference_spellings(user_id);
     let options =
         FindOptions::builder().projection(doc! { "role": 1, "status": 1, "isActive": 1, "isDeleted": 1 });
     let mut account = Account::default();
-    db.visit(None, USERS, doc! { "_id": { "$in": ids } }, options.build(), |document| {
+    db.for_each(None, USERS, doc! { "_id": { "$in": ids } }, options.build(), |document| {
         let user = Fields::of("user", document);
         account.role = user.get("role").map(|role| Role::or_user(role.as_str().unwrap_or_default()));
         // A flag that cannot be read blocks, too.

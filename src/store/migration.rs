@@ -7,15 +7,15 @@ use futures_util::{StreamExt, TryStreamExt};
 use mongodb::options::FindOptions;
 
 use super::{
-    Database, Fault, Sample, StoreError,
+    Database, DbError, Sample, StoreError,
     database::{AUDIT, ESCROWS},
     document::{
         Fields, change,
-        escrow::{self, Stored},
+        escrow::{self, StoredEscrow},
         id_of,
         layout::{self, FIRST_STATE, Layout, SYNCED_STATE},
     },
-    statement::{self, Via},
+    statement::{self, Durability},
 };
 use crate::domain::Id;
 
@@ -39,10 +39,7 @@ impl Migration {
         progress: impl FnMut(u64, u64),
     ) -> Result<Self, StoreError> {
         let mut migration = Self::default();
-        migration
-            .fill(db, applies, progress)
-            .await
-            .map_err(|fault| StoreError::Unavailable(fault.to_string()))?;
+        migration.fill(db, applies, progress).await?;
         Ok(migration)
     }
 
@@ -51,13 +48,13 @@ impl Migration {
         db: &Database,
         applies: bool,
         mut progress: impl FnMut(u64, u64),
-    ) -> Result<(), Fault> {
+    ) -> Result<(), DbError> {
         let escrows = db.collection(ESCROWS);
         let (mut done, total) = (0, escrows.estimated_document_count().await?);
         let cursor = escrows.find(doc! {}).batch_size(ESCROWS_PER_ROUND as u32).await?;
         let mut rounds = cursor.map_ok(|document| escrow::read(&document)).chunks(ESCROWS_PER_ROUND);
         while let Some(round) = rounds.next().await {
-            let round: Vec<Stored> = round.into_iter().collect::<Result<_, _>>()?;
+            let round: Vec<StoredEscrow> = round.into_iter().collect::<Result<_, _>>()?;
             let mut writes = Vec::new();
             for (id, stored) in outdated(db, &round).await? {
                 match &stored.escrow {
@@ -68,7 +65,7 @@ impl Migration {
                     Err(_) => self.unreadable.add(id),
                 }
             }
-            self.migrated += statement::send(db, Via::Durable, ESCROWS, writes).await? as u64;
+            self.migrated += statement::send(db, Durability::Durable, ESCROWS, writes).await? as u64;
             done += round.len() as u64;
             progress(done, total);
         }
@@ -80,8 +77,8 @@ impl Migration {
 /// pending one of the older backend's, which shows in the audit trail.
 pub(super) async fn outdated<'a>(
     db: &Database,
-    escrows: &'a [Stored],
-) -> Result<Vec<(Id, &'a Stored)>, Fault> {
+    escrows: &'a [StoredEscrow],
+) -> Result<Vec<(Id, &'a StoredEscrow)>, DbError> {
     let (mut created, mut others) = (Vec::new(), Vec::new());
     for (id, stored) in escrows.iter().filter_map(|stored| Some((id_of(&stored.document)?, stored))) {
         let fields = Fields::of("escrow", &stored.document);
@@ -96,7 +93,7 @@ pub(super) async fn outdated<'a>(
     let ids: Vec<_> = others.iter().map(|(id, _)| id.0).collect();
     let fundings = doc! { "escrowId": { "$in": ids }, "outcome": "success", "action": "fund" };
     let mut funded = HashSet::new();
-    db.visit(None, AUDIT, fundings, FindOptions::default(), |entry| {
+    db.for_each(None, AUDIT, fundings, FindOptions::default(), |entry| {
         funded.extend(entry.get_object_id("escrowId").map(Id))
     })
     .await?;

@@ -5,18 +5,19 @@ use bson::{doc, rawdoc};
 use mongodb::options::FindOptions;
 
 use super::{
-    Database, Fault,
+    Database, DbError,
     database::ESCROWS,
-    document::{Reach, Write},
-    statement::{self, Via},
+    document::{UpdateMode, Write},
+    statement::{self, Durability},
 };
 
-pub async fn read(db: &Database) -> Result<(), Fault> {
-    db.visit(None, ESCROWS, doc! { "_id": { "$lte": "" } }, FindOptions::default(), |_| {}).await
+pub async fn read(db: &Database) -> Result<(), DbError> {
+    db.for_each(None, ESCROWS, doc! { "_id": { "$lte": "" } }, FindOptions::default(), |_| {}).await
 }
 
 /// A write that changes nothing still waits until all earlier ones are durable.
-pub async fn write(db: &Database) -> Result<(), Fault> {
-    let nothing = Write::update(Reach::AmongIds, rawdoc! { "_id": { "$lte": "" } }, rawdoc! { "$set": {} });
-    statement::send(db, Via::Durable, ESCROWS, vec![nothing]).await.map(drop)
+pub async fn write(db: &Database) -> Result<(), DbError> {
+    let nothing =
+        Write::update(UpdateMode::ManyById, rawdoc! { "_id": { "$lte": "" } }, rawdoc! { "$set": {} });
+    statement::send(db, Durability::Durable, ESCROWS, vec![nothing]).await.map(drop)
 }

@@ -12,9 +12,9 @@ use bson::{
 use mongodb::ClientSession;
 
 use super::{
-    Database, Fault,
+    Database, DbError,
     database::AUDIT,
-    document::{Reach, Write, layout::HASH_PATHS},
+    document::{UpdateMode, Write, layout::HASH_PATHS},
     error::has_code,
 };
 
@@ -23,7 +23,7 @@ const COMMAND_NOT_FOUND: i32 = 59;
 const COMMAND_NOT_SUPPORTED: i32 = 115;
 
 /// When a write counts as done.
-pub enum Via<'a> {
+pub enum Durability<'a> {
     /// When the session's transaction commits.
     Transaction(&'a mut ClientSession),
     /// When it is on disk.
@@ -35,27 +35,28 @@ pub enum Via<'a> {
 /// Returns how many documents were inserted, upserted or matched.
 pub async fn send(
     db: &Database,
-    mut via: Via<'_>,
+    mut durability: Durability<'_>,
     collection: &str,
     writes: Vec<Write>,
-) -> Result<usize, Fault> {
+) -> Result<usize, DbError> {
     let (mut documents, mut updates) = (RawArrayBuf::new(), RawArrayBuf::new());
     for write in writes {
         match write {
             Write::Insert(document) => documents.push(document),
-            Write::Update { filter, change, reach } => {
-                updates.push(with_reach(rawdoc! { "q": filter, "u": change }, reach))
+            Write::Update { filter, change, mode } => {
+                updates.push(with_mode(rawdoc! { "q": filter, "u": change }, mode))
             }
         }
     }
     let mut written = 0;
     if !updates.is_empty() {
-        written +=
-            run(db, &mut via, collection, rawdoc! { "update": collection, "updates": updates }).await?;
+        written += run(db, &mut durability, collection, rawdoc! { "update": collection, "updates": updates })
+            .await?;
     }
     if !documents.is_empty() {
         written +=
-            run(db, &mut via, collection, rawdoc! { "insert": collection, "documents": documents }).await?;
+            run(db, &mut durability, collection, rawdoc! { "insert": collection, "documents": documents })
+                .await?;
     }
     Ok(written)
 }
@@ -65,30 +66,30 @@ pub async fn send_all(
     db: &Database,
     session: &mut ClientSession,
     lists: [(&str, Vec<Write>); 3],
-) -> Result<usize, Fault> {
+) -> Result<usize, DbError> {
     if db.has_bulk_write.load(Ordering::Relaxed) && lists.iter().any(|(_, writes)| !writes.is_empty()) {
         return bulk_write(db, session, lists).await;
     }
     let mut written = 0;
     for (collection, writes) in lists {
-        written += send(db, Via::Transaction(session), collection, writes).await?;
+        written += send(db, Durability::Transaction(session), collection, writes).await?;
     }
     Ok(written)
 }
 
 async fn run(
     db: &Database,
-    via: &mut Via<'_>,
+    durability: &mut Durability<'_>,
     collection: &str,
     mut command: RawDocumentBuf,
-) -> Result<usize, Fault> {
+) -> Result<usize, DbError> {
     const CONCERN: &CStr = cstr!("writeConcern");
-    let reply = match via {
-        Via::Transaction(session) => {
+    let reply = match durability {
+        Durability::Transaction(session) => {
             db.handle.run_raw_command(command).session(&mut **session).as_raw().await?
         }
-        Via::Durable | Via::Buffered => {
-            let is_durable = matches!(via, Via::Durable);
+        Durability::Durable | Durability::Buffered => {
+            let is_durable = matches!(durability, Durability::Durable);
             command.append(
                 CONCERN,
                 if is_durable {
@@ -105,7 +106,7 @@ async fn run(
         return Err(classify(collection, error));
     }
     if let Ok(error) = reply.get_document("writeConcernError") {
-        return Err(Fault::Unconfirmed(error.get_str("errmsg").unwrap_or_default().to_owned()));
+        return Err(DbError::Unconfirmed(error.get_str("errmsg").unwrap_or_default().to_owned()));
     }
     count(&reply, "n")
 }
@@ -114,7 +115,7 @@ async fn bulk_write(
     db: &Database,
     session: &mut ClientSession,
     lists: [(&str, Vec<Write>); 3],
-) -> Result<usize, Fault> {
+) -> Result<usize, DbError> {
     let (mut namespaces, mut operations, mut targets) = (RawArrayBuf::new(), RawArrayBuf::new(), Vec::new());
     for (number, (collection, writes)) in (0..).zip(lists) {
         namespaces.push(rawdoc! { "ns": format!("{}.{collection}", db.handle.name()) });
@@ -122,8 +123,8 @@ async fn bulk_write(
             targets.push(collection);
             operations.push(match write {
                 Write::Insert(document) => rawdoc! { "insert": number, "document": document },
-                Write::Update { filter, change, reach } => {
-                    with_reach(rawdoc! { "update": number, "filter": filter, "updateMods": change }, reach)
+                Write::Update { filter, change, mode } => {
+                    with_mode(rawdoc! { "update": number, "filter": filter, "updateMods": change }, mode)
                 }
             });
         }
@@ -134,7 +135,7 @@ async fn bulk_write(
             // Midway through an upgrade, a server says that it is version 8 and still acts as 7.
             Err(error) if has_code(&error, COMMAND_NOT_SUPPORTED) || has_code(&error, COMMAND_NOT_FOUND) => {
                 db.has_bulk_write.store(false, Ordering::Relaxed);
-                return Err(Fault::Stale);
+                return Err(DbError::Stale);
             }
             reply => reply?,
         };
@@ -144,11 +145,11 @@ async fn bulk_write(
     Ok(count(&reply, "nInserted")? + count(&reply, "nUpserted")? + count(&reply, "nMatched")?)
 }
 
-fn with_reach(mut statement: RawDocumentBuf, reach: Reach) -> RawDocumentBuf {
-    match reach {
-        Reach::One => {}
-        Reach::OneOrNew => statement.append(cstr!("upsert"), true),
-        Reach::AmongIds => {
+fn with_mode(mut statement: RawDocumentBuf, mode: UpdateMode) -> RawDocumentBuf {
+    match mode {
+        UpdateMode::One => {}
+        UpdateMode::Upsert => statement.append(cstr!("upsert"), true),
+        UpdateMode::ManyById => {
             statement.append(cstr!("multi"), true);
             statement.append(cstr!("hint"), "_id_");
         }
@@ -156,21 +157,21 @@ fn with_reach(mut statement: RawDocumentBuf, reach: Reach) -> RawDocumentBuf {
     statement
 }
 
-fn count(reply: &RawDocument, field: &str) -> Result<usize, Fault> {
+fn count(reply: &RawDocument, field: &str) -> Result<usize, DbError> {
     Ok(usize::try_from(reply.get_i32(field)?).unwrap_or_default())
 }
 
-fn classify(collection: &str, error: &RawDocument) -> Fault {
+fn classify(collection: &str, error: &RawDocument) -> DbError {
     let message = error.get_str("errmsg").unwrap_or_default();
     if error.get_i32("code").ok() != Some(DUPLICATE_KEY) {
-        return Fault::Rejected(message.to_owned());
+        return DbError::Rejected(message.to_owned());
     }
     let field = error.get_document("keyPattern").ok().and_then(|keys| keys.iter().next()?.ok());
     match field.map_or("", |(name, _)| name.as_str()) {
-        field if collection == AUDIT || HASH_PATHS.contains(&field) => Fault::HashTaken,
-        "contractId" => Fault::ContractTaken,
+        field if collection == AUDIT || HASH_PATHS.contains(&field) => DbError::DuplicateKey,
+        "contractId" => DbError::DuplicateContract,
         // Someone else has just funded this delivery.
-        "_id" | "delivery" => Fault::Stale,
-        _ => Fault::Rejected(message.to_owned()),
+        "_id" | "delivery" => DbError::Stale,
+        _ => DbError::Rejected(message.to_owned()),
     }
 }

@@ -113,3 +113,17 @@ async fn a_change_whose_entry_cannot_be_stored_does_not_happen() {
         world.assert_untouched(&escrow).await;
     }
 }
+
+#[tokio::test]
+async fn an_action_or_a_code_from_a_later_version_is_listed_as_it_is() {
+    let world = World::new().await;
+    let app = world.app().await;
+    app.release(world.escrow().await, "hash").await.is(200);
+    world
+        .set("escrow_audit", "hash", doc! { "action": "teleport", "code": "out_of_range", "novelty": 1 })
+        .await;
+
+    let entry = app.get(AUDIT).await.is(200).body["data"]["entries"][0].clone();
+
+    assert_eq!([&entry["action"], &entry["code"]], ["teleport", "out_of_range"]);
+}

@@ -75,7 +75,7 @@ async fn a_client_that_hangs_up_does_not_stop_its_release_halfway() {
         write.sprung().await;
 
         release.abort();
-        pause(200).await;
+        app.notices_a_hang_up().await;
         drop(write);
 
         app.logged("Escrow released").await;

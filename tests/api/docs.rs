@@ -25,22 +25,10 @@ fn the_code_the_example_and_the_manual_list_the_same_settings() {
     assert_eq!(setting_names(assignments().map(|(name, _)| name)), in_code);
     assert_eq!(setting_names(rows().map(|(name, _)| name)), in_code);
 
+    // A unit test holds the example against the code.
     for (name, default) in assignments().filter(|(name, value)| in_code.contains(name) && !value.is_empty()) {
         let (_, row) = rows().find(|(row_name, _)| *row_name == name).unwrap();
         assert!(row.split(" | ").next().unwrap().contains(&format!("`{default}`")), "{name}: {row}");
-        // The default stands in the statement that reads the setting.
-        let is_default_in = |rest: &str| {
-            rest.chars()
-                .take(250)
-                .collect::<String>()
-                .to_lowercase()
-                .replace('_', "")
-                .contains(&default.replace('_', ""))
-        };
-        assert!(
-            code.split(&format!("\"{name}\"")).skip(1).any(is_default_in),
-            "{name} does not default to {default}"
-        );
     }
 }
 

@@ -148,3 +148,46 @@ async fn one_hash_sent_for_many_escrows_at_once_releases_one() {
         assert_eq!(world.all("escrows", doc! { "lockStatus": "released" }).await.len(), 1);
     }
 }
+
+#[tokio::test]
+async fn a_stalled_writer_does_not_settle_an_escrow_whose_state_was_put_back() {
+    for world in World::both().await {
+        let (slow, proxy) = world.app_behind_proxy(&[]).await;
+        let (quick, escrow) = (world.app().await, world.escrow().await);
+        let write = proxy.trap(ESCROW_WRITE, Effect::HoldRequest);
+        let stalled = slow.begin_release(&escrow, "stalled");
+        write.sprung().await;
+        world.redis.run::<()>(&["FLUSHALL"]).await;
+
+        quick.release(&escrow, "prompt").await.is(200);
+        world.set("escrows", escrow.id, doc! { "lockStatus": "locked" }).await;
+        drop(write);
+
+        stalled.await.unwrap().unwrap().fails(409, "already_released");
+        assert_eq!(world.outcome(&escrow).await, ("locked".into(), "completed".into(), 1, 1));
+    }
+}
+
+#[tokio::test]
+async fn a_stalled_writer_decides_again_if_anything_that_it_read_has_changed() {
+    for world in World::both().await {
+        let (app, proxy) = world.app_behind_proxy(&[]).await;
+        for (change, code) in [
+            (doc! { "amount": 5 }, "invalid_request"),
+            (doc! { "status": "disputed" }, "invalid_state"),
+            (doc! { "refundTransactionHash": "by-node" }, "invalid_state"),
+            (doc! { "delivery": ObjectId::new() }, "delivery_blocked"),
+        ] {
+            let (escrow, write) = (world.escrow().await, proxy.trap(ESCROW_WRITE, Effect::HoldRequest));
+            let body = json!({ "escrowId": escrow.to_string(), "transactionHash": "hash", "amount": 1000 });
+            let interfere = async {
+                write.sprung().await;
+                world.set("escrows", escrow.id, change).await;
+                drop(write);
+            };
+
+            assert_eq!(tokio::join!(app.post("release", &body), interfere).0.code(), code);
+            world.assert_untouched(&escrow).await;
+        }
+    }
+}

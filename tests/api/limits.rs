@@ -32,9 +32,9 @@ async fn beyond_the_bound_requests_are_shed_while_health_and_operators_are_serve
     let write = proxy.trap("releasedAt", Effect::HoldRequest);
     let in_flight = app.begin_release(&first, "first");
     write.sprung().await;
-    // Hanging up does not give the place back: the work is still going on.
+    // Hanging up does not give the permit back: the work is still going on.
     in_flight.abort();
-    pause(100).await;
+    app.notices_a_hang_up().await;
 
     assert_eq!(
         app.release(&second, "second").await.fails(503, "overloaded").header("retry-after"),

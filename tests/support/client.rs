@@ -181,6 +181,10 @@ impl Client {
         last.unwrap()
     }
 
+    pub async fn notices_a_hang_up(&self) {
+        eventually("the hang-up is noticed", async || self.metric("escrow_hang_ups_total").await > 0.0).await;
+    }
+
     /// A series of `/metrics` by its full name and labels; zero if there is none.
     pub async fn metric(&self, series: &str) -> f64 {
         let page = self.get("/metrics").await.text;

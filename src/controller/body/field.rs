@@ -3,10 +3,8 @@
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
-use crate::{
-    domain::{Id, TxHash, whole_number},
-    service::Error,
-};
+use super::BodyError;
+use crate::domain::{Id, TxHash, whole_number};
 
 const MAX_LABEL_CHARS: usize = 256;
 
@@ -22,13 +20,19 @@ impl Field {
 
     /// A string without the spaces around it. `invalid` is the message for any other value, and
     /// for a string that `parse` does not take.
-    pub fn text<T>(&self, invalid: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<Option<T>, Error> {
+    pub fn text<T>(
+        &self,
+        invalid: &str,
+        parse: impl FnOnce(&str) -> Option<T>,
+    ) -> Result<Option<T>, BodyError> {
         match self.json().map(serde_json::from_str::<String>) {
             None => Ok(None),
             Some(Ok(text)) if text.trim().is_empty() => Ok(None),
-            Some(text) => {
-                text.ok().and_then(|text| parse(text.trim())).map(Some).ok_or_else(|| Error::invalid(invalid))
-            }
+            Some(text) => text
+                .ok()
+                .and_then(|text| parse(text.trim()))
+                .map(Some)
+                .ok_or_else(|| BodyError::invalid(invalid)),
         }
     }
 
@@ -37,21 +41,21 @@ impl Field {
         &self,
         invalid: &str,
         parse: impl FnOnce(&str) -> Option<T>,
-    ) -> Result<Option<T>, Error> {
+    ) -> Result<Option<T>, BodyError> {
         match self.json() {
             Some(digits) if !digits.starts_with('"') => {
-                parse(digits).map(Some).ok_or_else(|| Error::invalid(invalid))
+                parse(digits).map(Some).ok_or_else(|| BodyError::invalid(invalid))
             }
             _ => self.text(invalid, parse),
         }
     }
 
-    pub fn id(&self, name: &str) -> Result<Option<Id>, Error> {
+    pub fn id(&self, name: &str) -> Result<Option<Id>, BodyError> {
         self.text(&format!("Invalid {name} format"), |text| text.parse().ok())
     }
 
     /// Free text, such as an asset or a user's id.
-    pub fn label(&self, name: &str) -> Result<Option<String>, Error> {
+    pub fn label(&self, name: &str) -> Result<Option<String>, BodyError> {
         let invalid = format!(
             "{name} must be a string of at most {MAX_LABEL_CHARS} characters, without control characters"
         );
@@ -60,25 +64,26 @@ impl Field {
         self.text(&invalid, |text| is_label(text).then(|| text.to_owned()))
     }
 
-    pub fn transaction_hash(&self) -> Result<TxHash, Error> {
+    pub fn transaction_hash(&self) -> Result<TxHash, BodyError> {
         let invalid =
             "transactionHash must be a string of 1 to 256 printable ASCII characters without spaces";
         required("transactionHash", self.text(invalid, TxHash::parse)?)
     }
 
-    pub fn ledger(&self) -> Result<Option<u32>, Error> {
+    pub fn ledger(&self) -> Result<Option<u32>, BodyError> {
         self.number("ledger must be a non-negative integer", |digits| whole_number(digits)?.try_into().ok())
     }
 }
 
-pub fn required<T>(name: &str, value: Option<T>) -> Result<T, Error> {
-    value.ok_or_else(|| Error::invalid(format!("{name} is required")))
+pub fn required<T>(name: &str, value: Option<T>) -> Result<T, BodyError> {
+    value.ok_or_else(|| BodyError::invalid(format!("{name} is required")))
 }
 
-pub fn object<T: DeserializeOwned>(what: &str, json: &str) -> Result<T, Error> {
+pub fn object<T: DeserializeOwned>(what: &str, json: &str) -> Result<T, BodyError> {
     // Serde would also fill a struct from an array, by position.
     if !json.trim_start().starts_with('{') {
-        return Err(Error::invalid(format!("{what} must be a JSON object")));
+        return Err(BodyError::invalid(format!("{what} must be a JSON object")));
     }
-    serde_json::from_str(json).map_err(|error| Error::invalid(format!("{what} is not valid JSON: {error}")))
+    serde_json::from_str(json)
+        .map_err(|error| BodyError::invalid(format!("{what} is not valid JSON: {error}")))
 }

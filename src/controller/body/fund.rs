@@ -3,10 +3,10 @@
 use serde::Deserialize;
 use utoipa::ToSchema;
 
+use super::BodyError;
 use super::field::{Field, object, required};
-use crate::{
-    domain::{Amount, EscrowRef, Funding, NewDelivery, Operation, Request, is_contract_id, whole_number},
-    service::Error,
+use crate::domain::{
+    Amount, EscrowRef, Evidence, Funding, NewDelivery, Operation, Request, is_contract_id, whole_number,
 };
 
 /// Spaces around values and unknown fields are ignored.
@@ -50,7 +50,7 @@ struct NewDeliveryBody {
 }
 
 impl FundBody {
-    pub fn into_request(self) -> Result<Request, Error> {
+    pub fn into_request(self) -> Result<Request, BodyError> {
         let delivery = required("deliveryId", self.delivery_id.id("deliveryId")?)?;
         let contract_id = self.contract_id.text("Invalid contractId format: it starts with C", |text| {
             is_contract_id(text).then(|| text.to_owned())
@@ -72,11 +72,15 @@ impl FundBody {
             create_delivery: self.create_delivery.json().map(new_delivery).transpose()?,
         };
         let operation = Operation::Fund(Box::new(funding));
-        Ok(Request { target: EscrowRef::Delivery(delivery), operation, hash, ledger: self.ledger.ledger()? })
+        Ok(Request {
+            target: EscrowRef::Delivery(delivery),
+            operation,
+            evidence: Some(Evidence::claimed(hash, self.ledger.ledger()?)),
+        })
     }
 }
 
-fn new_delivery(json: &str) -> Result<NewDelivery, Error> {
+fn new_delivery(json: &str) -> Result<NewDelivery, BodyError> {
     let body: NewDeliveryBody = object("createDelivery", json)?;
     Ok(NewDelivery {
         user_id: body.user_id.label("createDelivery.userId")?,

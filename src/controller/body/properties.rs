@@ -3,17 +3,15 @@
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::json;
 
+use super::BodyError;
 use super::{FundBody, SettleBody, parse};
-use crate::{
-    domain::{Amount, ErrorCode, EscrowRef, Operation, Request},
-    service::Error,
-};
+use crate::domain::{Amount, ErrorCode, EscrowRef, Operation, Request};
 
-fn release(body: &str) -> Result<Request, Error> {
+fn release(body: &str) -> Result<Request, BodyError> {
     parse::<SettleBody>(body.as_bytes())?.into_request(|amount| Operation::Release { amount })
 }
 
-fn funded_amount(json: &str) -> Result<Amount, Error> {
+fn funded_amount(json: &str) -> Result<Amount, BodyError> {
     let rest =
         r#""deliveryId":"507f191e810c19729de860ea","contractId":"C1","transactionHash":"h","asset":"XLM""#;
     match parse::<FundBody>(format!(r#"{{{rest},"amount":{json}}}"#).as_bytes())?.into_request()?.operation {
@@ -46,16 +44,17 @@ proptest! {
             let request = release(&body.to_string())?;
 
             prop_assert!(matches!(request.target, EscrowRef::Id(read) if read.to_string() == id.to_lowercase()));
-            prop_assert_eq!(request.hash.as_sent(), &hash);
-            prop_assert_eq!(request.hash.key(), hash[hash.len() - 64..].to_lowercase());
-            prop_assert_eq!(request.ledger, Some(ledger));
+            let evidence = request.evidence.unwrap();
+            prop_assert_eq!(evidence.hash.as_sent(), &hash);
+            prop_assert_eq!(evidence.hash.key(), hash[hash.len() - 64..].to_lowercase());
+            prop_assert_eq!(evidence.ledger, Some(ledger));
         }
     }
 
     #[test]
     fn any_other_hash_is_its_own_key(hash in "[!-~]{1,63}|[!-~]{67,256}") {
         let request = release(&json!({ "escrowId": "C1", "transactionHash": hash }).to_string())?;
-        prop_assert_eq!(request.hash.key(), hash);
+        prop_assert_eq!(request.evidence.unwrap().idempotency_key(), hash);
     }
 
     #[test]

@@ -3,11 +3,9 @@
 use serde::Deserialize;
 use utoipa::ToSchema;
 
+use super::BodyError;
 use super::field::{Field, required};
-use crate::{
-    domain::{Amount, EscrowRef, Operation, Request},
-    service::Error,
-};
+use crate::domain::{Amount, EscrowRef, Evidence, Operation, Request};
 
 /// Spaces around values and unknown fields are ignored.
 #[derive(Deserialize, ToSchema)]
@@ -26,14 +24,16 @@ pub struct SettleBody {
 }
 
 impl SettleBody {
-    pub fn into_request(self, operation: fn(Option<Amount>) -> Operation) -> Result<Request, Error> {
+    pub fn into_request(self, operation: fn(Option<Amount>) -> Operation) -> Result<Request, BodyError> {
         Ok(Request {
             target: required("escrowId", self.escrow_id.text("Invalid escrowId format", EscrowRef::parse)?)?,
             operation: operation(
                 self.amount.number("amount must be a number: the escrow's whole amount", Amount::parse)?,
             ),
-            hash: self.transaction_hash.transaction_hash()?,
-            ledger: self.ledger.ledger()?,
+            evidence: Some(Evidence::claimed(
+                self.transaction_hash.transaction_hash()?,
+                self.ledger.ledger()?,
+            )),
         })
     }
 }

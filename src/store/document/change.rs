@@ -7,32 +7,32 @@ use bson::{
 };
 
 use super::{
-    Reach, Write,
-    escrow::{READ_FIELDS, Stored},
-    layout::{self, FIRST_STATE, Layout, OWED, SECOND_STATE, SYNCED_STATE},
+    UpdateMode, Write,
+    escrow::{READ_FIELDS, StoredEscrow},
+    layout::{self, FIRST_STATE, Layout, PENDING_WRITES, SECOND_STATE, SYNCED_STATE},
 };
-use crate::domain::{Action, Escrow, State, Transaction, TxHash};
+use crate::domain::{Escrow, State, Transaction, TransactionKind, TxHash};
 
 /// For a transaction, whose snapshot is the guard.
-pub fn by_id(stored: Option<&Stored>, escrow: &Escrow) -> Write {
+pub fn by_id(stored: Option<&StoredEscrow>, escrow: &Escrow) -> Write {
     match stored {
         None => Write::Insert(insertion(escrow, None)),
         Some(stored) => {
-            Write::update(Reach::One, rawdoc! { "_id": escrow.id.0 }, update(stored, escrow, None))
+            Write::update(UpdateMode::One, rawdoc! { "_id": escrow.id.0 }, update(stored, escrow, None))
         }
     }
 }
 
-/// For standalone MongoDB: it matches only the escrow as it was read, and adds the note of what is `owed`.
-pub fn if_unchanged(stored: Option<&Stored>, escrow: &Escrow, owed: &RawDocument) -> Write {
-    let Some(stored) = stored else { return Write::Insert(insertion(escrow, Some(owed))) };
+/// For standalone MongoDB: it matches only the escrow as it was read, and adds the `pending` writes.
+pub fn if_unchanged(stored: Option<&StoredEscrow>, escrow: &Escrow, pending: &RawDocument) -> Write {
+    let Some(stored) = stored else { return Write::Insert(insertion(escrow, Some(pending))) };
     let mut filter = unchanged(stored, escrow);
-    filter.append(OWED, rawdoc! { "$exists": false });
-    Write::update(Reach::AmongIds, filter, update(stored, escrow, Some(owed)))
+    filter.append(PENDING_WRITES, rawdoc! { "$exists": false });
+    Write::update(UpdateMode::ManyById, filter, update(stored, escrow, Some(pending)))
 }
 
 /// Adds the fields of [`Layout::Synced`] that the document lacks, unless it has changed since it was read.
-pub fn migration(stored: &Stored, escrow: &Escrow) -> Write {
+pub fn migration(stored: &StoredEscrow, escrow: &Escrow) -> Write {
     let document = &stored.document;
     // A `status` of the newest backend's own stays, and must go on counting as a change.
     let keeps_status = !matches!(document.get_str(SECOND_STATE), Err(_) | Ok("pending"));
@@ -45,11 +45,11 @@ pub fn migration(stored: &Stored, escrow: &Escrow) -> Write {
             set.append(name, value);
         }
     }
-    Write::update(Reach::AmongIds, unchanged(stored, escrow), rawdoc! { "$set": set })
+    Write::update(UpdateMode::ManyById, unchanged(stored, escrow), rawdoc! { "$set": set })
 }
 
 /// A filter that matches while every field that was read still has its value.
-fn unchanged(stored: &Stored, escrow: &Escrow) -> RawDocumentBuf {
+fn unchanged(stored: &StoredEscrow, escrow: &Escrow) -> RawDocumentBuf {
     let mut filter = rawdoc! { "_id": escrow.id.0 };
     for name in READ_FIELDS.into_iter().flat_map(<&CStr>::try_from) {
         let condition = match stored.document.get(name).ok().flatten() {
@@ -63,18 +63,18 @@ fn unchanged(stored: &Stored, escrow: &Escrow) -> RawDocumentBuf {
     filter
 }
 
-fn insertion(escrow: &Escrow, owed: Option<&RawDocument>) -> RawDocumentBuf {
+fn insertion(escrow: &Escrow, pending: Option<&RawDocument>) -> RawDocumentBuf {
     let mut document = rawdoc! { "_id": escrow.id.0 };
     for (name, value) in fields(escrow, Layout::Synced) {
         document.append(name, value);
     }
     document.append(cstr!("transactions"), RawArrayBuf::from_iter(escrow.transactions.iter().map(entry)));
-    put(&mut document, OWED, owed.map(ToOwned::to_owned));
+    put(&mut document, PENDING_WRITES, pending.map(ToOwned::to_owned));
     document
 }
 
 /// No value is ever an expression, so a hash such as `$amount` stays text.
-fn update(stored: &Stored, escrow: &Escrow, owed: Option<&RawDocument>) -> RawDocumentBuf {
+fn update(stored: &StoredEscrow, escrow: &Escrow, pending: Option<&RawDocument>) -> RawDocumentBuf {
     let before = stored.escrow.as_ref().ok();
     // The newest backend would take a first-layout escrow for unfunded, so funding adds its fields.
     let was_pending = before.is_some_and(|before| before.state == State::Pending);
@@ -85,7 +85,7 @@ fn update(stored: &Stored, escrow: &Escrow, owed: Option<&RawDocument>) -> RawDo
     for (name, value) in fields(escrow, layout).into_iter().filter(|field| !old.contains(field)) {
         set.append(name, value);
     }
-    put(&mut set, OWED, owed.map(ToOwned::to_owned));
+    put(&mut set, PENDING_WRITES, pending.map(ToOwned::to_owned));
 
     let is_new = |entry: &&Transaction| before.is_none_or(|before| !before.transactions.contains(entry));
     let push =
@@ -150,9 +150,9 @@ fn fields(escrow: &Escrow, layout: Layout) -> Vec<(&'static CStr, RawBson)> {
         fields.push((SECOND_STATE, state()));
         fields.push((cstr!("assetCode"), escrow.asset.as_ref().map(|asset| asset.to_uppercase().into())));
         fields.push((cstr!("payerAddress"), text(&escrow.funded_by)));
-        for action in Action::ALL {
-            let latest = escrow.transactions.iter().rfind(|entry| entry.is(action));
-            fields.push((layout::hash_field(action), latest.map(|entry| entry.hash.as_str().into())));
+        for kind in TransactionKind::ALL {
+            let latest = escrow.transactions.iter().rfind(|entry| entry.is(kind));
+            fields.push((layout::hash_field(kind), latest.map(|entry| entry.hash.as_str().into())));
         }
     }
     if layout == Layout::Synced {

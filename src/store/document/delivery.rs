@@ -2,7 +2,7 @@
 
 use bson::{Document, RawArrayBuf, RawBsonRef, RawDocument, doc, raw::cstr, rawdoc};
 
-use super::{Fields, Reach, Write, fields::is_null};
+use super::{Fields, UpdateMode, Write, fields::is_null};
 use crate::domain::{Delivery, DeliveryStep, Id, NewDelivery, Terms, Timestamp, Unreadable};
 
 pub fn projection() -> Document {
@@ -58,7 +58,11 @@ pub fn writes(step: &DeliveryStep, ids: &[Id], now: Timestamp) -> Vec<Write> {
     if let Some(condition) = only_if {
         filter.append(cstr!("status"), condition);
     }
-    vec![Write::update(Reach::AmongIds, filter, rawdoc! { "$set": { "status": status, "updatedAt": now.0 } })]
+    vec![Write::update(
+        UpdateMode::ManyById,
+        filter,
+        rawdoc! { "$set": { "status": status, "updatedAt": now.0 } },
+    )]
 }
 
 fn creation(id: Id, new: &NewDelivery, now: Timestamp) -> Write {
@@ -72,5 +76,5 @@ fn creation(id: Id, new: &NewDelivery, now: Timestamp) -> Write {
     if let Some(recipient) = new.recipient {
         fields.append(cstr!("recipient"), recipient.0);
     }
-    Write::update(Reach::OneOrNew, rawdoc! { "_id": id.0 }, rawdoc! { "$setOnInsert": fields })
+    Write::update(UpdateMode::Upsert, rawdoc! { "_id": id.0 }, rawdoc! { "$setOnInsert": fields })
 }

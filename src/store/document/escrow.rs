@@ -4,9 +4,9 @@ use bson::{RawDocument, RawDocumentBuf};
 
 use super::{
     Fields,
-    layout::{self, Layout, OWED},
+    layout::{self, Layout, PENDING_WRITES},
 };
-use crate::domain::{Action, Escrow, Id, Transaction, TxHash, Unreadable};
+use crate::domain::{Escrow, Id, Transaction, TransactionKind, TxHash, Unreadable};
 
 /// Every field that [`read`] looks at, and so everything that a decision can rest on.
 #[rustfmt::skip]
@@ -20,21 +20,24 @@ pub const READ_FIELDS: [&str; 23] = [
 /// A stored escrow. Its delivery is known even when the rest is unreadable, so that permission can
 /// be checked first.
 #[derive(Clone)]
-pub struct Stored {
+pub struct StoredEscrow {
     pub escrow: Result<Escrow, Unreadable>,
     pub delivery: Option<Id>,
-    pub owed: Option<RawDocumentBuf>,
+    pub pending: Option<RawDocumentBuf>,
     pub layout: Layout,
     pub document: RawDocumentBuf,
 }
 
-pub fn read(document: &RawDocument) -> Stored {
+pub fn read(document: &RawDocument) -> StoredEscrow {
     let fields = Fields::of("escrow", document);
-    Stored {
+    StoredEscrow {
         escrow: escrow(&fields),
         delivery: fields.id("delivery").ok().flatten(),
         layout: Layout::of(&fields),
-        owed: fields.get(OWED.as_str()).and_then(|owed| owed.as_document()).map(ToOwned::to_owned),
+        pending: fields
+            .get(PENDING_WRITES.as_str())
+            .and_then(|pending| pending.as_document())
+            .map(ToOwned::to_owned),
         document: document.to_owned(),
     }
 }
@@ -81,18 +84,17 @@ fn listed(fields: &Fields<'_>) -> Result<Vec<Transaction>, Unreadable> {
 /// The list, with each of the second layout's hashes that it lacks.
 fn transactions(fields: &Fields<'_>) -> Result<Vec<Transaction>, Unreadable> {
     let mut list = listed(fields)?;
-    for action in Action::ALL {
-        let Some(hash) = fields.text(layout::hash_field(action).as_str())?.filter(|hash| !hash.is_empty())
+    for kind in TransactionKind::ALL {
+        let Some(hash) = fields.text(layout::hash_field(kind).as_str())?.filter(|hash| !hash.is_empty())
         else {
             continue;
         };
-        if !list.iter().any(|entry| entry.is(action) && TxHash::key_of(&entry.hash) == TxHash::key_of(&hash))
-        {
-            let recorded_at = fields.time(layout::time_field(action).as_str())?;
-            let place = if action == Action::Fund { 0 } else { list.len() };
+        if !list.iter().any(|entry| entry.is(kind) && TxHash::key_of(&entry.hash) == TxHash::key_of(&hash)) {
+            let recorded_at = fields.time(layout::time_field(kind).as_str())?;
+            let position = if kind == TransactionKind::Fund { 0 } else { list.len() };
             list.insert(
-                place,
-                Transaction { hash, kind: action.name().to_owned(), ledger: None, recorded_at },
+                position,
+                Transaction { hash, kind: kind.name().to_owned(), ledger: None, recorded_at },
             );
         }
     }

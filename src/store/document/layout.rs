@@ -7,7 +7,7 @@ use bson::{
 };
 
 use super::Fields;
-use crate::domain::{Action, Id, State, Unreadable};
+use crate::domain::{Id, State, TransactionKind, Unreadable};
 
 /// The older backend's state field.
 pub const FIRST_STATE: &CStr = cstr!("lockStatus");
@@ -15,8 +15,8 @@ pub const FIRST_STATE: &CStr = cstr!("lockStatus");
 pub const SECOND_STATE: &CStr = cstr!("status");
 /// The state that this service last wrote to both fields.
 pub const SYNCED_STATE: &CStr = cstr!("syncedStatus");
-/// On standalone MongoDB, for a moment: the writes that a committed change still owes.
-pub const OWED: &CStr = cstr!("owedWrites");
+/// On standalone MongoDB, for a moment: the writes that must still follow a committed change.
+pub const PENDING_WRITES: &CStr = cstr!("owedWrites");
 /// Every place where a hash may be stored.
 pub const HASH_PATHS: [&str; 4] =
     ["transactions.hash", "lockTransactionHash", "releaseTransactionHash", "refundTransactionHash"];
@@ -74,20 +74,20 @@ pub fn has_derived_id(fields: &Fields<'_>) -> bool {
     matches!((fields.id("_id"), fields.id("delivery")), (Ok(Some(id)), Ok(Some(delivery))) if id == Id::escrow_for_delivery(delivery))
 }
 
-/// The second layout's field for an action's hash.
-pub fn hash_field(action: Action) -> &'static CStr {
-    match action {
-        Action::Fund => cstr!("lockTransactionHash"),
-        Action::Release => cstr!("releaseTransactionHash"),
-        Action::Refund => cstr!("refundTransactionHash"),
+/// The second layout's field for a transaction's hash.
+pub fn hash_field(kind: TransactionKind) -> &'static CStr {
+    match kind {
+        TransactionKind::Fund => cstr!("lockTransactionHash"),
+        TransactionKind::Release => cstr!("releaseTransactionHash"),
+        TransactionKind::Refund => cstr!("refundTransactionHash"),
     }
 }
 
-pub fn time_field(action: Action) -> &'static CStr {
-    match action {
-        Action::Fund => cstr!("lockedAt"),
-        Action::Release => cstr!("releasedAt"),
-        Action::Refund => cstr!("refundedAt"),
+pub fn time_field(kind: TransactionKind) -> &'static CStr {
+    match kind {
+        TransactionKind::Fund => cstr!("lockedAt"),
+        TransactionKind::Release => cstr!("releasedAt"),
+        TransactionKind::Refund => cstr!("refundedAt"),
     }
 }
 
@@ -96,6 +96,6 @@ pub fn hashes(document: &RawDocument) -> impl Iterator<Item = &str> {
     let entries = document.get_array("transactions").into_iter().flatten().flatten();
     let listed = entries.filter_map(|entry| entry.as_document()?.get_str("hash").ok());
     listed.chain(
-        Action::ALL.into_iter().filter_map(|action| document.get_str(hash_field(action).as_str()).ok()),
+        TransactionKind::ALL.into_iter().filter_map(|kind| document.get_str(hash_field(kind).as_str()).ok()),
     )
 }

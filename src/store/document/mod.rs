@@ -11,7 +11,7 @@ use bson::{Bson, RawDocument};
 
 pub use self::{
     fields::Fields,
-    write::{Reach, Write},
+    write::{UpdateMode, Write},
 };
 use crate::domain::Id;
 

@@ -4,20 +4,20 @@ use bson::RawDocumentBuf;
 
 pub enum Write {
     Insert(RawDocumentBuf),
-    Update { filter: RawDocumentBuf, change: RawDocumentBuf, reach: Reach },
+    Update { filter: RawDocumentBuf, change: RawDocumentBuf, mode: UpdateMode },
 }
 
 #[derive(Clone, Copy)]
-pub enum Reach {
+pub enum UpdateMode {
     One,
     /// Inserts the document if the filter finds none.
-    OneOrNew,
+    Upsert,
     /// Every match, found through `_id`: left to itself, the planner may scan an index on a state.
-    AmongIds,
+    ManyById,
 }
 
 impl Write {
-    pub fn update(reach: Reach, filter: RawDocumentBuf, change: RawDocumentBuf) -> Self {
-        Self::Update { filter, change, reach }
+    pub fn update(mode: UpdateMode, filter: RawDocumentBuf, change: RawDocumentBuf) -> Self {
+        Self::Update { filter, change, mode }
     }
 }

@@ -1,24 +1,26 @@
 //! Turns a queue into batches: whatever is waiting goes together, and a lone item goes at once.
 //!
-//! One batch at a time has the slot, and the next one grows meanwhile. A full batch has nothing
+//! One batch at a time holds the permit, and the next one grows meanwhile. A full batch has nothing
 //! to gain by waiting, and starts without it.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{future::pending, pin::pin, sync::Arc, time::Duration};
 
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, mpsc},
     time::timeout,
 };
 
+use crate::worker::{Round, Worker};
+
 /// Larger batches measure no faster, and take more memory.
 const FULL_BATCH: usize = 64;
-/// A batch that takes longer is waiting for something, and gives up the slot.
+/// A batch that takes longer is waiting for something, and gives up the permit.
 const STALL: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
-pub struct Slot(Option<OwnedSemaphorePermit>);
+pub struct BatchPermit(Option<OwnedSemaphorePermit>);
 
-impl Slot {
+impl BatchPermit {
     /// Holds the next batch back until `work` is done or has stalled.
     pub async fn hold_during<T>(&mut self, work: impl Future<Output = T>) -> T {
         let mut work = pin!(work);
@@ -31,23 +33,38 @@ impl Slot {
     }
 }
 
-/// Runs each batch as a task of its own, until the queue closes.
-pub async fn serve<T, Task>(mut queue: mpsc::Receiver<T>, task: impl Fn(Vec<T>, Slot) -> Task)
+/// Starts each batch as a task of its own.
+pub struct Batcher<T, F> {
+    queue: mpsc::Receiver<T>,
+    one_at_a_time: Arc<Semaphore>,
+    task: F,
+}
+
+impl<T, F: Fn(Vec<T>, BatchPermit) -> Task, Task> Batcher<T, F> {
+    pub fn new(queue: mpsc::Receiver<T>, task: F) -> Self {
+        Self { queue, one_at_a_time: Arc::new(Semaphore::new(1)), task }
+    }
+}
+
+impl<T, F, Task> Worker for Batcher<T, F>
 where
+    T: Send + 'static,
+    F: Fn(Vec<T>, BatchPermit) -> Task + Send + 'static,
     Task: Future<Output = ()> + Send + 'static,
 {
-    let one_at_a_time = Arc::new(Semaphore::new(1));
-    while let Some(first) = queue.recv().await {
+    async fn round(&mut self) -> Round {
+        let Some(first) = self.queue.recv().await else { return pending().await };
         let mut batch = vec![first];
-        let mut turn = pin!(Arc::clone(&one_at_a_time).acquire_owned());
-        let slot = loop {
+        let mut acquire = pin!(Arc::clone(&self.one_at_a_time).acquire_owned());
+        let permit = loop {
             let room = FULL_BATCH - batch.len();
             tokio::select! {
                 biased;
-                added = queue.recv_many(&mut batch, room) => if added == 0 { break None },
-                slot = &mut turn => break slot.ok(),
+                added = self.queue.recv_many(&mut batch, room) => if added == 0 { break None },
+                permit = &mut acquire => break permit.ok(),
             }
         };
-        tokio::spawn(task(batch, Slot(slot)));
+        tokio::spawn((self.task)(batch, BatchPermit(permit)));
+        Ok(Duration::ZERO)
     }
 }

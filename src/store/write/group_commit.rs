@@ -3,8 +3,8 @@
 //! One batch at a time reads and writes. The next begins as soon as that one is sent to commit,
 //! so the wait for the disk and the replicas overlaps with work.
 //!
-//! A batch that fails is halved, and the halves run side by side, until the command at fault is
-//! alone. That happens outside the slot, so the queue keeps moving.
+//! A batch that fails is halved, and the halves run side by side, until the command that caused
+//! it is alone. The halves hold no permit, so the queue keeps moving.
 
 use std::sync::Arc;
 
@@ -13,39 +13,46 @@ use tokio::{sync::mpsc, time::Instant};
 
 use super::{
     Context, Job,
-    batches::{self, Slot},
-    transaction,
+    batches::{BatchPermit, Batcher},
+    fail_all,
+    transaction::{self, BatchOutcome},
 };
-use crate::store::{Fault, StoreError};
+use crate::{
+    store::{DbError, StoreError},
+    worker::Workers,
+};
 
-pub(super) async fn serve(context: Arc<Context>, queue: mpsc::Receiver<Job>) {
-    batches::serve(queue, |batch, slot| carry_out(Arc::clone(&context), batch, slot)).await;
+pub(super) fn start(context: Arc<Context>, queue: mpsc::Receiver<Job>, workers: &Workers) {
+    workers.spawn(
+        "writer",
+        Batcher::new(queue, move |batch, permit| run_batch(Arc::clone(&context), batch, permit)),
+    );
 }
 
-/// Answers every job. Boxed because it spawns itself.
-fn carry_out(context: Arc<Context>, mut batch: Vec<Job>, mut slot: Slot) -> BoxFuture<'static, ()> {
+/// Replies to every job. Boxed because it spawns itself.
+fn run_batch(context: Arc<Context>, mut batch: Vec<Job>, mut permit: BatchPermit) -> BoxFuture<'static, ()> {
     async move {
         loop {
             for late in batch.extract_if(.., |job| job.deadline <= Instant::now()) {
-                late.answer(Err(StoreError::Unavailable("its turn came too late".to_owned())));
+                late.reply(Err(StoreError::Unavailable(
+                    "it waited in the queue past its deadline".to_owned(),
+                )));
             }
             if batch.is_empty() {
                 return;
             }
-            let prepared = slot.hold_during(transaction::prepare(&context.db, &mut batch));
+            let prepared = permit.hold_during(transaction::prepare(&context.db, &batch));
             match prepared.and_then(|prepared| prepared.commit(&context)).await {
-                Ok(rulings) => batch = batch.into_iter().zip(rulings).filter_map(answer_or_keep).collect(),
-                Err(fault) if is_everyones(&fault) => {
-                    return batch.into_iter().for_each(|job| job.fail(&fault));
-                }
-                Err(fault) => {
+                Ok(outcomes) => batch = batch.into_iter().zip(outcomes).filter_map(reply_or_keep).collect(),
+                Err(error) if fails_whole_batch(&error) => return fail_all(batch, error),
+                Err(error) => {
                     if let [lone] = batch.as_mut_slice() {
-                        if !lone.waits_to_retry(&fault).await {
-                            return batch.into_iter().for_each(|job| job.fail(&fault));
+                        if !lone.wait_to_retry(&error).await {
+                            return fail_all(batch, error);
                         }
                     } else {
                         let half = batch.split_off(batch.len() / 2);
-                        tokio::spawn(carry_out(Arc::clone(&context), half, Slot::default()));
+                        tokio::spawn(run_batch(Arc::clone(&context), half, BatchPermit::default()));
                     }
                 }
             }
@@ -54,17 +61,16 @@ fn carry_out(context: Arc<Context>, mut batch: Vec<Job>, mut slot: Slot) -> BoxF
     .boxed()
 }
 
-fn answer_or_keep((job, ruling): (Job, transaction::Ruling)) -> Option<Job> {
-    match ruling {
-        transaction::Ruling::Decided(result) => {
-            job.answer(Ok(*result));
-            None
-        }
-        transaction::Ruling::Deferred => Some(job),
+fn reply_or_keep((job, outcome): (Job, BatchOutcome)) -> Option<Job> {
+    match outcome {
+        BatchOutcome::Done(applied) => job.reply(Ok(*applied)),
+        BatchOutcome::Refused(refusal) => job.reply(Err(refusal.into())),
+        BatchOutcome::Deferred => return Some(job),
     }
+    None
 }
 
-/// No single command is to blame, and after an unconfirmed commit the body must never run again.
-fn is_everyones(fault: &Fault) -> bool {
-    fault.is_outage() || matches!(fault, Fault::Unconfirmed(_))
+/// No single command causes an outage, and after an unconfirmed commit the writes must never run again.
+fn fails_whole_batch(error: &DbError) -> bool {
+    error.is_outage() || matches!(error, DbError::Unconfirmed(_))
 }

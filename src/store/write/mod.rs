@@ -1,4 +1,4 @@
-//! The write path that fund, release and refund share: read, decide, write.
+//! The write path that every operation shares: read the facts, decide, write the plan.
 //!
 //! With transactions, concurrent commands share one (`group_commit`, `transaction`). Without,
 //! each takes the few ordered steps in `standalone`.
@@ -19,11 +19,12 @@ use tokio::{
     time::{Instant, sleep, timeout_at},
 };
 
-pub use self::standalone::load_current;
-use super::{Database, Fault, MAX_TASKS, StoreError, Topology};
+pub use self::standalone::finish_then_read;
+use super::{Database, DbError, MAX_TASKS, StoreError, Topology};
 use crate::{
-    domain::{AuditEntry, Command, Escrow, Refusal},
+    domain::{Command, Escrow},
     metrics::Metrics,
+    worker::Workers,
 };
 
 const RETRY_DELAYS: ExponentialBuilder = ExponentialBuilder::new()
@@ -41,57 +42,59 @@ pub struct Applied {
     pub is_replay: bool,
 }
 
-/// The outer error is the database's, the inner one the rules'.
-pub type Verdict = Result<Result<Applied, Refusal>, StoreError>;
+impl Applied {
+    pub fn change(escrow: Escrow) -> Self {
+        Self { escrow, is_replay: false }
+    }
+
+    pub fn replay(escrow: Escrow) -> Self {
+        Self { escrow, is_replay: true }
+    }
+}
 
 /// Set once, by whichever comes first: the commit's start or the caller's deadline. So a caller
 /// who is told that nothing changed is never proved wrong by a late commit.
 #[derive(PartialEq)]
-enum Fate {
+enum CommitState {
     Committing,
     Abandoned,
 }
 
 struct Job {
     command: Command,
-    entry: AuditEntry,
     deadline: Instant,
-    reply: oneshot::Sender<Verdict>,
-    fate: Arc<OnceLock<Fate>>,
+    sender: oneshot::Sender<Result<Applied, StoreError>>,
+    commit_state: Arc<OnceLock<CommitState>>,
     delays: ExponentialBackoff,
     _permit: OwnedSemaphorePermit,
 }
 
 impl Job {
     fn may_commit(&self) -> bool {
-        *self.fate.get_or_init(|| Fate::Committing) == Fate::Committing
+        *self.commit_state.get_or_init(|| CommitState::Committing) == CommitState::Committing
     }
 
-    fn answer(self, verdict: Verdict) {
+    fn reply(self, result: Result<Applied, StoreError>) {
         // The caller is gone only when its deadline has passed.
-        self.reply.send(verdict).ok();
+        self.sender.send(result).ok();
     }
 
-    fn fail(self, fault: &Fault) {
-        self.answer(match fault {
-            Fault::HashTaken => Ok(Err(Refusal::HashReused)),
-            Fault::ContractTaken => Ok(Err(Refusal::ContractInUse)),
-            Fault::Unconfirmed(_) => Err(StoreError::OutcomeUnknown(fault.to_string())),
-            _ => Err(StoreError::Unavailable(fault.to_string())),
-        });
-    }
-
-    /// Pauses and says yes if the fault may pass and there is time for another attempt.
-    async fn waits_to_retry(&mut self, fault: &Fault) -> bool {
+    /// Pauses and returns true if the error may pass and there is time for another attempt.
+    async fn wait_to_retry(&mut self, error: &DbError) -> bool {
         let in_time = |delay: &Duration| Instant::now() + *delay + LAST_ATTEMPT_TIME < self.deadline;
         match self.delays.next().filter(in_time) {
-            Some(delay) if fault.is_transient() => {
+            Some(delay) if error.is_transient() => {
                 sleep(delay).await;
                 true
             }
             _ => false,
         }
     }
+}
+
+fn fail_all(jobs: Vec<Job>, error: DbError) {
+    let error = StoreError::from(error);
+    jobs.into_iter().for_each(|job| job.reply(Err(error.clone())));
 }
 
 struct Context {
@@ -112,43 +115,41 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn start(db: Database, metrics: Arc<Metrics>) -> Self {
+    pub fn start(db: Database, metrics: Arc<Metrics>, workers: &Workers) -> Self {
         let (queue, jobs) = mpsc::channel(MAX_TASKS);
         let context = Arc::new(Context { db, metrics });
         match context.db.topology {
-            Topology::Standalone => tokio::spawn(standalone::serve(context, jobs)),
-            Topology::ReplicaSet | Topology::Sharded => tokio::spawn(group_commit::serve(context, jobs)),
-        };
+            Topology::Standalone => standalone::start(context, jobs, workers),
+            Topology::ReplicaSet | Topology::Sharded => group_commit::start(context, jobs, workers),
+        }
         Self { queue }
     }
 
     pub async fn apply(
         &self,
         command: Command,
-        entry: AuditEntry,
         deadline: Instant,
         permit: OwnedSemaphorePermit,
-    ) -> Verdict {
-        let (reply, verdict) = oneshot::channel();
-        let fate = Arc::new(OnceLock::new());
+    ) -> Result<Applied, StoreError> {
+        let (sender, reply) = oneshot::channel();
+        let commit_state = Arc::new(OnceLock::new());
         let job = Job {
             command,
-            entry,
             deadline,
-            reply,
-            fate: Arc::clone(&fate),
+            sender,
+            commit_state: Arc::clone(&commit_state),
             delays: RETRY_DELAYS.build(),
             _permit: permit,
         };
         self.queue.try_send(job).map_err(|_| StoreError::backlog())?;
-        match timeout_at(deadline, verdict).await {
-            Ok(Ok(verdict)) => verdict,
-            _ => Err(match fate.get_or_init(|| Fate::Abandoned) {
-                Fate::Abandoned => StoreError::Unavailable("no answer in time".to_owned()),
-                Fate::Committing => {
-                    StoreError::OutcomeUnknown("the commit was not confirmed in time".to_owned())
-                }
-            }),
+        if let Ok(Ok(result)) = timeout_at(deadline, reply).await {
+            return result;
         }
+        Err(match commit_state.get_or_init(|| CommitState::Abandoned) {
+            CommitState::Abandoned => StoreError::Unavailable("no answer in time".to_owned()),
+            CommitState::Committing => {
+                StoreError::OutcomeUnknown("the commit was not confirmed in time".to_owned())
+            }
+        })
     }
 }

@@ -1,70 +1,77 @@
 //! The write path where there are no transactions.
 //!
-//! 1. Reserve the hash: take the audit entry's `_id`.
-//! 2. Commit: one write to the escrow, conditional on the state that was read. It also
-//!    notes in the escrow what is still owed.
-//! 3. Finish: write the delivery and the audit entry, then remove the note. All three can be
-//!    repeated, so the next command on that escrow, or the sweep, does them if this process cannot.
+//! 1. Reserve the plan's idempotency key, if it has one.
+//! 2. Commit: one write to the escrow, on condition that it is as it was read. The same write
+//!    stores the rest of the plan inside the escrow, as its pending writes.
+//! 3. Finish: make the pending writes, then remove them from the escrow. This can be repeated, so
+//!    the next command on that escrow, or the sweep, does it if this process cannot.
 //!
 //! Each step is on disk before the next begins, since the server may restart between any two.
 //!
 //! Concurrent commands share their reads and step 3. Each has steps 1 and 2 to itself, since a
 //! batch's reply would not say which of its conditional writes matched.
 
-mod owed;
+mod pending;
 mod reservation;
+mod sweep;
 
 use std::sync::Arc;
 
 use tokio::{sync::mpsc, time::Instant};
 use tracing::warn;
 
-pub use self::owed::load_current;
+pub use self::pending::finish_then_read;
 use self::{
-    owed::{Finisher, Owed},
-    reservation::{reserve, withdraw},
+    pending::{Finisher, PendingWrites},
+    sweep::Sweep,
 };
 use super::{
     Applied, Context, Job,
-    batches::{self, Slot},
+    batches::{BatchPermit, Batcher},
+    fail_all,
 };
 use crate::{
-    domain::{Command, Decision, Refusal, Timestamp, decide},
+    domain::{Command, Decision, Stamp, decide},
     store::{
-        Database, Fault,
+        Database, DbError,
         database::ESCROWS,
         document::{Write, change},
-        facts::{Loaded, Reading},
-        statement::{self, Via},
+        facts::FactsBatch,
+        statement::{self, Durability},
     },
+    worker::Workers,
 };
 
-pub(super) async fn serve(context: Arc<Context>, queue: mpsc::Receiver<Job>) {
-    let finisher = Finisher::start(context.db.clone());
-    batches::serve(queue, |batch, slot| read_together(Arc::clone(&context), finisher.clone(), batch, slot))
-        .await;
+pub(super) fn start(context: Arc<Context>, queue: mpsc::Receiver<Job>, workers: &Workers) {
+    let finisher = Finisher::start(context.db.clone(), workers);
+    workers.spawn("sweep", Sweep::new(context.db.clone()));
+    let task = move |batch, permit| run_batch(Arc::clone(&context), finisher.clone(), batch, permit);
+    workers.spawn("writer", Batcher::new(queue, task));
 }
 
-async fn read_together(context: Arc<Context>, finisher: Finisher, batch: Vec<Job>, mut slot: Slot) {
-    let commands: Vec<&Command> = batch.iter().map(|job| &job.command).collect();
-    let reading = match slot.hold_during(Reading::take(&context.db, None, &commands)).await {
-        Err(fault) if fault.is_outage() => return batch.into_iter().for_each(|job| job.fail(&fault)),
-        reading => reading.ok(),
+async fn run_batch(context: Arc<Context>, finisher: Finisher, jobs: Vec<Job>, mut permit: BatchPermit) {
+    let commands: Vec<&Command> = jobs.iter().map(|job| &job.command).collect();
+    let shared = match permit.hold_during(FactsBatch::read(&context.db, None, &commands)).await {
+        Err(error) if error.is_outage() => return fail_all(jobs, error),
+        batch => batch.ok().map(Arc::new),
     };
-    for job in batch {
-        let usable = reading.as_ref().filter(|reading| reading.owed(&job.command).is_none());
-        let loaded = usable.map(|reading| reading.for_command(&job.command));
-        tokio::spawn(carry_out(Arc::clone(&context), finisher.clone(), job, loaded));
+    for job in jobs {
+        let usable = shared.clone().filter(|batch| batch.pending_writes(&job.command).is_none());
+        tokio::spawn(run_job(Arc::clone(&context), finisher.clone(), job, usable));
     }
 }
 
-/// An attempt without facts from the shared reading reads its own.
-async fn carry_out(context: Arc<Context>, finisher: Finisher, mut job: Job, mut loaded: Option<Loaded>) {
+/// Only the first attempt uses the shared read.
+async fn run_job(
+    context: Arc<Context>,
+    finisher: Finisher,
+    mut job: Job,
+    mut shared: Option<Arc<FactsBatch>>,
+) {
     loop {
-        match attempt(&context, &finisher, &mut job, loaded.take()).await {
-            Ok(result) => return job.answer(Ok(result)),
-            Err(fault) if job.waits_to_retry(&fault).await => {}
-            Err(fault) => return job.fail(&fault),
+        match attempt(&context, &finisher, &job, shared.take()).await {
+            Err(error) if job.wait_to_retry(&error).await => {}
+            result => return job.reply(result.map_err(Into::into)),
         }
     }
 }
@@ -72,49 +79,41 @@ async fn carry_out(context: Arc<Context>, finisher: Finisher, mut job: Job, mut 
 async fn attempt(
     context: &Context,
     finisher: &Finisher,
-    job: &mut Job,
-    loaded: Option<Loaded>,
-) -> Result<Result<Applied, Refusal>, Fault> {
-    let (db, command, now) = (&context.db, &job.command, Timestamp::now());
-    let Loaded { facts, stored } = match loaded {
-        Some(loaded) => loaded,
-        None => load_current(db, command).await?,
+    job: &Job,
+    shared: Option<Arc<FactsBatch>>,
+) -> Result<Applied, DbError> {
+    let (db, command) = (&context.db, &job.command);
+    let batch = match shared {
+        Some(batch) => batch,
+        None => Arc::new(finish_then_read(db, command).await?),
     };
-    let change = match decide(command, facts, now) {
-        Ok(Decision::Change(change)) => change,
-        Ok(Decision::Replay(escrow)) => return Ok(Ok(Applied { escrow: *escrow, is_replay: true })),
-        Err(refusal) => return Ok(Err(refusal)),
+    let (facts, stored) = batch.for_command(command);
+    let plan = match decide(command, &facts, Stamp::now())? {
+        Decision::Apply(plan) => plan,
+        Decision::Replay(escrow) => return Ok(Applied::replay(*escrow)),
     };
-    job.entry.restamp();
-    let owed = Owed {
-        since: now,
-        escrow_id: command.escrow_id,
-        hash_key: command.hash_key().to_owned(),
-        entry: job.entry.clone(),
-        delivery: change.delivery.clone(),
-    };
-    let write =
-        change::if_unchanged(stored.as_ref(), &change.escrow, &bson::serialize_to_raw_document_buf(&owed)?);
+    let pending = PendingWrites::of(&plan);
+    let write = change::if_unchanged(stored, &plan.escrow, &bson::serialize_to_raw_document_buf(&pending)?);
 
-    reserve(db, command, &owed).await?;
+    reservation::reserve(db, command, &plan).await?;
     let began = Instant::now();
-    let committed = if job.may_commit() { commit(db, write).await } else { Err(Fault::Stale) };
+    let committed = if job.may_commit() { commit(db, write).await } else { Err(DbError::Stale) };
     match committed {
         Ok(()) => context.count_commit(began, 1),
-        Err(fault @ (Fault::Driver(_) | Fault::Bson(_) | Fault::Unconfirmed(_))) => {
-            return Err(Fault::Unconfirmed(fault.to_string()));
+        Err(error @ (DbError::Driver(_) | DbError::Bson(_) | DbError::Unconfirmed(_))) => {
+            return Err(DbError::Unconfirmed(error.to_string()));
         }
-        Err(fault) => return withdraw(db, &owed).await.and(Err(fault)),
+        Err(error) => return reservation::withdraw(db, &plan).await.and(Err(error)),
     }
-    if let Err(fault) = finisher.finish(db, Arc::new(owed)).await {
-        warn!(escrow_id = %command.escrow_id, cause = %fault, "Committed; the sweep will write the delivery and the audit entry");
+    if let Err(error) = finisher.finish(db, Arc::new(pending)).await {
+        warn!(escrow_id = %command.escrow_id, cause = %error, "Committed; the sweep will write the delivery and the audit entry");
     }
-    Ok(Ok(Applied { escrow: change.escrow, is_replay: false }))
+    Ok(Applied::change(plan.escrow))
 }
 
-async fn commit(db: &Database, write: Write) -> Result<(), Fault> {
-    match statement::send(db, Via::Durable, ESCROWS, vec![write]).await? {
+async fn commit(db: &Database, write: Write) -> Result<(), DbError> {
+    match statement::send(db, Durability::Durable, ESCROWS, vec![write]).await? {
         1 => Ok(()),
-        _ => Err(Fault::Stale),
+        _ => Err(DbError::Stale),
     }
 }

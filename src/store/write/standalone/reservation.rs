@@ -1,60 +1,70 @@
-//! Holding a hash before the commit, by taking its audit entry's `_id`.
+//! Reserving a plan's idempotency key before the commit, by taking its audit entry's `_id`.
 
 use bson::{doc, rawdoc};
 
-use super::owed::{Owed, load_current};
+use super::pending::finish_then_read;
 use crate::{
-    domain::{Command, Decision, Timestamp, decide},
+    domain::{Command, Decision, Plan, Stamp, decide},
     store::{
-        Database, Fault,
+        Database, DbError,
         database::AUDIT,
-        document::{Reach, Write},
-        statement::{self, Via},
+        document::{UpdateMode, Write},
+        statement::{self, Durability},
     },
 };
 
-/// Repeats of one request share a reservation, and each signs it. A signature is removed only by
-/// its own writer, once that can no longer commit, so a paused writer never loses its hash.
-pub async fn reserve(db: &Database, command: &Command, owed: &Owed) -> Result<(), Fault> {
-    let (key, action) = (owed.hash_key.as_str(), command.action().name());
-    let ours = rawdoc! { "_id": key, "escrowId": owed.escrow_id.0, "action": action, "outcome": { "$exists": false } };
-    let sign = Write::update(Reach::OneOrNew, ours, rawdoc! { "$addToSet": { "writers": owed.entry.id.0 } });
-    match statement::send(db, Via::Durable, AUDIT, vec![sign]).await {
+/// Repeats of one request share a reservation, and each adds itself to its `writers`. A writer
+/// removes only itself, and only once it can no longer commit, so a paused one never loses its key.
+pub async fn reserve(db: &Database, command: &Command, plan: &Plan) -> Result<(), DbError> {
+    let Some(key) = plan.idempotency_key.as_deref() else { return Ok(()) };
+    let ours = rawdoc! {
+        "_id": key, "escrowId": plan.escrow.id.0, "action": plan.audit.action.as_str(), "outcome": { "$exists": false },
+    };
+    let join =
+        Write::update(UpdateMode::Upsert, ours, rawdoc! { "$addToSet": { "writers": plan.audit.id.0 } });
+    match statement::send(db, Durability::Durable, AUDIT, vec![join]).await {
         Ok(_) => Ok(()),
-        Err(Fault::HashTaken) if is_overtaken(db, command).await? => Err(Fault::Stale),
-        Err(Fault::HashTaken) => Err(Fault::HashTaken),
-        Err(fault) => {
-            // Only the reply may have been lost.
-            if !fault.is_outage() {
-                withdraw(db, owed).await.ok();
+        Err(DbError::DuplicateKey) if is_taken_by_repeat(db, command, plan, key).await? => {
+            Err(DbError::Stale)
+        }
+        Err(DbError::DuplicateKey) => Err(DbError::DuplicateKey),
+        Err(error) => {
+            // The reservation may have been made, and only its reply lost.
+            if !error.is_outage() {
+                withdraw(db, plan).await.ok();
             }
-            Err(fault)
+            Err(error)
         }
     }
 }
 
-/// Whether it is a repeat of this very command that has just reserved, or used, the hash.
-async fn is_overtaken(db: &Database, command: &Command) -> Result<bool, Fault> {
-    let same = doc! { "_id": command.hash_key(), "escrowId": command.escrow_id.0, "action": command.action().name() };
+/// Whether a repeat of this very command has just reserved, or used, the key.
+async fn is_taken_by_repeat(
+    db: &Database,
+    command: &Command,
+    plan: &Plan,
+    key: &str,
+) -> Result<bool, DbError> {
+    let same = doc! { "_id": key, "escrowId": plan.escrow.id.0, "action": &plan.audit.action };
     match db.collection(AUDIT).find_one(same).await? {
         None => Ok(false),
         Some(entry) if entry.get("outcome")?.is_none() => Ok(true),
-        // A change that the escrow does not show is from before someone reset or removed it.
+        // If the escrow does not show that change, someone has since reset or removed the escrow.
         Some(_) => {
-            let facts = load_current(db, command).await?.facts;
-            Ok(!matches!(decide(command, facts, Timestamp::now()), Ok(Decision::Change(_))))
+            let (facts, _) = finish_then_read(db, command).await?.for_command(command);
+            Ok(!matches!(decide(command, &facts, Stamp::now()), Ok(Decision::Apply(_))))
         }
     }
 }
 
-pub async fn withdraw(db: &Database, owed: &Owed) -> Result<(), Fault> {
-    let key = owed.hash_key.as_str();
-    let unsign = Write::update(
-        Reach::One,
+pub async fn withdraw(db: &Database, plan: &Plan) -> Result<(), DbError> {
+    let Some(key) = plan.idempotency_key.as_deref() else { return Ok(()) };
+    let leave = Write::update(
+        UpdateMode::One,
         rawdoc! { "_id": key },
-        rawdoc! { "$pull": { "writers": owed.entry.id.0 } },
+        rawdoc! { "$pull": { "writers": plan.audit.id.0 } },
     );
-    statement::send(db, Via::Buffered, AUDIT, vec![unsign]).await?;
+    statement::send(db, Durability::Buffered, AUDIT, vec![leave]).await?;
     db.collection(AUDIT).delete_one(doc! { "_id": key, "writers": { "$size": 0 } }).await?;
     Ok(())
 }

@@ -5,9 +5,13 @@ use std::{sync::Arc, time::Duration};
 use backon::{ConstantBuilder, Retryable};
 use tokio::{sync::mpsc, time::Instant};
 use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
-use tracing::error;
 
-use crate::{domain::AuditEntry, metrics::Metrics, store::Store};
+use crate::{
+    domain::AuditEntry,
+    metrics::Metrics,
+    store::Store,
+    worker::{Round, Worker, Workers},
+};
 
 const MAX_QUEUED: usize = 10_000;
 const MAX_PER_WRITE: usize = 500;
@@ -18,16 +22,17 @@ const RETRIES: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::fro
 /// The token makes shutdown wait for the entry.
 type Queued = (AuditEntry, TaskTrackerToken);
 
-pub struct Trail {
+#[derive(Clone)]
+pub struct AuditQueue {
     queue: mpsc::Sender<Queued>,
     metrics: Arc<Metrics>,
     tasks: TaskTracker,
 }
 
-impl Trail {
-    pub fn start(store: Store, metrics: Arc<Metrics>, tasks: TaskTracker) -> Self {
+impl AuditQueue {
+    pub fn start(store: Store, metrics: Arc<Metrics>, tasks: TaskTracker, workers: &Workers) -> Self {
         let (queue, entries) = mpsc::channel(MAX_QUEUED);
-        tokio::spawn(keep_writing(store, entries, Arc::clone(&metrics)));
+        workers.spawn("audit writer", AuditWriter { store, queue: entries, metrics: Arc::clone(&metrics) });
         Self { queue, metrics, tasks }
     }
 
@@ -39,14 +44,22 @@ impl Trail {
     }
 }
 
-async fn keep_writing(store: Store, mut queue: mpsc::Receiver<Queued>, metrics: Arc<Metrics>) {
-    let mut batch = Vec::new();
-    while queue.recv_many(&mut batch, MAX_PER_WRITE).await > 0 {
-        let (entries, _tokens): (Vec<_>, Vec<_>) = batch.drain(..).unzip();
-        let write = || store.record(entries.clone(), Instant::now() + WRITE_TIMEOUT);
-        if let Err(cause) = write.retry(RETRIES).await {
-            metrics.audit_dropped.inc_by(entries.len() as u64);
-            error!(entries = entries.len(), cause = cause.to_string(), "Audit entries were not stored");
+struct AuditWriter {
+    store: Store,
+    queue: mpsc::Receiver<Queued>,
+    metrics: Arc<Metrics>,
+}
+
+impl Worker for AuditWriter {
+    async fn round(&mut self) -> Round {
+        let mut batch = Vec::new();
+        self.queue.recv_many(&mut batch, MAX_PER_WRITE).await;
+        let (entries, _tokens): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
+        let write = || self.store.record(entries.clone(), Instant::now() + WRITE_TIMEOUT);
+        if let Err(error) = write.retry(RETRIES).await {
+            self.metrics.audit_dropped.inc_by(entries.len() as u64);
+            return Err(error.into());
         }
+        Ok(Duration::ZERO)
     }
 }

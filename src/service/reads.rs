@@ -2,21 +2,26 @@
 
 use tokio::time::Instant;
 
-use super::{Call, Error, Service};
+use super::Error;
 use crate::{
+    cache::Cache,
     domain::{Caller, Escrow, EscrowRef, Id, Refusal},
-    store::Found,
+    store::{Found, Store},
 };
 
-impl Service {
-    pub async fn read(&self, call: &Call, name: EscrowRef) -> Result<Escrow, Error> {
-        let caller = self.access.admit(call).await?;
+pub struct Reads {
+    pub(super) store: Store,
+    pub(super) cache: Cache,
+}
+
+impl Reads {
+    pub async fn escrow(&self, caller: &Caller, name: EscrowRef, deadline: Instant) -> Result<Escrow, Error> {
         if let Some(escrow) = self.cache.get(&name).await {
-            self.check_may_read(&caller, escrow.delivery, call.deadline).await?;
+            self.check_may_read(caller, escrow.delivery, deadline).await?;
             return Ok(escrow);
         }
-        let found = self.find_one(name.clone(), &caller, call.deadline).await?;
-        self.check_may_read(&caller, found.delivery, call.deadline).await?;
+        let found = self.find_one(name.clone(), caller, deadline).await?;
+        self.check_may_read(caller, found.delivery, deadline).await?;
         let escrow = found.escrow?;
         if found.is_durable {
             self.cache.fill(&name, &escrow).await;

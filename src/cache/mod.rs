@@ -1,8 +1,11 @@
 //! Settled escrows as JSON in Redis. They never change, so nothing here is ever invalidated.
 //! Only reads use it, and every failure is a miss.
 
+mod record;
+
 use std::{sync::Arc, time::Duration};
 
+use self::record::Record;
 use crate::{
     domain::{Escrow, EscrowRef},
     metrics::Metrics,
@@ -21,9 +24,12 @@ impl Cache {
     }
 
     pub async fn get(&self, name: &EscrowRef) -> Option<Escrow> {
-        let (key, mut connection) = self.slot(name).await?;
+        let (key, mut connection) = self.key_and_connection(name).await?;
         let json: Option<Vec<u8>> = connection.run(redis::cmd("GET").arg(key)).await.unwrap_or_default();
-        let escrow = json.and_then(|json| serde_json::from_slice(&json).ok()).filter(|it| belongs(it, name));
+        let escrow = json
+            .and_then(|json| serde_json::from_slice::<Record>(&json).ok())
+            .map(Escrow::from)
+            .filter(|it| belongs(it, name));
         let result = if escrow.is_some() { "hit" } else { "miss" };
         self.metrics.cache_reads.get_or_create(&[("result", result)]).inc();
         escrow
@@ -31,8 +37,8 @@ impl Cache {
 
     pub async fn fill(&self, name: &EscrowRef, escrow: &Escrow) {
         if belongs(escrow, name)
-            && let Some((key, mut connection)) = self.slot(name).await
-            && let Ok(json) = serde_json::to_vec(escrow)
+            && let Some((key, mut connection)) = self.key_and_connection(name).await
+            && let Ok(json) = serde_json::to_vec(&Record::from(escrow.clone()))
         {
             connection
                 .run::<()>(redis::cmd("SET").arg(key).arg(json).arg("EX").arg(self.ttl.as_secs()))
@@ -41,7 +47,7 @@ impl Cache {
         }
     }
 
-    async fn slot(&self, name: &EscrowRef) -> Option<(String, Connection)> {
+    async fn key_and_connection(&self, name: &EscrowRef) -> Option<(String, Connection)> {
         let key = match name {
             _ if self.ttl.is_zero() => return None,
             EscrowRef::Id(id) => format!("escrow:cache:{id}"),

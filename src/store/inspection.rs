@@ -7,16 +7,16 @@ use futures_util::{StreamExt, TryStreamExt};
 use serde::Serialize;
 
 use super::{
-    Database, Fault, StoreError,
+    Database, DbError, StoreError,
     database::ESCROWS,
     document::{
-        escrow::{self, Stored},
+        escrow::{self, StoredEscrow},
         id_of,
         layout::Layout,
     },
     facts, indexes, migration,
 };
-use crate::domain::{Action, Escrow, Id, State};
+use crate::domain::{Escrow, Id, State, TransactionKind};
 
 const SAMPLE_SIZE: usize = 5;
 /// The newest backend refuses to save a longer one.
@@ -49,7 +49,7 @@ impl Sample {
 
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Survey {
+pub struct Inspection {
     pub missing_indexes: Vec<String>,
     pub first_layout: Sample,
     pub second_layout: Sample,
@@ -68,15 +68,15 @@ pub struct Survey {
     pub no_escrows: bool,
 }
 
-impl Survey {
+impl Inspection {
     /// Tells `progress` how many escrows are done, and of about how many.
-    pub async fn take(db: &Database, progress: impl FnMut(u64, u64)) -> Result<Self, StoreError> {
-        let mut survey = Self::default();
-        survey.fill(db, progress).await.map_err(|fault| StoreError::Unavailable(fault.to_string()))?;
-        Ok(survey)
+    pub async fn run(db: &Database, progress: impl FnMut(u64, u64)) -> Result<Self, StoreError> {
+        let mut inspection = Self::default();
+        inspection.fill(db, progress).await?;
+        Ok(inspection)
     }
 
-    async fn fill(&mut self, db: &Database, mut progress: impl FnMut(u64, u64)) -> Result<(), Fault> {
+    async fn fill(&mut self, db: &Database, mut progress: impl FnMut(u64, u64)) -> Result<(), DbError> {
         let missing = indexes::missing(db).await?;
         self.missing_indexes =
             missing.iter().map(|index| format!("{} {}", index.collection, index.keys)).collect();
@@ -88,10 +88,10 @@ impl Survey {
         let mut rounds =
             escrows.find(doc! {}).batch_size(ESCROWS_PER_ROUND as u32).await?.chunks(ESCROWS_PER_ROUND);
         while let Some(round) = rounds.next().await {
-            let round: Vec<Stored> = round
+            let round: Vec<StoredEscrow> = round
                 .into_iter()
                 .map(|document| Ok(escrow::read(&document?)))
-                .collect::<Result<_, Fault>>()?;
+                .collect::<Result<_, DbError>>()?;
             let readable: Vec<&Escrow> = round.iter().filter_map(|stored| self.classify(stored)).collect();
             self.check_deliveries(db, &readable).await?;
             self.check_backend_can_read(db, &round).await?;
@@ -102,7 +102,7 @@ impl Survey {
         self.find_reused_hashes(db).await
     }
 
-    fn classify<'a>(&mut self, stored: &'a Stored) -> Option<&'a Escrow> {
+    fn classify<'a>(&mut self, stored: &'a StoredEscrow) -> Option<&'a Escrow> {
         let Ok(escrow) = &stored.escrow else {
             let odd_id = || format!("{:?}", stored.document.get("_id").ok().flatten());
             self.unreadable.add(id_of(&stored.document).map_or_else(odd_id, |id| id.to_string()));
@@ -116,7 +116,7 @@ impl Survey {
         if escrow
             .transactions
             .iter()
-            .filter(|entry| entry.is(Action::Release) || entry.is(Action::Refund))
+            .filter(|entry| entry.is(TransactionKind::Release) || entry.is(TransactionKind::Refund))
             .count()
             > 1
         {
@@ -125,7 +125,7 @@ impl Survey {
         Some(escrow)
     }
 
-    async fn check_deliveries(&mut self, db: &Database, escrows: &[&Escrow]) -> Result<(), Fault> {
+    async fn check_deliveries(&mut self, db: &Database, escrows: &[&Escrow]) -> Result<(), DbError> {
         let deliveries =
             facts::deliveries(db, None, escrows.iter().filter_map(|it| it.delivery).collect()).await?;
         for (escrow, id) in escrows.iter().filter_map(|escrow| Some((escrow, escrow.delivery?))) {
@@ -143,7 +143,11 @@ impl Survey {
     }
 
     /// The older backend's own escrows are not counted: they are as they were before the cut-over.
-    async fn check_backend_can_read(&mut self, db: &Database, escrows: &[Stored]) -> Result<(), Fault> {
+    async fn check_backend_can_read(
+        &mut self,
+        db: &Database,
+        escrows: &[StoredEscrow],
+    ) -> Result<(), DbError> {
         let mut ids: Vec<Id> =
             migration::outdated(db, escrows).await?.into_iter().map(|(id, _)| id).collect();
         for stored in escrows.iter().filter(|stored| stored.layout != Layout::First) {
@@ -157,7 +161,7 @@ impl Survey {
     }
 
     /// Comparing every hash with every other takes memory, so the server does it, spilling to disk.
-    async fn find_reused_hashes(&mut self, db: &Database) -> Result<(), Fault> {
+    async fn find_reused_hashes(&mut self, db: &Database) -> Result<(), DbError> {
         let mut groups = db.collection(ESCROWS).aggregate(reused_hashes()).allow_disk_use(true).await?;
         while let Some(group) = groups.try_next().await? {
             self.reused_hashes.count += 1;
@@ -172,10 +176,10 @@ impl Survey {
     }
 }
 
-/// Hash keys that more than one pair of escrow and action has used.
+/// Hash keys that more than one pair of escrow and kind has used.
 fn reused_hashes() -> Vec<Document> {
-    let named = Action::ALL.map(|action| {
-        doc! { "type": action.name(), "hash": format!("${}", super::document::layout::hash_field(action)) }
+    let named = TransactionKind::ALL.map(|kind| {
+        doc! { "type": kind.name(), "hash": format!("${}", super::document::layout::hash_field(kind)) }
     });
     let listed = doc! { "$cond": [{ "$isArray": "$transactions" }, "$transactions", []] };
     let hex = doc! { "$regexFind": { "input": "$use.hash", "regex": "^(?:0[xX])?([0-9a-fA-F]{64})$" } };

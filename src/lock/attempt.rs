@@ -16,18 +16,18 @@ const EXTEND: &str = "if redis.call('GET', KEYS[1]) == ARGV[1] then return redis
 /// Whether a node did as it was asked.
 pub type Vote = Result<bool, RedisFailure>;
 
-pub struct Claim {
+pub struct Attempt {
     pub key: String,
     pub token: String,
     pub ttl: Duration,
     /// Cancelled when the lock is no longer wanted, whether or not it was won.
-    pub over: CancellationToken,
+    pub ended: CancellationToken,
 }
 
-impl Claim {
-    /// Sets the key, waits until the claim is over, and frees the key. It runs as a task of its
+impl Attempt {
+    /// Sets the key, waits until the lock is no longer wanted, and frees the key. It runs as a task of its
     /// own, so a slow node holds nobody up and an abandoned request still unlocks.
-    pub async fn stake(
+    pub async fn lock_then_unlock(
         self: Arc<Self>,
         node: Arc<Node>,
         taken: mpsc::Sender<Vote>,
@@ -45,7 +45,7 @@ impl Claim {
         // Whatever the vote: a SET whose reply was lost may have taken the key, and the Cluster
         // client, which then repeats it, hears "taken".
         if let Ok(connection) = connection {
-            self.over.cancelled().await;
+            self.ended.cancelled().await;
             freed.try_send(self.free(&node, connection).await).ok();
         }
     }

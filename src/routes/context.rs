@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout_at};
 use uuid::Uuid;
 
 use crate::{
-    controller::{ApiError, Arrival, pages},
+    controller::{ApiError, RequestContext, pages},
     domain::is_word,
     metrics::Metrics,
     service::Error,
@@ -21,29 +21,50 @@ use crate::{
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 /// Work stops at this share of the time-out, so that each step can still say what went wrong.
 const WORK_SHARE: f64 = 0.9;
-/// Whatever has not answered by now is answered for.
+/// If the handler misses this share, an error is sent in its place.
 const ANSWER_SHARE: f64 = 0.97;
 
 #[derive(Clone)]
-pub struct Envelope {
+pub struct Settings {
     pub metrics: Arc<Metrics>,
     pub request_timeout: Duration,
 }
 
-pub async fn wrap(State(envelope): State<Envelope>, mut request: Request, next: Next) -> Response {
+/// Hyper drops a request's future when its client hangs up, and this with it.
+struct HangUpCounter<'a>(Option<&'a Metrics>);
+
+impl HangUpCounter<'_> {
+    fn disarm(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for HangUpCounter<'_> {
+    fn drop(&mut self) {
+        if let Some(metrics) = self.0 {
+            metrics.hang_ups.inc();
+        }
+    }
+}
+
+pub async fn wrap(State(settings): State<Settings>, mut request: Request, next: Next) -> Response {
     let began = Instant::now();
-    let after = |share| began + envelope.request_timeout.mul_f64(share);
+    let after = |share| began + settings.request_timeout.mul_f64(share);
     let sent_id = request.headers().get(REQUEST_ID).and_then(|id| id.to_str().ok()).filter(|id| is_word(id));
     let request_id = sent_id.map_or_else(|| Uuid::new_v4().to_string(), str::to_owned);
     let route = request.extensions().get::<MatchedPath>().map_or("unknown", MatchedPath::as_str).to_owned();
     let only_reads = request.method() == Method::GET;
-    request.extensions_mut().insert(Arrival { request_id: request_id.clone(), deadline: after(WORK_SHARE) });
+    request
+        .extensions_mut()
+        .insert(RequestContext { request_id: request_id.clone(), deadline: after(WORK_SHARE) });
 
+    let hang_up = HangUpCounter(Some(&settings.metrics));
     let mut response = timeout_at(after(ANSWER_SHARE), next.run(request)).await.unwrap_or_else(|_| {
         let cause = "the request ran out of time".to_owned();
         ApiError::from(if only_reads { Error::Database(cause) } else { Error::OutcomeUnknown(cause) })
             .into_response()
     });
+    hang_up.disarm();
     match response.extensions_mut().remove::<ApiError>() {
         Some(error) => response = error.render(&request_id, &route),
         // The viewer's own, which has no body.
@@ -58,6 +79,6 @@ pub async fn wrap(State(envelope): State<Envelope>, mut request: Request, next: 
     headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     let labels = [("route", route), ("status", response.status().as_str().to_owned())];
-    envelope.metrics.request_seconds.get_or_create(&labels).observe(began.elapsed().as_secs_f64());
+    settings.metrics.request_seconds.get_or_create(&labels).observe(began.elapsed().as_secs_f64());
     response
 }

@@ -1,0 +1,31 @@
+//! Whether an escrow already shows what a command asks for.
+
+use super::{Command, Escrow, Funding, Operation, Refusal, State, TransactionKind, is_same_asset};
+
+/// The same hash with other terms is a refusal.
+pub(super) fn is_repeat(command: &Command, escrow: &Escrow) -> Result<bool, Refusal> {
+    let lists = |kind| command.evidence.as_ref().is_some_and(|evidence| escrow.lists(kind, &evidence.hash));
+    match &command.operation {
+        Operation::Fund(funding) if escrow.state != State::Pending && lists(TransactionKind::Fund) => {
+            first_difference(funding, escrow).map_or(Ok(true), |field| Err(Refusal::FundedDifferently(field)))
+        }
+        Operation::Fund(_) => Ok(false),
+        Operation::Release { .. } => Ok(escrow.state == State::Released && lists(TransactionKind::Release)),
+        Operation::Refund { .. } => Ok(escrow.state == State::Refunded && lists(TransactionKind::Refund)),
+    }
+}
+
+/// A term that only one side states is no difference.
+fn first_difference(funding: &Funding, escrow: &Escrow) -> Option<&'static str> {
+    let issuers = escrow.asset_issuer.as_ref().zip(funding.asset_issuer.as_ref());
+    let on_chain_ids = escrow.on_chain_id.zip(funding.on_chain_id);
+    [
+        ("amount", escrow.amount != funding.amount),
+        ("asset", escrow.asset.as_ref().is_some_and(|asset| !is_same_asset(asset, &funding.asset))),
+        ("assetIssuer", issuers.is_some_and(|(stored, sent)| stored != sent)),
+        ("contractId", escrow.contract_id.as_ref().is_some_and(|id| *id != funding.contract_id)),
+        ("onChainId", on_chain_ids.is_some_and(|(stored, sent)| stored != sent)),
+    ]
+    .into_iter()
+    .find_map(|(field, differs)| differs.then_some(field))
+}

@@ -1,0 +1,143 @@
+//! Every change to an escrow: admit the caller, find the escrow, verify, lock, apply, unlock.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::{Access, AuditQueue, Call, Error, Reads, locking::LockOutcome, verify::Verification};
+use crate::{
+    chain::Chain,
+    domain::{
+        Action, Actor, AuditEntry, Caller, Command, Decision, EscrowRef, Id, LockWait, Policy, Request,
+        Stamp, check_role,
+    },
+    lock::Locks,
+    metrics::Metrics,
+    store::{Applied, Store},
+};
+
+pub struct Changes {
+    pub(super) access: Arc<Access>,
+    pub(super) reads: Arc<Reads>,
+    pub(super) store: Store,
+    pub(super) locks: Arc<Locks>,
+    pub(super) chain: Option<Arc<Chain>>,
+    pub(super) audit: AuditQueue,
+    pub(super) metrics: Arc<Metrics>,
+    /// In development, changes go on without a lock while Redis is away.
+    pub(super) needs_redis: bool,
+    pub(super) policy: Policy,
+}
+
+/// How an attempt ended, and its audit entry with as much as was known by then.
+pub(super) struct Attempt {
+    pub entry: AuditEntry,
+    pub result: Result<Applied, Error>,
+}
+
+impl Changes {
+    /// Applies a request, or records why it could not even be read.
+    ///
+    /// The work is a task of its own, because Axum drops a handler when its client hangs up.
+    pub async fn submit(
+        self: Arc<Self>,
+        call: Call,
+        action: Action,
+        request: Result<Request, Error>,
+    ) -> Result<Applied, Error> {
+        let task = tokio::spawn(async move {
+            let result = self.report(action, self.attempt(&call, action, request).await);
+            drop(call);
+            result
+        });
+        task.await.unwrap_or_else(|panic| Err(Error::OutcomeUnknown(panic.to_string())))
+    }
+
+    async fn attempt(&self, call: &Call, action: Action, request: Result<Request, Error>) -> Attempt {
+        let sent = request.as_ref().ok();
+        let escrow_id = sent.and_then(|request| request.target.id());
+        let transaction_hash =
+            sent.and_then(|it| it.evidence.as_ref()).map(|it| it.hash.as_sent().to_owned());
+        let (caller, command) = match self.access.admit(call).await {
+            Ok(caller) => (caller.clone(), self.command(call, caller, action, request).await),
+            Err(error) => (call.claimed.clone(), Err(error)),
+        };
+        match command {
+            Ok(command) => self.verify_and_apply(command, call.deadline).await,
+            Err(error) => {
+                let entry = AuditEntry::new(action.name(), caller, call.request_id.clone(), Stamp::now());
+                Attempt { entry: AuditEntry { escrow_id, transaction_hash, ..entry }, result: Err(error) }
+            }
+        }
+    }
+
+    async fn command(
+        &self,
+        call: &Call,
+        caller: Caller,
+        action: Action,
+        request: Result<Request, Error>,
+    ) -> Result<Command, Error> {
+        check_role(&caller, action)?;
+        let Request { target, operation, evidence } = request?;
+        Ok(Command {
+            escrow_id: self.locate(target, &caller, call.deadline).await?,
+            actor: Actor::Caller(caller),
+            operation,
+            evidence,
+            policy: self.policy,
+            request_id: call.request_id.clone(),
+            lock_wait: LockWait::default(),
+        })
+    }
+
+    /// Every name for an escrow must lead to the same lock.
+    async fn locate(&self, target: EscrowRef, caller: &Caller, deadline: Instant) -> Result<Id, Error> {
+        match target {
+            EscrowRef::Id(id) => Ok(id),
+            EscrowRef::Contract(_) => Ok(self.reads.find_one(target, caller, deadline).await?.id),
+            EscrowRef::Delivery(delivery) => {
+                let existing = self.store.find(target, deadline).await?.pop();
+                Ok(existing.map_or_else(|| Id::escrow_for_delivery(delivery), |found| found.id))
+            }
+        }
+    }
+
+    /// The chain is asked before the lock is taken, because it may be slow.
+    async fn verify_and_apply(&self, command: Command, deadline: Instant) -> Attempt {
+        let Some(chain) = &self.chain else { return self.apply(command, deadline).await };
+        let result = match Box::pin(self.verify(chain, &command, deadline)).await {
+            Ok(Verification::Verified(command)) => return self.apply(*command, deadline).await,
+            Ok(Verification::Replay(escrow)) => Ok(Applied::replay(*escrow)),
+            Err(error) => Err(error),
+        };
+        Attempt { entry: AuditEntry::of(&command, Stamp::now()), result }
+    }
+
+    async fn apply(&self, command: Command, deadline: Instant) -> Attempt {
+        let (lock, lock_wait) = self.lock(&command, deadline).await;
+        let command = Command { lock_wait, ..command };
+        let write = || async { Ok(self.store.apply(command.clone(), deadline).await?) };
+        let result = match lock {
+            LockOutcome::Locked(lease) => lease.hold_during(write(), deadline).await,
+            LockOutcome::Skipped => write().await,
+            LockOutcome::Replay(escrow) => Ok(Applied::replay(*escrow)),
+            LockOutcome::Failed(error) => Err(error),
+        };
+        Attempt { entry: AuditEntry::of(&command, Stamp::now()), result }
+    }
+
+    /// Enough to answer a replay or a refusal. The deadline ends the loop.
+    pub(super) async fn decide_without_lock(
+        &self,
+        command: &Command,
+        deadline: Instant,
+    ) -> Result<Decision, Error> {
+        loop {
+            match self.store.preview(command.clone(), deadline).await? {
+                Some(decision) => return Ok(decision),
+                None => self.store.finish_pending_writes(command.clone(), deadline).await?,
+            }
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Waiting for an escrow's lock.
+
+use tokio::time::{Instant, sleep};
+use tracing::warn;
+
+use super::{Changes, Error};
+use crate::{
+    domain::{Command, Decision, Escrow, LockEvent, LockWait},
+    lock::{Lease, LockError, Locks},
+};
+
+pub(super) enum LockOutcome<'a> {
+    Locked(Lease<'a>),
+    /// Redis is away, and this is development.
+    Skipped,
+    /// Whoever held the lock applied this very command.
+    Replay(Box<Escrow>),
+    Failed(Error),
+}
+
+impl Changes {
+    pub(super) async fn lock(&self, command: &Command, deadline: Instant) -> (LockOutcome<'_>, LockWait) {
+        let began = Instant::now();
+        let (outcome, event) = self.lock_with_retries(command, deadline).await;
+        let waited = began.elapsed();
+        self.metrics.lock_wait_seconds.observe(waited.as_secs_f64());
+        (outcome, LockWait { millis: u32::try_from(waited.as_millis()).unwrap_or(u32::MAX), event })
+    }
+
+    /// After each failed attempt the waiter reads the escrow again. A replay or a refusal needs no
+    /// lock, so a storm on one escrow ends in one success and conflicts, not in time-outs.
+    async fn lock_with_retries(
+        &self,
+        command: &Command,
+        deadline: Instant,
+    ) -> (LockOutcome<'_>, Option<LockEvent>) {
+        let (mut delays, mut event) = (self.locks.retry_delays(), None);
+        loop {
+            let cause = match self.locks.try_lock(command.escrow_id, deadline).await {
+                Ok(lease) => return (LockOutcome::Locked(lease), event),
+                Err(cause) if self.needs_redis || matches!(cause, LockError::Timeout) => cause,
+                Err(cause) => {
+                    self.locks.count_failure(cause.cause());
+                    warn!(escrow_id = %command.escrow_id, %cause, "Going on without a lock, on the database's guard alone");
+                    return (LockOutcome::Skipped, event);
+                }
+            };
+            event = Some(LockEvent::Waited);
+            match self.decide_without_lock(command, deadline).await {
+                Ok(Decision::Replay(escrow)) => return (LockOutcome::Replay(escrow), event),
+                Err(refusal @ Error::Refused(_)) => return (LockOutcome::Failed(refusal), event),
+                // A failed read says nothing about the escrow, so the wait goes on.
+                Ok(Decision::Apply(_)) | Err(_) => {}
+            }
+            let is_worth_waiting = !matches!(cause, LockError::BreakerOpen);
+            match delays.next().filter(|delay| is_worth_waiting && Instant::now() + *delay < deadline) {
+                Some(delay) => sleep(delay).await,
+                None => {
+                    self.locks.count_failure(cause.cause());
+                    let error = Error::Lock { key: Locks::key(command.escrow_id), cause };
+                    return (LockOutcome::Failed(error), Some(LockEvent::Failed));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! The rest of a committed plan, which waits inside the escrow until it has been written.
+
+use std::sync::Arc;
+
+use bson::{RawDocument, RawDocumentBuf, rawdoc};
+use serde::{Deserialize, Serialize};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::{
+    domain::{AuditEntry, Command, DeliveryChange, Id, Plan, Timestamp},
+    store::{
+        Database, DbError, MAX_TASKS,
+        audit::{self, StoredEntry},
+        database::{AUDIT, DELIVERIES, ESCROWS},
+        document::{UpdateMode, Write, delivery},
+        facts::FactsBatch,
+        statement::{self, Durability},
+        write::batches::{BatchPermit, Batcher},
+    },
+    worker::Workers,
+};
+
+/// More changes than one escrow has in its life.
+const MAX_READS: usize = 5;
+
+/// Stored as `owedWrites`. Version 0.1 reads and writes the same fields.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PendingWrites {
+    since: Timestamp,
+    escrow_id: Id,
+    #[serde(rename = "hashKey")]
+    idempotency_key: Option<String>,
+    #[serde(with = "StoredEntry")]
+    entry: AuditEntry,
+    delivery: Option<DeliveryChange>,
+}
+
+impl PendingWrites {
+    pub fn of(plan: &Plan) -> Self {
+        let Plan { escrow, delivery, audit, idempotency_key } = plan;
+        Self {
+            since: audit.at,
+            escrow_id: escrow.id,
+            idempotency_key: idempotency_key.clone(),
+            entry: audit.clone(),
+            delivery: delivery.clone(),
+        }
+    }
+
+    /// Changes the escrow only while it holds these very writes.
+    fn update(&self, change: RawDocumentBuf) -> Write {
+        let filter = rawdoc! { "_id": self.escrow_id.0, "owedWrites.entry.id": self.entry.id.0 };
+        Write::update(UpdateMode::ManyById, filter, change)
+    }
+}
+
+/// The sender is told once the writes are done.
+type Queued = (Arc<PendingWrites>, oneshot::Sender<()>);
+
+/// Finishes this process's own changes in batches.
+#[derive(Clone)]
+pub struct Finisher(mpsc::Sender<Queued>);
+
+impl Finisher {
+    pub fn start(db: Database, workers: &Workers) -> Self {
+        let (queue, queued) = mpsc::channel(MAX_TASKS);
+        workers.spawn(
+            "finisher",
+            Batcher::new(queued, move |batch, permit| finish_batch(db.clone(), batch, permit)),
+        );
+        Self(queue)
+    }
+
+    pub async fn finish(&self, db: &Database, pending: Arc<PendingWrites>) -> Result<(), DbError> {
+        let (done, is_done) = oneshot::channel();
+        if self.0.try_send((Arc::clone(&pending), done)).is_ok() && is_done.await.is_ok() {
+            return Ok(());
+        }
+        // The batch may have failed because of another escrow's writes.
+        finish(db, &[&pending]).await
+    }
+}
+
+async fn finish_batch(db: Database, batch: Vec<Queued>, mut permit: BatchPermit) {
+    let all: Vec<&PendingWrites> = batch.iter().map(|(pending, _)| pending.as_ref()).collect();
+    if permit.hold_during(finish(&db, &all)).await.is_ok() {
+        for (_, done) in batch {
+            done.send(()).ok();
+        }
+    }
+}
+
+/// One command's facts, after finishing any pending writes of its escrow.
+pub async fn finish_then_read(db: &Database, command: &Command) -> Result<FactsBatch, DbError> {
+    for _ in 0..MAX_READS {
+        let batch = FactsBatch::read(db, None, &[command]).await?;
+        match batch.pending_writes(command) {
+            Some(pending) => take_over(db, pending).await?,
+            None => return Ok(batch),
+        }
+    }
+    Err(DbError::Stale)
+}
+
+/// Finishes someone else's change. A commit can be read before it is on disk, and then be lost
+/// in a crash. So this first writes to the escrow durably, which matches nothing if the commit is gone.
+pub async fn take_over(db: &Database, stored: &RawDocument) -> Result<(), DbError> {
+    let pending: PendingWrites = bson::deserialize_from_slice(stored.as_bytes())?;
+    let touch = pending.update(rawdoc! { "$inc": { "owedWrites.takeovers": 1 } });
+    match statement::send(db, Durability::Durable, ESCROWS, vec![touch]).await? {
+        0 => Ok(()),
+        _ => finish(db, &[&pending]).await,
+    }
+}
+
+async fn finish(db: &Database, all: &[&PendingWrites]) -> Result<(), DbError> {
+    let (mut deliveries, mut entries, mut removals) = (Vec::new(), Vec::new(), Vec::new());
+    for pending in all {
+        deliveries.extend(
+            pending.delivery.iter().flat_map(|it| delivery::writes(&it.step, &[it.id], pending.since)),
+        );
+        entries.push(audit::upsert(&pending.entry, pending.idempotency_key.as_deref())?);
+        removals.push(pending.update(rawdoc! { "$unset": { "owedWrites": "" } }));
+    }
+    // Side by side, so that a delivery that MongoDB rejects does not cost the change its entry.
+    let (delivered, recorded) = tokio::join!(
+        statement::send(db, Durability::Durable, DELIVERIES, deliveries),
+        statement::send(db, Durability::Durable, AUDIT, entries)
+    );
+    delivered.and(recorded)?;
+    statement::send(db, Durability::Buffered, ESCROWS, removals).await.map(drop)
+}
