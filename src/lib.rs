@@ -16,6 +16,7 @@ mod cache;
 mod chain;
 mod cli;
 mod config;
+mod connection;
 mod controller;
 mod domain;
 mod lock;

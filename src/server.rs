@@ -3,18 +3,25 @@
 use std::{io, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
 use axum::{Router, serve::Listener};
-use hyper::server::conn::http1;
+use hyper::{
+    Request,
+    body::Incoming,
+    server::conn::http1,
+    service::{Service, service_fn},
+};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
-    server::graceful::GracefulShutdown,
+    server::graceful::{GracefulShutdown, Watcher},
     service::TowerToHyperService,
 };
 use tokio::{
-    net::{TcpListener, TcpSocket},
+    net::{TcpListener, TcpSocket, TcpStream},
     sync::Semaphore,
     time::timeout,
 };
 use tokio_io_timeout::TimeoutWriter;
+
+use crate::connection::{AnonymousConnections, Connection};
 
 /// Also how long an idle connection is kept.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -36,12 +43,10 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 
 /// Serves until `stop` completes, then closes every connection once its reply is out.
 pub async fn serve(mut listener: TcpListener, router: Router, stop: impl Future<Output = ()>) {
-    let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEADER_BYTES);
     let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    let connections = GracefulShutdown::new();
+    let (graceful, anonymous) = (GracefulShutdown::new(), AnonymousConnections::default());
     let mut stop = pin!(stop);
-    loop {
+    for number in 0.. {
         // Axum's `accept` waits out errors such as running short of file descriptors.
         let next =
             async { (Arc::clone(&permits).acquire_owned().await, Listener::accept(&mut listener).await.0) };
@@ -49,14 +54,30 @@ pub async fn serve(mut listener: TcpListener, router: Router, stop: impl Future<
             next = next => next,
             () = &mut stop => break,
         };
-        let mut socket = TimeoutWriter::new(socket);
-        socket.set_timeout(Some(WRITE_TIMEOUT));
-        let connection =
-            http.serve_connection(TokioIo::new(Box::pin(socket)), TowerToHyperService::new(router.clone()));
-        let connection = connections.watch(connection);
-        // An error here is a client that hung up or spoke no HTTP.
-        tokio::spawn(async move { (connection.await.ok(), drop(permit)) });
+        let (router, anonymous, watcher) = (router.clone(), anonymous.clone(), graceful.watcher());
+        tokio::spawn(async move {
+            // A connection gets its buffers only once it has something to say.
+            if timeout(HEADER_TIMEOUT, socket.readable()).await.is_ok() {
+                Box::pin(serve_connection(socket, Arc::new(anonymous.add(number)), router, watcher)).await;
+            }
+            drop(permit);
+        });
     }
     drop(listener);
-    timeout(CLOSE_TIMEOUT, connections.shutdown()).await.ok();
+    timeout(CLOSE_TIMEOUT, graceful.shutdown()).await.ok();
+}
+
+async fn serve_connection(socket: TcpStream, connection: Arc<Connection>, router: Router, watcher: Watcher) {
+    let mut socket = TimeoutWriter::new(socket);
+    socket.set_timeout(Some(WRITE_TIMEOUT));
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(|mut request: Request<Incoming>| {
+        request.extensions_mut().insert(Arc::clone(&connection));
+        router.call(request)
+    });
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEADER_BYTES);
+    let served = watcher.watch(http.serve_connection(TokioIo::new(Box::pin(socket)), service));
+    // An error here is a client that hung up or spoke no HTTP.
+    connection.evicted.run_until_cancelled(served).await;
 }

@@ -123,6 +123,9 @@ pub struct AuditEntry {
     /// The holder that a forced unlock removed.
     #[serde(skip_serializing_if = "Option::is_none")]
     holder: Option<String>,
+    /// On a summary: how many attempts with this caller, action and code it stands for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    count: Option<u32>,
 }
 
 impl From<domain::AuditEntry> for AuditEntry {
@@ -142,6 +145,7 @@ impl From<domain::AuditEntry> for AuditEntry {
             lock_event: entry.lock_event,
             lock_key: entry.lock_key,
             holder: entry.holder,
+            count: entry.count,
         }
     }
 }

@@ -71,7 +71,7 @@ export const checkStored = (uri, ids, isAudited) => withDatabase(uri, async (db)
       db.collection('escrows').countDocuments({ _id: escrows, lockStatus: 'released', transactions: { $size: 2 } }, byId),
       db.collection('deliveries').countDocuments({ _id: deliveries, status: 'completed' }, byId),
       isAudited
-        ? db.collection('escrow_audit').countDocuments({ escrowId: escrows, outcome: 'success' }, { hint: 'by_escrow' })
+        ? db.collection('escrow_audit').countDocuments({ escrowId: escrows, outcome: 'success' }, { hint: 'by_escrow_outcome' })
         : chunk.length,
     ]);
     if (counts.some((count) => count !== chunk.length)) {

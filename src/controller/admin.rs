@@ -1,5 +1,7 @@
 //! `/api/v1/admin`.
 
+use std::sync::Arc;
+
 use axum::extract::{Query, State, rejection::QueryRejection};
 use serde::{Deserialize, Serialize};
 use strum::VariantNames;
@@ -124,7 +126,7 @@ pub async fn force_unlock(
     params: Params<UnlockParams>,
 ) -> Result<Success<LockData>, ApiError> {
     let holder = accept(params)?.holder.filter(|holder| !holder.is_empty());
-    let lock = app.admin.force_unlock(&call, admin, &name, holder.as_deref()).await?;
+    let lock = Arc::clone(&app.admin).force_unlock(call, admin, name, holder).await?;
     Ok(Success::new("Lock removed successfully", LockData { lock }))
 }
 

@@ -115,6 +115,7 @@ impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         let retry_after = match error {
             Error::RateLimited { retry_after } => Some(retry_after),
+            Error::Rejected(_) => None,
             _ => retry_after(error.code()),
         };
         Self { code: error.code(), message: error.to_string(), retry_after, cause: Some(error.cause()) }

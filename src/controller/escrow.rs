@@ -13,12 +13,12 @@ use utoipa::ToSchema;
 use super::{
     ApiError, App,
     body::{self, BodyError, FundBody, SettleBody},
-    extract::Segment,
+    extract::{Authenticated, Segment},
     reply::Success,
 };
 use crate::{
     domain::{Action, EscrowRef, Operation, Request, is_word},
-    service::{Call, Error},
+    service::{Call, Error, Traffic},
     view::Escrow,
 };
 
@@ -38,11 +38,15 @@ pub struct EscrowData {
     (status = 200, description = "Released, now or by an earlier request with the same hash", body = Success<EscrowData>,
         headers(("Idempotent-Replayed" = String, description = "`true` on a repeat, which changed nothing"))),
 ))]
-pub async fn release(State(app): State<App>, call: Call, http: HttpRequest) -> Result<Response, ApiError> {
-    let body = body::read::<SettleBody>(http, call.deadline).await;
+pub async fn release(
+    State(app): State<App>,
+    caller: Authenticated,
+    http: HttpRequest,
+) -> Result<Response, ApiError> {
+    let body = body::read::<SettleBody>(http, caller.deadline).await;
     change(
         app,
-        call,
+        caller,
         Action::Release,
         body.and_then(|body| body.into_request(|amount| Operation::Release { amount })),
     )
@@ -57,11 +61,15 @@ pub async fn release(State(app): State<App>, call: Call, http: HttpRequest) -> R
     (status = 200, description = "Refunded, now or by an earlier request with the same hash", body = Success<EscrowData>,
         headers(("Idempotent-Replayed" = String, description = "`true` on a repeat, which changed nothing"))),
 ))]
-pub async fn refund(State(app): State<App>, call: Call, http: HttpRequest) -> Result<Response, ApiError> {
-    let body = body::read::<SettleBody>(http, call.deadline).await;
+pub async fn refund(
+    State(app): State<App>,
+    caller: Authenticated,
+    http: HttpRequest,
+) -> Result<Response, ApiError> {
+    let body = body::read::<SettleBody>(http, caller.deadline).await;
     change(
         app,
-        call,
+        caller,
         Action::Refund,
         body.and_then(|body| body.into_request(|amount| Operation::Refund { amount })),
     )
@@ -77,17 +85,22 @@ pub async fn refund(State(app): State<App>, call: Call, http: HttpRequest) -> Re
     (status = 200, description = "Funded by an earlier request with the same hash", body = Success<EscrowData>,
         headers(("Idempotent-Replayed" = String, description = "`true`"))),
 ))]
-pub async fn fund(State(app): State<App>, call: Call, http: HttpRequest) -> Result<Response, ApiError> {
-    let body = body::read::<FundBody>(http, call.deadline).await;
-    change(app, call, Action::Fund, body.and_then(FundBody::into_request)).await
+pub async fn fund(
+    State(app): State<App>,
+    caller: Authenticated,
+    http: HttpRequest,
+) -> Result<Response, ApiError> {
+    let body = body::read::<FundBody>(http, caller.deadline).await;
+    change(app, caller, Action::Fund, body.and_then(FundBody::into_request)).await
 }
 
 async fn change(
     app: App,
-    call: Call,
+    caller: Authenticated,
     action: Action,
     request: Result<Request, BodyError>,
 ) -> Result<Response, ApiError> {
+    let call = caller.begin(&app, Traffic::Escrow).await?;
     let applied = Arc::clone(&app.changes)
         .submit(call, action, request.map_err(Error::from))
         .await

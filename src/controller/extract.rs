@@ -1,4 +1,6 @@
-//! What every API handler starts from: an in-flight permit, and a verified token.
+//! What every API handler starts from: a verified token, and then an in-flight permit.
+
+use std::sync::Arc;
 
 use axum::{
     extract::{FromRequestParts, Path},
@@ -8,6 +10,7 @@ use tokio::time::Instant;
 
 use super::{ApiError, App};
 use crate::{
+    connection::Connection,
     domain::{Caller, ErrorCode},
     service::{Call, Error, Traffic},
 };
@@ -19,11 +22,44 @@ pub struct RequestContext {
     pub deadline: Instant,
 }
 
+/// A request with a valid token, which holds no permit yet.
+pub struct Authenticated {
+    claimed: Caller,
+    request_id: String,
+    pub deadline: Instant,
+}
+
+impl Authenticated {
+    /// Waits for an in-flight permit. Read any body first, or a slow sender would hold the permit.
+    pub async fn begin(self, app: &App, traffic: Traffic) -> Result<Call, ApiError> {
+        let Self { claimed, request_id, deadline } = self;
+        Ok(Call { claimed, request_id, deadline, _permit: app.in_flight.acquire(traffic, deadline).await? })
+    }
+}
+
+impl FromRequestParts<App> for Authenticated {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, ApiError> {
+        let Some(RequestContext { request_id, deadline }) = parts.extensions.remove() else {
+            return Err(ApiError::new(ErrorCode::InternalError, "The request has no deadline"));
+        };
+        let claimed = app.access.identify(bearer_token(parts));
+        let claimed =
+            claimed.map_err(|error| ApiError::new(ErrorCode::Unauthenticated, error.to_string()))?;
+        if let Some(connection) = parts.extensions.get::<Arc<Connection>>() {
+            connection.mark_authenticated();
+        }
+        Ok(Self { claimed, request_id, deadline })
+    }
+}
+
+/// For a request without a body.
 impl FromRequestParts<App> for Call {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, ApiError> {
-        call(parts, app, Traffic::Escrow).await
+        Authenticated::from_request_parts(parts, app).await?.begin(app, Traffic::Escrow).await
     }
 }
 
@@ -34,23 +70,11 @@ impl FromRequestParts<App> for Admin {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, ApiError> {
-        let call = call(parts, app, Traffic::Admin).await?;
+        let call = Authenticated::from_request_parts(parts, app).await?.begin(app, Traffic::Admin).await?;
         let admin = app.access.admit(&call).await?;
         admin.may_administer().map_err(Error::from)?;
         Ok(Self(call, admin))
     }
-}
-
-async fn call(parts: &mut Parts, app: &App, traffic: Traffic) -> Result<Call, ApiError> {
-    let Some(RequestContext { request_id, deadline }) = parts.extensions.remove() else {
-        return Err(ApiError::new(ErrorCode::InternalError, "The request has no deadline"));
-    };
-    let permit = app.in_flight.acquire(traffic, deadline).await?;
-    let claimed = app
-        .access
-        .identify(bearer_token(parts))
-        .map_err(|error| ApiError::new(ErrorCode::Unauthenticated, error.to_string()))?;
-    Ok(Call { claimed, request_id, deadline, _permit: permit })
 }
 
 fn bearer_token(parts: &Parts) -> Option<&str> {

@@ -30,6 +30,8 @@ pub struct AuditEntry {
     pub lock_event: Option<LockEvent>,
     pub lock_key: Option<String>,
     pub holder: Option<String>,
+    /// How many like attempts it stands for, if it is a summary.
+    pub count: Option<u32>,
 }
 
 impl AuditEntry {
@@ -50,6 +52,7 @@ impl AuditEntry {
             lock_event: None,
             lock_key: None,
             holder: None,
+            count: None,
         }
     }
 
@@ -64,6 +67,10 @@ impl AuditEntry {
             lock_event: command.lock_wait.event,
             ..Self::new(command.action().name(), command.actor.as_caller(), command.request_id.clone(), stamp)
         }
+    }
+
+    pub fn has_code(&self, code: ErrorCode) -> bool {
+        self.code.as_deref() == Some(code.name())
     }
 
     pub fn failed(self, code: ErrorCode) -> Self {

@@ -1,6 +1,6 @@
 //! Why the rules say no. A refusal changes nothing, and its text is what the caller reads.
 
-use super::{Action, ErrorCode, State};
+use super::{Action, ErrorCode, Id, State};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
@@ -18,6 +18,9 @@ pub enum Refusal {
     InvalidState { action: Action, state: State },
     #[error("This transaction hash has already funded or settled an escrow")]
     HashReused,
+    /// For staff.
+    #[error("This transaction hash has already funded or settled an escrow: {0}")]
+    HashReusedBy(Id),
     #[error("This transaction hash has already funded this escrow, with another {0}")]
     FundedDifferently(&'static str),
     #[error("The delivery's {field} is {agreed}, and the funding differs")]
@@ -51,7 +54,7 @@ impl Refusal {
             Self::DeliveryNotFound => ErrorCode::DeliveryNotFound,
             Self::AlreadyReleased => ErrorCode::AlreadyReleased,
             Self::InvalidState { .. } => ErrorCode::InvalidState,
-            Self::HashReused | Self::FundedDifferently(_) => ErrorCode::HashReused,
+            Self::HashReused | Self::HashReusedBy(_) | Self::FundedDifferently(_) => ErrorCode::HashReused,
             Self::TermsMismatch { .. } => ErrorCode::TermsMismatch,
             Self::DeliveryBlocked(_) => ErrorCode::DeliveryBlocked,
             Self::AmbiguousContract => ErrorCode::AmbiguousContract,

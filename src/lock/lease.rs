@@ -108,8 +108,11 @@ impl Lease<'_> {
         self.locks.metrics.lock_hold_seconds.observe(self.asked_at.elapsed().as_secs_f64());
         self.attempt.ended.cancel();
         let votes = stream::poll_fn(|context| self.freed.poll_recv(context));
+        let is_cut_short = deadline < Instant::now() + RESPONSE_TIMEOUT;
         match self.locks.majority(votes, soon(deadline)).await {
             Ok(()) => debug!(key = self.attempt.key, "Lock freed"),
+            // The work left Redis no time to answer. The unlock goes on in the background.
+            Err(LockError::Redis(RedisFailure::Timeout)) if is_cut_short => {}
             Err(error) => self.report("unlock", &error),
         }
         result

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter, clock::Clock};
 use moka::future::Cache;
+use tokio::time::{Instant, timeout};
 
 use super::{Call, Error};
 use crate::{
@@ -15,6 +16,8 @@ use crate::{
 
 /// With the look-up itself, a change to a user takes effect within five seconds.
 const ACCOUNT_MAX_AGE: Duration = Duration::from_secs(3);
+/// Concurrent requests share one look-up. If that stalls, each makes its own after this long.
+const SHARED_LOOKUP_WAIT: Duration = Duration::from_millis(500);
 /// A limiter that has been idle this long is full again, so forgetting it changes nothing.
 const LIMITER_IDLE_TIME: Duration = Duration::from_secs(60);
 const MAX_REMEMBERED_CALLERS: u64 = 50_000;
@@ -58,9 +61,7 @@ impl Access {
         if self.tokens.is_none() {
             return Ok(caller);
         }
-        let lookup = Box::pin(self.store.account(caller.user_id.clone(), call.deadline));
-        let account = self.accounts.try_get_with_by_ref(&caller.user_id, lookup).await;
-        let account = account.map_err(Arc::unwrap_or_clone)?;
+        let account = self.account(&caller.user_id, call.deadline).await?;
         caller.role = account.role.unwrap_or(caller.role);
 
         if let Some(quota) = self.quota.filter(|_| !caller.is_staff()) {
@@ -73,5 +74,17 @@ impl Access {
             return Err(Refusal::Forbidden("This account is suspended, banned, inactive or deleted").into());
         }
         Ok(caller)
+    }
+
+    async fn account(&self, user_id: &String, deadline: Instant) -> Result<Account, Error> {
+        let lookup = || Box::pin(self.store.account(user_id.clone(), deadline));
+        if let Ok(shared) =
+            timeout(SHARED_LOOKUP_WAIT, self.accounts.try_get_with_by_ref(user_id, lookup())).await
+        {
+            return Ok(shared.map_err(Arc::unwrap_or_clone)?);
+        }
+        let account = lookup().await?;
+        self.accounts.insert(user_id.clone(), account).await;
+        Ok(account)
     }
 }

@@ -6,7 +6,7 @@ use tracing::warn;
 
 use super::{AuditQueue, Call, Error, Reads};
 use crate::{
-    domain::{AuditEntry, AuditFilter, Caller, EscrowRef, FORCE_UNLOCK, Id, LockEvent, Stamp},
+    domain::{AuditEntry, AuditFilter, Caller, ErrorCode, EscrowRef, FORCE_UNLOCK, Id, LockEvent, Stamp},
     lock::{HeldLock, HeldLocks, Locks},
     store::Store,
 };
@@ -50,35 +50,60 @@ impl Admin {
         Ok(self.locks.list(call.deadline).await?)
     }
 
-    /// The audit entry is stored first, so that no lock is ever removed without one.
+    /// A task of its own, so that a client that hangs up cannot part the removal from its audit entry.
     pub async fn force_unlock(
-        &self,
-        call: &Call,
+        self: Arc<Self>,
+        call: Call,
         admin: Caller,
-        name: &str,
-        holder: Option<&str>,
+        name: String,
+        holder: Option<String>,
     ) -> Result<HeldLock, Error> {
-        let escrow_id = name.parse::<Id>().ok();
-        let lock = match (self.locks.find(name, call.deadline).await?, escrow_id) {
-            (None, Some(id)) => self.locks.find(&id.to_string(), call.deadline).await?,
+        let task = tokio::spawn(async move {
+            let lock = self.find_lock(&name, &call).await?;
+            if holder.is_some_and(|holder| holder != lock.holder) {
+                return Err(Error::HolderChanged);
+            }
+            let success = AuditEntry {
+                escrow_id: name.parse().ok(),
+                lock_event: Some(LockEvent::Forced),
+                lock_key: Some(lock.key.clone()),
+                holder: Some(lock.holder.clone()),
+                ..AuditEntry::new(FORCE_UNLOCK, admin, call.request_id.clone(), Stamp::now())
+            };
+            self.remove_audited(&lock, success, &call).await.map(|()| lock)
+        });
+        task.await.unwrap_or_else(|panic| Err(Error::OutcomeUnknown(panic.to_string())))
+    }
+
+    async fn find_lock(&self, name: &str, call: &Call) -> Result<HeldLock, Error> {
+        let lock = match (self.locks.find(name, call.deadline).await?, name.parse::<Id>()) {
+            (None, Ok(id)) => self.locks.find(&id.to_string(), call.deadline).await?,
             (exact, _) => exact,
         };
-        let lock = lock.ok_or(Error::LockNotFound)?;
-        if holder.is_some_and(|holder| holder != lock.holder) {
-            return Err(Error::HolderChanged);
-        }
+        lock.ok_or(Error::LockNotFound)
+    }
 
-        let mut entry = AuditEntry::new(FORCE_UNLOCK, admin, call.request_id.clone(), Stamp::now());
-        (entry.escrow_id, entry.lock_event) = (escrow_id, Some(LockEvent::Forced));
-        (entry.lock_key, entry.holder) = (Some(lock.key.clone()), Some(lock.holder.clone()));
-        self.store.record(vec![entry.clone()], call.deadline).await?;
-        if let Err(error) = self.remove(&lock, call).await {
-            self.audit.add(entry.failed(error.code()));
-            return Err(error);
+    /// No lock is removed without an audit entry, and no entry claims more than is known. So the
+    /// entry is stored first as `outcome_unknown`, and replaced once the outcome is known.
+    async fn remove_audited(&self, lock: &HeldLock, success: AuditEntry, call: &Call) -> Result<(), Error> {
+        let intent = success.clone().failed(ErrorCode::OutcomeUnknown);
+        let result = match self.store.record_intent(intent, call.deadline).await {
+            Ok(()) => self.remove(lock, call).await,
+            Err(error) => Err(error.into()),
+        };
+        match &result {
+            Ok(()) => {
+                let (request_id, user_id) = (&success.request_id, &success.caller.user_id);
+                warn!(request_id, user_id, key = lock.key, holder = lock.holder, "Lock removed by force");
+                if self.store.record(vec![success.clone()], call.deadline).await.is_err() {
+                    self.audit.add(success);
+                }
+            }
+            // Redis may have removed the lock without saying so.
+            Err(Error::Redis(_)) => {}
+            Err(error) => self.audit.add(success.failed(error.code())),
         }
-        let (request_id, user_id) = (entry.request_id, entry.caller.user_id);
-        warn!(request_id, user_id, key = lock.key, holder = lock.holder, "Lock removed by force");
-        Ok(lock)
+        result
     }
 
     async fn remove(&self, lock: &HeldLock, call: &Call) -> Result<(), Error> {

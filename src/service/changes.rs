@@ -8,12 +8,12 @@ use super::{Access, AuditQueue, Call, Error, Reads, locking::LockOutcome, verify
 use crate::{
     chain::Chain,
     domain::{
-        Action, Actor, AuditEntry, Caller, Command, Decision, EscrowRef, Id, LockWait, Policy, Request,
-        Stamp, check_role,
+        Action, Actor, AuditEntry, Caller, Command, Decision, Escrow, EscrowRef, Evidence, Id, LockWait,
+        Policy, Refusal, Request, Stamp, TransactionKind, TxHash, check_role,
     },
     lock::Locks,
     metrics::Metrics,
-    store::{Applied, Store},
+    store::{Applied, Found, Store},
 };
 
 pub struct Changes {
@@ -56,15 +56,25 @@ impl Changes {
     async fn attempt(&self, call: &Call, action: Action, request: Result<Request, Error>) -> Attempt {
         let sent = request.as_ref().ok();
         let escrow_id = sent.and_then(|request| request.target.id());
-        let transaction_hash =
-            sent.and_then(|it| it.evidence.as_ref()).map(|it| it.hash.as_sent().to_owned());
+        let hash = sent.and_then(|request| request.evidence.as_ref()).map(|evidence| evidence.hash.clone());
         let (caller, command) = match self.access.admit(call).await {
             Ok(caller) => (caller.clone(), self.command(call, caller, action, request).await),
             Err(error) => (call.claimed.clone(), Err(error)),
         };
         match command {
-            Ok(command) => self.verify_and_apply(command, call.deadline).await,
+            Ok(command) => {
+                let mut attempt = self.verify_and_apply(command, call.deadline).await;
+                if let (Err(Error::Refused(refusal @ Refusal::HashReused)), Some(hash)) =
+                    (&mut attempt.result, hash)
+                    && caller.is_staff()
+                    && let Some(owner) = Box::pin(self.hash_owner(hash, call.deadline)).await
+                {
+                    *refusal = Refusal::HashReusedBy(owner);
+                }
+                attempt
+            }
             Err(error) => {
+                let transaction_hash = hash.map(|hash| hash.as_sent().to_owned());
                 let entry = AuditEntry::new(action.name(), caller, call.request_id.clone(), Stamp::now());
                 Attempt { entry: AuditEntry { escrow_id, transaction_hash, ..entry }, result: Err(error) }
             }
@@ -81,7 +91,7 @@ impl Changes {
         check_role(&caller, action)?;
         let Request { target, operation, evidence } = request?;
         Ok(Command {
-            escrow_id: self.locate(target, &caller, call.deadline).await?,
+            escrow_id: self.locate(target, evidence.as_ref(), &caller, call.deadline).await?,
             actor: Actor::Caller(caller),
             operation,
             evidence,
@@ -92,14 +102,63 @@ impl Changes {
     }
 
     /// Every name for an escrow must lead to the same lock.
-    async fn locate(&self, target: EscrowRef, caller: &Caller, deadline: Instant) -> Result<Id, Error> {
+    async fn locate(
+        &self,
+        target: EscrowRef,
+        evidence: Option<&Evidence>,
+        caller: &Caller,
+        deadline: Instant,
+    ) -> Result<Id, Error> {
         match target {
             EscrowRef::Id(id) => Ok(id),
-            EscrowRef::Contract(_) => Ok(self.reads.find_one(target, caller, deadline).await?.id),
+            EscrowRef::Contract(ref contract) => {
+                match (self.reads.find_one(target.clone(), caller, deadline).await, evidence) {
+                    (Err(ambiguous @ Error::Refused(Refusal::AmbiguousContract)), Some(evidence)) => {
+                        match self.settled_by(&evidence.hash, contract, deadline).await? {
+                            Some(found)
+                                if self
+                                    .reads
+                                    .check_may_read(caller, found.delivery, deadline)
+                                    .await
+                                    .is_ok() =>
+                            {
+                                Ok(found.id)
+                            }
+                            _ => Err(ambiguous),
+                        }
+                    }
+                    (found, _) => Ok(found?.id),
+                }
+            }
             EscrowRef::Delivery(delivery) => {
                 let existing = self.store.find(target, deadline).await?.pop();
                 Ok(existing.map_or_else(|| Id::escrow_for_delivery(delivery), |found| found.id))
             }
+        }
+    }
+
+    /// A request that named a contract can be repeated after that contract has gained more escrows.
+    async fn settled_by(
+        &self,
+        hash: &TxHash,
+        contract: &str,
+        deadline: Instant,
+    ) -> Result<Option<Found>, Error> {
+        let listing = self.store.find_by_hash(hash.clone(), deadline).await?;
+        let is_settled_by = |escrow: &Escrow| {
+            escrow.contract_id.as_deref() == Some(contract)
+                && (escrow.lists(TransactionKind::Release, hash)
+                    || escrow.lists(TransactionKind::Refund, hash))
+        };
+        let mut settled = listing.into_iter().filter(|found| found.escrow.as_ref().is_ok_and(is_settled_by));
+        Ok(settled.next().filter(|_| settled.next().is_none()))
+    }
+
+    /// Best effort: without it the refusal is still true.
+    async fn hash_owner(&self, hash: TxHash, deadline: Instant) -> Option<Id> {
+        match self.store.find_by_hash(hash.clone(), deadline).await.ok()?.first() {
+            Some(found) => Some(found.id),
+            None => self.store.key_owner(hash.key().to_owned(), deadline).await.ok()?,
         }
     }
 

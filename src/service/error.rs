@@ -30,6 +30,8 @@ pub enum Error {
     HolderChanged,
     #[error("The database is unavailable; nothing was changed")]
     Database(String),
+    #[error("The database rejects this change, and will until its cause is mended; nothing was changed")]
+    Rejected(String),
     #[error("The change may have been committed; repeat the request with the same transactionHash")]
     OutcomeUnknown(String),
     #[error(transparent)]
@@ -50,7 +52,7 @@ impl Error {
             Self::Lock { .. } | Self::Redis(_) => ErrorCode::LockUnavailable,
             Self::LockNotFound => ErrorCode::LockNotFound,
             Self::HolderChanged => ErrorCode::HolderChanged,
-            Self::Database(_) => ErrorCode::DatabaseUnavailable,
+            Self::Database(_) | Self::Rejected(_) => ErrorCode::DatabaseUnavailable,
             Self::OutcomeUnknown(_) => ErrorCode::OutcomeUnknown,
             Self::Unverified(ChainError::NotFound) => ErrorCode::TransactionNotFound,
             Self::Unverified(ChainError::Failed) => ErrorCode::TransactionFailed,
@@ -63,7 +65,7 @@ impl Error {
     pub fn cause(&self) -> String {
         match self {
             Self::Lock { cause, .. } | Self::Redis(cause) => cause.to_string(),
-            Self::Database(cause) | Self::OutcomeUnknown(cause) => cause.clone(),
+            Self::Database(cause) | Self::Rejected(cause) | Self::OutcomeUnknown(cause) => cause.clone(),
             Self::Unverified(error) => error.cause(),
             other => other.to_string(),
         }
@@ -74,6 +76,7 @@ impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
         match error {
             StoreError::Refused(refusal) => Self::Refused(refusal),
+            StoreError::Rejected(cause) => Self::Rejected(cause),
             StoreError::Unavailable(cause) => Self::Database(cause),
             StoreError::OutcomeUnknown(cause) => Self::OutcomeUnknown(cause),
         }

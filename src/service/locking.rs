@@ -49,6 +49,8 @@ impl Changes {
             match self.decide_without_lock(command, deadline).await {
                 Ok(Decision::Replay(escrow)) => return (LockOutcome::Replay(escrow), event),
                 Err(refusal @ Error::Refused(_)) => return (LockOutcome::Failed(refusal), event),
+                // MongoDB used up the time, so neither the lock nor Redis is to blame.
+                Err(stall) if Instant::now() >= deadline => return (LockOutcome::Failed(stall), event),
                 // A failed read says nothing about the escrow, so the wait goes on.
                 Ok(Decision::Apply(_)) | Err(_) => {}
             }

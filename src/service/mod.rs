@@ -55,7 +55,7 @@ pub struct Services {
     pub in_flight: Arc<InFlight>,
     pub changes: Arc<Changes>,
     pub reads: Arc<Reads>,
-    pub admin: Admin,
+    pub admin: Arc<Admin>,
     pub health: Health,
     pub metrics: Arc<Metrics>,
 }
@@ -86,7 +86,7 @@ impl Services {
         };
         Self {
             changes: Arc::new(changes),
-            admin: Admin { reads: Arc::clone(&reads), store: store.clone(), locks, audit },
+            admin: Arc::new(Admin { reads: Arc::clone(&reads), store: store.clone(), locks, audit }),
             health: Health::start(&dependencies, Arc::clone(&in_flight), config.is_production).await,
             metrics: Arc::clone(metrics),
             access,

@@ -35,26 +35,26 @@ impl Reads {
         caller: &Caller,
         deadline: Instant,
     ) -> Result<Found, Error> {
-        let mut matches = self.store.find(name, deadline).await?;
-        if matches.len() > 1 {
-            let deliveries: Vec<Id> = matches.iter().filter_map(|found| found.delivery).collect();
-            self.check_may_read(caller, deliveries, deadline).await?;
+        let mut matches = self.store.find(name.clone(), deadline).await?;
+        if let (EscrowRef::Contract(contract), 2..) = (name, matches.len()) {
+            if !caller.is_staff() && !self.store.is_party(caller.user_id.clone(), contract, deadline).await? {
+                caller.may_read(None)?;
+            }
             return Err(Refusal::AmbiguousContract.into());
         }
         Ok(matches.pop().ok_or(Refusal::EscrowNotFound)?)
     }
 
-    /// Always against the deliveries as they are now: their people can change after settlement.
-    async fn check_may_read(
+    /// Always against the delivery as it is now: its people can change after settlement.
+    pub(super) async fn check_may_read(
         &self,
         caller: &Caller,
-        deliveries: impl IntoIterator<Item = Id>,
+        delivery: Option<Id>,
         deadline: Instant,
     ) -> Result<(), Error> {
         if caller.is_staff() {
             return Ok(());
         }
-        let deliveries = self.store.deliveries(deliveries.into_iter().collect(), deadline).await?;
-        Ok(caller.may_read(deliveries.iter().find(|delivery| caller.may_read(Some(delivery)).is_ok()))?)
+        Ok(caller.may_read(self.store.deliveries(Vec::from_iter(delivery), deadline).await?.first())?)
     }
 }

@@ -14,7 +14,7 @@ use super::{
     Database, DbError,
     database::AUDIT,
     document::{UpdateMode, Write},
-    indexes::{AUDIT_BY_ESCROW, AUDIT_BY_LOCK_EVENT, AUDIT_BY_OUTCOME},
+    indexes::{AUDIT_BY_ESCROW, AUDIT_BY_OUTCOME, LOCK_EVENTS_BY_ESCROW, LOCK_EVENTS_BY_OUTCOME},
     statement::{self, Durability},
 };
 use crate::domain::{AuditEntry, AuditFilter, Caller, Id, LockEvent, Outcome, Timestamp};
@@ -46,6 +46,8 @@ pub struct StoredEntry {
     lock_key: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     holder: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    count: Option<u32>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -78,20 +80,35 @@ pub async fn record(db: &Database, entries: &[AuditEntry]) -> Result<(), DbError
     statement::send(db, Durability::Durable, AUDIT, writes).await.map(drop)
 }
 
+pub async fn insert(db: &Database, entry: &AuditEntry) -> Result<(), DbError> {
+    statement::send(db, Durability::Durable, AUDIT, vec![Write::Insert(document(entry, None)?)])
+        .await
+        .map(drop)
+}
+
+pub async fn key_owner(db: &Database, idempotency_key: &str) -> Result<Option<Id>, DbError> {
+    let entry = db.bounded(db.collection(AUDIT).find_one(doc! { "_id": idempotency_key })).await?;
+    Ok(entry.and_then(|entry| entry.get_object_id("escrowId").ok()).map(Id))
+}
+
 pub async fn page(db: &Database, filter: &AuditFilter) -> Result<Vec<AuditEntry>, DbError> {
     // Naming every outcome lets one index serve the unfiltered list too, merged in order. It also
     // passes over standalone MongoDB's reservations, which have none.
     let outcomes = filter.outcome.map_or(Outcome::VARIANTS.to_vec(), |outcome| vec![outcome.into()]);
     let mut query = doc! { "outcome": { "$in": outcomes } };
-    let mut index = AUDIT_BY_OUTCOME;
     if filter.lock_events_only {
         query.insert("lockEvent", doc! { "$exists": true });
-        index = AUDIT_BY_LOCK_EVENT;
     }
     if let Some(escrow) = filter.escrow_id {
         query.insert("escrowId", escrow.0);
-        index = AUDIT_BY_ESCROW;
     }
+    // Each combination has an index that holds just its matches, in order.
+    let index = match (filter.lock_events_only, filter.escrow_id) {
+        (false, None) => AUDIT_BY_OUTCOME,
+        (false, Some(_)) => AUDIT_BY_ESCROW,
+        (true, None) => LOCK_EVENTS_BY_OUTCOME,
+        (true, Some(_)) => LOCK_EVENTS_BY_ESCROW,
+    };
     if let Some(cursor) = filter.before {
         query.insert("id", doc! { "$lt": cursor.0 });
     }

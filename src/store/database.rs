@@ -1,22 +1,20 @@
 //! The connection, its bounds, and the one way in which documents are read.
 
-use std::{
-    sync::{Arc, atomic::AtomicBool},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use bson::{Document, RawDocument, RawDocumentBuf, doc};
 use futures_util::TryStreamExt;
 use mongodb::{
-    Client, ClientSession, Collection,
+    ClientSession, Collection,
     error::ErrorKind,
     event::{EventHandler, cmap::CmapEvent},
-    options::{DatabaseOptions, FindOptions, ReadConcern, ReadPreference, WriteConcern},
+    options::{DatabaseOptions, DriverInfo, FindOptions, ReadConcern, ReadPreference, WriteConcern},
 };
 use serde::Serialize;
 use strum::Display;
+use tokio::time::{Instant, timeout_at};
 
-use super::{ConnectError, DbError, uri};
+use super::{ConnectError, DbError, pool::Connections, statement::BulkWrite, uri};
 use crate::metrics::Metrics;
 
 pub const ESCROWS: &str = "escrows";
@@ -24,6 +22,11 @@ pub const DELIVERIES: &str = "deliveries";
 pub const DISPUTES: &str = "disputes";
 pub const USERS: &str = "users";
 pub const AUDIT: &str = "escrow_audit";
+/// A few small documents that instances share.
+pub const STATE: &str = "escrow_state";
+/// Added to the driver's name, by which this service knows its own transactions. The URI may set
+/// the application's name, and the backend may share it.
+pub const CLIENT_NAME: &str = env!("CARGO_PKG_NAME");
 
 // The URI may set these four. The driver's own are 30 s, 10 s, 10 s and 10 connections.
 const SERVER_SELECTION_TIMEOUT: Duration = Duration::from_secs(3);
@@ -31,6 +34,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const POOL_SIZE: u32 = 64;
 
+/// Undoing a failed attempt may take this long past the deadline.
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(1);
 const WIRE_VERSION_8_0: i32 = 25;
 const MAJORITY_TIMEOUT: Duration = Duration::from_secs(2);
 /// A first batch is 101 documents unless asked otherwise, and each further one is a round trip.
@@ -64,8 +69,11 @@ impl Topology {
 #[derive(Clone)]
 pub struct Database {
     pub(super) handle: mongodb::Database,
-    pub(super) has_bulk_write: Arc<AtomicBool>,
+    pub(super) connections: Arc<Connections>,
+    pub(super) bulk_write: Arc<BulkWrite>,
     pub topology: Topology,
+    /// None at start-up and in commands such as `check`, which take as long as the data needs.
+    deadline: Option<Instant>,
 }
 
 impl Database {
@@ -77,13 +85,15 @@ impl Database {
         options.connect_timeout.get_or_insert(CONNECT_TIMEOUT);
         options.heartbeat_freq.get_or_insert(HEARTBEAT);
         options.max_pool_size.get_or_insert(POOL_SIZE);
-        options.app_name.get_or_insert_with(|| env!("CARGO_PKG_NAME").to_owned());
+        options.app_name.get_or_insert_with(|| CLIENT_NAME.to_owned());
+        options.driver_info = Some(DriverInfo::builder().name(CLIENT_NAME).build());
         // The promises rest on these and on the write concern, so the URI cannot weaken them.
         options.selection_criteria = Some(ReadPreference::Primary.into());
         options.read_concern = Some(ReadConcern::majority());
         options.cmap_event_handler = Some(EventHandler::callback(move |event| count(&metrics, &event)));
 
-        let handle = Client::with_options(options)?.default_database().ok_or(ConnectError::NoDatabase)?;
+        let connections = Arc::new(Connections::open(options)?);
+        let handle = connections.client.default_database().ok_or(ConnectError::NoDatabase)?;
         let hello = handle.run_command(doc! { "hello": 1 }).await.map_err(|error| match *error.kind {
             ErrorKind::Authentication { .. } => ConnectError::Login,
             kind => ConnectError::Unreachable { hosts, cause: first_cause(&kind.to_string()) },
@@ -96,7 +106,44 @@ impl Database {
         let durable = DatabaseOptions::builder().write_concern(topology.durable()).build();
         let handle = handle.client().database_with_options(handle.name(), durable);
         let is_version_8 = hello.get_i32("maxWireVersion").is_ok_and(|version| version >= WIRE_VERSION_8_0);
-        Ok(Self { handle, has_bulk_write: Arc::new(is_version_8.into()), topology })
+        let bulk_write = Arc::new(BulkWrite::new(is_version_8));
+        Ok(Self { handle, connections, bulk_write, topology, deadline: None })
+    }
+
+    pub(super) fn until(&self, deadline: Instant) -> Self {
+        Self { deadline: Some(deadline), ..self.clone() }
+    }
+
+    pub(super) fn for_cleanup(&self) -> Self {
+        self.until(Instant::now() + CLEANUP_TIMEOUT)
+    }
+
+    /// The same database through other connections.
+    pub(super) fn on(&self, connections: Arc<Connections>) -> Self {
+        let durable = DatabaseOptions::builder().write_concern(self.topology.durable()).build();
+        Self {
+            handle: connections.client.database_with_options(self.handle.name(), durable),
+            connections,
+            ..self.clone()
+        }
+    }
+
+    /// Every call to the driver goes through here. At the deadline its future is dropped, which
+    /// makes the driver close the connection. The driver promises nothing more about a dropped
+    /// future, which is one more reason to replace the client afterwards.
+    pub(super) async fn bounded<T, E: Into<DbError>>(
+        &self,
+        call: impl IntoFuture<Output = Result<T, E>>,
+    ) -> Result<T, DbError> {
+        let result = match self.deadline {
+            None => call.await,
+            Some(deadline) if deadline <= Instant::now() => return Err(DbError::Timeout),
+            Some(deadline) => timeout_at(deadline, call).await.map_err(|_| {
+                self.connections.note_timeout();
+                DbError::Timeout
+            })?,
+        };
+        result.map_err(Into::into)
     }
 
     pub(super) fn collection(&self, name: &str) -> Collection<RawDocumentBuf> {
@@ -115,18 +162,21 @@ impl Database {
         options.batch_size = Some(DOCUMENTS_PER_REPLY);
         let collection = self.collection(collection);
         let find = collection.find(filter).with_options(options);
-        if let Some(session) = session {
-            let mut cursor = find.session(&mut *session).await?;
-            while cursor.advance(session).await? {
-                visit(cursor.current());
+        self.bounded(async {
+            if let Some(session) = session {
+                let mut cursor = find.session(&mut *session).await?;
+                while cursor.advance(session).await? {
+                    visit(cursor.current());
+                }
+            } else {
+                let mut cursor = find.await?;
+                while let Some(document) = cursor.try_next().await? {
+                    visit(&document);
+                }
             }
-        } else {
-            let mut cursor = find.await?;
-            while let Some(document) = cursor.try_next().await? {
-                visit(&document);
-            }
-        }
-        Ok(())
+            Ok::<_, DbError>(())
+        })
+        .await
     }
 }
 

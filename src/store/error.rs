@@ -4,6 +4,8 @@ use mongodb::error::{ErrorKind, TRANSIENT_TRANSACTION_ERROR};
 
 use crate::domain::Refusal;
 
+const WRITE_CONFLICT: i32 = 112;
+
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
     // The driver's own message may quote the password.
@@ -39,6 +41,9 @@ pub enum StoreError {
     /// Nothing was changed.
     #[error("{0}")]
     Unavailable(String),
+    /// Nothing was changed, and repeating will not help.
+    #[error("{0}")]
+    Rejected(String),
     /// The change may have been committed.
     #[error("{0}")]
     OutcomeUnknown(String),
@@ -50,6 +55,7 @@ impl From<DbError> for StoreError {
             DbError::Refused(refusal) => Self::Refused(refusal),
             DbError::DuplicateKey => Self::Refused(Refusal::HashReused),
             DbError::DuplicateContract => Self::Refused(Refusal::ContractInUse),
+            DbError::Rejected(_) => Self::Rejected(error.to_string()),
             DbError::Unconfirmed(_) => Self::OutcomeUnknown(error.to_string()),
             _ => Self::Unavailable(error.to_string()),
         }
@@ -77,8 +83,13 @@ pub enum DbError {
     DuplicateKey,
     #[error("the contract id is taken")]
     DuplicateContract,
+    /// A validator or a unique index refuses it, and will again.
     #[error("the write was rejected: {0}")]
     Rejected(String),
+    #[error("the write failed: {0}")]
+    WriteFailed(String),
+    #[error("no answer in time")]
+    Timeout,
     #[error("the commit was not confirmed: {0}")]
     Unconfirmed(String),
 }
@@ -87,6 +98,11 @@ impl DbError {
     /// No server could be selected, and the driver has already waited for one.
     pub fn is_outage(&self) -> bool {
         matches!(self, Self::Driver(error) if matches!(*error.kind, ErrorKind::ServerSelection { .. }))
+    }
+
+    /// Another transaction holds a document, or has changed it.
+    pub fn is_conflict(&self) -> bool {
+        matches!(self, Self::Driver(error) if has_code(error, WRITE_CONFLICT)) || matches!(self, Self::Stale)
     }
 
     /// Nothing was changed, and the same command may well succeed in a moment.

@@ -146,7 +146,7 @@ async fn hash_holders(
     let mut holders: HashMap<String, Vec<Option<Id>>> =
         hashes().map(|hash| (hash.key().to_owned(), Vec::new())).collect();
     let spellings: Vec<String> = hashes().flat_map(TxHash::spellings).collect();
-    let filter = doc! { "$or": HASH_PATHS.map(|path| doc! { path: { "$in": &spellings } }).to_vec() };
+    let filter = layout::listing_any(&spellings);
     let projection = HASH_PATHS.into_iter().map(|path| (path.to_owned(), Bson::Int32(1))).collect();
     db.for_each(None, ESCROWS, filter, latest(projection), |document| {
         let holder = id_of(document);

@@ -14,16 +14,19 @@ use tracing::info;
 use super::{
     Database, Topology,
     database::{AUDIT, DELIVERIES, DISPUTES, ESCROWS},
-    document::layout::{HASH_PATHS, PENDING_WRITES},
+    document::{
+        delivery::PARTY_FIELDS,
+        layout::{HASH_PATHS, PENDING_WRITES},
+    },
     error::has_code,
 };
 
 pub const AUDIT_BY_OUTCOME: &str = "by_outcome";
-pub const AUDIT_BY_ESCROW: &str = "by_escrow";
-pub const AUDIT_BY_LOCK_EVENT: &str = "by_lock_event";
+pub const AUDIT_BY_ESCROW: &str = "by_escrow_outcome";
+pub const LOCK_EVENTS_BY_OUTCOME: &str = "locks_by_outcome";
+pub const LOCK_EVENTS_BY_ESCROW: &str = "locks_by_escrow_outcome";
 
 const NAMESPACE_NOT_FOUND: i32 = 26;
-const NAMESPACE_EXISTS: i32 = 48;
 
 pub struct Needed {
     pub collection: &'static str,
@@ -50,10 +53,12 @@ fn needed(topology: Topology) -> Vec<Needed> {
         sparse(ESCROWS, "delivery"),
         sparse(ESCROWS, "contractId"),
         audit(AUDIT_BY_OUTCOME, doc! { "outcome": 1, "id": 1 }, None),
-        audit(AUDIT_BY_ESCROW, doc! { "escrowId": 1, "id": 1 }, None),
-        audit(AUDIT_BY_LOCK_EVENT, doc! { "id": 1 }, Some("lockEvent")),
+        audit(AUDIT_BY_ESCROW, doc! { "escrowId": 1, "outcome": 1, "id": 1 }, None),
+        audit(LOCK_EVENTS_BY_OUTCOME, doc! { "outcome": 1, "id": 1 }, Some("lockEvent")),
+        audit(LOCK_EVENTS_BY_ESCROW, doc! { "escrowId": 1, "outcome": 1, "id": 1 }, Some("lockEvent")),
         expiry,
     ];
+    indexes.extend(PARTY_FIELDS.map(|path| sparse(DELIVERIES, path)));
     indexes.extend(HASH_PATHS.map(|path| sparse(ESCROWS, path)));
     indexes.extend(
         (topology == Topology::Standalone).then(|| sparse(ESCROWS, &format!("{PENDING_WRITES}.since"))),
@@ -101,11 +106,6 @@ pub async fn create_missing(db: &Database) -> Result<(), Error> {
             .collection_with_options::<Document>(collection, patient.clone())
             .create_index(index)
             .await?;
-    }
-    // A transaction that spans shards cannot create a collection.
-    if db.topology == Topology::Sharded {
-        let created = db.handle.create_collection(DELIVERIES).await;
-        return created.or_else(|error| if has_code(&error, NAMESPACE_EXISTS) { Ok(()) } else { Err(error) });
     }
     Ok(())
 }

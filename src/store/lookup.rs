@@ -1,17 +1,24 @@
 //! Reads that lead to no write: escrows by name, and a user's account.
 
-use bson::doc;
+use bson::{Document, doc, oid::ObjectId};
 use mongodb::options::FindOptions;
 
 use super::{
     Database, DbError,
-    database::{ESCROWS, USERS},
-    document::{Fields, escrow, id_of, reference_spellings},
+    database::{DELIVERIES, ESCROWS, USERS},
+    document::{
+        Fields,
+        delivery::PARTY_FIELDS,
+        escrow::{self, StoredEscrow},
+        id_of, layout, reference_spellings,
+    },
 };
-use crate::domain::{Account, Escrow, EscrowRef, Id, Role, State, Unreadable};
+use crate::domain::{Account, Escrow, EscrowRef, Id, Role, State, TxHash, Unreadable};
 
-/// Enough to tell that a contract id is ambiguous, and usually whether the caller has a part in it.
+/// Enough to tell that a contract id is ambiguous.
 const MAX_MATCHES: i64 = 50;
+/// Their ids go into one query.
+const MAX_DELIVERIES_PER_USER: i64 = 100_000;
 
 pub struct Found {
     pub id: Id,
@@ -27,24 +34,51 @@ pub async fn escrows(db: &Database, name: &EscrowRef) -> Result<Vec<Found>, DbEr
         EscrowRef::Contract(contract) => doc! { "contractId": contract },
         EscrowRef::Delivery(id) => doc! { "delivery": id.0 },
     };
-    let mut found = Vec::new();
-    db.for_each(None, ESCROWS, filter, FindOptions::builder().limit(MAX_MATCHES).build(), |document| {
-        let stored = escrow::read(document);
-        let is_durable = stored.pending.is_none();
-        found.extend(id_of(document).map(|id| Found {
-            id,
-            delivery: stored.delivery,
-            escrow: stored.escrow,
-            is_durable,
-        }));
-    })
-    .await?;
+    let found = matching(db, filter).await?;
     if let EscrowRef::Delivery(_) = name {
         // Old data may give a delivery several. Its escrow is the newest that has held money.
         let is_pending = |it: &Found| it.escrow.as_ref().is_ok_and(|escrow| escrow.state == State::Pending);
         return Ok(found.into_iter().max_by_key(|it| (!is_pending(it), it.id)).into_iter().collect());
     }
     Ok(found)
+}
+
+pub async fn escrows_with_hash(db: &Database, hash: &TxHash) -> Result<Vec<Found>, DbError> {
+    matching(db, layout::listing_any(&hash.spellings())).await
+}
+
+async fn matching(db: &Database, filter: Document) -> Result<Vec<Found>, DbError> {
+    let mut found = Vec::new();
+    db.for_each(None, ESCROWS, filter, FindOptions::builder().limit(MAX_MATCHES).build(), |document| {
+        let StoredEscrow { escrow, delivery, pending, .. } = escrow::read(document);
+        found.extend(id_of(document).map(|id| Found { id, delivery, escrow, is_durable: pending.is_none() }));
+    })
+    .await?;
+    Ok(found)
+}
+
+/// Starts from the user's deliveries, since a contract may hold any number of escrows.
+pub async fn is_party(db: &Database, user_id: &str, contract: &str) -> Result<bool, DbError> {
+    let deliveries = deliveries_naming(db, user_id, &PARTY_FIELDS).await?;
+    Ok(!matching(db, doc! { "delivery": { "$in": deliveries }, "contractId": contract }).await?.is_empty())
+}
+
+/// The deliveries that have this user in any of `fields`.
+pub async fn deliveries_naming(
+    db: &Database,
+    user_id: &str,
+    fields: &[&str],
+) -> Result<Vec<ObjectId>, DbError> {
+    let spellings = reference_spellings(user_id);
+    let any_field: Vec<Document> =
+        fields.iter().map(|field| doc! { *field: { "$in": &spellings } }).collect();
+    let options = FindOptions::builder().projection(doc! { "_id": 1 }).limit(MAX_DELIVERIES_PER_USER).build();
+    let mut ids = Vec::new();
+    db.for_each(None, DELIVERIES, doc! { "$or": any_field }, options, |delivery| {
+        ids.extend(delivery.get_object_id("_id"))
+    })
+    .await?;
+    Ok(ids)
 }
 
 /// A user whom `users` does not hold is whoever their token says.

@@ -1,9 +1,10 @@
 //! MongoDB, where every change is checked and recorded.
 //!
-//! The driver's futures must not be dropped midway, so every method here runs its work in a task
-//! of its own and lets the deadline end only the wait for that task.
+//! Every method here runs its work in a task of its own, which ends by the deadline. A client that
+//! hangs up therefore never interrupts the driver.
 
 mod audit;
+mod batches;
 mod database;
 mod document;
 mod error;
@@ -12,17 +13,17 @@ mod indexes;
 mod inspection;
 mod lookup;
 mod migration;
+mod pool;
+mod preview;
 mod probe;
+mod reaper;
 mod statement;
 mod uri;
 mod write;
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::{
-    sync::Semaphore,
-    time::{Instant, timeout_at},
-};
+use tokio::{sync::Semaphore, time::Instant};
 
 pub use self::{
     database::{Database, Topology},
@@ -32,9 +33,9 @@ pub use self::{
     migration::Migration,
     write::Applied,
 };
-use self::{error::DbError, facts::FactsBatch, write::Writer};
+use self::{error::DbError, pool::Pool, preview::Previewer, reaper::Reaper, write::Writer};
 use crate::{
-    domain::{Account, AuditEntry, AuditFilter, Command, Decision, Delivery, EscrowRef, Id, Stamp, decide},
+    domain::{Account, AuditEntry, AuditFilter, Command, Decision, Delivery, EscrowRef, Id, TxHash},
     metrics::Metrics,
     worker::Workers,
 };
@@ -47,17 +48,24 @@ const WRITE_PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub struct Store {
-    db: Database,
+    pool: Pool,
     writer: Writer,
+    previewer: Previewer,
     task_permits: Arc<Semaphore>,
 }
 
 impl Store {
-    /// Creates the indexes that are missing and starts the writer.
+    /// Creates the indexes that are missing and starts the background work.
     pub async fn open(db: Database, metrics: Arc<Metrics>, workers: &Workers) -> Result<Self, ConnectError> {
         indexes::create_missing(&db).await?;
-        let writer = Writer::start(db.clone(), metrics, workers);
-        Ok(Self { db, writer, task_permits: Arc::new(Semaphore::new(MAX_TASKS)) })
+        let pool = Pool::new(db);
+        workers.spawn("MongoDB reconnection", pool.clone());
+        if let Some(reaper) = Reaper::new(pool.clone()).await {
+            workers.spawn("transaction reaper", reaper);
+        }
+        let writer = Writer::start(pool.clone(), metrics, workers);
+        let previewer = Previewer::start(pool.clone(), workers);
+        Ok(Self { pool, writer, previewer, task_permits: Arc::new(Semaphore::new(MAX_TASKS)) })
     }
 
     /// Reads, decides and writes. The whole plan is durable when this returns.
@@ -69,14 +77,7 @@ impl Store {
     /// What [`Store::apply`] would decide now. It only reads, and so needs no lock. There is no
     /// answer while the escrow has pending writes, since its state may not be on disk yet.
     pub async fn preview(&self, command: Command, deadline: Instant) -> Result<Option<Decision>, StoreError> {
-        self.run(deadline, |db| async move {
-            let batch = FactsBatch::read(&db, None, &[&command]).await?;
-            if batch.pending_writes(&command).is_some() {
-                return Ok(None);
-            }
-            Ok(Some(decide(&command, &batch.for_command(&command).0, Stamp::now())?))
-        })
-        .await
+        self.previewer.preview(command, deadline).await
     }
 
     /// On standalone MongoDB, writes whatever must still follow the last change to the command's escrow.
@@ -87,6 +88,26 @@ impl Store {
     /// The escrows that go by this name: none, one, or some of a contract's many.
     pub async fn find(&self, name: EscrowRef, deadline: Instant) -> Result<Vec<Found>, StoreError> {
         self.run(deadline, |db| async move { lookup::escrows(&db, &name).await }).await
+    }
+
+    /// Some of the escrows that list this hash.
+    pub async fn find_by_hash(&self, hash: TxHash, deadline: Instant) -> Result<Vec<Found>, StoreError> {
+        self.run(deadline, |db| async move { lookup::escrows_with_hash(&db, &hash).await }).await
+    }
+
+    /// The escrow whose change took, or reserved, this idempotency key.
+    pub async fn key_owner(&self, key: String, deadline: Instant) -> Result<Option<Id>, StoreError> {
+        self.run(deadline, |db| async move { audit::key_owner(&db, &key).await }).await
+    }
+
+    /// Whether the user is a customer or the driver of any of the contract's escrows.
+    pub async fn is_party(
+        &self,
+        user_id: String,
+        contract: String,
+        deadline: Instant,
+    ) -> Result<bool, StoreError> {
+        self.run(deadline, |db| async move { lookup::is_party(&db, &user_id, &contract).await }).await
     }
 
     /// Those of the deliveries that exist and can be read.
@@ -104,6 +125,11 @@ impl Store {
     /// Stores entries that belong to no change. Repeating it stores none of them twice.
     pub async fn record(&self, entries: Vec<AuditEntry>, deadline: Instant) -> Result<(), StoreError> {
         self.run(deadline, |db| async move { audit::record(&db, &entries).await }).await
+    }
+
+    /// Stores an entry that a later one with its id will replace. If it arrives late, it fails.
+    pub async fn record_intent(&self, entry: AuditEntry, deadline: Instant) -> Result<(), StoreError> {
+        self.run(deadline, |db| async move { audit::insert(&db, &entry).await }).await
     }
 
     pub async fn audit_page(
@@ -130,15 +156,13 @@ impl Store {
         F: Future<Output = Result<T, DbError>> + Send + 'static,
     {
         let permit = Arc::clone(&self.task_permits).try_acquire_owned().map_err(|_| StoreError::backlog())?;
-        let work = Box::pin(work(self.db.clone()));
-        let task = tokio::spawn(async move { (work.await, permit).0 });
-        match timeout_at(deadline, task).await {
-            Ok(Ok(Ok(value))) => Ok(value),
-            Ok(Ok(Err(DbError::Refused(refusal)))) => Err(refusal.into()),
+        let work = Box::pin(work(self.pool.until(deadline)));
+        match tokio::spawn(async move { (work.await, permit).0 }).await {
+            Ok(Ok(value)) => Ok(value),
+            Ok(Err(error @ (DbError::Refused(_) | DbError::Rejected(_)))) => Err(error.into()),
             // No plan is committed here, so even an unconfirmed write leaves no outcome open.
-            Ok(Ok(Err(error))) => Err(StoreError::Unavailable(error.to_string())),
-            Ok(Err(panic)) => Err(StoreError::Unavailable(panic.to_string())),
-            Err(_) => Err(StoreError::Unavailable("no answer in time".to_owned())),
+            Ok(Err(error)) => Err(StoreError::Unavailable(error.to_string())),
+            Err(panic) => Err(StoreError::Unavailable(panic.to_string())),
         }
     }
 }

@@ -2,25 +2,46 @@
 //!
 //! These are plain commands: the driver's bulk write takes no raw BSON, and needs MongoDB 8.
 
-use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use bson::{
     RawArrayBuf, RawDocument, RawDocumentBuf,
     raw::{CStr, cstr},
     rawdoc,
 };
-use mongodb::ClientSession;
+use mongodb::{ClientSession, error::ErrorKind};
+use tokio::{sync::watch, time::Instant};
 
 use super::{
     Database, DbError,
     database::AUDIT,
     document::{UpdateMode, Write, layout::HASH_PATHS},
-    error::has_code,
 };
 
 const DUPLICATE_KEY: i32 = 11000;
-const COMMAND_NOT_FOUND: i32 = 59;
-const COMMAND_NOT_SUPPORTED: i32 = 115;
+const DOCUMENT_VALIDATION_FAILURE: i32 = 121;
+/// What a shard answers when its transaction lost a race or its routing was out of date: WriteConflict,
+/// LockTimeout, SnapshotUnavailable, NoSuchTransaction, StaleConfig, StaleDbVersion and
+/// ShardCannotRefreshDueToLocksHeld. `mongos` can report them as a write's error, with no label.
+const WORTH_RETRYING: [i32; 7] = [112, 24, 246, 251, 13388, 249, 343];
+const BULK_WRITE_PAUSE: Duration = Duration::from_secs(60);
+
+/// From when `bulkWrite` may be used. It never may before MongoDB 8.
+pub struct BulkWrite(watch::Sender<Option<Instant>>);
+
+impl BulkWrite {
+    pub fn new(is_version_8: bool) -> Self {
+        Self(watch::Sender::new(is_version_8.then(Instant::now)))
+    }
+
+    fn is_available(&self) -> bool {
+        self.0.borrow().is_some_and(|from| from <= Instant::now())
+    }
+
+    fn pause(&self) {
+        self.0.send_replace(Some(Instant::now() + BULK_WRITE_PAUSE));
+    }
+}
 
 /// When a write counts as done.
 pub enum Durability<'a> {
@@ -67,7 +88,7 @@ pub async fn send_all(
     session: &mut ClientSession,
     lists: [(&str, Vec<Write>); 3],
 ) -> Result<usize, DbError> {
-    if db.has_bulk_write.load(Ordering::Relaxed) && lists.iter().any(|(_, writes)| !writes.is_empty()) {
+    if db.bulk_write.is_available() && lists.iter().any(|(_, writes)| !writes.is_empty()) {
         return bulk_write(db, session, lists).await;
     }
     let mut written = 0;
@@ -86,7 +107,7 @@ async fn run(
     const CONCERN: &CStr = cstr!("writeConcern");
     let reply = match durability {
         Durability::Transaction(session) => {
-            db.handle.run_raw_command(command).session(&mut **session).as_raw().await?
+            db.bounded(db.handle.run_raw_command(command).session(&mut **session).as_raw()).await?
         }
         Durability::Durable | Durability::Buffered => {
             let is_durable = matches!(durability, Durability::Durable);
@@ -98,7 +119,7 @@ async fn run(
                     rawdoc! { "w": 1 }
                 },
             );
-            db.handle.run_raw_command(command).as_raw().await?
+            db.bounded(db.handle.run_raw_command(command).as_raw()).await?
         }
     };
     // A write command reports its failures inside a successful reply.
@@ -130,15 +151,18 @@ async fn bulk_write(
         }
     }
     let command = rawdoc! { "bulkWrite": 1, "ops": operations, "nsInfo": namespaces, "errorsOnly": true };
-    let reply =
-        match db.handle.client().database("admin").run_raw_command(command).session(session).as_raw().await {
-            // Midway through an upgrade, a server says that it is version 8 and still acts as 7.
-            Err(error) if has_code(&error, COMMAND_NOT_SUPPORTED) || has_code(&error, COMMAND_NOT_FOUND) => {
-                db.has_bulk_write.store(false, Ordering::Relaxed);
-                return Err(DbError::Stale);
-            }
-            reply => reply?,
-        };
+    let admin = db.handle.client().database("admin");
+    let reply = match db.bounded(admin.run_raw_command(command).session(session).as_raw()).await {
+        // A proxy may refuse the command, with any code, and so does version 8 midway through an
+        // upgrade. If the cause lies elsewhere, the plain commands will report it.
+        Err(DbError::Driver(error))
+            if matches!(*error.kind, ErrorKind::Command(_)) && error.labels().is_empty() =>
+        {
+            db.bulk_write.pause();
+            return Err(DbError::Stale);
+        }
+        reply => reply?,
+    };
     if let Ok(error) = reply.get_document("cursor")?.get_array("firstBatch")?.get_document(0) {
         return Err(classify(targets.get(count(error, "idx")?).unwrap_or(&""), error));
     }
@@ -163,8 +187,11 @@ fn count(reply: &RawDocument, field: &str) -> Result<usize, DbError> {
 
 fn classify(collection: &str, error: &RawDocument) -> DbError {
     let message = error.get_str("errmsg").unwrap_or_default();
-    if error.get_i32("code").ok() != Some(DUPLICATE_KEY) {
-        return DbError::Rejected(message.to_owned());
+    match error.get_i32("code").unwrap_or_default() {
+        DUPLICATE_KEY => {}
+        DOCUMENT_VALIDATION_FAILURE => return DbError::Rejected(message.to_owned()),
+        code if WORTH_RETRYING.contains(&code) => return DbError::Stale,
+        _ => return DbError::WriteFailed(message.to_owned()),
     }
     let field = error.get_document("keyPattern").ok().and_then(|keys| keys.iter().next()?.ok());
     match field.map_or("", |(name, _)| name.as_str()) {

@@ -127,3 +127,29 @@ async fn an_action_or_a_code_from_a_later_version_is_listed_as_it_is() {
 
     assert_eq!([&entry["action"], &entry["code"]], ["teleport", "out_of_range"]);
 }
+
+#[tokio::test]
+async fn a_filter_that_matches_nothing_reads_nothing() {
+    let world = World::new().await;
+    let (app, escrow) = (world.app().await, ObjectId::new());
+    let entry = |outcome: &str| doc! { "id": ObjectId::new(), "escrowId": escrow, "outcome": outcome };
+    let mut entries: Vec<Document> = (0..200).map(|_| entry("refused")).collect();
+    entries.extend(
+        (0..200).map(|_| doc! { "id": ObjectId::new(), "outcome": "replayed", "lockEvent": "waited" }),
+    );
+    world.collection("escrow_audit").insert_many(entries).await.unwrap();
+    world.db.run_command(doc! { "profile": 2 }).await.unwrap();
+
+    let queries = [
+        "audit?outcome=failed".to_owned(),
+        format!("audit?escrowId={escrow}&outcome=success"),
+        "locks/history?outcome=refused".to_owned(),
+        format!("locks/history?escrowId={escrow}"),
+    ];
+    for query in &queries {
+        assert_eq!(app.get(&format!("/api/v1/admin/{query}")).await.body["data"]["entries"], json!([]));
+    }
+
+    let frugal = doc! { "command.find": "escrow_audit", "keysExamined": { "$lt": 10 } };
+    assert_eq!(world.all("system.profile", frugal).await.len(), queries.len());
+}

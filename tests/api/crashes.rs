@@ -1,16 +1,14 @@
 use crate::support::{mongo::mongod, proxy::Trap, *};
 
-/// Catches the release's `step`th command to MongoDB, not counting probes and sweeps.
-fn trap_step(proxy: &Proxy, mut step: usize, effect: Effect) -> Trap {
-    let is_the_step = move |request: &str| {
-        let is_command = ["find\0", "update\0", "insert\0", "bulkWrite\0", "commitTransaction\0"]
-            .iter()
-            .any(|name| request.contains(name));
-        let is_background = request.contains("$lte\0") || request.contains("$lt\0");
-        step -= usize::from(is_command && !is_background);
+/// Catches the `step`th command of a release: one that names its escrow, delivery or hash, or commits.
+fn trap_step(proxy: &Proxy, mut step: usize, escrow: &Escrow, hash: &str) -> Trap {
+    let ids = [escrow.id, escrow.delivery].map(|id| id.bytes().to_vec());
+    let marks = [&ids[..], &[hash.into(), b"commitTransaction\0".into()]].concat();
+    let is_the_step = move |request: &[u8]| {
+        step -= usize::from(marks.iter().any(|mark| request.windows(mark.len()).any(|bytes| bytes == mark)));
         step == 0
     };
-    proxy.trap_when(is_the_step, effect)
+    proxy.trap_bytes(is_the_step, Effect::HoldReply)
 }
 
 async fn kill_at_every_step(world: World) {
@@ -19,7 +17,7 @@ async fn kill_at_every_step(world: World) {
     for step in 1.. {
         let (escrow, hash) = (world.escrow().await, new_hash());
         // The server has carried the step out, and the process dies before it hears so.
-        let trap = trap_step(&proxy, step, Effect::HoldReply);
+        let trap = trap_step(&proxy, step, &escrow, &hash);
         let mut release = app.begin_release(&escrow, &hash);
         let is_acknowledged = tokio::select! {
             () = trap.sprung() => false,

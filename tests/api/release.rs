@@ -239,3 +239,43 @@ async fn an_open_dispute_blocks_however_it_spells_its_delivery() {
         app.release(&escrow, "hash").await.fails(409, "delivery_blocked").mentions("open dispute");
     }
 }
+
+#[tokio::test]
+async fn a_release_by_contract_id_still_replays_once_the_contract_is_shared() {
+    let world = World::new().await;
+    let app = world.app().await;
+    let first = world.escrow_with(doc! {}, doc! { "userId": "customer" }).await;
+    app.release(&first.contract, "hash").await.is(200);
+    let sharing = async |delivery| world.escrow_with(doc! { "contractId": &first.contract }, delivery).await;
+    for _ in 0..60 {
+        sharing(doc! {}).await;
+    }
+    let latecomer = ObjectId::new();
+    sharing(doc! { "sender": latecomer }).await;
+
+    for caller in [&*app, &app.acting_as("customer", "user")] {
+        assert_eq!(
+            caller.release(&first.contract, "hash").await.replays().escrow()["_id"],
+            first.to_string()
+        );
+        caller.release(&first.contract, &first.funding_hash).await.fails(409, "ambiguous_contract");
+    }
+    app.acting_as(latecomer, "user").release(&first.contract, "other").await.fails(409, "ambiguous_contract");
+    app.acting_as(latecomer, "user").release(&first.contract, "hash").await.fails(409, "ambiguous_contract");
+    app.acting_as("stranger", "user").read(&first.contract).await.fails(403, "forbidden");
+}
+
+#[tokio::test]
+async fn staff_are_told_which_escrow_has_a_reused_hash() {
+    let world = World::new().await;
+    let (app, owner) = (world.app().await, world.escrow().await);
+    let escrow = world.escrow_with(doc! {}, doc! { "userId": "customer" }).await;
+    // In mixed letter case, only the idempotency key finds it.
+    app.release(&owner, &"aB".repeat(32)).await.is(200);
+
+    for hash in [&owner.funding_hash, &"ab".repeat(32)] {
+        app.release(&escrow, hash).await.fails(409, "hash_reused").mentions(&owner.to_string());
+        let reply = app.acting_as("customer", "user").release(&escrow, hash).await;
+        assert!(!reply.fails(409, "hash_reused").text.contains(&owner.to_string()));
+    }
+}

@@ -22,6 +22,7 @@ fn sound() -> History {
         attempts: Vec::new(),
         pauses: Vec::new(),
         longest_lock: LOCK_TTL,
+        longest_hold: MAX_HOLD,
         locks_left: Vec::new(),
         resumed: true,
         stored,
@@ -140,6 +141,11 @@ fn a_refused_request_that_took_effect_is_caught() {
 fn a_lock_that_outlives_its_ttl_is_caught() {
     assert_eq!(broken_by(|it| it.longest_lock *= 2), [Broken::LockOutlivedTtl]);
     assert_eq!(broken_by(|it| it.locks_left.push("escrow:release:1".into())), [Broken::LockOutlivedTtl]);
+}
+
+#[test]
+fn an_escrow_that_stays_held_is_caught() {
+    assert_eq!(broken_by(|it| it.longest_hold *= 2), [Broken::HeldTooLong]);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::{
 };
 
 use crate::{
-    history::{Answer, Attempt, History, LOCK_TTL, REQUEST_TIMEOUT},
+    history::{Answer, Attempt, History, LOCK_TTL, MAX_HOLD, REQUEST_TIMEOUT},
     support::ObjectId,
 };
 
@@ -23,6 +23,7 @@ pub enum Broken {
     NotOneAuditEntry,
     RefusedButDone,
     LockOutlivedTtl,
+    HeldTooLong,
     AnsweredLate,
     DidNotResume,
 }
@@ -33,7 +34,7 @@ type Check = fn(&History) -> Vec<String>;
 type Change<'a> = (ObjectId, &'a str, &'a str);
 
 pub fn check(history: &History) -> Vec<Violation> {
-    let checks: [(Broken, Check); 9] = [
+    let checks: [(Broken, Check); _] = [
         (Broken::DoneTwice, done_twice),
         (Broken::HashUsedTwice, |history| repeated(changes(history).map(|(_, _, hash)| hash))),
         (Broken::AcknowledgedButLost, acknowledged_but_lost),
@@ -41,6 +42,9 @@ pub fn check(history: &History) -> Vec<Violation> {
         (Broken::NotOneAuditEntry, not_one_audit_entry),
         (Broken::RefusedButDone, refused_but_done),
         (Broken::LockOutlivedTtl, lock_outlived_ttl),
+        (Broken::HeldTooLong, |history| {
+            described(Some(history.longest_hold).filter(|held| *held > MAX_HOLD + SCHEDULING_SLACK))
+        }),
         (Broken::AnsweredLate, answered_late),
         (Broken::DidNotResume, |history| described((!history.resumed).then_some("an instance"))),
     ];

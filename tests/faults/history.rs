@@ -10,11 +10,15 @@ use crate::support::{Document, ObjectId, World, doc};
 pub const LOCK_TTL: Duration = Duration::from_millis(600);
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
 
+pub const MAX_HOLD: Duration = Duration::from_secs(5);
+
 pub struct History {
     pub attempts: Vec<Attempt>,
     pub pauses: Vec<Pause>,
     /// The most time that any lock was seen to have left.
     pub longest_lock: Duration,
+    /// The longest that a transaction was seen idle, holding its escrows.
+    pub longest_hold: Duration,
     /// A TTL after the last request.
     pub locks_left: Vec<String>,
     pub resumed: bool,

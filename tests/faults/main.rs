@@ -12,6 +12,7 @@ mod checker;
 mod history;
 mod nemesis;
 mod rig;
+mod watch;
 mod workload;
 
 use std::{
@@ -24,6 +25,7 @@ use std::{
 use history::{History, Stored};
 use rig::{Rig, Storage};
 use support::*;
+use watch::Watch;
 use workload::Workload;
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -35,19 +37,21 @@ async fn run(storage: Storage) {
     let least_faults = setting("FAULT_COUNT", nemesis::kinds(storage).len() as u64) as usize;
     let least_requests = setting("FAULT_REQUESTS", 500) as usize;
     println!("{storage:?}, seed {seed}");
-    let mut rig = Rig::start(storage).await;
+    let rig = Rig::start(storage).await;
     let workload = Arc::new(Workload::new(&rig));
     let clients: Vec<_> = (0..setting("FAULT_CLIENTS", 12))
         .map(|number| tokio::spawn(workload.clone().run(seed ^ (number << 32))))
         .collect();
-    let lock_watch = rig.watch_locks();
+    let backend = tokio::spawn(workload.clone().update_deliveries(rig.world.collection("deliveries")));
+    let (lock_watch, transaction_watch) = (Watch::locks(&rig).await, Watch::transactions(&rig).await);
 
     let (began, mut faults) = (Instant::now(), Vec::new());
     // The cap ends a run whose requests have dried up.
-    for fault in nemesis::schedule(storage, seed).take(least_faults + least_requests / 10) {
+    for together in nemesis::schedule(storage, seed).take(least_faults + least_requests / 10) {
         let before = workload.requests();
-        fault.inject(&mut rig, &workload).await;
-        faults.push(fault.kind);
+        futures_util::future::join_all(together.iter().map(|fault| fault.inject(&rig, &workload))).await;
+        rig.mongo.lock().await.primary().await;
+        faults.extend(together.iter().map(|fault| fault.kind));
         // Lets requests flow again, so that the next fault has something to hit.
         eventually("requests are answered", async || workload.requests() > before + 20).await;
         pause(400).await;
@@ -57,14 +61,16 @@ async fn run(storage: Storage) {
     }
     workload.is_over.store(true, Ordering::Relaxed);
     futures_util::future::try_join_all(clients).await.unwrap();
+    assert!(backend.await.unwrap() > 0, "the second writer updated nothing");
 
     let resumed = workload.every_instance_serves().await;
     rig.let_settle().await;
     let history = History {
         attempts: workload.take_attempts(),
-        pauses: std::mem::take(&mut rig.pauses),
+        pauses: std::mem::take(&mut *rig.pauses.lock().await),
         longest_lock: lock_watch.finish().await,
-        locks_left: rig.world.redis.lock_keys().await,
+        longest_hold: transaction_watch.finish().await,
+        locks_left: rig.lock_keys().await,
         resumed,
         stored: Stored::read(&rig.world).await,
     };
@@ -74,6 +80,9 @@ async fn run(storage: Storage) {
         "  answers: {:?}",
         tally(history.attempts.iter().map(|attempt| format!("{:?}", attempt.answer).replace('"', "")))
     );
+
+    println!("  longest idle transaction: {:.1?}", history.longest_hold);
+    assert!(history.longest_lock > std::time::Duration::ZERO, "no lock was ever seen");
 
     let violations = checker::check(&history);
     println!("  escrows: {}, violations: {}", history.stored.escrows.len(), violations.len());

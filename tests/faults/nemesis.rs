@@ -1,6 +1,8 @@
-//! The faults, and their seeded order. Each one heals before the next begins.
+//! The faults, and their seeded order. Every other round, they come two at a time.
 
 use std::{sync::atomic::Ordering, time::Instant};
+
+use futures_util::future::{join_all, select_all};
 
 use strum::{EnumIter, IntoEnumIterator};
 
@@ -25,11 +27,24 @@ pub enum Kind {
     CutMongoLink,
     StepDown,
     KillMongo,
+    SilenceMongoConnections,
     HangUps,
 }
 
 pub fn kinds(storage: Storage) -> Vec<Kind> {
     Kind::iter().filter(|kind| *kind != Kind::StepDown || storage == Storage::ReplicaSet).collect()
+}
+
+impl Kind {
+    /// Two faults overlap only if they hit different things.
+    fn target(self) -> &'static str {
+        use Kind::*;
+        match self {
+            KillInstance | StopInstancePastTtl | HangUps => "instances",
+            RestartRedis | FlushAll | FlushScripts | LoseSetReply | LoseUnlockReply | CutRedisLink => "redis",
+            LoseCommitReply | CutMongoLink | StepDown | KillMongo | SilenceMongoConnections => "mongodb",
+        }
+    }
 }
 
 pub struct Fault {
@@ -38,68 +53,94 @@ pub struct Fault {
     length_ms: u64,
 }
 
-/// Rounds in which every kind comes once.
-pub fn schedule(storage: Storage, seed: u64) -> impl Iterator<Item = Fault> {
+/// Rounds in which every kind comes once. The faults in one item happen together.
+pub fn schedule(storage: Storage, seed: u64) -> impl Iterator<Item = Vec<Fault>> {
     let mut random = fastrand::Rng::with_seed(seed);
-    let round = move || {
-        let mut round = kinds(storage);
-        random.shuffle(&mut round);
-        let fault =
-            |kind| Fault { kind, instance: random.usize(..INSTANCES), length_ms: random.u64(200..1500) };
-        round.into_iter().map(fault).collect::<Vec<_>>()
-    };
-    std::iter::repeat_with(round).flatten()
+    (0..).flat_map(move |round| {
+        let mut kinds = kinds(storage);
+        random.shuffle(&mut kinds);
+        let mut groups: Vec<Vec<Fault>> = Vec::new();
+        for kind in kinds {
+            let fault = Fault { kind, instance: random.usize(..INSTANCES), length_ms: random.u64(200..1500) };
+            let fits = |group: &&mut Vec<Fault>| {
+                round % 2 == 0 && group.len() == 1 && group[0].kind.target() != kind.target()
+            };
+            match groups.iter_mut().find(fits) {
+                Some(group) => group.push(fault),
+                None => groups.push(vec![fault]),
+            }
+        }
+        groups
+    })
 }
 
 impl Fault {
-    pub async fn inject(&self, rig: &mut Rig, workload: &Workload) {
-        let (app, lasting) = (&mut rig.apps[self.instance], pause(self.length_ms));
+    pub async fn inject(&self, rig: &Rig, workload: &Workload) {
+        let lasting = pause(self.length_ms);
         match self.kind {
             Kind::KillInstance => {
+                let mut app = rig.apps[self.instance].lock().await;
                 app.process.kill();
                 lasting.await;
-                app.restart().await;
+                app.restart_until_it_listens().await;
             }
             Kind::StopInstancePastTtl => {
-                let from = Instant::now();
+                let (app, from) = (rig.apps[self.instance].lock().await, Instant::now());
                 app.process.signal(Signal::SIGSTOP);
                 tokio::time::sleep(LOCK_TTL).await;
                 lasting.await;
                 app.process.signal(Signal::SIGCONT);
-                rig.pauses.push(Pause { instance: self.instance, from, until: Instant::now() });
+                rig.pauses.lock().await.push(Pause { instance: self.instance, from, until: Instant::now() });
             }
+            // Under Redlock, one node comes back at once, without the locks that it had granted.
             Kind::RestartRedis => {
-                rig.world.redis.process.kill();
-                lasting.await;
-                rig.world.redis.restart().await;
+                let mut node = rig.redis[self.instance % rig.redis.len()].lock().await;
+                node.process.kill();
+                if rig.redis.len() == 1 {
+                    lasting.await;
+                }
+                node.restart().await;
             }
-            Kind::FlushAll => keep_running(&rig.world.redis, &["FLUSHALL"], lasting).await,
-            Kind::FlushScripts => keep_running(&rig.world.redis, &["SCRIPT", "FLUSH"], lasting).await,
+            Kind::FlushAll => keep_running(rig, &["FLUSHALL"], lasting).await,
+            Kind::FlushScripts => keep_running(rig, &["SCRIPT", "FLUSH"], lasting).await,
             Kind::LoseSetReply => {
-                lose_replies(&rig.redis_links, |request| request.contains("\r\nNX\r\n")).await
+                lose_replies(rig.redis_links.iter().flatten(), |request| request.contains("\r\nNX\r\n")).await
             }
             Kind::LoseUnlockReply => {
-                lose_replies(&rig.redis_links, |request| request.contains("'DEL'")).await
+                lose_replies(rig.redis_links.iter().flatten(), |request| request.contains("'DEL'")).await
             }
             Kind::LoseCommitReply => {
-                // On a standalone server, the commit is the write that carries the note.
+                // On a standalone server, the commit is the write that carries the pending writes.
                 let is_commit =
                     |request: &str| request.contains("commitTransaction\0") || request.contains("hashKey\0");
-                lose_replies(&rig.mongo_links, is_commit).await;
+                lose_replies(rig.mongo_links.iter(), is_commit).await;
             }
             Kind::CutRedisLink => cut(&rig.redis_links[self.instance], lasting).await,
-            Kind::CutMongoLink => cut(&rig.mongo_links[rig.mongo.primary().await], lasting).await,
+            Kind::CutMongoLink => {
+                let primary = rig.mongo.lock().await.primary().await;
+                cut(&rig.mongo_links[primary..=primary], lasting).await;
+            }
+            Kind::SilenceMongoConnections => {
+                rig.mongo_links.iter().for_each(Proxy::silence);
+                lasting.await;
+            }
             Kind::StepDown => {
+                let mongo = rig.mongo.lock().await;
                 let step_down = doc! { "replSetStepDown": 2, "secondaryCatchUpPeriodSecs": 1, "force": true };
                 eventually("the primary steps down", async || {
-                    let primary = &rig.mongo.members[rig.mongo.primary().await];
-                    primary.admin().await.run_command(step_down.clone()).await.is_ok()
+                    mongo.members[mongo.primary().await]
+                        .admin()
+                        .await
+                        .run_command(step_down.clone())
+                        .await
+                        .is_ok()
                 })
                 .await;
             }
             Kind::KillMongo => {
-                let primary = rig.mongo.primary().await;
-                let member = &mut rig.mongo.members[primary];
+                let mut mongo = rig.mongo.lock().await;
+                let primary = mongo.primary().await;
+                let member = &mut mongo.members[primary];
                 member.process.kill();
                 lasting.await;
                 member.process.restart();
@@ -111,14 +152,13 @@ impl Fault {
                 workload.is_hanging_up.store(false, Ordering::Relaxed);
             }
         }
-        rig.mongo.primary().await;
     }
 }
 
-async fn keep_running(redis: &RedisServer, command: &[&str], lasting: impl Future<Output = ()>) {
+async fn keep_running(rig: &Rig, command: &[&str], lasting: impl Future<Output = ()>) {
     let again_and_again = async {
         loop {
-            redis.run::<()>(command).await;
+            join_all(rig.redis.iter().map(async |node| node.lock().await.run::<()>(command).await)).await;
             pause(2).await;
         }
     };
@@ -126,15 +166,15 @@ async fn keep_running(redis: &RedisServer, command: &[&str], lasting: impl Futur
 }
 
 /// Five in a row, on whichever link carries them. Fails if there is none to lose.
-async fn lose_replies(links: &[Proxy], matches: fn(&str) -> bool) {
+async fn lose_replies(links: impl Iterator<Item = &Proxy> + Clone, matches: fn(&str) -> bool) {
     for _ in 0..5 {
-        let traps: Vec<_> = links.iter().map(|link| link.trap_when(matches, Effect::LoseReply)).collect();
-        futures_util::future::select_all(traps.iter().map(|trap| Box::pin(trap.sprung()))).await;
+        let traps: Vec<_> = links.clone().map(|link| link.trap_when(matches, Effect::LoseReply)).collect();
+        select_all(traps.iter().map(|trap| Box::pin(trap.sprung()))).await;
     }
 }
 
-async fn cut(link: &Proxy, lasting: impl Future<Output = ()>) {
-    link.cut();
+async fn cut(links: &[Proxy], lasting: impl Future<Output = ()>) {
+    links.iter().for_each(Proxy::cut);
     lasting.await;
-    link.restore();
+    links.iter().for_each(Proxy::restore);
 }

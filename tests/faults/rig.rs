@@ -1,10 +1,7 @@
 //! The system under test: three instances, whose every link runs through a proxy.
 
-use std::time::Duration;
-
 use futures_util::future::join_all;
-use tokio::task::JoinHandle;
-use tokio_util::sync::CancellationToken;
+use tokio::sync::Mutex;
 
 use crate::{
     history::{LOCK_TTL, Pause, REQUEST_TIMEOUT},
@@ -19,15 +16,19 @@ pub enum Storage {
     Standalone,
 }
 
+/// The mutexes let two faults act at once.
 pub struct Rig {
-    pub apps: Vec<App>,
+    pub apps: Vec<Mutex<App>>,
+    pub clients: Vec<Client>,
     pub world: World,
-    pub mongo: Mongo,
+    pub mongo: Mutex<Mongo>,
     /// One for each member. The members reach each other through them too.
     pub mongo_links: Vec<Proxy>,
-    /// One for each instance.
-    pub redis_links: Vec<Proxy>,
-    pub pauses: Vec<Pause>,
+    /// Three under Redlock beside a replica set, and one beside a standalone server.
+    pub redis: Vec<Mutex<RedisServer>>,
+    /// For each instance, one to each node.
+    pub redis_links: Vec<Vec<Proxy>>,
+    pub pauses: Mutex<Vec<Pause>>,
 }
 
 impl Rig {
@@ -47,11 +48,16 @@ impl Rig {
             }
         };
         let world = World::on(&mongo).await;
-        let redis_links = join_all([world.redis.port; INSTANCES].map(Proxy::to)).await;
+        let redis =
+            join_all((0..if storage == Storage::ReplicaSet { 3 } else { 1 }).map(|_| RedisServer::start()))
+                .await;
+        let redis_links =
+            join_all((0..INSTANCES).map(|_| join_all(redis.iter().map(|node| Proxy::to(node.port))))).await;
         let [ttl, timeout] = [LOCK_TTL, REQUEST_TIMEOUT].map(|time| time.as_millis().to_string());
         let mut apps = Vec::new();
-        for link in &redis_links {
-            let url = format!("redis://127.0.0.1:{}", link.port);
+        for links in &redis_links {
+            let url =
+                links.iter().map(|link| format!("redis://127.0.0.1:{},", link.port)).collect::<String>();
             let settings = [
                 ("REDIS_URL", url.as_str()),
                 ("REDIS_LOCK_TTL_MS", &ttl),
@@ -61,7 +67,16 @@ impl Rig {
             ];
             apps.push(world.app_with(&settings).await);
         }
-        Self { apps, world, mongo, mongo_links, redis_links, pauses: Vec::new() }
+        Self {
+            clients: apps.iter().map(|app| app.acting_as("workload", "service")).collect(),
+            apps: apps.into_iter().map(Mutex::new).collect(),
+            redis: redis.into_iter().map(Mutex::new).collect(),
+            mongo: Mutex::new(mongo),
+            world,
+            mongo_links,
+            redis_links,
+            pauses: Mutex::default(),
+        }
     }
 
     /// Gives the last locks their TTL, and the sweep up to five rounds.
@@ -75,42 +90,7 @@ impl Rig {
         }
     }
 
-    /// Samples the time that each lock has left.
-    pub fn watch_locks(&self) -> LockWatch {
-        const LONGEST: &str = "local longest = 0
-            for _, key in ipairs(redis.call('KEYS', 'escrow:release:*')) do
-                local ttl = redis.call('PTTL', key)
-                longest = math.max(longest, ttl == -1 and 1e12 or ttl)
-            end
-            return longest";
-        let (client, stop) =
-            (::redis::Client::open(self.world.redis.url()).unwrap(), CancellationToken::new());
-        let is_over = stop.clone();
-        let task = tokio::spawn(async move {
-            let mut longest = 0;
-            while !is_over.is_cancelled() {
-                if let Ok(mut redis) = client.get_multiplexed_async_connection().await {
-                    longest = longest.max(
-                        ::redis::cmd("EVAL").arg(LONGEST).arg(0).query_async(&mut redis).await.unwrap_or(0),
-                    );
-                }
-                pause(100).await;
-            }
-            assert!(longest > 0, "no lock was ever seen");
-            Duration::from_millis(longest)
-        });
-        LockWatch { stop, task }
-    }
-}
-
-pub struct LockWatch {
-    stop: CancellationToken,
-    task: JoinHandle<Duration>,
-}
-
-impl LockWatch {
-    pub async fn finish(self) -> Duration {
-        self.stop.cancel();
-        self.task.await.unwrap()
+    pub async fn lock_keys(&self) -> Vec<String> {
+        join_all(self.redis.iter().map(async |node| node.lock().await.lock_keys().await)).await.concat()
     }
 }

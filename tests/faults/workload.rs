@@ -42,7 +42,7 @@ impl Order {
 
 impl Workload {
     pub fn new(rig: &Rig) -> Self {
-        let instances = rig.apps.iter().map(|app| app.acting_as("workload", "service")).collect();
+        let instances = rig.clients.clone();
         Self { instances, attempts: Mutex::default(), is_hanging_up: false.into(), is_over: false.into() }
     }
 
@@ -73,6 +73,19 @@ impl Workload {
             let settlements = (0..3).map(settlement).collect();
             self.race(settlements, &mut random).await;
         }
+    }
+
+    /// Edits the deliveries that are being worked on, as the backend does. Returns how often.
+    pub async fn update_deliveries(self: Arc<Self>, deliveries: mongodb::Collection<Document>) -> u64 {
+        let mut updated = 0;
+        while !self.is_over.load(Ordering::Relaxed) {
+            let recent = self.attempts.lock().unwrap().last().map(|attempt| attempt.delivery);
+            let edit = doc! { "$set": { "notes": new_hash() }, "$currentDate": { "updatedAt": true } };
+            updated +=
+                deliveries.update_one(doc! { "_id": recent }, edit).await.map_or(0, |it| it.matched_count);
+            pause(20).await;
+        }
+        updated
     }
 
     /// Sends the orders at once. Some share a hash with each other, or with any recent request.

@@ -45,6 +45,17 @@ impl App {
         self.process.listens_on(self.port).await;
     }
 
+    /// As a supervisor would: it exits if it starts while one of its servers is away.
+    pub async fn restart_until_it_listens(&mut self) {
+        eventually("the service listens", async || {
+            if self.process.has_exited() {
+                self.process.restart();
+            }
+            tokio::net::TcpStream::connect(("127.0.0.1", self.port)).await.is_ok()
+        })
+        .await;
+    }
+
     /// Waits for a line of the log that holds `text`.
     pub async fn logged(&self, text: &str) -> String {
         eventually(&format!("the log says {text:?}"), async || self.process.output().contains(text)).await;

@@ -53,8 +53,6 @@ impl Member {
             ]);
             command.args(["--setParameter", "diagnosticDataCollectionEnabled=false"]).args(arguments);
             if program.ends_with("mongod") {
-                // A killed client's transaction holds its documents this long; the default is a minute.
-                command.args(["--setParameter", "transactionLifetimeLimitSeconds=4"]);
                 // Frequent checkpoints, or a killed member has minutes of writes to replay before it listens.
                 command.args(["--syncdelay", "10"]);
                 command.args(["--setParameter", "enableTestCommands=1"]);
@@ -85,6 +83,17 @@ impl Member {
     pub async fn resume_journal(&self) {
         let resume = doc! { "configureFailPoint": JOURNAL_PAUSE, "mode": "off" };
         self.admin().await.run_command(resume).await.unwrap();
+    }
+
+    /// Fails these commands, or stalls them, until it is called with none.
+    pub async fn fail_commands(&self, commands: &[&str], mut how: Document) {
+        how.insert("failCommands", commands);
+        let mode = if commands.is_empty() { "off" } else { "alwaysOn" };
+        self.admin()
+            .await
+            .run_command(doc! { "configureFailPoint": "failCommand", "mode": mode, "data": how })
+            .await
+            .unwrap();
     }
 
     pub async fn is_primary(&self) -> bool {

@@ -75,8 +75,12 @@ impl Process {
         self.child = self.command.spawn().unwrap();
     }
 
+    pub fn has_exited(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     pub async fn exit(&mut self) -> ExitStatus {
-        eventually("the process exits", async || self.child.try_wait().unwrap().is_some()).await;
+        eventually("the process exits", async || self.has_exited()).await;
         self.child.wait().unwrap()
     }
 

@@ -1,7 +1,8 @@
-//! A loopback TCP proxy that can cut a link, hold one request, or lose one reply.
+//! A loopback TCP proxy that can cut a link, silence it, hold one request, or lose one reply.
 
 use std::sync::{Arc, Mutex};
 
+use futures_util::future::OptionFuture;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
@@ -42,8 +43,10 @@ impl Drop for Trap {
     }
 }
 
+type Matcher = Box<dyn FnMut(&[u8]) -> bool + Send>;
+
 struct Rule {
-    matches: Box<dyn FnMut(&str) -> bool + Send>,
+    matches: Matcher,
     effect: Effect,
     sprung: CancellationToken,
     let_go: CancellationToken,
@@ -54,6 +57,8 @@ struct Shared {
     rules: Vec<Rule>,
     /// Cancelled while the link is cut.
     link: CancellationToken,
+    /// Cancelled to silence the connections that exist.
+    silence: CancellationToken,
 }
 
 pub struct Proxy {
@@ -83,7 +88,11 @@ impl Proxy {
         self.trap_when(move |request| request.contains(&text), effect)
     }
 
-    pub fn trap_when(&self, matches: impl FnMut(&str) -> bool + Send + 'static, effect: Effect) -> Trap {
+    pub fn trap_when(&self, mut matches: impl FnMut(&str) -> bool + Send + 'static, effect: Effect) -> Trap {
+        self.trap_bytes(move |request| matches(&String::from_utf8_lossy(request)), effect)
+    }
+
+    pub fn trap_bytes(&self, matches: impl FnMut(&[u8]) -> bool + Send + 'static, effect: Effect) -> Trap {
         let trap = Trap { sprung: CancellationToken::new(), let_go: CancellationToken::new() };
         let rule = Rule {
             matches: Box::new(matches),
@@ -100,6 +109,12 @@ impl Proxy {
         self.shared.lock().unwrap().link.cancel();
     }
 
+    /// The service's pooled MongoDB connections stay open and carry nothing more, as behind a
+    /// firewall that has forgotten them. Its monitors, and new connections, still work.
+    pub fn silence(&self) {
+        std::mem::take(&mut self.shared.lock().unwrap().silence).cancel();
+    }
+
     pub fn restore(&self) {
         self.shared.lock().unwrap().link = CancellationToken::new();
     }
@@ -108,7 +123,7 @@ impl Proxy {
 fn take_rule(shared: &Mutex<Shared>, request: &[u8]) -> Option<Rule> {
     let rules = &mut shared.lock().unwrap().rules;
     rules.retain(|rule| !rule.let_go.is_cancelled());
-    let position = rules.iter_mut().position(|rule| (rule.matches)(&String::from_utf8_lossy(request)))?;
+    let position = rules.iter_mut().position(|rule| (rule.matches)(request))?;
     Some(rules.remove(position))
 }
 
@@ -118,10 +133,20 @@ async fn relay(mut client: TcpStream, server_port: u16, shared: Arc<Mutex<Shared
     server.set_nodelay(true)?;
     let (mut request, mut reply) = (vec![0; 64 * 1024], vec![0; 64 * 1024]);
     let mut on_reply: Option<Rule> = None;
+    let (mut is_services, mut silence) = (false, None::<CancellationToken>);
     loop {
         tokio::select! {
+            biased;
+            Some(()) = OptionFuture::from(silence.clone().map(CancellationToken::cancelled_owned)) => {
+                return tokio::io::copy(&mut client, &mut tokio::io::sink()).await.map(drop);
+            }
             size = client.read(&mut request) => {
                 let request @ [_, ..] = &request[..size?] else { return Ok(()) };
+                if silence.is_none() {
+                    let text = String::from_utf8_lossy(request);
+                    is_services |= text.contains("|escrow-release\0");
+                    silence = (is_services && text.contains("lsid\0")).then(|| shared.lock().unwrap().silence.clone());
+                }
                 match take_rule(&shared, request) {
                     Some(rule) if rule.effect == Effect::HoldRequest => hold(rule).await,
                     rule => on_reply = on_reply.or(rule),

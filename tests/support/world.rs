@@ -190,6 +190,45 @@ impl World {
         self.all("escrow_audit", filter).await.remove(0)
     }
 
+    /// One instance dies between writing and committing, and another loses its commit on the way.
+    /// Meanwhile the backend has a long transaction of its own, under the same application name.
+    pub async fn assert_orphaned_transactions_are_aborted(&mut self) {
+        self.uri += if self.uri.contains('?') { "&appName=shared" } else { "?appName=shared" };
+        let (escrows, backend) =
+            (self.escrows(3).await, mongodb::Client::with_uri_str(&self.uri).await.unwrap());
+        let deliveries = backend.default_database().unwrap().collection::<Document>("deliveries");
+        let touch = |escrow: &Escrow| {
+            deliveries.update_one(doc! { "_id": escrow.delivery }, doc! { "$inc": { "__v": 1 } })
+        };
+        let settings = [("REDIS_LOCK_TTL_MS", "500")];
+        let ((mut killed, first_link), (survivor, second_link)) =
+            (self.app_behind_proxy(&settings).await, self.app_behind_proxy(&settings).await);
+        let mut theirs = backend.start_session().await.unwrap();
+        theirs.start_transaction().await.unwrap();
+        touch(&escrows[2]).session(&mut theirs).await.unwrap();
+
+        let commits = [&first_link, &second_link]
+            .map(|link| link.trap("commitTransaction", super::Effect::HoldRequest));
+        let releases =
+            [killed.begin_release(&escrows[0], "first"), survivor.begin_release(&escrows[1], "second")];
+        join_all(commits.iter().map(|commit| commit.sprung())).await;
+        killed.process.kill();
+
+        // MongoDB's own limit is a minute.
+        let blocked_writes = join_all(escrows[..2].iter().map(|escrow| touch(escrow).into_future()));
+        let writes = tokio::time::timeout(super::PATIENCE / 2, blocked_writes)
+            .await
+            .expect("the deliveries stayed held");
+        assert!(writes.iter().all(Result::is_ok));
+        theirs.commit_transaction().await.unwrap();
+        drop(commits);
+        join_all(releases).await;
+        for (escrow, hash) in escrows.iter().zip(["first", "second"]) {
+            assert_eq!(survivor.release_patiently(escrow, hash).await.status, 200);
+            self.assert_released_once(escrow).await;
+        }
+    }
+
     /// 100 releases of one escrow at once, under each of its names and with distinct hashes.
     pub async fn assert_storm_has_one_winner(&self, instances: &[&Client]) {
         let escrow = self.escrow().await;

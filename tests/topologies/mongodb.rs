@@ -82,18 +82,26 @@ async fn the_read_write_role_is_enough_and_no_login_is_reported_as_that() {
     world.uri = world.uri.replace("//", "//escrow:password@");
     world.db = Client::with_uri_str(&world.uri).await.unwrap().default_database().unwrap();
     assert_everything_works(&world, "replica set").await;
+    // Directly, so that the proxy stays in between.
+    world.uri = world.uri.replace("replicaSet=rs0", "directConnection=true");
+    world.assert_orphaned_transactions_are_aborted().await;
+}
+
+async fn shard_collections(world: &World) {
+    for collection in ["escrows", "deliveries", "escrow_audit"] {
+        let shard = doc! { "shardCollection": format!("{}.{collection}", world.db.name()), "key": { "_id": "hashed" } };
+        world.db.client().database("admin").run_command(shard).await.unwrap();
+    }
 }
 
 #[tokio::test]
 async fn a_sharded_cluster_works_with_the_documented_shard_keys() {
     let mongo = Mongo::sharded().await;
-    let world = World::on(&mongo).await;
-    for collection in ["escrows", "deliveries", "escrow_audit"] {
-        let shard = doc! { "shardCollection": format!("{}.{collection}", world.db.name()), "key": { "_id": "hashed" } };
-        world.db.client().database("admin").run_command(shard).await.unwrap();
-    }
+    let mut world = World::on(&mongo).await;
+    shard_collections(&world).await;
 
     assert_everything_works(&world, "sharded").await;
+    world.assert_orphaned_transactions_are_aborted().await;
 
     for shard in &mongo.members[1..3] {
         let on_shard = shard.admin().await.client().database(world.db.name());
@@ -141,4 +149,39 @@ async fn releases_ride_through_a_step_down_and_none_is_acknowledged_without_a_ma
     secondaries().for_each(|process| process.signal(Signal::SIGCONT));
     assert_eq!(app.release_patiently(&last, "alone").await.status, 200);
     world.assert_released_once(&last).await;
+}
+
+#[tokio::test]
+async fn through_mongos_a_write_that_loses_a_race_or_meets_a_moved_range_is_tried_again() {
+    let mongo = Mongo::sharded().await;
+    let world = World::on(&mongo).await;
+    shard_collections(&world).await;
+    let (app, proxy) = world.app_behind_proxy(&[("REQUEST_TIMEOUT_MS", "30000")]).await;
+    let admin = world.db.client().database("admin");
+    for (collection, moves) in
+        [("escrows", false), ("deliveries", false), ("escrow_audit", true), ("deliveries", true)]
+    {
+        let (escrow, hash, write) =
+            (world.escrow().await, new_hash(), proxy.trap("releasedAt", Effect::HoldRequest));
+        let id = match collection {
+            "escrows" => Bson::from(escrow.id),
+            "deliveries" => escrow.delivery.into(),
+            _ => hash.as_str().into(),
+        };
+        let release = app.begin_release(&escrow, &hash);
+        write.sprung().await;
+        if moves {
+            // It is on one of the two already.
+            for shard in ["a", "b"] {
+                let name = format!("{}.{collection}", world.db.name());
+                admin.run_command(doc! { "moveChunk": name, "find": { "_id": &id }, "to": shard }).await.ok();
+            }
+        } else {
+            world.set(collection, id, doc! { "note": 1 }).await;
+        }
+        drop(write);
+
+        release.await.unwrap().unwrap().is(200);
+        world.assert_released_once(&escrow).await;
+    }
 }

@@ -5,6 +5,10 @@ use bson::{Document, RawArrayBuf, RawBsonRef, RawDocument, doc, raw::cstr, rawdo
 use super::{Fields, UpdateMode, Write, fields::is_null};
 use crate::domain::{Delivery, DeliveryStep, Id, NewDelivery, Terms, Timestamp, Unreadable};
 
+/// The people whose money it is.
+pub const CUSTOMER_FIELDS: [&str; 3] = ["userId", "sender", "recipient"];
+pub const PARTY_FIELDS: [&str; 4] = ["userId", "sender", "recipient", "driverId"];
+
 pub fn projection() -> Document {
     doc! { "status": 1, "userId": 1, "sender": 1, "recipient": 1, "driverId": 1, "isDeleted": 1, "proofOfDelivery": 1,
     "escrowAmount": 1, "escrowAsset": 1 }
@@ -14,10 +18,7 @@ pub fn read(document: &RawDocument) -> Result<Delivery, Unreadable> {
     let fields = Fields::of("delivery", document);
     Ok(Delivery {
         status: fields.text("status")?,
-        customers: ["userId", "sender", "recipient"]
-            .into_iter()
-            .filter_map(|name| fields.person(name))
-            .collect(),
+        customers: CUSTOMER_FIELDS.into_iter().filter_map(|name| fields.person(name)).collect(),
         driver: fields.person("driverId"),
         is_deleted: fields.flag("isDeleted")?.unwrap_or(false),
         has_proof: fields.get("proofOfDelivery").is_some_and(holds_something),

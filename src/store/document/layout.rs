@@ -2,7 +2,7 @@
 //! two state fields to believe.
 
 use bson::{
-    RawDocument,
+    Document, RawDocument, doc,
     raw::{CStr, cstr},
 };
 
@@ -89,6 +89,11 @@ pub fn time_field(kind: TransactionKind) -> &'static CStr {
         TransactionKind::Release => cstr!("releasedAt"),
         TransactionKind::Refund => cstr!("refundedAt"),
     }
+}
+
+/// A filter for the escrows that have any of these hashes, spelled exactly so.
+pub fn listing_any(spellings: &[String]) -> Document {
+    doc! { "$or": HASH_PATHS.map(|path| doc! { path: { "$in": spellings } }).to_vec() }
 }
 
 /// Every hash in a document, however unreadable the rest of it is.

@@ -8,57 +8,104 @@
 
 use std::sync::Arc;
 
-use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
+use futures_util::{FutureExt, future::BoxFuture};
 use tokio::{sync::mpsc, time::Instant};
 
 use super::{
-    Context, Job,
-    batches::{BatchPermit, Batcher},
-    fail_all,
+    Context, Job, LAST_ATTEMPT_TIME, fail_all,
+    held::HeldEscrows,
     transaction::{self, BatchOutcome},
 };
 use crate::{
-    store::{DbError, StoreError},
+    store::{
+        DbError, StoreError,
+        batches::{BatchPermit, Batcher},
+    },
     worker::Workers,
 };
 
+/// A lone command's escrow counts as held after this many conflicts in a row.
+const CONFLICTS_BEFORE_HELD: u32 = 3;
+
+struct GroupCommit {
+    context: Arc<Context>,
+    held: HeldEscrows,
+}
+
 pub(super) fn start(context: Arc<Context>, queue: mpsc::Receiver<Job>, workers: &Workers) {
+    let writer = Arc::new(GroupCommit { context, held: HeldEscrows::new() });
     workers.spawn(
         "writer",
-        Batcher::new(queue, move |batch, permit| run_batch(Arc::clone(&context), batch, permit)),
+        Batcher::new(queue, move |batch, permit| Arc::clone(&writer).run_batch(batch, permit)),
     );
 }
 
-/// Replies to every job. Boxed because it spawns itself.
-fn run_batch(context: Arc<Context>, mut batch: Vec<Job>, mut permit: BatchPermit) -> BoxFuture<'static, ()> {
-    async move {
-        loop {
-            for late in batch.extract_if(.., |job| job.deadline <= Instant::now()) {
-                late.reply(Err(StoreError::Unavailable(
-                    "it waited in the queue past its deadline".to_owned(),
-                )));
-            }
-            if batch.is_empty() {
-                return;
-            }
-            let prepared = permit.hold_during(transaction::prepare(&context.db, &batch));
-            match prepared.and_then(|prepared| prepared.commit(&context)).await {
-                Ok(outcomes) => batch = batch.into_iter().zip(outcomes).filter_map(reply_or_keep).collect(),
-                Err(error) if fails_whole_batch(&error) => return fail_all(batch, error),
-                Err(error) => {
-                    if let [lone] = batch.as_mut_slice() {
+impl GroupCommit {
+    /// Replies to every job. Boxed because it spawns itself.
+    fn run_batch(self: Arc<Self>, mut batch: Vec<Job>, mut permit: BatchPermit) -> BoxFuture<'static, ()> {
+        async move {
+            let mut conflicts = 0;
+            loop {
+                for late in batch.extract_if(.., |job| job.deadline <= Instant::now()) {
+                    late.reply(Err(StoreError::Unavailable(
+                        "it waited in the queue past its deadline".to_owned(),
+                    )));
+                }
+                for job in batch.extract_if(.., |job| self.held.contains(job.command.escrow_id)) {
+                    tokio::spawn(Arc::clone(&self).run_held(job));
+                }
+                if batch.is_empty() {
+                    return;
+                }
+                match (self.attempt(&batch, &mut permit).await, batch.as_mut_slice()) {
+                    (Ok(outcomes), _) => {
+                        batch = batch.into_iter().zip(outcomes).filter_map(reply_or_keep).collect()
+                    }
+                    (Err(error), _) if fails_whole_batch(&error) => return fail_all(batch, error),
+                    (Err(error), [lone]) => {
+                        conflicts += u32::from(error.is_conflict());
+                        if conflicts >= CONFLICTS_BEFORE_HELD {
+                            self.held.insert(lone.command.escrow_id).await;
+                        }
                         if !lone.wait_to_retry(&error).await {
                             return fail_all(batch, error);
                         }
-                    } else {
+                    }
+                    (Err(_), _) => {
                         let half = batch.split_off(batch.len() / 2);
-                        tokio::spawn(run_batch(Arc::clone(&context), half, BatchPermit::default()));
+                        tokio::spawn(Arc::clone(&self).run_batch(half, BatchPermit::default()));
                     }
                 }
             }
         }
+        .boxed()
     }
-    .boxed()
+
+    async fn run_held(self: Arc<Self>, job: Job) {
+        let (escrow, last_start) = (job.command.escrow_id, job.deadline - LAST_ATTEMPT_TIME);
+        while let Some(permit) = self.held.wait_for_attempt(last_start).await {
+            match self.attempt(std::slice::from_ref(&job), &mut BatchPermit::default()).await {
+                Err(error) if error.is_transient() => {
+                    self.held.insert(escrow).await;
+                    self.held.pause_after_conflict(permit, last_start).await;
+                }
+                Err(error) => return job.reply(Err(error.into())),
+                Ok(mut outcomes) => {
+                    self.held.remove(escrow).await;
+                    // A lone command is never deferred.
+                    outcomes.pop().and_then(|outcome| reply_or_keep((job, outcome)));
+                    return;
+                }
+            }
+        }
+        job.reply(Err(StoreError::Unavailable(
+            "another transaction holds the escrow or its delivery".to_owned(),
+        )));
+    }
+
+    async fn attempt(&self, jobs: &[Job], permit: &mut BatchPermit) -> Result<Vec<BatchOutcome>, DbError> {
+        permit.hold_during(transaction::prepare(&self.context, jobs)).await?.commit(&self.context).await
+    }
 }
 
 fn reply_or_keep((job, outcome): (Job, BatchOutcome)) -> Option<Job> {
@@ -72,5 +119,5 @@ fn reply_or_keep((job, outcome): (Job, BatchOutcome)) -> Option<Job> {
 
 /// No single command causes an outage, and after an unconfirmed commit the writes must never run again.
 fn fails_whole_batch(error: &DbError) -> bool {
-    error.is_outage() || matches!(error, DbError::Unconfirmed(_))
+    error.is_outage() || matches!(error, DbError::Timeout | DbError::Unconfirmed(_))
 }

@@ -3,8 +3,8 @@
 //! With transactions, concurrent commands share one (`group_commit`, `transaction`). Without,
 //! each takes the few ordered steps in `standalone`.
 
-mod batches;
 mod group_commit;
+mod held;
 mod standalone;
 mod transaction;
 
@@ -20,7 +20,7 @@ use tokio::{
 };
 
 pub use self::standalone::finish_then_read;
-use super::{Database, DbError, MAX_TASKS, StoreError, Topology};
+use super::{DbError, MAX_TASKS, StoreError, Topology, pool::Pool};
 use crate::{
     domain::{Command, Escrow},
     metrics::Metrics,
@@ -92,13 +92,18 @@ impl Job {
     }
 }
 
+/// When the last of the jobs runs out of time.
+fn last_deadline(jobs: &[Job]) -> Instant {
+    jobs.iter().map(|job| job.deadline).max().unwrap_or_else(Instant::now)
+}
+
 fn fail_all(jobs: Vec<Job>, error: DbError) {
     let error = StoreError::from(error);
     jobs.into_iter().for_each(|job| job.reply(Err(error.clone())));
 }
 
 struct Context {
-    db: Database,
+    pool: Pool,
     metrics: Arc<Metrics>,
 }
 
@@ -115,10 +120,10 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn start(db: Database, metrics: Arc<Metrics>, workers: &Workers) -> Self {
+    pub fn start(pool: Pool, metrics: Arc<Metrics>, workers: &Workers) -> Self {
         let (queue, jobs) = mpsc::channel(MAX_TASKS);
-        let context = Arc::new(Context { db, metrics });
-        match context.db.topology {
+        let context = Arc::new(Context { pool, metrics });
+        match context.pool.background().topology {
             Topology::Standalone => standalone::start(context, jobs, workers),
             Topology::ReplicaSet | Topology::Sharded => group_commit::start(context, jobs, workers),
         }

@@ -13,7 +13,7 @@ use mongodb::{
 };
 use tokio::time::{Instant, sleep};
 
-use super::{Applied, Context, Job, RETRY_DELAYS};
+use super::{Applied, Context, Job, RETRY_DELAYS, last_deadline};
 use crate::{
     domain::{Command, Decision, DeliveryStep, Id, Plan, Refusal, Stamp, Timestamp, decide},
     store::{
@@ -34,27 +34,27 @@ pub(super) enum BatchOutcome {
 
 /// A transaction that has done its writes. Only committing it yields the outcomes.
 pub(super) struct Prepared {
+    db: Database,
     session: ClientSession,
     outcomes: Vec<BatchOutcome>,
     deadline: Instant,
 }
 
-pub(super) async fn prepare(db: &Database, jobs: &[Job]) -> Result<Prepared, DbError> {
+pub(super) async fn prepare(context: &Context, jobs: &[Job]) -> Result<Prepared, DbError> {
+    let deadline = last_deadline(jobs);
+    let db = context.pool.until(deadline);
     let mut session = db.handle.client().start_session().causal_consistency(false).await?;
-    session
+    let start = session
         .start_transaction()
         .read_concern(ReadConcern::snapshot())
-        .write_concern(db.topology.durable())
-        .await?;
-    match read_decide_write(db, &mut session, jobs).await {
-        Ok(outcomes) => {
-            let deadline = jobs.iter().map(|job| job.deadline).max().unwrap_or_else(Instant::now);
-            Ok(Prepared { session, outcomes, deadline })
-        }
+        .write_concern(db.topology.durable());
+    db.bounded(start).await?;
+    match read_decide_write(&db, &mut session, jobs).await {
+        Ok(outcomes) => Ok(Prepared { db, session, outcomes, deadline }),
         Err(error) => {
             // Awaited, or the retry would conflict with this attempt. The server may have aborted already.
             if !error.is_outage() {
-                session.abort_transaction().await.ok();
+                db.for_cleanup().bounded(session.abort_transaction()).await.ok();
             }
             Err(error)
         }
@@ -66,7 +66,8 @@ impl Prepared {
     /// While its result is unknown the commit is repeated, never the body.
     pub async fn commit(mut self, context: &Context) -> Result<Vec<BatchOutcome>, DbError> {
         let (began, mut delays) = (Instant::now(), RETRY_DELAYS.build());
-        while let Err(error) = self.session.commit_transaction().await {
+        while let Err(error) = self.db.bounded(self.session.commit_transaction()).await {
+            let DbError::Driver(error) = error else { return Err(DbError::Unconfirmed(error.to_string())) };
             let is_unknown = error.contains_label(UNKNOWN_TRANSACTION_COMMIT_RESULT);
             match delays.next() {
                 Some(delay) if is_unknown && Instant::now() + delay < self.deadline => sleep(delay).await,

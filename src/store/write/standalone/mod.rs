@@ -25,15 +25,12 @@ use self::{
     pending::{Finisher, PendingWrites},
     sweep::Sweep,
 };
-use super::{
-    Applied, Context, Job,
-    batches::{BatchPermit, Batcher},
-    fail_all,
-};
+use super::{Applied, Context, Job, fail_all, last_deadline};
 use crate::{
     domain::{Command, Decision, Stamp, decide},
     store::{
         Database, DbError,
+        batches::{BatchPermit, Batcher},
         database::ESCROWS,
         document::{Write, change},
         facts::FactsBatch,
@@ -43,15 +40,16 @@ use crate::{
 };
 
 pub(super) fn start(context: Arc<Context>, queue: mpsc::Receiver<Job>, workers: &Workers) {
-    let finisher = Finisher::start(context.db.clone(), workers);
-    workers.spawn("sweep", Sweep::new(context.db.clone()));
+    let finisher = Finisher::start(context.pool.clone(), workers);
+    workers.spawn("sweep", Sweep::new(context.pool.clone()));
     let task = move |batch, permit| run_batch(Arc::clone(&context), finisher.clone(), batch, permit);
     workers.spawn("writer", Batcher::new(queue, task));
 }
 
 async fn run_batch(context: Arc<Context>, finisher: Finisher, jobs: Vec<Job>, mut permit: BatchPermit) {
     let commands: Vec<&Command> = jobs.iter().map(|job| &job.command).collect();
-    let shared = match permit.hold_during(FactsBatch::read(&context.db, None, &commands)).await {
+    let db = context.pool.until(last_deadline(&jobs));
+    let shared = match permit.hold_during(FactsBatch::read(&db, None, &commands)).await {
         Err(error) if error.is_outage() => return fail_all(jobs, error),
         batch => batch.ok().map(Arc::new),
     };
@@ -82,7 +80,7 @@ async fn attempt(
     job: &Job,
     shared: Option<Arc<FactsBatch>>,
 ) -> Result<Applied, DbError> {
-    let (db, command) = (&context.db, &job.command);
+    let (db, command) = (&context.pool.until(job.deadline), &job.command);
     let batch = match shared {
         Some(batch) => batch,
         None => Arc::new(finish_then_read(db, command).await?),
@@ -100,12 +98,12 @@ async fn attempt(
     let committed = if job.may_commit() { commit(db, write).await } else { Err(DbError::Stale) };
     match committed {
         Ok(()) => context.count_commit(began, 1),
-        Err(error @ (DbError::Driver(_) | DbError::Bson(_) | DbError::Unconfirmed(_))) => {
+        Err(error @ (DbError::Driver(_) | DbError::Bson(_) | DbError::Timeout | DbError::Unconfirmed(_))) => {
             return Err(DbError::Unconfirmed(error.to_string()));
         }
         Err(error) => return reservation::withdraw(db, &plan).await.and(Err(error)),
     }
-    if let Err(error) = finisher.finish(db, Arc::new(pending)).await {
+    if let Err(error) = finisher.finish(Arc::new(pending)).await {
         warn!(escrow_id = %command.escrow_id, cause = %error, "Committed; the sweep will write the delivery and the audit entry");
     }
     Ok(Applied::change(plan.escrow))

@@ -11,11 +11,12 @@ use crate::{
     store::{
         Database, DbError, MAX_TASKS,
         audit::{self, StoredEntry},
+        batches::{BatchPermit, Batcher},
         database::{AUDIT, DELIVERIES, ESCROWS},
         document::{UpdateMode, Write, delivery},
         facts::FactsBatch,
+        pool::Pool,
         statement::{self, Durability},
-        write::batches::{BatchPermit, Batcher},
     },
     worker::Workers,
 };
@@ -60,25 +61,29 @@ type Queued = (Arc<PendingWrites>, oneshot::Sender<()>);
 
 /// Finishes this process's own changes in batches.
 #[derive(Clone)]
-pub struct Finisher(mpsc::Sender<Queued>);
+pub struct Finisher {
+    pool: Pool,
+    queue: mpsc::Sender<Queued>,
+}
 
 impl Finisher {
-    pub fn start(db: Database, workers: &Workers) -> Self {
+    pub fn start(pool: Pool, workers: &Workers) -> Self {
         let (queue, queued) = mpsc::channel(MAX_TASKS);
+        let finisher = Self { pool: pool.clone(), queue };
         workers.spawn(
             "finisher",
-            Batcher::new(queued, move |batch, permit| finish_batch(db.clone(), batch, permit)),
+            Batcher::new(queued, move |batch, permit| finish_batch(pool.background(), batch, permit)),
         );
-        Self(queue)
+        finisher
     }
 
-    pub async fn finish(&self, db: &Database, pending: Arc<PendingWrites>) -> Result<(), DbError> {
+    pub async fn finish(&self, pending: Arc<PendingWrites>) -> Result<(), DbError> {
         let (done, is_done) = oneshot::channel();
-        if self.0.try_send((Arc::clone(&pending), done)).is_ok() && is_done.await.is_ok() {
+        if self.queue.try_send((Arc::clone(&pending), done)).is_ok() && is_done.await.is_ok() {
             return Ok(());
         }
         // The batch may have failed because of another escrow's writes.
-        finish(db, &[&pending]).await
+        finish(&self.pool.background(), &[&pending]).await
     }
 }
 

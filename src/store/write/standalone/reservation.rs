@@ -46,7 +46,7 @@ async fn is_taken_by_repeat(
     key: &str,
 ) -> Result<bool, DbError> {
     let same = doc! { "_id": key, "escrowId": plan.escrow.id.0, "action": &plan.audit.action };
-    match db.collection(AUDIT).find_one(same).await? {
+    match db.bounded(db.collection(AUDIT).find_one(same)).await? {
         None => Ok(false),
         Some(entry) if entry.get("outcome")?.is_none() => Ok(true),
         // If the escrow does not show that change, someone has since reset or removed the escrow.
@@ -59,12 +59,13 @@ async fn is_taken_by_repeat(
 
 pub async fn withdraw(db: &Database, plan: &Plan) -> Result<(), DbError> {
     let Some(key) = plan.idempotency_key.as_deref() else { return Ok(()) };
+    let db = &db.for_cleanup();
     let leave = Write::update(
         UpdateMode::One,
         rawdoc! { "_id": key },
         rawdoc! { "$pull": { "writers": plan.audit.id.0 } },
     );
     statement::send(db, Durability::Buffered, AUDIT, vec![leave]).await?;
-    db.collection(AUDIT).delete_one(doc! { "_id": key, "writers": { "$size": 0 } }).await?;
+    db.bounded(db.collection(AUDIT).delete_one(doc! { "_id": key, "writers": { "$size": 0 } })).await?;
     Ok(())
 }

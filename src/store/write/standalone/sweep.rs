@@ -9,9 +9,9 @@ use tracing::info;
 use super::pending::take_over;
 use crate::{
     store::{
-        Database,
         database::ESCROWS,
         document::{escrow, id_of},
+        pool::Pool,
     },
     worker::{Round, Worker},
 };
@@ -20,14 +20,14 @@ const INTERVAL: Duration = Duration::from_secs(2);
 const MAX_PER_ROUND: i64 = 10_000;
 
 pub struct Sweep {
-    db: Database,
+    pool: Pool,
     /// When the last round began. Younger writes belong to requests that are still at work.
     older_than: bson::DateTime,
 }
 
 impl Sweep {
-    pub fn new(db: Database) -> Self {
-        Self { db, older_than: bson::DateTime::MAX }
+    pub fn new(pool: Pool) -> Self {
+        Self { pool, older_than: bson::DateTime::MAX }
     }
 }
 
@@ -37,7 +37,8 @@ impl Worker for Sweep {
         let filter = doc! { "owedWrites.since": { "$lt": older_than } };
         let options = FindOptions::builder().limit(MAX_PER_ROUND).build();
         let mut found = Vec::new();
-        self.db
+        self.pool
+            .background()
             .for_each(None, ESCROWS, filter, options, |document| {
                 found.extend(id_of(document).zip(escrow::read(document).pending))
             })
@@ -45,7 +46,7 @@ impl Worker for Sweep {
         // One escrow that cannot be finished must not hold up the rest.
         let mut result = Ok(INTERVAL);
         for (id, pending) in found {
-            match take_over(&self.db, &pending).await {
+            match take_over(&self.pool.background(), &pending).await {
                 Ok(()) => info!(escrow_id = %id, "Finished an interrupted change"),
                 Err(error) => result = Err(error.into()),
             }

@@ -1,0 +1,93 @@
+//! The driver's client, replaced when its connections go silent.
+//!
+//! The driver has no socket time-out. If a firewall forgets the pooled connections, each one costs
+//! a request its whole deadline before it is closed. So once any call has timed out, a new client
+//! is tried, and it takes over if it gets an answer.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use bson::doc;
+use mongodb::{Client, options::ClientOptions};
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout},
+};
+use tracing::info;
+
+use super::Database;
+use crate::worker::{Round, Worker};
+
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+/// A server that is merely slow should not also be sent a stream of new connections.
+const MIN_CLIENT_LIFETIME: Duration = Duration::from_secs(1);
+/// For one call of work that belongs to no request.
+const BACKGROUND_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// One client and its connections.
+pub struct Connections {
+    pub client: Client,
+    options: ClientOptions,
+    has_timed_out: AtomicBool,
+}
+
+impl Connections {
+    pub fn open(options: ClientOptions) -> mongodb::error::Result<Self> {
+        Ok(Self { client: Client::with_options(options.clone())?, options, has_timed_out: false.into() })
+    }
+
+    pub fn note_timeout(&self) {
+        self.has_timed_out.store(true, Ordering::Relaxed);
+    }
+}
+
+/// Left to itself, a dropped client would wait for ever to end its sessions on a silent connection.
+impl Drop for Connections {
+    fn drop(&mut self) {
+        let shutdown = self.client.clone().shutdown().immediate(true);
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            runtime.spawn(async { timeout(BACKGROUND_TIMEOUT, shutdown).await });
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Pool(watch::Sender<Database>);
+
+impl Pool {
+    pub fn new(db: Database) -> Self {
+        Self(watch::Sender::new(db))
+    }
+
+    /// The current client, on which every call ends by `deadline`.
+    pub fn until(&self, deadline: Instant) -> Database {
+        self.0.borrow().until(deadline)
+    }
+
+    pub fn background(&self) -> Database {
+        self.until(Instant::now() + BACKGROUND_TIMEOUT)
+    }
+}
+
+impl Worker for Pool {
+    async fn round(&mut self) -> Round {
+        let current = self.background();
+        if !current.connections.has_timed_out.load(Ordering::Relaxed) {
+            return Ok(CHECK_INTERVAL);
+        }
+        let fresh = Arc::new(Connections::open(current.connections.options.clone())?);
+        let fresh = current.on(fresh);
+        // If this gets no answer either, the server itself is away, and the probes say so.
+        if fresh.bounded(fresh.handle.run_command(doc! { "ping": 1 })).await.is_err() {
+            return Ok(CHECK_INTERVAL);
+        }
+        self.0.send_replace(fresh);
+        info!("Opened new connections to MongoDB, because a call timed out");
+        Ok(MIN_CLIENT_LIFETIME)
+    }
+}

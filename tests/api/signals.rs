@@ -1,0 +1,101 @@
+//! Health, logs, replies and the audit trail say what really happened.
+
+use crate::support::{mongo::mongod, *};
+
+#[tokio::test]
+async fn health_fails_while_mongodb_blocks_writes() {
+    let mongo = Mongo::replica_set(&mongod()).await;
+    let world = World::on(&mongo).await;
+    let admin = mongo.members[0].admin().await;
+    let app = world.app().await;
+
+    admin.run_command(doc! { "setUserWriteBlockMode": 1, "global": true }).await.unwrap();
+    app.health_becomes("mongodb", "disconnected").await.fails(503, "database_unavailable");
+
+    admin.run_command(doc! { "setUserWriteBlockMode": 1, "global": false }).await.unwrap();
+    app.health_becomes("mongodb", "connected").await.is(200);
+}
+
+#[tokio::test]
+async fn a_mongodb_stall_is_not_blamed_on_redis_or_the_lock() {
+    let world = World::new().await;
+    let (app, proxy) = world.app_behind_proxy(&[("REQUEST_TIMEOUT_MS", "1500")]).await;
+    let (free, contended) = (world.escrow().await, world.escrow().await);
+    world.redis.set(&contended.lock_key(), "node").await;
+
+    for escrow in [&free, &contended] {
+        let _stall = proxy.trap("proofOfDelivery", Effect::HoldReply);
+        app.release(escrow, "hash").await.fails(500, "database_unavailable");
+    }
+
+    eventually("our lock is freed", async || world.redis.lock_keys().await == [contended.lock_key()]).await;
+    let metrics = app.get("/metrics").await.text;
+    assert!(
+        metrics
+            .lines()
+            .filter(|line| line.starts_with("escrow_lock_failures_total"))
+            .all(|line| line.ends_with(" 0"))
+    );
+    assert!(!app.process.output().contains("Redis failed"), "{}", app.process.output());
+}
+
+#[tokio::test]
+async fn a_validators_rejection_does_not_invite_a_retry() {
+    for world in World::both().await {
+        let (app, escrow) = (world.app().await, world.escrow().await);
+        world
+            .db
+            .run_command(doc! { "collMod": "escrows", "validator": { "lockStatus": "locked" } })
+            .await
+            .unwrap();
+
+        let reply = app.release(&escrow, "hash").await;
+
+        assert_eq!(reply.fails(500, "database_unavailable").mentions("rejects").header("retry-after"), None);
+    }
+}
+
+#[tokio::test]
+async fn a_refused_bulk_write_falls_back_to_plain_commands() {
+    let mongo = Mongo::replica_set(&mongod()).await;
+    let world = World::on(&mongo).await;
+    for code in [8000, 13, 2] {
+        mongo.members[0].fail_commands(&["bulkWrite"], doc! { "errorCode": code }).await;
+        let escrow = world.escrow().await;
+
+        world.app().await.release(&escrow, &new_hash()).await.is(200);
+
+        world.assert_released_once(&escrow).await;
+    }
+}
+
+#[tokio::test]
+async fn a_forced_unlock_whose_entry_arrives_late_is_recorded_as_failed() {
+    let world = World::new().await;
+    let (app, proxy) = world.app_behind_proxy(&[("REQUEST_TIMEOUT_MS", "1500")]).await;
+    for effect in [Effect::HoldRequest, Effect::HoldReply] {
+        let (escrow, freeze) = (world.escrow().await, proxy.trap("force_unlock", effect));
+        world.redis.set(&escrow.lock_key(), "stuck").await;
+
+        app.delete(&format!("/api/v1/admin/locks/{escrow}")).await.fails(500, "database_unavailable");
+
+        let entry = world.audit_entry(doc! { "escrowId": escrow.id, "code": "database_unavailable" }).await;
+        drop(freeze);
+        pause(300).await;
+        assert_eq!(world.all("escrow_audit", doc! { "escrowId": escrow.id }).await, [entry]);
+        assert_eq!(world.redis.get(&escrow.lock_key()).await.unwrap(), "stuck");
+    }
+}
+
+#[tokio::test]
+async fn a_forced_unlock_that_redis_did_not_confirm_stays_unknown() {
+    let world = World::new().await;
+    let (proxy, escrow) = (Proxy::to(world.redis.port).await, world.escrow().await);
+    let app = world.app_with(&[("REDIS_URL", &format!("redis://127.0.0.1:{}", proxy.port))]).await;
+    world.redis.set(&escrow.lock_key(), "stuck").await;
+    let _loss = proxy.trap("'DEL'", Effect::LoseReply);
+
+    app.delete(&format!("/api/v1/admin/locks/{escrow}")).await.fails(500, "lock_unavailable");
+
+    world.audit_entry(doc! { "action": "force_unlock", "code": "outcome_unknown" }).await;
+}
