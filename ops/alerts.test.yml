@@ -20,3 +20,17 @@ tests:
         eval_time: 19m
         exp_samples:
           - {labels: '{alertname="EscrowDependencyDown"}', value: 1}
+
+  - name: a stalled follower is a ticket within the hour, and pages long before a day's retention ends
+    interval: 1m
+    input_series:
+      - {series: 'escrow_follower_lag_seconds{instance="a"}', values: 0+60x300}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="EscrowFollowerBehind"}', value: 1}
+      - expr: count(ALERTS{alertstate="firing", severity="page"})
+        eval_time: 5h
+        exp_samples:
+          - {labels: '{}', value: 1}

@@ -61,3 +61,21 @@ groups:
         expr: sum(increase(escrow_audit_dropped_total[15m])) > 0
         labels: {severity: ticket}
         annotations: {summary: "Some refusals or replays are in the log only"}
+
+      - alert: EscrowFollowerBehind
+        expr: max(escrow_follower_lag_seconds) > 600
+        for: 5m
+        labels: {severity: ticket}
+        annotations: {summary: "The books are more than ten minutes behind the chain"}
+
+      - alert: EscrowFollowerStalled
+        expr: max(escrow_follower_lag_seconds) > 4 * 3600
+        for: 30m
+        labels: {severity: page}
+        annotations: {summary: "The books are hours behind the chain, and the node will forget those ledgers"}
+
+      - alert: EscrowDiscrepanciesOpen
+        expr: min(escrow_open_discrepancies) > 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations: {summary: "The chain and the books differ"}

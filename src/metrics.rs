@@ -1,5 +1,7 @@
 //! What `/metrics` reports. Every label comes from a fixed set; none holds an id or a raw path.
 
+use std::sync::atomic::AtomicU64;
+
 use prometheus_client::{
     encoding::text,
     metrics::{
@@ -12,6 +14,8 @@ use prometheus_client::{
 };
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
+/// Absent until it is first set, so an optional part shows nothing while it is off.
+type OptionalGauge = Family<Vec<(String, String)>, Gauge<f64, AtomicU64>>;
 type Histograms<L> = Family<L, Histogram, fn() -> Histogram>;
 
 pub struct Metrics {
@@ -25,6 +29,9 @@ pub struct Metrics {
     pub lock_failures: Family<Labels<1>, Counter>,
     pub cache_reads: Family<Labels<1>, Counter>,
     pub audit_dropped: Counter,
+    pub follower_lag_ledgers: OptionalGauge,
+    pub follower_lag_seconds: OptionalGauge,
+    pub open_discrepancies: OptionalGauge,
     pub hang_ups: Counter,
     pub worker_last_success: Family<Labels<1>, Gauge>,
     pub requests_in_flight: Gauge,
@@ -50,6 +57,13 @@ impl Metrics {
             lock_failures: blank(r, "lock_failures", "Locks not taken, kept or freed, by cause"),
             cache_reads: blank(r, "cache_reads", "Cache look-ups, by result"),
             audit_dropped: blank(r, "audit_dropped", "Audit entries of refusals and replays not stored"),
+            follower_lag_ledgers: blank(
+                r,
+                "follower_lag_ledgers",
+                "Ledgers that were unread at the last page",
+            ),
+            follower_lag_seconds: blank(r, "follower_lag_seconds", "Age of the last ledger that was read"),
+            open_discrepancies: blank(r, "open_discrepancies", "Differences between the chain and the books"),
             hang_ups: blank(r, "hang_ups", "Requests whose client left before the reply"),
             worker_last_success: blank(
                 r,

@@ -39,6 +39,13 @@ pub struct Escrow {
     released_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     refunded_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resolved_at: Option<Timestamp>,
+    /// The `reason` of a resolution.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resolution_notes: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    settlement: Option<Settlement>,
     transactions: Vec<Transaction>,
     #[serde(skip_serializing_if = "Option::is_none")]
     created_at: Option<Timestamp>,
@@ -63,10 +70,30 @@ impl From<domain::Escrow> for Escrow {
             expires_at: escrow.expires_at,
             released_at: escrow.released_at,
             refunded_at: escrow.refunded_at,
+            resolved_at: escrow.resolved_at,
+            resolution_notes: escrow.resolution_notes,
+            settlement: escrow.settlement.map(Settlement::from),
             transactions: escrow.transactions.into_iter().map(Transaction::from).collect(),
             created_at: escrow.created_at,
             updated_at: escrow.updated_at,
         }
+    }
+}
+
+/// Who got how much. The amounts add up to the escrow's.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Settlement {
+    payer_amount: Amount,
+    payee_amount: Amount,
+    /// Known only under full proof.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fee_amount: Option<Amount>,
+}
+
+impl From<domain::Settlement> for Settlement {
+    fn from(domain::Settlement { payer_amount, payee_amount, fee_amount }: domain::Settlement) -> Self {
+        Self { payer_amount, payee_amount, fee_amount }
     }
 }
 
@@ -123,6 +150,9 @@ pub struct AuditEntry {
     /// The holder that a forced unlock removed.
     #[serde(skip_serializing_if = "Option::is_none")]
     holder: Option<String>,
+    /// What the caller was told of a refusal, or what an operator noted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    detail: Option<String>,
     /// On a summary: how many attempts with this caller, action and code it stands for.
     #[serde(skip_serializing_if = "Option::is_none")]
     count: Option<u32>,
@@ -145,7 +175,37 @@ impl From<domain::AuditEntry> for AuditEntry {
             lock_event: entry.lock_event,
             lock_key: entry.lock_key,
             holder: entry.holder,
+            detail: entry.detail,
             count: entry.count,
         }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Discrepancy {
+    id: Id,
+    /// `unrecorded_funding`, `settled_against_rules`, `contradicts_record`, `history_gap`,
+    /// `unexplained_transfer` or `unreadable_event`.
+    #[schema(example = "settled_against_rules")]
+    kind: String,
+    detail: String,
+    at: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    escrow_id: Option<Id>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    contract_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    on_chain_id: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    transaction_hash: Option<String>,
+}
+
+impl Discrepancy {
+    pub fn new(id: Id, at: Timestamp, discrepancy: domain::Discrepancy) -> Self {
+        let domain::Discrepancy { kind, detail, escrow_id, contract_id, on_chain_id, transaction_hash } =
+            discrepancy;
+        let on_chain_id = on_chain_id.and_then(|id| id.parse().ok());
+        Self { id, kind, detail, at, escrow_id, contract_id, on_chain_id, transaction_hash }
     }
 }

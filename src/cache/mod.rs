@@ -1,5 +1,4 @@
-//! Settled escrows as JSON in Redis. They never change, so nothing here is ever invalidated.
-//! Only reads use it, and every failure is a miss.
+//! Released and refunded escrows as JSON in Redis. Only reads use it, and every failure is a miss.
 
 mod record;
 
@@ -7,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 
 use self::record::Record;
 use crate::{
-    domain::{Escrow, EscrowRef},
+    domain::{Escrow, EscrowRef, State},
     metrics::Metrics,
     pool::{Connection, Redis},
 };
@@ -47,6 +46,16 @@ impl Cache {
         }
     }
 
+    /// The chain can add a hash or a number to an escrow that is already settled.
+    pub async fn forget(&self, escrow: &Escrow) {
+        for name in std::iter::once(EscrowRef::Id(escrow.id)).chain(escrow.delivery.map(EscrowRef::Delivery))
+        {
+            if let Some((key, mut connection)) = self.key_and_connection(&name).await {
+                connection.run::<()>(redis::cmd("DEL").arg(key)).await.ok();
+            }
+        }
+    }
+
     async fn key_and_connection(&self, name: &EscrowRef) -> Option<(String, Connection)> {
         let key = match name {
             _ if self.ttl.is_zero() => return None,
@@ -60,7 +69,7 @@ impl Cache {
 }
 
 fn belongs(escrow: &Escrow, name: &EscrowRef) -> bool {
-    escrow.is_settled()
+    matches!(escrow.state, State::Released | State::Refunded)
         && match name {
             EscrowRef::Id(id) => escrow.id == *id,
             EscrowRef::Delivery(id) => escrow.delivery == Some(*id),

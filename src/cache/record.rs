@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::domain::{Amount, Escrow, Id, Timestamp, Transaction};
+use crate::domain::{Amount, Escrow, Id, Settlement, Timestamp, Transaction};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -23,6 +23,10 @@ pub struct Record {
     expires_at: Option<Timestamp>,
     released_at: Option<Timestamp>,
     refunded_at: Option<Timestamp>,
+    resolved_at: Option<Timestamp>,
+    resolved_by: Option<String>,
+    resolution_notes: Option<String>,
+    settlement: Option<Settlement>,
     transactions: Vec<TransactionRecord>,
     created_at: Option<Timestamp>,
     updated_at: Option<Timestamp>,
@@ -47,6 +51,10 @@ impl From<Escrow> for Record {
             lock_status: escrow.state.to_string(),
             transactions: escrow.transactions.into_iter().map(TransactionRecord).collect(),
             id: escrow.id,
+            resolved_at: escrow.resolved_at,
+            resolved_by: escrow.resolved_by,
+            resolution_notes: escrow.resolution_notes,
+            settlement: escrow.settlement,
             delivery: escrow.delivery,
             contract_id: escrow.contract_id,
             on_chain_id: escrow.on_chain_id,
@@ -71,6 +79,10 @@ impl From<Record> for Escrow {
             state: record.lock_status.into(),
             transactions: record.transactions.into_iter().map(|entry| entry.0).collect(),
             id: record.id,
+            resolved_at: record.resolved_at,
+            resolved_by: record.resolved_by,
+            resolution_notes: record.resolution_notes,
+            settlement: record.settlement,
             delivery: record.delivery,
             contract_id: record.contract_id,
             on_chain_id: record.on_chain_id,

@@ -1,19 +1,40 @@
 //! Why a transaction was not accepted.
 
+use std::time::Duration;
+
 #[derive(Debug, thiserror::Error)]
 pub enum ChainError {
     #[error(
         "The Stellar RPC node does not know this transaction: it is not in a ledger yet, or is older \
          than the node's history"
     )]
-    NotFound,
+    NotFound { latest_ledger: Option<u32> },
     #[error("The transaction failed on the Stellar network")]
     Failed,
     #[error("The transaction does not match: {0}")]
     Mismatch(String),
     /// The cause is for the log.
     #[error("The Stellar RPC node is unavailable; nothing was changed")]
-    Unavailable(String),
+    Unavailable(Outage),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Outage {
+    #[error("the node answered 429 Too Many Requests")]
+    RateLimited { retry_after: Option<Duration> },
+    #[error("the node answered with JSON-RPC error {0}")]
+    Rpc(i64),
+    /// Asking again will not help.
+    #[error("{0}")]
+    Undecodable(String),
+    #[error("{0}")]
+    Other(String),
+}
+
+impl From<Outage> for ChainError {
+    fn from(outage: Outage) -> Self {
+        Self::Unavailable(outage)
+    }
 }
 
 impl ChainError {
@@ -23,7 +44,7 @@ impl ChainError {
 
     pub fn cause(&self) -> String {
         match self {
-            Self::Unavailable(cause) => cause.clone(),
+            Self::Unavailable(cause) => cause.to_string(),
             refusal => refusal.to_string(),
         }
     }
@@ -35,12 +56,12 @@ impl From<reqwest::Error> for ChainError {
         let error = error.without_url();
         let root =
             std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source()).last();
-        Self::Unavailable(root.map(ToString::to_string).unwrap_or_default())
+        Outage::Other(root.map(ToString::to_string).unwrap_or_default()).into()
     }
 }
 
 impl From<stellar_xdr::Error> for ChainError {
     fn from(error: stellar_xdr::Error) -> Self {
-        Self::Unavailable(format!("the reply's XDR cannot be decoded: {error}"))
+        Outage::Undecodable(format!("the reply's XDR cannot be decoded: {error}")).into()
     }
 }

@@ -6,8 +6,9 @@ use secrecy::ExposeSecret;
 use serde::Serialize;
 use strum::Display;
 
-use super::{Exit, print, progress};
+use super::{Exit, check_chain::ChainReport, print, progress};
 use crate::{
+    chain::Chain,
     config::{Config, RedisConfig, RedisTopology},
     metrics::Metrics,
     pool::{Redis, RedisState},
@@ -22,6 +23,9 @@ struct Report {
     /// Absent when MongoDB could not be read.
     #[serde(flatten)]
     inspection: Option<Inspection>,
+    /// Only under full proof.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    chain: Option<ChainReport>,
 }
 
 #[derive(Serialize)]
@@ -39,14 +43,28 @@ pub async fn run(config: Config, as_json: bool) -> Exit {
         topology: Some(redis_topology(&config.redis)),
         error,
     };
-    let (mongodb, inspection) = inspect_mongodb(config.mongodb_uri.expose_secret()).await?;
-
-    let is_clean =
-        |inspection: &Inspection| lines(inspection).iter().all(|(level, ..)| *level != Level::Fail);
-    let ok = redis.error.is_none() && inspection.as_ref().is_some_and(is_clean);
-    let report = Report { ok, redis, mongodb, inspection };
+    let mut report = Report {
+        ok: false,
+        redis,
+        mongodb: Server { reachable: false, topology: None, error: None },
+        inspection: None,
+        chain: None,
+    };
+    match Database::connect(config.mongodb_uri.expose_secret(), Arc::new(Metrics::new())).await {
+        Ok(database) => {
+            let inspection = Inspection::run(&database, config.policy.has_full_proof, progress::bar()).await;
+            let error = inspection.as_ref().err().map(ToString::to_string);
+            report.mongodb = Server { reachable: true, topology: Some(database.topology.to_string()), error };
+            report.inspection = inspection.ok();
+            if let Some(chain) = config.chain.filter(|_| config.policy.has_full_proof) {
+                report.chain = Some(ChainReport::run(&database, &Chain::new(chain)?).await);
+            }
+        }
+        Err(error) => report.mongodb.error = Some(error.to_string()),
+    }
+    report.ok = lines(&report).iter().all(|(level, ..)| *level != Level::Fail);
     print(&if as_json { serde_json::to_string_pretty(&report)? } else { describe(&report)? })?;
-    Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if report.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 fn redis_topology(config: &RedisConfig) -> String {
@@ -56,18 +74,6 @@ fn redis_topology(config: &RedisConfig) -> String {
         (RedisTopology::Sentinel { .. }, _) => "sentinel".to_owned(),
         (RedisTopology::Cluster, _) => "cluster".to_owned(),
     }
-}
-
-async fn inspect_mongodb(uri: &str) -> Result<(Server, Option<Inspection>), Box<dyn std::error::Error>> {
-    let database = match Database::connect(uri, Arc::new(Metrics::new())).await {
-        Ok(database) => database,
-        Err(error) => {
-            return Ok((Server { reachable: false, topology: None, error: Some(error.to_string()) }, None));
-        }
-    };
-    let inspection = Inspection::run(&database, progress::bar()).await;
-    let error = inspection.as_ref().err().map(ToString::to_string);
-    Ok((Server { reachable: true, topology: Some(database.topology.to_string()), error }, inspection.ok()))
 }
 
 #[derive(Clone, Copy, PartialEq, Display)]
@@ -84,11 +90,43 @@ enum Level {
 /// A level, a label and the detail.
 type Line = (Level, &'static str, String);
 
-fn lines(inspection: &Inspection) -> Vec<Line> {
-    let counted = |level: Level, label: &'static str, sample: &Sample, advice: &str| match sample.count {
+fn counted(level: Level, label: &'static str, sample: &Sample, advice: &str) -> Line {
+    match sample.count {
         0 => (Level::Ok, label, sample.to_string()),
         _ => (level, label, format!("{sample}{advice}")),
-    };
+    }
+}
+
+fn lines(report: &Report) -> Vec<Line> {
+    let servers = [("Redis", &report.redis), ("MongoDB", &report.mongodb)].map(|(name, server)| {
+        let details: Vec<&str> =
+            [&server.topology, &server.error].into_iter().flatten().map(String::as_str).collect();
+        (if server.error.is_none() { Level::Ok } else { Level::Fail }, name, details.join(": "))
+    });
+    let (stored, on_chain) =
+        (report.inspection.iter().flat_map(stored_lines), report.chain.iter().flat_map(chain_lines));
+    servers.into_iter().chain(stored).chain(on_chain).collect()
+}
+
+fn chain_lines(chain: &ChainReport) -> [Line; 3] {
+    [
+        match &chain.error {
+            None => (Level::Ok, "Compared with the chain", chain.compared.to_string()),
+            Some(error) => {
+                (Level::Fail, "Compared with the chain", format!("{}, and then: {error}", chain.compared))
+            }
+        },
+        counted(Level::Fail, "Differing from the chain", &chain.differing, "; --json lists up to 10,000"),
+        counted(
+            Level::Note,
+            "Without an onChainId",
+            &chain.without_on_chain_id,
+            "; these cannot be compared",
+        ),
+    ]
+}
+
+fn stored_lines(inspection: &Inspection) -> Vec<Line> {
     let mut lines = vec![
         match inspection.missing_indexes.len() {
             0 => (Level::Ok, "Missing indexes", "0".to_owned()),
@@ -125,13 +163,8 @@ fn lines(inspection: &Inspection) -> Vec<Line> {
 }
 
 fn describe(report: &Report) -> Result<String, std::fmt::Error> {
-    let servers = [("Redis", &report.redis), ("MongoDB", &report.mongodb)].map(|(name, server)| {
-        let details: Vec<&str> =
-            [&server.topology, &server.error].into_iter().flatten().map(String::as_str).collect();
-        (if server.error.is_none() { Level::Ok } else { Level::Fail }, name, details.join(": "))
-    });
     let mut text = String::new();
-    for (level, label, detail) in servers.into_iter().chain(report.inspection.iter().flat_map(lines)) {
+    for (level, label, detail) in lines(report) {
         writeln!(text, "{level:<4}  {label:<33} {detail}")?;
     }
     Ok(text + if report.ok { "\nNo findings." } else { "\nSee the lines marked FAIL." })

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod check;
+mod check_chain;
 mod migrate;
 mod progress;
 mod serve;

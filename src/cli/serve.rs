@@ -87,7 +87,7 @@ async fn assemble(
 
     let database = Database::connect(config.mongodb_uri.expose_secret(), Arc::clone(&metrics)).await?;
     info!(topology = %database.topology, "Connected to MongoDB");
-    let store = Store::open(database, Arc::clone(&metrics), &workers).await?;
+    let store = Store::open(database, config.policy.has_full_proof, Arc::clone(&metrics), &workers).await?;
 
     if tokens.is_none() {
         warn!("JWT_SECRET is not set: every caller is treated as an admin");

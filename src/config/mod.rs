@@ -89,6 +89,7 @@ fn policy(source: &Source) -> Result<Policy, ConfigError> {
         needs_proof_of_delivery: source
             .parsed("REQUIRE_PROOF_OF_DELIVERY", "true or false")?
             .unwrap_or(false),
+        has_full_proof: !source.list("STELLAR_CONTRACT_IDS").is_empty(),
         escrow_lifetime: (lifetime > 0).then(|| Duration::from_secs(lifetime)),
     })
 }

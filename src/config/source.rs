@@ -58,10 +58,7 @@ impl Source {
         )
     }
 
-    pub(super) fn of(
-        file: &[u8],
-        environment: impl Iterator<Item = (String, String)>,
-    ) -> Result<Self, ConfigError> {
+    pub fn of(file: &[u8], environment: impl Iterator<Item = (String, String)>) -> Result<Self, ConfigError> {
         let file = dotenv::parse(file, is_ours)?;
         let from_file = file.ours.into_iter().map(|it| (it.name, (it.value, it.disagreement)));
         let environment = environment.map(|(name, value)| (name, (value, None)));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::extract::{Query, State, rejection::QueryRejection};
+use axum::extract::State;
 use serde::{Deserialize, Serialize};
 use strum::VariantNames;
 use utoipa::{IntoParams, ToSchema};
@@ -10,17 +10,15 @@ use utoipa::{IntoParams, ToSchema};
 use super::{
     ApiError, App,
     extract::{Admin, Segment},
+    query::{self, Params, accept, given},
     reply::Success,
 };
 use crate::{
-    domain::{AuditFilter, EscrowRef, Id, Outcome},
+    domain::{self, AuditFilter, EscrowRef, Id, Outcome},
     lock::{HeldLock, HeldLocks},
-    service::{self, AuditQuery, Error},
+    service::{AuditQuery, Error, Page},
     view::AuditEntry,
 };
-
-const DEFAULT_PAGE_SIZE: u16 = 50;
-const MAX_PAGE_SIZE: u16 = 500;
 
 /// A blank parameter counts as absent.
 #[derive(Deserialize, IntoParams)]
@@ -61,16 +59,14 @@ pub struct AuditPage {
     next_cursor: Option<Id>,
 }
 
-impl From<service::AuditPage> for AuditPage {
-    fn from(page: service::AuditPage) -> Self {
+impl From<Page<domain::AuditEntry, Id>> for AuditPage {
+    fn from(page: Page<domain::AuditEntry, Id>) -> Self {
         Self {
-            entries: page.entries.into_iter().map(AuditEntry::from).collect(),
+            entries: page.items.into_iter().map(AuditEntry::from).collect(),
             next_cursor: page.next_cursor,
         }
     }
 }
-
-type Params<T> = Result<Query<T>, QueryRejection>;
 
 /// List audit entries
 ///
@@ -130,30 +126,15 @@ pub async fn force_unlock(
     Ok(Success::new("Lock removed successfully", LockData { lock }))
 }
 
-fn accept<T>(params: Params<T>) -> Result<T, Error> {
-    params.map(|Query(params)| params).map_err(|rejection| Error::invalid(rejection.body_text()))
-}
-
 fn audit_query(params: Params<AuditParams>, lock_events_only: bool) -> Result<AuditQuery, Error> {
     let AuditParams { escrow_id, outcome, limit, cursor } = accept(params)?;
     let outcomes = format!("outcome must be one of: {}", Outcome::VARIANTS.join(", "));
-    let page_size = |text: &str| text.parse().ok().filter(|size| (1..=MAX_PAGE_SIZE).contains(size));
-    let limit = given(limit, &format!("limit must be a whole number from 1 to {MAX_PAGE_SIZE}"), page_size)?;
     let filter = AuditFilter {
         escrow_id: None,
         outcome: given(outcome, &outcomes, |text| text.parse().ok())?,
         lock_events_only,
-        before: given(cursor, "cursor must be a nextCursor from an earlier page", |text| text.parse().ok())?,
-        limit: limit.unwrap_or(DEFAULT_PAGE_SIZE),
+        before: query::cursor(cursor)?,
+        limit: query::page_size(limit)?,
     };
     Ok(AuditQuery { escrow: given(escrow_id, "Invalid escrowId format", EscrowRef::parse)?, filter })
-}
-
-fn given<T>(
-    param: Option<String>,
-    invalid: &str,
-    parse: impl FnOnce(&str) -> Option<T>,
-) -> Result<Option<T>, Error> {
-    let text = param.as_deref().map(str::trim).filter(|text| !text.is_empty());
-    text.map(|text| parse(text).ok_or_else(|| Error::invalid(invalid))).transpose()
 }

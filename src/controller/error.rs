@@ -19,7 +19,9 @@ pub fn status_of(code: ErrorCode) -> StatusCode {
         InvalidRequest => StatusCode::BAD_REQUEST,
         Unauthenticated => StatusCode::UNAUTHORIZED,
         Forbidden => StatusCode::FORBIDDEN,
-        EscrowNotFound | DeliveryNotFound | LockNotFound | RouteNotFound => StatusCode::NOT_FOUND,
+        EscrowNotFound | DeliveryNotFound | LockNotFound | DiscrepancyNotFound | RouteNotFound => {
+            StatusCode::NOT_FOUND
+        }
         MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
         RequestTimeout => StatusCode::REQUEST_TIMEOUT,
         AlreadyReleased | InvalidState | HashReused | DeliveryBlocked | AmbiguousContract | ContractInUse

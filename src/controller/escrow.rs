@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 
 use super::{
     ApiError, App,
-    body::{self, BodyError, FundBody, SettleBody},
+    body::{self, BodyError, FundBody, ResolveBody, SettleBody},
     extract::{Authenticated, Segment},
     reply::Success,
 };
@@ -76,10 +76,28 @@ pub async fn refund(
     .await
 }
 
+/// Resolve a dispute
+///
+/// Records who got what from a `locked`, `disputed` or `expired` escrow. It ends as `released` if the payer
+/// got nothing, `refunded` if everything, and otherwise `resolved`. Allowed for `admin` and `service`.
+#[utoipa::path(post, path = "/api/v1/escrow/resolve", tag = "escrow", request_body = ResolveBody, responses(
+    (status = 200, description = "Resolved, now or by an earlier request with the same hash", body = Success<EscrowData>,
+        headers(("Idempotent-Replayed" = String, description = "`true` on a repeat, which changed nothing"))),
+))]
+pub async fn resolve(
+    State(app): State<App>,
+    caller: Authenticated,
+    http: HttpRequest,
+) -> Result<Response, ApiError> {
+    let body = body::read::<ResolveBody>(http, caller.deadline).await;
+    change(app, caller, Action::Resolve, body.and_then(ResolveBody::into_request)).await
+}
+
 /// Fund an escrow
 ///
 /// Records a `locked` escrow for a delivery, or locks its `pending` one, and moves a `pending`
-/// delivery to `funded`. A delivery has one escrow. Allowed for `admin` and `service`.
+/// delivery to `funded`. A delivery has one escrow. Allowed for `admin` and `service`, and
+/// under full proof also for the delivery's customer.
 #[utoipa::path(post, path = "/api/v1/escrow/fund", tag = "escrow", request_body = FundBody, responses(
     (status = 201, description = "Funded", body = Success<EscrowData>),
     (status = 200, description = "Funded by an earlier request with the same hash", body = Success<EscrowData>,

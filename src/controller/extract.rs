@@ -35,6 +35,13 @@ impl Authenticated {
         let Self { claimed, request_id, deadline } = self;
         Ok(Call { claimed, request_id, deadline, _permit: app.in_flight.acquire(traffic, deadline).await? })
     }
+
+    pub async fn into_admin(self, app: &App) -> Result<Admin, ApiError> {
+        let call = self.begin(app, Traffic::Admin).await?;
+        let admin = app.access.admit(&call).await?;
+        admin.may_administer().map_err(Error::from)?;
+        Ok(Admin(call, admin))
+    }
 }
 
 impl FromRequestParts<App> for Authenticated {
@@ -70,10 +77,7 @@ impl FromRequestParts<App> for Admin {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, ApiError> {
-        let call = Authenticated::from_request_parts(parts, app).await?.begin(app, Traffic::Admin).await?;
-        let admin = app.access.admit(&call).await?;
-        admin.may_administer().map_err(Error::from)?;
-        Ok(Self(call, admin))
+        Authenticated::from_request_parts(parts, app).await?.into_admin(app).await
     }
 }
 

@@ -2,10 +2,12 @@
 
 pub mod admin;
 mod body;
+pub mod discrepancies;
 mod error;
 pub mod escrow;
 mod extract;
 pub mod pages;
+mod query;
 mod reply;
 pub mod status;
 

@@ -1,8 +1,8 @@
 //! Exact decimal numbers. Nothing here rounds.
 
-use std::fmt;
+use std::{fmt, ops};
 
-use bigdecimal::{BigDecimal, Signed, ToPrimitive};
+use bigdecimal::{BigDecimal, Signed, ToPrimitive, Zero};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
@@ -16,7 +16,7 @@ const MAX_EXPONENT: u64 = 6200;
 const MAX_TEXT_BYTES: usize = 400;
 
 /// An exact decimal. A whole amount has no `.0`.
-#[derive(Clone, Debug, PartialEq, Eq, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, ToSchema)]
 #[schema(value_type = f64, example = 1000)]
 pub struct Amount(BigDecimal);
 
@@ -33,8 +33,28 @@ impl Amount {
         self.0.is_positive() && decimals <= DECIMALS && whole_digits <= MAX_WHOLE_DIGITS
     }
 
+    pub fn is_zero(&self) -> bool {
+        self.0.is_zero()
+    }
+
     pub fn from_chain_units(units: i128) -> Self {
         Self(BigDecimal::new(units.into(), DECIMALS).normalized())
+    }
+}
+
+impl ops::Add for &Amount {
+    type Output = Amount;
+
+    fn add(self, other: Self) -> Amount {
+        Amount((&self.0 + &other.0).normalized())
+    }
+}
+
+impl ops::Sub for &Amount {
+    type Output = Amount;
+
+    fn sub(self, other: Self) -> Amount {
+        Amount((&self.0 - &other.0).normalized())
     }
 }
 

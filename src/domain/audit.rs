@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 
 use super::{Caller, Command, ErrorCode, Id, Timestamp};
 
-/// The one audited action that is not an operation on an escrow.
+/// An audited action that is not an operation on an escrow.
 pub const FORCE_UNLOCK: &str = "force_unlock";
 
 /// `action` and `code` are text, because a newer version may have stored ones that this one lacks.
@@ -30,6 +30,8 @@ pub struct AuditEntry {
     pub lock_event: Option<LockEvent>,
     pub lock_key: Option<String>,
     pub holder: Option<String>,
+    /// What the caller was told of a refusal, or what an operator noted.
+    pub detail: Option<String>,
     /// How many like attempts it stands for, if it is a summary.
     pub count: Option<u32>,
 }
@@ -52,6 +54,7 @@ impl AuditEntry {
             lock_event: None,
             lock_key: None,
             holder: None,
+            detail: None,
             count: None,
         }
     }

@@ -1,33 +1,34 @@
 //! Whether a command may be asked for: by this actor, from this state, for this delivery.
 
 use super::{
-    Action, Actor, Caller, Command, Delivery, Escrow, Facts, Funding, Operation, Refusal, State, Terms,
-    Transaction, TransactionKind, is_same_asset,
+    Action, Actor, Caller, Command, Delivery, Escrow, Facts, Funding, Operation, Policy, Refusal, State,
+    Terms, Transaction, TransactionKind, is_same_asset,
 };
 
 /// What can be refused before anything is read.
-pub fn check_role(caller: &Caller, action: Action) -> Result<(), Refusal> {
+pub fn check_role(caller: &Caller, action: Action, policy: Policy) -> Result<(), Refusal> {
     match action {
+        Action::Dispute | Action::Link => Err(Refusal::Forbidden("Only the chain reports this")),
         _ if caller.is_staff() => Ok(()),
         Action::Release => Ok(()),
+        Action::Fund if policy.has_full_proof => Ok(()),
         Action::Fund | Action::Refund => {
             Err(Refusal::Forbidden("Only an admin or a service may fund or refund an escrow"))
         }
+        Action::Resolve => Err(Refusal::Forbidden("Only an admin or a service may resolve a dispute")),
     }
 }
 
 /// Anyone but staff must be the delivery's customer. The driver gets the money, so being the
 /// driver grants nothing here.
 pub(super) fn check_permission(command: &Command, facts: &Facts) -> Result<(), Refusal> {
-    let Actor::Caller(caller) = &command.actor;
-    check_role(caller, command.action())?;
-    let delivery = facts.delivery.as_ref().ok().and_then(Option::as_ref);
-    if caller.is_staff() || caller.is_customer(delivery) {
-        Ok(())
-    } else if matches!(facts.escrow, Ok(None)) {
-        Err(Refusal::EscrowNotFound)
-    } else {
-        Err(Refusal::Forbidden("You may not release this escrow"))
+    let Actor::Caller(caller) = &command.actor else { return Ok(()) };
+    check_role(caller, command.action(), command.policy)?;
+    match command.action() {
+        _ if caller.is_staff() || caller.is_customer(facts.readable_delivery()) => Ok(()),
+        Action::Fund => Err(Refusal::Forbidden("You may not fund this delivery")),
+        _ if matches!(facts.escrow, Ok(None)) => Err(Refusal::EscrowNotFound),
+        _ => Err(Refusal::Forbidden("You may not release this escrow")),
     }
 }
 
@@ -43,43 +44,51 @@ pub(super) fn check_stated_amount(command: &Command, escrow: &Escrow) -> Result<
                 command.action().name()
             )))
         }
+        Operation::Resolve(resolution) if resolution.payer_amount > escrow.amount => {
+            Err(Refusal::Invalid(format!("payerAmount must be at most the escrow's {}", escrow.amount)))
+        }
         _ => Ok(()),
     }
 }
 
 pub(super) fn check_rules(command: &Command, escrow: &Escrow, facts: &Facts) -> Result<(), Refusal> {
-    check_state(command.action(), &escrow.state)?;
-    check_never_settled(command.action(), escrow)?;
-    check_hash_unused(command, escrow, facts)?;
-    let delivery = facts.delivery.as_ref().map_err(Clone::clone)?.as_ref();
+    check_state(command.action(), escrow.state.clone())?;
+    check_state(command.action(), escrow.effective_state())?;
+    // With proof, the transaction is known to concern this escrow, whichever others it concerns.
+    if command.proof().is_none() {
+        check_hash_unused(command, escrow, facts)?;
+    }
+    let delivery = || facts.delivery.as_ref().map(Option::as_ref).map_err(Clone::clone);
     match &command.operation {
-        Operation::Fund(funding) => check_fundable(funding, delivery),
-        Operation::Release { .. } if escrow.delivery.is_some() => check_releasable(command, delivery, facts),
-        Operation::Release { .. } | Operation::Refund { .. } => Ok(()),
+        Operation::Fund(funding) => check_fundable(funding, delivery()?),
+        Operation::Release { .. } if escrow.delivery.is_some() => {
+            check_releasable(command, delivery()?, facts)
+        }
+        Operation::Release { .. } | Operation::Refund { .. } | Operation::Resolve(_) => {
+            Ok(delivery().map(drop)?)
+        }
+        Operation::Link { .. } if escrow.on_chain_id.is_some() => {
+            Err(Refusal::FundedDifferently("onChainId"))
+        }
+        Operation::Dispute | Operation::Link { .. } => Ok(()),
     }
 }
 
-fn check_state(action: Action, state: &State) -> Result<(), Refusal> {
-    let starts_from: &[State] = match action {
-        Action::Fund => &[State::Pending],
-        Action::Release => &[State::Locked],
-        Action::Refund => &[State::Locked, State::Disputed, State::Expired],
+fn check_state(action: Action, state: State) -> Result<(), Refusal> {
+    let is_allowed = match action {
+        Action::Fund => state == State::Pending,
+        Action::Release => state == State::Locked,
+        Action::Refund | Action::Resolve => matches!(state, State::Locked | State::Disputed | State::Expired),
+        Action::Dispute => matches!(state, State::Locked | State::Expired),
+        Action::Link => state != State::Pending,
     };
-    match state {
-        _ if starts_from.contains(state) => Ok(()),
-        State::Released if action != Action::Fund => Err(Refusal::AlreadyReleased),
-        _ => Err(Refusal::InvalidState { action, state: state.clone() }),
-    }
+    if is_allowed { Ok(()) } else { Err(wrong_state(action, state)) }
 }
 
-/// The backend's writes are unconditional, and may have put a settled escrow's state back.
-fn check_never_settled(action: Action, escrow: &Escrow) -> Result<(), Refusal> {
-    if escrow.lists_any(TransactionKind::Release) {
-        check_state(action, &State::Released)
-    } else if escrow.lists_any(TransactionKind::Refund) {
-        check_state(action, &State::Refunded)
-    } else {
-        Ok(())
+pub(super) fn wrong_state(action: Action, state: State) -> Refusal {
+    match state {
+        State::Released if action != Action::Fund => Refusal::AlreadyReleased,
+        state => Refusal::InvalidState { action, state },
     }
 }
 
@@ -97,7 +106,7 @@ fn check_hash_unused(command: &Command, escrow: &Escrow, facts: &Facts) -> Resul
 
 fn check_fundable(funding: &Funding, delivery: Option<&Delivery>) -> Result<(), Refusal> {
     match delivery {
-        Some(delivery) => check_active(delivery).and_then(|()| check_terms(funding, delivery.terms.clone()?)),
+        Some(delivery) => check_terms(funding, delivery.terms.clone()?).and_then(|()| check_active(delivery)),
         None if funding.create_delivery.is_some() => Ok(()),
         None => Err(Refusal::DeliveryNotFound),
     }

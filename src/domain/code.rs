@@ -14,6 +14,7 @@ pub enum ErrorCode {
     EscrowNotFound,
     DeliveryNotFound,
     LockNotFound,
+    DiscrepancyNotFound,
     RouteNotFound,
     MethodNotAllowed,
     RequestTimeout,

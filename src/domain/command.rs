@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use strum::{EnumDiscriminants, EnumIter, IntoStaticStr};
 
-use super::{Amount, Caller, EscrowRef, Evidence, Id, LockWait, NewDelivery, TxHash};
+use super::{
+    Amount, Caller, ChainEvent, DeliveryStep, EscrowRef, Evidence, Id, LockWait, NewDelivery, Role, TxHash,
+};
 
 /// [`Action`] is an operation's name alone, as audit entries and metrics spell it.
 #[derive(Clone, Debug, EnumDiscriminants)]
@@ -18,6 +20,13 @@ pub enum Operation {
     Refund {
         amount: Option<Amount>,
     },
+    Resolve(Resolution),
+    /// The contract has paused the escrow.
+    Dispute,
+    /// Ties an escrow that was recorded without its number on chain to that number.
+    Link {
+        on_chain_id: u64,
+    },
 }
 
 impl Action {
@@ -30,6 +39,9 @@ impl Action {
             Self::Fund => "funded",
             Self::Release => "released",
             Self::Refund => "refunded",
+            Self::Resolve => "resolved",
+            Self::Dispute => "disputed",
+            Self::Link => "linked",
         }
     }
 }
@@ -46,6 +58,14 @@ pub struct Funding {
     pub create_delivery: Option<NewDelivery>,
 }
 
+/// How a dispute ended.
+#[derive(Clone, Debug)]
+pub struct Resolution {
+    pub payer_amount: Amount,
+    pub reason: Option<String>,
+    pub delivery_status: Option<DeliveryStep>,
+}
+
 #[derive(Clone, Debug)]
 pub struct Request {
     pub target: EscrowRef,
@@ -57,6 +77,8 @@ pub struct Request {
 #[derive(Clone, Debug)]
 pub enum Actor {
     Caller(Caller),
+    /// The follower, which reports what a listed contract did.
+    Chain,
 }
 
 impl Actor {
@@ -64,6 +86,7 @@ impl Actor {
     pub fn as_caller(&self) -> Caller {
         match self {
             Self::Caller(caller) => caller.clone(),
+            Self::Chain => Caller { user_id: "stellar".to_owned(), role: Role::Service },
         }
     }
 }
@@ -84,6 +107,7 @@ pub struct Command {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Policy {
     pub needs_proof_of_delivery: bool,
+    pub has_full_proof: bool,
     /// How long after its funding an escrow expires.
     pub escrow_lifetime: Option<Duration>,
 }
@@ -97,8 +121,16 @@ impl Command {
     pub fn named_delivery(&self) -> Option<Id> {
         match &self.operation {
             Operation::Fund(funding) => Some(funding.delivery),
-            Operation::Release { .. } | Operation::Refund { .. } => None,
+            Operation::Release { .. }
+            | Operation::Refund { .. }
+            | Operation::Resolve(_)
+            | Operation::Dispute
+            | Operation::Link { .. } => None,
         }
+    }
+
+    pub fn proof(&self) -> Option<&ChainEvent> {
+        self.evidence.as_ref()?.proof()
     }
 
     /// Every hash that names this command's transaction.

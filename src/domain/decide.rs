@@ -1,8 +1,8 @@
 //! From a command and the facts to a plan: authorize, then transition. It is one pure function.
 
 use super::{
-    AuditEntry, Command, Delivery, DeliveryChange, Escrow, Evidence, Operation, Refusal, Stamp, Unreadable,
-    authorize, repeat::is_repeat, transition::transition,
+    AuditEntry, Command, Delivery, DeliveryChange, DeliveryStep, Discrepancy, Escrow, Evidence, Operation,
+    Refusal, Stamp, Unreadable, authorize, proven, repeat::is_repeat, transition::transition,
 };
 
 /// What the database holds that bears on one command.
@@ -12,6 +12,12 @@ pub struct Facts {
     pub delivery: Result<Option<Delivery>, Unreadable>,
     pub has_open_dispute: bool,
     pub hash_used_elsewhere: bool,
+}
+
+impl Facts {
+    pub(super) fn readable_delivery(&self) -> Option<&Delivery> {
+        self.delivery.as_ref().ok()?.as_ref()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -31,6 +37,28 @@ pub struct Plan {
     pub audit: AuditEntry,
     /// The plan fails if another has been stored under this key.
     pub idempotency_key: Option<String>,
+    /// Whether another escrow already lists the new transaction, which moved the money of both.
+    pub is_hash_shared: bool,
+    pub discrepancy: Option<Discrepancy>,
+}
+
+impl Plan {
+    pub(super) fn new(
+        command: &Command,
+        escrow: Escrow,
+        step: Option<DeliveryStep>,
+        facts: &Facts,
+        audit: AuditEntry,
+    ) -> Self {
+        Self {
+            delivery: escrow.delivery.zip(step).map(|(id, step)| DeliveryChange { id, step }),
+            escrow,
+            audit,
+            idempotency_key: command.evidence.as_ref().map(Evidence::idempotency_key),
+            is_hash_shared: facts.hash_used_elsewhere,
+            discrepancy: None,
+        }
+    }
 }
 
 pub fn decide(command: &Command, facts: &Facts, stamp: Stamp) -> Result<Decision, Refusal> {
@@ -45,16 +73,14 @@ pub fn decide(command: &Command, facts: &Facts, stamp: Stamp) -> Result<Decision
         (None, _) => return Err(Refusal::EscrowNotFound),
     };
     authorize::check_stated_amount(command, &escrow)?;
+    if let Some(event) = command.proof() {
+        return proven::decide(command, event, escrow, facts, stamp);
+    }
     if is_repeat(command, &escrow)? {
         return Ok(Decision::Replay(Box::new(escrow)));
     }
     authorize::check_rules(command, &escrow, facts)?;
 
-    let (escrow, step) = transition(command, escrow, facts.delivery.clone()?.as_ref(), stamp.at);
-    Ok(Decision::Apply(Box::new(Plan {
-        delivery: escrow.delivery.zip(step).map(|(id, step)| DeliveryChange { id, step }),
-        escrow,
-        audit: AuditEntry::of(command, stamp),
-        idempotency_key: command.evidence.as_ref().map(Evidence::idempotency_key),
-    })))
+    let (escrow, step) = transition(command, escrow, facts.readable_delivery(), stamp.at);
+    Ok(Decision::Apply(Box::new(Plan::new(command, escrow, step, facts, AuditEntry::of(command, stamp)))))
 }

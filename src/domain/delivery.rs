@@ -56,5 +56,8 @@ pub enum DeliveryStep {
     CreateFunded(NewDelivery),
     Fund,
     Complete,
+    /// Unless it is finished.
     Cancel,
+    /// Even if it was delivered, because a resolution says so.
+    CancelRegardless,
 }

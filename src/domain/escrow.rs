@@ -2,7 +2,7 @@
 
 use strum::{Display, EnumString, IntoStaticStr};
 
-use super::{Amount, Id, Timestamp, TxHash};
+use super::{Amount, Id, Settlement, Timestamp, TxHash};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Escrow {
@@ -21,6 +21,10 @@ pub struct Escrow {
     pub expires_at: Option<Timestamp>,
     pub released_at: Option<Timestamp>,
     pub refunded_at: Option<Timestamp>,
+    pub resolved_at: Option<Timestamp>,
+    pub resolved_by: Option<String>,
+    pub resolution_notes: Option<String>,
+    pub settlement: Option<Settlement>,
     pub transactions: Vec<Transaction>,
     pub created_at: Option<Timestamp>,
     pub updated_at: Option<Timestamp>,
@@ -44,6 +48,10 @@ impl Escrow {
             expires_at: None,
             released_at: None,
             refunded_at: None,
+            resolved_at: None,
+            resolved_by: None,
+            resolution_notes: None,
+            settlement: None,
             transactions: Vec::new(),
             created_at: Some(now),
             updated_at: None,
@@ -54,8 +62,36 @@ impl Escrow {
         self.transactions.iter().any(|entry| entry.is(kind) && hash.same_as(&entry.hash))
     }
 
-    pub fn lists_any(&self, kind: TransactionKind) -> bool {
+    fn lists_any(&self, kind: TransactionKind) -> bool {
         self.transactions.iter().any(|entry| entry.is(kind))
+    }
+
+    pub fn lists_settlement(&self) -> bool {
+        self.lists_any(TransactionKind::Release) || self.lists_any(TransactionKind::Refund)
+    }
+
+    pub fn is_settled_by(&self, hash: &TxHash) -> bool {
+        self.lists(TransactionKind::Release, hash) || self.lists(TransactionKind::Refund, hash)
+    }
+
+    /// The backend's writes are unconditional, and may have put a settled escrow's state back.
+    pub fn effective_state(&self) -> State {
+        match &self.state {
+            state if state.is_settled() => state.clone(),
+            _ if self.lists_any(TransactionKind::Release) => State::Released,
+            _ if self.lists_any(TransactionKind::Refund) => State::Refunded,
+            state => state.clone(),
+        }
+    }
+
+    /// What went back to the payer, if the escrow is settled and says.
+    pub fn payer_share(&self) -> Option<Amount> {
+        match (&self.settlement, &self.state) {
+            (Some(settlement), state) if state.is_settled() => Some(settlement.payer_amount.clone()),
+            (_, State::Released) => Some(Amount::default()),
+            (_, State::Refunded) => Some(self.amount.clone()),
+            _ => None,
+        }
     }
 
     pub fn is_settled(&self) -> bool {
@@ -72,7 +108,9 @@ pub enum State {
     Refunded,
     Disputed,
     Expired,
-    /// `resolved`, or anything that the main backend adds. No operation starts from it.
+    /// Split between the payer and the payee.
+    Resolved,
+    /// Anything that the backend adds.
     #[strum(default)]
     Other(String),
 }
@@ -80,7 +118,7 @@ pub enum State {
 impl State {
     /// Whether the money has left the escrow.
     pub fn is_settled(&self) -> bool {
-        matches!(self, Self::Released | Self::Refunded)
+        matches!(self, Self::Released | Self::Refunded | Self::Resolved)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The transaction that moved a command's money, and what is known of it.
 
-use super::TxHash;
+use super::{ChainEvent, Effect, TxHash};
 
 #[derive(Clone, Debug)]
 pub struct Evidence {
@@ -16,6 +16,8 @@ pub struct Verified {
     pub ledger: u32,
     /// A fee-bumped transaction has two hashes; the inner one stands for both.
     pub inner_hash: Option<TxHash>,
+    /// Under full proof: exactly what the transaction did to this escrow.
+    pub proof: Option<Box<ChainEvent>>,
 }
 
 impl Evidence {
@@ -23,13 +25,33 @@ impl Evidence {
         Self { hash, ledger, verified: None }
     }
 
+    pub fn proved_by(event: &ChainEvent) -> Self {
+        let verified = Verified {
+            ledger: event.ledger,
+            inner_hash: event.inner_hash.clone(),
+            proof: Some(Box::new(event.clone())),
+        };
+        Self { hash: event.hash.clone(), ledger: None, verified: Some(verified) }
+    }
+
+    pub fn proof(&self) -> Option<&ChainEvent> {
+        self.verified.as_ref()?.proof.as_deref()
+    }
+
     pub fn hashes(&self) -> impl Iterator<Item = &TxHash> {
         std::iter::once(&self.hash).chain(self.inner_hash())
     }
 
-    /// Only one change can ever be stored under this key.
+    /// Only one change can ever be stored under this key. A proved transaction may serve several
+    /// escrows, so there the key names the escrow on chain. Its spaces keep it apart from every hash.
     pub fn idempotency_key(&self) -> String {
-        self.inner_hash().unwrap_or(&self.hash).key().to_owned()
+        match self.proof() {
+            None => self.inner_hash().unwrap_or(&self.hash).key().to_owned(),
+            Some(ChainEvent { contract_id, on_chain_id, effect, .. }) => {
+                let direction = if let Effect::Funded(_) = effect { "in" } else { "out" };
+                format!("{contract_id} {on_chain_id} {direction}")
+            }
+        }
     }
 
     pub fn ledger(&self) -> Option<u32> {

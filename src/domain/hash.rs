@@ -1,9 +1,11 @@
 //! A transaction hash, and when two of them are the same.
 
+use serde::{Deserialize, Serialize};
+
 use super::is_word;
 
 /// A hash as it was sent. Spellings of one 64-digit hex hash share a [`TxHash::key`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TxHash {
     sent: String,
     key: String,

@@ -28,9 +28,17 @@ fn funding() -> Operation {
     }))
 }
 
+fn resolution(payer_amount: &str) -> Operation {
+    Operation::Resolve(Resolution {
+        payer_amount: Amount::parse(payer_amount).unwrap(),
+        reason: None,
+        delivery_status: None,
+    })
+}
+
 prop_compose! {
     fn commands()(
-        operation in select(vec![funding(), Operation::Release { amount: None }, Operation::Refund { amount: None }]),
+        operation in select(vec![funding(), Operation::Release { amount: None }, Operation::Refund { amount: None }, resolution("0"), resolution("4"), resolution("10")]),
         hash in select(vec!["a".into(), "b".into(), "c".into(), "ab".repeat(32), format!("0x{}", "AB".repeat(32))]),
         user_id in select(vec!["customer", "driver", "stranger"]),
         role in select(vec![Role::User, Role::Driver, Role::Enterprise, Role::Admin, Role::Service, Role::Service]),
@@ -39,7 +47,7 @@ prop_compose! {
         let (hash, caller) = (TxHash::parse(&hash).unwrap(), Caller { user_id: user_id.into(), role });
         Command {
             escrow_id: ID, actor: Actor::Caller(caller), operation, evidence: Some(Evidence::claimed(hash, None)),
-            policy: Policy { needs_proof_of_delivery, escrow_lifetime: None }, request_id: String::new(), lock_wait: LockWait::default(),
+            policy: Policy { needs_proof_of_delivery, ..Policy::default() }, request_id: String::new(), lock_wait: LockWait::default(),
         }
     }
 }
@@ -89,7 +97,7 @@ fn changes(life: &[Step]) -> impl Iterator<Item = (&Command, &Facts, &Plan)> {
 #[test]
 fn every_allowed_transition_happens_and_no_other() {
     let (mut runner, mut seen) = (TestRunner::deterministic(), BTreeSet::new());
-    for _ in 0..500 {
+    for _ in 0..1500 {
         for (command, facts, plan) in changes(&lives().new_tree(&mut runner).unwrap().current()) {
             let from =
                 facts.escrow.clone().unwrap().map_or("nothing".into(), |escrow| escrow.state.to_string());
@@ -104,7 +112,9 @@ fn every_allowed_transition_happens_and_no_other() {
         "refund: locked > refunded",
         "release: locked > released",
     ];
-    assert_eq!(Vec::from_iter(seen), allowed);
+    let resolutions = ["disputed", "expired", "locked"]
+        .map(|from| ["refunded", "released", "resolved"].map(|to| format!("resolve: {from} > {to}")));
+    assert_eq!(Vec::from_iter(seen), [allowed.map(String::from).to_vec(), resolutions.concat()].concat());
 }
 
 proptest! {
@@ -115,7 +125,7 @@ proptest! {
         let done: Vec<_> = changes(&life).map(|(command, _, plan)| (command.action(), &plan.idempotency_key)).collect();
         match done[..] {
             [] | [_] => {}
-            [(Action::Fund, first), (Action::Release | Action::Refund, second)] => prop_assert_ne!(first, second),
+            [(Action::Fund, first), (Action::Release | Action::Refund | Action::Resolve, second)] => prop_assert_ne!(first, second),
             _ => prop_assert!(false, "{done:?}"),
         }
     }

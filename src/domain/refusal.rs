@@ -1,6 +1,6 @@
 //! Why the rules say no. A refusal changes nothing, and its text is what the caller reads.
 
-use super::{Action, ErrorCode, Id, State};
+use super::{Action, Amount, ErrorCode, Id, State};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
@@ -23,6 +23,10 @@ pub enum Refusal {
     HashReusedBy(Id),
     #[error("This transaction hash has already funded this escrow, with another {0}")]
     FundedDifferently(&'static str),
+    #[error("This transaction hash has already settled this escrow, with a payerAmount of {0}")]
+    SettledDifferently(Amount),
+    #[error("The transaction does not match: {0}")]
+    Mismatch(String),
     #[error("The delivery's {field} is {agreed}, and the funding differs")]
     TermsMismatch { field: &'static str, agreed: String },
     #[error("The escrow's delivery {0}")]
@@ -46,6 +50,18 @@ pub struct Unreadable {
 }
 
 impl Refusal {
+    /// Whether proof that the money moved could change this answer.
+    pub fn may_yield_to_proof(&self) -> bool {
+        matches!(
+            self,
+            Self::AlreadyReleased
+                | Self::InvalidState { .. }
+                | Self::HashReused
+                | Self::DeliveryBlocked(_)
+                | Self::ProofRequired
+        )
+    }
+
     pub fn code(&self) -> ErrorCode {
         match self {
             Self::Invalid(_) => ErrorCode::InvalidRequest,
@@ -54,7 +70,11 @@ impl Refusal {
             Self::DeliveryNotFound => ErrorCode::DeliveryNotFound,
             Self::AlreadyReleased => ErrorCode::AlreadyReleased,
             Self::InvalidState { .. } => ErrorCode::InvalidState,
-            Self::HashReused | Self::HashReusedBy(_) | Self::FundedDifferently(_) => ErrorCode::HashReused,
+            Self::HashReused
+            | Self::HashReusedBy(_)
+            | Self::FundedDifferently(_)
+            | Self::SettledDifferently(_) => ErrorCode::HashReused,
+            Self::Mismatch(_) => ErrorCode::TransactionMismatch,
             Self::TermsMismatch { .. } => ErrorCode::TermsMismatch,
             Self::DeliveryBlocked(_) => ErrorCode::DeliveryBlocked,
             Self::AmbiguousContract => ErrorCode::AmbiguousContract,

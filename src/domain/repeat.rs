@@ -12,6 +12,18 @@ pub(super) fn is_repeat(command: &Command, escrow: &Escrow) -> Result<bool, Refu
         Operation::Fund(_) => Ok(false),
         Operation::Release { .. } => Ok(escrow.state == State::Released && lists(TransactionKind::Release)),
         Operation::Refund { .. } => Ok(escrow.state == State::Refunded && lists(TransactionKind::Refund)),
+        Operation::Resolve(resolution)
+            if escrow.is_settled() && command.hashes().any(|hash| escrow.is_settled_by(hash)) =>
+        {
+            match escrow.payer_share() {
+                Some(share) if share != resolution.payer_amount => Err(Refusal::SettledDifferently(share)),
+                _ => Ok(true),
+            }
+        }
+        Operation::Resolve(_) => Ok(false),
+        // The dispute may be heard of only after its end.
+        Operation::Dispute => Ok(escrow.state == State::Disputed || escrow.effective_state().is_settled()),
+        Operation::Link { on_chain_id } => Ok(escrow.on_chain_id == Some(*on_chain_id)),
     }
 }
 

@@ -16,6 +16,15 @@ impl Timestamp {
         Self(bson::DateTime::now())
     }
 
+    pub fn minus(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add_millis(-i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)))
+    }
+
+    /// Zero if it lies in the future.
+    pub fn elapsed(self) -> Duration {
+        bson::DateTime::now().saturating_duration_since(self.0)
+    }
+
     pub fn plus(self, duration: Duration) -> Self {
         Self(self.0.saturating_add_duration(duration))
     }

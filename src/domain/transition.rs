@@ -2,8 +2,8 @@
 //! allowed has been settled before.
 
 use super::{
-    Command, Delivery, DeliveryStep, Escrow, Funding, Operation, State, Timestamp, Transaction,
-    TransactionKind,
+    Actor, Command, Delivery, DeliveryStep, Escrow, Funding, Operation, Resolution, Settlement, State,
+    Timestamp, Transaction, TransactionKind,
 };
 
 pub(super) fn transition(
@@ -13,29 +13,68 @@ pub(super) fn transition(
     now: Timestamp,
 ) -> (Escrow, Option<DeliveryStep>) {
     escrow.updated_at = Some(now);
+    let at = command.proof().map_or(now, |event| event.closed_at);
     let step = match &command.operation {
         Operation::Fund(funding) => {
             take_terms(&mut escrow, funding);
-            (escrow.state, escrow.locked_at) = (State::Locked, Some(now));
-            escrow.expires_at = command.policy.escrow_lifetime.map(|it| now.plus(it)).or(escrow.expires_at);
+            (escrow.state, escrow.locked_at) = (State::Locked, Some(at));
+            escrow.expires_at = command.policy.escrow_lifetime.map(|it| at.plus(it)).or(escrow.expires_at);
             list(&mut escrow, TransactionKind::Fund, command, now);
             match delivery {
                 Some(delivery) => delivery.status_is("pending").then_some(DeliveryStep::Fund),
                 None => funding.create_delivery.clone().map(DeliveryStep::CreateFunded),
             }
         }
-        Operation::Release { .. } => {
-            (escrow.state, escrow.released_at) = (State::Released, Some(now));
-            list(&mut escrow, TransactionKind::Release, command, now);
-            delivery.map(|_| DeliveryStep::Complete)
+        Operation::Release { .. } => settle(&mut escrow, State::Released, command, delivery, (at, now)),
+        Operation::Refund { .. } => settle(&mut escrow, State::Refunded, command, delivery, (at, now)),
+        Operation::Resolve(Resolution { payer_amount, reason, delivery_status }) => {
+            let settlement = Settlement::split(&escrow.amount, payer_amount.clone());
+            let usual_step = settle(&mut escrow, settlement.state(), command, delivery, (at, now));
+            (escrow.settlement, escrow.resolved_at) = (Some(settlement), Some(at));
+            escrow.resolution_notes = reason.clone().or(escrow.resolution_notes);
+            if let Actor::Caller(caller) = &command.actor {
+                escrow.resolved_by = Some(caller.user_id.clone());
+            }
+            delivery.and(delivery_status.clone()).or(usual_step)
         }
-        Operation::Refund { .. } => {
-            (escrow.state, escrow.refunded_at) = (State::Refunded, Some(now));
-            list(&mut escrow, TransactionKind::Refund, command, now);
-            delivery.filter(|delivery| !delivery.is_finished()).map(|_| DeliveryStep::Cancel)
+        Operation::Dispute => {
+            escrow.state = State::Disputed;
+            None
+        }
+        Operation::Link { on_chain_id } => {
+            escrow.on_chain_id = Some(*on_chain_id);
+            None
         }
     };
     (escrow, step)
+}
+
+/// The money moved `at` one time, and is recorded `now`. A split leaves the delivery as it is.
+fn settle(
+    escrow: &mut Escrow,
+    state: State,
+    command: &Command,
+    delivery: Option<&Delivery>,
+    (at, now): (Timestamp, Timestamp),
+) -> Option<DeliveryStep> {
+    let (kind, step) = match state {
+        State::Released => {
+            escrow.released_at = Some(at);
+            let is_active = delivery.is_some_and(|it| !it.is_deleted && !it.status_is("cancelled"));
+            (TransactionKind::Release, is_active.then_some(DeliveryStep::Complete))
+        }
+        State::Refunded => {
+            escrow.refunded_at = Some(at);
+            (
+                TransactionKind::Refund,
+                delivery.is_some_and(|it| !it.is_finished()).then_some(DeliveryStep::Cancel),
+            )
+        }
+        _ => (TransactionKind::Refund, None),
+    };
+    escrow.state = state;
+    list(escrow, kind, command, now);
+    step
 }
 
 /// A pending escrow holds what was planned; the funding says what really moved.

@@ -22,7 +22,7 @@ use utoipa_swagger_ui::{Config as ViewerConfig, SwaggerUi};
 use self::context::Settings;
 use crate::{
     config::HttpConfig,
-    controller::{ApiError, App, MAX_BODY_BYTES, admin, escrow, pages, status},
+    controller::{ApiError, App, MAX_BODY_BYTES, admin, discrepancies, escrow, pages, status},
     domain::ErrorCode,
 };
 
@@ -35,6 +35,7 @@ fn api() -> OpenApiRouter<App> {
         .routes(routes!(escrow::release)) // POST   /api/v1/escrow/release
         .routes(routes!(escrow::fund)) // POST   /api/v1/escrow/fund
         .routes(routes!(escrow::refund)) // POST   /api/v1/escrow/refund
+        .routes(routes!(escrow::resolve)) // POST   /api/v1/escrow/resolve
         .routes(routes!(escrow::by_id)) // GET    /api/v1/escrow/{id}
         .routes(routes!(escrow::by_delivery)) // GET    /api/v1/escrow/delivery/{id}
         .routes(routes!(escrow::by_contract)) // GET    /api/v1/escrow/contract/{id}
@@ -42,6 +43,8 @@ fn api() -> OpenApiRouter<App> {
         .routes(routes!(admin::locks)) // GET    /api/v1/admin/locks
         .routes(routes!(admin::lock_history)) // GET    /api/v1/admin/locks/history
         .routes(routes!(admin::force_unlock)) // DELETE /api/v1/admin/locks/{escrowId}
+        .routes(routes!(discrepancies::list)) // GET    /api/v1/admin/discrepancies
+        .routes(routes!(discrepancies::acknowledge)) // POST   /api/v1/admin/discrepancies/{id}/acknowledge
         .routes(routes!(status::health)) // GET    /health
         .routes(routes!(status::live)) // GET    /health/live
         .routes(routes!(status::metrics)) // GET    /metrics

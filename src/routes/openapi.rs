@@ -76,9 +76,11 @@ pub fn complete(mut api: OpenApi) -> OpenApi {
 fn add_failures(operation: &mut Operation) {
     let own: &[&[ErrorCode]] = match operation.operation_id.as_deref().unwrap_or_default() {
         "release" => &[ANY_CHANGE, ANY_LOOKUP, &[AlreadyReleased, DeliveryBlocked, ProofRequired]],
-        "refund" => &[ANY_CHANGE, ANY_LOOKUP, &[AlreadyReleased]],
+        "refund" | "resolve" => &[ANY_CHANGE, ANY_LOOKUP, &[AlreadyReleased]],
         "fund" => &[ANY_CHANGE, &[DeliveryNotFound, DeliveryBlocked, TermsMismatch, ContractInUse]],
         "listAudit" | "listLockHistory" => &[ANY_LOOKUP],
+        "listDiscrepancies" => &[],
+        "acknowledgeDiscrepancy" => &[&[DiscrepancyNotFound, RouteNotFound, RequestTimeout, BodyTooLarge]],
         "listLocks" => &[&[LockUnavailable]],
         "forceUnlock" => &[&[LockNotFound, RouteNotFound, MethodNotAllowed, HolderChanged, LockUnavailable]],
         _ => &[ANY_LOOKUP, &[InvalidRecord, RouteNotFound, MethodNotAllowed]],
@@ -116,6 +118,7 @@ fn example_message(code: ErrorCode) -> &'static str {
         EscrowNotFound => "Escrow not found",
         DeliveryNotFound => "Delivery not found",
         LockNotFound => "No lock is held on this escrow",
+        DiscrepancyNotFound => "Discrepancy not found",
         RouteNotFound => "Route not found",
         MethodNotAllowed => "Method not allowed",
         RequestTimeout => "The request body did not arrive in time",

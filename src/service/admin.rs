@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tracing::warn;
 
-use super::{AuditQueue, Call, Error, Reads};
+use super::{AuditQueue, Call, Error, Page, Reads};
 use crate::{
     domain::{AuditEntry, AuditFilter, Caller, ErrorCode, EscrowRef, FORCE_UNLOCK, Id, LockEvent, Stamp},
     lock::{HeldLock, HeldLocks, Locks},
@@ -23,13 +23,13 @@ pub struct AuditQuery {
     pub filter: AuditFilter,
 }
 
-pub struct AuditPage {
-    pub entries: Vec<AuditEntry>,
-    pub next_cursor: Option<Id>,
-}
-
 impl Admin {
-    pub async fn audit(&self, call: &Call, admin: &Caller, query: AuditQuery) -> Result<AuditPage, Error> {
+    pub async fn audit(
+        &self,
+        call: &Call,
+        admin: &Caller,
+        query: AuditQuery,
+    ) -> Result<Page<AuditEntry, Id>, Error> {
         let AuditQuery { escrow, mut filter } = query;
         filter.escrow_id = match escrow {
             None => None,
@@ -37,13 +37,16 @@ impl Admin {
             Some(EscrowRef::Id(id)) => Some(id),
             Some(name) => Some(self.reads.find_one(name, admin, call.deadline).await?.id),
         };
-        let limit = usize::from(filter.limit);
-        // One more than asked for tells whether there is another page.
+        let limit = filter.limit;
         filter.limit += 1;
-        let mut entries = self.store.audit_page(filter, call.deadline).await?;
-        let has_more = entries.len() > limit;
-        entries.truncate(limit);
-        Ok(AuditPage { next_cursor: entries.last().filter(|_| has_more).map(|entry| entry.id), entries })
+        Ok(Page::of(self.store.audit_page(filter, call.deadline).await?, limit, |entry| entry.id))
+    }
+
+    /// Stores the entry of something that has been done: before the reply if it can, and otherwise later.
+    pub(super) async fn record(&self, call: &Call, entry: AuditEntry) {
+        if self.store.record(vec![entry.clone()], call.deadline).await.is_err() {
+            self.audit.add(entry);
+        }
     }
 
     pub async fn held_locks(&self, call: &Call) -> Result<HeldLocks, Error> {
@@ -95,9 +98,7 @@ impl Admin {
             Ok(()) => {
                 let (request_id, user_id) = (&success.request_id, &success.caller.user_id);
                 warn!(request_id, user_id, key = lock.key, holder = lock.holder, "Lock removed by force");
-                if self.store.record(vec![success.clone()], call.deadline).await.is_err() {
-                    self.audit.add(success);
-                }
+                self.record(call, success).await;
             }
             // Redis may have removed the lock without saying so.
             Err(Error::Redis(_)) => {}

@@ -9,7 +9,7 @@ use crate::{
     chain::Chain,
     domain::{
         Action, Actor, AuditEntry, Caller, Command, Decision, Escrow, EscrowRef, Evidence, Id, LockWait,
-        Policy, Refusal, Request, Stamp, TransactionKind, TxHash, check_role,
+        Policy, Refusal, Request, Stamp, TxHash, check_role,
     },
     lock::Locks,
     metrics::Metrics,
@@ -88,7 +88,7 @@ impl Changes {
         action: Action,
         request: Result<Request, Error>,
     ) -> Result<Command, Error> {
-        check_role(&caller, action)?;
+        check_role(&caller, action, self.policy)?;
         let Request { target, operation, evidence } = request?;
         Ok(Command {
             escrow_id: self.locate(target, evidence.as_ref(), &caller, call.deadline).await?,
@@ -145,11 +145,8 @@ impl Changes {
         deadline: Instant,
     ) -> Result<Option<Found>, Error> {
         let listing = self.store.find_by_hash(hash.clone(), deadline).await?;
-        let is_settled_by = |escrow: &Escrow| {
-            escrow.contract_id.as_deref() == Some(contract)
-                && (escrow.lists(TransactionKind::Release, hash)
-                    || escrow.lists(TransactionKind::Refund, hash))
-        };
+        let is_settled_by =
+            |escrow: &Escrow| escrow.contract_id.as_deref() == Some(contract) && escrow.is_settled_by(hash);
         let mut settled = listing.into_iter().filter(|found| found.escrow.as_ref().is_ok_and(is_settled_by));
         Ok(settled.next().filter(|_| settled.next().is_none()))
     }
@@ -173,7 +170,7 @@ impl Changes {
         Attempt { entry: AuditEntry::of(&command, Stamp::now()), result }
     }
 
-    async fn apply(&self, command: Command, deadline: Instant) -> Attempt {
+    pub(super) async fn apply(&self, command: Command, deadline: Instant) -> Attempt {
         let (lock, lock_wait) = self.lock(&command, deadline).await;
         let command = Command { lock_wait, ..command };
         let write = || async { Ok(self.store.apply(command.clone(), deadline).await?) };
@@ -183,6 +180,12 @@ impl Changes {
             LockOutcome::Replay(escrow) => Ok(Applied::replay(*escrow)),
             LockOutcome::Failed(error) => Err(error),
         };
+        if let Ok(Applied { escrow, is_replay: false }) = &result
+            && self.policy.has_full_proof
+            && escrow.is_settled()
+        {
+            Box::pin(self.reads.cache.forget(escrow)).await;
+        }
         Attempt { entry: AuditEntry::of(&command, Stamp::now()), result }
     }
 

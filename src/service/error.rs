@@ -26,6 +26,8 @@ pub enum Error {
     Redis(#[from] LockError),
     #[error("No lock is held on this escrow")]
     LockNotFound,
+    #[error("Discrepancy not found")]
+    DiscrepancyNotFound,
     #[error("The lock has another holder now, and was left alone")]
     HolderChanged,
     #[error("The database is unavailable; nothing was changed")]
@@ -51,10 +53,11 @@ impl Error {
             Self::Overloaded => ErrorCode::Overloaded,
             Self::Lock { .. } | Self::Redis(_) => ErrorCode::LockUnavailable,
             Self::LockNotFound => ErrorCode::LockNotFound,
+            Self::DiscrepancyNotFound => ErrorCode::DiscrepancyNotFound,
             Self::HolderChanged => ErrorCode::HolderChanged,
             Self::Database(_) | Self::Rejected(_) => ErrorCode::DatabaseUnavailable,
             Self::OutcomeUnknown(_) => ErrorCode::OutcomeUnknown,
-            Self::Unverified(ChainError::NotFound) => ErrorCode::TransactionNotFound,
+            Self::Unverified(ChainError::NotFound { .. }) => ErrorCode::TransactionNotFound,
             Self::Unverified(ChainError::Failed) => ErrorCode::TransactionFailed,
             Self::Unverified(ChainError::Mismatch(_)) => ErrorCode::TransactionMismatch,
             Self::Unverified(ChainError::Unavailable(_)) => ErrorCode::ChainUnavailable,

@@ -4,10 +4,14 @@ mod access;
 mod admin;
 mod audit_queue;
 mod changes;
+mod discrepancies;
 mod error;
+mod follower;
 mod health;
 mod in_flight;
+mod lease;
 mod locking;
+mod page;
 mod reads;
 mod report;
 mod verify;
@@ -19,9 +23,10 @@ use tokio_util::task::TaskTracker;
 
 pub use self::{
     access::Access,
-    admin::{AuditPage, AuditQuery},
+    admin::AuditQuery,
     error::Error,
     in_flight::{Permit, Traffic},
+    page::Page,
 };
 use self::{
     admin::Admin, audit_queue::AuditQueue, changes::Changes, health::Health, in_flight::InFlight,
@@ -84,8 +89,10 @@ impl Services {
             needs_redis: config.is_production,
             policy: config.policy,
         };
+        let changes = Arc::new(changes);
+        follower::start(&dependencies, &changes);
         Self {
-            changes: Arc::new(changes),
+            changes,
             admin: Arc::new(Admin { reads: Arc::clone(&reads), store: store.clone(), locks, audit }),
             health: Health::start(&dependencies, Arc::clone(&in_flight), config.is_production).await,
             metrics: Arc::clone(metrics),

@@ -38,7 +38,10 @@ impl Changes {
                 (AuditEntry { outcome: Outcome::Replayed, ..entry }, Outcome::Replayed.into())
             }
             Ok(_) => (entry, Outcome::Success.into()),
-            Err(error) => (entry.failed(error.code()), error.code().name()),
+            Err(error) => (
+                AuditEntry { detail: Some(error.to_string()), ..entry.failed(error.code()) },
+                error.code().name(),
+            ),
         };
         log(action, &entry, result.as_ref().err());
         self.metrics.operations.get_or_create(&[("action", action.name()), ("outcome", outcome)]).inc();

@@ -47,6 +47,8 @@ pub struct StoredEntry {
     #[serde(skip_serializing_if = "Option::is_none")]
     holder: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    detail: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     count: Option<u32>,
 }
 
@@ -113,10 +115,6 @@ pub async fn page(db: &Database, filter: &AuditFilter) -> Result<Vec<AuditEntry>
         query.insert("id", doc! { "$lt": cursor.0 });
     }
     let options = FindOptions::builder().sort(doc! { "id": -1 }).limit(i64::from(filter.limit));
-    let mut entries = Vec::new();
-    db.for_each(None, AUDIT, query, options.hint(Hint::Name(index.to_owned())).build(), |document| {
-        entries.push(bson::deserialize_from_slice(document.as_bytes()).map(|Record(entry)| entry));
-    })
-    .await?;
-    Ok(entries.into_iter().collect::<Result<_, _>>()?)
+    let records = db.find_all(AUDIT, query, options.hint(Hint::Name(index.to_owned())).build()).await?;
+    Ok(records.into_iter().map(|Record(entry)| entry).collect())
 }

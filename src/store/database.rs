@@ -10,7 +10,7 @@ use mongodb::{
     event::{EventHandler, cmap::CmapEvent},
     options::{DatabaseOptions, DriverInfo, FindOptions, ReadConcern, ReadPreference, WriteConcern},
 };
-use serde::Serialize;
+use serde::{Serialize, de::DeserializeOwned};
 use strum::Display;
 use tokio::time::{Instant, timeout_at};
 
@@ -22,6 +22,7 @@ pub const DELIVERIES: &str = "deliveries";
 pub const DISPUTES: &str = "disputes";
 pub const USERS: &str = "users";
 pub const AUDIT: &str = "escrow_audit";
+pub const DISCREPANCIES: &str = "escrow_discrepancies";
 /// A few small documents that instances share.
 pub const STATE: &str = "escrow_state";
 /// Added to the driver's name, by which this service knows its own transactions. The URI may set
@@ -36,6 +37,7 @@ const POOL_SIZE: u32 = 64;
 
 /// Undoing a failed attempt may take this long past the deadline.
 const CLEANUP_TIMEOUT: Duration = Duration::from_secs(1);
+const SILENCE: Duration = Duration::from_millis(500);
 const WIRE_VERSION_8_0: i32 = 25;
 const MAJORITY_TIMEOUT: Duration = Duration::from_secs(2);
 /// A first batch is 101 documents unless asked otherwise, and each further one is a round trip.
@@ -115,7 +117,8 @@ impl Database {
     }
 
     pub(super) fn for_cleanup(&self) -> Self {
-        self.until(Instant::now() + CLEANUP_TIMEOUT)
+        let now = Instant::now();
+        self.until(self.deadline.map_or(now, |deadline| deadline.max(now)) + CLEANUP_TIMEOUT)
     }
 
     /// The same database through other connections.
@@ -135,11 +138,15 @@ impl Database {
         &self,
         call: impl IntoFuture<Output = Result<T, E>>,
     ) -> Result<T, DbError> {
+        let began = Instant::now();
         let result = match self.deadline {
             None => call.await,
-            Some(deadline) if deadline <= Instant::now() => return Err(DbError::Timeout),
+            Some(deadline) if deadline <= began => return Err(DbError::Timeout),
             Some(deadline) => timeout_at(deadline, call).await.map_err(|_| {
-                self.connections.note_timeout();
+                // A call that had no time to begin with says nothing about its connection.
+                if began.elapsed() >= SILENCE {
+                    self.connections.note_timeout();
+                }
                 DbError::Timeout
             })?,
         };
@@ -148,6 +155,21 @@ impl Database {
 
     pub(super) fn collection(&self, name: &str) -> Collection<RawDocumentBuf> {
         self.handle.collection(name)
+    }
+
+    /// Every match, as one of this service's own records.
+    pub(super) async fn find_all<T: DeserializeOwned>(
+        &self,
+        collection: &str,
+        filter: Document,
+        options: FindOptions,
+    ) -> Result<Vec<T>, DbError> {
+        let mut found = Vec::new();
+        self.for_each(None, collection, filter, options, |document| {
+            found.push(bson::deserialize_from_slice(document.as_bytes()))
+        })
+        .await?;
+        Ok(found.into_iter().collect::<Result<_, _>>()?)
     }
 
     /// Shows `visit` each match, inside the session's transaction if there is one.

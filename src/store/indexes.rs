@@ -13,7 +13,7 @@ use tracing::info;
 
 use super::{
     Database, Topology,
-    database::{AUDIT, DELIVERIES, DISPUTES, ESCROWS},
+    database::{AUDIT, DELIVERIES, DISCREPANCIES, DISPUTES, ESCROWS},
     document::{
         delivery::PARTY_FIELDS,
         layout::{HASH_PATHS, PENDING_WRITES},
@@ -34,7 +34,7 @@ pub struct Needed {
     options: IndexOptions,
 }
 
-fn needed(topology: Topology) -> Vec<Needed> {
+fn needed(topology: Topology, has_full_proof: bool) -> Vec<Needed> {
     // Under names of our own, so that none collides with one that the main backend's schema declares.
     let sparse = |collection, path: &str| {
         let options = IndexOptions::builder().name(format!("escrow_release_{path}")).sparse(true).build();
@@ -63,6 +63,19 @@ fn needed(topology: Topology) -> Vec<Needed> {
     indexes.extend(
         (topology == Topology::Standalone).then(|| sparse(ESCROWS, &format!("{PENDING_WRITES}.since"))),
     );
+    if has_full_proof {
+        let flagged = |flag: &str| {
+            let options = IndexOptions::builder()
+                .name(flag.to_owned())
+                .partial_filter_expression(doc! { flag: true })
+                .build();
+            Needed { collection: DISCREPANCIES, keys: doc! { flag: 1, "order": 1 }, options }
+        };
+        let options = IndexOptions::builder().name("escrow_release_on_chain".to_owned()).build();
+        let on_chain =
+            Needed { collection: ESCROWS, keys: doc! { "contractId": 1, "onChainId": 1 }, options };
+        indexes.extend([on_chain, flagged("isOpen"), flagged("isWaiting")]);
+    }
     indexes
 }
 
@@ -84,9 +97,9 @@ pub async fn is_contract_id_unique(db: &Database) -> Result<bool, Error> {
         .any(|index| is_unique(index) && index.keys.keys().eq(["contractId"])))
 }
 
-pub async fn missing(db: &Database) -> Result<Vec<Needed>, Error> {
+pub async fn missing(db: &Database, has_full_proof: bool) -> Result<Vec<Needed>, Error> {
     let mut missing = Vec::new();
-    for index in needed(db.topology) {
+    for index in needed(db.topology, has_full_proof) {
         if !existing(db, index.collection).await?.iter().any(|candidate| serves(candidate, &index)) {
             missing.push(index);
         }
@@ -94,12 +107,12 @@ pub async fn missing(db: &Database) -> Result<Vec<Needed>, Error> {
     Ok(missing)
 }
 
-pub async fn create_missing(db: &Database) -> Result<(), Error> {
+pub async fn create_missing(db: &Database, has_full_proof: bool) -> Result<(), Error> {
     // Without the usual time-out: on a large collection the members take a while to agree.
     let mut concern = db.topology.durable();
     concern.w_timeout = None;
     let patient = CollectionOptions::builder().write_concern(concern).build();
-    for Needed { collection, keys, options } in missing(db).await? {
+    for Needed { collection, keys, options } in missing(db, has_full_proof).await? {
         info!(collection, %keys, "Creating an index");
         let index = IndexModel::builder().keys(keys).options(options).build();
         db.handle
@@ -110,14 +123,14 @@ pub async fn create_missing(db: &Database) -> Result<(), Error> {
     Ok(())
 }
 
-/// Audit queries name their index. Elsewhere, any index that starts with the field and holds every value will do.
+/// In our own collections an index goes by its name. In the backend's, any that starts with the fields and holds every value will do.
 fn serves(existing: &IndexModel, index: &Needed) -> bool {
     let options = existing.options.clone().unwrap_or_default();
-    if index.collection == AUDIT {
+    if ![ESCROWS, DELIVERIES, DISPUTES].contains(&index.collection) {
         return options.name == index.options.name;
     }
     let is_ordered = existing.keys.values().next().is_some_and(|kind| kind.as_str().is_none());
-    existing.keys.keys().next() == index.keys.keys().next()
+    existing.keys.keys().take(index.keys.len()).eq(index.keys.keys())
         && is_ordered
         && options.partial_filter_expression.is_none()
         && options.collation.is_none()

@@ -1,9 +1,9 @@
 //! A read-only pass over every escrow, in constant memory.
 
-use std::fmt;
+use std::{fmt, future::ready};
 
 use bson::{Document, doc};
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::{Stream, StreamExt, TryStreamExt};
 use serde::Serialize;
 
 use super::{
@@ -33,15 +33,19 @@ impl fmt::Display for Sample {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.ids.as_slice() {
             [] => write!(f, "{}", self.count),
-            ids => write!(f, "{} (e.g. {})", self.count, ids.join(", ")),
+            ids => write!(f, "{} (e.g. {})", self.count, ids[..ids.len().min(SAMPLE_SIZE)].join(", ")),
         }
     }
 }
 
 impl Sample {
-    pub(super) fn add(&mut self, id: impl ToString) {
+    pub fn add(&mut self, id: impl ToString) {
+        self.add_up_to(SAMPLE_SIZE, id);
+    }
+
+    pub fn add_up_to(&mut self, size: usize, id: impl ToString) {
         self.count += 1;
-        if self.ids.len() < SAMPLE_SIZE {
+        if self.ids.len() < size {
             self.ids.push(id.to_string());
         }
     }
@@ -70,14 +74,23 @@ pub struct Inspection {
 
 impl Inspection {
     /// Tells `progress` how many escrows are done, and of about how many.
-    pub async fn run(db: &Database, progress: impl FnMut(u64, u64)) -> Result<Self, StoreError> {
+    pub async fn run(
+        db: &Database,
+        has_full_proof: bool,
+        progress: impl FnMut(u64, u64),
+    ) -> Result<Self, StoreError> {
         let mut inspection = Self::default();
-        inspection.fill(db, progress).await?;
+        inspection.fill(db, has_full_proof, progress).await?;
         Ok(inspection)
     }
 
-    async fn fill(&mut self, db: &Database, mut progress: impl FnMut(u64, u64)) -> Result<(), DbError> {
-        let missing = indexes::missing(db).await?;
+    async fn fill(
+        &mut self,
+        db: &Database,
+        has_full_proof: bool,
+        mut progress: impl FnMut(u64, u64),
+    ) -> Result<(), DbError> {
+        let missing = indexes::missing(db, has_full_proof).await?;
         self.missing_indexes =
             missing.iter().map(|index| format!("{} {}", index.collection, index.keys)).collect();
 
@@ -176,6 +189,16 @@ impl Inspection {
     }
 }
 
+/// The readable escrows of these contracts, in constant memory.
+pub async fn escrows_in_contracts(
+    db: &Database,
+    contracts: &[String],
+) -> Result<impl Stream<Item = Result<Escrow, StoreError>> + use<>, StoreError> {
+    let cursor = db.bounded(db.collection(ESCROWS).find(doc! { "contractId": { "$in": contracts } })).await?;
+    let documents = cursor.map_err(|error| DbError::from(error).into());
+    Ok(documents.try_filter_map(|document| ready(Ok(escrow::read(&document).escrow.ok()))))
+}
+
 /// Hash keys that more than one pair of escrow and kind has used.
 fn reused_hashes() -> Vec<Document> {
     let named = TransactionKind::ALL.map(|kind| {
@@ -188,9 +211,11 @@ fn reused_hashes() -> Vec<Document> {
         "in": { "$cond": ["$$hex", { "$toLower": { "$first": "$$hex.captures" } }, "$use.hash"] },
     } };
     vec![
-        doc! { "$project": { "use": { "$concatArrays": [listed, named.to_vec()] } } },
+        doc! { "$project": { "use": { "$concatArrays": [listed, named.to_vec()] }, "shared": { "$ifNull": ["$sharedTransactions.hash", []] } } },
         doc! { "$unwind": "$use" },
         doc! { "$match": { "use.hash": { "$type": "string", "$ne": "" } } },
+        // The chain proved that these served several escrows.
+        doc! { "$match": { "$expr": { "$not": { "$in": ["$use.hash", "$shared"] } } } },
         doc! { "$group": {
             "_id": key,
             "one": { "$min": { "escrow": "$_id", "type": "$use.type" } },

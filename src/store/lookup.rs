@@ -1,13 +1,13 @@
 //! Reads that lead to no write: escrows by name, and a user's account.
 
-use bson::{Document, doc, oid::ObjectId};
+use bson::{Bson, Document, doc, oid::ObjectId};
 use mongodb::options::FindOptions;
 
 use super::{
     Database, DbError,
     database::{DELIVERIES, ESCROWS, USERS},
     document::{
-        Fields,
+        Fields, change,
         delivery::PARTY_FIELDS,
         escrow::{self, StoredEscrow},
         id_of, layout, reference_spellings,
@@ -47,9 +47,21 @@ pub async fn escrows_with_hash(db: &Database, hash: &TxHash) -> Result<Vec<Found
     matching(db, layout::listing_any(&hash.spellings())).await
 }
 
+pub async fn escrows_on_chain(db: &Database, contract: &str, numbers: &[u64]) -> Result<Vec<Found>, DbError> {
+    let numbers: Vec<Bson> =
+        numbers.iter().map(|id| change::number(id).try_into()).collect::<Result<_, _>>()?;
+    // Two for each, so that a number that was recorded twice shows.
+    let limit = 2 * numbers.len() as i64;
+    matching_up_to(db, doc! { "contractId": contract, "onChainId": { "$in": numbers } }, limit).await
+}
+
 async fn matching(db: &Database, filter: Document) -> Result<Vec<Found>, DbError> {
+    matching_up_to(db, filter, MAX_MATCHES).await
+}
+
+async fn matching_up_to(db: &Database, filter: Document, limit: i64) -> Result<Vec<Found>, DbError> {
     let mut found = Vec::new();
-    db.for_each(None, ESCROWS, filter, FindOptions::builder().limit(MAX_MATCHES).build(), |document| {
+    db.for_each(None, ESCROWS, filter, FindOptions::builder().limit(limit).build(), |document| {
         let StoredEscrow { escrow, delivery, pending, .. } = escrow::read(document);
         found.extend(id_of(document).map(|id| Found { id, delivery, escrow, is_durable: pending.is_none() }));
     })

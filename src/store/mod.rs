@@ -6,6 +6,7 @@
 mod audit;
 mod batches;
 mod database;
+mod discrepancies;
 mod document;
 mod error;
 mod facts;
@@ -17,6 +18,7 @@ mod pool;
 mod preview;
 mod probe;
 mod reaper;
+mod state;
 mod statement;
 mod uri;
 mod write;
@@ -27,10 +29,12 @@ use tokio::{sync::Semaphore, time::Instant};
 
 pub use self::{
     database::{Database, Topology},
+    discrepancies::StoredDiscrepancy,
     error::{ConnectError, StoreError},
-    inspection::{Inspection, Sample},
+    inspection::{Inspection, Sample, escrows_in_contracts},
     lookup::Found,
     migration::Migration,
+    state::FollowerPosition,
     write::Applied,
 };
 use self::{error::DbError, pool::Pool, preview::Previewer, reaper::Reaper, write::Writer};
@@ -56,8 +60,13 @@ pub struct Store {
 
 impl Store {
     /// Creates the indexes that are missing and starts the background work.
-    pub async fn open(db: Database, metrics: Arc<Metrics>, workers: &Workers) -> Result<Self, ConnectError> {
-        indexes::create_missing(&db).await?;
+    pub async fn open(
+        db: Database,
+        has_full_proof: bool,
+        metrics: Arc<Metrics>,
+        workers: &Workers,
+    ) -> Result<Self, ConnectError> {
+        indexes::create_missing(&db, has_full_proof).await?;
         let pool = Pool::new(db);
         workers.spawn("MongoDB reconnection", pool.clone());
         if let Some(reaper) = Reaper::new(pool.clone()).await {
@@ -93,6 +102,16 @@ impl Store {
     /// Some of the escrows that list this hash.
     pub async fn find_by_hash(&self, hash: TxHash, deadline: Instant) -> Result<Vec<Found>, StoreError> {
         self.run(deadline, |db| async move { lookup::escrows_with_hash(&db, &hash).await }).await
+    }
+
+    /// The escrows that have these numbers in this contract.
+    pub async fn find_on_chain(
+        &self,
+        contract: String,
+        numbers: Vec<u64>,
+        deadline: Instant,
+    ) -> Result<Vec<Found>, StoreError> {
+        self.run(deadline, |db| async move { lookup::escrows_on_chain(&db, &contract, &numbers).await }).await
     }
 
     /// The escrow whose change took, or reserved, this idempotency key.

@@ -25,7 +25,7 @@ use crate::worker::{Round, Worker};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 /// A server that is merely slow should not also be sent a stream of new connections.
-const MIN_CLIENT_LIFETIME: Duration = Duration::from_secs(1);
+const MIN_CLIENT_LIFETIME: Duration = Duration::from_secs(2);
 /// For one call of work that belongs to no request.
 const BACKGROUND_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -84,7 +84,7 @@ impl Worker for Pool {
         let fresh = current.on(fresh);
         // If this gets no answer either, the server itself is away, and the probes say so.
         if fresh.bounded(fresh.handle.run_command(doc! { "ping": 1 })).await.is_err() {
-            return Ok(CHECK_INTERVAL);
+            return Ok(MIN_CLIENT_LIFETIME);
         }
         self.0.send_replace(fresh);
         info!("Opened new connections to MongoDB, because a call timed out");

@@ -49,7 +49,7 @@ pub enum Durability<'a> {
     Transaction(&'a mut ClientSession),
     /// When it is on disk.
     Durable,
-    /// At once. Only for tidying up: a server that restarts may forget it, between any two steps.
+    /// At once. Only for what may be lost: a server that restarts may forget it, between any two steps.
     Buffered,
 }
 
@@ -83,10 +83,10 @@ pub async fn send(
 }
 
 /// As [`send`], for several collections in a transaction. MongoDB 8 takes them in one round trip.
-pub async fn send_all(
+pub async fn send_all<const N: usize>(
     db: &Database,
     session: &mut ClientSession,
-    lists: [(&str, Vec<Write>); 3],
+    lists: [(&str, Vec<Write>); N],
 ) -> Result<usize, DbError> {
     if db.bulk_write.is_available() && lists.iter().any(|(_, writes)| !writes.is_empty()) {
         return bulk_write(db, session, lists).await;
@@ -132,10 +132,10 @@ async fn run(
     count(&reply, "n")
 }
 
-async fn bulk_write(
+async fn bulk_write<const N: usize>(
     db: &Database,
     session: &mut ClientSession,
-    lists: [(&str, Vec<Write>); 3],
+    lists: [(&str, Vec<Write>); N],
 ) -> Result<usize, DbError> {
     let (mut namespaces, mut operations, mut targets) = (RawArrayBuf::new(), RawArrayBuf::new(), Vec::new());
     for (number, (collection, writes)) in (0..).zip(lists) {
@@ -195,9 +195,11 @@ fn classify(collection: &str, error: &RawDocument) -> DbError {
     }
     let field = error.get_document("keyPattern").ok().and_then(|keys| keys.iter().next()?.ok());
     match field.map_or("", |(name, _)| name.as_str()) {
-        field if collection == AUDIT || HASH_PATHS.contains(&field) => DbError::DuplicateKey,
+        _ if collection == AUDIT => DbError::DuplicateKey,
+        // Another escrow has just listed this hash. Deciding again tells whether that is reuse.
+        field if HASH_PATHS.contains(&field) => DbError::Stale,
         "contractId" => DbError::DuplicateContract,
-        // Someone else has just funded this delivery.
+        // Someone else has just created this document, or funded this delivery.
         "_id" | "delivery" => DbError::Stale,
         _ => DbError::Rejected(message.to_owned()),
     }

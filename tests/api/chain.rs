@@ -1,9 +1,6 @@
 use stellar_xdr::{ContractEvent, ContractEventBody, ContractEventType, ScVal};
 
-use crate::{
-    stellar_rpc::*,
-    support::{client::funding, *},
-};
+use crate::support::{client::funding, stellar::*, *};
 
 const OURS: u8 = 1;
 const RELEASED: &str = "escrow_released";
@@ -198,4 +195,15 @@ async fn a_node_in_trouble_changes_nothing_and_is_asked_without_a_lock() {
 
     node.suffer(None);
     app.release(&escrow, &hash).await.is(200);
+}
+
+#[tokio::test]
+async fn a_resolution_needs_the_contracts_own_event() {
+    let (world, node, app) = verifying(&[]).await;
+    let (escrow, terms) = (escrow_number(&world, 7).await, json!({ "payerAmount": 1 }));
+
+    app.resolve(&escrow, &node.add(paying(RELEASED, 7)), terms.clone())
+        .await
+        .fails(422, "transaction_mismatch");
+    app.resolve(&escrow, &node.add(paying("dispute_resolved", 7)), terms).await.is(200);
 }

@@ -26,6 +26,9 @@ async fn a_bad_value_stops_start_up_and_names_its_variable() {
         ("CORS_ORIGIN", "example.com"),
         ("RATE_LIMIT_PER_MINUTE", "1,000"),
         ("REQUIRE_PROOF_OF_DELIVERY", "maybe"),
+        ("STELLAR_CONTRACT_IDS", "CABC123"),
+        ("STELLAR_CONTRACT_IDS", stellar::address("escrowContract")),
+        ("STELLAR_ASSETS", "USDC"),
         ("LOG_LEVEL", "loud"),
         ("LOG_FORMAT", "xml"),
     ];
@@ -209,7 +212,7 @@ async fn production_says_which_protections_are_off_and_takes_winstons_levels() {
         let log = log_of_start(&world, &format!("{production}LOG_LEVEL={level}")).await;
         assert!(warnings.iter().all(|warning| log.contains(warning)), "{log}");
     }
-    let node = crate::stellar_rpc::Node::start().await;
+    let node = stellar::Node::start().await;
     let protected = format!("{production}REQUIRE_PROOF_OF_DELIVERY=true\nSTELLAR_RPC_URL={}", node.url);
     assert!(!log_of_start(&world, &protected).await.contains("WARN"));
 }

@@ -25,6 +25,7 @@ fn sound() -> History {
         longest_hold: MAX_HOLD,
         locks_left: Vec::new(),
         resumed: true,
+        on_chain: Vec::new(),
         stored,
     };
     carry_out(&mut history, "fund", "in");
@@ -146,6 +147,15 @@ fn a_lock_that_outlives_its_ttl_is_caught() {
 #[test]
 fn an_escrow_that_stays_held_is_caught() {
     assert_eq!(broken_by(|it| it.longest_hold *= 2), [Broken::HeldTooLong]);
+}
+
+#[test]
+fn a_settlement_on_chain_that_the_books_lack_is_caught() {
+    let settled_by = |hash: &'static str| {
+        move |it: &mut History| it.on_chain.push((it.stored.escrows[0].delivery, "release", hash.into()))
+    };
+    assert_eq!(broken_by(settled_by("out")), []);
+    assert_eq!(broken_by(settled_by("other")), [Broken::BehindTheChain]);
 }
 
 #[test]

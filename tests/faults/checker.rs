@@ -24,6 +24,7 @@ pub enum Broken {
     RefusedButDone,
     LockOutlivedTtl,
     HeldTooLong,
+    BehindTheChain,
     AnsweredLate,
     DidNotResume,
 }
@@ -45,6 +46,7 @@ pub fn check(history: &History) -> Vec<Violation> {
         (Broken::HeldTooLong, |history| {
             described(Some(history.longest_hold).filter(|held| *held > MAX_HOLD + SCHEDULING_SLACK))
         }),
+        (Broken::BehindTheChain, behind_the_chain),
         (Broken::AnsweredLate, answered_late),
         (Broken::DidNotResume, |history| described((!history.resumed).then_some("an instance"))),
     ];
@@ -109,11 +111,25 @@ fn refused_but_done(history: &History) -> Vec<String> {
             .iter()
             .filter(|attempt| !matches!(attempt.answer, Answer::Refused(_) | Answer::Replayed))
     };
-    let possible: HashSet<Change> = candidates().map(asked).collect();
+    let possible: HashSet<Change> = candidates().map(asked).chain(on_chain(history)).collect();
     let authors: HashSet<&str> = candidates().map(|attempt| attempt.request_id.as_str()).collect();
     let unexplained = changes(history).filter(|change| !possible.contains(change));
-    let disowned = history.stored.audit.iter().filter(|entry| !authors.contains(entry.request_id.as_str()));
+    let disowned = history.stored.audit.iter().filter(|entry| {
+        let is_the_followers = !history.on_chain.is_empty() && entry.request_id.ends_with(&entry.hash);
+        !is_the_followers && !authors.contains(entry.request_id.as_str())
+    });
     [described(unexplained), described(disowned)].concat()
+}
+
+/// Every settlement on chain is on its escrow, if anyone got as far as recording the funding.
+fn behind_the_chain(history: &History) -> Vec<String> {
+    let stored: HashSet<Change> = changes(history).collect();
+    let funded: HashSet<ObjectId> = history.stored.escrows.iter().map(|escrow| escrow.delivery).collect();
+    described(on_chain(history).filter(|change| funded.contains(&change.0) && !stored.contains(change)))
+}
+
+fn on_chain(history: &History) -> impl Iterator<Item = Change<'_>> {
+    history.on_chain.iter().map(|(delivery, action, hash)| (*delivery, *action, hash.as_str()))
 }
 
 fn lock_outlived_ttl(history: &History) -> Vec<String> {

@@ -22,6 +22,8 @@ pub struct History {
     /// A TTL after the last request.
     pub locks_left: Vec<String>,
     pub resumed: bool,
+    /// The settlements on chain, if one is followed: delivery, action and hash.
+    pub on_chain: Vec<(ObjectId, &'static str, String)>,
     pub stored: Stored,
 }
 

@@ -32,13 +32,16 @@ fn setting(name: &str, default: u64) -> u64 {
     env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
 }
 
-async fn run(storage: Storage) {
+async fn run(storage: Storage, node: Option<stellar::Node>) {
+    // A run is up to ten processes. Several at once would starve each other past their deadlines.
+    static ONE_AT_A_TIME: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+    let _turn = ONE_AT_A_TIME.lock().await;
     let seed = setting("FAULT_SEED", 1);
     let least_faults = setting("FAULT_COUNT", nemesis::kinds(storage).len() as u64) as usize;
     let least_requests = setting("FAULT_REQUESTS", 500) as usize;
-    println!("{storage:?}, seed {seed}");
-    let rig = Rig::start(storage).await;
-    let workload = Arc::new(Workload::new(&rig));
+    println!("{storage:?}, following the chain: {}, seed {seed}", node.is_some());
+    let rig = Rig::start(storage, node.as_ref()).await;
+    let workload = Arc::new(Workload::new(&rig, node));
     let clients: Vec<_> = (0..setting("FAULT_CLIENTS", 12))
         .map(|number| tokio::spawn(workload.clone().run(seed ^ (number << 32))))
         .collect();
@@ -64,7 +67,11 @@ async fn run(storage: Storage) {
     assert!(backend.await.unwrap() > 0, "the second writer updated nothing");
 
     let resumed = workload.every_instance_serves().await;
+    if let Some(node) = &workload.node {
+        node.followed(&rig.world).await;
+    }
     rig.let_settle().await;
+    let on_chain = std::mem::take(&mut *workload.on_chain.lock().unwrap());
     let history = History {
         attempts: workload.take_attempts(),
         pauses: std::mem::take(&mut *rig.pauses.lock().await),
@@ -72,6 +79,7 @@ async fn run(storage: Storage) {
         longest_hold: transaction_watch.finish().await,
         locks_left: rig.lock_keys().await,
         resumed,
+        on_chain,
         stored: Stored::read(&rig.world).await,
     };
     println!("  {:.0?}: {} requests, {} faults", began.elapsed(), history.attempts.len(), faults.len());
@@ -99,10 +107,20 @@ fn tally(names: impl Iterator<Item = String>) -> BTreeMap<String, usize> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_promises_hold_under_faults_on_a_replica_set() {
-    run(Storage::ReplicaSet).await;
+    run(Storage::ReplicaSet, None).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_promises_hold_under_faults_on_a_standalone_server() {
-    run(Storage::Standalone).await;
+    run(Storage::Standalone, None).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_books_follow_the_chain_under_faults_on_a_replica_set() {
+    run(Storage::ReplicaSet, Some(stellar::Node::start().await)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_books_follow_the_chain_under_faults_on_a_standalone_server() {
+    run(Storage::Standalone, Some(stellar::Node::start().await)).await;
 }

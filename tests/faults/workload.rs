@@ -3,7 +3,7 @@
 use std::{
     sync::{
         Arc, Mutex,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
     time::{Duration, Instant},
 };
@@ -14,7 +14,11 @@ use futures_util::future::join_all;
 use crate::{
     history::{Answer, Attempt},
     rig::Rig,
-    support::{client::funding, *},
+    support::{
+        client::funding,
+        stellar::{Node, funding_of, recorded},
+        *,
+    },
 };
 
 const MAX_TRIES: usize = 8;
@@ -22,6 +26,11 @@ const MAX_TRIES: usize = 8;
 pub struct Workload {
     instances: Vec<Client>,
     attempts: Mutex<Vec<Attempt>>,
+    /// Under full proof, where every hash must be a real transaction's.
+    pub node: Option<Node>,
+    /// The settlements on chain: delivery, action and hash.
+    pub on_chain: Mutex<Vec<(ObjectId, &'static str, String)>>,
+    next_number: AtomicU64,
     pub is_hanging_up: AtomicBool,
     pub is_over: AtomicBool,
 }
@@ -32,18 +41,28 @@ struct Order {
     /// How a release or a refund names the escrow.
     name: String,
     hash: String,
+    /// A funding's body, if the chain dictates it.
+    terms: Option<Value>,
 }
 
 impl Order {
     fn new(action: &'static str, delivery: ObjectId) -> Self {
-        Self { action, delivery, name: format!("C-{delivery}"), hash: new_hash() }
+        Self { action, delivery, name: format!("C-{delivery}"), hash: new_hash(), terms: None }
     }
 }
 
 impl Workload {
-    pub fn new(rig: &Rig) -> Self {
+    pub fn new(rig: &Rig, node: Option<Node>) -> Self {
         let instances = rig.clients.clone();
-        Self { instances, attempts: Mutex::default(), is_hanging_up: false.into(), is_over: false.into() }
+        Self {
+            instances,
+            node,
+            on_chain: Mutex::default(),
+            next_number: 100.into(),
+            attempts: Mutex::default(),
+            is_hanging_up: false.into(),
+            is_over: false.into(),
+        }
     }
 
     pub fn requests(&self) -> usize {
@@ -58,6 +77,10 @@ impl Workload {
     pub async fn run(self: Arc<Self>, seed: u64) {
         let mut random = Rng::with_seed(seed);
         while !self.is_over.load(Ordering::Relaxed) {
+            if let Some(node) = &self.node {
+                self.life_on_chain(node, &mut random).await;
+                continue;
+            }
             let delivery = ObjectId::new();
             let fundings = (0..random.usize(1..=2)).map(|_| Order::new("fund", delivery)).collect();
             let id = self.race(fundings, &mut random).await;
@@ -72,6 +95,43 @@ impl Workload {
             };
             let settlements = (0..3).map(settlement).collect();
             self.race(settlements, &mut random).await;
+        }
+    }
+
+    /// A funding on chain, and the order that reports it.
+    fn fund_on_chain(&self, node: &Node, delivery: ObjectId) -> (u64, Order) {
+        let number = self.next_number.fetch_add(1, Ordering::Relaxed);
+        let funded = recorded("fund-1").for_number(number);
+        node.publish(&funded);
+        (
+            number,
+            Order {
+                terms: Some(funding_of(&funded, number, "100", delivery)),
+                hash: funded.hash,
+                ..Order::new("fund", delivery)
+            },
+        )
+    }
+
+    /// The release comes before or after the funding is reported, and is itself reported half the time.
+    async fn life_on_chain(&self, node: &Node, random: &mut Rng) {
+        let delivery = ObjectId::new();
+        let (number, funding) = self.fund_on_chain(node, delivery);
+        let (released, is_early) = (recorded("release-1").for_number(number), random.u8(..4) == 0);
+        self.on_chain.lock().unwrap().push((delivery, "release", released.hash.clone()));
+        if is_early {
+            node.publish(&released);
+        }
+        let id = self.insist(&funding, random.fork()).await;
+        if !is_early {
+            node.publish(&released);
+        }
+        if let Some(name) = id.filter(|_| random.bool()) {
+            self.insist(
+                &Order { name, hash: released.hash, ..Order::new("release", delivery) },
+                random.fork(),
+            )
+            .await;
         }
     }
 
@@ -126,8 +186,9 @@ impl Workload {
     ) -> Option<Reply> {
         let spelling =
             if is_respelled { format!("0x{}", order.hash.to_uppercase()) } else { order.hash.clone() };
-        let body = match order.action {
-            "fund" => funding(
+        let body = match (order.action, &order.terms) {
+            (_, Some(terms)) => terms.clone(),
+            ("fund", _) => funding(
                 json!({ "deliveryId": order.delivery.to_hex(), "contractId": order.name, "transactionHash": spelling }),
             ),
             _ => json!({ "escrowId": order.name, "transactionHash": spelling }),
@@ -163,7 +224,11 @@ impl Workload {
     pub async fn every_instance_serves(&self) -> bool {
         for instance in 0..self.instances.len() {
             let (delivery, began) = (ObjectId::new(), Instant::now());
-            for order in ["fund", "release"].map(|action| Order::new(action, delivery)) {
+            let orders = match &self.node {
+                Some(node) => vec![self.fund_on_chain(node, delivery).1],
+                None => ["fund", "release"].map(|action| Order::new(action, delivery)).into(),
+            };
+            for order in orders {
                 while self.send(&order, instance, None, false).await.is_none_or(|reply| reply.status >= 300) {
                     if began.elapsed() > PATIENCE {
                         return false;

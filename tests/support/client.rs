@@ -168,6 +168,26 @@ impl Client {
         self.post("refund", &json!({ "escrowId": escrow.to_string(), "transactionHash": hash })).await
     }
 
+    pub async fn resolve(&self, escrow: impl Display, hash: &str, mut terms: Value) -> Reply {
+        (terms["escrowId"], terms["transactionHash"]) = (json!(escrow.to_string()), json!(hash));
+        self.post("resolve", &terms).await
+    }
+
+    pub async fn admin_post(&self, path: &str, body: &Value) -> Reply {
+        Reply::to(self.request(Method::POST, &format!("/api/v1/admin/{path}")).json(body)).await.unwrap()
+    }
+
+    /// The open ones, as sorted lines of their kind and any number on chain.
+    pub async fn discrepancies(&self) -> Vec<String> {
+        let page = self.get("/api/v1/admin/discrepancies?limit=500").await;
+        let line =
+            |it: &Value| format!("{} {}", it["kind"].as_str().unwrap(), it["onChainId"]).replace(" null", "");
+        let mut lines: Vec<String> =
+            page.is(200).body["data"]["entries"].as_array().unwrap().iter().map(line).collect();
+        lines.sort();
+        lines
+    }
+
     pub async fn read(&self, name: impl Display) -> Reply {
         self.get(&format!("/api/v1/escrow/{name}")).await
     }

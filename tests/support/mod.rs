@@ -10,6 +10,7 @@ pub mod mongo;
 pub mod process;
 pub mod proxy;
 pub mod redis;
+pub mod stellar;
 pub mod world;
 
 use std::time::{Duration, Instant};

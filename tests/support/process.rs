@@ -105,5 +105,13 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
+        // A reply hides its cause, so a failed test shows what the service logged.
+        if std::thread::panicking() {
+            self.output()
+                .lines()
+                .filter(|line| line.contains(r#""level":"ERROR""#))
+                .take(2)
+                .for_each(|line| eprintln!("{line}"));
+        }
     }
 }

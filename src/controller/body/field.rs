@@ -4,9 +4,10 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
 use super::BodyError;
-use crate::domain::{Id, TxHash, whole_number};
+use crate::domain::{EscrowRef, Id, TxHash, whole_number};
 
 const MAX_LABEL_CHARS: usize = 256;
+const MAX_PROSE_CHARS: usize = 2000;
 
 /// Absent, null and blank all mean "not given".
 #[derive(Deserialize)]
@@ -62,6 +63,16 @@ impl Field {
         let is_label =
             |text: &str| text.chars().count() <= MAX_LABEL_CHARS && !text.contains(char::is_control);
         self.text(&invalid, |text| is_label(text).then(|| text.to_owned()))
+    }
+
+    /// A few sentences, which may span lines.
+    pub fn prose(&self, name: &str) -> Result<Option<String>, BodyError> {
+        let invalid = format!("{name} must be a string of at most {MAX_PROSE_CHARS} characters");
+        self.text(&invalid, |text| (text.chars().count() <= MAX_PROSE_CHARS).then(|| text.to_owned()))
+    }
+
+    pub fn escrow(&self) -> Result<EscrowRef, BodyError> {
+        required("escrowId", self.text("Invalid escrowId format", EscrowRef::parse)?)
     }
 
     pub fn transaction_hash(&self) -> Result<TxHash, BodyError> {

@@ -1,10 +1,12 @@
 //! Request bodies: from bytes to a domain request, or to a message that names the bad field.
 
+mod admin;
 mod error;
 mod field;
 mod fund;
 #[cfg(test)]
 mod properties;
+mod resolve;
 mod schema;
 mod settle;
 
@@ -20,7 +22,9 @@ use mime::Mime;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
 
-pub use self::{error::BodyError, fund::FundBody, settle::SettleBody};
+pub use self::{
+    admin::AcknowledgeBody, error::BodyError, fund::FundBody, resolve::ResolveBody, settle::SettleBody,
+};
 
 pub const MAX_BODY_BYTES: usize = 64 * 1024;
 

@@ -21,6 +21,16 @@ pub fn amount() -> AnyOfBuilder {
         .examples([1000])
 }
 
+pub fn payer_amount() -> AnyOfBuilder {
+    amount()
+        .item(ObjectBuilder::new().schema_type(Type::Integer).minimum(Some(0)).maximum(Some(0)))
+        .item(ObjectBuilder::new().schema_type(Type::String).pattern(Some(r"^\s*0(\.0+)?\s*$")))
+        .description(Some(
+            "What went back to the payer, from 0 to the escrow's amount. The payee got the rest",
+        ))
+        .examples([60])
+}
+
 pub fn whole_amount() -> AnyOfBuilder {
     amount()
         .item(ObjectBuilder::new().schema_type(Type::Null))

@@ -4,8 +4,8 @@ use serde::Deserialize;
 use utoipa::ToSchema;
 
 use super::BodyError;
-use super::field::{Field, required};
-use crate::domain::{Amount, EscrowRef, Evidence, Operation, Request};
+use super::field::Field;
+use crate::domain::{Amount, Evidence, Operation, Request};
 
 /// Spaces around values and unknown fields are ignored.
 #[derive(Deserialize, ToSchema)]
@@ -26,7 +26,7 @@ pub struct SettleBody {
 impl SettleBody {
     pub fn into_request(self, operation: fn(Option<Amount>) -> Operation) -> Result<Request, BodyError> {
         Ok(Request {
-            target: required("escrowId", self.escrow_id.text("Invalid escrowId format", EscrowRef::parse)?)?,
+            target: self.escrow_id.escrow()?,
             operation: operation(
                 self.amount.number("amount must be a number: the escrow's whole amount", Amount::parse)?,
             ),

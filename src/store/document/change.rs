@@ -9,26 +9,26 @@ use bson::{
 use super::{
     UpdateMode, Write,
     escrow::{READ_FIELDS, StoredEscrow},
-    layout::{self, FIRST_STATE, Layout, PENDING_WRITES, SECOND_STATE, SYNCED_STATE},
+    layout::{self, FIRST_STATE, Layout, PENDING_WRITES, SECOND_STATE, SHARED_TRANSACTIONS, SYNCED_STATE},
 };
-use crate::domain::{Escrow, State, Transaction, TransactionKind, TxHash};
+use crate::domain::{Escrow, Plan, Settlement, State, Transaction, TransactionKind, TxHash};
 
 /// For a transaction, whose snapshot is the guard.
-pub fn by_id(stored: Option<&StoredEscrow>, escrow: &Escrow) -> Write {
+pub fn by_id(stored: Option<&StoredEscrow>, plan: &Plan) -> Write {
     match stored {
-        None => Write::Insert(insertion(escrow, None)),
+        None => Write::Insert(insertion(plan, None)),
         Some(stored) => {
-            Write::update(UpdateMode::One, rawdoc! { "_id": escrow.id.0 }, update(stored, escrow, None))
+            Write::update(UpdateMode::One, rawdoc! { "_id": plan.escrow.id.0 }, update(stored, plan, None))
         }
     }
 }
 
 /// For standalone MongoDB: it matches only the escrow as it was read, and adds the `pending` writes.
-pub fn if_unchanged(stored: Option<&StoredEscrow>, escrow: &Escrow, pending: &RawDocument) -> Write {
-    let Some(stored) = stored else { return Write::Insert(insertion(escrow, Some(pending))) };
-    let mut filter = unchanged(stored, escrow);
+pub fn if_unchanged(stored: Option<&StoredEscrow>, plan: &Plan, pending: &RawDocument) -> Write {
+    let Some(stored) = stored else { return Write::Insert(insertion(plan, Some(pending))) };
+    let mut filter = unchanged(stored, &plan.escrow);
     filter.append(PENDING_WRITES, rawdoc! { "$exists": false });
-    Write::update(UpdateMode::ManyById, filter, update(stored, escrow, Some(pending)))
+    Write::update(UpdateMode::ManyById, filter, update(stored, plan, Some(pending)))
 }
 
 /// Adds the fields of [`Layout::Synced`] that the document lacks, unless it has changed since it was read.
@@ -63,18 +63,24 @@ fn unchanged(stored: &StoredEscrow, escrow: &Escrow) -> RawDocumentBuf {
     filter
 }
 
-fn insertion(escrow: &Escrow, pending: Option<&RawDocument>) -> RawDocumentBuf {
+fn list_name(plan: &Plan) -> &'static CStr {
+    if plan.is_hash_shared { SHARED_TRANSACTIONS } else { cstr!("transactions") }
+}
+
+fn insertion(plan: &Plan, pending: Option<&RawDocument>) -> RawDocumentBuf {
+    let escrow = &plan.escrow;
     let mut document = rawdoc! { "_id": escrow.id.0 };
     for (name, value) in fields(escrow, Layout::Synced) {
         document.append(name, value);
     }
-    document.append(cstr!("transactions"), RawArrayBuf::from_iter(escrow.transactions.iter().map(entry)));
+    document.append(list_name(plan), RawArrayBuf::from_iter(escrow.transactions.iter().map(entry)));
     put(&mut document, PENDING_WRITES, pending.map(ToOwned::to_owned));
     document
 }
 
 /// No value is ever an expression, so a hash such as `$amount` stays text.
-fn update(stored: &StoredEscrow, escrow: &Escrow, pending: Option<&RawDocument>) -> RawDocumentBuf {
+fn update(stored: &StoredEscrow, plan: &Plan, pending: Option<&RawDocument>) -> RawDocumentBuf {
+    let escrow = &plan.escrow;
     let before = stored.escrow.as_ref().ok();
     // The newest backend would take a first-layout escrow for unfunded, so funding adds its fields.
     let was_pending = before.is_some_and(|before| before.state == State::Pending);
@@ -88,18 +94,35 @@ fn update(stored: &StoredEscrow, escrow: &Escrow, pending: Option<&RawDocument>)
     put(&mut set, PENDING_WRITES, pending.map(ToOwned::to_owned));
 
     let is_new = |entry: &&Transaction| before.is_none_or(|before| !before.transactions.contains(entry));
-    let push =
-        escrow.transactions.last().filter(is_new).and_then(|new| list(&mut set, &stored.document, new));
+    let push = escrow
+        .transactions
+        .last()
+        .filter(is_new)
+        .and_then(|new| list(&mut set, &stored.document, list_name(plan), new));
+    // No index covers the shared list, so the first layout borrows the second's field for the hash.
+    if plan.is_hash_shared
+        && layout == Layout::First
+        && let Some(new) = escrow.transactions.last()
+    {
+        for kind in TransactionKind::ALL.into_iter().filter(|kind| new.is(*kind)) {
+            set.append(layout::hash_field(kind), new.hash.as_str());
+        }
+    }
     let mut update = rawdoc! { "$set": set };
     put(&mut update, cstr!("$push"), push);
     update
 }
 
 /// Adds a transaction to `set`, or returns what to `$push`.
-fn list(set: &mut RawDocumentBuf, document: &RawDocument, new: &Transaction) -> Option<RawDocumentBuf> {
-    let Ok(listed) = document.get_array("transactions") else {
+fn list(
+    set: &mut RawDocumentBuf,
+    document: &RawDocument,
+    name: &CStr,
+    new: &Transaction,
+) -> Option<RawDocumentBuf> {
+    let Ok(listed) = document.get_array(name) else {
         // The list is absent or null, on which `$push` fails.
-        set.append(cstr!("transactions"), RawArrayBuf::from_iter([entry(new)]));
+        set.append(name, RawArrayBuf::from_iter([entry(new)]));
         return None;
     };
     // A pending escrow may already list its funding.
@@ -109,11 +132,11 @@ fn list(set: &mut RawDocumentBuf, document: &RawDocument, new: &Transaction) -> 
     };
     let Some(position) = listed.into_iter().flatten().position(|it| it.as_document().is_some_and(is_same))
     else {
-        return Some(rawdoc! { "transactions": entry(new) });
+        return Some(RawDocumentBuf::from_iter([(name, entry(new))]));
     };
     // Field by field, so that the stored entry keeps any others.
-    for (name, value) in entry(new).iter().flatten() {
-        if let Ok(path) = CString::try_from(format!("transactions.{position}.{name}")) {
+    for (field, value) in entry(new).iter().flatten() {
+        if let Ok(path) = CString::try_from(format!("{name}.{position}.{field}")) {
             set.append(path, value);
         }
     }
@@ -131,6 +154,9 @@ fn fields(escrow: &Escrow, layout: Layout) -> Vec<(&'static CStr, RawBson)> {
         (cstr!("amount"), Some(number(&escrow.amount))),
         (cstr!("assetIssuer"), text(&escrow.asset_issuer)),
         (cstr!("payeeAddress"), text(&escrow.payee_address)),
+        (cstr!("settlement"), escrow.settlement.as_ref().map(|shares| settlement(shares).into())),
+        (cstr!("resolvedBy"), text(&escrow.resolved_by)),
+        (cstr!("resolutionNotes"), text(&escrow.resolution_notes)),
     ];
     let times = [
         (cstr!("createdAt"), escrow.created_at),
@@ -138,6 +164,7 @@ fn fields(escrow: &Escrow, layout: Layout) -> Vec<(&'static CStr, RawBson)> {
         (cstr!("expiresAt"), escrow.expires_at),
         (cstr!("releasedAt"), escrow.released_at),
         (cstr!("refundedAt"), escrow.refunded_at),
+        (cstr!("resolvedAt"), escrow.resolved_at),
         (cstr!("updatedAt"), escrow.updated_at),
     ];
     fields.extend(times.map(|(name, time)| (name, time.map(|time| time.0.into()))));
@@ -161,6 +188,13 @@ fn fields(escrow: &Escrow, layout: Layout) -> Vec<(&'static CStr, RawBson)> {
     fields.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
 }
 
+fn settlement(shares: &Settlement) -> RawDocumentBuf {
+    let mut document =
+        rawdoc! { "payerAmount": number(&shares.payer_amount), "payeeAmount": number(&shares.payee_amount) };
+    put(&mut document, cstr!("feeAmount"), shares.fee_amount.as_ref().map(number));
+    document
+}
+
 fn entry(transaction: &Transaction) -> RawDocumentBuf {
     let mut entry = rawdoc! { "hash": transaction.hash.as_str(), "type": transaction.kind.as_str() };
     put(&mut entry, cstr!("ledger"), transaction.ledger.map(number));
@@ -175,7 +209,7 @@ fn put(document: &mut RawDocumentBuf, name: &CStr, value: Option<impl Into<RawBs
 }
 
 /// The type that Node would write, or a Decimal128 where a double would round.
-fn number(value: impl ToString) -> RawBson {
+pub fn number(value: impl ToString) -> RawBson {
     let digits = value.to_string();
     let as_double = || digits.parse::<f64>().ok().filter(|double| double.to_string() == digits);
     (digits.parse().ok().map(RawBson::Int32))

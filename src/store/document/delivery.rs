@@ -51,6 +51,7 @@ pub fn writes(step: &DeliveryStep, ids: &[Id], now: Timestamp) -> Vec<Write> {
         DeliveryStep::CreateFunded(new) => return ids.iter().map(|id| creation(*id, new, now)).collect(),
         DeliveryStep::Fund => ("funded", Some(rawdoc! { "$eq": "pending" })),
         DeliveryStep::Complete => ("completed", None),
+        DeliveryStep::CancelRegardless => ("cancelled", None),
         DeliveryStep::Cancel => {
             ("cancelled", Some(rawdoc! { "$nin": RawArrayBuf::from_iter(Delivery::FINISHED) }))
         }

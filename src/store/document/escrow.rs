@@ -4,17 +4,17 @@ use bson::{RawDocument, RawDocumentBuf};
 
 use super::{
     Fields,
-    layout::{self, Layout, PENDING_WRITES},
+    layout::{self, Layout, PENDING_WRITES, SHARED_TRANSACTIONS},
 };
-use crate::domain::{Escrow, Id, Transaction, TransactionKind, TxHash, Unreadable};
+use crate::domain::{Escrow, Id, Settlement, Transaction, TransactionKind, TxHash, Unreadable};
 
-/// Every field that [`read`] looks at, and so everything that a decision can rest on.
+/// Every field that a decision can rest on.
 #[rustfmt::skip]
-pub const READ_FIELDS: [&str; 23] = [
+pub const READ_FIELDS: [&str; 25] = [
     "delivery", "contractId", "onChainId", "amount", "asset", "assetCode", "assetIssuer", "fundedBy",
     "payerAddress", "payeeAddress", "lockStatus", "status", "syncedStatus", "lockedAt", "expiresAt",
     "releasedAt", "refundedAt", "transactions", "lockTransactionHash", "releaseTransactionHash",
-    "refundTransactionHash", "createdAt", "updatedAt",
+    "refundTransactionHash", "sharedTransactions", "settlement", "createdAt", "updatedAt",
 ];
 
 /// A stored escrow. Its delivery is known even when the rest is unreadable, so that permission can
@@ -50,7 +50,7 @@ fn escrow(fields: &Fields<'_>) -> Result<Escrow, Unreadable> {
         on_chain_id: fields.whole_number("onChainId")?,
         amount: fields.required("amount", Fields::amount)?,
         asset: fields.text("asset")?.or(fields.text("assetCode")?),
-        // These three are only shown, so one of another type does not make the escrow unreadable.
+        // Version 0.1 did not read these or a resolution's fields, so a wrong type there counts as absent.
         asset_issuer: fields.text("assetIssuer").unwrap_or_default(),
         payee_address: fields.person("payeeAddress"),
         expires_at: fields.time("expiresAt").unwrap_or_default(),
@@ -59,18 +59,31 @@ fn escrow(fields: &Fields<'_>) -> Result<Escrow, Unreadable> {
         locked_at: fields.time("lockedAt")?,
         released_at: fields.time("releasedAt")?,
         refunded_at: fields.time("refundedAt")?,
+        resolved_at: fields.time("resolvedAt").unwrap_or_default(),
+        resolved_by: fields.person("resolvedBy"),
+        resolution_notes: fields.text("resolutionNotes").unwrap_or_default(),
+        settlement: settlement(fields),
         transactions: transactions(fields)?,
         created_at: fields.time("createdAt")?,
         updated_at: fields.time("updatedAt")?,
     })
 }
 
-fn listed(fields: &Fields<'_>) -> Result<Vec<Transaction>, Unreadable> {
+fn settlement(fields: &Fields<'_>) -> Option<Settlement> {
+    let shares = Fields::of("escrow", fields.get("settlement")?.as_document()?);
+    Some(Settlement {
+        payer_amount: shares.amount("payerAmount").ok()??,
+        payee_amount: shares.amount("payeeAmount").ok()??,
+        fee_amount: shares.amount("feeAmount").ok()?,
+    })
+}
+
+fn listed(fields: &Fields<'_>, name: &str) -> Result<Vec<Transaction>, Unreadable> {
     let mut list = Vec::new();
-    for entry in fields.read("transactions", |value| value.as_array())?.into_iter().flatten() {
+    for entry in fields.read(name, |value| value.as_array())?.into_iter().flatten() {
         let entry = entry.ok().and_then(|entry| entry.as_document());
-        let entry = Fields::of("escrow", entry.ok_or_else(|| fields.unreadable("transactions"))?)
-            .under("transactions.");
+        let entry =
+            Fields::of("escrow", entry.ok_or_else(|| fields.unreadable(name))?).under("transactions.");
         list.push(Transaction {
             hash: entry.required("hash", Fields::text)?,
             kind: entry.required("type", Fields::text)?,
@@ -83,7 +96,10 @@ fn listed(fields: &Fields<'_>) -> Result<Vec<Transaction>, Unreadable> {
 
 /// The list, with each of the second layout's hashes that it lacks.
 fn transactions(fields: &Fields<'_>) -> Result<Vec<Transaction>, Unreadable> {
-    let mut list = listed(fields)?;
+    let mut list = listed(fields, "transactions")?;
+    for shared in listed(fields, SHARED_TRANSACTIONS.as_str())? {
+        list.insert(if shared.is(TransactionKind::Fund) { 0 } else { list.len() }, shared);
+    }
     for kind in TransactionKind::ALL {
         let Some(hash) = fields.text(layout::hash_field(kind).as_str())?.filter(|hash| !hash.is_empty())
         else {

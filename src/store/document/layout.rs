@@ -17,6 +17,9 @@ pub const SECOND_STATE: &CStr = cstr!("status");
 pub const SYNCED_STATE: &CStr = cstr!("syncedStatus");
 /// On standalone MongoDB, for a moment: the writes that must still follow a committed change.
 pub const PENDING_WRITES: &CStr = cstr!("owedWrites");
+/// Like `transactions`, for those that another escrow lists there. The backend's unique index on
+/// `transactions.hash` allows each hash in only one escrow.
+pub const SHARED_TRANSACTIONS: &CStr = cstr!("sharedTransactions");
 /// Every place where a hash may be stored.
 pub const HASH_PATHS: [&str; 4] =
     ["transactions.hash", "lockTransactionHash", "releaseTransactionHash", "refundTransactionHash"];

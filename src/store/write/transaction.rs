@@ -18,7 +18,8 @@ use crate::{
     domain::{Command, Decision, DeliveryStep, Id, Plan, Refusal, Stamp, Timestamp, decide},
     store::{
         Database, DbError, audit,
-        database::{AUDIT, DELIVERIES, ESCROWS},
+        database::{AUDIT, DELIVERIES, DISCREPANCIES, ESCROWS},
+        discrepancies,
         document::{Write, change, delivery, escrow::StoredEscrow},
         facts::FactsBatch,
         statement,
@@ -115,6 +116,7 @@ struct Writes {
     /// Deliveries that take the same step share one statement.
     delivery_steps: HashMap<DeliveryStep, Vec<Id>>,
     audit_entries: Vec<Write>,
+    discrepancies: Vec<Write>,
     touched_escrows: HashSet<Id>,
     touched_deliveries: HashSet<Id>,
     used_hashes: HashSet<String>,
@@ -128,12 +130,13 @@ impl Writes {
     }
 
     fn add(&mut self, command: &Command, plan: &Plan, stored: Option<&StoredEscrow>) -> Result<(), DbError> {
-        self.escrows.push(change::by_id(stored, &plan.escrow));
+        self.escrows.push(change::by_id(stored, plan));
         if let Some(delivery) = &plan.delivery {
             self.delivery_steps.entry(delivery.step.clone()).or_default().push(delivery.id);
         }
         self.audit_entries
             .push(Write::Insert(audit::document(&plan.audit, plan.idempotency_key.as_deref())?));
+        self.discrepancies.extend(plan.discrepancy.as_ref().map(discrepancies::raising).transpose()?);
         self.touched_escrows.insert(plan.escrow.id);
         self.touched_deliveries.extend(plan.escrow.delivery);
         self.used_hashes.extend(command.hashes().map(|hash| hash.key().to_owned()));
@@ -141,11 +144,17 @@ impl Writes {
     }
 
     async fn send(self, db: &Database, session: &mut ClientSession, now: Timestamp) -> Result<(), DbError> {
-        let expected =
-            self.escrows.len() + self.delivery_steps.values().flatten().count() + self.audit_entries.len();
+        let expected = self.escrows.len()
+            + self.delivery_steps.values().flatten().count()
+            + self.audit_entries.len()
+            + self.discrepancies.len();
         let deliveries = self.delivery_steps.iter().flat_map(|(step, ids)| delivery::writes(step, ids, now));
-        let lists =
-            [(ESCROWS, self.escrows), (DELIVERIES, deliveries.collect()), (AUDIT, self.audit_entries)];
+        let lists = [
+            (ESCROWS, self.escrows),
+            (DELIVERIES, deliveries.collect()),
+            (AUDIT, self.audit_entries),
+            (DISCREPANCIES, self.discrepancies),
+        ];
         if statement::send_all(db, session, lists).await? == expected { Ok(()) } else { Err(DbError::Stale) }
     }
 }

@@ -91,7 +91,7 @@ async fn attempt(
         Decision::Replay(escrow) => return Ok(Applied::replay(*escrow)),
     };
     let pending = PendingWrites::of(&plan);
-    let write = change::if_unchanged(stored, &plan.escrow, &bson::serialize_to_raw_document_buf(&pending)?);
+    let write = change::if_unchanged(stored, &plan, &bson::serialize_to_raw_document_buf(&pending)?);
 
     reservation::reserve(db, command, &plan).await?;
     let began = Instant::now();

@@ -7,12 +7,13 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{
-    domain::{AuditEntry, Command, DeliveryChange, Id, Plan, Timestamp},
+    domain::{AuditEntry, Command, DeliveryChange, Discrepancy, Id, Plan, Timestamp},
     store::{
         Database, DbError, MAX_TASKS,
         audit::{self, StoredEntry},
         batches::{BatchPermit, Batcher},
-        database::{AUDIT, DELIVERIES, ESCROWS},
+        database::{AUDIT, DELIVERIES, DISCREPANCIES, ESCROWS},
+        discrepancies,
         document::{UpdateMode, Write, delivery},
         facts::FactsBatch,
         pool::Pool,
@@ -24,7 +25,7 @@ use crate::{
 /// More changes than one escrow has in its life.
 const MAX_READS: usize = 5;
 
-/// Stored as `owedWrites`. Version 0.1 reads and writes the same fields.
+/// Stored as `owedWrites`. Version 0.1 can finish a fund, a release or a refund from it.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PendingWrites {
@@ -35,17 +36,20 @@ pub struct PendingWrites {
     #[serde(with = "StoredEntry")]
     entry: AuditEntry,
     delivery: Option<DeliveryChange>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    discrepancy: Option<Discrepancy>,
 }
 
 impl PendingWrites {
     pub fn of(plan: &Plan) -> Self {
-        let Plan { escrow, delivery, audit, idempotency_key } = plan;
+        let Plan { escrow, delivery, audit, idempotency_key, is_hash_shared: _, discrepancy } = plan;
         Self {
             since: audit.at,
             escrow_id: escrow.id,
             idempotency_key: idempotency_key.clone(),
             entry: audit.clone(),
             delivery: delivery.clone(),
+            discrepancy: discrepancy.clone(),
         }
     }
 
@@ -121,6 +125,11 @@ pub async fn take_over(db: &Database, stored: &RawDocument) -> Result<(), DbErro
 
 async fn finish(db: &Database, all: &[&PendingWrites]) -> Result<(), DbError> {
     let (mut deliveries, mut entries, mut removals) = (Vec::new(), Vec::new(), Vec::new());
+    let raised = all
+        .iter()
+        .filter_map(|it| it.discrepancy.as_ref())
+        .map(discrepancies::raising)
+        .collect::<Result<_, _>>()?;
     for pending in all {
         deliveries.extend(
             pending.delivery.iter().flat_map(|it| delivery::writes(&it.step, &[it.id], pending.since)),
@@ -129,10 +138,11 @@ async fn finish(db: &Database, all: &[&PendingWrites]) -> Result<(), DbError> {
         removals.push(pending.update(rawdoc! { "$unset": { "owedWrites": "" } }));
     }
     // Side by side, so that a delivery that MongoDB rejects does not cost the change its entry.
-    let (delivered, recorded) = tokio::join!(
+    let (delivered, recorded, raised) = tokio::join!(
         statement::send(db, Durability::Durable, DELIVERIES, deliveries),
-        statement::send(db, Durability::Durable, AUDIT, entries)
+        statement::send(db, Durability::Durable, AUDIT, entries),
+        statement::send(db, Durability::Durable, DISCREPANCIES, raised),
     );
-    delivered.and(recorded)?;
+    delivered.and(recorded).and(raised)?;
     statement::send(db, Durability::Buffered, ESCROWS, removals).await.map(drop)
 }

@@ -1,86 +1,10 @@
-//! A Stellar RPC node on loopback, whose replies are built with stellar-xdr.
+//! Events and transactions, built with stellar-xdr.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex},
-};
-
-use axum::{Json, Router, extract::State, http::StatusCode, routing::post};
 use stellar_xdr::*;
-use tokio::net::TcpListener;
 
-use crate::support::{Value, json, new_hash};
+use crate::support::{Value, json};
 
 pub const LEDGER: u32 = 1922;
-
-#[derive(Clone)]
-pub enum Trouble {
-    Silent,
-    Answers(u16, String),
-}
-
-#[derive(Default)]
-pub struct Ledger {
-    pub transactions: HashMap<String, Value>,
-    pub trouble: Option<Trouble>,
-    pub lookups: usize,
-}
-
-pub struct Node {
-    pub url: String,
-    pub ledger: Arc<Mutex<Ledger>>,
-}
-
-impl Node {
-    pub async fn start() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let node = Self { url: format!("http://{}", listener.local_addr().unwrap()), ledger: Arc::default() };
-        tokio::spawn(
-            axum::serve(listener, Router::new().route("/", post(answer)).with_state(node.ledger.clone()))
-                .into_future(),
-        );
-        node
-    }
-
-    /// Returns the transaction's hash.
-    pub fn add(&self, transaction: Value) -> String {
-        let hash = new_hash();
-        self.ledger.lock().unwrap().transactions.insert(hash.clone(), transaction);
-        hash
-    }
-
-    pub fn lookups(&self) -> usize {
-        self.ledger.lock().unwrap().lookups
-    }
-
-    pub fn suffer(&self, trouble: Option<Trouble>) {
-        self.ledger.lock().unwrap().trouble = trouble;
-    }
-}
-
-async fn answer(
-    State(ledger): State<Arc<Mutex<Ledger>>>,
-    Json(request): Json<Value>,
-) -> (StatusCode, String) {
-    let (trouble, result) = {
-        let mut ledger = ledger.lock().unwrap();
-        let result = if request["method"] == "getHealth" {
-            json!({ "status": "healthy" })
-        } else {
-            ledger.lookups += 1;
-            let found = ledger.transactions.get(request["params"]["hash"].as_str().unwrap());
-            found.cloned().unwrap_or(json!({ "status": "NOT_FOUND", "ledger": 0 }))
-        };
-        (ledger.trouble.clone(), result)
-    };
-    match trouble {
-        None => {
-            (StatusCode::OK, json!({ "jsonrpc": "2.0", "id": request["id"], "result": result }).to_string())
-        }
-        Some(Trouble::Answers(status, body)) => (StatusCode::from_u16(status).unwrap(), body),
-        Some(Trouble::Silent) => std::future::pending().await,
-    }
-}
 
 pub fn contract(number: u8) -> ContractId {
     ContractId(Hash([number; 32]))

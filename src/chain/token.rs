@@ -1,0 +1,64 @@
+//! Tokens' transfers, and which tokens are real.
+//!
+//! Any contract can emit a `transfer` that names any asset. A real asset's contract id is a hash of
+//! that asset and the network, so nobody else's contract can have it.
+
+use sha2::{Digest, Sha256};
+use stellar_xdr::{
+    AlphaNum4, AlphaNum12, AssetCode, ContractEvent, ContractEventBody, ContractId, ContractIdPreimage, Hash,
+    HashIdPreimage, HashIdPreimageContractId, Limits, ScVal, WriteXdr,
+};
+
+use super::xdr;
+use crate::domain::Asset;
+
+pub struct Network(Hash);
+
+pub struct Transfer {
+    pub from: String,
+    pub to: String,
+    pub units: i128,
+    /// None if the token only claims to be the asset that it names.
+    pub asset: Option<Asset>,
+}
+
+impl Network {
+    pub fn new(passphrase: &str) -> Self {
+        Self(Hash(Sha256::digest(passphrase).into()))
+    }
+
+    /// The id of the asset's own contract.
+    pub fn token_of(&self, asset: &Asset) -> Option<ContractId> {
+        let asset = match (&asset.issuer, asset.code.parse().ok()?) {
+            (None, _) => stellar_xdr::Asset::Native,
+            (Some(issuer), AssetCode::CreditAlphanum4(asset_code)) => {
+                stellar_xdr::Asset::CreditAlphanum4(AlphaNum4 { asset_code, issuer: issuer.parse().ok()? })
+            }
+            (Some(issuer), AssetCode::CreditAlphanum12(asset_code)) => {
+                stellar_xdr::Asset::CreditAlphanum12(AlphaNum12 { asset_code, issuer: issuer.parse().ok()? })
+            }
+        };
+        let preimage = HashIdPreimage::ContractId(HashIdPreimageContractId {
+            network_id: self.0.clone(),
+            contract_id_preimage: ContractIdPreimage::Asset(asset),
+        });
+        Some(ContractId(Hash(Sha256::digest(preimage.to_xdr(Limits::none()).ok()?).into())))
+    }
+
+    /// From protocol 23, a payment from the issuer is a `mint` and one to the issuer a `burn`, and
+    /// the data may be a map.
+    pub fn transfer(&self, event: &ContractEvent) -> Option<Transfer> {
+        let ContractEventBody::V0(body) = &event.body;
+        let [name, parties @ .., ScVal::String(asset)] = body.topics.as_slice() else { return None };
+        let asset = Asset::parse(str::from_utf8(asset.as_slice()).ok()?)?;
+        let (from, to) = match (xdr::symbol(name)?, parties) {
+            ("transfer", [from, to]) => (xdr::address(from)?, xdr::address(to)?),
+            ("mint", [to]) => (asset.issuer.clone()?, xdr::address(to)?),
+            ("burn", [from]) => (xdr::address(from)?, asset.issuer.clone()?),
+            _ => return None,
+        };
+        let units = xdr::units(xdr::field(&body.data, "amount").unwrap_or(&body.data))?;
+        let is_real = self.token_of(&asset).is_some_and(|token| event.contract_id == Some(token));
+        Some(Transfer { from, to, units, asset: is_real.then_some(asset) })
+    }
+}

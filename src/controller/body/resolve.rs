@@ -1,0 +1,56 @@
+//! The body of a resolution.
+
+use serde::Deserialize;
+use utoipa::ToSchema;
+
+use super::{
+    BodyError,
+    field::{Field, required},
+};
+use crate::domain::{Amount, DeliveryStep, Evidence, Operation, Request, Resolution};
+
+/// Spaces around values and unknown fields are ignored.
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ResolveBody {
+    /// An ObjectId in either letter case, or a contract id.
+    #[schema(value_type = String, pattern = r"^\s*([0-9a-fA-F]{24}|C[!-~]{0,255})\s*$", example = "507f1f77bcf86cd799439011")]
+    escrow_id: Field,
+    #[schema(value_type = String, pattern = r"^\s*[!-~]{1,256}\s*$", example = "0xabc123")]
+    transaction_hash: Field,
+    #[schema(required = false, schema_with = super::schema::ledger)]
+    ledger: Field,
+    #[schema(schema_with = super::schema::payer_amount)]
+    payer_amount: Field,
+    #[schema(value_type = Option<String>, max_length = 2000, example = "Damaged")]
+    reason: Field,
+    /// `completed` or `cancelled`. Without it, a split leaves the delivery as it is.
+    #[schema(value_type = Option<String>, pattern = r"^\s*(completed|cancelled)?\s*$", example = "completed")]
+    delivery_status: Field,
+}
+
+impl ResolveBody {
+    pub fn into_request(self) -> Result<Request, BodyError> {
+        let target = self.escrow_id.escrow()?;
+        let evidence = Evidence::claimed(self.transaction_hash.transaction_hash()?, self.ledger.ledger()?);
+        let payer_amount = self.payer_amount.number(
+            "payerAmount must be 0 or a positive number such as 60.5, with at most 7 decimals",
+            |digits| Amount::parse(digits).filter(|amount| amount.is_zero() || amount.is_fundable()),
+        )?;
+        let delivery_status =
+            self.delivery_status.text("deliveryStatus must be completed or cancelled", |text| match text
+                .to_lowercase()
+                .as_str()
+            {
+                "completed" => Some(DeliveryStep::Complete),
+                "cancelled" | "canceled" => Some(DeliveryStep::CancelRegardless),
+                _ => None,
+            })?;
+        let resolution = Resolution {
+            payer_amount: required("payerAmount", payer_amount)?,
+            reason: self.reason.prose("reason")?,
+            delivery_status,
+        };
+        Ok(Request { target, operation: Operation::Resolve(resolution), evidence: Some(evidence) })
+    }
+}

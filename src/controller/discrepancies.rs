@@ -1,0 +1,86 @@
+//! `/api/v1/admin/discrepancies`.
+
+use axum::extract::{Request, State};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{
+    ApiError, App,
+    body::{self, AcknowledgeBody},
+    extract::{Admin, Authenticated, Segment},
+    query::{self, Params},
+    reply::Success,
+};
+use crate::{domain::Id, service::Error, store::StoredDiscrepancy, view::Discrepancy};
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct PageParams {
+    #[param(value_type = Option<u16>, minimum = 1, maximum = 500, default = 50)]
+    limit: Option<String>,
+    /// The previous page's `nextCursor`.
+    #[param(pattern = r"^\s*([0-9a-fA-F]{24})?\s*$")]
+    cursor: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DiscrepancyPage {
+    /// Newest first.
+    entries: Vec<Discrepancy>,
+    /// Null on the last page.
+    #[schema(required)]
+    next_cursor: Option<Id>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct DiscrepancyData {
+    discrepancy: Discrepancy,
+}
+
+fn view(stored: StoredDiscrepancy) -> Discrepancy {
+    Discrepancy::new(stored.id, stored.at, stored.subject)
+}
+
+/// List open discrepancies
+///
+/// Where the chain and the books differ. It is empty unless `STELLAR_CONTRACT_IDS` is set.
+#[utoipa::path(get, path = "/api/v1/admin/discrepancies", tag = "admin", operation_id = "listDiscrepancies", params(PageParams),
+    responses((status = 200, description = "One page", body = Success<DiscrepancyPage>)),
+)]
+pub async fn list(
+    State(app): State<App>,
+    Admin(call, _): Admin,
+    params: Params<PageParams>,
+) -> Result<Success<DiscrepancyPage>, ApiError> {
+    let PageParams { limit, cursor } = query::accept(params)?;
+    let page = app.admin.discrepancies(&call, query::cursor(cursor)?, query::page_size(limit)?).await?;
+    let page = DiscrepancyPage {
+        entries: page.items.into_iter().map(view).collect(),
+        next_cursor: page.next_cursor,
+    };
+    Ok(Success::new("Discrepancies retrieved successfully", page))
+}
+
+/// Acknowledge a discrepancy
+///
+/// Closes it, and is audited. It changes no escrow.
+#[utoipa::path(post, path = "/api/v1/admin/discrepancies/{id}/acknowledge", tag = "admin", operation_id = "acknowledgeDiscrepancy",
+    params(("id" = String, Path, pattern = r"^\s*[0-9a-fA-F]{24}\s*$", example = "507f1f77bcf86cd799439011")),
+    request_body = AcknowledgeBody,
+    responses((status = 200, description = "It is closed", body = Success<DiscrepancyData>)),
+)]
+pub async fn acknowledge(
+    State(app): State<App>,
+    caller: Authenticated,
+    Segment(id): Segment,
+    http: Request,
+) -> Result<Success<DiscrepancyData>, ApiError> {
+    let note =
+        body::read::<AcknowledgeBody>(http, caller.deadline).await.and_then(AcknowledgeBody::into_note);
+    let Admin(call, admin) = caller.into_admin(&app).await?;
+    let id = id.parse().map_err(|_| Error::invalid("Invalid discrepancy id format"))?;
+    let closed = app.admin.acknowledge(&call, admin, id, &note.map_err(Error::from)?).await?;
+    Ok(Success::new("Discrepancy acknowledged successfully", DiscrepancyData { discrepancy: view(closed) }))
+}

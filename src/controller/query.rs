@@ -1,0 +1,34 @@
+//! Query parameters. A blank one counts as absent.
+
+use axum::extract::{Query, rejection::QueryRejection};
+
+use crate::service::Error;
+
+const DEFAULT_PAGE_SIZE: u16 = 50;
+const MAX_PAGE_SIZE: u16 = 500;
+
+pub type Params<T> = Result<Query<T>, QueryRejection>;
+
+pub fn accept<T>(params: Params<T>) -> Result<T, Error> {
+    params.map(|Query(params)| params).map_err(|rejection| Error::invalid(rejection.body_text()))
+}
+
+/// `invalid` is the message for a value that `parse` does not take.
+pub fn given<T>(
+    param: Option<String>,
+    invalid: &str,
+    parse: impl FnOnce(&str) -> Option<T>,
+) -> Result<Option<T>, Error> {
+    let text = param.as_deref().map(str::trim).filter(|text| !text.is_empty());
+    text.map(|text| parse(text).ok_or_else(|| Error::invalid(invalid))).transpose()
+}
+
+pub fn page_size(limit: Option<String>) -> Result<u16, Error> {
+    let in_range = |text: &str| text.parse().ok().filter(|size| (1..=MAX_PAGE_SIZE).contains(size));
+    let size = given(limit, &format!("limit must be a whole number from 1 to {MAX_PAGE_SIZE}"), in_range)?;
+    Ok(size.unwrap_or(DEFAULT_PAGE_SIZE))
+}
+
+pub fn cursor<T: std::str::FromStr>(cursor: Option<String>) -> Result<Option<T>, Error> {
+    given(cursor, "cursor must be a nextCursor from an earlier page", |text| text.parse().ok())
+}

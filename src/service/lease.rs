@@ -1,0 +1,76 @@
+//! Background work that one instance at a time should do.
+//!
+//! The lease only saves work. Two holders at once, after a pause or with clocks that differ, must be harmless.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, sleep_until};
+use uuid::Uuid;
+
+use crate::{
+    store::{Store, StoreError},
+    worker::{Round, Worker},
+};
+
+/// Another instance takes over within this and one renewal interval.
+const LEASE_LENGTH: Duration = Duration::from_secs(3);
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Leased<W> {
+    lease: Lease,
+    worker: W,
+}
+
+struct Lease {
+    store: Store,
+    name: String,
+    holder: String,
+    /// None while it is not held.
+    renew_at: Option<Instant>,
+}
+
+impl<W> Leased<W> {
+    pub fn new(store: Store, name: impl Into<String>, worker: W) -> Self {
+        Self {
+            lease: Lease { store, name: name.into(), holder: Uuid::new_v4().to_string(), renew_at: None },
+            worker,
+        }
+    }
+}
+
+impl Lease {
+    async fn is_held(&mut self) -> Result<bool, StoreError> {
+        let now = Instant::now();
+        if self.renew_at.is_none_or(|at| at <= now) {
+            let is_ours =
+                self.store.lease(&self.name, &self.holder, LEASE_LENGTH, now + LEASE_LENGTH).await?;
+            self.renew_at = is_ours.then_some(now + RENEWAL_INTERVAL);
+        }
+        Ok(self.renew_at.is_some())
+    }
+
+    async fn keep_until_lost(&mut self) -> Round {
+        while let Some(at) = self.renew_at {
+            sleep_until(at).await;
+            self.is_held().await?;
+        }
+        Ok(RENEWAL_INTERVAL)
+    }
+}
+
+impl<W: Worker> Worker for Leased<W> {
+    async fn round(&mut self) -> Round {
+        if !self.lease.is_held().await? {
+            return Ok(RENEWAL_INTERVAL);
+        }
+        // The pause is spent here, so that the lease is kept through it.
+        let work = async {
+            sleep(self.worker.round().await?).await;
+            Ok(Duration::ZERO)
+        };
+        tokio::select! {
+            round = work => round,
+            lost = self.lease.keep_until_lost() => lost,
+        }
+    }
+}
