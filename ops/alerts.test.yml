@@ -34,3 +34,14 @@ tests:
         eval_time: 5h
         exp_samples:
           - {labels: '{}', value: 1}
+
+  - name: only the receiver whose oldest event keeps ageing is reported
+    interval: 1m
+    input_series:
+      - {series: 'escrow_webhook_oldest_unsent_seconds{instance="a", receiver="0"}', values: 2x30}
+      - {series: 'escrow_webhook_oldest_unsent_seconds{instance="a", receiver="1"}', values: 0+60x30}
+    promql_expr_test:
+      - expr: count by (alertname, receiver) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples:
+          - {labels: '{alertname="EscrowWebhookLate", receiver="1"}', value: 1}

@@ -79,3 +79,14 @@ groups:
         for: 15m
         labels: {severity: ticket}
         annotations: {summary: "The chain and the books differ"}
+
+      - alert: EscrowWebhookLate
+        expr: max by (receiver) (escrow_webhook_oldest_unsent_seconds) > 900
+        for: 5m
+        labels: {severity: ticket}
+        annotations: {summary: "Webhook receiver {{ $labels.receiver }} has not accepted an event for a quarter of an hour"}
+
+      - alert: EscrowWebhookAbandoned
+        expr: sum by (receiver) (increase(escrow_webhook_attempts_total{result="abandoned"}[1h])) > 0
+        labels: {severity: ticket}
+        annotations: {summary: "Webhook receiver {{ $labels.receiver }} never accepted an event"}

@@ -5,7 +5,8 @@
 //! ```text
 //! cli → routes → controller → service ─┬→ lock, cache → pool  (Redis)
 //!                                      ├→ store               (MongoDB)
-//!                                      └→ chain               (Stellar RPC)
+//!                                      ├→ chain               (Stellar RPC)
+//!                                      └→ webhook             (receivers)
 //!                all may use: domain (types and rules, no I/O), view, config, metrics, token, worker
 //! ```
 
@@ -29,6 +30,7 @@ mod store;
 mod telemetry;
 mod token;
 mod view;
+mod webhook;
 mod worker;
 
 #[doc(hidden)]

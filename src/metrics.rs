@@ -32,6 +32,9 @@ pub struct Metrics {
     pub follower_lag_ledgers: OptionalGauge,
     pub follower_lag_seconds: OptionalGauge,
     pub open_discrepancies: OptionalGauge,
+    pub webhook_backlog: OptionalGauge,
+    pub webhook_oldest_unsent_seconds: OptionalGauge,
+    pub webhook_attempts: Family<[(&'static str, String); 2], Counter>,
     pub hang_ups: Counter,
     pub worker_last_success: Family<Labels<1>, Gauge>,
     pub requests_in_flight: Gauge,
@@ -64,6 +67,13 @@ impl Metrics {
             ),
             follower_lag_seconds: blank(r, "follower_lag_seconds", "Age of the last ledger that was read"),
             open_discrepancies: blank(r, "open_discrepancies", "Differences between the chain and the books"),
+            webhook_backlog: blank(r, "webhook_backlog", "Events that a receiver has not yet accepted"),
+            webhook_oldest_unsent_seconds: blank(
+                r,
+                "webhook_oldest_unsent_seconds",
+                "Age of the oldest of them",
+            ),
+            webhook_attempts: blank(r, "webhook_attempts", "Attempts to send an event, by result"),
             hang_ups: blank(r, "hang_ups", "Requests whose client left before the reply"),
             worker_last_success: blank(
                 r,

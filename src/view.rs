@@ -209,3 +209,34 @@ impl Discrepancy {
         Self { id, kind, detail, at, escrow_id, contract_id, on_chain_id, transaction_hash }
     }
 }
+
+/// In the feed, and as a webhook's body.
+#[derive(Serialize, ToSchema)]
+pub struct Event {
+    /// Also the id of the change's audit entry, and a webhook's `webhook-id`.
+    id: Id,
+    /// `escrow.funded`, `escrow.released`, `escrow.refunded`, `escrow.resolved` or `escrow.disputed`.
+    #[serde(rename = "type")]
+    #[schema(example = "escrow.released")]
+    kind: &'static str,
+    timestamp: Timestamp,
+    data: EventData,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct EventData {
+    /// Just after the change.
+    escrow: Escrow,
+    #[schema(example = "completed")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    delivery_status: Option<String>,
+}
+
+impl Event {
+    pub fn of(plan: &domain::Plan) -> Option<Self> {
+        let domain::Event { kind, delivery_status } = plan.event.clone()?;
+        let data = EventData { escrow: plan.escrow.clone().into(), delivery_status };
+        Some(Self { id: plan.audit.id, kind, timestamp: plan.audit.at, data })
+    }
+}

@@ -9,17 +9,19 @@ import { promisify } from 'node:util';
 import { checkStored, emptyRedis } from './data.mjs';
 
 const { SERVICE, RUN_DIR, PORT } = process.env;
-const BASE_URL = `http://127.0.0.1:${PORT}`;
+export const BASE_URL = `http://127.0.0.1:${PORT}`;
 const here = (/** @type {string} */ path) => fileURLToPath(new URL(path, import.meta.url));
 
 // Started in the run's folder, where there is no .env to change the defaults.
 const production = { cwd: RUN_DIR, env: { ...process.env, NODE_ENV: 'production', JWT_SECRET: randomBytes(32).toString('hex') } };
-const token = execFileSync(SERVICE, ['token', '--role', 'service', '--expires-in', '1d'], production).toString().trim();
+export const token = execFileSync(SERVICE, ['token', '--role', 'admin', '--expires-in', '1d'], production).toString().trim();
 
 export const OURS = { name: 'escrow-release', command: [SERVICE], isAudited: true };
+/** Another build, to measure in the same run. */
+export const PREVIOUS = { name: 'previous', command: [process.env.PREVIOUS_RELEASE], isAudited: true };
 export const BASELINE = { name: 'baseline', command: [process.execPath, here('../baseline/server.js')], isAudited: false };
 
-/** @typedef {{kind?: string, connections: number, seconds: number, first: number, count: number, mayShed?: boolean}} Load */
+/** @typedef {{kind?: string, connections: number, seconds: number, first: number, count: number, mayShed?: boolean, mayFail?: boolean}} Load */
 
 /** Runs `work` against a fresh process, then checks every 200 against the database.
  * @param {typeof OURS} contender @param {Record<string, string>} env @param {(server: any) => Promise<any>} work */
@@ -54,7 +56,7 @@ async function healthy(child) {
 }
 
 /** @param {Load} load @param {string[][]} answered */
-async function wrk({ kind = 'release', connections, seconds, first, count, mayShed = false }, answered) {
+async function wrk({ kind = 'release', connections, seconds, first, count, mayShed = false, mayFail = false }, answered) {
   const idFile = `${RUN_DIR}/answered`;
   const { stdout } = await promisify(execFile)('wrk', [
     '-t1', `-c${connections}`, `-d${seconds}s`, '--timeout', '10s', '-H', `Authorization: Bearer ${token}`,
@@ -62,7 +64,7 @@ async function wrk({ kind = 'release', connections, seconds, first, count, maySh
   ]);
   const run = JSON.parse(stdout.trim().split('\n').at(-1));
   const ids = readFileSync(idFile, 'utf8').split('\n').filter(Boolean);
-  const isExpected = (status) => status === '200' || (mayShed && status === '503');
+  const isExpected = (status) => status === '200' || (mayShed && status === '503') || (mayFail && status === '500');
   if (!Object.keys(run.statuses).every(isExpected) || run.socketErrors > 0) {
     throw new Error(`unexpected replies (404s mean that the seeded escrows ran out): ${JSON.stringify(run)}`);
   }

@@ -12,7 +12,7 @@ const numbered = (prefix) => (/** @type {number} */ n) => new ObjectId(prefix + 
 export const escrowId = numbered('e5c0');
 export const deliveryId = numbered('de11');
 export const newHash = () => randomBytes(32).toString('hex');
-export { ObjectId };
+export { MongoClient, ObjectId };
 
 /** @template T @param {string} uri @param {(db: any, client: any) => Promise<T>} work */
 export async function withDatabase(uri, work) {
@@ -32,8 +32,8 @@ export async function emptyRedis() {
 }
 
 /** Empties the database, then stores locked escrows under every index that the Node backend may have.
- * @param {string} uri @param {number} count */
-export const seed = (uri, count) => withDatabase(uri, async (db, client) => {
+ * @param {string} uri @param {number} count @param {(n: number) => object} [changes] */
+export const seed = (uri, count, changes = () => ({})) => withDatabase(uri, async (db, client) => {
   await db.dropDatabase();
   const now = new Date();
   const times = { createdAt: now, updatedAt: now };
@@ -43,7 +43,7 @@ export const seed = (uri, count) => withDatabase(uri, async (db, client) => {
       db.collection('escrows').insertMany(numbers.map((n) => ({
         _id: escrowId(n), delivery: deliveryId(n), contractId: `C${n}`, amount: 1000, asset: 'XLM',
         lockStatus: 'locked', lockedAt: now, ...times,
-        transactions: [{ hash: newHash(), type: 'fund', ledger: 1, recordedAt: now }],
+        transactions: [{ hash: newHash(), type: 'fund', ledger: 1, recordedAt: now }], ...changes(n),
       }))),
       db.collection('deliveries').insertMany(numbers.map((n) => ({
         _id: deliveryId(n), status: 'in_progress', userId: `user-${n}`, driverId: `driver-${n}`, ...times,
@@ -62,6 +62,8 @@ export const seed = (uri, count) => withDatabase(uri, async (db, client) => {
 
 /** @param {string} uri @param {string[]} ids @param {boolean} isAudited */
 export const checkStored = (uri, ids, isAudited) => withDatabase(uri, async (db) => {
+  // Builds name it differently.
+  const auditIndex = isAudited && (await db.collection('escrow_audit').indexes()).find((index) => index.key.escrowId).name;
   for (let start = 0; start < ids.length; start += CHUNK) {
     const chunk = ids.slice(start, start + CHUNK);
     const escrows = { $in: chunk.map((id) => new ObjectId(id)) };
@@ -71,7 +73,7 @@ export const checkStored = (uri, ids, isAudited) => withDatabase(uri, async (db)
       db.collection('escrows').countDocuments({ _id: escrows, lockStatus: 'released', transactions: { $size: 2 } }, byId),
       db.collection('deliveries').countDocuments({ _id: deliveries, status: 'completed' }, byId),
       isAudited
-        ? db.collection('escrow_audit').countDocuments({ escrowId: escrows, outcome: 'success' }, { hint: 'by_escrow_outcome' })
+        ? db.collection('escrow_audit').countDocuments({ escrowId: escrows, outcome: 'success' }, { hint: auditIndex })
         : chunk.length,
     ]);
     if (counts.some((count) => count !== chunk.length)) {

@@ -6,7 +6,7 @@ use secrecy::ExposeSecret;
 use serde::Serialize;
 use strum::Display;
 
-use super::{Exit, check_chain::ChainReport, print, progress};
+use super::{Exit, check_chain::ChainReport, features, print, progress};
 use crate::{
     chain::Chain,
     config::{Config, RedisConfig, RedisTopology},
@@ -52,7 +52,7 @@ pub async fn run(config: Config, as_json: bool) -> Exit {
     };
     match Database::connect(config.mongodb_uri.expose_secret(), Arc::new(Metrics::new())).await {
         Ok(database) => {
-            let inspection = Inspection::run(&database, config.policy.has_full_proof, progress::bar()).await;
+            let inspection = Inspection::run(&database, features(&config), progress::bar()).await;
             let error = inspection.as_ref().err().map(ToString::to_string);
             report.mongodb = Server { reachable: true, topology: Some(database.topology.to_string()), error };
             report.inspection = inspection.ok();

@@ -19,6 +19,7 @@ use crate::{
     config::{AuthConfig, Config, ConfigError, EXAMPLE, Source},
     domain::{Caller, Role},
     routes,
+    store::Features,
     token::Tokens,
 };
 
@@ -97,6 +98,13 @@ fn execute(command: Command) -> Exit {
         }
         Command::Openapi => print(&routes::description().to_pretty_json()?),
         Command::Settings => print(EXAMPLE.trim_end()),
+    }
+}
+
+fn features(config: &Config) -> Features {
+    Features {
+        has_full_proof: config.policy.has_full_proof,
+        has_webhooks: !config.events.receivers.is_empty(),
     }
 }
 

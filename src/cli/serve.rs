@@ -9,7 +9,7 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use super::Exit;
+use super::{Exit, features};
 use crate::{
     chain::Chain,
     config::Config,
@@ -87,11 +87,11 @@ async fn assemble(
 
     let database = Database::connect(config.mongodb_uri.expose_secret(), Arc::clone(&metrics)).await?;
     info!(topology = %database.topology, "Connected to MongoDB");
-    let store = Store::open(database, config.policy.has_full_proof, Arc::clone(&metrics), &workers).await?;
+    let store = Store::open(database, features(config), Arc::clone(&metrics), &workers).await?;
 
     if tokens.is_none() {
         warn!("JWT_SECRET is not set: every caller is treated as an admin");
     }
     let access = Access::new(&config.auth, tokens, store.clone());
-    Ok(Services::start(config, access, Dependencies { store, redis, chain, metrics, workers }).await)
+    Services::start(config, access, Dependencies { store, redis, chain, metrics, workers }).await
 }

@@ -3,6 +3,7 @@
 mod auth;
 mod chain;
 mod dotenv;
+mod events;
 mod http;
 mod log;
 mod redis;
@@ -15,6 +16,7 @@ use secrecy::SecretString;
 pub use self::{
     auth::AuthConfig,
     chain::ChainConfig,
+    events::EventsConfig,
     http::HttpConfig,
     log::{LogConfig, LogFormat},
     redis::{LockConfig, RedisConfig, RedisTopology},
@@ -32,6 +34,7 @@ pub struct Config {
     pub mongodb_uri: SecretString,
     pub redis: RedisConfig,
     pub chain: Option<ChainConfig>,
+    pub events: EventsConfig,
     pub log: LogConfig,
     pub policy: Policy,
     /// What is allowed but probably not meant, to be logged at start.
@@ -53,6 +56,7 @@ impl Config {
             mongodb_uri: source.text("MONGODB_URI").unwrap_or("mongodb://localhost:27017/swiftchain").into(),
             redis: RedisConfig::read(source)?,
             chain: ChainConfig::read(source)?,
+            events: EventsConfig::read(source)?,
             log: LogConfig::read(source, is_production)?,
             policy: policy(source)?,
             warnings: source.warnings.clone(),

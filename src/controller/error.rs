@@ -19,13 +19,13 @@ pub fn status_of(code: ErrorCode) -> StatusCode {
         InvalidRequest => StatusCode::BAD_REQUEST,
         Unauthenticated => StatusCode::UNAUTHORIZED,
         Forbidden => StatusCode::FORBIDDEN,
-        EscrowNotFound | DeliveryNotFound | LockNotFound | DiscrepancyNotFound | RouteNotFound => {
-            StatusCode::NOT_FOUND
-        }
+        EscrowNotFound | DeliveryNotFound | LockNotFound | DiscrepancyNotFound | ReceiverNotFound
+        | RouteNotFound => StatusCode::NOT_FOUND,
         MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
         RequestTimeout => StatusCode::REQUEST_TIMEOUT,
         AlreadyReleased | InvalidState | HashReused | DeliveryBlocked | AmbiguousContract | ContractInUse
         | HolderChanged | TermsMismatch => StatusCode::CONFLICT,
+        CursorExpired => StatusCode::GONE,
         BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         ProofRequired | TransactionNotFound | TransactionFailed | TransactionMismatch => {
             StatusCode::UNPROCESSABLE_ENTITY

@@ -5,11 +5,13 @@ mod body;
 pub mod discrepancies;
 mod error;
 pub mod escrow;
+pub mod events;
 mod extract;
 pub mod pages;
 mod query;
 mod reply;
 pub mod status;
+pub mod webhooks;
 
 use std::sync::Arc;
 

@@ -1,6 +1,7 @@
 //! Query parameters. A blank one counts as absent.
 
 use axum::extract::{Query, rejection::QueryRejection};
+use serde::Deserialize;
 
 use crate::service::Error;
 
@@ -8,6 +9,10 @@ const DEFAULT_PAGE_SIZE: u16 = 50;
 const MAX_PAGE_SIZE: u16 = 500;
 
 pub type Params<T> = Result<Query<T>, QueryRejection>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NoParams {}
 
 pub fn accept<T>(params: Params<T>) -> Result<T, Error> {
     params.map(|Query(params)| params).map_err(|rejection| Error::invalid(rejection.body_text()))

@@ -52,6 +52,14 @@ impl Caller {
         }
     }
 
+    pub fn may_read_events(&self) -> Result<(), Refusal> {
+        if self.is_staff() {
+            Ok(())
+        } else {
+            Err(Refusal::Forbidden("Only an admin or a service may read events"))
+        }
+    }
+
     pub fn may_administer(&self) -> Result<(), Refusal> {
         match self.role {
             Role::Admin => Ok(()),

@@ -34,6 +34,14 @@ impl Action {
         self.into()
     }
 
+    pub fn is_announced(self) -> bool {
+        match self {
+            Self::Fund | Self::Release | Self::Refund | Self::Resolve | Self::Dispute => true,
+            // It changes no state.
+            Self::Link => false,
+        }
+    }
+
     pub fn past_tense(self) -> &'static str {
         match self {
             Self::Fund => "funded",

@@ -1,8 +1,8 @@
 //! From a command and the facts to a plan: authorize, then transition. It is one pure function.
 
 use super::{
-    AuditEntry, Command, Delivery, DeliveryChange, DeliveryStep, Discrepancy, Escrow, Evidence, Operation,
-    Refusal, Stamp, Unreadable, authorize, proven, repeat::is_repeat, transition::transition,
+    AuditEntry, Command, Delivery, DeliveryChange, DeliveryStep, Discrepancy, Escrow, Event, Evidence,
+    Operation, Refusal, Stamp, Unreadable, authorize, proven, repeat::is_repeat, transition::transition,
 };
 
 /// What the database holds that bears on one command.
@@ -35,6 +35,7 @@ pub struct Plan {
     pub escrow: Escrow,
     pub delivery: Option<DeliveryChange>,
     pub audit: AuditEntry,
+    pub event: Option<Event>,
     /// The plan fails if another has been stored under this key.
     pub idempotency_key: Option<String>,
     /// Whether another escrow already lists the new transaction, which moved the money of both.
@@ -50,8 +51,11 @@ impl Plan {
         facts: &Facts,
         audit: AuditEntry,
     ) -> Self {
+        let delivery = escrow.delivery.zip(step).map(|(id, step)| DeliveryChange { id, step });
         Self {
-            delivery: escrow.delivery.zip(step).map(|(id, step)| DeliveryChange { id, step }),
+            event: Event::of(&escrow, facts.readable_delivery(), delivery.as_ref())
+                .filter(|_| command.action().is_announced()),
+            delivery,
             escrow,
             audit,
             idempotency_key: command.evidence.as_ref().map(Evidence::idempotency_key),

@@ -61,3 +61,14 @@ pub enum DeliveryStep {
     /// Even if it was delivered, because a resolution says so.
     CancelRegardless,
 }
+
+impl DeliveryStep {
+    /// The delivery's status afterwards.
+    pub fn status(&self) -> &'static str {
+        match self {
+            Self::CreateFunded(_) | Self::Fund => "funded",
+            Self::Complete => "completed",
+            Self::Cancel | Self::CancelRegardless => "cancelled",
+        }
+    }
+}

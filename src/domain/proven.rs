@@ -44,7 +44,7 @@ pub(super) fn decide(
     let plan = Plan::new(
         command,
         escrow,
-        step.filter(|_| !lacks_only_the_hash),
+        step.filter(|_| objection.is_none() && !lacks_only_the_hash),
         facts,
         AuditEntry::of(command, stamp),
     );
@@ -71,6 +71,7 @@ fn decide_funding(
         rules => rules.map(|()| None)?,
     };
     let (escrow, step) = transition(command, escrow, facts.readable_delivery(), stamp.at);
+    let step = step.filter(|_| objection.is_none());
     Ok(over_objection(
         Plan::new(command, escrow, step, facts, AuditEntry::of(command, stamp)),
         event,
@@ -83,7 +84,6 @@ fn over_objection(mut plan: Plan, event: &ChainEvent, objection: Option<Refusal>
         let detail = format!("The money moved, although the rules would have refused: {objection}");
         plan.discrepancy =
             Some(Discrepancy::of(DiscrepancyKind::SettledAgainstRules, event, Some(plan.escrow.id), detail));
-        plan.delivery = None;
     }
     Decision::Apply(Box::new(plan))
 }

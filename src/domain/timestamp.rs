@@ -7,13 +7,22 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use utoipa::ToSchema;
 
 /// UTC with milliseconds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ToSchema)]
 #[schema(value_type = String, format = DateTime, example = "2024-01-15T10:30:00.000Z")]
 pub struct Timestamp(pub bson::DateTime);
 
 impl Timestamp {
     pub fn now() -> Self {
         Self(bson::DateTime::now())
+    }
+
+    /// Reads an RFC 3339 time, or a date as its midnight in UTC.
+    pub fn parse(text: &str) -> Option<Self> {
+        // In a query string, an offset's `+` that was not encoded arrives as a space.
+        let time = DateTime::parse_from_rfc3339(text)
+            .or_else(|_| DateTime::parse_from_rfc3339(&text.replace(' ', "+")));
+        let time = time.or_else(|_| DateTime::parse_from_rfc3339(&format!("{text}T00:00:00Z")));
+        time.ok().map(|time| Self(bson::DateTime::from_chrono(time)))
     }
 
     pub fn minus(self, duration: Duration) -> Self {

@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout_at};
 use uuid::Uuid;
 
 use crate::{
-    controller::{ApiError, RequestContext, pages},
+    controller::{ApiError, RequestContext, events, pages},
     domain::is_word,
     metrics::Metrics,
     service::Error,
@@ -58,12 +58,14 @@ pub async fn wrap(State(settings): State<Settings>, mut request: Request, next: 
         .extensions_mut()
         .insert(RequestContext { request_id: request_id.clone(), deadline: after(WORK_SHARE) });
 
+    let long_poll = if route == events::PATH { events::MAX_WAIT } else { Duration::ZERO };
     let hang_up = HangUpCounter(Some(&settings.metrics));
-    let mut response = timeout_at(after(ANSWER_SHARE), next.run(request)).await.unwrap_or_else(|_| {
-        let cause = "the request ran out of time".to_owned();
-        ApiError::from(if only_reads { Error::Database(cause) } else { Error::OutcomeUnknown(cause) })
-            .into_response()
-    });
+    let mut response =
+        timeout_at(after(ANSWER_SHARE) + long_poll, next.run(request)).await.unwrap_or_else(|_| {
+            let cause = "the request ran out of time".to_owned();
+            ApiError::from(if only_reads { Error::Database(cause) } else { Error::OutcomeUnknown(cause) })
+                .into_response()
+        });
     hang_up.disarm();
     match response.extensions_mut().remove::<ApiError>() {
         Some(error) => response = error.render(&request_id, &route),

@@ -22,7 +22,9 @@ use utoipa_swagger_ui::{Config as ViewerConfig, SwaggerUi};
 use self::context::Settings;
 use crate::{
     config::HttpConfig,
-    controller::{ApiError, App, MAX_BODY_BYTES, admin, discrepancies, escrow, pages, status},
+    controller::{
+        ApiError, App, MAX_BODY_BYTES, admin, discrepancies, escrow, events, pages, status, webhooks,
+    },
     domain::ErrorCode,
 };
 
@@ -39,12 +41,15 @@ fn api() -> OpenApiRouter<App> {
         .routes(routes!(escrow::by_id)) // GET    /api/v1/escrow/{id}
         .routes(routes!(escrow::by_delivery)) // GET    /api/v1/escrow/delivery/{id}
         .routes(routes!(escrow::by_contract)) // GET    /api/v1/escrow/contract/{id}
+        .routes(routes!(events::feed)) // GET    /api/v1/events
         .routes(routes!(admin::audit)) // GET    /api/v1/admin/audit
         .routes(routes!(admin::locks)) // GET    /api/v1/admin/locks
         .routes(routes!(admin::lock_history)) // GET    /api/v1/admin/locks/history
         .routes(routes!(admin::force_unlock)) // DELETE /api/v1/admin/locks/{escrowId}
         .routes(routes!(discrepancies::list)) // GET    /api/v1/admin/discrepancies
         .routes(routes!(discrepancies::acknowledge)) // POST   /api/v1/admin/discrepancies/{id}/acknowledge
+        .routes(routes!(webhooks::list)) // GET    /api/v1/admin/webhooks
+        .routes(routes!(webhooks::replay)) // POST   /api/v1/admin/webhooks/replay
         .routes(routes!(status::health)) // GET    /health
         .routes(routes!(status::live)) // GET    /health/live
         .routes(routes!(status::metrics)) // GET    /metrics

@@ -28,6 +28,10 @@ pub enum Error {
     LockNotFound,
     #[error("Discrepancy not found")]
     DiscrepancyNotFound,
+    #[error("No such webhook receiver is configured")]
+    ReceiverNotFound,
+    #[error("Events after this cursor have expired; start again without a cursor")]
+    CursorExpired,
     #[error("The lock has another holder now, and was left alone")]
     HolderChanged,
     #[error("The database is unavailable; nothing was changed")]
@@ -54,6 +58,8 @@ impl Error {
             Self::Lock { .. } | Self::Redis(_) => ErrorCode::LockUnavailable,
             Self::LockNotFound => ErrorCode::LockNotFound,
             Self::DiscrepancyNotFound => ErrorCode::DiscrepancyNotFound,
+            Self::ReceiverNotFound => ErrorCode::ReceiverNotFound,
+            Self::CursorExpired => ErrorCode::CursorExpired,
             Self::HolderChanged => ErrorCode::HolderChanged,
             Self::Database(_) | Self::Rejected(_) => ErrorCode::DatabaseUnavailable,
             Self::OutcomeUnknown(_) => ErrorCode::OutcomeUnknown,

@@ -6,7 +6,10 @@ use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
     time::{Instant, timeout},
 };
-use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
+use tokio_util::{
+    sync::CancellationToken,
+    task::{TaskTracker, task_tracker::TaskTrackerToken},
+};
 
 use super::Error;
 
@@ -33,12 +36,20 @@ pub struct InFlight {
     escrow_permits: Arc<Semaphore>,
     admin_permits: Arc<Semaphore>,
     tasks: TaskTracker,
+    /// Cancelled when the drain begins.
+    pub(super) closing: CancellationToken,
 }
 
 impl InFlight {
     pub(super) fn new(capacity: usize, tasks: TaskTracker) -> Self {
         let permits = |count| Arc::new(Semaphore::new(count));
-        Self { capacity, escrow_permits: permits(capacity), admin_permits: permits(ADMIN_PERMITS), tasks }
+        Self {
+            capacity,
+            escrow_permits: permits(capacity),
+            admin_permits: permits(ADMIN_PERMITS),
+            tasks,
+            closing: CancellationToken::new(),
+        }
     }
 
     /// First come, first served.
@@ -60,6 +71,7 @@ impl InFlight {
     /// Refuses new requests, and waits for the requests in flight, their locks and their audit entries.
     pub async fn drain(&self) {
         self.tasks.close();
+        self.closing.cancel();
         self.tasks.wait().await;
     }
 

@@ -65,7 +65,10 @@ impl<W: Worker> Worker for Leased<W> {
         }
         // The pause is spent here, so that the lease is kept through it.
         let work = async {
-            sleep(self.worker.round().await?).await;
+            let pause = self.worker.round().await?;
+            if !pause.is_zero() {
+                sleep(pause).await;
+            }
             Ok(Duration::ZERO)
         };
         tokio::select! {

@@ -6,6 +6,7 @@ mod audit_queue;
 mod changes;
 mod discrepancies;
 mod error;
+mod feed;
 mod follower;
 mod health;
 mod in_flight;
@@ -15,6 +16,7 @@ mod page;
 mod reads;
 mod report;
 mod verify;
+mod webhooks;
 
 use std::sync::Arc;
 
@@ -27,14 +29,15 @@ pub use self::{
     error::Error,
     in_flight::{Permit, Traffic},
     page::Page,
+    webhooks::ReceiverStatus,
 };
 use self::{
-    admin::Admin, audit_queue::AuditQueue, changes::Changes, health::Health, in_flight::InFlight,
-    reads::Reads,
+    admin::Admin, audit_queue::AuditQueue, changes::Changes, feed::Feed, health::Health, in_flight::InFlight,
+    reads::Reads, webhooks::Webhooks,
 };
 use crate::{
     cache::Cache, chain::Chain, config::Config, domain::Caller, lock::Locks, metrics::Metrics, pool::Redis,
-    store::Store, worker::Workers,
+    store::Store, webhook, worker::Workers,
 };
 
 /// One request: who makes it, and by when it must be done.
@@ -61,12 +64,18 @@ pub struct Services {
     pub changes: Arc<Changes>,
     pub reads: Arc<Reads>,
     pub admin: Arc<Admin>,
+    pub feed: Feed,
+    pub webhooks: Webhooks,
     pub health: Health,
     pub metrics: Arc<Metrics>,
 }
 
 impl Services {
-    pub async fn start(config: &Config, access: Access, dependencies: Dependencies) -> Self {
+    pub async fn start(
+        config: &Config,
+        access: Access,
+        dependencies: Dependencies,
+    ) -> Result<Self, Box<dyn std::error::Error>> {
         let Dependencies { store, redis, chain, metrics, workers } = &dependencies;
         // Shutdown waits for these: requests, their unlocks and their audit entries.
         let tasks = TaskTracker::new();
@@ -91,14 +100,24 @@ impl Services {
         };
         let changes = Arc::new(changes);
         follower::start(&dependencies, &changes);
-        Self {
-            changes,
-            admin: Arc::new(Admin { reads: Arc::clone(&reads), store: store.clone(), locks, audit }),
+        let admin = Arc::new(Admin { reads: Arc::clone(&reads), store: store.clone(), locks, audit });
+        let feed = Feed::start(&dependencies, Arc::clone(&in_flight), config.events.retention);
+        Ok(Self {
+            webhooks: Webhooks::start(
+                webhook::receivers(&config.events)?,
+                &dependencies,
+                &feed,
+                Arc::clone(&admin),
+            )
+            .await?,
             health: Health::start(&dependencies, Arc::clone(&in_flight), config.is_production).await,
             metrics: Arc::clone(metrics),
             access,
             in_flight,
+            changes,
             reads,
-        }
+            admin,
+            feed,
+        })
     }
 }

@@ -23,6 +23,8 @@ pub const DISPUTES: &str = "disputes";
 pub const USERS: &str = "users";
 pub const AUDIT: &str = "escrow_audit";
 pub const DISCREPANCIES: &str = "escrow_discrepancies";
+pub const EVENTS: &str = "escrow_events";
+pub const WEBHOOK_RETRIES: &str = "escrow_webhook_retries";
 /// A few small documents that instances share.
 pub const STATE: &str = "escrow_state";
 /// Added to the driver's name, by which this service knows its own transactions. The URI may set

@@ -13,7 +13,7 @@ use tracing::info;
 
 use super::{
     Database, Topology,
-    database::{AUDIT, DELIVERIES, DISCREPANCIES, DISPUTES, ESCROWS},
+    database::{AUDIT, DELIVERIES, DISCREPANCIES, DISPUTES, ESCROWS, EVENTS, WEBHOOK_RETRIES},
     document::{
         delivery::PARTY_FIELDS,
         layout::{HASH_PATHS, PENDING_WRITES},
@@ -28,25 +28,38 @@ pub const LOCK_EVENTS_BY_ESCROW: &str = "locks_by_escrow_outcome";
 
 const NAMESPACE_NOT_FOUND: i32 = 26;
 
+/// The optional parts that have indexes of their own.
+#[derive(Clone, Copy)]
+pub struct Features {
+    pub has_full_proof: bool,
+    pub has_webhooks: bool,
+}
+
 pub struct Needed {
     pub collection: &'static str,
     pub keys: Document,
     options: IndexOptions,
 }
 
-fn needed(topology: Topology, has_full_proof: bool) -> Vec<Needed> {
+fn needed(topology: Topology, features: Features) -> Vec<Needed> {
     // Under names of our own, so that none collides with one that the main backend's schema declares.
     let sparse = |collection, path: &str| {
         let options = IndexOptions::builder().name(format!("escrow_release_{path}")).sparse(true).build();
         Needed { collection, keys: doc! { path: 1 }, options }
     };
-    let audit = |name: &str, keys, only_with: Option<&str>| {
+    let own = |collection, name: &str, keys, only_with: Option<&str>| {
         let filter = only_with.map(|field| doc! { field: { "$exists": true } });
         let options = IndexOptions::builder().name(name.to_owned()).partial_filter_expression(filter).build();
-        Needed { collection: AUDIT, keys, options }
+        Needed { collection, keys, options }
     };
-    let mut expiry = audit("expiry", doc! { "expiresAt": 1 }, Some("expiresAt"));
-    expiry.options.expire_after = Some(Duration::ZERO);
+    let audit = |name, keys, only_with| own(AUDIT, name, keys, only_with);
+    let expiry = |collection| {
+        let mut index = own(collection, "expiry", doc! { "expiresAt": 1 }, Some("expiresAt"));
+        index.options.expire_after = Some(Duration::ZERO);
+        index
+    };
+    let mut by_number = own(EVENTS, "by_number", doc! { "number": 1 }, Some("number"));
+    by_number.options.unique = Some(true);
 
     let mut indexes = vec![
         sparse(DISPUTES, "deliveryId"),
@@ -56,14 +69,23 @@ fn needed(topology: Topology, has_full_proof: bool) -> Vec<Needed> {
         audit(AUDIT_BY_ESCROW, doc! { "escrowId": 1, "outcome": 1, "id": 1 }, None),
         audit(LOCK_EVENTS_BY_OUTCOME, doc! { "outcome": 1, "id": 1 }, Some("lockEvent")),
         audit(LOCK_EVENTS_BY_ESCROW, doc! { "escrowId": 1, "outcome": 1, "id": 1 }, Some("lockEvent")),
-        expiry,
+        expiry(AUDIT),
+        by_number,
+        own(EVENTS, "queued", doc! { "queuedAt": 1 }, Some("queuedAt")),
+        own(EVENTS, "by_time", doc! { "at": 1 }, None),
+        expiry(EVENTS),
     ];
     indexes.extend(PARTY_FIELDS.map(|path| sparse(DELIVERIES, path)));
     indexes.extend(HASH_PATHS.map(|path| sparse(ESCROWS, path)));
     indexes.extend(
         (topology == Topology::Standalone).then(|| sparse(ESCROWS, &format!("{PENDING_WRITES}.since"))),
     );
-    if has_full_proof {
+    if features.has_webhooks {
+        indexes.push(own(WEBHOOK_RETRIES, "due", doc! { "receiver": 1, "dueAt": 1 }, None));
+        indexes.push(own(WEBHOOK_RETRIES, "oldest", doc! { "receiver": 1, "event.at": 1 }, None));
+        indexes.push(expiry(WEBHOOK_RETRIES));
+    }
+    if features.has_full_proof {
         let flagged = |flag: &str| {
             let options = IndexOptions::builder()
                 .name(flag.to_owned())
@@ -97,9 +119,9 @@ pub async fn is_contract_id_unique(db: &Database) -> Result<bool, Error> {
         .any(|index| is_unique(index) && index.keys.keys().eq(["contractId"])))
 }
 
-pub async fn missing(db: &Database, has_full_proof: bool) -> Result<Vec<Needed>, Error> {
+pub async fn missing(db: &Database, features: Features) -> Result<Vec<Needed>, Error> {
     let mut missing = Vec::new();
-    for index in needed(db.topology, has_full_proof) {
+    for index in needed(db.topology, features) {
         if !existing(db, index.collection).await?.iter().any(|candidate| serves(candidate, &index)) {
             missing.push(index);
         }
@@ -107,12 +129,12 @@ pub async fn missing(db: &Database, has_full_proof: bool) -> Result<Vec<Needed>,
     Ok(missing)
 }
 
-pub async fn create_missing(db: &Database, has_full_proof: bool) -> Result<(), Error> {
+pub async fn create_missing(db: &Database, features: Features) -> Result<(), Error> {
     // Without the usual time-out: on a large collection the members take a while to agree.
     let mut concern = db.topology.durable();
     concern.w_timeout = None;
     let patient = CollectionOptions::builder().write_concern(concern).build();
-    for Needed { collection, keys, options } in missing(db, has_full_proof).await? {
+    for Needed { collection, keys, options } in missing(db, features).await? {
         info!(collection, %keys, "Creating an index");
         let index = IndexModel::builder().keys(keys).options(options).build();
         db.handle

@@ -7,7 +7,7 @@ use futures_util::{Stream, StreamExt, TryStreamExt};
 use serde::Serialize;
 
 use super::{
-    Database, DbError, StoreError,
+    Database, DbError, Features, StoreError,
     database::ESCROWS,
     document::{
         escrow::{self, StoredEscrow},
@@ -76,21 +76,21 @@ impl Inspection {
     /// Tells `progress` how many escrows are done, and of about how many.
     pub async fn run(
         db: &Database,
-        has_full_proof: bool,
+        features: Features,
         progress: impl FnMut(u64, u64),
     ) -> Result<Self, StoreError> {
         let mut inspection = Self::default();
-        inspection.fill(db, has_full_proof, progress).await?;
+        inspection.fill(db, features, progress).await?;
         Ok(inspection)
     }
 
     async fn fill(
         &mut self,
         db: &Database,
-        has_full_proof: bool,
+        features: Features,
         mut progress: impl FnMut(u64, u64),
     ) -> Result<(), DbError> {
-        let missing = indexes::missing(db, has_full_proof).await?;
+        let missing = indexes::missing(db, features).await?;
         self.missing_indexes =
             missing.iter().map(|index| format!("{} {}", index.collection, index.keys)).collect();
 

@@ -9,6 +9,7 @@ mod database;
 mod discrepancies;
 mod document;
 mod error;
+mod events;
 mod facts;
 mod indexes;
 mod inspection;
@@ -21,6 +22,7 @@ mod reaper;
 mod state;
 mod statement;
 mod uri;
+mod webhooks;
 mod write;
 
 use std::{sync::Arc, time::Duration};
@@ -31,10 +33,13 @@ pub use self::{
     database::{Database, Topology},
     discrepancies::StoredDiscrepancy,
     error::{ConnectError, StoreError},
+    events::{FeedPage, Position, StoredEvent},
+    indexes::Features,
     inspection::{Inspection, Sample, escrows_in_contracts},
     lookup::Found,
     migration::Migration,
     state::FollowerPosition,
+    webhooks::{LastError, ReceiverState, Retry},
     write::Applied,
 };
 use self::{error::DbError, pool::Pool, preview::Previewer, reaper::Reaper, write::Writer};
@@ -62,11 +67,11 @@ impl Store {
     /// Creates the indexes that are missing and starts the background work.
     pub async fn open(
         db: Database,
-        has_full_proof: bool,
+        features: Features,
         metrics: Arc<Metrics>,
         workers: &Workers,
     ) -> Result<Self, ConnectError> {
-        indexes::create_missing(&db, has_full_proof).await?;
+        indexes::create_missing(&db, features).await?;
         let pool = Pool::new(db);
         workers.spawn("MongoDB reconnection", pool.clone());
         if let Some(reaper) = Reaper::new(pool.clone()).await {

@@ -82,6 +82,22 @@ pub async fn send(
     Ok(written)
 }
 
+/// Durably inserts those of the documents whose `_id` is not taken.
+pub async fn insert_missing(
+    db: &Database,
+    collection: &str,
+    documents: Vec<RawDocumentBuf>,
+) -> Result<(), DbError> {
+    if documents.is_empty() {
+        return Ok(());
+    }
+    let command =
+        rawdoc! { "insert": collection, "documents": RawArrayBuf::from_iter(documents), "ordered": false };
+    let reply = reply_to(db, &mut Durability::Durable, command).await?;
+    let mut errors = write_errors(&reply).filter(|error| error.get_i32("code").ok() != Some(DUPLICATE_KEY));
+    errors.next().map_or_else(|| check_confirmed(&reply), |error| Err(classify(collection, error)))
+}
+
 /// As [`send`], for several collections in a transaction. MongoDB 8 takes them in one round trip.
 pub async fn send_all<const N: usize>(
     db: &Database,
@@ -102,8 +118,33 @@ async fn run(
     db: &Database,
     durability: &mut Durability<'_>,
     collection: &str,
-    mut command: RawDocumentBuf,
+    command: RawDocumentBuf,
 ) -> Result<usize, DbError> {
+    let reply = reply_to(db, durability, command).await?;
+    if let Some(error) = write_errors(&reply).next() {
+        return Err(classify(collection, error));
+    }
+    check_confirmed(&reply)?;
+    count(&reply, "n")
+}
+
+/// A write command reports its failures inside a successful reply.
+fn write_errors(reply: &RawDocument) -> impl Iterator<Item = &RawDocument> {
+    reply.get_array("writeErrors").into_iter().flatten().filter_map(|error| error.ok()?.as_document())
+}
+
+fn check_confirmed(reply: &RawDocument) -> Result<(), DbError> {
+    match reply.get_document("writeConcernError") {
+        Ok(error) => Err(DbError::Unconfirmed(error.get_str("errmsg").unwrap_or_default().to_owned())),
+        Err(_) => Ok(()),
+    }
+}
+
+async fn reply_to(
+    db: &Database,
+    durability: &mut Durability<'_>,
+    mut command: RawDocumentBuf,
+) -> Result<RawDocumentBuf, DbError> {
     const CONCERN: &CStr = cstr!("writeConcern");
     let reply = match durability {
         Durability::Transaction(session) => {
@@ -122,14 +163,7 @@ async fn run(
             db.bounded(db.handle.run_raw_command(command).as_raw()).await?
         }
     };
-    // A write command reports its failures inside a successful reply.
-    if let Ok(error) = reply.get_array("writeErrors").and_then(|errors| errors.get_document(0)) {
-        return Err(classify(collection, error));
-    }
-    if let Ok(error) = reply.get_document("writeConcernError") {
-        return Err(DbError::Unconfirmed(error.get_str("errmsg").unwrap_or_default().to_owned()));
-    }
-    count(&reply, "n")
+    Ok(reply)
 }
 
 async fn bulk_write<const N: usize>(
@@ -199,8 +233,8 @@ fn classify(collection: &str, error: &RawDocument) -> DbError {
         // Another escrow has just listed this hash. Deciding again tells whether that is reuse.
         field if HASH_PATHS.contains(&field) => DbError::Stale,
         "contractId" => DbError::DuplicateContract,
-        // Someone else has just created this document, or funded this delivery.
-        "_id" | "delivery" => DbError::Stale,
+        // Someone else has just created this document, funded this delivery or given out this number.
+        "_id" | "delivery" | "number" => DbError::Stale,
         _ => DbError::Rejected(message.to_owned()),
     }
 }

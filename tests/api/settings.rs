@@ -29,6 +29,8 @@ async fn a_bad_value_stops_start_up_and_names_its_variable() {
         ("STELLAR_CONTRACT_IDS", "CABC123"),
         ("STELLAR_CONTRACT_IDS", stellar::address("escrowContract")),
         ("STELLAR_ASSETS", "USDC"),
+        ("WEBHOOK_URL", "example.com/hook"),
+        ("EVENT_RETENTION_DAYS", "0"),
         ("LOG_LEVEL", "loud"),
         ("LOG_FORMAT", "xml"),
     ];

@@ -44,7 +44,7 @@ async fn a_delivery_stays_completed_across_a_restart_of_the_server() {
     let (world, mut mongo) = forgetful_world().await;
     let escrow = world.escrow().await;
     let (app, proxy) = world.app_behind_proxy(&PATIENT).await;
-    let completion = proxy.trap("completed", Effect::HoldReply);
+    let completion = proxy.trap("completed\0", Effect::HoldReply);
     let release = app.begin_release(&escrow, "hash");
     restart_during(&completion, &mut mongo, &app).await;
     drop(completion);

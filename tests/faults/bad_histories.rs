@@ -25,6 +25,8 @@ fn sound() -> History {
         longest_hold: MAX_HOLD,
         locks_left: Vec::new(),
         resumed: true,
+        feed: Vec::new(),
+        webhooks: Vec::new(),
         on_chain: Vec::new(),
         stored,
     };
@@ -37,6 +39,9 @@ fn carry_out(history: &mut History, action: &'static str, hash: &str) {
     let request_id = tell(history, action, hash, Answer::Applied);
     let escrow = &mut history.stored.escrows[0];
     escrow.transactions.push((action.into(), hash.into()));
+    let event = Heard { id: request_id.clone(), delivery: escrow.delivery, action, hash: hash.into() };
+    history.feed.push(event.clone());
+    history.webhooks.push(event);
     history.stored.audit.push(Entry {
         escrow: escrow.id,
         action: action.into(),
@@ -90,6 +95,7 @@ fn a_hash_used_twice_is_caught() {
         it.attempts[1].hash = "in".into();
         it.stored.escrows[0].transactions[1].1 = "in".into();
         it.stored.audit[1].hash = "in".into();
+        (it.feed[1].hash, it.webhooks[1].hash) = ("in".into(), "in".into());
     };
     assert_eq!(broken_by(release_with_the_funding_hash), [Broken::HashUsedTwice]);
 }
@@ -97,6 +103,7 @@ fn a_hash_used_twice_is_caught() {
 #[test]
 fn a_lost_acknowledged_change_is_caught() {
     let roll_everything_back = |it: &mut History| {
+        (it.feed, it.webhooks) = (vec![], vec![]);
         it.stored = Stored { escrows: vec![], delivery_statuses: [].into(), audit: vec![] }
     };
     assert_eq!(broken_by(roll_everything_back), [Broken::AcknowledgedButLost]);
@@ -156,6 +163,18 @@ fn a_settlement_on_chain_that_the_books_lack_is_caught() {
     };
     assert_eq!(broken_by(settled_by("out")), []);
     assert_eq!(broken_by(settled_by("other")), [Broken::BehindTheChain]);
+}
+
+#[test]
+fn an_event_that_is_lost_doubled_invented_or_out_of_order_is_caught() {
+    assert_eq!(broken_by(|it| it.feed.pop()), [Broken::NotHeard]);
+    assert_eq!(broken_by(|it| it.webhooks.pop()), [Broken::NotHeard]);
+    assert_eq!(broken_by(|it| it.feed.push(it.feed[1].clone())), [Broken::HeardTwice]);
+    assert_eq!(broken_by(|it| it.webhooks.push(it.webhooks[1].clone())), []);
+    assert_eq!(broken_by(|it| it.webhooks[1].id = "another".into()), [Broken::HeardTwice]);
+    let invented = |it: &History| Heard { hash: "never".into(), ..it.feed[1].clone() };
+    assert_eq!(broken_by(|it| it.webhooks.push(invented(it))), [Broken::HeardButNotCommitted]);
+    assert_eq!(broken_by(|it| it.feed.reverse()), [Broken::HeardOutOfOrder]);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::{
 };
 
 use crate::{
-    history::{Answer, Attempt, History, LOCK_TTL, MAX_HOLD, REQUEST_TIMEOUT},
+    history::{Answer, Attempt, Heard, History, LOCK_TTL, MAX_HOLD, REQUEST_TIMEOUT},
     support::ObjectId,
 };
 
@@ -25,6 +25,10 @@ pub enum Broken {
     LockOutlivedTtl,
     HeldTooLong,
     BehindTheChain,
+    NotHeard,
+    HeardTwice,
+    HeardButNotCommitted,
+    HeardOutOfOrder,
     AnsweredLate,
     DidNotResume,
 }
@@ -47,6 +51,10 @@ pub fn check(history: &History) -> Vec<Violation> {
             described(Some(history.longest_hold).filter(|held| *held > MAX_HOLD + SCHEDULING_SLACK))
         }),
         (Broken::BehindTheChain, behind_the_chain),
+        (Broken::NotHeard, not_heard),
+        (Broken::HeardTwice, heard_twice),
+        (Broken::HeardButNotCommitted, heard_but_not_committed),
+        (Broken::HeardOutOfOrder, heard_out_of_order),
         (Broken::AnsweredLate, answered_late),
         (Broken::DidNotResume, |history| described((!history.resumed).then_some("an instance"))),
     ];
@@ -126,6 +134,41 @@ fn behind_the_chain(history: &History) -> Vec<String> {
     let stored: HashSet<Change> = changes(history).collect();
     let funded: HashSet<ObjectId> = history.stored.escrows.iter().map(|escrow| escrow.delivery).collect();
     described(on_chain(history).filter(|change| funded.contains(&change.0) && !stored.contains(change)))
+}
+
+fn not_heard(history: &History) -> Vec<String> {
+    let missing_from = |events: &[Heard]| {
+        let heard: HashSet<Change> = events.iter().map(announced).collect();
+        described(changes(history).filter(|change| !heard.contains(change)))
+    };
+    [missing_from(&history.feed), missing_from(&history.webhooks)].concat()
+}
+
+/// Twice in the feed, or anywhere under two ids. A webhook may come twice under one.
+fn heard_twice(history: &History) -> Vec<String> {
+    let distinct: HashSet<(&str, Change)> =
+        history.feed.iter().chain(&history.webhooks).map(|it| (it.id.as_str(), announced(it))).collect();
+    [repeated(history.feed.iter().map(announced)), repeated(distinct.into_iter().map(|(_, change)| change))]
+        .concat()
+}
+
+fn heard_but_not_committed(history: &History) -> Vec<String> {
+    let stored: HashSet<Change> = changes(history).collect();
+    described(
+        history.feed.iter().chain(&history.webhooks).filter(|event| !stored.contains(&announced(event))),
+    )
+}
+
+fn heard_out_of_order(history: &History) -> Vec<String> {
+    let mut settled = HashSet::new();
+    described(history.feed.iter().filter(|event| {
+        settled.extend((event.action != "fund").then_some(event.delivery));
+        event.action == "fund" && settled.contains(&event.delivery)
+    }))
+}
+
+fn announced(event: &Heard) -> Change<'_> {
+    (event.delivery, event.action, &event.hash)
 }
 
 fn on_chain(history: &History) -> impl Iterator<Item = Change<'_>> {

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::support::{Document, ObjectId, World, doc};
+use crate::support::{Document, ObjectId, Value, World, doc};
 
 pub const LOCK_TTL: Duration = Duration::from_millis(600);
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
@@ -22,6 +22,9 @@ pub struct History {
     /// A TTL after the last request.
     pub locks_left: Vec<String>,
     pub resumed: bool,
+    /// In the order read.
+    pub feed: Vec<Heard>,
+    pub webhooks: Vec<Heard>,
     /// The settlements on chain, if one is followed: delivery, action and hash.
     pub on_chain: Vec<(ObjectId, &'static str, String)>,
     pub stored: Stored,
@@ -50,6 +53,32 @@ pub enum Answer {
     OutcomeUnknown,
     ConnectionLost,
     HungUp,
+}
+
+/// An event.
+#[derive(Clone, Debug)]
+pub struct Heard {
+    pub id: String,
+    pub delivery: ObjectId,
+    pub action: &'static str,
+    pub hash: String,
+}
+
+impl From<&Value> for Heard {
+    fn from(event: &Value) -> Self {
+        let (escrow, text) = (&event["data"]["escrow"], |value: &Value| value.as_str().unwrap().to_owned());
+        Self {
+            id: text(&event["id"]),
+            delivery: text(&escrow["delivery"]).parse().unwrap(),
+            action: ["refund", "fund", "release"]
+                .into_iter()
+                .find(|action| text(&event["type"]).contains(action))
+                .unwrap(),
+            hash: text(&escrow["transactions"].as_array().unwrap().last().unwrap()["hash"])
+                .to_lowercase()
+                .replace("0x", ""),
+        }
+    }
 }
 
 /// While an instance was under SIGSTOP.

@@ -10,6 +10,7 @@ mod support;
 mod bad_histories;
 mod checker;
 mod history;
+mod listeners;
 mod nemesis;
 mod rig;
 mod watch;
@@ -23,6 +24,7 @@ use std::{
 };
 
 use history::{History, Stored};
+use listeners::Listeners;
 use rig::{Rig, Storage};
 use support::*;
 use watch::Watch;
@@ -40,7 +42,10 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
     let least_faults = setting("FAULT_COUNT", nemesis::kinds(storage).len() as u64) as usize;
     let least_requests = setting("FAULT_REQUESTS", 500) as usize;
     println!("{storage:?}, following the chain: {}, seed {seed}", node.is_some());
-    let rig = Rig::start(storage, node.as_ref()).await;
+    let receiver = listeners::flaky_receiver().await;
+    let settings = Vec::from_iter(node.iter().flat_map(stellar::Node::full_proof).chain(receiver.settings()));
+    let rig = Rig::start(storage, &settings).await;
+    let listeners = Listeners::start(receiver, rig.clients.clone());
     let workload = Arc::new(Workload::new(&rig, node));
     let clients: Vec<_> = (0..setting("FAULT_CLIENTS", 12))
         .map(|number| tokio::spawn(workload.clone().run(seed ^ (number << 32))))
@@ -72,7 +77,12 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
     }
     rig.let_settle().await;
     let on_chain = std::mem::take(&mut *workload.on_chain.lock().unwrap());
+    let stored = Stored::read(&rig.world).await;
+    let (feed, webhooks) =
+        listeners.finish(stored.escrows.iter().map(|escrow| escrow.transactions.len()).sum()).await;
     let history = History {
+        feed,
+        webhooks,
         attempts: workload.take_attempts(),
         pauses: std::mem::take(&mut *rig.pauses.lock().await),
         longest_lock: lock_watch.finish().await,
@@ -80,7 +90,7 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
         locks_left: rig.lock_keys().await,
         resumed,
         on_chain,
-        stored: Stored::read(&rig.world).await,
+        stored,
     };
     println!("  {:.0?}: {} requests, {} faults", began.elapsed(), history.attempts.len(), faults.len());
     println!("  faults: {:?}", tally(faults.iter().map(|kind| format!("{kind:?}"))));
@@ -92,6 +102,7 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
     println!("  longest idle transaction: {:.1?}", history.longest_hold);
     assert!(history.longest_lock > std::time::Duration::ZERO, "no lock was ever seen");
 
+    println!("  events: {} in the feed, {} as webhooks", history.feed.len(), history.webhooks.len());
     let violations = checker::check(&history);
     println!("  escrows: {}, violations: {}", history.stored.escrows.len(), violations.len());
     assert!(violations.is_empty(), "seed {seed}: {:#?}", &violations[..violations.len().min(10)]);

@@ -32,7 +32,7 @@ pub struct Rig {
 }
 
 impl Rig {
-    pub async fn start(storage: Storage, node: Option<&stellar::Node>) -> Self {
+    pub async fn start(storage: Storage, more_settings: app::Settings<'_>) -> Self {
         let (mongo, mongo_links) = match storage {
             Storage::ReplicaSet => {
                 let own_ports = [(); 3].map(|()| free_port());
@@ -65,14 +65,7 @@ impl Rig {
                 ("REQUEST_TIMEOUT_MS", &timeout),
                 ("LOG_LEVEL", "error"),
             ];
-            apps.push(
-                world
-                    .app_with(
-                        &[&settings[..], &node.map(|node| node.full_proof().to_vec()).unwrap_or_default()]
-                            .concat(),
-                    )
-                    .await,
-            );
+            apps.push(world.app_with(&[&settings, more_settings].concat()).await);
         }
         Self {
             clients: apps.iter().map(|app| app.acting_as("workload", "service")).collect(),

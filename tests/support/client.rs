@@ -173,6 +173,19 @@ impl Client {
         self.post("resolve", &terms).await
     }
 
+    /// Reads on from `cursor` until there are `count` events. Returns them and the next cursor.
+    pub async fn events(&self, cursor: &str, count: usize) -> (Vec<Value>, String) {
+        let (mut events, mut cursor) = (Vec::new(), cursor.to_owned());
+        eventually(&format!("there are {count} events"), async || {
+            let page = self.get(&format!("/api/v1/events?limit=7&wait=1&cursor={cursor}")).await;
+            events.extend(page.is(200).body["data"]["events"].as_array().unwrap().clone());
+            cursor = page.body["data"]["nextCursor"].as_str().unwrap().to_owned();
+            events.len() >= count
+        })
+        .await;
+        (events, cursor)
+    }
+
     pub async fn admin_post(&self, path: &str, body: &Value) -> Reply {
         Reply::to(self.request(Method::POST, &format!("/api/v1/admin/{path}")).json(body)).await.unwrap()
     }

@@ -9,6 +9,7 @@ pub mod client;
 pub mod mongo;
 pub mod process;
 pub mod proxy;
+pub mod receiver;
 pub mod redis;
 pub mod stellar;
 pub mod world;
@@ -25,6 +26,7 @@ pub use self::{
     mongo::Mongo,
     process::{Process, Signal, free_port},
     proxy::{Effect, Proxy},
+    receiver::Receiver,
     redis::RedisServer,
     world::{Escrow, World},
 };

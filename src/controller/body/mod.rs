@@ -23,7 +23,11 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
 
 pub use self::{
-    admin::AcknowledgeBody, error::BodyError, fund::FundBody, resolve::ResolveBody, settle::SettleBody,
+    admin::{AcknowledgeBody, ReplayBody},
+    error::BodyError,
+    fund::FundBody,
+    resolve::ResolveBody,
+    settle::SettleBody,
 };
 
 pub const MAX_BODY_BYTES: usize = 64 * 1024;

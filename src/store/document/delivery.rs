@@ -47,14 +47,11 @@ fn holds_something(value: RawBsonRef<'_>) -> bool {
 /// The writes that take these deliveries one step. Running one again, however late,
 /// never takes a delivery backwards.
 pub fn writes(step: &DeliveryStep, ids: &[Id], now: Timestamp) -> Vec<Write> {
-    let (status, only_if) = match step {
+    let only_if = match step {
         DeliveryStep::CreateFunded(new) => return ids.iter().map(|id| creation(*id, new, now)).collect(),
-        DeliveryStep::Fund => ("funded", Some(rawdoc! { "$eq": "pending" })),
-        DeliveryStep::Complete => ("completed", None),
-        DeliveryStep::CancelRegardless => ("cancelled", None),
-        DeliveryStep::Cancel => {
-            ("cancelled", Some(rawdoc! { "$nin": RawArrayBuf::from_iter(Delivery::FINISHED) }))
-        }
+        DeliveryStep::Fund => Some(rawdoc! { "$eq": "pending" }),
+        DeliveryStep::Complete | DeliveryStep::CancelRegardless => None,
+        DeliveryStep::Cancel => Some(rawdoc! { "$nin": RawArrayBuf::from_iter(Delivery::FINISHED) }),
     };
     let mut filter = rawdoc! { "_id": { "$in": RawArrayBuf::from_iter(ids.iter().map(|id| id.0)) } };
     if let Some(condition) = only_if {
@@ -63,7 +60,7 @@ pub fn writes(step: &DeliveryStep, ids: &[Id], now: Timestamp) -> Vec<Write> {
     vec![Write::update(
         UpdateMode::ManyById,
         filter,
-        rawdoc! { "$set": { "status": status, "updatedAt": now.0 } },
+        rawdoc! { "$set": { "status": step.status(), "updatedAt": now.0 } },
     )]
 }
 

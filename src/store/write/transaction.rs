@@ -18,9 +18,10 @@ use crate::{
     domain::{Command, Decision, DeliveryStep, Id, Plan, Refusal, Stamp, Timestamp, decide},
     store::{
         Database, DbError, audit,
-        database::{AUDIT, DELIVERIES, DISCREPANCIES, ESCROWS},
+        database::{AUDIT, DELIVERIES, DISCREPANCIES, ESCROWS, EVENTS},
         discrepancies,
         document::{Write, change, delivery, escrow::StoredEscrow},
+        events::{self, StoredEvent},
         facts::FactsBatch,
         statement,
     },
@@ -116,6 +117,7 @@ struct Writes {
     /// Deliveries that take the same step share one statement.
     delivery_steps: HashMap<DeliveryStep, Vec<Id>>,
     audit_entries: Vec<Write>,
+    events: Vec<StoredEvent>,
     discrepancies: Vec<Write>,
     touched_escrows: HashSet<Id>,
     touched_deliveries: HashSet<Id>,
@@ -137,6 +139,7 @@ impl Writes {
         self.audit_entries
             .push(Write::Insert(audit::document(&plan.audit, plan.idempotency_key.as_deref())?));
         self.discrepancies.extend(plan.discrepancy.as_ref().map(discrepancies::raising).transpose()?);
+        self.events.extend(StoredEvent::of(plan)?);
         self.touched_escrows.insert(plan.escrow.id);
         self.touched_deliveries.extend(plan.escrow.delivery);
         self.used_hashes.extend(command.hashes().map(|hash| hash.key().to_owned()));
@@ -144,7 +147,9 @@ impl Writes {
     }
 
     async fn send(self, db: &Database, session: &mut ClientSession, now: Timestamp) -> Result<(), DbError> {
-        let expected = self.escrows.len()
+        let events = Vec::from_iter(events::batch(&self.events)?.map(Write::Insert));
+        let expected = events.len()
+            + self.escrows.len()
             + self.delivery_steps.values().flatten().count()
             + self.audit_entries.len()
             + self.discrepancies.len();
@@ -153,6 +158,7 @@ impl Writes {
             (ESCROWS, self.escrows),
             (DELIVERIES, deliveries.collect()),
             (AUDIT, self.audit_entries),
+            (EVENTS, events),
             (DISCREPANCIES, self.discrepancies),
         ];
         if statement::send_all(db, session, lists).await? == expected { Ok(()) } else { Err(DbError::Stale) }

@@ -90,7 +90,7 @@ async fn attempt(
         Decision::Apply(plan) => plan,
         Decision::Replay(escrow) => return Ok(Applied::replay(*escrow)),
     };
-    let pending = PendingWrites::of(&plan);
+    let pending = PendingWrites::of(&plan)?;
     let write = change::if_unchanged(stored, &plan, &bson::serialize_to_raw_document_buf(&pending)?);
 
     reservation::reserve(db, command, &plan).await?;
@@ -104,7 +104,7 @@ async fn attempt(
         Err(error) => return reservation::withdraw(db, &plan).await.and(Err(error)),
     }
     if let Err(error) = finisher.finish(Arc::new(pending)).await {
-        warn!(escrow_id = %command.escrow_id, cause = %error, "Committed; the sweep will write the delivery and the audit entry");
+        warn!(escrow_id = %command.escrow_id, cause = %error, "Committed; the sweep will write the delivery, the audit entry and the event");
     }
     Ok(Applied::change(plan.escrow))
 }

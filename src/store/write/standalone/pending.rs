@@ -12,9 +12,10 @@ use crate::{
         Database, DbError, MAX_TASKS,
         audit::{self, StoredEntry},
         batches::{BatchPermit, Batcher},
-        database::{AUDIT, DELIVERIES, DISCREPANCIES, ESCROWS},
+        database::{AUDIT, DELIVERIES, DISCREPANCIES, ESCROWS, EVENTS},
         discrepancies,
         document::{UpdateMode, Write, delivery},
+        events::{self, StoredEvent},
         facts::FactsBatch,
         pool::Pool,
         statement::{self, Durability},
@@ -37,20 +38,24 @@ pub struct PendingWrites {
     entry: AuditEntry,
     delivery: Option<DeliveryChange>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    event: Option<StoredEvent>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     discrepancy: Option<Discrepancy>,
 }
 
 impl PendingWrites {
-    pub fn of(plan: &Plan) -> Self {
-        let Plan { escrow, delivery, audit, idempotency_key, is_hash_shared: _, discrepancy } = plan;
-        Self {
+    pub fn of(plan: &Plan) -> Result<Self, DbError> {
+        let Plan { escrow, delivery, audit, idempotency_key, event: _, is_hash_shared: _, discrepancy } =
+            plan;
+        Ok(Self {
+            event: StoredEvent::of(plan)?,
             since: audit.at,
             escrow_id: escrow.id,
             idempotency_key: idempotency_key.clone(),
             entry: audit.clone(),
             delivery: delivery.clone(),
             discrepancy: discrepancy.clone(),
-        }
+        })
     }
 
     /// Changes the escrow only while it holds these very writes.
@@ -130,7 +135,10 @@ async fn finish(db: &Database, all: &[&PendingWrites]) -> Result<(), DbError> {
         .filter_map(|it| it.discrepancy.as_ref())
         .map(discrepancies::raising)
         .collect::<Result<_, _>>()?;
+    let mut batches = Vec::new();
     for pending in all {
+        // A batch for each event, so that finishing twice, in any company, stores it once.
+        batches.extend(events::batch(pending.event.as_slice())?);
         deliveries.extend(
             pending.delivery.iter().flat_map(|it| delivery::writes(&it.step, &[it.id], pending.since)),
         );
@@ -138,11 +146,12 @@ async fn finish(db: &Database, all: &[&PendingWrites]) -> Result<(), DbError> {
         removals.push(pending.update(rawdoc! { "$unset": { "owedWrites": "" } }));
     }
     // Side by side, so that a delivery that MongoDB rejects does not cost the change its entry.
-    let (delivered, recorded, raised) = tokio::join!(
+    let (delivered, recorded, announced, raised) = tokio::join!(
         statement::send(db, Durability::Durable, DELIVERIES, deliveries),
         statement::send(db, Durability::Durable, AUDIT, entries),
+        statement::insert_missing(db, EVENTS, batches),
         statement::send(db, Durability::Durable, DISCREPANCIES, raised),
     );
-    delivered.and(recorded).and(raised)?;
+    delivered.and(recorded).and(raised).and(announced)?;
     statement::send(db, Durability::Buffered, ESCROWS, removals).await.map(drop)
 }

@@ -1,0 +1,125 @@
+// The work that follows changes: webhooks, and reading the chain.
+import { randomBytes } from 'node:crypto';
+import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
+import { createServer } from 'node:http';
+import { json } from 'node:stream/consumers';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { BASE_URL, OURS, token, withServer } from './contenders.mjs';
+import { escrowId, newHash, seed, withDatabase } from './data.mjs';
+import { MONGODB_URI, SECONDS, inTurns, median, precise, rows, whole } from './runs.mjs';
+
+const RATE = 200;
+const CHAIN_EVENTS = 20_000;
+const MAX_WAIT_MS = 120_000;
+
+/** @param {import('node:http').RequestListener} listener @param {(url: string) => Promise<any>} work */
+async function withListener(listener, work) {
+  const server = createServer(listener).listen(0, '127.0.0.1');
+  await once(server, 'listening');
+  return work(`http://127.0.0.1:${server.address().port}/`).finally(() => server.close().closeAllConnections());
+}
+
+/** @param {() => Promise<boolean> | boolean} isDone */
+async function until(isDone) {
+  for (const began = Date.now(); !(await isDone()); await sleep(50)) {
+    if (Date.now() - began > MAX_WAIT_MS) throw new Error('it never finished');
+  }
+}
+
+const post = (path, body) => fetch(`${BASE_URL}/api/v1/${path}`, {
+  method: 'POST', headers: { Authorization: `Bearer ${token}`, 'Content-Type': 'application/json' }, body: JSON.stringify(body),
+}).then((reply) => reply.text());
+
+/** An event's time is taken before its commit, so these delays include the commit. */
+async function webhooks() {
+  await seed(MONGODB_URI, 40_000);
+  let heard = [];
+  const receive = async (request, response) => {
+    heard.push({ at: performance.now(), delay: Date.now() - Date.parse((await json(request)).timestamp) });
+    response.writeHead(204).end();
+  };
+  const secret = `whsec_${randomBytes(32).toString('base64')}`;
+  return withListener(receive, (url) => withServer(OURS, { MONGODB_URI, WEBHOOK_URL: url, WEBHOOK_SECRET: secret }, async (server) => {
+    const [began, count] = [performance.now(), RATE * SECONDS];
+    for (let n = 0; n < count; n++) {
+      await sleep(began + (n * 1000) / RATE - performance.now());
+      post('escrow/release', { escrowId: escrowId(n), transactionHash: newHash() });
+    }
+    await until(() => heard.length >= count);
+    const p99 = heard.map((event) => event.delay).sort((a, b) => a - b)[Math.floor(count * 0.99)];
+
+    await server.load({ connections: 256, seconds: 3, first: count, count: 40_000 });
+    const changes = await sleep(1000).then(() => withDatabase(MONGODB_URI, (db) => db.collection('escrow_audit').countDocuments({ outcome: 'success' })));
+    await until(() => heard.length >= changes);
+    heard = [];
+    await post('admin/webhooks/replay', { since: '2020-01-01' });
+    await until(() => heard.length >= changes);
+    return { p99, perSecond: (1000 * changes) / (heard.at(-1).at - heard[0].at) };
+  }));
+}
+
+/** A node whose every ledger holds the recorded release of 100, for the escrow with that ledger's number. */
+function chainNode(recording) {
+  const release = recording.transactions.find((transaction) => transaction.name === 'release-1');
+  const events = release.events.map((event) => Buffer.from(event, 'base64'));
+  const xdr = (hex) => Buffer.from(hex.replaceAll(' ', ''), 'hex');
+  const u64 = (n) => xdr(`00000005 ${n.toString(16).padStart(16, '0')}`);
+  const idAt = events[2].indexOf(u64(1));
+  const [beforeId, data] = [events[2].subarray(0, idAt), events[2].subarray(idAt + 12)];
+  // A symbol of 15 letters takes 24 bytes.
+  const name = beforeId.subarray(-24).toString('base64');
+  const cursor = (ledger, within) => `${((BigInt(ledger) << 32n) | within).toString().padStart(19, '0')}-0000000000`;
+  const range = { oldestLedger: 1, latestLedger: CHAIN_EVENTS };
+  const methods = {
+    getHealth: () => ({ status: 'healthy', ...range }),
+    getNetwork: () => ({ passphrase: recording.networkPassphrase }),
+    getEvents({ startLedger, pagination }) {
+      const first = startLedger ?? Number(BigInt(pagination.cursor.split('-')[0]) >> 32n) + 1;
+      const ledgers = Array.from({ length: Math.min(pagination.limit, CHAIN_EVENTS - first + 1) }, (_, i) => first + i);
+      const listed = (ledger) => ({ ledger, txHash: ledger.toString(16).padStart(64, '0'), topic: [name, u64(ledger).toString('base64')], value: data.toString('base64') });
+      return { events: ledgers.map(listed), cursor: cursor(ledgers.at(-1) ?? CHAIN_EVENTS, 0xffffffffn), ...range };
+    },
+    getTransaction({ hash }) {
+      const ledger = parseInt(hash, 16);
+      // TransactionMeta V4 with one operation and its three events; every other list is empty.
+      const meta = [xdr('00000004 00000000 00000000 00000001 00000000 00000000 00000003'), events[0], events[1], beforeId, u64(ledger), data, Buffer.alloc(16)];
+      return { status: 'SUCCESS', ledger, createdAt: release.closeTime, resultXdr: Buffer.alloc(20).toString('base64'), resultMetaXdr: Buffer.concat(meta).toString('base64') };
+    },
+  };
+  return async (request, response) => {
+    const { method, params } = await json(request);
+    response.end(JSON.stringify({ jsonrpc: '2.0', id: 1, result: methods[method](params) }));
+  };
+}
+
+async function follower() {
+  const recording = JSON.parse(readFileSync(new URL('../../tests/fixtures/escrow-contract.json', import.meta.url)));
+  const contractId = recording.addresses.escrowContract;
+  await seed(MONGODB_URI, CHAIN_EVENTS, (n) => ({ contractId, onChainId: n + 1, amount: 100, asset: 'USDC' }));
+  return withListener(chainNode(recording), (url) => withServer(OURS, { MONGODB_URI, STELLAR_RPC_URL: url, STELLAR_CONTRACT_IDS: contractId }, (server) =>
+    withDatabase(MONGODB_URI, async (db) => {
+      const recorded = () => db.collection('escrow_audit').estimatedDocumentCount();
+      const [began, before] = [performance.now(), await recorded()];
+      await until(async () => (await recorded()) >= CHAIN_EVENTS / 4);
+      const early = server.peakMegabytes();
+      await until(async () => (await recorded()) >= CHAIN_EVENTS);
+      const perSecond = (1000 * (CHAIN_EVENTS - before)) / (performance.now() - began);
+      if ((await db.collection('escrows').countDocuments({ lockStatus: 'released' })) !== CHAIN_EVENTS) throw new Error('some were not released');
+      return { perSecond, early, late: server.peakMegabytes() };
+    })));
+}
+
+export const followers = {
+  async webhooks() {
+    const [runs] = await inTurns(webhooks);
+    rows.push([`p99 in ms from a change to its webhook, at ${RATE} releases/s`, precise(median(runs, 'p99'))]);
+    rows.push(['Webhooks/s while a backlog drains', whole(median(runs, 'perSecond'))]);
+  },
+
+  async follower() {
+    const [runs] = await inTurns(follower);
+    rows.push(['Chain events/s while the follower catches up', whole(median(runs, 'perSecond'))]);
+    rows.push(['Its peak memory in MB, after a quarter and at the end', `${precise(median(runs, 'early'))}, ${precise(median(runs, 'late'))}`]);
+  },
+};

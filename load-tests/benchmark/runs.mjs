@@ -1,0 +1,50 @@
+// What the sections share: running measurements in turns, and the table that they fill.
+import { OURS, withServer } from './contenders.mjs';
+import { collectionScans, seed } from './data.mjs';
+
+export const { MONGODB_URI, STANDALONE_URI } = process.env;
+const RUNS = Number(process.env.BENCH_RUNS ?? 3);
+export const SECONDS = Number(process.env.BENCH_SECONDS ?? 8);
+export const ESCROWS = Number(process.env.BENCH_ESCROWS ?? 100_000);
+export const WARM_UP = { connections: 16, seconds: 2, first: 0, count: 15_000 };
+
+/** A label, then any cells. @type {string[][]} */
+export const rows = [];
+export const whole = (/** @type {number} */ n) => Math.round(n).toLocaleString('en');
+export const precise = (/** @type {number} */ n) => (n < 100 ? n.toPrecision(3) : whole(n));
+export const median = (runs, field) => runs.map((run) => run[field]).sort((a, b) => a - b)[runs.length >> 1];
+export const percent = (/** @type {number} */ share) => `${Math.round(share * 100)}%`;
+
+/** Adds a row with each contender's median, and the first one's ratio to it. */
+export function compare(label, field, [ours, ...others]) {
+  const a = median(ours, field);
+  const against = (runs) => `${runs[0].name}: ${precise(median(runs, field))} (${(a / median(runs, field)).toFixed(2)}×)`;
+  rows.push([label, precise(a), others.map(against).join('; ')]);
+}
+
+/** Runs each measurement RUNS times, taking turns, so that drift hits all alike. */
+export async function inTurns(...measurements) {
+  const results = measurements.map(() => []);
+  for (let run = 0; run < RUNS; run++) {
+    for (const [i, measure] of measurements.entries()) {
+      results[i].push(await measure());
+      console.error(JSON.stringify(results[i].at(-1)));
+    }
+  }
+  return results;
+}
+
+/** One run on freshly seeded data and a fresh, warmed-up process. Releases take the newest escrows.
+ * `via` is the address that the contender gets for `uri`. `disturb` starts something and returns how to stop it. */
+export async function releases(contender, { uri = MONGODB_URI, via = uri, stored = ESCROWS, disturb, name = contender.name, ...load }) {
+  await seed(uri, stored);
+  return withServer(contender, { MONGODB_URI: via }, async (server) => {
+    const first = stored - ESCROWS;
+    const scansBefore = contender === OURS ? await collectionScans(uri) : 0;
+    await server.load({ ...WARM_UP, first });
+    const stop = await disturb?.();
+    const run = await server.load({ seconds: SECONDS, first: first + WARM_UP.count, count: ESCROWS, ...load }).finally(() => stop?.());
+    if (contender === OURS && (await collectionScans(uri)) !== scansBefore) throw new Error('a query scanned a collection');
+    return { name, ...load, ...run, megabytes: server.peakMegabytes() };
+  });
+}

@@ -1,0 +1,100 @@
+//! `/api/v1/admin/webhooks`.
+
+use axum::{
+    extract::{Request, State},
+    http::StatusCode,
+};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::{
+    ApiError, App,
+    body::{self, ReplayBody},
+    extract::{Admin, Authenticated},
+    query::{self, NoParams, Params},
+    reply::Success,
+};
+use crate::{
+    domain::Timestamp,
+    service::{Error, ReceiverStatus},
+};
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Receiver {
+    /// Without its login and its query.
+    url: String,
+    /// Its position in `WEBHOOK_URL`, from 0, by which logs and metrics name it.
+    number: usize,
+    /// Events that it has not yet accepted.
+    backlog: i64,
+    /// Those of them that have failed at least once.
+    retrying: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    oldest_unsent_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    last_error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    last_error_at: Option<Timestamp>,
+    /// When it answered 410. A replay starts it again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stopped_at: Option<Timestamp>,
+}
+
+impl From<ReceiverStatus> for Receiver {
+    fn from(ReceiverStatus { receiver, state, backlog, retrying, oldest_unsent }: ReceiverStatus) -> Self {
+        let (last_error, last_error_at) = state.last_error.map(|error| (error.message, error.at)).unzip();
+        Self {
+            url: receiver.shown_url(),
+            number: receiver.number,
+            backlog,
+            retrying,
+            oldest_unsent_at: oldest_unsent,
+            last_error,
+            last_error_at,
+            stopped_at: state.stopped_at,
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Receivers {
+    receivers: Vec<Receiver>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Replay {
+    urls: Vec<String>,
+}
+
+/// List webhook receivers
+#[utoipa::path(get, path = "/api/v1/admin/webhooks", tag = "events", operation_id = "listWebhooks",
+    responses((status = 200, description = "Each receiver in `WEBHOOK_URL`", body = Success<Receivers>)),
+)]
+pub async fn list(
+    State(app): State<App>,
+    Admin(call, _): Admin,
+    params: Params<NoParams>,
+) -> Result<Success<Receivers>, ApiError> {
+    query::accept(params)?;
+    let receivers = app.webhooks.statuses(call.deadline).await?.into_iter().map(Receiver::from).collect();
+    Ok(Success::new("Webhooks retrieved successfully", Receivers { receivers }))
+}
+
+/// Send events again
+///
+/// They keep their ids. It also starts a receiver that was stopped by a 410, and is audited.
+#[utoipa::path(post, path = "/api/v1/admin/webhooks/replay", tag = "events", operation_id = "replayWebhooks",
+    request_body = ReplayBody, responses((status = 202, description = "Sending will start", body = Success<Replay>)),
+)]
+pub async fn replay(
+    State(app): State<App>,
+    caller: Authenticated,
+    http: Request,
+) -> Result<(StatusCode, Success<Replay>), ApiError> {
+    let body = body::read::<ReplayBody>(http, caller.deadline).await.and_then(ReplayBody::into_parts);
+    let Admin(call, admin) = caller.into_admin(&app).await?;
+    let (since, url) = body.map_err(Error::from)?;
+    let urls = app.webhooks.replay(&call, admin, since, url).await?;
+    Ok((StatusCode::ACCEPTED, Success::new("Replay started", Replay { urls })))
+}

@@ -1,0 +1,31 @@
+//! What other systems are told of a change.
+
+use super::{Delivery, DeliveryChange, Escrow, State};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Event {
+    pub kind: &'static str,
+    /// After the change.
+    pub delivery_status: Option<String>,
+}
+
+impl Event {
+    /// An event is named after the state that the escrow reached, whichever operation led there.
+    pub(super) fn of(
+        escrow: &Escrow,
+        delivery: Option<&Delivery>,
+        change: Option<&DeliveryChange>,
+    ) -> Option<Self> {
+        let kind = match escrow.state {
+            State::Locked => "escrow.funded",
+            State::Released => "escrow.released",
+            State::Refunded => "escrow.refunded",
+            State::Resolved => "escrow.resolved",
+            State::Disputed => "escrow.disputed",
+            State::Pending | State::Expired | State::Other(_) => return None,
+        };
+        let delivery_status =
+            change.map(|change| change.step.status().to_owned()).or_else(|| delivery?.status.clone());
+        Some(Self { kind, delivery_status })
+    }
+}

@@ -1,0 +1,188 @@
+//! Reading the numbered batches in order.
+
+use std::{fmt, str::FromStr};
+
+use bson::{Document, doc};
+use mongodb::options::FindOptions;
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use super::{HEAD, StoredEvent};
+use crate::{
+    domain::Timestamp,
+    store::{
+        Database, DbError, Store, StoreError,
+        database::{EVENTS, STATE},
+    },
+};
+
+/// Batches are only nearly in order of time, so a search by time looks at this many.
+const NEIGHBOURS: i64 = 500;
+
+/// The next event to read: a batch's number, and an index in it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Position {
+    pub batch: i64,
+    pub index: i64,
+}
+
+impl Position {
+    pub fn start_of(batch: i64) -> Self {
+        Self { batch, index: 0 }
+    }
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.batch, self.index)
+    }
+}
+
+impl FromStr for Position {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let number = |digits: &str| digits.parse::<i64>().ok().filter(|number| *number >= 0).ok_or(());
+        let (batch, index) = text.split_once('-').ok_or(())?;
+        Ok(Self { batch: number(batch)?, index: number(index)? })
+    }
+}
+
+pub struct FeedPage {
+    pub events: Vec<(Position, StoredEvent)>,
+    pub next: Position,
+    /// Whether events between the position asked for and these have expired.
+    pub has_gap: bool,
+}
+
+/// A batch without its events.
+#[derive(Deserialize)]
+pub(super) struct Summary {
+    pub number: i64,
+    pub count: i64,
+    /// How many events came before it. It serves only to count a backlog.
+    pub before: i64,
+    pub at: Timestamp,
+}
+
+#[derive(Deserialize)]
+struct Batch {
+    number: i64,
+    events: Vec<StoredEvent>,
+}
+
+pub(super) async fn head(db: &Database) -> Result<i64, DbError> {
+    #[derive(Deserialize)]
+    struct Head {
+        head: i64,
+    }
+    Ok(db
+        .find_all(STATE, doc! { "_id": HEAD }, FindOptions::default())
+        .await?
+        .pop()
+        .map_or(0, |Head { head }| head))
+}
+
+async fn summaries(
+    db: &Database,
+    filter: Document,
+    sort: Document,
+    limit: i64,
+) -> Result<Vec<Summary>, DbError> {
+    db.find_all(
+        EVENTS,
+        filter,
+        FindOptions::builder().projection(doc! { "events": 0 }).sort(sort).limit(limit).build(),
+    )
+    .await
+}
+
+pub(super) async fn last_batch(db: &Database) -> Result<Option<Summary>, DbError> {
+    Ok(summaries(db, doc! { "number": { "$lte": i64::MAX } }, doc! { "number": -1 }, 1).await?.pop())
+}
+
+async fn page(db: &Database, from: Option<Position>, limit: usize) -> Result<FeedPage, DbError> {
+    let (head, wanted) = (head(db).await?, from.unwrap_or(Position::start_of(0)));
+    let range = |last: i64| doc! { "number": { "$gte": wanted.batch, "$lte": last } };
+    let listed = summaries(db, range(head), doc! { "number": 1 }, limit as i64 + 1).await?;
+    let start = wanted.max(Position::start_of(listed.first().map_or(head + 1, |first| first.number)));
+
+    // Only as many batches as the page needs, and none beyond one that has expired.
+    let (mut last, mut available) = (start.batch - 1, -start.index);
+    for batch in &listed {
+        if batch.number == last + 1 && available < limit as i64 {
+            (last, available) = (batch.number, available + batch.count);
+        }
+    }
+    let options = FindOptions::builder().sort(doc! { "number": 1 }).build();
+    let batches: Vec<Batch> =
+        if listed.is_empty() { Vec::new() } else { db.find_all(EVENTS, range(last), options).await? };
+
+    let mut page =
+        FeedPage { events: Vec::new(), next: start, has_gap: from.is_some_and(|from| from != start) };
+    for Batch { number, events } in batches {
+        // It expired between the two reads, which the next page will report.
+        if number != page.next.batch {
+            break;
+        }
+        for (index, event) in
+            (0..).zip(events).filter(|(index, _)| Position { batch: number, index: *index } >= start)
+        {
+            page.next = Position { batch: number, index };
+            if page.events.len() == limit {
+                return Ok(page);
+            }
+            page.events.push((page.next, event));
+        }
+        page.next = Position::start_of(number + 1);
+    }
+    Ok(page)
+}
+
+impl Store {
+    /// Without a position, from the oldest event that is still kept.
+    pub async fn feed_page(
+        &self,
+        from: Option<Position>,
+        limit: u16,
+        deadline: Instant,
+    ) -> Result<FeedPage, StoreError> {
+        self.run(deadline, |db| async move { page(&db, from, limit.into()).await }).await
+    }
+
+    /// The number of the last batch that can be read.
+    pub async fn feed_head(&self, deadline: Instant) -> Result<i64, StoreError> {
+        self.run(deadline, |db| async move { head(&db).await }).await
+    }
+
+    /// Where the events of this time and later begin, if there are any.
+    pub async fn feed_position_at(
+        &self,
+        since: Timestamp,
+        deadline: Instant,
+    ) -> Result<Option<Position>, StoreError> {
+        let filter = doc! { "at": { "$gte": since.0 }, "before": { "$exists": true } };
+        let first = self
+            .run(deadline, |db| async move { summaries(&db, filter, doc! { "at": 1 }, NEIGHBOURS).await })
+            .await?;
+        Ok(first.iter().map(|batch| Position::start_of(batch.number)).min())
+    }
+
+    /// How many events there are from this position on, and the time of the first.
+    pub async fn feed_backlog(
+        &self,
+        from: Position,
+        deadline: Instant,
+    ) -> Result<Option<(i64, Timestamp)>, StoreError> {
+        self.run(deadline, |db| async move {
+            let first = summaries(&db, doc! { "number": { "$gte": from.batch } }, doc! { "number": 1 }, 1)
+                .await?
+                .pop();
+            let ends = first.zip(last_batch(&db).await?);
+            Ok(ends.map(|(first, last)| {
+                ((last.before + last.count - first.before - from.index).max(1), first.at)
+            }))
+        })
+        .await
+    }
+}

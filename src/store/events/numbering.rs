@@ -1,0 +1,83 @@
+//! Gives committed batches the numbers 1, 2, 3 and so on.
+//!
+//! Two instances may do this at once. A unique index refuses a number that is taken, which ends that
+//! instance's round, and a batch that has a number keeps it. So there are no gaps and no repeats.
+
+use std::time::Duration;
+
+use bson::{doc, oid::ObjectId, rawdoc};
+use mongodb::options::FindOptions;
+use serde::Deserialize;
+use tokio::time::Instant;
+
+use super::{HEAD, feed};
+use crate::{
+    domain::Timestamp,
+    store::{
+        Database, DbError, Store, StoreError,
+        database::{EVENTS, STATE},
+        document::{UpdateMode, Write},
+        statement::{self, Durability},
+    },
+};
+
+const MAX_PER_ROUND: i64 = 1000;
+const LATEST: bson::Timestamp = bson::Timestamp { time: u32::MAX, increment: u32::MAX };
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Queued {
+    #[serde(rename = "_id")]
+    id: ObjectId,
+    queued_at: bson::Timestamp,
+    count: i64,
+}
+
+async fn queued_until(db: &Database, until: bson::Timestamp) -> Result<Vec<Queued>, DbError> {
+    let options =
+        FindOptions::builder().projection(doc! { "queuedAt": 1, "count": 1 }).sort(doc! { "queuedAt": 1 });
+    db.find_all(EVENTS, doc! { "queuedAt": { "$lte": until } }, options.limit(MAX_PER_ROUND).build()).await
+}
+
+impl Store {
+    /// Returns how many batches were waiting. With `repairs`, it also publishes numbers that an
+    /// instance gave out just before it died.
+    pub async fn number_events(
+        &self,
+        retention: Duration,
+        repairs: bool,
+        deadline: Instant,
+    ) -> Result<usize, StoreError> {
+        self.run(deadline, |db| async move {
+            let newest = queued_until(&db, LATEST).await?.pop();
+            if newest.is_none() && !repairs {
+                return Ok(0);
+            }
+            let (head, top) = tokio::join!(feed::head(&db), feed::last_batch(&db));
+            let (head, top) = (head?, top?);
+            let (mut number, mut before) = top.map_or((head, 0), |top| (top.number.max(head), top.before + top.count));
+            // The first read may have passed a batch just before it committed, and then seen the same
+            // escrow's next one. That earlier batch is certain to show in a second read.
+            let queued = match newest {
+                Some(newest) => queued_until(&db, newest.queued_at).await?,
+                None => Vec::new(),
+            };
+            let mut writes = Vec::with_capacity(queued.len());
+            for batch in &queued {
+                number += 1;
+                let fields = rawdoc! { "number": number, "before": before, "expiresAt": Timestamp::now().plus(retention).0 };
+                let unnumbered = rawdoc! { "_id": batch.id, "number": { "$exists": false } };
+                writes.push(Write::update(UpdateMode::ManyById, unnumbered, rawdoc! { "$set": fields, "$unset": { "queuedAt": "" } }));
+                before += batch.count;
+            }
+            statement::send(&db, Durability::Durable, EVENTS, writes).await?;
+            // Only now may readers see them: a standalone server shows a write before it is on disk.
+            if number > head {
+                let publish = Write::update(UpdateMode::Upsert, rawdoc! { "_id": HEAD }, rawdoc! { "$max": { "head": number } });
+                statement::send(&db, Durability::Durable, STATE, vec![publish]).await?;
+            }
+            Ok(queued.len())
+        })
+        .await
+    }
+}
