@@ -4,6 +4,7 @@ import { seed } from './data.mjs';
 import { disturbances } from './disturbances.mjs';
 import { followers } from './followers.mjs';
 import { writeDirectly } from './mongodb-alone.mjs';
+import { reports } from './reports.mjs';
 import {
   ESCROWS, MONGODB_URI, SECONDS, STANDALONE_URI, compare, inTurns, median, percent, precise, releases, rows, whole,
 } from './runs.mjs';
@@ -15,6 +16,7 @@ const sideBySide = (load) => inTurns(...[OURS, PREVIOUS, BASELINE].map((contende
 const sections = {
   ...disturbances,
   ...followers,
+  ...reports,
 
   async 256() {
     const runs = await sideBySide({ connections: 256 });

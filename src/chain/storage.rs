@@ -61,7 +61,7 @@ impl OnChainEscrow {
     /// Expiry and some disputes exist only in the backend, so those states agree with `Locked`.
     pub fn agrees_with(&self, escrow: &Escrow, network: &Network) -> bool {
         let state_agrees = match self.status {
-            Status::Locked => matches!(escrow.state, State::Locked | State::Expired | State::Disputed),
+            Status::Locked => escrow.state.is_held(),
             Status::Paused => escrow.state == State::Disputed,
             Status::Released => {
                 escrow.is_settled() && escrow.payer_share().is_none_or(|share| share.is_zero())

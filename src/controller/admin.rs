@@ -30,6 +30,14 @@ pub struct AuditParams {
     escrow_id: Option<String>,
     #[param(value_type = Option<Outcome>, inline)]
     outcome: Option<String>,
+    #[param(pattern = r"^\s*[!-~]{0,256}\s*$")]
+    transaction_hash: Option<String>,
+    /// A date or an RFC 3339 time; inclusive.
+    #[param(format = DateTime)]
+    from: Option<String>,
+    /// Likewise; exclusive.
+    #[param(format = DateTime)]
+    to: Option<String>,
     #[param(value_type = Option<u16>, minimum = 1, maximum = 500, default = 50)]
     limit: Option<String>,
     /// The previous page's `nextCursor`.
@@ -127,11 +135,13 @@ pub async fn force_unlock(
 }
 
 fn audit_query(params: Params<AuditParams>, lock_events_only: bool) -> Result<AuditQuery, Error> {
-    let AuditParams { escrow_id, outcome, limit, cursor } = accept(params)?;
+    let AuditParams { escrow_id, outcome, transaction_hash, from, to, limit, cursor } = accept(params)?;
     let outcomes = format!("outcome must be one of: {}", Outcome::VARIANTS.join(", "));
     let filter = AuditFilter {
         escrow_id: None,
         outcome: given(outcome, &outcomes, |text| text.parse().ok())?,
+        hash: query::transaction_hash(transaction_hash)?,
+        period: query::period(from, to)?,
         lock_events_only,
         before: query::cursor(cursor)?,
         limit: query::page_size(limit)?,

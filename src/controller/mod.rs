@@ -2,6 +2,7 @@
 
 pub mod admin;
 mod body;
+mod csv;
 pub mod discrepancies;
 mod error;
 pub mod escrow;
@@ -10,6 +11,7 @@ mod extract;
 pub mod pages;
 mod query;
 mod reply;
+pub mod reports;
 pub mod status;
 pub mod webhooks;
 

@@ -3,7 +3,10 @@
 use axum::extract::{Query, rejection::QueryRejection};
 use serde::Deserialize;
 
-use crate::service::Error;
+use crate::{
+    domain::{Period, Timestamp, TxHash},
+    service::Error,
+};
 
 const DEFAULT_PAGE_SIZE: u16 = 50;
 const MAX_PAGE_SIZE: u16 = 500;
@@ -36,4 +39,19 @@ pub fn page_size(limit: Option<String>) -> Result<u16, Error> {
 
 pub fn cursor<T: std::str::FromStr>(cursor: Option<String>) -> Result<Option<T>, Error> {
     given(cursor, "cursor must be a nextCursor from an earlier page", |text| text.parse().ok())
+}
+
+pub fn period(from: Option<String>, to: Option<String>) -> Result<Period, Error> {
+    let time = |name: &str, param| {
+        given(
+            param,
+            &format!("{name} must be a date or an RFC 3339 time, such as 2026-01-15"),
+            Timestamp::parse,
+        )
+    };
+    Ok(Period { from: time("from", from)?, to: time("to", to)? })
+}
+
+pub fn transaction_hash(hash: Option<String>) -> Result<Option<TxHash>, Error> {
+    given(hash, "transactionHash must be 1 to 256 printable ASCII characters without spaces", TxHash::parse)
 }

@@ -36,17 +36,53 @@ export function note(section, text, isError = false) {
 export function rows(section, items, keyOf = String, cellsOf = () => []) {
   const table = section.querySelector('table');
   const [body, labels] = [table.tBodies[0], [...table.tHead.rows[0].cells].map((cell) => cell.textContent)];
-  const keys = new Set(items.map(keyOf));
+  const keys = new Set(items.map((item) => keyOf(item)));
   for (const row of [...body.rows]) if (!keys.has(row.dataset.key)) row.remove();
   const kept = new Map([...body.rows].map((row) => [row.dataset.key, row]));
-  items.forEach((item, place) => {
+  items.forEach((item, position) => {
     let row = kept.get(keyOf(item));
     if (!row) {
-      row = element('tr', {}, ...cellsOf(item).map((content) => element('td', {}, content)));
+      row = element('tr', {}, ...cellsOf(item).map((content) => element('td', {}, content ?? '–')));
       row.dataset.key = keyOf(item);
       [...row.cells].forEach((cell, column) => { cell.dataset.label = labels[column]; });
     }
-    if (body.rows[place] !== row) body.insertBefore(row, body.rows[place] ?? null);
+    if (body.rows[position] !== row) body.insertBefore(row, body.rows[position] ?? null);
   });
   table.hidden = items.length === 0;
+}
+
+/** @param {number} seconds */
+export function duration(seconds) {
+  const [unit, size] = [['d', 86_400], ['h', 3600], ['min', 60]].find(([, size]) => seconds >= size) ?? ['s', 1];
+  return `${Math.floor(seconds / size)} ${unit}`;
+}
+
+/** A form's fields that have a value. @param {HTMLFormElement} form @returns {Record<string, string>} */
+export const filled = (form) => Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, value.trim()]).filter(([, value]) => value));
+
+/** Opens a dialog about `subject`. Resolves to its fields if it is confirmed, and otherwise to null.
+ * @param {string} id @param {[string, Content | undefined][]} subject */
+export function ask(id, subject) {
+  const dialog = document.getElementById(id);
+  describe(dialog.querySelector('dl'), subject);
+  dialog.querySelector('form').reset();
+  dialog.returnValue = '';
+  dialog.showModal();
+  dialog.querySelector('.cancel').onclick = () => dialog.close();
+  return new Promise((resolve) => {
+    dialog.onclose = () => resolve(dialog.returnValue === 'confirm' ? filled(dialog.querySelector('form')) : null);
+  });
+}
+
+const OUTCOME_SHOWN_MS = 6000;
+
+/** Says for a moment how an action ended. @param {Element} section @param {Promise<unknown>} action @param {string} done */
+export async function report(section, action, done) {
+  const line = section.querySelector('.outcome');
+  const [tone, text] = await action.then(() => ['good', done], (error) => ['bad', `${error.message}.`]);
+  const message = element('span', { className: tone }, text);
+  line.replaceChildren(message);
+  setTimeout(() => message.remove(), OUTCOME_SHOWN_MS);
+  // The button that had the focus may be about to go.
+  section.querySelector('h2').focus();
 }

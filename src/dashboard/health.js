@@ -1,8 +1,8 @@
 // The strip at the top: could a release succeed, and if not, why.
 import { reach } from './api.js';
-import { describe, state } from './dom.js';
+import { describe, duration, state } from './dom.js';
 
-const OBSTACLES = {
+const CAUSES = {
   database_unavailable: 'MongoDB is unavailable',
   lock_unavailable: 'Redis is unavailable',
   chain_unavailable: 'Stellar RPC is unavailable',
@@ -12,17 +12,11 @@ const OBSTACLES = {
 /** @param {string} [name] */
 const dependency = (name) => name && state(name === 'connected' || name === 'ready' ? 'good' : 'bad', name);
 
-/** @param {number} seconds */
-function duration(seconds) {
-  const [unit, size] = [['d', 86_400], ['h', 3600], ['min', 60]].find(([, size]) => seconds >= size) ?? ['s', 1];
-  return `${Math.floor(seconds / size)} ${unit}`;
-}
-
 /** @param {string} tone @param {string} text */
 function announce(tone, text) {
-  const verdict = document.getElementById('verdict');
+  const summary = document.getElementById('summary');
   // Screen readers would repeat it on every write.
-  if (verdict.textContent !== text) Object.assign(verdict, { className: `state ${tone}`, textContent: text });
+  if (summary.textContent !== text) Object.assign(summary, { className: `state ${tone}`, textContent: text });
 }
 
 export async function refreshHealth() {
@@ -32,7 +26,7 @@ export async function refreshHealth() {
     announce('bad', 'The service cannot be reached');
     return describe(list, []);
   }
-  if (health.code) announce('bad', `Releases are stopped: ${OBSTACLES[health.code]}`);
+  if (health.code) announce('bad', `Releases are stopped: ${CAUSES[health.code]}`);
   else if (health.redis !== 'ready') announce('warn', 'Releasing without a lock');
   else announce('good', 'Ready to release');
   describe(list, [

@@ -1,26 +1,22 @@
-// Recent waits, failures and forced unlocks.
-import { call } from './api.js';
-import { code, note, rows, time } from './dom.js';
-import { caller, outcome } from './entries.js';
-import { escrowLink } from './lookup.js';
-
-const SHOWN = 15;
-const section = document.getElementById('history');
+// Recent waits, failures and forced unlocks, and the attempts that failed.
+import { code, time } from './dom.js';
+import { caller, escrowLink, outcome } from './entries.js';
+import { pagedTable } from './paging.js';
 
 /** @param {{lockEvent: string, lockWaitMs: number}} entry */
 function event({ lockEvent, lockWaitMs }) {
   return { waited: `Waited ${lockWaitMs} ms`, failed: `Gave up after ${lockWaitMs} ms`, forced: 'Removed by force' }[lockEvent];
 }
 
-export async function refreshHistory() {
-  try {
-    const { entries } = await call(`admin/locks/history?limit=${SHOWN}`);
-    rows(section, entries, (entry) => entry.id + entry.outcome, (entry) => [
-      time(entry.at), event(entry), entry.escrowId ? escrowLink(entry.escrowId) : code(entry.lockKey), outcome(entry), caller(entry),
-    ]);
-    note(section, entries.length ? '' : 'Nobody has had to wait for a lock.');
-  } catch (error) {
-    rows(section, []);
-    note(section, `The history cannot be read. ${error.message}.`, true);
-  }
-}
+/** @param {string} id @param {string} empty @param {(entry: any) => string} describe */
+const entries = (id, empty, describe) => pagedTable(document.getElementById(id), {
+  field: 'entries',
+  size: 15,
+  empty,
+  cellsOf: (entry) => [time(entry.at), describe(entry), entry.escrowId ? escrowLink(entry.escrowId) : code(entry.lockKey), outcome(entry), caller(entry)],
+});
+
+const showHistory = entries('history', 'Nobody has had to wait for a lock.', event);
+const showFailures = entries('failures', 'No attempt has failed.', (entry) => entry.action.replaceAll('_', ' '));
+
+export const refreshHistory = () => Promise.all([showHistory('admin/locks/history?'), showFailures('admin/audit?outcome=failed')]);

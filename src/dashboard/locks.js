@@ -1,27 +1,38 @@
 // The active locks, counting down, and the forced unlock.
-import { call } from './api.js';
-import { code, describe, element, note, rows } from './dom.js';
-import { escrowLink } from './lookup.js';
+import { call, session } from './api.js';
+import { flag } from './attention.js';
+import { ask, code, element, note, report, rows } from './dom.js';
+import { escrowLink } from './entries.js';
 
 /** @typedef {{escrowId: string, key: string, ttlMs: number, holder: string}} Lock */
 
+/** No request holds a lock this long. */
+const STUCK_MS = 30_000;
 const section = document.getElementById('locks');
-const dialog = document.getElementById('confirm');
 const keyOf = (/** @type {Lock} */ lock) => JSON.stringify([lock.key, lock.holder]);
-/** @type {Map<string, number>} */
-let expiries = new Map();
+/** @type {Map<string, {firstSeen: number, expiry: number}>} */
+let known = new Map();
+
+session.addEventListener('changed', () => rows(section, []));
 
 export async function refreshLocks() {
   try {
     const { locks, truncated } = await call('admin/locks');
-    expiries = new Map(locks.map((lock) => [keyOf(lock), lock.ttlMs < 0 ? Infinity : performance.now() + lock.ttlMs]));
+    const now = performance.now();
+    const timesOf = (lock) => ({ firstSeen: known.get(keyOf(lock))?.firstSeen ?? now, expiry: lock.ttlMs < 0 ? Infinity : now + lock.ttlMs });
+    known = new Map(locks.map((lock) => [keyOf(lock), timesOf(lock)]));
+    const isStuck = (lock) => lock.ttlMs < 0 || now - known.get(keyOf(lock)).firstSeen > STUCK_MS;
+    // Those that never expire, then the longest held, then those with the most time left.
+    const ranks = (lock) => [Number(lock.ttlMs >= 0), known.get(keyOf(lock)).firstSeen, -lock.ttlMs];
+    locks.sort((a, b) => ranks(a).map((rank, i) => rank - ranks(b)[i]).find(Boolean) ?? 0);
     rows(section, locks, keyOf, (lock) => [
       escrowLink(lock.escrowId),
       code(lock.holder),
       '',
-      element('button', { type: 'button', ariaLabel: `Unlock ${lock.escrowId}`, onclick: () => askToUnlock(lock) }, 'Unlock'),
+      element('button', { type: 'button', ariaLabel: `Unlock ${lock.escrowId}`, onclick: () => unlock(lock) }, 'Unlock'),
     ]);
     note(section, truncated ? 'The scan stopped at its limit; there may be more locks.' : locks.length ? '' : 'No locks are held.');
+    flag('locks', locks.filter(isStuck).length, 'Stuck locks');
     countDown();
   } catch (error) {
     rows(section, []);
@@ -31,29 +42,16 @@ export async function refreshLocks() {
 
 export function countDown() {
   for (const row of section.querySelector('tbody').rows) {
-    const left = expiries.get(row.dataset.key) - performance.now();
+    const left = known.get(row.dataset.key).expiry - performance.now();
     row.cells[2].textContent = left === Infinity ? 'never' : left > 0 ? `${(left / 1000).toFixed(1)} s` : 'expired';
     row.cells[2].className = left === Infinity ? 'bad' : '';
   }
 }
 
-/** @param {Lock} lock */
-function askToUnlock(lock) {
-  describe(dialog.querySelector('dl'), [['Key', code(lock.key)], ['Holder', code(lock.holder)]]);
-  dialog.returnValue = '';
-  dialog.onclose = () => dialog.returnValue === 'unlock' && unlock(lock);
-  dialog.showModal();
-}
-
 /** Names the holder, so that a lock which has changed hands meanwhile is left alone. @param {Lock} lock */
 async function unlock(lock) {
+  if (!(await ask('confirm-unlock', [['Key', code(lock.key)], ['Holder', code(lock.holder)]]))) return;
   const path = `admin/locks/${encodeURIComponent(lock.escrowId)}?holder=${encodeURIComponent(lock.holder)}`;
-  const result = await call(path, 'DELETE').then(
-    () => ({ className: 'good', textContent: `Removed the lock on ${lock.escrowId}.` }),
-    (error) => ({ className: 'bad', textContent: `${error.message}.` }),
-  );
-  Object.assign(document.getElementById('unlocked'), result);
-  // The button that had the focus is about to go.
-  document.getElementById('locks-title').focus();
+  await report(section, call(path, { method: 'DELETE' }), `Removed the lock on ${lock.escrowId}.`);
   await refreshLocks();
 }

@@ -1,53 +1,76 @@
 // Signing in and out, the theme, and the refresh loops.
-import { hasToken, keepToken, session } from './api.js';
+import { call, hasToken, keepToken, session } from './api.js';
+import { refreshAttention } from './attention.js';
+import { refreshDiscrepancies } from './discrepancies.js';
 import { note } from './dom.js';
+import { caller } from './entries.js';
+import { openEscrows, refreshEscrows } from './escrows.js';
 import { refreshHealth } from './health.js';
 import { refreshHistory } from './history.js';
 import { countDown, refreshLocks } from './locks.js';
-import { clearLookup } from './lookup.js';
+import { openLookup, refreshLookup } from './lookup.js';
 import { refreshPlots } from './plot.js';
+import './totals.js';
+import { refreshWebhooks } from './webhooks.js';
 
 const REFRESH_MS = 2000;
 const COUNTDOWN_MS = 100;
 const THEME_KEY = 'escrow-release-theme';
 const byId = (/** @type {string} */ id) => document.getElementById(id);
 
-/** Hopeful at first: the service may need no token. */
-let isSignedIn = true;
+const REFRESHES = [refreshStatus, refreshLocks, refreshLookup, refreshEscrows, refreshHistory, refreshAttention, refreshWebhooks];
 
-function showSession() {
-  byId('console').hidden = !isSignedIn;
-  byId('sign-in').hidden = isSignedIn;
+/** `unknown` until the service has accepted or refused the token, or the lack of one.
+ * @type {'unknown' | 'in' | 'out'} */
+let standing = 'unknown';
+
+/** @param {typeof standing} now @param {string} message @param {boolean} [isError] */
+function showSession(now, message, isError = true) {
+  standing = now;
+  byId('console').hidden = now !== 'in';
+  byId('sign-in').hidden = now === 'in';
   byId('sign-out').hidden = !hasToken();
+  if (now !== 'in') byId('who').textContent = '';
+  note(byId('sign-in'), message, isError);
 }
 
 function signOut(reason = '') {
-  isSignedIn = false;
   keepToken(null);
-  clearLookup();
-  byId('confirm').close();
-  showSession();
-  note(byId('sign-in'), reason, true);
+  for (const dialog of document.querySelectorAll('dialog')) dialog.close();
+  for (const line of document.querySelectorAll('.outcome')) line.replaceChildren();
+  showSession('out', reason);
   byId('token').focus();
 }
 
-/** The locks need the token checked, so their answer tells which view to show. */
-async function enter() {
-  await refreshLocks();
-  showSession();
-  if (isSignedIn) await refreshHistory();
+/** Nothing is shown until this has said who is signed in. */
+async function refreshStatus() {
+  const status = await call('admin/status').catch((error) => ({ error }));
+  if (status.error) return standing === 'unknown' && showSession('unknown', `${status.error.message}. Trying again…`);
+  byId('who').textContent = `Signed in as ${caller(status)}`;
+  if (standing === 'unknown') {
+    showSession('in', '');
+    openView();
+    for (const refresh of [refreshLocks, refreshHistory, refreshAttention, refreshWebhooks]) refresh();
+  }
+  await refreshDiscrepancies(status.chain);
 }
 
-session.addEventListener('refused', ({ detail }) => isSignedIn && signOut(hasToken() ? `${detail}.` : ''));
-byId('sign-out').onclick = () => signOut();
+const openView = () => standing === 'in' && [openLookup(), openEscrows()];
+
+addEventListener('hashchange', openView);
+session.addEventListener('refused', ({ detail }) => standing !== 'out' && signOut(hasToken() ? `${detail}.` : ''));
+byId('sign-out').onclick = () => {
+  signOut();
+  history.replaceState(null, '', location.pathname);
+};
 byId('sign-in').querySelector('form').onsubmit = (event) => {
   event.preventDefault();
   const token = byId('token').value.trim().replace(/^Bearer\s+/i, '').replace(/\s/g, '');
   byId('token').value = '';
   if (!/^[\w.-]+$/.test(token)) return signOut('That is not a token.');
   keepToken(token);
-  isSignedIn = true;
-  enter();
+  showSession('unknown', 'Checking the token…', false);
+  refreshStatus();
 };
 
 /** @param {string} theme */
@@ -72,5 +95,7 @@ async function keepRefreshing(refresh) {
 applyTheme(localStorage.getItem(THEME_KEY) ?? (matchMedia('(prefers-color-scheme: dark)').matches ? 'dark' : 'light'));
 setInterval(countDown, COUNTDOWN_MS);
 for (const refresh of [refreshHealth, refreshPlots]) refresh().then(() => keepRefreshing(refresh));
-await enter();
-for (const refresh of [refreshLocks, refreshHistory]) keepRefreshing(() => isSignedIn && refresh());
+refreshStatus();
+for (const refresh of REFRESHES) {
+  keepRefreshing(() => (standing === 'in' || (standing === 'unknown' && refresh === refreshStatus)) && refresh());
+}

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use strum::{EnumString, IntoStaticStr, VariantNames};
 use utoipa::ToSchema;
 
-use super::{Caller, Command, ErrorCode, Id, Timestamp};
+use super::{Caller, Command, ErrorCode, Id, Period, Timestamp, TxHash};
 
 /// An audited action that is not an operation on an escrow.
 pub const FORCE_UNLOCK: &str = "force_unlock";
@@ -94,8 +94,17 @@ impl Stamp {
     pub fn now() -> Self {
         let now = SystemTime::now();
         let micros = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
-        let [_, _, _, _, bytes @ ..] = (micros << 32 | u128::from(fastrand::u32(..))).to_be_bytes();
-        Self { id: Id(ObjectId::from_bytes(bytes)), at: Timestamp(now.into()) }
+        Self { id: Self::id(micros, fastrand::u32(..)), at: Timestamp(now.into()) }
+    }
+
+    /// The lowest id that an entry of this time can have.
+    pub fn first_id_at(time: Timestamp) -> Id {
+        Self::id(u128::try_from(time.0.timestamp_millis()).unwrap_or(0) * 1000, 0)
+    }
+
+    fn id(micros: u128, random: u32) -> Id {
+        let [_, _, _, _, bytes @ ..] = (micros << 32 | u128::from(random)).to_be_bytes();
+        Id(ObjectId::from_bytes(bytes))
     }
 }
 
@@ -131,6 +140,8 @@ pub enum LockEvent {
 pub struct AuditFilter {
     pub escrow_id: Option<Id>,
     pub outcome: Option<Outcome>,
+    pub hash: Option<TxHash>,
+    pub period: Period,
     pub lock_events_only: bool,
     pub before: Option<Id>,
     pub limit: u16,

@@ -78,7 +78,7 @@ fn check_state(action: Action, state: State) -> Result<(), Refusal> {
     let is_allowed = match action {
         Action::Fund => state == State::Pending,
         Action::Release => state == State::Locked,
-        Action::Refund | Action::Resolve => matches!(state, State::Locked | State::Disputed | State::Expired),
+        Action::Refund | Action::Resolve => state.is_held(),
         Action::Dispute => matches!(state, State::Locked | State::Expired),
         Action::Link => state != State::Pending,
     };

@@ -116,6 +116,13 @@ pub enum State {
 }
 
 impl State {
+    /// The states in which the contract holds the money.
+    pub const HELD: [Self; 3] = [Self::Locked, Self::Disputed, Self::Expired];
+
+    pub fn is_held(&self) -> bool {
+        Self::HELD.contains(self)
+    }
+
     /// Whether the money has left the escrow.
     pub fn is_settled(&self) -> bool {
         matches!(self, Self::Released | Self::Refunded | Self::Resolved)

@@ -21,8 +21,10 @@ mod properties;
 mod proven;
 mod refusal;
 mod repeat;
+mod search;
 mod settlement;
 mod timestamp;
+mod totals;
 mod transition;
 
 pub use amount::{Amount, whole_number};
@@ -44,5 +46,7 @@ pub use evidence::{Evidence, Verified};
 pub use hash::TxHash;
 pub use id::{EscrowRef, Id, is_contract_id, is_word};
 pub use refusal::{Refusal, Unreadable};
+pub use search::{EscrowFilter, Period};
 pub use settlement::Settlement;
 pub use timestamp::Timestamp;
+pub use totals::Totals;

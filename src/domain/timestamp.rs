@@ -25,6 +25,10 @@ impl Timestamp {
         time.ok().map(|time| Self(bson::DateTime::from_chrono(time)))
     }
 
+    pub fn to_rfc3339(self) -> String {
+        self.0.to_chrono().to_rfc3339_opts(SecondsFormat::Millis, true)
+    }
+
     pub fn minus(self, duration: Duration) -> Self {
         Self(self.0.saturating_add_millis(-i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)))
     }
@@ -43,8 +47,7 @@ impl Timestamp {
 impl Serialize for Timestamp {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if serializer.is_human_readable() {
-            let text = self.0.to_chrono().to_rfc3339_opts(SecondsFormat::Millis, true);
-            serializer.serialize_str(&text)
+            serializer.serialize_str(&self.to_rfc3339())
         } else {
             self.0.serialize(serializer)
         }

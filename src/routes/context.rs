@@ -12,10 +12,10 @@ use tokio::time::{Instant, timeout_at};
 use uuid::Uuid;
 
 use crate::{
-    controller::{ApiError, RequestContext, events, pages},
+    controller::{ApiError, RequestContext, events, pages, reports},
     domain::is_word,
     metrics::Metrics,
-    service::Error,
+    service::{Error, TOTALS_TIMEOUT},
 };
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
@@ -58,10 +58,14 @@ pub async fn wrap(State(settings): State<Settings>, mut request: Request, next: 
         .extensions_mut()
         .insert(RequestContext { request_id: request_id.clone(), deadline: after(WORK_SHARE) });
 
-    let long_poll = if route == events::PATH { events::MAX_WAIT } else { Duration::ZERO };
+    let extra_time = match route.as_str() {
+        events::PATH => events::MAX_WAIT,
+        reports::TOTALS_PATH => TOTALS_TIMEOUT,
+        _ => Duration::ZERO,
+    };
     let hang_up = HangUpCounter(Some(&settings.metrics));
     let mut response =
-        timeout_at(after(ANSWER_SHARE) + long_poll, next.run(request)).await.unwrap_or_else(|_| {
+        timeout_at(after(ANSWER_SHARE) + extra_time, next.run(request)).await.unwrap_or_else(|_| {
             let cause = "the request ran out of time".to_owned();
             ApiError::from(if only_reads { Error::Database(cause) } else { Error::OutcomeUnknown(cause) })
                 .into_response()

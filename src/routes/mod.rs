@@ -6,10 +6,11 @@ mod openapi;
 
 use axum::{
     Router,
+    body::{Body, to_bytes},
     extract::DefaultBodyLimit,
     http::{HeaderValue, header},
     middleware,
-    response::{IntoResponse, Redirect},
+    response::{IntoResponse, Redirect, Response},
     routing::get,
 };
 use tower_http::{
@@ -23,7 +24,7 @@ use self::context::Settings;
 use crate::{
     config::HttpConfig,
     controller::{
-        ApiError, App, MAX_BODY_BYTES, admin, discrepancies, escrow, events, pages, status, webhooks,
+        ApiError, App, MAX_BODY_BYTES, admin, discrepancies, escrow, events, pages, reports, status, webhooks,
     },
     domain::ErrorCode,
 };
@@ -41,6 +42,7 @@ fn api() -> OpenApiRouter<App> {
         .routes(routes!(escrow::by_id)) // GET    /api/v1/escrow/{id}
         .routes(routes!(escrow::by_delivery)) // GET    /api/v1/escrow/delivery/{id}
         .routes(routes!(escrow::by_contract)) // GET    /api/v1/escrow/contract/{id}
+        .routes(routes!(reports::list)) // GET    /api/v1/escrows
         .routes(routes!(events::feed)) // GET    /api/v1/events
         .routes(routes!(admin::audit)) // GET    /api/v1/admin/audit
         .routes(routes!(admin::locks)) // GET    /api/v1/admin/locks
@@ -50,6 +52,9 @@ fn api() -> OpenApiRouter<App> {
         .routes(routes!(discrepancies::acknowledge)) // POST   /api/v1/admin/discrepancies/{id}/acknowledge
         .routes(routes!(webhooks::list)) // GET    /api/v1/admin/webhooks
         .routes(routes!(webhooks::replay)) // POST   /api/v1/admin/webhooks/replay
+        .routes(routes!(reports::export)) // GET    /api/v1/admin/escrows.csv
+        .routes(routes!(reports::totals)) // GET    /api/v1/admin/totals
+        .routes(routes!(reports::status)) // GET    /api/v1/admin/status
         .routes(routes!(status::health)) // GET    /health
         .routes(routes!(status::live)) // GET    /health/live
         .routes(routes!(status::metrics)) // GET    /metrics
@@ -89,5 +94,24 @@ fn viewer() -> Router<App> {
     let config = ViewerConfig::default().validator_url("none").use_base_layout();
     let policy = HeaderValue::from_static(VIEWER_POLICY);
     Router::from(SwaggerUi::new("/docs").url("/openapi.json", description()).config(config))
+        .layer(middleware::map_response(with_our_title))
         .layer(SetResponseHeaderLayer::overriding(header::CONTENT_SECURITY_POLICY, policy))
+}
+
+/// The viewer has no setting for its page's title.
+async fn with_our_title(response: Response) -> Response {
+    if !response
+        .headers()
+        .get(header::CONTENT_TYPE)
+        .is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"))
+    {
+        return response;
+    }
+    let (mut parts, body) = response.into_parts();
+    let page = to_bytes(body, MAX_BODY_BYTES).await.unwrap_or_default();
+    parts.headers.remove(header::CONTENT_LENGTH);
+    Response::from_parts(
+        parts,
+        Body::from(String::from_utf8_lossy(&page).replace("Swagger UI", "escrow-release API")),
+    )
 }

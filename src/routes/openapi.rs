@@ -44,7 +44,9 @@ const ANY_LOOKUP: &[ErrorCode] = &[EscrowNotFound, AmbiguousContract];
 
 #[derive(utoipa::OpenApi)]
 #[openapi(
-    info(title = "escrow-release"),
+    info(title = "escrow-release", description = "Releases a delivery's escrowed payment exactly once.\n\n\
+        If `JWT_SECRET` is set, make a token with `escrow-release token --role admin --user YOUR_NAME`, \
+        and paste it under Authorize."),
     components(schemas(ErrorReply)),
     tags(
         (name = "escrow", description = "Any request may be repeated safely. A failure with `Retry-After` is worth repeating."),
@@ -80,7 +82,8 @@ fn add_failures(operation: &mut Operation) {
         "refund" | "resolve" => &[ANY_CHANGE, ANY_LOOKUP, &[AlreadyReleased]],
         "fund" => &[ANY_CHANGE, &[DeliveryNotFound, DeliveryBlocked, TermsMismatch, ContractInUse]],
         "listAudit" | "listLockHistory" => &[ANY_LOOKUP],
-        "listDiscrepancies" | "listWebhooks" => &[],
+        "listDiscrepancies" | "listWebhooks" | "listEscrows" | "exportEscrows" | "getTotals"
+        | "getStatus" => &[],
         "listEvents" => &[&[CursorExpired, InvalidRecord]],
         "replayWebhooks" => &[&[ReceiverNotFound, RequestTimeout, BodyTooLarge]],
         "acknowledgeDiscrepancy" => &[&[DiscrepancyNotFound, RouteNotFound, RequestTimeout, BodyTooLarge]],

@@ -15,6 +15,7 @@ mod locking;
 mod page;
 mod reads;
 mod report;
+mod reports;
 mod verify;
 mod webhooks;
 
@@ -29,11 +30,12 @@ pub use self::{
     error::Error,
     in_flight::{Permit, Traffic},
     page::Page,
+    reports::TOTALS_TIMEOUT,
     webhooks::ReceiverStatus,
 };
 use self::{
     admin::Admin, audit_queue::AuditQueue, changes::Changes, feed::Feed, health::Health, in_flight::InFlight,
-    reads::Reads, webhooks::Webhooks,
+    reads::Reads, reports::Reports, webhooks::Webhooks,
 };
 use crate::{
     cache::Cache, chain::Chain, config::Config, domain::Caller, lock::Locks, metrics::Metrics, pool::Redis,
@@ -64,6 +66,7 @@ pub struct Services {
     pub changes: Arc<Changes>,
     pub reads: Arc<Reads>,
     pub admin: Arc<Admin>,
+    pub reports: Reports,
     pub feed: Feed,
     pub webhooks: Webhooks,
     pub health: Health,
@@ -102,7 +105,9 @@ impl Services {
         follower::start(&dependencies, &changes);
         let admin = Arc::new(Admin { reads: Arc::clone(&reads), store: store.clone(), locks, audit });
         let feed = Feed::start(&dependencies, Arc::clone(&in_flight), config.events.retention);
+        let contracts = chain.as_ref().map(|chain| chain.config.contracts.clone()).unwrap_or_default();
         Ok(Self {
+            reports: Reports::new(store.clone(), Arc::clone(&in_flight), contracts),
             webhooks: Webhooks::start(
                 webhook::receivers(&config.events)?,
                 &dependencies,

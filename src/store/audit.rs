@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use bson::{RawBson, RawDocumentBuf, doc, raw::cstr, rawdoc};
+use bson::{Document, RawBson, RawDocumentBuf, doc, raw::cstr, rawdoc};
 use mongodb::options::{FindOptions, Hint};
 use serde::{Deserialize, Serialize};
 use strum::VariantNames;
@@ -14,13 +14,19 @@ use super::{
     Database, DbError,
     database::AUDIT,
     document::{UpdateMode, Write},
-    indexes::{AUDIT_BY_ESCROW, AUDIT_BY_OUTCOME, LOCK_EVENTS_BY_ESCROW, LOCK_EVENTS_BY_OUTCOME},
+    indexes::{
+        AUDIT_BY_ESCROW, AUDIT_BY_OUTCOME, LOCK_EVENTS_BY_ESCROW, LOCK_EVENTS_BY_OUTCOME, REFUSALS_BY_HASH,
+    },
+    lookup,
     statement::{self, Durability},
 };
-use crate::domain::{AuditEntry, AuditFilter, Caller, Id, LockEvent, Outcome, Timestamp};
+use crate::domain::{AuditEntry, AuditFilter, Caller, Id, LockEvent, Outcome, Stamp, Timestamp};
 
 /// How long anything but a success is kept.
 const RETENTION: Duration = Duration::from_secs(90 * 24 * 60 * 60);
+
+/// Of the few escrows that list one hash.
+const MAX_SUCCESSES: u16 = 1000;
 
 /// An entry as it is stored.
 #[derive(Serialize, Deserialize)]
@@ -111,10 +117,30 @@ pub async fn page(db: &Database, filter: &AuditFilter) -> Result<Vec<AuditEntry>
         (true, None) => LOCK_EVENTS_BY_OUTCOME,
         (true, Some(_)) => LOCK_EVENTS_BY_ESCROW,
     };
-    if let Some(cursor) = filter.before {
-        query.insert("id", doc! { "$lt": cursor.0 });
-    }
-    let options = FindOptions::builder().sort(doc! { "id": -1 }).limit(i64::from(filter.limit));
-    let records = db.find_all(AUDIT, query, options.hint(Hint::Name(index.to_owned())).build()).await?;
-    Ok(records.into_iter().map(|Record(entry)| entry).collect())
+    let before = filter.before.into_iter().chain(filter.period.to.map(Stamp::first_id_at)).min();
+    let (first, end) =
+        (filter.period.from.map(Stamp::first_id_at), before.map_or([0xff; 12].into(), |id| id.0));
+    query.insert("id", doc! { "$gte": first.map_or([0; 12].into(), |id| id.0), "$lt": end });
+    let Some(hash) = &filter.hash else { return newest(db, query, index, filter.limit).await };
+
+    // An index of every hash would slow each release, so successes are found through their escrows.
+    let mut escrows: Vec<Id> =
+        lookup::escrows_with_hash(db, hash).await?.into_iter().map(|found| found.id).collect();
+    escrows.extend(key_owner(db, hash.key()).await?);
+    let successes = doc! { "$and": [&query, { "outcome": "success", "escrowId": { "$in": Vec::from_iter(escrows.iter().map(|id| id.0)) } }] };
+    let mut entries = newest(db, successes, AUDIT_BY_ESCROW, MAX_SUCCESSES).await?;
+    entries.retain(|entry| entry.transaction_hash.as_ref().is_some_and(|stored| hash.same_as(stored)));
+    query.extend(doc! { "transactionHash": { "$in": hash.spellings() }, "expiresAt": { "$exists": true } });
+    entries.extend(newest(db, query, REFUSALS_BY_HASH, filter.limit).await?);
+    entries.sort_by_key(|entry| std::cmp::Reverse(entry.id));
+    entries.truncate(filter.limit.into());
+    Ok(entries)
+}
+
+async fn newest(db: &Database, query: Document, index: &str, limit: u16) -> Result<Vec<AuditEntry>, DbError> {
+    let options = FindOptions::builder()
+        .sort(doc! { "id": -1 })
+        .limit(i64::from(limit))
+        .hint(Hint::Name(index.to_owned()));
+    Ok(db.find_all(AUDIT, query, options.build()).await?.into_iter().map(|Record(entry)| entry).collect())
 }

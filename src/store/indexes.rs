@@ -19,10 +19,12 @@ use super::{
         layout::{HASH_PATHS, PENDING_WRITES},
     },
     error::has_code,
+    search::held_states,
 };
 
 pub const AUDIT_BY_OUTCOME: &str = "by_outcome";
 pub const AUDIT_BY_ESCROW: &str = "by_escrow_outcome";
+pub const REFUSALS_BY_HASH: &str = "refusals_by_hash";
 pub const LOCK_EVENTS_BY_OUTCOME: &str = "locks_by_outcome";
 pub const LOCK_EVENTS_BY_ESCROW: &str = "locks_by_escrow_outcome";
 
@@ -47,6 +49,18 @@ fn needed(topology: Topology, features: Features) -> Vec<Needed> {
         let options = IndexOptions::builder().name(format!("escrow_release_{path}")).sparse(true).build();
         Needed { collection, keys: doc! { path: 1 }, options }
     };
+    let listing = |fields: &[&str]| {
+        let keys =
+            fields.iter().chain(&["createdAt", "_id"]).map(|field| ((*field).to_owned(), 1.into())).collect();
+        let options = IndexOptions::builder()
+            .name(format!("escrow_release_list_{}", fields.first().unwrap_or(&"all")))
+            .build();
+        Needed { collection: ESCROWS, keys, options }
+    };
+    let mut overdue = listing(&[]);
+    overdue.keys.insert("expiresAt", 1);
+    overdue.options.name = Some("escrow_release_list_overdue".to_owned());
+    overdue.options.partial_filter_expression = Some(doc! { "status": held_states() });
     let own = |collection, name: &str, keys, only_with: Option<&str>| {
         let filter = only_with.map(|field| doc! { field: { "$exists": true } });
         let options = IndexOptions::builder().name(name.to_owned()).partial_filter_expression(filter).build();
@@ -64,7 +78,13 @@ fn needed(topology: Topology, features: Features) -> Vec<Needed> {
     let mut indexes = vec![
         sparse(DISPUTES, "deliveryId"),
         sparse(ESCROWS, "delivery"),
-        sparse(ESCROWS, "contractId"),
+        listing(&[]),
+        listing(&["contractId"]),
+        listing(&["lockStatus", "status"]),
+        listing(&["asset"]),
+        listing(&["assetCode"]),
+        overdue,
+        audit(REFUSALS_BY_HASH, doc! { "transactionHash": 1, "outcome": 1, "id": 1 }, Some("expiresAt")),
         audit(AUDIT_BY_OUTCOME, doc! { "outcome": 1, "id": 1 }, None),
         audit(AUDIT_BY_ESCROW, doc! { "escrowId": 1, "outcome": 1, "id": 1 }, None),
         audit(LOCK_EVENTS_BY_OUTCOME, doc! { "outcome": 1, "id": 1 }, Some("lockEvent")),
@@ -148,7 +168,7 @@ pub async fn create_missing(db: &Database, features: Features) -> Result<(), Err
 /// In our own collections an index goes by its name. In the backend's, any that starts with the fields and holds every value will do.
 fn serves(existing: &IndexModel, index: &Needed) -> bool {
     let options = existing.options.clone().unwrap_or_default();
-    if ![ESCROWS, DELIVERIES, DISPUTES].contains(&index.collection) {
+    if options.name == index.options.name || ![ESCROWS, DELIVERIES, DISPUTES].contains(&index.collection) {
         return options.name == index.options.name;
     }
     let is_ordered = existing.keys.values().next().is_some_and(|kind| kind.as_str().is_none());

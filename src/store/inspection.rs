@@ -13,6 +13,7 @@ use super::{
         escrow::{self, StoredEscrow},
         id_of,
         layout::Layout,
+        shown_id,
     },
     facts, indexes, migration,
 };
@@ -117,8 +118,7 @@ impl Inspection {
 
     fn classify<'a>(&mut self, stored: &'a StoredEscrow) -> Option<&'a Escrow> {
         let Ok(escrow) = &stored.escrow else {
-            let odd_id = || format!("{:?}", stored.document.get("_id").ok().flatten());
-            self.unreadable.add(id_of(&stored.document).map_or_else(odd_id, |id| id.to_string()));
+            self.unreadable.add(shown_id(&stored.document));
             return None;
         };
         match stored.layout {
@@ -196,7 +196,7 @@ pub async fn escrows_in_contracts(
 ) -> Result<impl Stream<Item = Result<Escrow, StoreError>> + use<>, StoreError> {
     let cursor = db.bounded(db.collection(ESCROWS).find(doc! { "contractId": { "$in": contracts } })).await?;
     let documents = cursor.map_err(|error| DbError::from(error).into());
-    Ok(documents.try_filter_map(|document| ready(Ok(escrow::read(&document).escrow.ok()))))
+    Ok(documents.try_filter_map(|document| ready(Ok(escrow::parse(&document).ok()))))
 }
 
 /// Hash keys that more than one pair of escrow and kind has used.

@@ -19,6 +19,7 @@ mod pool;
 mod preview;
 mod probe;
 mod reaper;
+mod search;
 mod state;
 mod statement;
 mod uri;
@@ -38,6 +39,7 @@ pub use self::{
     inspection::{Inspection, Sample, escrows_in_contracts},
     lookup::Found,
     migration::Migration,
+    search::{ListCursor, ListPage},
     state::FollowerPosition,
     webhooks::{LastError, ReceiverState, Retry},
     write::Applied,

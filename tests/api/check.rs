@@ -40,7 +40,7 @@ async fn check_counts_each_kind_of_trouble_and_writes_nothing() {
         "noEscrows": false,
     });
     assert_eq!((code, &report), (1, &expected));
-    assert_eq!(report["missingIndexes"].as_array().unwrap().len(), 20);
+    assert_eq!(report["missingIndexes"].as_array().unwrap().len(), 26);
     assert_eq!(world.db.list_collection_names().await.unwrap().len(), 2);
     assert_eq!(world.collection("escrows").list_index_names().await.unwrap(), ["_id_"]);
 }

@@ -27,6 +27,7 @@ mod migrate;
 mod permissions;
 mod refund;
 mod release;
+mod reports;
 mod resolve;
 mod settings;
 mod signals;

@@ -152,7 +152,17 @@ async fn existing_indexes_are_left_alone_and_not_doubled() {
         .collect();
     assert_eq!(
         added,
-        ["contractId", "lockTransactionHash", "releaseTransactionHash", "refundTransactionHash"]
+        [
+            "createdAt",
+            "contractId",
+            "lockStatus",
+            "asset",
+            "assetCode",
+            "createdAt",
+            "lockTransactionHash",
+            "releaseTransactionHash",
+            "refundTransactionHash"
+        ]
     );
     second.release(world.escrow().await, "hash").await.is(200);
 }

@@ -1,26 +1,11 @@
 import assert from 'node:assert/strict';
 import test, { after, beforeEach } from 'node:test';
 import Redis from 'ioredis';
-import { BASE_URL, fund, hex, newPage, post, tokenFor } from './support.js';
+import { BASE_URL, dashboard, fund, hex, newPage, post, sees, signIn, tokenFor } from './support.js';
 
 const redis = new Redis(process.env.REDIS_URL);
 beforeEach(() => redis.flushall());
 after(() => redis.quit());
-
-async function signIn(page, token) {
-  await page.getByLabel('Admin token').fill(token);
-  await page.keyboard.press('Enter');
-}
-
-async function dashboard(t, options) {
-  const page = await newPage(t, options);
-  await page.goto(`${BASE_URL}/admin`);
-  await signIn(page, `Bearer ${tokenFor('admin')} `);
-  await page.getByRole('heading', { name: 'Active locks' }).waitFor();
-  return page;
-}
-
-const sees = (page, text) => page.getByText(text).first().waitFor();
 
 test('it asks for a token, says why one will not do, and signs out', async (t) => {
   const page = await newPage(t);
@@ -94,9 +79,10 @@ test('a look-up shows the exact amount and the trail, and stored text stays text
     await lookUp(hex(12));
     await sees(page, 'Escrow not found.');
     await lookUp(name);
-    await sees(page, `922337203685.4775807 ${markup}`);
+    await sees(page.locator('#lookup'), `922337203685.4775807 ${markup}`);
   }
 
+  await sees(page, 'Audit trail');
   assert.deepEqual(await page.locator('#lookup td:nth-child(2)').allTextContents(), ['release', 'fund']);
   assert.equal(await page.locator('main img').count(), 0);
   assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth), 'it scrolls sideways on a phone');

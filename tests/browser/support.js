@@ -36,3 +36,18 @@ export async function newPage(test, options = {}) {
   });
   return page;
 }
+
+export async function signIn(page, token) {
+  await page.getByLabel('Admin token').fill(token);
+  await page.keyboard.press('Enter');
+}
+
+export async function dashboard(t, options) {
+  const page = await newPage(t, options);
+  await page.goto(`${BASE_URL}/admin`);
+  await signIn(page, `Bearer ${tokenFor('admin')} `);
+  await page.getByRole('heading', { name: 'Active locks' }).waitFor();
+  return page;
+}
+
+export const sees = (page, text) => page.getByText(text).first().waitFor();

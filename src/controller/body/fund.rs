@@ -12,6 +12,10 @@ use crate::domain::{
 /// Spaces around values and unknown fields are ignored.
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
+#[schema(example = json!({
+    "deliveryId": "65a50a28c0ffee00000000d0", "createDelivery": {}, "contractId": "CEXAMPLE",
+    "amount": 100, "asset": "XLM", "transactionHash": "tx_example_fund",
+}))]
 pub struct FundBody {
     #[schema(value_type = String, pattern = r"^\s*[0-9a-fA-F]{24}\s*$", example = "507f191e810c19729de860ea")]
     delivery_id: Field,

@@ -10,6 +10,7 @@ use crate::domain::{Amount, Evidence, Operation, Request};
 /// Spaces around values and unknown fields are ignored.
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
+#[schema(example = json!({ "escrowId": "CEXAMPLE", "transactionHash": "tx_example_settle", "ledger": 12345 }))]
 pub struct SettleBody {
     /// An ObjectId in either letter case, or a contract id.
     #[schema(value_type = String, pattern = r"^\s*([0-9a-fA-F]{24}|C[!-~]{0,255})\s*$", example = "507f1f77bcf86cd799439011")]

@@ -11,6 +11,7 @@ use std::{error::Error, sync::Arc, time::Duration};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::Instant;
 
+pub use self::lag::ChainStatus;
 use self::lag::LagMonitor;
 use super::{Changes, Dependencies, lease::Leased};
 use crate::{

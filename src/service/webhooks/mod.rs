@@ -103,7 +103,7 @@ impl Webhooks {
             self.store.rewind_receiver(&receiver.id, position, call.deadline).await?;
         }
         let urls: Vec<String> = chosen.iter().map(|receiver| receiver.shown_url()).collect();
-        let detail = Some(format!("Since {}, to {}", since.0.to_chrono().to_rfc3339(), urls.join(", ")));
+        let detail = Some(format!("Since {}, to {}", since.to_rfc3339(), urls.join(", ")));
         self.admin
             .record(
                 call,

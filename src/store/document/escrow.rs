@@ -42,6 +42,11 @@ pub fn read(document: &RawDocument) -> StoredEscrow {
     }
 }
 
+/// For a reader that will not write.
+pub fn parse(document: &RawDocument) -> Result<Escrow, Unreadable> {
+    escrow(&Fields::of("escrow", document))
+}
+
 fn escrow(fields: &Fields<'_>) -> Result<Escrow, Unreadable> {
     Ok(Escrow {
         id: fields.required("_id", Fields::id)?,

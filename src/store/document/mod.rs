@@ -32,3 +32,8 @@ pub fn reference_spellings(id: &str) -> Vec<Bson> {
         Err(_) => vec![id.into()],
     }
 }
+
+/// For a report, also when it is not an ObjectId.
+pub fn shown_id(document: &RawDocument) -> String {
+    id_of(document).map_or_else(|| format!("{:?}", document.get("_id").ok().flatten()), |id| id.to_string())
+}

@@ -1,0 +1,225 @@
+//! The escrow list, its export, totals, and the dashboard's status.
+
+use axum::{
+    extract::State,
+    http::header,
+    response::{IntoResponse, Response},
+};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{
+    ApiError, App, csv,
+    extract::Admin,
+    query::{self, NoParams, Params, given},
+    reply::Success,
+};
+use crate::{
+    domain::{self, Caller, EscrowFilter},
+    service::{Call, Error},
+    view::Escrow,
+};
+
+pub const TOTALS_PATH: &str = "/api/v1/admin/totals";
+
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct ListParams {
+    #[param(pattern = r"^\s*(pending|locked|released|refunded|disputed|expired|resolved)?\s*$")]
+    status: Option<String>,
+    #[param(pattern = r"^\s*[!-~]{0,256}\s*$")]
+    transaction_hash: Option<String>,
+    contract_id: Option<String>,
+    /// A code, in any letter case.
+    asset: Option<String>,
+    /// The delivery's `userId`, `sender` or `recipient`.
+    user_id: Option<String>,
+    driver_id: Option<String>,
+    /// Whether the money is still held after `expiresAt`.
+    #[param(value_type = Option<bool>)]
+    overdue: Option<String>,
+    /// Created at or after this date or RFC 3339 time.
+    #[param(format = DateTime)]
+    from: Option<String>,
+    /// Created before it.
+    #[param(format = DateTime)]
+    to: Option<String>,
+    /// The export ignores it.
+    #[param(value_type = Option<u16>, minimum = 1, maximum = 500, default = 50)]
+    limit: Option<String>,
+    /// The previous page's `nextCursor`. The export ignores it.
+    #[param(pattern = r"^\s*([0-9a-f]{24}(_-?[0-9]{1,18})?)?\s*$")]
+    cursor: Option<String>,
+}
+
+impl ListParams {
+    fn into_filter(self) -> Result<EscrowFilter, Error> {
+        let text = |param| given(param, "", |text| Some(text.to_owned()));
+        let known = |text: &str| {
+            Some(domain::State::from(text.to_lowercase())).filter(|it| !matches!(it, domain::State::Other(_)))
+        };
+        Ok(EscrowFilter {
+            state: given(
+                self.status,
+                "status must be one of: pending, locked, released, refunded, disputed, expired, resolved",
+                known,
+            )?,
+            hash: query::transaction_hash(self.transaction_hash)?,
+            contract_id: text(self.contract_id)?,
+            asset: text(self.asset)?,
+            customer: text(self.user_id)?,
+            driver: text(self.driver_id)?,
+            party: None,
+            is_overdue: given(self.overdue, "overdue must be true or false", |text| {
+                text.to_lowercase().parse().ok()
+            })?,
+            created: query::period(self.from, self.to)?,
+        })
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct EscrowPage {
+    /// Newest first.
+    escrows: Vec<Escrow>,
+    /// How many more may belong on this page, but cannot be read.
+    unreadable: usize,
+    /// Null on the last page. A page that has one may be short.
+    #[schema(required)]
+    next_cursor: Option<String>,
+}
+
+/// List escrows
+///
+/// `admin` and `service` see all of them. Anyone else sees those of which they are a customer or the driver.
+#[utoipa::path(get, path = "/api/v1/escrows", tag = "escrow", operation_id = "listEscrows", params(ListParams),
+    responses((status = 200, description = "One page", body = Success<EscrowPage>)),
+)]
+pub async fn list(
+    State(app): State<App>,
+    call: Call,
+    params: Params<ListParams>,
+) -> Result<Success<EscrowPage>, ApiError> {
+    let caller = app.access.admit(&call).await?;
+    let mut params = query::accept(params)?;
+    let (cursor, limit) = (query::cursor(params.cursor.take())?, query::page_size(params.limit.take())?);
+    let page = app.reports.list(&call, &caller, params.into_filter()?, cursor, limit).await?;
+    let page = EscrowPage {
+        escrows: page.escrows.into_iter().map(Escrow::from).collect(),
+        unreadable: page.unreadable.len(),
+        next_cursor: page.next.map(|cursor| cursor.to_string()),
+    };
+    Ok(Success::new("Escrows retrieved successfully", page))
+}
+
+/// Export escrows
+///
+/// The whole list as one CSV file. If it fails halfway, the last row says so and the connection is cut.
+#[utoipa::path(get, path = "/api/v1/admin/escrows.csv", tag = "admin", operation_id = "exportEscrows", params(ListParams),
+    responses((status = 200, description = "With a header row", body = String, content_type = "text/csv")),
+)]
+pub async fn export(
+    State(app): State<App>,
+    Admin(call, _): Admin,
+    params: Params<ListParams>,
+) -> Result<Response, ApiError> {
+    let pages = app.reports.export(&call, query::accept(params)?.into_filter()?).await?;
+    let headers = [
+        (header::CONTENT_TYPE, "text/csv; charset=utf-8"),
+        (header::CONTENT_DISPOSITION, r#"attachment; filename="escrows.csv""#),
+    ];
+    Ok((headers, csv::body(pages)).into_response())
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct PeriodParams {
+    /// Settled at or after this date or RFC 3339 time.
+    #[param(format = DateTime)]
+    from: Option<String>,
+    /// Settled before it.
+    #[param(format = DateTime)]
+    to: Option<String>,
+}
+
+/// Amounts are exact decimals, as text.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AssetTotals {
+    asset: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    asset_issuer: Option<String>,
+    /// Now, whatever the period: `locked`, `disputed` and `expired`.
+    held: String,
+    /// To payees, after fees.
+    released: String,
+    refunded: String,
+    fees: String,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Totals {
+    assets: Vec<AssetTotals>,
+    /// Escrows that are left out, because their amount, state, shares or time of settlement is not known.
+    unreadable: u64,
+}
+
+/// Total the escrows by asset
+///
+/// It reads every escrow, and may take up to a minute.
+#[utoipa::path(get, path = TOTALS_PATH, tag = "admin", operation_id = "getTotals", params(PeriodParams),
+    responses((status = 200, description = "The totals", body = Success<Totals>)),
+)]
+pub async fn totals(
+    State(app): State<App>,
+    Admin(call, _): Admin,
+    params: Params<PeriodParams>,
+) -> Result<Success<Totals>, ApiError> {
+    let PeriodParams { from, to } = query::accept(params)?;
+    let domain::Totals { assets, unreadable } = app.reports.totals(&call, query::period(from, to)?).await?;
+    let assets = assets.into_iter().map(|((asset, asset_issuer), sums)| {
+        let [held, released, refunded, fees] =
+            [sums.held, sums.released, sums.refunded, sums.fees].map(|sum| sum.to_string());
+        AssetTotals { asset, asset_issuer, held, released, refunded, fees }
+    });
+    Ok(Success::new("Totals retrieved successfully", Totals { assets: assets.collect(), unreadable }))
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Status {
+    caller: Caller,
+    /// Only under full proof.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    chain: Option<ChainStatus>,
+}
+
+/// The lag is absent until every contract has been read once.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ChainStatus {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    lag_ledgers: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    lag_seconds: Option<u64>,
+    open_discrepancies: u64,
+}
+
+/// Show who is signed in, and how the follower is doing
+#[utoipa::path(get, path = "/api/v1/admin/status", tag = "admin", operation_id = "getStatus",
+    responses((status = 200, description = "The status", body = Success<Status>)),
+)]
+pub async fn status(
+    State(app): State<App>,
+    Admin(call, caller): Admin,
+    params: Params<NoParams>,
+) -> Result<Success<Status>, ApiError> {
+    query::accept(params)?;
+    let chain = app.reports.chain_status(&call).await?.map(|status| {
+        let (lag_ledgers, lag_seconds) = status.lag.map(|(ledgers, time)| (ledgers, time.as_secs())).unzip();
+        ChainStatus { lag_ledgers, lag_seconds, open_discrepancies: status.open_discrepancies }
+    });
+    Ok(Success::new("Status retrieved successfully", Status { caller, chain }))
+}

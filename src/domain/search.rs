@@ -1,0 +1,47 @@
+//! Which escrows a list should hold.
+
+use super::{Escrow, State, Timestamp, TxHash, is_same_asset};
+
+/// `from` is inclusive, and `to` exclusive.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Period {
+    pub from: Option<Timestamp>,
+    pub to: Option<Timestamp>,
+}
+
+impl Period {
+    pub fn is_all_time(self) -> bool {
+        self.from.is_none() && self.to.is_none()
+    }
+
+    pub fn contains(self, time: Timestamp) -> bool {
+        self.from.is_none_or(|from| from <= time) && self.to.is_none_or(|to| time < to)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct EscrowFilter {
+    pub state: Option<State>,
+    pub hash: Option<TxHash>,
+    pub contract_id: Option<String>,
+    pub asset: Option<String>,
+    pub customer: Option<String>,
+    pub driver: Option<String>,
+    /// Set for a caller who may see only their own.
+    pub party: Option<String>,
+    pub is_overdue: Option<bool>,
+    pub created: Period,
+}
+
+impl EscrowFilter {
+    /// The conditions that a query can only narrow down, because they depend on the layout.
+    pub fn keeps(&self, escrow: &Escrow, now: Timestamp) -> bool {
+        let is_overdue = escrow.state.is_held() && escrow.expires_at.is_some_and(|expiry| expiry < now);
+        self.state.as_ref().is_none_or(|state| *state == escrow.state)
+            && self
+                .asset
+                .as_ref()
+                .is_none_or(|code| escrow.asset.as_ref().is_some_and(|it| is_same_asset(it, code)))
+            && self.is_overdue.is_none_or(|wanted| wanted == is_overdue)
+    }
+}

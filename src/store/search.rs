@@ -1,0 +1,235 @@
+//! Lists and totals over all escrows, in both layouts.
+//!
+//! A list is newest first: by `createdAt` and then `_id`, with the escrows that have no `createdAt` last.
+//! Every index that it uses ends in those two fields.
+
+use std::{fmt, str::FromStr};
+
+use bson::{Bson, Document, doc};
+use mongodb::options::FindOptions;
+use tokio::time::Instant;
+
+use super::{
+    Database, DbError, Store, StoreError,
+    database::ESCROWS,
+    document::{
+        delivery::{CUSTOMER_FIELDS, PARTY_FIELDS},
+        escrow, id_of, layout, shown_id,
+    },
+    lookup::deliveries_naming,
+};
+use crate::domain::{Escrow, EscrowFilter, Id, Period, State, Timestamp, Totals, is_same_asset};
+
+/// A page may come back short, with a cursor, if this many queries have not filled it.
+const MAX_QUERIES_PER_PAGE: usize = 10;
+const MAX_MISDATED: i64 = 10_000;
+
+/// The last escrow that a page looked at.
+#[derive(Clone, Copy)]
+pub struct ListCursor {
+    created_at: Option<Timestamp>,
+    id: Id,
+}
+
+impl fmt::Display for ListCursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.id)?;
+        self.created_at.iter().try_for_each(|time| write!(f, "_{}", time.0.timestamp_millis()))
+    }
+}
+
+impl FromStr for ListCursor {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let (id, millis) = text.split_once('_').map_or((text, None), |(id, millis)| (id, Some(millis)));
+        let millis = millis.map(str::parse).transpose().map_err(drop)?;
+        Ok(Self {
+            created_at: millis.map(|millis| Timestamp(bson::DateTime::from_millis(millis))),
+            id: id.parse().map_err(drop)?,
+        })
+    }
+}
+
+#[derive(Default)]
+pub struct ListPage {
+    pub escrows: Vec<Escrow>,
+    /// The ids of those that may belong on this page, but cannot be read.
+    pub unreadable: Vec<String>,
+    pub next: Option<ListCursor>,
+}
+
+/// A condition that holds if any of these does. MongoDB merges their index scans in order.
+type AnyOf = Vec<Document>;
+
+async fn conditions(db: &Database, filter: &EscrowFilter, now: Timestamp) -> Result<Vec<AnyOf>, DbError> {
+    let mut all: Vec<AnyOf> = Vec::new();
+    if let Some(state) = &filter.state {
+        all.push(in_state(db, state).await?);
+    }
+    if let Some(code) = &filter.asset {
+        let (first, second) = tokio::join!(stored_values(db, "asset"), stored_values(db, "assetCode"));
+        let spellings = |values: Vec<Bson>| {
+            Vec::from_iter(
+                values.into_iter().filter(|it| it.as_str().is_some_and(|it| is_same_asset(it, code))),
+            )
+        };
+        all.push(vec![
+            doc! { "asset": { "$in": spellings(first?) } },
+            doc! { "assetCode": { "$in": spellings(second?) } },
+        ]);
+    }
+    if filter.is_overdue == Some(true) {
+        all.push(vec![doc! { "status": held_states(), "expiresAt": { "$lt": now.0 } }]);
+    }
+    all.extend(filter.contract_id.iter().map(|contract| vec![doc! { "contractId": contract }]));
+    all.extend(filter.hash.iter().map(|hash| vec![layout::listing_any(&hash.spellings())]));
+    for (user, fields) in [
+        (&filter.customer, &CUSTOMER_FIELDS[..]),
+        (&filter.driver, &["driverId"]),
+        (&filter.party, &PARTY_FIELDS),
+    ] {
+        if let Some(user) = user {
+            all.push(vec![doc! { "delivery": { "$in": deliveries_naming(db, user, fields).await? } }]);
+        }
+    }
+    Ok(all)
+}
+
+pub(super) fn held_states() -> Document {
+    doc! { "$in": State::HELD.map(|state| state.to_string()).to_vec() }
+}
+
+/// `status` has the state, or `lockStatus` has it and may be the field that decides.
+async fn in_state(db: &Database, state: &State) -> Result<AnyOf, DbError> {
+    let mut any_first = stored_values(db, "lockStatus").await?;
+    any_first.push(Bson::Null);
+    let mut overruled = vec![Bson::Null, "pending".into(), "locked".into(), "disputed".into()];
+    overruled.extend(state.is_settled().then(|| "expired".into()));
+    let state = state.to_string();
+    Ok(vec![
+        doc! { "lockStatus": { "$in": any_first }, "status": &state },
+        doc! { "lockStatus": state, "status": { "$in": overruled } },
+    ])
+}
+
+/// An index starts with each of these fields, so MongoDB skips from one value to the next.
+async fn stored_values(db: &Database, field: &str) -> Result<Vec<Bson>, DbError> {
+    db.bounded(db.collection(ESCROWS).distinct(field, doc! {})).await
+}
+
+/// The first condition's alternatives each carry the rest, which is the form that MongoDB can merge.
+fn query(conditions: &[AnyOf], range: Document) -> Document {
+    let Some((first, rest)) = conditions.split_first() else { return range };
+    let rest: Vec<Document> = rest.iter().map(|any| doc! { "$or": any }).chain([range]).collect();
+    let with_the_rest = |one: &Document| [std::slice::from_ref(one), &rest].concat();
+    let alternatives: Vec<Document> = first.iter().map(|one| doc! { "$and": with_the_rest(one) }).collect();
+    doc! { "$or": alternatives }
+}
+
+/// The stretches of the order that come after `cursor`.
+fn ranges(period: Period, cursor: Option<ListCursor>) -> Vec<Document> {
+    let within = |before: Option<Timestamp>| {
+        let from = period.from.map_or(bson::DateTime::MIN, |from| from.0);
+        doc! { "$gte": from, "$lt": before.into_iter().chain(period.to).min().map_or(bson::DateTime::MAX, |to| to.0) }
+    };
+    let mut ranges = match cursor {
+        None => vec![doc! { "createdAt": within(None) }],
+        Some(ListCursor { created_at: Some(time), id }) => {
+            let same_time =
+                period.contains(time).then(|| doc! { "createdAt": time.0, "_id": { "$lt": id.0 } });
+            same_time.into_iter().chain([doc! { "createdAt": within(Some(time)) }]).collect()
+        }
+        Some(ListCursor { created_at: None, id }) => {
+            return Vec::from_iter(
+                period.is_all_time().then(|| doc! { "createdAt": null, "_id": { "$lt": id.0 } }),
+            );
+        }
+    };
+    ranges.extend(period.is_all_time().then(|| doc! { "createdAt": null }));
+    ranges
+}
+
+async fn page(
+    db: &Database,
+    filter: &EscrowFilter,
+    mut cursor: Option<ListCursor>,
+    limit: usize,
+) -> Result<ListPage, DbError> {
+    let (now, mut page) = (Timestamp::now(), ListPage::default());
+    let conditions = conditions(db, filter, now).await?;
+    if cursor.is_none() {
+        // An escrow whose `createdAt` is not a date has no place in the order, so the first page reports it.
+        let misdated = doc! { "createdAt": { "$type": ["string", "number", "bool", "object", "timestamp"] } };
+        let options = FindOptions::builder().limit(MAX_MISDATED).build();
+        db.for_each(None, ESCROWS, query(&conditions, misdated), options, |document| {
+            page.unreadable.push(shown_id(document))
+        })
+        .await?;
+    }
+    for _ in 0..MAX_QUERIES_PER_PAGE {
+        let (mut seen, mut is_full) = (0, false);
+        for range in ranges(filter.created, cursor) {
+            // One more than fits tells whether there is another page.
+            let options = FindOptions::builder()
+                .sort(doc! { "createdAt": -1, "_id": -1 })
+                .limit((limit + 1 - seen) as i64)
+                .build();
+            db.for_each(None, ESCROWS, query(&conditions, range), options, |document| {
+                seen += 1;
+                is_full |= page.escrows.len() == limit;
+                if is_full {
+                    return;
+                }
+                let created_at = document.get_datetime("createdAt").ok().map(Timestamp);
+                cursor = id_of(document).map(|id| ListCursor { created_at, id }).or(cursor);
+                match escrow::parse(document) {
+                    Ok(escrow) => page.escrows.extend(filter.keeps(&escrow, now).then_some(escrow)),
+                    Err(_) => page.unreadable.push(shown_id(document)),
+                }
+            })
+            .await?;
+            if is_full || seen > limit {
+                break;
+            }
+        }
+        page.next = cursor.filter(|_| is_full || seen > limit);
+        if is_full || page.next.is_none() {
+            break;
+        }
+    }
+    Ok(page)
+}
+
+impl Store {
+    pub async fn list(
+        &self,
+        filter: EscrowFilter,
+        cursor: Option<ListCursor>,
+        limit: u16,
+        deadline: Instant,
+    ) -> Result<ListPage, StoreError> {
+        self.run(deadline, |db| async move { page(&db, &filter, cursor, limit.into()).await }).await
+    }
+
+    /// Reads every escrow once, in constant memory. The adding is done here, because MongoDB would
+    /// round doubles and cannot tell which state field decides.
+    pub async fn totals(&self, period: Period, deadline: Instant) -> Result<Totals, StoreError> {
+        let unneeded = layout::HASH_PATHS
+            .into_iter()
+            .map(|path| path.trim_end_matches(".hash"))
+            .chain(["sharedTransactions"]);
+        let projection: Document = unneeded.map(|field| (field.to_owned(), Bson::Int32(0))).collect();
+        self.run(deadline, |db| async move {
+            let (mut totals, options) =
+                (Totals::default(), FindOptions::builder().projection(projection).build());
+            db.for_each(None, ESCROWS, doc! {}, options, |document| match escrow::parse(document) {
+                Ok(escrow) => totals.add(escrow, period),
+                Err(_) => totals.unreadable += 1,
+            })
+            .await?;
+            Ok(totals)
+        })
+        .await
+    }
+}

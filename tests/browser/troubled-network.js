@@ -1,0 +1,15 @@
+// Usage: node troubled-network.js PORT. A Stellar node that is a day behind and lists one unreadable
+// event, and, under /hook, a webhook receiver that rejects everything.
+import { createServer } from 'node:http';
+import { json } from 'node:stream/consumers';
+
+const range = { oldestLedger: 1, latestLedger: 1, latestLedgerCloseTime: String(Math.floor(Date.now() / 1000) - 86_400) };
+const results = {
+  getHealth: { status: 'healthy', ...range },
+  getEvents: { events: [{ ledger: 1, txHash: 'ab'.repeat(32), topic: ['?'], value: '?' }], cursor: '0000000008589934591-4294967295', ...range },
+};
+
+createServer(async (request, response) => {
+  if (request.url === '/hook') return response.writeHead(500).end();
+  response.end(JSON.stringify({ result: results[(await json(request)).method] }));
+}).listen(process.argv[2], '127.0.0.1');
