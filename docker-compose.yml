@@ -10,7 +10,7 @@ services:
       - path: .env
         required: false
     environment:
-      APP_ENV: ${APP_ENV:-development}
+      APP_ENV: ${APP_ENV:-${NODE_ENV:-development}}
       HOST: 0.0.0.0
       PORT: 3000
       MONGODB_URI: mongodb://mongodb:27017/swiftchain?replicaSet=rs0
@@ -18,6 +18,10 @@ services:
       REDIS_MODE: single
       # A container must listen beyond loopback, which needs a secret. Production refuses this one.
       JWT_SECRET: ${JWT_SECRET:-change-me-this-secret-is-for-development-only}
+      # Compose would cut a secret at $, so the service reads such a one from the file itself.
+      JWT_SECRET_ENV_FILE: /project/.env
+    volumes:
+      - .:/project:ro
     ports:
       - 127.0.0.1:${PORT:-3000}:3000
     depends_on:
@@ -26,18 +30,19 @@ services:
       redis:
         condition: service_healthy
     healthcheck:
-      test: [CMD, curl, --silent, --fail, "http://127.0.0.1:3000/health"]
+      test: [CMD, curl, --silent, --fail, "http://127.0.0.1:3000/health/ready"]
       interval: 5s
       timeout: 2s
       retries: 12
-    # Longer than REQUEST_TIMEOUT_MS and the two seconds that shutdown adds.
-    stop_grace_period: 15s
+    # Above SHUTDOWN_DELAY_MS, REQUEST_TIMEOUT_MS and 3 s together.
+    stop_grace_period: 30s
     read_only: true
     cap_drop: [ALL]
     restart: unless-stopped
 
   mongodb:
-    image: mongo:8.0
+    # If it refuses your kernel, see "MongoDB and new Linux kernels" in docs/deployment.md.
+    image: mongo:${MONGODB_VERSION:-8.0}
     command: [mongod, --replSet, rs0, --bind_ip_all]
     ports:
       - 127.0.0.1:${MONGODB_PORT:-27017}:27017

@@ -7,7 +7,7 @@
 //!                                      ├→ store               (MongoDB)
 //!                                      ├→ chain               (Stellar RPC)
 //!                                      └→ webhook             (receivers)
-//!                all may use: domain (types and rules, no I/O), view, config, metrics, token, worker
+//!                all may use: domain (types and rules, no I/O), view, config, metrics, telemetry, token, traffic, worker
 //! ```
 
 // No panic on a request's path.
@@ -20,6 +20,7 @@ mod config;
 mod connection;
 mod controller;
 mod domain;
+mod header_timer;
 mod lock;
 mod metrics;
 mod pool;
@@ -29,6 +30,7 @@ mod service;
 mod store;
 mod telemetry;
 mod token;
+mod traffic;
 mod view;
 mod webhook;
 mod worker;

@@ -40,11 +40,12 @@ struct Claims {
 pub struct Tokens {
     signing_key: EncodingKey,
     verifying_key: DecodingKey,
+    previous_key: Option<DecodingKey>,
     validation: Validation,
 }
 
 impl Tokens {
-    pub fn new(secret: &SecretString) -> Result<Self, ConfigError> {
+    pub fn new(secret: &SecretString, previous: Option<&SecretString>) -> Result<Self, ConfigError> {
         let secret = secret.expose_secret().as_bytes();
         let unusable = |error: Error| ConfigError::setting("JWT_SECRET", format!("cannot be used: {error}"));
         // Pins the algorithm and requires `exp`.
@@ -53,14 +54,24 @@ impl Tokens {
         Ok(Self {
             signing_key: EncodingKey::from_secret(secret).map_err(unusable)?,
             verifying_key: DecodingKey::from_secret(secret).map_err(unusable)?,
+            previous_key: previous
+                .map(|it| DecodingKey::from_secret(it.expose_secret().as_bytes()))
+                .transpose()
+                .map_err(unusable)?,
             validation,
         })
     }
 
     pub fn verify(&self, token: &str) -> Result<Caller, TokenError> {
-        match jsonwebtoken::decode::<Claims>(token, &self.verifying_key, &self.validation)
-            .map(|data| data.claims)
-        {
+        let decode =
+            |key| jsonwebtoken::decode::<Claims>(token, key, &self.validation).map(|data| data.claims);
+        let claims = match (decode(&self.verifying_key), &self.previous_key) {
+            (Err(error), Some(previous)) if matches!(error.kind(), ErrorKind::InvalidSignature) => {
+                decode(previous)
+            }
+            (claims, _) => claims,
+        };
+        match claims {
             Ok(Claims { user_id, role }) if (1..=MAX_USER_ID_BYTES).contains(&user_id.len()) => {
                 Ok(Caller { user_id, role: Role::or_user(&role.unwrap_or_default()) })
             }

@@ -9,7 +9,7 @@ use secrecy::ExposeSecret;
 use sha2::{Digest, Sha256};
 use url::Url;
 
-use crate::config::EventsConfig;
+use crate::{config::EventsConfig, telemetry::TraceContext};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -83,7 +83,7 @@ impl Receiver {
         *url == self.url || url.as_str() == self.shown_url()
     }
 
-    pub async fn send(&self, id: &str, body: String) -> Result<(), Failure> {
+    pub async fn send(&self, id: &str, body: String, trace: &TraceContext) -> Result<(), Failure> {
         let timestamp = chrono::Utc::now().timestamp();
         let signed = format!("{id}.{timestamp}.{body}");
         let sign = |signer: &Hmac<Sha256>| {
@@ -97,6 +97,7 @@ impl Receiver {
             .header("webhook-id", id)
             .header("webhook-timestamp", timestamp)
             .header("webhook-signature", self.signers.iter().map(sign).collect::<Vec<_>>().join(" "));
+        let request = trace.headers().fold(request, |request, (name, value)| request.header(name, value));
         let mut response = request.body(body).send().await.map_err(|error| {
             let error = error.without_url();
             let root = std::iter::successors(Some(&error as &dyn Error), |cause| (*cause).source()).last();

@@ -13,7 +13,7 @@ export const BASE_URL = `http://127.0.0.1:${PORT}`;
 const here = (/** @type {string} */ path) => fileURLToPath(new URL(path, import.meta.url));
 
 // Started in the run's folder, where there is no .env to change the defaults.
-const production = { cwd: RUN_DIR, env: { ...process.env, NODE_ENV: 'production', JWT_SECRET: randomBytes(32).toString('hex') } };
+const production = { cwd: RUN_DIR, env: { ...process.env, NODE_ENV: 'production', SHUTDOWN_DELAY_MS: '0', JWT_SECRET: randomBytes(32).toString('hex') } };
 export const token = execFileSync(SERVICE, ['token', '--role', 'admin', '--expires-in', '1d'], production).toString().trim();
 
 export const OURS = { name: 'escrow-release', command: [SERVICE], isAudited: true };

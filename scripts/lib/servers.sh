@@ -75,7 +75,7 @@ start_mongodb() {
   data=$(mktemp -d "$RUN_DIR/mongodb.XXXXXX")
   [[ $kind == standalone ]] || set -- --replSet rs0 "$@"
   start mongod --bind_ip 127.0.0.1 --port "$port" --dbpath "$data" --logpath "$data/log" --nounixsocket "$@"
-  await MongoDB "$data/log" is_listening "$port"
+  await "MongoDB (on Linux 6.19 or later, try MONGODB_VERSION=7.0)" "$data/log" is_listening "$port"
   if [[ $kind != standalone ]]; then
     initiate_replica_set "$port"
     await "The replica set" "$data/log" grep -q 'Transition to primary complete' "$data/log"

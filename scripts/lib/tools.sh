@@ -41,7 +41,14 @@ need_tool() { find_tool "$1" "$2" || missing "$1"; }
 
 need_rust() { has cargo || die "Rust is missing. Install it from https://rustup.rs"; }
 
-find_servers() { find_tool mongod mongodb=8.0 && find_tool redis-server redis-server; }
+# MONGODB_VERSION chooses a version to install, whatever is on PATH.
+find_mongodb() {
+  [[ -n ${MONGODB_VERSION:-} ]] || { find_tool mongod mongodb=8.0; return; }
+  local folder=mongodb-${MONGODB_VERSION%.0}
+  install_tool "$folder" mongod "mongodb=$MONGODB_VERSION" && export PATH=$ROOT/.tools/$folder/bin:$PATH
+}
+
+find_servers() { find_mongodb && find_tool redis-server redis-server; }
 
 need_servers() { find_servers || missing "mongod (MongoDB 7 or later) or redis-server (Redis 6.2 or later)"; }
 

@@ -11,6 +11,7 @@ mod storage;
 mod token;
 mod xdr;
 
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
@@ -27,6 +28,8 @@ use crate::{
 pub const MAX_KEYS: usize = 200;
 /// A call may take half of its time.
 const PROBE_TIME: Duration = Duration::from_secs(4);
+/// A node that rations its requests counts as up until it has refused more probes in a row than this.
+const TOLERATED_RATE_LIMITS: u32 = 2;
 const BACKGROUND_TIME: Duration = Duration::from_secs(30);
 const MAX_BACKOFF: Duration = Duration::from_secs(60);
 const BACKOFF: ExponentialBuilder =
@@ -36,11 +39,17 @@ pub struct Chain {
     rpc: Rpc,
     pub config: ChainConfig,
     network: OnceCell<Network>,
+    rate_limited_probes: AtomicU32,
 }
 
 impl Chain {
     pub fn new(config: ChainConfig) -> reqwest::Result<Self> {
-        Ok(Self { rpc: Rpc::new(&config)?, config, network: OnceCell::new() })
+        Ok(Self {
+            rpc: Rpc::new(&config)?,
+            config,
+            network: OnceCell::new(),
+            rate_limited_probes: AtomicU32::new(0),
+        })
     }
 
     /// Basic verification of the transaction against `escrow`, as it will be after the action.
@@ -113,7 +122,17 @@ impl Chain {
 
     /// Fails with the cause.
     pub async fn probe(&self) -> Result<(), String> {
-        self.rpc.health(Instant::now() + PROBE_TIME).await.map(drop).map_err(|error| error.cause())
+        let result = self.rpc.health(Instant::now() + PROBE_TIME).await;
+        match &result {
+            Ok(_) => self.rate_limited_probes.store(0, Ordering::Relaxed),
+            Err(ChainError::Unavailable(Outage::RateLimited { .. }))
+                if self.rate_limited_probes.fetch_add(1, Ordering::Relaxed) < TOLERATED_RATE_LIMITS =>
+            {
+                return Ok(());
+            }
+            Err(_) => {}
+        }
+        result.map(drop).map_err(|error| error.cause())
     }
 
     async fn network(&self, deadline: Instant) -> Result<&Network, ChainError> {

@@ -6,10 +6,11 @@ use reqwest::{Client, StatusCode, header, redirect::Policy};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::time::Instant;
+use tracing::{Instrument, field::Empty, info_span};
 use url::Url;
 
 use super::{ChainError, Outage};
-use crate::{config::ChainConfig, domain::Timestamp};
+use crate::{config::ChainConfig, domain::Timestamp, telemetry::within_trace};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(4);
 pub const MAX_REPLY_BYTES: usize = 4 << 20;
@@ -166,6 +167,20 @@ impl Rpc {
     }
 
     async fn call<T: DeserializeOwned>(
+        &self,
+        method: &str,
+        params: Option<Value>,
+        deadline: Instant,
+    ) -> Result<T, ChainError> {
+        let span = within_trace(|| {
+            info_span!("chain call", otel.kind = "client", otel.status_code = Empty, rpc.method = method)
+        });
+        let result = self.send(method, params, deadline).instrument(span.clone()).await;
+        span.record("otel.status_code", result.is_err().then_some("error"));
+        result
+    }
+
+    async fn send<T: DeserializeOwned>(
         &self,
         method: &str,
         params: Option<Value>,

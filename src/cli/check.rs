@@ -36,7 +36,7 @@ struct Server {
 }
 
 pub async fn run(config: Config, as_json: bool) -> Exit {
-    let nodes = Redis::new(&config.redis)?;
+    let nodes = Redis::new(&config.redis, None)?;
     let error = nodes.connect().await;
     let redis = Server {
         reachable: nodes.state() == RedisState::Ready,

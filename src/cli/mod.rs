@@ -5,6 +5,7 @@ mod check_chain;
 mod migrate;
 mod progress;
 mod serve;
+mod signals;
 
 use std::{
     error::Error,
@@ -15,6 +16,7 @@ use std::{
 
 use clap::{Parser, Subcommand};
 
+use self::signals::Signals;
 use crate::{
     config::{AuthConfig, Config, ConfigError, EXAMPLE, Source},
     domain::{Caller, Role},
@@ -87,14 +89,14 @@ pub fn run() -> ExitCode {
 fn execute(command: Command) -> Exit {
     match command {
         Command::Serve => block_on(serve::run(Config::load()?)),
-        Command::Migrate { apply } => block_on(migrate::run(Config::load()?, apply)),
-        Command::Check { json } => block_on(check::run(Config::load()?, json)),
+        Command::Migrate { apply } => block_on(until_signal(migrate::run(Config::load()?, apply))),
+        Command::Check { json } => block_on(until_signal(check::run(Config::load()?, json))),
         Command::Token { role, user, expires_in } => {
             let secret = AuthConfig::read(&Source::load()?)?.jwt_secret;
             let secret = secret.ok_or_else(|| {
                 ConfigError::setting("JWT_SECRET", "is not set, so there is nothing to sign with")
             })?;
-            print(&Tokens::new(&secret)?.issue(&Caller { user_id: user, role }, expires_in)?)
+            print(&Tokens::new(&secret, None)?.issue(&Caller { user_id: user, role }, expires_in)?)
         }
         Command::Openapi => print(&routes::description().to_pretty_json()?),
         Command::Settings => print(EXAMPLE.trim_end()),
@@ -117,6 +119,15 @@ fn block_on(command: impl Future<Output = Exit>) -> Exit {
     // Probes and the driver's monitors never end by themselves.
     runtime.shutdown_background();
     exit
+}
+
+/// Exits as a shell reports a signal: with 128 and its number.
+async fn until_signal(command: impl Future<Output = Exit>) -> Exit {
+    let mut signals = Signals::install()?;
+    tokio::select! {
+        exit = command => exit,
+        signal = signals.next() => Ok(ExitCode::from(128 + u8::try_from(signal.as_raw_value())?)),
+    }
 }
 
 /// Unlike `println!`, does not panic when the reader has gone, as with `| head`.

@@ -3,19 +3,17 @@
 use std::{process::ExitCode, sync::Arc, time::Duration};
 
 use secrecy::ExposeSecret;
-use tokio::{
-    signal::unix::{SignalKind, signal},
-    time::timeout,
-};
+use tokio::{signal::unix::SignalKind, time::timeout};
 use tracing::{info, warn};
 
-use super::{Exit, features};
+use super::{Exit, Signals, features};
 use crate::{
     chain::Chain,
     config::Config,
     metrics::Metrics,
     pool::{Redis, RedisState},
-    routes, server,
+    routes,
+    server::{self, Server},
     service::{Access, Dependencies, Services},
     store::{Database, Store},
     telemetry,
@@ -27,34 +25,50 @@ use crate::{
 const DRAIN_GRACE: Duration = Duration::from_secs(1);
 
 pub async fn run(config: Config) -> Exit {
+    let mut signals = Signals::install()?;
     config.auth.check_safe_to_serve(config.is_production, config.http.address.ip())?;
-    let _flush_log_on_exit = telemetry::start(&config.log);
+    let _flush_on_exit = telemetry::start(&config.log, config.traces.as_ref());
     for warning in &config.warnings {
         warn!("{warning}");
     }
     let metrics = Arc::new(Metrics::new());
     let workers = Workers::new(Arc::clone(&metrics));
-    let services = Arc::new(assemble(&config, metrics, workers.clone()).await?);
+    let services = tokio::select! {
+        services = assemble(&config, metrics, workers.clone()) => Arc::new(services?),
+        // An index build goes on in MongoDB, and the next start waits for it.
+        _ = signals.next() => {
+            info!("Stopped while starting");
+            return Ok(ExitCode::SUCCESS);
+        }
+    };
 
     let address = config.http.address;
     let listener = server::listen(address).map_err(|error| {
         format!("cannot listen on {address}; choose another HOST or PORT. Cause: {error}")
     })?;
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+
     info!(production = config.is_production, "Listening on http://{}", listener.local_addr()?);
 
     // The listener stays open during the drain, so that `/health` can tell the load balancer.
     let drained = async {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+        let (signal, delay) = (signals.next().await, config.http.shutdown_delay);
+        services.health.leaving.cancel();
+        // Load balancers need a while to stop sending. Ctrl-C, or a second signal, skips the wait.
+        if signal == SignalKind::terminate() && !delay.is_zero() {
+            info!("Shutting down: not ready any more, and serving for another {delay:?}");
+            timeout(delay, signals.next()).await.ok();
         }
         info!("Shutting down: finishing the requests in flight");
         if timeout(config.http.request_timeout + DRAIN_GRACE, services.in_flight.drain()).await.is_err() {
             warn!("Some work did not finish in time");
         }
     };
-    server::serve(listener, routes::router(Arc::clone(&services), &config.http), drained).await;
+    let server = Server {
+        router: routes::router(Arc::clone(&services), &config.http),
+        keep_alive_timeout: config.http.keep_alive_timeout,
+        leaving: services.health.leaving.clone(),
+    };
+    server.serve(listener, drained).await;
     workers.stop();
     info!("Stopped");
     Ok(ExitCode::SUCCESS)
@@ -65,10 +79,15 @@ async fn assemble(
     metrics: Arc<Metrics>,
     workers: Workers,
 ) -> Result<Services, Box<dyn std::error::Error>> {
-    let tokens = config.auth.jwt_secret.as_ref().map(Tokens::new).transpose()?;
+    let tokens = config
+        .auth
+        .jwt_secret
+        .as_ref()
+        .map(|secret| Tokens::new(secret, config.auth.previous_secret.as_ref()))
+        .transpose()?;
     let chain = config.chain.clone().map(Chain::new).transpose()?.map(Arc::new);
 
-    let redis = Redis::new(&config.redis)?;
+    let redis = Redis::new(&config.redis, config.probe_interval)?;
     if let Some(cause) = redis.connect().await {
         match (redis.state(), config.is_production) {
             (RedisState::Ready, _) => warn!(cause, "Some Redis nodes are unavailable; a majority is ready"),

@@ -23,13 +23,21 @@ const PLACEHOLDER_MARKS: [&str; 8] = [
 #[cfg_attr(test, derive(Debug))]
 pub struct AuthConfig {
     pub jwt_secret: Option<SecretString>,
+    /// Accepted during a rotation, and never used to sign.
+    pub previous_secret: Option<SecretString>,
     pub rate_limit_per_minute: Option<NonZeroU32>,
 }
 
 impl AuthConfig {
     pub fn read(source: &Source) -> Result<Self, ConfigError> {
+        let [jwt_secret, previous_secret] =
+            ["JWT_SECRET", "JWT_SECRET_PREVIOUS"].map(|name| source.verbatim(name).map(SecretString::from));
+        if jwt_secret.is_none() && previous_secret.is_some() {
+            return Err(ConfigError::setting("JWT_SECRET_PREVIOUS", "needs JWT_SECRET"));
+        }
         Ok(Self {
-            jwt_secret: source.verbatim("JWT_SECRET").map(SecretString::from),
+            jwt_secret,
+            previous_secret,
             rate_limit_per_minute: NonZeroU32::new(source.number(
                 "RATE_LIMIT_PER_MINUTE",
                 600,
@@ -38,8 +46,21 @@ impl AuthConfig {
         })
     }
 
+    pub fn warning(&self) -> Option<&'static str> {
+        let is_short = self.previous_secret.as_ref()?.expose_secret().trim().len() < MIN_SECRET_BYTES;
+        is_short
+            .then_some("JWT_SECRET_PREVIOUS is shorter than 32 bytes; remove it once its tokens have expired")
+    }
+
     /// Refuses to serve where strangers could move money.
     pub fn check_safe_to_serve(&self, is_production: bool, host: IpAddr) -> Result<(), ConfigError> {
+        if is_production && self.previous_secret.as_ref().is_some_and(|it| is_placeholder(it.expose_secret()))
+        {
+            return Err(ConfigError::setting(
+                "JWT_SECRET_PREVIOUS",
+                "is a placeholder from an example, with which anyone can sign a token",
+            ));
+        }
         let problem = match self.jwt_secret.as_ref().map(ExposeSecret::expose_secret) {
             None if is_production => "is required in production",
             None if !host.is_loopback() => "is required unless HOST is a loopback address",

@@ -13,13 +13,16 @@ use super::{ConfigError, Source};
 pub struct HttpConfig {
     pub address: SocketAddr,
     pub request_timeout: Duration,
+    pub keep_alive_timeout: Duration,
+    /// How long it goes on serving after SIGTERM.
+    pub shutdown_delay: Duration,
     pub max_in_flight: usize,
     /// As a browser sends them, or `*`.
     pub cors_origins: Vec<String>,
 }
 
 impl HttpConfig {
-    pub fn read(source: &Source) -> Result<Self, ConfigError> {
+    pub fn read(source: &Source, is_production: bool) -> Result<Self, ConfigError> {
         let host = source.text("HOST").unwrap_or("127.0.0.1").trim_matches(['[', ']']);
         let address = (host, source.number("PORT", 3000, 0..=u16::MAX)?)
             .to_socket_addrs()
@@ -31,6 +34,12 @@ impl HttpConfig {
         Ok(Self {
             address,
             request_timeout: source.millis("REQUEST_TIMEOUT_MS", 8000, 100..=600_000)?,
+            keep_alive_timeout: source.millis("KEEP_ALIVE_TIMEOUT_MS", 75_000, 100..=86_400_000)?,
+            shutdown_delay: source.millis(
+                "SHUTDOWN_DELAY_MS",
+                if is_production { 5000 } else { 0 },
+                0..=600_000,
+            )?,
             max_in_flight: source.number("MAX_IN_FLIGHT", 512, 1..=4096)?,
             cors_origins: source.list("CORS_ORIGIN").into_iter().map(origin).collect::<Result<_, _>>()?,
         })

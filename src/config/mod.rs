@@ -7,7 +7,9 @@ mod events;
 mod http;
 mod log;
 mod redis;
+mod secret_files;
 mod source;
+mod traces;
 
 use std::time::Duration;
 
@@ -21,6 +23,7 @@ pub use self::{
     log::{LogConfig, LogFormat},
     redis::{LockConfig, RedisConfig, RedisTopology},
     source::{ConfigError, EXAMPLE, Source},
+    traces::TracesConfig,
 };
 use crate::domain::Policy;
 
@@ -36,6 +39,9 @@ pub struct Config {
     pub chain: Option<ChainConfig>,
     pub events: EventsConfig,
     pub log: LogConfig,
+    pub traces: Option<TracesConfig>,
+    /// None leaves each probe at its own.
+    pub probe_interval: Option<Duration>,
     pub policy: Policy,
     /// What is allowed but probably not meant, to be logged at start.
     pub warnings: Vec<String>,
@@ -49,9 +55,10 @@ impl Config {
     fn read(source: &Source) -> Result<Self, ConfigError> {
         let environment = source.text("APP_ENV").or(source.text("NODE_ENV")).unwrap_or("development");
         let is_production = !matches!(environment.to_lowercase().as_str(), "development" | "test");
+        let mut warnings = source.warnings.clone();
         let mut config = Self {
             is_production,
-            http: HttpConfig::read(source)?,
+            http: HttpConfig::read(source, is_production)?,
             auth: AuthConfig::read(source)?,
             mongodb_uri: source.text("MONGODB_URI").unwrap_or("mongodb://localhost:27017/swiftchain").into(),
             redis: RedisConfig::read(source)?,
@@ -59,8 +66,14 @@ impl Config {
             events: EventsConfig::read(source)?,
             log: LogConfig::read(source, is_production)?,
             policy: policy(source)?,
-            warnings: source.warnings.clone(),
+            traces: TracesConfig::read(source, &mut warnings),
+            probe_interval: source
+                .text("PROBE_INTERVAL_MS")
+                .map(|_| source.millis("PROBE_INTERVAL_MS", 0, 10..=3_600_000))
+                .transpose()?,
+            warnings,
         };
+        config.warnings.extend(config.auth.warning().map(str::to_owned));
         if config.chain.is_none() && source.has_foreign("SOROBAN_RPC_URL") {
             let warning = "SOROBAN_RPC_URL is set and STELLAR_RPC_URL is not: the backend asks a Stellar node, and this service does not";
             config.warnings.push(warning.to_owned());

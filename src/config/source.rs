@@ -12,7 +12,10 @@ use std::{
 
 use strum::VariantNames;
 
-use super::dotenv;
+use super::{
+    dotenv,
+    secret_files::{self, SECRETS},
+};
 
 /// Every setting with its default, as a `.env` file.
 pub const EXAMPLE: &str = include_str!("../../.env.example");
@@ -60,20 +63,43 @@ impl Source {
 
     pub fn of(file: &[u8], environment: impl Iterator<Item = (String, String)>) -> Result<Self, ConfigError> {
         let file = dotenv::parse(file, is_ours)?;
-        let from_file = file.ours.into_iter().map(|it| (it.name, (it.value, it.disagreement)));
-        let environment = environment.map(|(name, value)| (name, (value, None)));
-        let in_effect: BTreeMap<String, (String, Option<&str>)> =
-            from_file.chain(environment).filter(|(_, (value, _))| !value.trim().is_empty()).collect();
+        let is_set = |(_, value): &(String, String)| !value.trim().is_empty();
+        let mut from_environment: HashMap<String, String> = environment.filter(is_set).collect();
+        from_environment.extend(secret_files::read_all(&from_environment)?);
+
+        // A secret in the environment overrules its `_FILE` variant in `.env` too.
+        let is_overruled = |name: &str| from_environment.contains_key(name.trim_end_matches("_FILE"));
+        let in_effect: BTreeMap<String, (String, Option<&str>)> = (file.ours.into_iter())
+            .filter(|it| {
+                !it.value.trim().is_empty()
+                    && !from_environment.contains_key(&it.name)
+                    && !is_overruled(&it.name)
+            })
+            .map(|it| (it.name, (it.value, it.disagreement)))
+            .collect();
         let warnings = in_effect.iter().filter_map(|(name, (_, disagreement))| {
             disagreement.map(|cause| {
                 format!("{name} in .env is not the value that the Node backend reads. {cause}. Put it in single quotes")
             })
         });
-        Ok(Self {
-            warnings: warnings.collect(),
-            values: in_effect.into_iter().map(|(name, (value, _))| (name, value)).collect(),
-            foreign: file.foreign,
-        })
+        let mut warnings: Vec<String> = warnings.collect();
+        let mut values: HashMap<String, String> =
+            in_effect.into_iter().map(|(name, (value, _))| (name, value)).collect();
+        values.extend(secret_files::read_all(&values)?);
+        values.extend(from_environment);
+
+        match values.get("JWT_SECRET_ENV_FILE").map(|path| secret_files::cut_by_compose(path)).transpose() {
+            Ok(whole) => values.extend(whole.into_iter().flatten()),
+            Err(error) => warnings.push(format!(
+                "JWT_SECRET_ENV_FILE cannot be read, so a JWT_SECRET that holds $ must be in single quotes: {error}"
+            )),
+        }
+        Ok(Self { values, foreign: file.foreign, warnings })
+    }
+
+    /// The variables in `.env` that start so, and that this service does not read from there.
+    pub fn skipped(&self, prefix: &str) -> impl Iterator<Item = &String> {
+        self.foreign.iter().filter(move |name| name.starts_with(prefix) && !self.values.contains_key(*name))
     }
 
     /// Whether one of the backend's own variables has a value.
@@ -135,5 +161,7 @@ impl Source {
 /// Whether this service reads the variable. The example file names every setting.
 fn is_ours(name: &str) -> bool {
     let mut examples = EXAMPLE.lines().filter_map(|line| line.trim_start_matches("# ").split_once('='));
-    name == "NODE_ENV" || examples.any(|(example, _)| example == name)
+    name == "NODE_ENV"
+        || name.strip_suffix("_FILE").is_some_and(|name| SECRETS.contains(&name))
+        || examples.any(|(example, _)| example == name)
 }

@@ -16,7 +16,7 @@ use crate::{
 
 /// Without it, Excel does not read the file as UTF-8.
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
-const INCOMPLETE: &str = "INCOMPLETE: the export failed here, and rows are missing";
+const INCOMPLETE: &str = "INCOMPLETE: the export failed here and rows are missing";
 /// On a failure the server drops what it has not yet sent, so the last rows get this long to leave.
 const FLUSH_TIME: Duration = Duration::from_secs(1);
 

@@ -11,7 +11,7 @@ use serde::Serialize;
 use tracing::{error, warn};
 use utoipa::ToSchema;
 
-use crate::{domain::ErrorCode, service::Error};
+use crate::{domain::ErrorCode, service::Error, telemetry::trace_id};
 
 pub fn status_of(code: ErrorCode) -> StatusCode {
     use ErrorCode::*;
@@ -93,9 +93,11 @@ impl ApiError {
         match (self.cause, self.code) {
             // A line for each would only add to the load; the metrics count them.
             (_, ErrorCode::Overloaded) => {}
-            (Some(cause), ErrorCode::Unauthenticated) => warn!(request_id, route, cause, "No valid token"),
+            (Some(cause), ErrorCode::Unauthenticated) => {
+                warn!(request_id, trace_id = trace_id(), route, cause, "No valid token")
+            }
             (Some(cause), code) if code.is_server_error() => {
-                error!(request_id, route, code = code.name(), cause, "Failed")
+                error!(request_id, trace_id = trace_id(), route, code = code.name(), cause, "Failed")
             }
             _ => {}
         }

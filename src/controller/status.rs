@@ -1,4 +1,4 @@
-//! `/health`, `/health/live` and `/metrics`. None needs a token or an in-flight permit.
+//! `/health`, `/health/ready`, `/health/live` and `/metrics`. None needs a token or an in-flight permit.
 
 use axum::{
     Extension, Json,
@@ -56,6 +56,15 @@ struct NodeReply {
 }
 
 #[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct NotReadyReply {
+    status: &'static str,
+    message: &'static str,
+    code: ErrorCode,
+    request_id: String,
+}
+
+#[derive(Serialize, ToSchema)]
 pub struct LiveReply {
     status: &'static str,
     message: &'static str,
@@ -63,7 +72,7 @@ pub struct LiveReply {
 
 /// Could a release succeed?
 ///
-/// From probes that are at most a second old. For load balancers and readiness checks.
+/// From background probes. For people and monitors; load balancers should ask `/health/ready`.
 #[utoipa::path(get, path = "/health", tag = "status", responses(
     (status = 200, description = "Yes", body = HealthReply),
     (status = 503, description = "No", body = HealthReply),
@@ -93,6 +102,24 @@ pub async fn health(State(app): State<App>, Extension(context): Extension<Reques
         None => reply.into_response(),
         Some(_) => (StatusCode::SERVICE_UNAVAILABLE, [(header::RETRY_AFTER, "1")], reply).into_response(),
     }
+}
+
+/// Should this instance get traffic?
+///
+/// For load balancers: 503 only while it is shutting down or cannot read MongoDB.
+#[utoipa::path(get, path = "/health/ready", tag = "status", responses(
+    (status = 200, description = "Yes", body = LiveReply),
+    (status = 503, description = "No", body = NotReadyReply),
+))]
+pub async fn ready(State(app): State<App>, Extension(context): Extension<RequestContext>) -> Response {
+    let Some(code) = app.health.why_not_ready() else { return live().await.into_response() };
+    let message = if code == ErrorCode::Overloaded {
+        "This instance is shutting down"
+    } else {
+        "This instance cannot read MongoDB"
+    };
+    let reply = NotReadyReply { status: "error", message, code, request_id: context.request_id };
+    (StatusCode::SERVICE_UNAVAILABLE, [(header::RETRY_AFTER, "1")], Json(reply)).into_response()
 }
 
 /// Is the process alive?

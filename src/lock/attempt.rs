@@ -35,7 +35,7 @@ impl Attempt {
     ) {
         let mut connection = node.connection().await;
         let vote = match &mut connection {
-            Ok(connection) => connection.run(&self.set()).await,
+            Ok(connection) => connection.run(&self.set()).await.inspect(|_| node.traffic.note_success()),
             Err(failure) => Err(failure.clone()),
         };
 

@@ -18,6 +18,7 @@ use redis::{
 use tokio::time::timeout;
 
 use super::RedisFailure;
+use crate::traffic::Traffic;
 
 pub const RESPONSE_TIMEOUT: Duration = Duration::from_millis(500);
 
@@ -26,6 +27,7 @@ pub const RESPONSE_TIMEOUT: Duration = Duration::from_millis(500);
 pub struct Connection {
     link: Link,
     is_broken: Arc<AtomicBool>,
+    traffic: Traffic,
 }
 
 #[derive(Clone)]
@@ -38,8 +40,8 @@ pub(super) enum Link {
 pub struct Shard(Option<(String, u16)>);
 
 impl Connection {
-    pub(super) fn new(link: Link) -> Self {
-        Self { link, is_broken: Arc::default() }
+    pub(super) fn new(link: Link, traffic: Traffic) -> Self {
+        Self { link, is_broken: Arc::default(), traffic }
     }
 
     pub fn is_broken(&self) -> bool {
@@ -47,10 +49,13 @@ impl Connection {
     }
 
     pub async fn run<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T, RedisFailure> {
-        match &mut self.link {
-            Link::Server(server) => watch(&self.is_broken, command.query_async(server)).await,
+        let reply = match &mut self.link {
+            Link::Server(server) => watch(&self.is_broken, command.query_async(server))
+                .await
+                .map_err(RedisFailure::outside_cluster_mode),
             Link::Cluster(cluster) => watch(&self.is_broken, Box::pin(command.query_async(cluster))).await,
-        }
+        };
+        reply.inspect_err(|_| self.traffic.note_failure())
     }
 
     /// Fails unless every master of a Cluster answers.

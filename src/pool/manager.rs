@@ -14,7 +14,10 @@ use secrecy::ExposeSecret;
 use tokio::{sync::Mutex, time::timeout};
 
 use super::{Connection, RESPONSE_TIMEOUT, RedisFailure, connection::Link};
-use crate::config::{ConfigError, RedisConfig, RedisTopology};
+use crate::{
+    config::{ConfigError, RedisConfig, RedisTopology},
+    traffic::Traffic,
+};
 
 /// Long enough to pass over a silent sentinel or seed, which takes the client a second.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(2500);
@@ -22,7 +25,20 @@ const CONNECT_TIMEOUT: Duration = Duration::from_millis(2500);
 const CLUSTER_RETRIES: u32 = 3;
 const CLUSTER_RETRY_WAIT_MS: (u64, u64) = (10, 50);
 
-pub enum Manager {
+pub struct Manager {
+    client: Target,
+    pub traffic: Traffic,
+    /// The first URL of a Cluster.
+    pub seed: Option<ConnectionInfo>,
+}
+
+impl Manager {
+    fn new(client: Target) -> Self {
+        Self { client, traffic: Traffic::default(), seed: None }
+    }
+}
+
+enum Target {
     Server(RedisConnectionManager),
     Sentinel(Mutex<SentinelClient>),
     Cluster(ClusterClient),
@@ -34,13 +50,18 @@ impl ManageConnection for Manager {
 
     async fn connect(&self) -> Result<Connection, RedisFailure> {
         let link = async {
-            match self {
-                Self::Server(server) => server.connect().await.map(Link::Server),
-                Self::Sentinel(client) => client.lock().await.get_async_connection().await.map(Link::Server),
-                Self::Cluster(client) => client.get_async_connection().await.map(Link::Cluster),
+            match &self.client {
+                Target::Server(server) => server.connect().await.map(Link::Server),
+                Target::Sentinel(client) => {
+                    client.lock().await.get_async_connection().await.map(Link::Server)
+                }
+                Target::Cluster(client) => client.get_async_connection().await.map(Link::Cluster),
             }
         };
-        Ok(Connection::new(timeout(CONNECT_TIMEOUT, link).await.map_err(|_| RedisFailure::Timeout)??))
+        Ok(Connection::new(
+            timeout(CONNECT_TIMEOUT, link).await.map_err(|_| RedisFailure::Timeout)??,
+            self.traffic.clone(),
+        ))
     }
 
     // No PING on checkout: it would double the round trips, and a demoted master passes it.
@@ -75,18 +96,24 @@ fn no_delay() -> TcpSettings {
     TcpSettings::default().set_nodelay(true)
 }
 
-fn server(info: &ConnectionInfo, certificates: Option<TlsCertificates>) -> RedisResult<(String, Manager)> {
-    let mut info = info.clone().set_tcp_settings(no_delay());
-    if let Some(certificates) = certificates {
-        info = Client::build_with_tls(info, certificates)?.get_connection_info().clone();
+fn direct(info: &ConnectionInfo, certificates: Option<TlsCertificates>) -> RedisResult<ConnectionInfo> {
+    let info = info.clone().set_tcp_settings(no_delay());
+    match certificates {
+        Some(certificates) => Ok(Client::build_with_tls(info, certificates)?.get_connection_info().clone()),
+        None => Ok(info),
     }
-    Ok((info.addr().to_string(), Manager::Server(RedisConnectionManager::new(info)?)))
+}
+
+fn server(info: &ConnectionInfo, certificates: Option<TlsCertificates>) -> RedisResult<(String, Manager)> {
+    let info = direct(info, certificates)?;
+    Ok((info.addr().to_string(), Manager::new(Target::Server(RedisConnectionManager::new(info)?))))
 }
 
 fn cluster(
     seeds: &[ConnectionInfo],
     certificates: Option<TlsCertificates>,
 ) -> RedisResult<(String, Manager)> {
+    let seed = seeds.first().and_then(|seed| direct(seed, certificates.clone()).ok());
     let mut builder = ClusterClient::builder(seeds.to_vec())
         .retries(CLUSTER_RETRIES)
         .min_retry_wait(CLUSTER_RETRY_WAIT_MS.0)
@@ -96,7 +123,7 @@ fn cluster(
     if let Some(certificates) = certificates {
         builder = builder.certs(certificates);
     }
-    Ok(("cluster".to_owned(), Manager::Cluster(builder.build()?)))
+    Ok(("cluster".to_owned(), Manager { seed, ..Manager::new(Target::Cluster(builder.build()?)) }))
 }
 
 /// The first URL's login serves the sentinels and, unless it has one of its own, the master.
@@ -128,5 +155,5 @@ fn sentinel(
             .set_client_to_redis_certificates(certificates);
     }
     let client = builder.set_client_to_redis_db(settings.db()).build()?;
-    Ok((format!("sentinel master {master}"), Manager::Sentinel(Mutex::new(client))))
+    Ok((format!("sentinel master {master}"), Manager::new(Target::Sentinel(Mutex::new(client)))))
 }

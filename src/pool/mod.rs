@@ -3,12 +3,13 @@
 //! A [`Node`] is anything that has one vote on a lock: a server, the master behind Sentinel, or a
 //! whole Cluster. Redlock has several nodes; every other mode has one.
 
+mod certificate;
 mod connection;
 mod error;
 mod manager;
 mod node;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 
@@ -25,14 +26,16 @@ use crate::{
 #[derive(Clone)]
 pub struct Redis {
     nodes: Arc<[Arc<Node>]>,
+    probe_interval: Option<Duration>,
 }
 
 impl Redis {
     /// Connects to nothing yet.
-    pub fn new(config: &RedisConfig) -> Result<Self, ConfigError> {
+    pub fn new(config: &RedisConfig, probe_interval: Option<Duration>) -> Result<Self, ConfigError> {
         let managers = manager::for_each_node(config)?;
         Ok(Self {
             nodes: managers.into_iter().map(|(name, manager)| Arc::new(Node::new(name, manager))).collect(),
+            probe_interval,
         })
     }
 
@@ -66,7 +69,7 @@ impl Redis {
 
     pub fn start_probes(&self, workers: &Workers) {
         for node in self.nodes() {
-            workers.spawn("Redis probe", Arc::clone(node));
+            workers.spawn("Redis probe", node::Probe::new(Arc::clone(node), self.probe_interval));
         }
     }
 }

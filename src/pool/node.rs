@@ -6,17 +6,24 @@
 use std::{sync::Arc, time::Duration};
 
 use bb8::Pool;
+use futures_util::future::try_join_all;
+use redis::ConnectionInfo;
 use serde::Serialize;
 use tokio::sync::watch;
 use tracing::{info, warn};
 use utoipa::ToSchema;
 
-use super::{Connection, RESPONSE_TIMEOUT, RedisFailure, manager::Manager};
-use crate::worker::{Round, Worker};
+use super::{Connection, RESPONSE_TIMEOUT, RedisFailure, certificate, manager::Manager};
+use crate::{
+    traffic::{ProbeSchedule, Traffic},
+    worker::{Round, Worker},
+};
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(200);
 /// Connections are multiplexed, so a few serve any number of requests.
 const POOL_SIZE: u32 = 4;
+/// A node of a Cluster serves some keys and redirects others, so a new connection tries this many.
+const SAMPLE_KEYS: u32 = 16;
 
 /// In the main backend's words, best first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
@@ -30,7 +37,7 @@ pub enum RedisState {
     Reconnecting,
     /// The service is shutting down.
     Disconnecting,
-    /// The password or the certificate was not accepted: waiting will not help.
+    /// The password, the certificate or `REDIS_MODE` is wrong: waiting will not help.
     End,
 }
 
@@ -38,17 +45,20 @@ pub struct Node {
     name: String,
     pool: Pool<Manager>,
     state: watch::Sender<RedisState>,
+    pub traffic: Traffic,
+    cluster_seed: Option<ConnectionInfo>,
 }
 
 impl Node {
     pub(super) fn new(name: String, manager: Manager) -> Self {
+        let (traffic, cluster_seed) = (manager.traffic.clone(), manager.seed.clone());
         let pool = Pool::builder()
             .max_size(POOL_SIZE)
             .connection_timeout(RESPONSE_TIMEOUT)
             .retry_connection(false)
             .max_lifetime(None)
             .build_unchecked(manager);
-        Self { name, pool, state: watch::Sender::new(RedisState::Connecting) }
+        Self { name, pool, state: watch::Sender::new(RedisState::Connecting), traffic, cluster_seed }
     }
 
     pub fn name(&self) -> &str {
@@ -68,15 +78,22 @@ impl Node {
         if self.state() != RedisState::Ready {
             return Err(RedisFailure::BreakerOpen);
         }
-        self.pool.get().await.map(|pooled| pooled.clone()).map_err(|_| RedisFailure::Pool)
+        let pooled = self.pool.get().await.inspect_err(|_| self.traffic.note_failure());
+        pooled.map(|pooled| pooled.clone()).map_err(|_| RedisFailure::Pool)
     }
 
     pub(super) async fn probe(&self) -> Result<(), RedisFailure> {
-        let result = self.check().await;
+        let mut result = self.check().await;
+        if let (Err(failure), Some(seed)) = (&mut result, &self.cluster_seed)
+            && self.state() != RedisState::Ready
+            && let Some(cause) = certificate::unnamed_address(seed).await
+        {
+            *failure = cause;
+        }
         self.state.send_modify(|state| {
             *state = match &result {
                 Ok(()) => RedisState::Ready,
-                Err(RedisFailure::Rejected(_)) => RedisState::End,
+                Err(failure) if failure.is_misconfiguration() => RedisState::End,
                 Err(_) if *state == RedisState::Connecting => RedisState::Connecting,
                 Err(_) => RedisState::Reconnecting,
             }
@@ -95,22 +112,47 @@ impl Node {
         // Outside the pool, which would hide a wrong password behind a time-out.
         let mut connection = self.pool.dedicated_connection().await?;
         accepts_writes(&mut connection).await?;
+        if self.state() != RedisState::Ready {
+            let samples =
+                (0..SAMPLE_KEYS).map(|number| {
+                    let mut connection = connection.clone();
+                    async move {
+                        connection.run::<()>(redis::cmd("GET").arg(format!("escrow:probe:{number}"))).await
+                    }
+                });
+            try_join_all(samples).await?;
+        }
         // A full pool has no need of it.
         self.pool.add(connection).ok();
         Ok(())
     }
 }
 
-/// The node's probe.
-impl Worker for Arc<Node> {
+pub(super) struct Probe {
+    node: Arc<Node>,
+    schedule: ProbeSchedule,
+}
+
+impl Probe {
+    pub fn new(node: Arc<Node>, idle_interval: Option<Duration>) -> Self {
+        Self { schedule: ProbeSchedule::new(&node.traffic, PROBE_INTERVAL, idle_interval), node }
+    }
+}
+
+impl Worker for Probe {
     async fn round(&mut self) -> Round {
-        let before = self.state();
-        match self.probe().await {
-            _ if self.state() == before => {}
-            Ok(()) => info!(node = self.name, "Redis is ready"),
-            Err(failure) => warn!(node = self.name, cause = %failure, "Redis is unavailable"),
+        if let Some(wait) = self.schedule.wait() {
+            return Ok(wait);
         }
-        Ok(PROBE_INTERVAL)
+        let (node, before) = (&self.node, self.node.state());
+        let result = node.probe().await;
+        self.schedule.note_probe(result.is_ok());
+        match result {
+            _ if node.state() == before => {}
+            Ok(()) => info!(node = node.name, "Redis is ready"),
+            Err(failure) => warn!(node = node.name, cause = %failure, "Redis is unavailable"),
+        }
+        Ok(self.schedule.usual)
     }
 }
 

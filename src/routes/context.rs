@@ -1,4 +1,4 @@
-//! Around every request: its id, its deadline, the body of its error, and its timing.
+//! Around every request: its id, its span, its deadline, the body of its error, and its timing.
 
 use std::{sync::Arc, time::Duration};
 
@@ -9,6 +9,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use tokio::time::{Instant, timeout_at};
+use tracing::{Instrument, Span, field::Empty, info_span};
 use uuid::Uuid;
 
 use crate::{
@@ -16,6 +17,7 @@ use crate::{
     domain::is_word,
     metrics::Metrics,
     service::{Error, TOTALS_TIMEOUT},
+    telemetry::TraceContext,
 };
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
@@ -47,12 +49,43 @@ impl Drop for HangUpCounter<'_> {
     }
 }
 
-pub async fn wrap(State(settings): State<Settings>, mut request: Request, next: Next) -> Response {
+pub async fn wrap(State(settings): State<Settings>, request: Request, next: Next) -> Response {
+    let route = request.extensions().get::<MatchedPath>().map_or("unknown", MatchedPath::as_str).to_owned();
+    let span = if route.starts_with("/api/") { span(&request, &route) } else { Span::none() };
+    let response = answer(settings, route, request, next).instrument(span.clone()).await;
+    span.record("http.response.status_code", i64::from(response.status().as_u16()));
+    if response.status().is_server_error() {
+        span.record("otel.status_code", "error");
+    }
+    response
+}
+
+/// Its names are those of OpenTelemetry's conventions for HTTP servers.
+fn span(request: &Request, route: &str) -> Span {
+    let span = info_span!(
+        "request",
+        otel.name = format!("{} {route}", request.method()),
+        otel.kind = "server",
+        otel.status_code = Empty,
+        http.request.method = request.method().as_str(),
+        http.route = route,
+        http.response.status_code = Empty,
+        url.path = request.uri().path(),
+        url.scheme = "http",
+        request_id = Empty,
+    );
+    if span.is_disabled() {
+        return span;
+    }
+    TraceContext::from_headers(|name| request.headers().get(name)?.to_str().ok()).adopt(span)
+}
+
+async fn answer(settings: Settings, route: String, mut request: Request, next: Next) -> Response {
     let began = Instant::now();
     let after = |share| began + settings.request_timeout.mul_f64(share);
     let sent_id = request.headers().get(REQUEST_ID).and_then(|id| id.to_str().ok()).filter(|id| is_word(id));
     let request_id = sent_id.map_or_else(|| Uuid::new_v4().to_string(), str::to_owned);
-    let route = request.extensions().get::<MatchedPath>().map_or("unknown", MatchedPath::as_str).to_owned();
+    Span::current().record("request_id", &request_id);
     let only_reads = request.method() == Method::GET;
     request
         .extensions_mut()

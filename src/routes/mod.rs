@@ -56,6 +56,7 @@ fn api() -> OpenApiRouter<App> {
         .routes(routes!(reports::totals)) // GET    /api/v1/admin/totals
         .routes(routes!(reports::status)) // GET    /api/v1/admin/status
         .routes(routes!(status::health)) // GET    /health
+        .routes(routes!(status::ready)) // GET    /health/ready
         .routes(routes!(status::live)) // GET    /health/live
         .routes(routes!(status::metrics)) // GET    /metrics
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tokio::time::Instant;
+use tracing::{Instrument, info_span};
 
 use super::{Access, AuditQueue, Call, Error, Reads, locking::LockOutcome, verify::Verification};
 use crate::{
@@ -45,12 +46,15 @@ impl Changes {
         action: Action,
         request: Result<Request, Error>,
     ) -> Result<Applied, Error> {
-        let task = tokio::spawn(async move {
-            let result = self.report(action, self.attempt(&call, action, request).await);
+        let task = async move {
+            let began = Instant::now();
+            let result = self.report(action, began, self.attempt(&call, action, request).await);
             drop(call);
             result
-        });
-        task.await.unwrap_or_else(|panic| Err(Error::OutcomeUnknown(panic.to_string())))
+        };
+        tokio::spawn(task.in_current_span())
+            .await
+            .unwrap_or_else(|panic| Err(Error::OutcomeUnknown(panic.to_string())))
     }
 
     async fn attempt(&self, call: &Call, action: Action, request: Result<Request, Error>) -> Attempt {
@@ -171,9 +175,14 @@ impl Changes {
     }
 
     pub(super) async fn apply(&self, command: Command, deadline: Instant) -> Attempt {
-        let (lock, lock_wait) = self.lock(&command, deadline).await;
+        let (lock, lock_wait) = self
+            .lock(&command, deadline)
+            .instrument(info_span!("lock wait", escrow_id = %command.escrow_id))
+            .await;
         let command = Command { lock_wait, ..command };
-        let write = || async { Ok(self.store.apply(command.clone(), deadline).await?) };
+        let write = || async {
+            Ok(self.store.apply(command.clone(), deadline).instrument(info_span!("commit")).await?)
+        };
         let result = match lock {
             LockOutcome::Locked(lease) => lease.hold_during(write(), deadline).await,
             LockOutcome::Skipped => write().await,

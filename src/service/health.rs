@@ -4,13 +4,16 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::future::OptionFuture;
 use tokio::{sync::watch, time::Instant};
+use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::{Dependencies, InFlight};
 use crate::{
+    config::Config,
     domain::ErrorCode,
     metrics::Metrics,
     pool::{Redis, RedisState},
+    traffic::{ProbeSchedule, Traffic},
     worker::{Round, Worker, Workers},
 };
 
@@ -30,6 +33,8 @@ pub struct Status {
 }
 
 pub struct Health {
+    /// Cancelled by the signal to stop. Requests are still served until the drain.
+    pub leaving: CancellationToken,
     started: Instant,
     mongodb: watch::Receiver<bool>,
     mongodb_writes: watch::Receiver<bool>,
@@ -42,7 +47,7 @@ pub struct Health {
 
 struct Probe<F> {
     subject: &'static str,
-    interval: Duration,
+    schedule: ProbeSchedule,
     check: F,
     is_up: watch::Sender<bool>,
 }
@@ -54,13 +59,17 @@ where
     E: ToString,
 {
     async fn round(&mut self) -> Round {
+        if let Some(wait) = self.schedule.wait() {
+            return Ok(wait);
+        }
         let failure = (self.check)().await.err().map(|error| error.to_string());
+        self.schedule.note_probe(failure.is_none());
         match (self.is_up.send_replace(failure.is_none()), failure) {
             (true, Some(cause)) => warn!(cause, "{} is unavailable", self.subject),
             (false, None) => info!("{} is back", self.subject),
             _ => {}
         }
-        Ok(self.interval)
+        Ok(self.schedule.usual)
     }
 }
 
@@ -68,7 +77,7 @@ where
 async fn start_probe<D, Check, E>(
     workers: &Workers,
     (name, subject): (&'static str, &'static str),
-    interval: Duration,
+    schedule: ProbeSchedule,
     dependency: &D,
     check: fn(D) -> Check,
 ) -> watch::Receiver<bool>
@@ -78,7 +87,7 @@ where
     E: ToString + 'static,
 {
     let ((is_up, mut receiver), dependency) = (watch::channel(true), dependency.clone());
-    workers.spawn(name, Probe { subject, interval, check: move || check(dependency.clone()), is_up });
+    workers.spawn(name, Probe { subject, schedule, check: move || check(dependency.clone()), is_up });
     receiver.changed().await.ok();
     receiver
 }
@@ -87,15 +96,20 @@ impl Health {
     pub(super) async fn start(
         dependencies: &Dependencies,
         in_flight: Arc<InFlight>,
-        needs_redis: bool,
+        config: &Config,
     ) -> Self {
         let Dependencies { store, redis, chain, metrics, workers } = dependencies;
         redis.start_probes(workers);
+        let idle = config.probe_interval;
         let chain = OptionFuture::from(chain.as_ref().map(|chain| {
             start_probe(
                 workers,
                 ("Stellar probe", "Stellar RPC"),
-                CHAIN_PROBE_INTERVAL,
+                ProbeSchedule::new(
+                    &Traffic::default(),
+                    CHAIN_PROBE_INTERVAL,
+                    idle.max(Some(CHAIN_PROBE_INTERVAL)),
+                ),
                 chain,
                 |chain| async move { chain.probe().await },
             )
@@ -104,14 +118,14 @@ impl Health {
             start_probe(
                 workers,
                 ("MongoDB read probe", "MongoDB"),
-                MONGODB_PROBE_INTERVAL,
+                ProbeSchedule::new(&store.traffic, MONGODB_PROBE_INTERVAL, idle),
                 store,
                 |store| async move { store.probe().await }
             ),
             start_probe(
                 workers,
                 ("MongoDB write probe", "Writing to MongoDB"),
-                MONGODB_WRITE_PROBE_INTERVAL,
+                ProbeSchedule::new(&store.traffic, MONGODB_WRITE_PROBE_INTERVAL, idle),
                 store,
                 |store| async move { store.probe_writes().await }
             ),
@@ -119,19 +133,30 @@ impl Health {
         );
         let (redis, metrics) = (redis.clone(), Arc::clone(metrics));
         Self {
+            leaving: CancellationToken::new(),
             started: Instant::now(),
             mongodb,
             mongodb_writes,
             chain,
             redis,
-            needs_redis,
+            needs_redis: config.is_production,
             in_flight,
             metrics,
         }
     }
 
+    /// Why a load balancer should send its requests elsewhere. Without Redis or Stellar, reads and replays
+    /// still work, and no other instance would do better.
+    pub fn why_not_ready(&self) -> Option<ErrorCode> {
+        if self.leaving.is_cancelled() {
+            Some(ErrorCode::Overloaded)
+        } else {
+            (!*self.mongodb.borrow()).then_some(ErrorCode::DatabaseUnavailable)
+        }
+    }
+
     pub fn status(&self) -> Status {
-        let is_draining = self.in_flight.is_closed();
+        let is_draining = self.leaving.is_cancelled();
         let shown =
             |state| if is_draining && state == RedisState::Ready { RedisState::Disconnecting } else { state };
         let redis = shown(self.redis.state());

@@ -75,7 +75,7 @@ impl InFlight {
         self.tasks.wait().await;
     }
 
-    pub(super) fn is_closed(&self) -> bool {
+    fn is_closed(&self) -> bool {
         self.tasks.is_closed()
     }
 

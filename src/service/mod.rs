@@ -115,7 +115,7 @@ impl Services {
                 Arc::clone(&admin),
             )
             .await?,
-            health: Health::start(&dependencies, Arc::clone(&in_flight), config.is_production).await,
+            health: Health::start(&dependencies, Arc::clone(&in_flight), config).await,
             metrics: Arc::clone(metrics),
             access,
             in_flight,

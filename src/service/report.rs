@@ -1,7 +1,8 @@
 //! Once for each attempt: its log line, its count and, unless stored with the change, its audit entry.
 
 use strum::IntoEnumIterator;
-use tracing::{debug, error, field::display, info, warn};
+use tokio::time::Instant;
+use tracing::{debug, error, info, warn};
 
 use super::{Changes, Error, changes::Attempt};
 use crate::{
@@ -9,6 +10,7 @@ use crate::{
     lock::Locks,
     metrics::Metrics,
     store::Applied,
+    telemetry::trace_id,
 };
 
 /// A series that first appears at 1 shows Prometheus no increase, so those that alerts watch start at 0.
@@ -31,6 +33,7 @@ impl Changes {
     pub(super) fn report(
         &self,
         action: Action,
+        began: Instant,
         Attempt { entry, result }: Attempt,
     ) -> Result<Applied, Error> {
         let (entry, outcome) = match &result {
@@ -43,7 +46,7 @@ impl Changes {
                 error.code().name(),
             ),
         };
-        log(action, &entry, result.as_ref().err());
+        log(action, began, &entry, result.as_ref().err());
         self.metrics.operations.get_or_create(&[("action", action.name()), ("outcome", outcome)]).inc();
         if entry.outcome != Outcome::Success {
             self.audit.add(entry);
@@ -53,27 +56,34 @@ impl Changes {
 }
 
 // Callers' text goes in as `&str` fields, which every log format quotes and escapes.
-fn log(action: Action, entry: &AuditEntry, error: Option<&Error>) {
-    let (request_id, user_id) = (entry.request_id.as_str(), entry.caller.user_id.as_str());
-    let (escrow_id, hash) = (entry.escrow_id.map(display), entry.transaction_hash.as_deref());
+fn log(action: Action, began: Instant, entry: &AuditEntry, error: Option<&Error>) {
+    // A macro, because each line's level must be known at compile time.
+    macro_rules! log {
+        ($level:ident, $($rest:tt)+) => {
+            $level!(
+                request_id = entry.request_id.as_str(),
+                trace_id = trace_id(),
+                user_id = entry.caller.user_id.as_str(),
+                escrow_id = entry.escrow_id.map(display),
+                hash = entry.transaction_hash.as_deref(),
+                duration_ms = u64::try_from(began.elapsed().as_millis()).ok(),
+                lock_wait_ms = entry.lock_wait_ms,
+                $($rest)+
+            )
+        };
+    }
     let Some(error) = error else {
         return match entry.outcome {
-            Outcome::Success => info!(request_id, user_id, escrow_id, hash, "Escrow {}", action.past_tense()),
-            _ => info!(request_id, user_id, escrow_id, hash, action = action.name(), "Replayed"),
+            Outcome::Success => log!(info, "Escrow {}", action.past_tense()),
+            _ => log!(info, action = action.name(), "Replayed"),
         };
     };
     let (action, code, cause) = (action.name(), error.code().name(), error.cause());
     match error.code() {
-        ErrorCode::LockUnavailable => {
-            warn!(request_id, user_id, escrow_id, action, cause, "Failed to acquire lock")
-        }
-        ErrorCode::AlreadyReleased => {
-            warn!(request_id, user_id, escrow_id, hash, action, "Escrow already released")
-        }
-        ErrorCode::RateLimited => debug!(request_id, user_id, action, code, "Refused"),
-        _ if error.code().is_server_error() => {
-            error!(request_id, user_id, escrow_id, hash, action, code, cause, "Failed")
-        }
-        _ => info!(request_id, user_id, escrow_id, hash, action, code, cause, "Refused"),
+        ErrorCode::LockUnavailable => log!(warn, action, cause, "Failed to acquire lock"),
+        ErrorCode::AlreadyReleased => log!(warn, action, "Escrow already released"),
+        ErrorCode::RateLimited => log!(debug, action, code, "Refused"),
+        _ if error.code().is_server_error() => log!(error, action, code, cause, "Failed"),
+        _ => log!(info, action, code, cause, "Refused"),
     }
 }

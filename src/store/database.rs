@@ -96,7 +96,12 @@ impl Database {
         options.read_concern = Some(ReadConcern::majority());
         options.cmap_event_handler = Some(EventHandler::callback(move |event| count(&metrics, &event)));
 
-        let connections = Arc::new(Connections::open(options)?);
+        let connections = Arc::new(Connections::open(options).map_err(|error| match *error.kind {
+            ErrorKind::Io(_) | ErrorKind::InvalidTlsConfig { .. } => {
+                ConnectError::TlsFile(error.kind.to_string())
+            }
+            _ => error.into(),
+        })?);
         let handle = connections.client.default_database().ok_or(ConnectError::NoDatabase)?;
         let hello = handle.run_command(doc! { "hello": 1 }).await.map_err(|error| match *error.kind {
             ErrorKind::Authentication { .. } => ConnectError::Login,

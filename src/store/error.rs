@@ -27,6 +27,8 @@ pub enum ConnectError {
          (in a checkout, scripts/dev starts one). Cause: {cause}"
     )]
     Unreachable { hosts: String, cause: String },
+    #[error("The tlsCAFile or tlsCertificateKeyFile in MONGODB_URI cannot be used: {0}")]
+    TlsFile(String),
     #[error("MongoDB did not accept the user name or password in MONGODB_URI")]
     Login,
     #[error("MongoDB refused a step of start-up; the user in MONGODB_URI needs the readWrite role: {}", .0.kind)]

@@ -48,6 +48,7 @@ use self::{error::DbError, pool::Pool, preview::Previewer, reaper::Reaper, write
 use crate::{
     domain::{Account, AuditEntry, AuditFilter, Command, Decision, Delivery, EscrowRef, Id, TxHash},
     metrics::Metrics,
+    traffic::Traffic,
     worker::Workers,
 };
 
@@ -63,6 +64,7 @@ pub struct Store {
     writer: Writer,
     previewer: Previewer,
     task_permits: Arc<Semaphore>,
+    pub traffic: Traffic,
 }
 
 impl Store {
@@ -81,13 +83,25 @@ impl Store {
         }
         let writer = Writer::start(pool.clone(), metrics, workers);
         let previewer = Previewer::start(pool.clone(), workers);
-        Ok(Self { pool, writer, previewer, task_permits: Arc::new(Semaphore::new(MAX_TASKS)) })
+        Ok(Self {
+            pool,
+            writer,
+            previewer,
+            task_permits: Arc::new(Semaphore::new(MAX_TASKS)),
+            traffic: Traffic::default(),
+        })
     }
 
     /// Reads, decides and writes. The whole plan is durable when this returns.
     pub async fn apply(&self, command: Command, deadline: Instant) -> Result<Applied, StoreError> {
         let permit = Arc::clone(&self.task_permits).try_acquire_owned().map_err(|_| StoreError::backlog())?;
-        self.writer.apply(command, deadline, permit).await
+        let result = self.writer.apply(command, deadline, permit).await;
+        match &result {
+            Ok(Applied { is_replay: false, .. }) => self.traffic.note_success(),
+            Ok(_) | Err(StoreError::Refused(_) | StoreError::Rejected(_)) => {}
+            Err(StoreError::Unavailable(_) | StoreError::OutcomeUnknown(_)) => self.traffic.note_failure(),
+        }
+        result
     }
 
     /// What [`Store::apply`] would decide now. It only reads, and so needs no lock. There is no
@@ -187,7 +201,10 @@ impl Store {
             Ok(Ok(value)) => Ok(value),
             Ok(Err(error @ (DbError::Refused(_) | DbError::Rejected(_)))) => Err(error.into()),
             // No plan is committed here, so even an unconfirmed write leaves no outcome open.
-            Ok(Err(error)) => Err(StoreError::Unavailable(error.to_string())),
+            Ok(Err(error)) => {
+                self.traffic.note_failure();
+                Err(StoreError::Unavailable(error.to_string()))
+            }
             Err(panic) => Err(StoreError::Unavailable(panic.to_string())),
         }
     }

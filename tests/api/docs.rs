@@ -22,6 +22,9 @@ fn the_code_the_example_and_the_manual_list_the_same_settings() {
 
     let mut in_code = setting_names(code.split('"'));
     assert!(in_code.remove("NODE_ENV") && in_code.remove("SOROBAN_RPC_URL"));
+    // OpenTelemetry documents its other variables itself.
+    in_code.retain(|name| !name.starts_with("OTEL_") || example.contains(&format!("{name}=")));
+    in_code.remove("_FILE");
     assert_eq!(setting_names(assignments().map(|(name, _)| name)), in_code);
     assert_eq!(setting_names(rows().map(|(name, _)| name)), in_code);
 

@@ -6,6 +6,7 @@
 pub mod app;
 pub mod backend;
 pub mod client;
+pub mod collector;
 pub mod mongo;
 pub mod process;
 pub mod proxy;

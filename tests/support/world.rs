@@ -86,6 +86,8 @@ impl World {
         let redis_url = self.redis.url();
         let usual = [
             ("APP_ENV", "production"),
+            // The tests in rollouts.rs have the real delay.
+            ("SHUTDOWN_DELAY_MS", "0"),
             ("JWT_SECRET", SECRET),
             ("MONGODB_URI", &self.uri),
             ("REDIS_URL", &redis_url),

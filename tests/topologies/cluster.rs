@@ -94,3 +94,17 @@ async fn locks_hold_through_a_slot_move_and_come_back_after_the_loss_of_a_master
     assert!(nodes[3].run::<String>(&["INFO"]).await.contains("role:master"));
     world.assert_released_once(&orphan).await;
 }
+
+#[tokio::test]
+async fn any_one_master_without_cluster_mode_is_noticed_and_the_setting_is_named() {
+    let (world, nodes) = (World::new().await, cluster().await);
+    for master in &nodes[..3] {
+        let app = world.app_with(&[("APP_ENV", "development"), ("REDIS_URL", &master.url())]).await;
+        app.logged("set REDIS_MODE=cluster").await;
+        assert_eq!(app.get("/health").await.body["redis"], "end");
+
+        let production = [("APP_ENV", "production"), ("JWT_SECRET", SECRET), ("REDIS_URL", &master.url())];
+        let (code, output) = app::run(&[], &production).await;
+        assert!(code == 1 && output.contains("set REDIS_MODE=cluster"), "{output}");
+    }
+}

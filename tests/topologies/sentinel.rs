@@ -33,8 +33,9 @@ async fn locks_follow_a_failover_in_which_the_old_master_stays_up_as_a_replica()
         sentinels[1].try_run::<()>(&["SENTINEL", "FAILOVER", "main"]).await.is_ok()
     })
     .await;
+    // Sentinel closes the replica's connections as it promotes it, so a call may fail.
     eventually("the replica is promoted", async || {
-        new.run::<String>(&["INFO"]).await.contains("role:master")
+        new.try_run::<String>(&["INFO"]).await.is_ok_and(|info| info.contains("role:master"))
     })
     .await;
     // Sentinel would also close the old master's connections. This leaves them open and answering.

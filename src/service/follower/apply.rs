@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
+use tokio::time::Instant;
+use tracing::{Instrument, info_span};
+
 use super::{Failure, Follower, step_deadline};
 use crate::{
     chain::{ChainError, with_backoff},
@@ -179,12 +182,13 @@ impl Follower {
             lock_wait: LockWait::default(),
         };
         let action = command.action();
-        let attempt = Box::pin(self.changes.apply(command, step_deadline())).await;
+        let (began, span) = (Instant::now(), info_span!("chain event", action = action.name()));
+        let attempt = Box::pin(self.changes.apply(command, step_deadline())).instrument(span.clone()).await;
         // Most events were reported by a caller first, and are no news.
         if attempt.result.as_ref().is_ok_and(|applied| applied.is_replay) {
             return Ok(());
         }
-        match self.changes.report(action, attempt) {
+        match span.in_scope(|| self.changes.report(action, began, attempt)) {
             Ok(_) => Ok(()),
             Err(error @ (Error::Refused(_) | Error::Rejected(_))) => {
                 let shares = if let Effect::Settled(Ok(payout)) = &event.effect {

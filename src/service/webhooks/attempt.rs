@@ -3,13 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use tracing::error;
+use tracing::{Instrument, error, field::Empty, info_span};
 
 use super::step_deadline;
 use crate::{
     domain::Timestamp,
     metrics::Metrics,
     store::{Retry, Store, StoreError, StoredEvent},
+    telemetry::TraceContext,
     webhook::{Failure, Receiver},
 };
 
@@ -38,7 +39,7 @@ impl Attempts {
         event: StoredEvent,
         earlier: Option<Retry>,
     ) -> Result<Option<Failure>, StoreError> {
-        let failure = self.receiver.send(&event.id.to_string(), event.body.clone()).await.err();
+        let failure = self.send_traced(&event).await.err();
         let is_too_old =
             earlier.as_ref().is_some_and(|retry| retry.first_failed_at.elapsed() > GIVE_UP_AFTER);
         let result = match (&failure, &earlier) {
@@ -56,6 +57,21 @@ impl Attempts {
         };
         self.count(result, 1);
         Ok(failure)
+    }
+
+    async fn send_traced(&self, event: &StoredEvent) -> Result<(), Failure> {
+        let (id, receiver) = (event.id.to_string(), self.receiver.number as i64);
+        let span = event.trace.adopt(info_span!(
+            "webhook",
+            otel.kind = "client",
+            otel.status_code = Empty,
+            event_id = id,
+            receiver
+        ));
+        let trace = if span.is_disabled() { event.trace.clone() } else { TraceContext::of(&span) };
+        let result = self.receiver.send(&id, event.body.clone(), &trace).instrument(span.clone()).await;
+        span.record("otel.status_code", result.is_err().then_some("error"));
+        result
     }
 
     pub fn count(&self, result: &str, attempts: u64) {

@@ -14,6 +14,7 @@ pub use self::feed::{FeedPage, Position};
 use super::DbError;
 use crate::{
     domain::{Id, Plan, Timestamp},
+    telemetry::TraceContext,
     view,
 };
 
@@ -26,13 +27,16 @@ pub struct StoredEvent {
     pub id: Id,
     pub at: Timestamp,
     pub body: String,
+    /// Of the request that made the change, for the webhook to continue.
+    #[serde(default, skip_serializing_if = "TraceContext::is_empty")]
+    pub trace: TraceContext,
 }
 
 impl StoredEvent {
-    pub(super) fn of(plan: &Plan) -> Result<Option<Self>, DbError> {
+    pub(super) fn of(plan: &Plan, trace: &TraceContext) -> Result<Option<Self>, DbError> {
         let body = view::Event::of(plan).map(|event| serde_json::to_string(&event)).transpose();
         let body = body.map_err(|error| DbError::Rejected(error.to_string()))?;
-        Ok(body.map(|body| Self { id: plan.audit.id, at: plan.audit.at, body }))
+        Ok(body.map(|body| Self { id: plan.audit.id, at: plan.audit.at, body, trace: trace.clone() }))
     }
 }
 

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use futures_util::{FutureExt, future::BoxFuture};
 use tokio::{sync::mpsc, time::Instant};
+use tracing::{Instrument, field::Empty, info_span};
 
 use super::{
     Context, Job, LAST_ATTEMPT_TIME, fail_all,
@@ -21,6 +22,7 @@ use crate::{
         DbError, StoreError,
         batches::{BatchPermit, Batcher},
     },
+    telemetry::TraceContext,
     worker::Workers,
 };
 
@@ -104,7 +106,21 @@ impl GroupCommit {
     }
 
     async fn attempt(&self, jobs: &[Job], permit: &mut BatchPermit) -> Result<Vec<BatchOutcome>, DbError> {
-        permit.hold_during(transaction::prepare(&self.context, jobs)).await?.commit(&self.context).await
+        let span = TraceContext::shared_span(jobs.iter().map(|job| &job.trace), || {
+            info_span!(
+                "transaction",
+                otel.kind = "client",
+                otel.status_code = Empty,
+                db.system.name = "mongodb",
+                commands = jobs.len() as i64
+            )
+        });
+        let run = async {
+            permit.hold_during(transaction::prepare(&self.context, jobs)).await?.commit(&self.context).await
+        };
+        let result = run.instrument(span.clone()).await;
+        span.record("otel.status_code", result.is_err().then_some("error"));
+        result
     }
 }
 

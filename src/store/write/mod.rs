@@ -18,12 +18,14 @@ use tokio::{
     sync::{OwnedSemaphorePermit, mpsc, oneshot},
     time::{Instant, sleep, timeout_at},
 };
+use tracing::Span;
 
 pub use self::standalone::finish_then_read;
 use super::{DbError, MAX_TASKS, StoreError, Topology, pool::Pool};
 use crate::{
     domain::{Command, Escrow},
     metrics::Metrics,
+    telemetry::TraceContext,
     worker::Workers,
 };
 
@@ -63,6 +65,7 @@ enum CommitState {
 struct Job {
     command: Command,
     deadline: Instant,
+    trace: TraceContext,
     sender: oneshot::Sender<Result<Applied, StoreError>>,
     commit_state: Arc<OnceLock<CommitState>>,
     delays: ExponentialBackoff,
@@ -141,6 +144,7 @@ impl Writer {
         let job = Job {
             command,
             deadline,
+            trace: TraceContext::of(&Span::current()),
             sender,
             commit_state: Arc::clone(&commit_state),
             delays: RETRY_DELAYS.build(),

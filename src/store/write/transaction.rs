@@ -94,14 +94,14 @@ async fn read_decide_write(
     let batch = FactsBatch::read(db, Some(session), &commands).await?;
     let mut writes = Writes::default();
     let mut outcomes = Vec::with_capacity(jobs.len());
-    for command in commands {
+    for job @ Job { command, .. } in jobs {
         let (facts, stored) = batch.for_command(command);
         outcomes.push(match decide(command, &facts, Stamp::now()) {
             Err(refusal) => BatchOutcome::Refused(refusal),
             Ok(Decision::Replay(escrow)) => BatchOutcome::Done(Box::new(Applied::replay(*escrow))),
             Ok(Decision::Apply(plan)) if writes.overlaps(command, &plan) => BatchOutcome::Deferred,
             Ok(Decision::Apply(plan)) => {
-                writes.add(command, &plan, stored)?;
+                writes.add(job, &plan, stored)?;
                 BatchOutcome::Done(Box::new(Applied::change(plan.escrow)))
             }
         });
@@ -131,7 +131,12 @@ impl Writes {
             || command.hashes().any(|hash| self.used_hashes.contains(hash.key()))
     }
 
-    fn add(&mut self, command: &Command, plan: &Plan, stored: Option<&StoredEscrow>) -> Result<(), DbError> {
+    fn add(
+        &mut self,
+        Job { command, trace, .. }: &Job,
+        plan: &Plan,
+        stored: Option<&StoredEscrow>,
+    ) -> Result<(), DbError> {
         self.escrows.push(change::by_id(stored, plan));
         if let Some(delivery) = &plan.delivery {
             self.delivery_steps.entry(delivery.step.clone()).or_default().push(delivery.id);
@@ -139,7 +144,7 @@ impl Writes {
         self.audit_entries
             .push(Write::Insert(audit::document(&plan.audit, plan.idempotency_key.as_deref())?));
         self.discrepancies.extend(plan.discrepancy.as_ref().map(discrepancies::raising).transpose()?);
-        self.events.extend(StoredEvent::of(plan)?);
+        self.events.extend(StoredEvent::of(plan, trace)?);
         self.touched_escrows.insert(plan.escrow.id);
         self.touched_deliveries.extend(plan.escrow.delivery);
         self.used_hashes.extend(command.hashes().map(|hash| hash.key().to_owned()));

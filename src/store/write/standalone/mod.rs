@@ -90,7 +90,7 @@ async fn attempt(
         Decision::Apply(plan) => plan,
         Decision::Replay(escrow) => return Ok(Applied::replay(*escrow)),
     };
-    let pending = PendingWrites::of(&plan)?;
+    let pending = PendingWrites::of(&plan, &job.trace)?;
     let write = change::if_unchanged(stored, &plan, &bson::serialize_to_raw_document_buf(&pending)?);
 
     reservation::reserve(db, command, &plan).await?;

@@ -20,6 +20,7 @@ use crate::{
         pool::Pool,
         statement::{self, Durability},
     },
+    telemetry::TraceContext,
     worker::Workers,
 };
 
@@ -44,11 +45,11 @@ pub struct PendingWrites {
 }
 
 impl PendingWrites {
-    pub fn of(plan: &Plan) -> Result<Self, DbError> {
+    pub fn of(plan: &Plan, trace: &TraceContext) -> Result<Self, DbError> {
         let Plan { escrow, delivery, audit, idempotency_key, event: _, is_hash_shared: _, discrepancy } =
             plan;
         Ok(Self {
-            event: StoredEvent::of(plan)?,
+            event: StoredEvent::of(plan, trace)?,
             since: audit.at,
             escrow_id: escrow.id,
             idempotency_key: idempotency_key.clone(),
