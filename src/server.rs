@@ -70,8 +70,9 @@ impl Server {
             };
             let (server, anonymous, watcher) = (self.clone(), anonymous.clone(), graceful.watcher());
             tokio::spawn(async move {
-                // A connection gets its buffers only once it has something to say.
-                if timeout(server.keep_alive_timeout, socket.readable()).await.is_ok() {
+                // A connection gets its buffers only once it has sent something. Tokio takes a new
+                // socket for readable, so `readable` would not wait.
+                if timeout(server.keep_alive_timeout, socket.peek(&mut [0])).await.is_ok() {
                     Box::pin(server.serve_connection(socket, Arc::new(anonymous.add(number)), watcher)).await;
                 }
                 drop(permit);
