@@ -10,7 +10,7 @@ import { checkStored, emptyRedis } from './data.mjs';
 
 const { SERVICE, RUN_DIR, PORT } = process.env;
 export const BASE_URL = `http://127.0.0.1:${PORT}`;
-const here = (/** @type {string} */ path) => fileURLToPath(new URL(path, import.meta.url));
+export const here = (/** @type {string} */ path) => fileURLToPath(new URL(path, import.meta.url));
 
 // Started in the run's folder, where there is no .env to change the defaults.
 const production = { cwd: RUN_DIR, env: { ...process.env, NODE_ENV: 'production', SHUTDOWN_DELAY_MS: '0', JWT_SECRET: randomBytes(32).toString('hex') } };
@@ -27,15 +27,15 @@ export const BASELINE = { name: 'baseline', command: [process.execPath, here('..
  * @param {typeof OURS} contender @param {Record<string, string>} env @param {(server: any) => Promise<any>} work */
 export async function withServer({ command: [program, ...args], isAudited }, env, work) {
   await emptyRedis();
-  const log = openSync(`${RUN_DIR}/service.log`, 'w');
+  const log = openSync(`${RUN_DIR}/service-${env.PORT ?? PORT}.log`, 'w');
   const child = spawn(program, args, { ...production, env: { ...production.env, ...env }, stdio: ['ignore', log, 'inherit'] });
   const exited = once(child, 'exit');
   const megabytes = (field) => readFileSync(`/proc/${child.pid}/status`, 'utf8').match(`${field}:\\s*(\\d+)`)[1] * 1024 / 1e6;
-  const answered = [];
+  const [answered, port] = [[], env.PORT ?? PORT];
   try {
-    await healthy(child);
+    await healthy(child, port);
     const result = await work({
-      load: (/** @type {Load} */ load) => wrk(load, answered),
+      load: (/** @type {Load} */ load) => wrk(load, port, answered),
       peakMegabytes: () => megabytes('VmHWM'),
       megabytes: () => megabytes('VmRSS'),
     });
@@ -47,28 +47,29 @@ export async function withServer({ command: [program, ...args], isAudited }, env
   }
 }
 
-async function healthy(child) {
+async function healthy(child, port) {
   for (let tries = 0; tries < 3000 && child.exitCode === null; tries++) {
-    if (await fetch(`${BASE_URL}/health`).then((reply) => reply.ok, () => false)) return;
+    if (await fetch(`http://127.0.0.1:${port}/health`).then((reply) => reply.ok, () => false)) return;
     await sleep(100);
   }
   throw new Error('the server did not start');
 }
 
-/** @param {Load} load @param {string[][]} answered */
-async function wrk({ kind = 'release', connections, seconds, first, count, mayShed = false, mayFail = false }, answered) {
-  const idFile = `${RUN_DIR}/answered`;
+/** @param {Load} load @param {string} port @param {string[][]} answered */
+async function wrk({ kind = 'release', connections, seconds, first, count, mayShed = false, mayFail = false }, port, answered) {
+  const idFile = `${RUN_DIR}/answered-${port}`;
   const { stdout } = await promisify(execFile)('wrk', [
     '-t1', `-c${connections}`, `-d${seconds}s`, '--timeout', '10s', '-H', `Authorization: Bearer ${token}`,
-    '-s', here('requests.lua'), BASE_URL, '--', kind, first, count, idFile,
+    '-s', here('requests.lua'), `http://127.0.0.1:${port}`, '--', kind, first, count, idFile,
   ]);
   const run = JSON.parse(stdout.trim().split('\n').at(-1));
   const ids = readFileSync(idFile, 'utf8').split('\n').filter(Boolean);
-  const isExpected = (status) => status === '200' || (mayShed && status === '503') || (mayFail && status === '500');
+  const success = kind === 'fund' ? '201' : '200';
+  const isExpected = (status) => status === success || (mayShed && status === '503') || (mayFail && status === '500');
   if (!Object.keys(run.statuses).every(isExpected) || run.socketErrors > 0) {
     throw new Error(`unexpected replies (404s mean that the seeded escrows ran out): ${JSON.stringify(run)}`);
   }
   if (kind === 'release' && ids.length !== run.statuses[200]) throw new Error('some 200s were not noted');
   answered.push(ids);
-  return { ...run, perSecond: run.statuses[200] / run.seconds };
+  return { ...run, perSecond: run.statuses[success] / run.seconds };
 }

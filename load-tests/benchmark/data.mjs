@@ -31,6 +31,12 @@ export async function emptyRedis() {
   await redis.quit();
 }
 
+/** Picks the numbers of escrows that are in flight, by their locks. */
+export function lockedNumbers() {
+  const redis = new Redis(process.env.REDIS_URL);
+  return { random: () => redis.randomkey().then((key) => key && parseInt(key.slice(-20), 16)), close: () => redis.quit() };
+}
+
 /** Empties the database, then stores locked escrows under every index that the Node backend may have.
  * @param {string} uri @param {number} count @param {(n: number) => object} [changes] */
 export const seed = (uri, count, changes = () => ({})) => withDatabase(uri, async (db, client) => {

@@ -1,6 +1,7 @@
 // The benchmark's sections. Run it with load-tests/bench.
 import { BASELINE, OURS, PREVIOUS, withServer } from './contenders.mjs';
 import { seed } from './data.mjs';
+import { deployments } from './deployments.mjs';
 import { disturbances } from './disturbances.mjs';
 import { followers } from './followers.mjs';
 import { writeDirectly } from './mongodb-alone.mjs';
@@ -14,6 +15,7 @@ const SOAK = { minutes: 10, escrows: 4_000_000 };
 const sideBySide = (load) => inTurns(...[OURS, PREVIOUS, BASELINE].map((contender) => () => releases(contender, load)));
 
 const sections = {
+  ...deployments,
   ...disturbances,
   ...followers,
   ...reports,

@@ -1,9 +1,10 @@
-// The ceiling: a release's three writes straight to MongoDB, with no HTTP, lock or read.
+// The ceiling: a release's writes straight to MongoDB, with no HTTP, lock or read.
 import { randomUUID } from 'node:crypto';
 import { ObjectId, deliveryId, escrowId, newHash, withDatabase } from './data.mjs';
 
 const BATCH = 128;
 const COMMITTERS = 2;
+const EVENT_BYTES = 750;
 const DURABLE = { readConcern: { level: 'snapshot' }, writeConcern: { w: 'majority', j: true } };
 
 /** @param {number} first @returns {object[]} */
@@ -27,6 +28,9 @@ function commands(first) {
       _id: hash, id: new ObjectId(), at: now, action: 'release', outcome: 'success', caller: { userId: 'cli', role: 'service' },
       requestId: randomUUID(), escrowId: escrowId(n), transactionHash: hash, verified: false, lockWaitMs: 0,
     })) },
+    { insert: 'escrow_events', documents: [{
+      at: now, count: BATCH, events: releases.map(() => ({ id: new ObjectId(), at: now, body: 'x'.repeat(EVENT_BYTES) })),
+    }] },
   ];
 }
 
@@ -39,7 +43,7 @@ export const writeDirectly = (uri, count) => withDatabase(uri, async (db, client
     for (let batch = batches.pop(); batch; batch = batches.pop()) {
       await session.withTransaction(async () => {
         for (const command of batch) {
-          if ((await db.command(command, { session })).n !== BATCH) throw new Error('a direct write fell short');
+          if ((await db.command(command, { session })).n !== (command.documents?.length ?? BATCH)) throw new Error('a direct write fell short');
         }
       }, DURABLE);
     }

@@ -1,4 +1,4 @@
--- wrk script, for one thread. Arguments: release|read, first escrow, how many, file for the ids answered 200.
+-- wrk script, for one thread. Arguments: release|fund|read, first escrow, how many, file for the ids answered 200.
 local kind, first, count, answered
 local sent = 0
 local shed = {} -- Escrows whose request got a 503, to be asked for again.
@@ -23,6 +23,10 @@ function request()
   wrk.headers["X-Request-Id"] = tostring(number)
   if kind == "read" then return wrk.format("GET", "/api/v1/escrow/" .. id) end
   local hash = word() .. word() .. word() .. word() .. word() .. word() .. word() .. word()
+  if kind == "fund" then
+    local terms = '","createDelivery":{},"contractId":"CBENCH","amount":1000,"asset":"XLM","transactionHash":"'
+    return wrk.format("POST", "/api/v1/escrow/fund", nil, '{"deliveryId":"' .. string.format("f00d%020x", number) .. terms .. hash .. '"}')
+  end
   local body = '{"escrowId":"' .. id .. '","transactionHash":"' .. hash .. '","ledger":12345}'
   return wrk.format("POST", "/api/v1/escrow/release", nil, body)
 end

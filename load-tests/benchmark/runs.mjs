@@ -39,7 +39,7 @@ export async function inTurns(...measurements) {
 export async function releases(contender, { uri = MONGODB_URI, via = uri, stored = ESCROWS, disturb, name = contender.name, ...load }) {
   await seed(uri, stored);
   return withServer(contender, { MONGODB_URI: via }, async (server) => {
-    const first = stored - ESCROWS;
+    const first = Math.max(0, stored - ESCROWS);
     const scansBefore = contender === OURS ? await collectionScans(uri) : 0;
     await server.load({ ...WARM_UP, first });
     const stop = await disturb?.();

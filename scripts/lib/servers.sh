@@ -26,12 +26,18 @@ start() {
   STARTED+=("$PID")
 }
 
-stop() {
-  local pid kept=()
-  kill "$1" 2>/dev/null || true
-  wait "$1" 2>/dev/null || true
+# finish PID: waits for it, forgets it, and returns its status.
+finish() {
+  local pid kept=() status=0
+  wait "$1" 2>/dev/null || status=$?
   for pid in "${STARTED[@]}"; do [[ $pid == "$1" ]] || kept+=("$pid"); done
   STARTED=(${kept[@]+"${kept[@]}"})
+  return "$status"
+}
+
+stop() {
+  kill "$1" 2>/dev/null || true
+  finish "$1" || true
 }
 
 is_listening() { (exec 3<>"/dev/tcp/127.0.0.1/$1") 2>/dev/null; }
@@ -67,30 +73,27 @@ start_redis() {
   export REDIS_URL=redis://127.0.0.1:$port REDIS_MODE=single
 }
 
-# start_mongodb replica-set|standalone [mongod options]: sets MONGODB_URI.
-start_mongodb() {
-  local kind=$1 port data
-  shift
-  port=$(free_port 27017)
+# start_mongod [options]: sets MONGODB_PORT and MONGODB_LOG.
+start_mongod() {
+  local data
   data=$(mktemp -d "$RUN_DIR/mongodb.XXXXXX")
-  [[ $kind == standalone ]] || set -- --replSet rs0 "$@"
-  start mongod --bind_ip 127.0.0.1 --port "$port" --dbpath "$data" --logpath "$data/log" --nounixsocket "$@"
-  await "MongoDB (on Linux 6.19 or later, try MONGODB_VERSION=7.0)" "$data/log" is_listening "$port"
-  if [[ $kind != standalone ]]; then
-    initiate_replica_set "$port"
-    await "The replica set" "$data/log" grep -q 'Transition to primary complete' "$data/log"
-  fi
-  export MONGODB_URI=mongodb://127.0.0.1:$port/swiftchain
+  MONGODB_PORT=$(free_port 27017) MONGODB_LOG=$data/log
+  start mongod --bind_ip 127.0.0.1 --port "$MONGODB_PORT" --dbpath "$data" --logpath "$MONGODB_LOG" --nounixsocket "$@"
+  await "MongoDB (on Linux 6.19 or later, try MONGODB_VERSION=7.0)" "$MONGODB_LOG" is_listening "$MONGODB_PORT"
 }
 
-# Server packages come without a shell, so this sends {replSetInitiate: {}, $db: "admin"} as one
-# wire message: a header (63 bytes, id 1, OP_MSG), no flags, and the 42-byte BSON document.
-initiate_replica_set() (
-  exec 3<>"/dev/tcp/127.0.0.1/$1"
-  printf '\x3f\0\0\0\x01\0\0\0\0\0\0\0\xdd\x07\0\0\0\0\0\0\0' >&3
-  printf '\x2a\0\0\0\x03replSetInitiate\0\x05\0\0\0\0\x02\x24db\0\x06\0\0\0admin\0\0' >&3
-  read -r -t 30 -n 1 <&3 || true
-)
+# start_mongodb replica-set|standalone: sets MONGODB_URI. A replica set needs SERVICE to be built.
+start_mongodb() {
+  if [[ $1 == standalone ]]; then
+    start_mongod
+  else
+    start_mongod --replSet rs0
+    # MongoDB's server packages come without a shell to do this.
+    "$SERVICE" initiate-replica-set "$MONGODB_PORT"
+    await "The replica set" "$MONGODB_LOG" grep -q 'Transition to primary complete' "$MONGODB_LOG"
+  fi
+  export MONGODB_URI=mongodb://127.0.0.1:$MONGODB_PORT/swiftchain
+}
 
 is_healthy() { curl --silent --fail --noproxy '*' --max-time 2 --output /dev/null "$1/health"; }
 

@@ -59,7 +59,10 @@ need_node_modules() {
 }
 
 # build_service PROFILE: sets SERVICE to the binary, wherever Cargo's target folder is.
+# SERVICE_UNDER_TEST may name a build that exists already.
 build_service() {
+  SERVICE=${SERVICE_UNDER_TEST:-}
+  [[ -n $SERVICE ]] && return
   need_rust
   SERVICE=$(cargo build --locked --message-format json-render-diagnostics --profile "$1" |
     sed -n 's/.*"executable":"\([^"]*escrow-release\)".*/\1/p')
@@ -72,6 +75,6 @@ build_previous_release() {
   [[ -n ${PREVIOUS_RELEASE:-} ]] && return
   mkdir -p "$folder"
   git archive bde7729 | tar -x -C "$folder"
-  PREVIOUS_RELEASE=$(cd "$folder" && CARGO_TARGET_DIR=target build_service "$1" && echo "$SERVICE")
+  PREVIOUS_RELEASE=$(cd "$folder" && CARGO_TARGET_DIR=target SERVICE_UNDER_TEST='' build_service "$1" && echo "$SERVICE")
   export PREVIOUS_RELEASE
 }

@@ -75,6 +75,9 @@ enum Command {
     Openapi,
     /// Print every setting with its default, as a .env file
     Settings,
+    /// For the scripts: make a replica set of the throwaway mongod on this loopback port
+    #[command(hide = true)]
+    InitiateReplicaSet { port: u16 },
 }
 
 /// Runs the program with this process's arguments.
@@ -98,9 +101,17 @@ fn execute(command: Command) -> Exit {
             })?;
             print(&Tokens::new(&secret, None)?.issue(&Caller { user_id: user, role }, expires_in)?)
         }
+        Command::InitiateReplicaSet { port } => block_on(initiate_replica_set(port)),
         Command::Openapi => print(&routes::description().to_pretty_json()?),
         Command::Settings => print(EXAMPLE.trim_end()),
     }
+}
+
+async fn initiate_replica_set(port: u16) -> Exit {
+    let client =
+        mongodb::Client::with_uri_str(format!("mongodb://127.0.0.1:{port}/?directConnection=true")).await?;
+    client.database("admin").run_command(bson::doc! { "replSetInitiate": {} }).await?;
+    Ok(ExitCode::SUCCESS)
 }
 
 fn features(config: &Config) -> Features {

@@ -33,10 +33,10 @@ pub struct AuditParams {
     #[param(pattern = r"^\s*[!-~]{0,256}\s*$")]
     transaction_hash: Option<String>,
     /// A date or an RFC 3339 time; inclusive.
-    #[param(format = DateTime)]
+    #[param(example = "2026-01-15")]
     from: Option<String>,
-    /// Likewise; exclusive.
-    #[param(format = DateTime)]
+    /// A date or an RFC 3339 time; exclusive.
+    #[param(example = "2026-01-15")]
     to: Option<String>,
     #[param(value_type = Option<u16>, minimum = 1, maximum = 500, default = 50)]
     limit: Option<String>,

@@ -35,6 +35,9 @@ pub enum Refusal {
     AmbiguousContract,
     #[error("Another escrow has this contractId, and the database allows only one")]
     ContractInUse,
+    /// The service then repeats the command for that escrow, so a caller hears this only if it keeps changing.
+    #[error("The delivery has another escrow by now")]
+    DeliveryHasEscrow(Id),
     #[error("The delivery has no proof of delivery yet")]
     ProofRequired,
     #[error(transparent)]
@@ -69,7 +72,7 @@ impl Refusal {
             Self::EscrowNotFound => ErrorCode::EscrowNotFound,
             Self::DeliveryNotFound => ErrorCode::DeliveryNotFound,
             Self::AlreadyReleased => ErrorCode::AlreadyReleased,
-            Self::InvalidState { .. } => ErrorCode::InvalidState,
+            Self::InvalidState { .. } | Self::DeliveryHasEscrow(_) => ErrorCode::InvalidState,
             Self::HashReused
             | Self::HashReusedBy(_)
             | Self::FundedDifferently(_)

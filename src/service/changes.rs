@@ -67,7 +67,12 @@ impl Changes {
         };
         match command {
             Ok(command) => {
-                let mut attempt = self.verify_and_apply(command, call.deadline).await;
+                let mut attempt = self.verify_and_apply(&command, call.deadline).await;
+                if let Err(Error::Refused(Refusal::DeliveryHasEscrow(escrow_id))) = attempt.result {
+                    attempt =
+                        Box::pin(self.verify_and_apply(&Command { escrow_id, ..command }, call.deadline))
+                            .await;
+                }
                 if let (Err(Error::Refused(refusal @ Refusal::HashReused)), Some(hash)) =
                     (&mut attempt.result, hash)
                     && caller.is_staff()
@@ -134,10 +139,8 @@ impl Changes {
                     (found, _) => Ok(found?.id),
                 }
             }
-            EscrowRef::Delivery(delivery) => {
-                let existing = self.store.find(target, deadline).await?.pop();
-                Ok(existing.map_or_else(|| Id::escrow_for_delivery(delivery), |found| found.id))
-            }
+            // A guess, which saves a round trip. The store says so if the delivery has another escrow.
+            EscrowRef::Delivery(delivery) => Ok(Id::escrow_for_delivery(delivery)),
         }
     }
 
@@ -164,14 +167,14 @@ impl Changes {
     }
 
     /// The chain is asked before the lock is taken, because it may be slow.
-    async fn verify_and_apply(&self, command: Command, deadline: Instant) -> Attempt {
-        let Some(chain) = &self.chain else { return self.apply(command, deadline).await };
-        let result = match Box::pin(self.verify(chain, &command, deadline)).await {
+    async fn verify_and_apply(&self, command: &Command, deadline: Instant) -> Attempt {
+        let Some(chain) = &self.chain else { return self.apply(command.clone(), deadline).await };
+        let result = match Box::pin(self.verify(chain, command, deadline)).await {
             Ok(Verification::Verified(command)) => return self.apply(*command, deadline).await,
             Ok(Verification::Replay(escrow)) => Ok(Applied::replay(*escrow)),
             Err(error) => Err(error),
         };
-        Attempt { entry: AuditEntry::of(&command, Stamp::now()), result }
+        Attempt { entry: AuditEntry::of(command, Stamp::now()), result }
     }
 
     pub(super) async fn apply(&self, command: Command, deadline: Instant) -> Attempt {

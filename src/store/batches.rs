@@ -1,9 +1,18 @@
 //! Turns a queue into batches: whatever is waiting goes together, and a lone item goes at once.
 //!
-//! One batch at a time holds the permit, and the next one grows meanwhile. A full batch has nothing
-//! to gain by waiting, and starts without it.
+//! One batch at a time holds the permit, and the next one grows meanwhile. It starts without the permit
+//! once it is large enough, compared with the work that is already under way. So a few batches overlap
+//! when MongoDB is far away, and they stay large when it is busy.
 
-use std::{future::pending, pin::pin, sync::Arc, time::Duration};
+use std::{
+    future::pending,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
 
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, mpsc},
@@ -14,6 +23,8 @@ use crate::worker::{Round, Worker};
 
 /// Larger batches measure no faster, and take more memory.
 const FULL_BATCH: usize = 64;
+/// A batch is large enough when the items at work are at most this many times its own.
+const OVERLAP: usize = 3;
 /// A batch that takes longer is waiting for something, and gives up the permit.
 const STALL: Duration = Duration::from_millis(100);
 
@@ -37,12 +48,13 @@ impl BatchPermit {
 pub struct Batcher<T, F> {
     queue: mpsc::Receiver<T>,
     one_at_a_time: Arc<Semaphore>,
+    at_work: Arc<AtomicUsize>,
     task: F,
 }
 
 impl<T, F: Fn(Vec<T>, BatchPermit) -> Task, Task> Batcher<T, F> {
     pub fn new(queue: mpsc::Receiver<T>, task: F) -> Self {
-        Self { queue, one_at_a_time: Arc::new(Semaphore::new(1)), task }
+        Self { queue, one_at_a_time: Arc::new(Semaphore::new(1)), at_work: Arc::default(), task }
     }
 }
 
@@ -58,13 +70,21 @@ where
         let mut acquire = pin!(Arc::clone(&self.one_at_a_time).acquire_owned());
         let permit = loop {
             let room = FULL_BATCH - batch.len();
+            let is_large_enough = batch.len() * OVERLAP >= self.at_work.load(Ordering::Relaxed);
             tokio::select! {
                 biased;
                 added = self.queue.recv_many(&mut batch, room) => if added == 0 { break None },
                 permit = &mut acquire => break permit.ok(),
+                () = async {}, if is_large_enough => break None,
             }
         };
-        tokio::spawn((self.task)(batch, BatchPermit(permit)));
+        let (size, at_work) = (batch.len(), Arc::clone(&self.at_work));
+        at_work.fetch_add(size, Ordering::Relaxed);
+        let task = (self.task)(batch, BatchPermit(permit));
+        tokio::spawn(async move {
+            task.await;
+            at_work.fetch_sub(size, Ordering::Relaxed);
+        });
         Ok(Duration::ZERO)
     }
 }

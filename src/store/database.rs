@@ -3,9 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use bson::{Document, RawDocument, RawDocumentBuf, doc};
-use futures_util::TryStreamExt;
 use mongodb::{
-    ClientSession, Collection,
+    ClientSession, Collection, Cursor, SessionCursor,
     error::ErrorKind,
     event::{EventHandler, cmap::CmapEvent},
     options::{DatabaseOptions, DriverInfo, FindOptions, ReadConcern, ReadPreference, WriteConcern},
@@ -186,27 +185,59 @@ impl Database {
         collection: &str,
         filter: Document,
         mut options: FindOptions,
-        mut visit: impl FnMut(&RawDocument),
+        visit: impl FnMut(&RawDocument),
     ) -> Result<(), DbError> {
         options.batch_size = Some(DOCUMENTS_PER_REPLY);
         let collection = self.collection(collection);
         let find = collection.find(filter).with_options(options);
         self.bounded(async {
-            if let Some(session) = session {
-                let mut cursor = find.session(&mut *session).await?;
-                while cursor.advance(session).await? {
-                    visit(cursor.current());
-                }
-            } else {
-                let mut cursor = find.await?;
-                while let Some(document) = cursor.try_next().await? {
-                    visit(&document);
-                }
+            match session {
+                Some(session) => visit_in_session(find.session(&mut *session).await?, session, visit).await,
+                None => visit_all(find.await?, visit).await,
             }
-            Ok::<_, DbError>(())
         })
         .await
     }
+
+    /// As [`Database::for_each`], for a pipeline.
+    pub(super) async fn aggregate_each(
+        &self,
+        session: Option<&mut ClientSession>,
+        collection: &str,
+        pipeline: Vec<Document>,
+        visit: impl FnMut(&RawDocument),
+    ) -> Result<(), DbError> {
+        let collection = self.collection(collection);
+        let rows = collection.aggregate(pipeline).batch_size(DOCUMENTS_PER_REPLY);
+        self.bounded(async {
+            match session {
+                Some(session) => visit_in_session(rows.session(&mut *session).await?, session, visit).await,
+                None => visit_all(rows.await?, visit).await,
+            }
+        })
+        .await
+    }
+}
+
+async fn visit_all<T>(
+    mut cursor: Cursor<T>,
+    mut visit: impl FnMut(&RawDocument),
+) -> mongodb::error::Result<()> {
+    while cursor.advance().await? {
+        visit(cursor.current());
+    }
+    Ok(())
+}
+
+async fn visit_in_session<T>(
+    mut cursor: SessionCursor<T>,
+    session: &mut ClientSession,
+    mut visit: impl FnMut(&RawDocument),
+) -> mongodb::error::Result<()> {
+    while cursor.advance(session).await? {
+        visit(cursor.current());
+    }
+    Ok(())
 }
 
 /// The driver describes the whole topology; the first server's error is the part that helps.

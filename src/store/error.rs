@@ -2,7 +2,7 @@
 
 use mongodb::error::{ErrorKind, TRANSIENT_TRANSACTION_ERROR};
 
-use crate::domain::Refusal;
+use crate::domain::{Id, Refusal};
 
 const WRITE_CONFLICT: i32 = 112;
 
@@ -57,7 +57,7 @@ impl From<DbError> for StoreError {
             DbError::Refused(refusal) => Self::Refused(refusal),
             DbError::DuplicateKey => Self::Refused(Refusal::HashReused),
             DbError::DuplicateContract => Self::Refused(Refusal::ContractInUse),
-            DbError::Rejected(_) => Self::Rejected(error.to_string()),
+            DbError::Rejected { .. } => Self::Rejected(error.to_string()),
             DbError::Unconfirmed(_) => Self::OutcomeUnknown(error.to_string()),
             _ => Self::Unavailable(error.to_string()),
         }
@@ -70,7 +70,7 @@ impl StoreError {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum DbError {
     #[error(transparent)]
     Refused(#[from] Refusal),
@@ -86,8 +86,8 @@ pub enum DbError {
     #[error("the contract id is taken")]
     DuplicateContract,
     /// A validator or a unique index refuses it, and will again.
-    #[error("the write was rejected: {0}")]
-    Rejected(String),
+    #[error("the write was rejected: {cause}")]
+    Rejected { cause: String, document: Option<Id> },
     #[error("the write failed: {0}")]
     WriteFailed(String),
     #[error("no answer in time")]

@@ -36,11 +36,18 @@ pub async fn escrows(db: &Database, name: &EscrowRef) -> Result<Vec<Found>, DbEr
     };
     let found = matching(db, filter).await?;
     if let EscrowRef::Delivery(_) = name {
-        // Old data may give a delivery several. Its escrow is the newest that has held money.
-        let is_pending = |it: &Found| it.escrow.as_ref().is_ok_and(|escrow| escrow.state == State::Pending);
-        return Ok(found.into_iter().max_by_key(|it| (!is_pending(it), it.id)).into_iter().collect());
+        return Ok(found
+            .into_iter()
+            .max_by_key(|it| rank_for_delivery(it.id, &it.escrow))
+            .into_iter()
+            .collect());
     }
     Ok(found)
+}
+
+/// Old data may give a delivery several escrows. The one that counts is the newest that has held money.
+pub fn rank_for_delivery(id: Id, escrow: &Result<Escrow, Unreadable>) -> impl Ord + use<> {
+    (!escrow.as_ref().is_ok_and(|escrow| escrow.state == State::Pending), id)
 }
 
 pub async fn escrows_with_hash(db: &Database, hash: &TxHash) -> Result<Vec<Found>, DbError> {

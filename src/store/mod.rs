@@ -199,7 +199,7 @@ impl Store {
         let work = Box::pin(work(self.pool.until(deadline)));
         match tokio::spawn(async move { (work.await, permit).0 }).await {
             Ok(Ok(value)) => Ok(value),
-            Ok(Err(error @ (DbError::Refused(_) | DbError::Rejected(_)))) => Err(error.into()),
+            Ok(Err(error @ (DbError::Refused(_) | DbError::Rejected { .. }))) => Err(error.into()),
             // No plan is committed here, so even an unconfirmed write leaves no outcome open.
             Ok(Err(error)) => {
                 self.traffic.note_failure();

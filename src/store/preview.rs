@@ -15,7 +15,7 @@ use super::{
     pool::Pool,
 };
 use crate::{
-    domain::{Command, Decision, Stamp, decide},
+    domain::{Command, Decision},
     worker::Workers,
 };
 
@@ -55,9 +55,7 @@ async fn run_batch(pool: Pool, jobs: Vec<Job>, mut permit: BatchPermit) {
         let preview = match &batch {
             Err(error) => Err(error.clone()),
             Ok(batch) if batch.pending_writes(&command).is_some() => Ok(None),
-            Ok(batch) => {
-                decide(&command, &batch.for_command(&command).0, Stamp::now()).map(Some).map_err(Into::into)
-            }
+            Ok(batch) => batch.decide(&command).map(Some).map_err(Into::into),
         };
         sender.send(preview).ok();
     }

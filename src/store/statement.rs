@@ -2,7 +2,7 @@
 //!
 //! These are plain commands: the driver's bulk write takes no raw BSON, and needs MongoDB 8.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use bson::{
     RawArrayBuf, RawDocument, RawDocumentBuf,
@@ -18,6 +18,10 @@ use super::{
     document::{UpdateMode, Write, layout::HASH_PATHS},
 };
 
+use crate::domain::Id;
+
+/// See [`Write::or_fail`].
+const IMMUTABLE_FIELD: i32 = 66;
 const DUPLICATE_KEY: i32 = 11000;
 const DOCUMENT_VALIDATION_FAILURE: i32 = 121;
 /// What a shard answers when its transaction lost a race or its routing was out of date: WriteConflict,
@@ -60,26 +64,53 @@ pub async fn send(
     collection: &str,
     writes: Vec<Write>,
 ) -> Result<usize, DbError> {
+    let mut written = 0;
+    for (command, _) in commands(collection, writes) {
+        written += run(db, &mut durability, collection, command).await?;
+    }
+    Ok(written)
+}
+
+/// Makes each write durably, whatever becomes of the others. Returns how each went, in order.
+pub async fn send_each(db: &Database, collection: &str, writes: Vec<Write>) -> Vec<Result<(), DbError>> {
+    let mut results = vec![Ok(()); writes.len()];
+    for (mut command, positions) in commands(collection, writes) {
+        command.append(cstr!("ordered"), false);
+        let reply = reply_to(db, &mut Durability::Durable, command).await;
+        let outcome = reply.as_ref().map_err(Clone::clone).and_then(|reply| check_confirmed(reply));
+        let failures: HashMap<usize, DbError> = (reply.iter().flat_map(|reply| write_errors(reply)))
+            .filter_map(|error| Some((count(error, "index").ok()?, classify(collection, error))))
+            .collect();
+        for (index, position) in positions.into_iter().enumerate() {
+            results[position] =
+                failures.get(&index).map_or_else(|| outcome.clone(), |error| Err(error.clone()));
+        }
+    }
+    results
+}
+
+/// An update command and an insert command, where needed, each with the positions of its writes.
+fn commands(
+    collection: &str,
+    writes: Vec<Write>,
+) -> impl Iterator<Item = (RawDocumentBuf, Vec<usize>)> + use<> {
     let (mut documents, mut updates) = (RawArrayBuf::new(), RawArrayBuf::new());
-    for write in writes {
+    let (mut inserted, mut updated) = (Vec::new(), Vec::new());
+    for (position, write) in writes.into_iter().enumerate() {
         match write {
-            Write::Insert(document) => documents.push(document),
+            Write::Insert(document) => {
+                documents.push(document);
+                inserted.push(position);
+            }
             Write::Update { filter, change, mode } => {
-                updates.push(with_mode(rawdoc! { "q": filter, "u": change }, mode))
+                updates.push(with_mode(rawdoc! { "q": filter, "u": change }, mode));
+                updated.push(position);
             }
         }
     }
-    let mut written = 0;
-    if !updates.is_empty() {
-        written += run(db, &mut durability, collection, rawdoc! { "update": collection, "updates": updates })
-            .await?;
-    }
-    if !documents.is_empty() {
-        written +=
-            run(db, &mut durability, collection, rawdoc! { "insert": collection, "documents": documents })
-                .await?;
-    }
-    Ok(written)
+    let update = rawdoc! { "update": collection, "updates": updates };
+    let insert = rawdoc! { "insert": collection, "documents": documents };
+    [(update, updated), (insert, inserted)].into_iter().filter(|(_, positions)| !positions.is_empty())
 }
 
 /// Durably inserts those of the documents whose `_id` is not taken.
@@ -207,6 +238,10 @@ fn with_mode(mut statement: RawDocumentBuf, mode: UpdateMode) -> RawDocumentBuf 
     match mode {
         UpdateMode::One => {}
         UpdateMode::Upsert => statement.append(cstr!("upsert"), true),
+        UpdateMode::UpsertById => {
+            statement.append(cstr!("upsert"), true);
+            statement.append(cstr!("hint"), "_id_");
+        }
         UpdateMode::ManyById => {
             statement.append(cstr!("multi"), true);
             statement.append(cstr!("hint"), "_id_");
@@ -221,9 +256,13 @@ fn count(reply: &RawDocument, field: &str) -> Result<usize, DbError> {
 
 fn classify(collection: &str, error: &RawDocument) -> DbError {
     let message = error.get_str("errmsg").unwrap_or_default();
+    let document =
+        error.get_document("errInfo").and_then(|it| it.get_object_id("failingDocumentId")).ok().map(Id);
+    let rejected = || DbError::Rejected { cause: message.to_owned(), document };
     match error.get_i32("code").unwrap_or_default() {
         DUPLICATE_KEY => {}
-        DOCUMENT_VALIDATION_FAILURE => return DbError::Rejected(message.to_owned()),
+        DOCUMENT_VALIDATION_FAILURE => return rejected(),
+        IMMUTABLE_FIELD => return DbError::Stale,
         code if WORTH_RETRYING.contains(&code) => return DbError::Stale,
         _ => return DbError::WriteFailed(message.to_owned()),
     }
@@ -235,6 +274,6 @@ fn classify(collection: &str, error: &RawDocument) -> DbError {
         "contractId" => DbError::DuplicateContract,
         // Someone else has just created this document, funded this delivery or given out this number.
         "_id" | "delivery" | "number" => DbError::Stale,
-        _ => DbError::Rejected(message.to_owned()),
+        _ => rejected(),
     }
 }

@@ -157,7 +157,7 @@ async fn sigterm_finishes_releases_in_flight_and_frees_their_locks() {
 async fn a_reservation_whose_reply_is_lost_does_not_use_up_the_hash() {
     let world = World::standalone().await;
     let ((app, proxy), escrow) = (world.app_behind_proxy(&[]).await, world.escrow().await);
-    let _loss = proxy.trap("$addToSet", Effect::LoseReply);
+    let _loss = proxy.trap("writers\0", Effect::LoseReply);
 
     app.release(&escrow, "hash").await.fails(500, "database_unavailable");
 

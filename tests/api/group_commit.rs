@@ -1,6 +1,6 @@
 use futures_util::future::join_all;
 
-use crate::support::*;
+use crate::support::{mongo::mongod, *};
 
 #[tokio::test]
 async fn concurrent_releases_share_transactions_and_each_keeps_its_own_reply_and_entry() {
@@ -71,6 +71,73 @@ async fn a_bad_command_neither_fails_nor_holds_up_the_others() {
     }
     world.assert_untouched(&reused).await;
     world.assert_untouched(&rejected).await;
+}
+
+#[tokio::test]
+async fn each_delivery_that_a_validator_rejects_costs_one_transaction() {
+    let mongo = Mongo::replica_set(&mongod()).await;
+    let world = World::on(&mongo).await;
+    let (app, escrows) = (world.app().await, world.escrows(100).await);
+    for escrow in escrows.iter().step_by(20) {
+        world.set("deliveries", escrow.delivery, doc! { "frozen": true }).await;
+    }
+    let rule = doc! { "$nor": [{ "frozen": true, "status": "completed" }] };
+    world.db.run_command(doc! { "collMod": "deliveries", "validator": rule }).await.unwrap();
+    let before = mongo.aborted_transactions().await;
+
+    let replies = join_all(escrows.iter().map(|escrow| app.begin_release(escrow, &new_hash()))).await;
+
+    assert_eq!(mongo.aborted_transactions().await - before, 5);
+    for (position, (escrow, reply)) in escrows.iter().zip(replies).enumerate() {
+        let reply = reply.unwrap().unwrap();
+        if position % 20 == 0 {
+            reply.fails(500, "database_unavailable");
+            world.assert_untouched(escrow).await;
+        } else {
+            reply.is(200);
+            world.assert_released_once(escrow).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn after_a_conflict_the_delivery_is_claimed_and_a_refusal_leaves_no_mark_on_it() {
+    let world = World::new().await;
+    let (app, proxy) = world.app_behind_proxy(&[]).await;
+    let (busy, cancelled) = (world.escrow().await, world.escrow().await);
+    let mut replies = Vec::new();
+    for (escrow, change) in [(&busy, doc! { "note": 1 }), (&cancelled, doc! { "status": "cancelled" })] {
+        let write = proxy.trap("releasedAt", Effect::HoldRequest);
+        let release = app.begin_release(escrow, &new_hash());
+        write.sprung().await;
+        world.set("deliveries", escrow.delivery, change).await;
+        let before = world.stored("deliveries", escrow.delivery).await;
+        let is_claim = |request: &str| request.contains("startTransaction") && request.contains("updatedAt");
+        let claim = proxy.trap_when(is_claim, Effect::HoldRequest);
+        drop(write);
+        claim.sprung().await;
+        drop(claim);
+        replies.push((release.await.unwrap().unwrap(), before));
+    }
+
+    replies[0].0.is(200);
+    world.assert_released_once(&busy).await;
+    replies[1].0.fails(409, "delivery_blocked");
+    assert_eq!(world.stored("deliveries", cancelled.delivery).await, replies[1].1);
+}
+
+#[tokio::test]
+async fn a_commit_that_is_interrupted_is_asked_about_again() {
+    let mongo = Mongo::replica_set(&mongod()).await;
+    let world = World::on(&mongo).await;
+    let (app, escrow) = (world.app().await, world.escrow().await);
+    let data = doc! { "failCommands": ["commitTransaction"], "errorCode": 11601 };
+    let once = doc! { "configureFailPoint": "failCommand", "mode": { "times": 1 }, "data": data };
+    mongo.members[0].admin().await.run_command(once).await.unwrap();
+
+    app.release(&escrow, "hash").await.is(200);
+
+    world.assert_released_once(&escrow).await;
 }
 
 #[tokio::test]

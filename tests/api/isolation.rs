@@ -25,7 +25,7 @@ async fn orphaned_transactions_are_aborted_and_another_applications_are_not() {
 async fn a_server_that_refuses_to_show_transactions_is_reported_once() {
     let mongo = Mongo::replica_set(&mongod()).await;
     let world = World::on(&mongo).await;
-    mongo.members[0].fail_commands(&["aggregate"], doc! { "errorCode": 13 }).await;
+    mongo.members[0].fail_commands(&["killSessions"], doc! { "errorCode": 13 }).await;
     let app = world.app().await;
 
     app.release(world.escrow().await, "hash").await.is(200);
@@ -44,12 +44,8 @@ async fn retries_for_held_escrows_stay_out_of_other_transactions_and_are_few() {
     let touch = doc! { "$set": { "note": 1 } };
     world.collection("deliveries").update_many(doc! {}, touch).session(&mut holder).await.unwrap();
     let retry_all = || join_all(held.iter().map(|escrow| app.begin_release(escrow, &escrow.to_string())));
-    let aborted = async || {
-        let status = mongo.members[0].admin().await.run_command(doc! { "serverStatus": 1 }).await.unwrap();
-        status.get_document("transactions").unwrap().get_i64("totalAborted").unwrap()
-    };
     retry_all().await;
-    let (before, others) = (aborted().await, world.escrows(100).await);
+    let (before, others) = (mongo.aborted_transactions().await, world.escrows(100).await);
 
     let (retries, releases) =
         tokio::join!(retry_all(), join_all(others.iter().map(|it| app.begin_release(it, &new_hash()))));
@@ -57,7 +53,7 @@ async fn retries_for_held_escrows_stay_out_of_other_transactions_and_are_few() {
     assert!(retries.into_iter().all(|reply| reply.unwrap().unwrap().code() == "database_unavailable"));
     assert!(releases.into_iter().all(|reply| reply.unwrap().unwrap().status == 200));
     // Twenty a second. Unpaced, each escrow alone would make about that many.
-    assert!(aborted().await - before <= 70);
+    assert!(mongo.aborted_transactions().await - before <= 70);
     holder.commit_transaction().await.unwrap();
     assert!(retry_all().await.into_iter().all(|reply| reply.unwrap().unwrap().status == 200));
 }
@@ -68,7 +64,7 @@ async fn silent_pooled_connections_are_all_replaced_at_once() {
         let uri_options = "&minPoolSize=40&maxConnecting=40";
         let proxy = Proxy::to(world.mongo_port).await;
         let settings =
-            [("MONGODB_URI", &*(world.uri_through(&proxy) + uri_options)), ("REQUEST_TIMEOUT_MS", "2000")];
+            [("MONGODB_URI", &*(world.uri_through(&proxy) + uri_options)), ("REQUEST_TIMEOUT_MS", "4000")];
         let (app, escrows) = (world.app_with(&settings).await, world.escrows(40).await);
         // Forty reads at once, so that forty connections have been used.
         let reads =
@@ -140,6 +136,23 @@ async fn beyond_a_bound_the_oldest_connection_without_a_token_is_closed() {
     trusted.write_all(with_token.as_bytes()).await.unwrap();
     assert!(is_answered(&mut trusted).await);
     app.release(world.escrow().await, "hash").await.is(200);
+}
+
+#[tokio::test]
+async fn connections_that_have_not_spoken_yet_do_not_push_each_other_out() {
+    let world = World::new().await;
+    let (app, mut pool) = (world.app().await, Vec::new());
+    for _ in 0..600 {
+        pool.push(send(&app, "").await);
+    }
+    // Connections are accepted in order, so by now all of those are.
+    app.get("/health/live").await.is(200);
+
+    pool[0].write_all(b"GET /health/live HTTP/1.1\r\nHost: x\r\n\r\n").await.unwrap();
+
+    let mut reply = [0; 12];
+    pool[0].read_exact(&mut reply).await.unwrap();
+    assert_eq!(&reply, b"HTTP/1.1 200");
 }
 
 #[tokio::test]

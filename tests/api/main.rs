@@ -12,6 +12,7 @@ mod compose;
 mod crashes;
 mod docs;
 mod exactly_once;
+mod examples;
 mod feed;
 mod follower;
 mod full_proof;

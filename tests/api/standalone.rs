@@ -26,7 +26,7 @@ async fn a_hash_stays_reserved_across_a_restart_of_the_server() {
     let (world, mut mongo) = forgetful_world().await;
     let (first, second) = (world.escrow().await, world.escrow().await);
     let (app, proxy) = world.app_behind_proxy(&PATIENT).await;
-    let reservation = proxy.trap("$addToSet", Effect::HoldReply);
+    let reservation = proxy.trap("writers\0", Effect::HoldReply);
     let release = app.begin_release(&first, "hash");
     restart_during(&reservation, &mut mongo, &app).await;
 
@@ -80,4 +80,20 @@ async fn a_commit_that_was_read_and_then_forgotten_is_not_finished() {
     tokio::join!(refund, forget).0.is(200);
 
     assert_eq!(world.outcome(&escrow).await, ("refunded".into(), "cancelled".into(), 1, 1));
+}
+
+#[tokio::test]
+async fn a_commit_does_not_bring_back_an_escrow_that_was_deleted_after_it_was_read() {
+    let world = World::standalone().await;
+    let ((app, proxy), escrow) = (world.app_behind_proxy(&PATIENT).await, world.escrow().await);
+    let commit = proxy.trap("releasedAt", Effect::HoldRequest);
+    let release = app.begin_release(&escrow, "hash");
+    commit.sprung().await;
+
+    world.collection("escrows").delete_one(doc! { "_id": escrow.id }).await.unwrap();
+    drop(commit);
+
+    release.await.unwrap().unwrap().fails(404, "escrow_not_found");
+    assert_eq!(world.all("escrows", doc! {}).await, []);
+    app.release(world.escrow().await, "hash").await.is(200);
 }

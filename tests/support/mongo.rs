@@ -180,6 +180,11 @@ impl Mongo {
         self
     }
 
+    pub async fn aborted_transactions(&self) -> i64 {
+        let status = self.members[0].admin().await.run_command(doc! { "serverStatus": 1 }).await.unwrap();
+        status.get_document("transactions").unwrap().get_i64("totalAborted").unwrap()
+    }
+
     /// Waits for a primary, and gives its place among the members.
     pub async fn primary(&self) -> usize {
         let mut found = None;

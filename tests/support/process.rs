@@ -69,6 +69,14 @@ impl Process {
         self.child.wait().unwrap();
     }
 
+    /// Sends SIGTERM, unless it has ended already, and waits.
+    pub fn stop(&mut self) {
+        if !self.has_exited() {
+            self.signal(Signal::SIGTERM);
+            self.child.wait().unwrap();
+        }
+    }
+
     /// Kills it if it still runs, and starts the same command in the same folder.
     pub fn restart(&mut self) {
         self.kill();

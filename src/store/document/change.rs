@@ -28,7 +28,7 @@ pub fn if_unchanged(stored: Option<&StoredEscrow>, plan: &Plan, pending: &RawDoc
     let Some(stored) = stored else { return Write::Insert(insertion(plan, Some(pending))) };
     let mut filter = unchanged(stored, &plan.escrow);
     filter.append(PENDING_WRITES, rawdoc! { "$exists": false });
-    Write::update(UpdateMode::ManyById, filter, update(stored, plan, Some(pending)))
+    Write::or_fail(filter, update(stored, plan, Some(pending)))
 }
 
 /// Adds the fields of [`Layout::Synced`] that the document lacks, unless it has changed since it was read.

@@ -64,6 +64,14 @@ pub fn writes(step: &DeliveryStep, ids: &[Id], now: Timestamp) -> Vec<Write> {
     )]
 }
 
+/// A write that only takes hold of these deliveries for a transaction. MongoDB skips one that changes nothing.
+pub fn claim(ids: &[Id]) -> Vec<Write> {
+    let filter = rawdoc! { "_id": { "$in": RawArrayBuf::from_iter(ids.iter().map(|id| id.0)) } };
+    let touch =
+        Write::update(UpdateMode::ManyById, filter, rawdoc! { "$set": { "updatedAt": Timestamp::now().0 } });
+    if ids.is_empty() { Vec::new() } else { vec![touch] }
+}
+
 fn creation(id: Id, new: &NewDelivery, now: Timestamp) -> Write {
     let mut fields =
         rawdoc! { "status": "funded", "isDeleted": false, "createdAt": now.0, "updatedAt": now.0 };

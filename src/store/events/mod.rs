@@ -35,7 +35,7 @@ pub struct StoredEvent {
 impl StoredEvent {
     pub(super) fn of(plan: &Plan, trace: &TraceContext) -> Result<Option<Self>, DbError> {
         let body = view::Event::of(plan).map(|event| serde_json::to_string(&event)).transpose();
-        let body = body.map_err(|error| DbError::Rejected(error.to_string()))?;
+        let body = body.map_err(|error| DbError::Rejected { cause: error.to_string(), document: None })?;
         Ok(body.map(|body| Self { id: plan.audit.id, at: plan.audit.at, body, trace: trace.clone() }))
     }
 }

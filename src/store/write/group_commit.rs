@@ -1,12 +1,13 @@
 //! Whatever is waiting shares the next transaction; a lone command starts one at once.
 //!
-//! One batch at a time reads and writes. The next begins as soon as that one is sent to commit,
-//! so the wait for the disk and the replicas overlaps with work.
+//! A batch gives up its permit as soon as it is sent to commit, so the wait for the disk and the
+//! replicas overlaps with work.
 //!
-//! A batch that fails is halved, and the halves run side by side, until the command that caused
-//! it is alone. The halves hold no permit, so the queue keeps moving.
+//! If MongoDB rejects a document, its command fails and the rest run again. A conflict is usually with a
+//! passing write to a delivery, so the whole batch is tried again, and claims its deliveries before it reads. If
+//! that keeps failing, or after any other failure, the batch is halved, and the halves run side by side until the command that caused it is alone.
 
-use std::sync::Arc;
+use std::{mem::take, sync::Arc};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use tokio::{sync::mpsc, time::Instant};
@@ -15,9 +16,10 @@ use tracing::{Instrument, field::Empty, info_span};
 use super::{
     Context, Job, LAST_ATTEMPT_TIME, fail_all,
     held::HeldEscrows,
-    transaction::{self, BatchOutcome},
+    transaction::{self, BatchOutcome, Failure},
 };
 use crate::{
+    domain::Id,
     store::{
         DbError, StoreError,
         batches::{BatchPermit, Batcher},
@@ -26,8 +28,9 @@ use crate::{
     worker::Workers,
 };
 
-/// A lone command's escrow counts as held after this many conflicts in a row.
-const CONFLICTS_BEFORE_HELD: u32 = 3;
+/// A lone command's escrow counts as held after this many conflicts, including those of the batches that it was in.
+const CONFLICTS_BEFORE_HELD: u32 = 4;
+const CONFLICTS_BEFORE_HALVING: u32 = 3;
 
 struct GroupCommit {
     context: Arc<Context>,
@@ -38,15 +41,20 @@ pub(super) fn start(context: Arc<Context>, queue: mpsc::Receiver<Job>, workers: 
     let writer = Arc::new(GroupCommit { context, held: HeldEscrows::new() });
     workers.spawn(
         "writer",
-        Batcher::new(queue, move |batch, permit| Arc::clone(&writer).run_batch(batch, permit)),
+        Batcher::new(queue, move |batch, permit| Arc::clone(&writer).run_batch(batch, permit, 0)),
     );
 }
 
 impl GroupCommit {
     /// Replies to every job. Boxed because it spawns itself.
-    fn run_batch(self: Arc<Self>, mut batch: Vec<Job>, mut permit: BatchPermit) -> BoxFuture<'static, ()> {
+    fn run_batch(
+        self: Arc<Self>,
+        mut batch: Vec<Job>,
+        mut permit: BatchPermit,
+        mut conflicts: u32,
+    ) -> BoxFuture<'static, ()> {
         async move {
-            let mut conflicts = 0;
+            let mut claims = Vec::new();
             loop {
                 for late in batch.extract_if(.., |job| job.deadline <= Instant::now()) {
                     late.reply(Err(StoreError::Unavailable(
@@ -59,24 +67,33 @@ impl GroupCommit {
                 if batch.is_empty() {
                     return;
                 }
-                match (self.attempt(&batch, &mut permit).await, batch.as_mut_slice()) {
-                    (Ok(outcomes), _) => {
-                        batch = batch.into_iter().zip(outcomes).filter_map(reply_or_keep).collect()
+                let error = match self.attempt(&batch, &take(&mut claims), &mut permit).await {
+                    Ok(outcomes) => {
+                        batch = batch.into_iter().zip(outcomes).filter_map(reply_or_keep).collect();
+                        continue;
                     }
-                    (Err(error), _) if fails_whole_batch(&error) => return fail_all(batch, error),
-                    (Err(error), [lone]) => {
-                        conflicts += u32::from(error.is_conflict());
-                        if conflicts >= CONFLICTS_BEFORE_HELD {
-                            self.held.insert(lone.command.escrow_id).await;
-                        }
-                        if !lone.wait_to_retry(&error).await {
-                            return fail_all(batch, error);
-                        }
+                    Err(Failure { error, culprit: Some(position), .. }) => {
+                        batch.remove(position).reply(Err(error.into()));
+                        continue;
                     }
-                    (Err(_), _) => {
-                        let half = batch.split_off(batch.len() / 2);
-                        tokio::spawn(Arc::clone(&self).run_batch(half, BatchPermit::default()));
+                    Err(Failure { error, .. }) if fails_whole_batch(&error) => return fail_all(batch, error),
+                    Err(Failure { error, deliveries, .. }) => {
+                        claims = deliveries;
+                        error
                     }
+                };
+                conflicts += u32::from(error.is_conflict());
+                if let [lone] = batch.as_mut_slice() {
+                    if conflicts >= CONFLICTS_BEFORE_HELD {
+                        self.held.insert(lone.command.escrow_id).await;
+                    }
+                    if !lone.wait_to_retry(&error).await {
+                        return fail_all(batch, error);
+                    }
+                } else if conflicts >= CONFLICTS_BEFORE_HALVING || !error.is_conflict() {
+                    claims.clear();
+                    let half = batch.split_off(batch.len() / 2);
+                    tokio::spawn(Arc::clone(&self).run_batch(half, BatchPermit::default(), conflicts));
                 }
             }
         }
@@ -86,12 +103,12 @@ impl GroupCommit {
     async fn run_held(self: Arc<Self>, job: Job) {
         let (escrow, last_start) = (job.command.escrow_id, job.deadline - LAST_ATTEMPT_TIME);
         while let Some(permit) = self.held.wait_for_attempt(last_start).await {
-            match self.attempt(std::slice::from_ref(&job), &mut BatchPermit::default()).await {
-                Err(error) if error.is_transient() => {
+            match self.attempt(std::slice::from_ref(&job), &[], &mut BatchPermit::default()).await {
+                Err(Failure { error, .. }) if error.is_transient() => {
                     self.held.insert(escrow).await;
                     self.held.pause_after_conflict(permit, last_start).await;
                 }
-                Err(error) => return job.reply(Err(error.into())),
+                Err(Failure { error, .. }) => return job.reply(Err(error.into())),
                 Ok(mut outcomes) => {
                     self.held.remove(escrow).await;
                     // A lone command is never deferred.
@@ -105,7 +122,12 @@ impl GroupCommit {
         )));
     }
 
-    async fn attempt(&self, jobs: &[Job], permit: &mut BatchPermit) -> Result<Vec<BatchOutcome>, DbError> {
+    async fn attempt(
+        &self,
+        jobs: &[Job],
+        claims: &[Id],
+        permit: &mut BatchPermit,
+    ) -> Result<Vec<BatchOutcome>, Failure> {
         let span = TraceContext::shared_span(jobs.iter().map(|job| &job.trace), || {
             info_span!(
                 "transaction",
@@ -116,7 +138,11 @@ impl GroupCommit {
             )
         });
         let run = async {
-            permit.hold_during(transaction::prepare(&self.context, jobs)).await?.commit(&self.context).await
+            Ok(permit
+                .hold_during(transaction::prepare(&self.context, jobs, claims))
+                .await?
+                .commit(&self.context)
+                .await?)
         };
         let result = run.instrument(span.clone()).await;
         span.record("otel.status_code", result.is_err().then_some("error"));

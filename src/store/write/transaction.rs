@@ -15,23 +15,41 @@ use tokio::time::{Instant, sleep};
 
 use super::{Applied, Context, Job, RETRY_DELAYS, last_deadline};
 use crate::{
-    domain::{Command, Decision, DeliveryStep, Id, Plan, Refusal, Stamp, Timestamp, decide},
+    domain::{Command, Decision, DeliveryStep, Id, Plan, Refusal, Timestamp},
     store::{
         Database, DbError, audit,
         database::{AUDIT, DELIVERIES, DISCREPANCIES, ESCROWS, EVENTS},
         discrepancies,
         document::{Write, change, delivery, escrow::StoredEscrow},
+        error::has_code,
         events::{self, StoredEvent},
         facts::FactsBatch,
-        statement,
+        statement::{self, Durability},
     },
 };
+
+/// What a commit gets if the reaper kills its session just then. Asking again tells whether it went through.
+const INTERRUPTED: i32 = 11601;
 
 pub(super) enum BatchOutcome {
     Done(Box<Applied>),
     Refused(Refusal),
     /// An earlier command in the list changes what this one read; it needs the next transaction.
     Deferred,
+}
+
+pub(super) struct Failure {
+    pub error: DbError,
+    /// The position of the command whose document MongoDB rejected.
+    pub culprit: Option<usize>,
+    /// After a conflict, the deliveries that the transaction was going to write.
+    pub deliveries: Vec<Id>,
+}
+
+impl<E: Into<DbError>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self { error: error.into(), culprit: None, deliveries: Vec::new() }
+    }
 }
 
 /// A transaction that has done its writes. Only committing it yields the outcomes.
@@ -42,7 +60,8 @@ pub(super) struct Prepared {
     deadline: Instant,
 }
 
-pub(super) async fn prepare(context: &Context, jobs: &[Job]) -> Result<Prepared, DbError> {
+/// The deliveries in `claims` are written before anything is read, which makes other writers wait for the commit.
+pub(super) async fn prepare(context: &Context, jobs: &[Job], claims: &[Id]) -> Result<Prepared, Failure> {
     let deadline = last_deadline(jobs);
     let db = context.pool.until(deadline);
     let mut session = db.handle.client().start_session().causal_consistency(false).await?;
@@ -51,14 +70,14 @@ pub(super) async fn prepare(context: &Context, jobs: &[Job]) -> Result<Prepared,
         .read_concern(ReadConcern::snapshot())
         .write_concern(db.topology.durable());
     db.bounded(start).await?;
-    match read_decide_write(&db, &mut session, jobs).await {
+    match read_decide_write(&db, &mut session, jobs, claims).await {
         Ok(outcomes) => Ok(Prepared { db, session, outcomes, deadline }),
-        Err(error) => {
+        Err(failure) => {
             // Awaited, or the retry would conflict with this attempt. The server may have aborted already.
-            if !error.is_outage() {
+            if !failure.error.is_outage() {
                 db.for_cleanup().bounded(session.abort_transaction()).await.ok();
             }
-            Err(error)
+            Err(failure)
         }
     }
 }
@@ -70,7 +89,8 @@ impl Prepared {
         let (began, mut delays) = (Instant::now(), RETRY_DELAYS.build());
         while let Err(error) = self.db.bounded(self.session.commit_transaction()).await {
             let DbError::Driver(error) = error else { return Err(DbError::Unconfirmed(error.to_string())) };
-            let is_unknown = error.contains_label(UNKNOWN_TRANSACTION_COMMIT_RESULT);
+            let is_unknown =
+                error.contains_label(UNKNOWN_TRANSACTION_COMMIT_RESULT) || has_code(&error, INTERRUPTED);
             match delays.next() {
                 Some(delay) if is_unknown && Instant::now() + delay < self.deadline => sleep(delay).await,
                 // The server itself says that the transaction is aborted.
@@ -89,26 +109,36 @@ async fn read_decide_write(
     db: &Database,
     session: &mut ClientSession,
     jobs: &[Job],
-) -> Result<Vec<BatchOutcome>, DbError> {
+    claims: &[Id],
+) -> Result<Vec<BatchOutcome>, Failure> {
+    match statement::send(db, Durability::Transaction(session), DELIVERIES, delivery::claim(claims)).await {
+        // A validator may reject the claim and yet accept the real change, so that is left to the next attempt.
+        Err(DbError::Rejected { .. }) => return Err(DbError::Stale.into()),
+        claimed => claimed?,
+    };
     let commands: Vec<&Command> = jobs.iter().map(|job| &job.command).collect();
     let batch = FactsBatch::read(db, Some(session), &commands).await?;
     let mut writes = Writes::default();
     let mut outcomes = Vec::with_capacity(jobs.len());
-    for job @ Job { command, .. } in jobs {
-        let (facts, stored) = batch.for_command(command);
-        outcomes.push(match decide(command, &facts, Stamp::now()) {
+    for (position, job @ Job { command, .. }) in jobs.iter().enumerate() {
+        outcomes.push(match batch.decide(command) {
             Err(refusal) => BatchOutcome::Refused(refusal),
             Ok(Decision::Replay(escrow)) => BatchOutcome::Done(Box::new(Applied::replay(*escrow))),
             Ok(Decision::Apply(plan)) if writes.overlaps(command, &plan) => BatchOutcome::Deferred,
             Ok(Decision::Apply(plan)) => {
-                writes.add(job, &plan, stored)?;
+                writes.add(position, job, &plan, batch.stored(command))?;
                 BatchOutcome::Done(Box::new(Applied::change(plan.escrow)))
             }
         });
     }
+    // A command that is refused this time must leave no mark on its delivery.
+    let deliveries = writes.deliveries();
+    if !claims.iter().all(|claimed| deliveries.contains(claimed)) {
+        return Err(DbError::Stale.into());
+    }
     writes.send(db, session, Timestamp::now()).await?;
     // An abandoned job is past its deadline, so the next attempt leaves it out.
-    if jobs.iter().all(Job::may_commit) { Ok(outcomes) } else { Err(DbError::Stale) }
+    if jobs.iter().all(Job::may_commit) { Ok(outcomes) } else { Err(DbError::Stale.into()) }
 }
 
 #[derive(Default)]
@@ -119,20 +149,26 @@ struct Writes {
     audit_entries: Vec<Write>,
     events: Vec<StoredEvent>,
     discrepancies: Vec<Write>,
-    touched_escrows: HashSet<Id>,
-    touched_deliveries: HashSet<Id>,
+    /// Each with the position of its command.
+    touched_escrows: HashMap<Id, usize>,
+    touched_deliveries: HashMap<Id, usize>,
     used_hashes: HashSet<String>,
 }
 
 impl Writes {
     fn overlaps(&self, command: &Command, plan: &Plan) -> bool {
-        self.touched_escrows.contains(&plan.escrow.id)
-            || plan.escrow.delivery.is_some_and(|id| self.touched_deliveries.contains(&id))
+        self.touched_escrows.contains_key(&plan.escrow.id)
+            || plan.escrow.delivery.is_some_and(|id| self.touched_deliveries.contains_key(&id))
             || command.hashes().any(|hash| self.used_hashes.contains(hash.key()))
+    }
+
+    fn deliveries(&self) -> Vec<Id> {
+        self.delivery_steps.values().flatten().copied().collect()
     }
 
     fn add(
         &mut self,
+        position: usize,
         Job { command, trace, .. }: &Job,
         plan: &Plan,
         stored: Option<&StoredEscrow>,
@@ -145,27 +181,39 @@ impl Writes {
             .push(Write::Insert(audit::document(&plan.audit, plan.idempotency_key.as_deref())?));
         self.discrepancies.extend(plan.discrepancy.as_ref().map(discrepancies::raising).transpose()?);
         self.events.extend(StoredEvent::of(plan, trace)?);
-        self.touched_escrows.insert(plan.escrow.id);
-        self.touched_deliveries.extend(plan.escrow.delivery);
+        self.touched_escrows.insert(plan.escrow.id, position);
+        self.touched_deliveries.extend(plan.escrow.delivery.map(|id| (id, position)));
         self.used_hashes.extend(command.hashes().map(|hash| hash.key().to_owned()));
         Ok(())
     }
 
-    async fn send(self, db: &Database, session: &mut ClientSession, now: Timestamp) -> Result<(), DbError> {
+    async fn send(self, db: &Database, session: &mut ClientSession, now: Timestamp) -> Result<(), Failure> {
         let events = Vec::from_iter(events::batch(&self.events)?.map(Write::Insert));
+        let delivery_ids = self.deliveries();
         let expected = events.len()
             + self.escrows.len()
-            + self.delivery_steps.values().flatten().count()
+            + delivery_ids.len()
             + self.audit_entries.len()
             + self.discrepancies.len();
         let deliveries = self.delivery_steps.iter().flat_map(|(step, ids)| delivery::writes(step, ids, now));
+        // Deliveries go first. Other writers and validators meet them most, and an early failure wastes less.
         let lists = [
-            (ESCROWS, self.escrows),
             (DELIVERIES, deliveries.collect()),
+            (ESCROWS, self.escrows),
             (AUDIT, self.audit_entries),
             (EVENTS, events),
             (DISCREPANCIES, self.discrepancies),
         ];
-        if statement::send_all(db, session, lists).await? == expected { Ok(()) } else { Err(DbError::Stale) }
+        match statement::send_all(db, session, lists).await {
+            Ok(written) if written == expected => Ok(()),
+            Ok(_) => Err(DbError::Stale.into()),
+            Err(error @ DbError::Rejected { document: Some(id), .. }) => {
+                // The reply does not name the collection, so an id that is in both names no one.
+                let culprit = self.touched_deliveries.get(&id).xor(self.touched_escrows.get(&id)).copied();
+                Err(Failure { culprit, ..error.into() })
+            }
+            Err(error) if error.is_conflict() => Err(Failure { deliveries: delivery_ids, ..error.into() }),
+            Err(error) => Err(error.into()),
+        }
     }
 }

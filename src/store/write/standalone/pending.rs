@@ -1,13 +1,13 @@
 //! The rest of a committed plan, which waits inside the escrow until it has been written.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
-use bson::{RawDocument, RawDocumentBuf, rawdoc};
+use bson::{RawArrayBuf, RawDocument, RawDocumentBuf, rawdoc};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{
-    domain::{AuditEntry, Command, DeliveryChange, Discrepancy, Id, Plan, Timestamp},
+    domain::{AuditEntry, Command, DeliveryChange, DeliveryStep, Discrepancy, Id, Plan, Timestamp},
     store::{
         Database, DbError, MAX_TASKS,
         audit::{self, StoredEntry},
@@ -58,12 +58,13 @@ impl PendingWrites {
             discrepancy: discrepancy.clone(),
         })
     }
+}
 
-    /// Changes the escrow only while it holds these very writes.
-    fn update(&self, change: RawDocumentBuf) -> Write {
-        let filter = rawdoc! { "_id": self.escrow_id.0, "owedWrites.entry.id": self.entry.id.0 };
-        Write::update(UpdateMode::ManyById, filter, change)
-    }
+/// Changes each escrow only while it holds these very writes. An entry's id belongs to one escrow.
+fn update_holders(all: &[&PendingWrites], change: RawDocumentBuf) -> Write {
+    let ids = |id: fn(&PendingWrites) -> Id| rawdoc! { "$in": RawArrayBuf::from_iter(all.iter().map(|it| id(it).0)) };
+    let filter = rawdoc! { "_id": ids(|it| it.escrow_id), "owedWrites.entry.id": ids(|it| it.entry.id) };
+    Write::update(UpdateMode::ManyById, filter, change)
 }
 
 /// The sender is told once the writes are done.
@@ -93,7 +94,7 @@ impl Finisher {
             return Ok(());
         }
         // The batch may have failed because of another escrow's writes.
-        finish(&self.pool.background(), &[&pending]).await
+        Box::pin(finish(&self.pool.background(), &[&pending])).await
     }
 }
 
@@ -122,7 +123,7 @@ pub async fn finish_then_read(db: &Database, command: &Command) -> Result<FactsB
 /// in a crash. So this first writes to the escrow durably, which matches nothing if the commit is gone.
 pub async fn take_over(db: &Database, stored: &RawDocument) -> Result<(), DbError> {
     let pending: PendingWrites = bson::deserialize_from_slice(stored.as_bytes())?;
-    let touch = pending.update(rawdoc! { "$inc": { "owedWrites.takeovers": 1 } });
+    let touch = update_holders(&[&pending], rawdoc! { "$inc": { "owedWrites.takeovers": 1 } });
     match statement::send(db, Durability::Durable, ESCROWS, vec![touch]).await? {
         0 => Ok(()),
         _ => finish(db, &[&pending]).await,
@@ -130,7 +131,7 @@ pub async fn take_over(db: &Database, stored: &RawDocument) -> Result<(), DbErro
 }
 
 async fn finish(db: &Database, all: &[&PendingWrites]) -> Result<(), DbError> {
-    let (mut deliveries, mut entries, mut removals) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut steps, mut entries) = (HashMap::<&DeliveryStep, Vec<Id>>::new(), Vec::new());
     let raised = all
         .iter()
         .filter_map(|it| it.discrepancy.as_ref())
@@ -140,12 +141,13 @@ async fn finish(db: &Database, all: &[&PendingWrites]) -> Result<(), DbError> {
     for pending in all {
         // A batch for each event, so that finishing twice, in any company, stores it once.
         batches.extend(events::batch(pending.event.as_slice())?);
-        deliveries.extend(
-            pending.delivery.iter().flat_map(|it| delivery::writes(&it.step, &[it.id], pending.since)),
-        );
+        if let Some(delivery) = &pending.delivery {
+            steps.entry(&delivery.step).or_default().push(delivery.id);
+        }
         entries.push(audit::upsert(&pending.entry, pending.idempotency_key.as_deref())?);
-        removals.push(pending.update(rawdoc! { "$unset": { "owedWrites": "" } }));
     }
+    let latest = all.iter().map(|it| it.since).max().unwrap_or_else(Timestamp::now);
+    let deliveries = steps.iter().flat_map(|(step, ids)| delivery::writes(step, ids, latest)).collect();
     // Side by side, so that a delivery that MongoDB rejects does not cost the change its entry.
     let (delivered, recorded, announced, raised) = tokio::join!(
         statement::send(db, Durability::Durable, DELIVERIES, deliveries),
@@ -154,5 +156,6 @@ async fn finish(db: &Database, all: &[&PendingWrites]) -> Result<(), DbError> {
         statement::send(db, Durability::Durable, DISCREPANCIES, raised),
     );
     delivered.and(recorded).and(raised).and(announced)?;
-    statement::send(db, Durability::Buffered, ESCROWS, removals).await.map(drop)
+    let removal = update_holders(all, rawdoc! { "$unset": { "owedWrites": "" } });
+    statement::send(db, Durability::Buffered, ESCROWS, vec![removal]).await.map(drop)
 }

@@ -2,9 +2,9 @@
 
 use bson::{doc, rawdoc};
 
-use super::pending::finish_then_read;
+use super::{Job, pending::finish_then_read, shared_writes::SharedWrites};
 use crate::{
-    domain::{Command, Decision, Plan, Stamp, decide},
+    domain::{Command, Decision, Plan},
     store::{
         Database, DbError,
         database::AUDIT,
@@ -15,23 +15,29 @@ use crate::{
 
 /// Repeats of one request share a reservation, and each adds itself to its `writers`. A writer
 /// removes only itself, and only once it can no longer commit, so a paused one never loses its key.
-pub async fn reserve(db: &Database, command: &Command, plan: &Plan) -> Result<(), DbError> {
+pub async fn reserve(db: &Database, writes: &SharedWrites, job: &Job, plan: &Plan) -> Result<(), DbError> {
     let Some(key) = plan.idempotency_key.as_deref() else { return Ok(()) };
-    let ours = rawdoc! {
-        "_id": key, "escrowId": plan.escrow.id.0, "action": plan.audit.action.as_str(), "outcome": { "$exists": false },
-    };
-    let join =
-        Write::update(UpdateMode::Upsert, ours, rawdoc! { "$addToSet": { "writers": plan.audit.id.0 } });
-    match statement::send(db, Durability::Durable, AUDIT, vec![join]).await {
-        Ok(_) => Ok(()),
-        Err(DbError::DuplicateKey) if is_taken_by_repeat(db, command, plan, key).await? => {
+    let (escrow, action, writer) = (plan.escrow.id.0, plan.audit.action.as_str(), plan.audit.id.0);
+    // An insert costs MongoDB far less than an upsert, and nearly every key is new.
+    let first = rawdoc! { "_id": key, "escrowId": escrow, "action": action, "writers": [writer] };
+    let mut reserved = writes.send(Write::Insert(first), job.deadline).await;
+    if matches!(reserved, Err(DbError::DuplicateKey)) {
+        let ours =
+            rawdoc! { "_id": key, "escrowId": escrow, "action": action, "outcome": { "$exists": false } };
+        let join =
+            Write::update(UpdateMode::UpsertById, ours, rawdoc! { "$addToSet": { "writers": writer } });
+        reserved = writes.send(join, job.deadline).await;
+    }
+    match reserved {
+        Ok(()) => Ok(()),
+        Err(DbError::DuplicateKey) if Box::pin(is_taken_by_repeat(db, &job.command, plan, key)).await? => {
             Err(DbError::Stale)
         }
         Err(DbError::DuplicateKey) => Err(DbError::DuplicateKey),
         Err(error) => {
             // The reservation may have been made, and only its reply lost.
             if !error.is_outage() {
-                withdraw(db, plan).await.ok();
+                Box::pin(withdraw(db, plan)).await.ok();
             }
             Err(error)
         }
@@ -51,8 +57,7 @@ async fn is_taken_by_repeat(
         Some(entry) if entry.get("outcome")?.is_none() => Ok(true),
         // If the escrow does not show that change, someone has since reset or removed the escrow.
         Some(_) => {
-            let (facts, _) = finish_then_read(db, command).await?.for_command(command);
-            Ok(!matches!(decide(command, &facts, Stamp::now()), Ok(Decision::Apply(_))))
+            Ok(!matches!(finish_then_read(db, command).await?.decide(command), Ok(Decision::Apply(_))))
         }
     }
 }

@@ -1,0 +1,162 @@
+//! Escrows with their deliveries and disputes, in one round trip where MongoDB allows it.
+
+use std::collections::{HashMap, HashSet};
+
+use bson::{Bson, Document, RawDocument, doc, oid::ObjectId};
+use mongodb::{ClientSession, options::FindOptions};
+
+use super::latest;
+use crate::{
+    domain::{Delivery, Id, Unreadable},
+    store::{
+        Database, DbError, Topology,
+        database::{DELIVERIES, DISPUTES, ESCROWS},
+        document::{
+            Fields, delivery,
+            escrow::{self, StoredEscrow},
+            id_of, reference_spellings,
+        },
+    },
+};
+
+type Deliveries = HashMap<Id, Result<Delivery, Unreadable>>;
+
+#[derive(Default)]
+pub struct Records {
+    pub escrows: HashMap<Id, StoredEscrow>,
+    pub deliveries: Deliveries,
+    /// The deliveries that have an open dispute.
+    pub disputed: HashSet<Id>,
+}
+
+impl Records {
+    /// These escrows and deliveries, and whatever belongs to either.
+    pub async fn read(
+        db: &Database,
+        session: Option<&mut ClientSession>,
+        escrows: Vec<Id>,
+        deliveries: Vec<Id>,
+    ) -> Result<Self, DbError> {
+        let filter = match deliveries.as_slice() {
+            [] => by_id(escrows),
+            ids => doc! { "$or": [by_id(escrows), { "delivery": { "$in": object_ids(ids) } }] },
+        };
+        match db.topology {
+            // Before version 8, a transaction cannot join a sharded collection.
+            Topology::Sharded => Self::read_in_turn(db, session, filter, deliveries).await,
+            Topology::ReplicaSet | Topology::Standalone => {
+                Self::read_joined(db, session, filter, &deliveries).await
+            }
+        }
+    }
+
+    async fn read_joined(
+        db: &Database,
+        session: Option<&mut ClientSession>,
+        filter: Document,
+        deliveries: &[Id],
+    ) -> Result<Self, DbError> {
+        let mut records = Self::default();
+        db.aggregate_each(session, ESCROWS, join(filter, deliveries), |row| {
+            if let Ok(escrow) = row.get_document(ESCROWS) {
+                records.add_escrow(escrow);
+            } else if let Ok(delivery) = row.get_document(DELIVERIES) {
+                records.deliveries.extend(read_delivery(delivery));
+            } else if let Ok(dispute) = row.get_document(DISPUTES) {
+                records.disputed.extend(disputed_delivery(dispute));
+            }
+        })
+        .await?;
+        Ok(records)
+    }
+
+    async fn read_in_turn(
+        db: &Database,
+        mut session: Option<&mut ClientSession>,
+        filter: Document,
+        mut ids: Vec<Id>,
+    ) -> Result<Self, DbError> {
+        let mut records = Self::default();
+        db.for_each(session.as_deref_mut(), ESCROWS, filter, FindOptions::default(), |it| {
+            records.add_escrow(it)
+        })
+        .await?;
+        ids.extend(records.escrows.values().filter_map(|stored| stored.delivery));
+        let spellings: Vec<Bson> = ids.iter().flat_map(|id| reference_spellings(&id.to_string())).collect();
+        let disputes = db.for_each(
+            None,
+            DISPUTES,
+            doc! { "deliveryId": { "$in": spellings } },
+            latest(dispute_projection()),
+            |it| records.disputed.extend(disputed_delivery(it)),
+        );
+        let (deliveries, disputes) = tokio::join!(deliveries(db, session, ids), disputes);
+        disputes.and(deliveries).map(|deliveries| Self { deliveries, ..records })
+    }
+
+    fn add_escrow(&mut self, document: &RawDocument) {
+        self.escrows.extend(id_of(document).map(|id| (id, escrow::read(document))));
+    }
+}
+
+/// Gathers the escrows into one document, so that each `$lookup` is one query for all of them. It then
+/// gives each record a row of its own, under its collection's name, since together they may pass 16 MB.
+fn join(filter: Document, deliveries: &[Id]) -> Vec<Document> {
+    let mut named = object_ids(deliveries);
+    // Given an empty list, `$lookup` would scan for documents that lack the field.
+    named.push(ObjectId::from_bytes([0; 12]));
+    let linked = doc! { "$filter": { "input": "$escrows.delivery", "cond": { "$eq": [{ "$type": "$$this" }, "objectId"] } } };
+    let as_text =
+        |case: &str| doc! { "$map": { "input": "$ids", "in": { case: { "$toString": "$$this" } } } };
+    let lookup = |from: &str, list: &str, field: &str, projection: Document| {
+        doc! { "$lookup": { "from": from, "localField": list, "foreignField": field, "pipeline": [{ "$project": projection }], "as": from } }
+    };
+    let rows = [ESCROWS, DELIVERIES, DISPUTES]
+        .map(|name| doc! { "$map": { "input": format!("${name}"), "in": { name: "$$this" } } });
+    vec![
+        doc! { "$match": filter },
+        doc! { "$facet": { ESCROWS: [{ "$match": {} }] } },
+        doc! { "$set": { "ids": { "$concatArrays": [linked, named] } } },
+        doc! { "$set": { "spellings": { "$concatArrays": ["$ids", as_text("$toLower"), as_text("$toUpper")] } } },
+        lookup(DELIVERIES, "ids", "_id", delivery::projection()),
+        lookup(DISPUTES, "spellings", "deliveryId", dispute_projection()),
+        doc! { "$project": { "row": { "$concatArrays": rows.to_vec() } } },
+        doc! { "$unwind": "$row" },
+        doc! { "$replaceWith": "$row" },
+    ]
+}
+
+pub async fn deliveries(
+    db: &Database,
+    session: Option<&mut ClientSession>,
+    ids: Vec<Id>,
+) -> Result<Deliveries, DbError> {
+    let mut found = HashMap::with_capacity(ids.len());
+    if !ids.is_empty() {
+        let options = FindOptions::builder().projection(delivery::projection()).build();
+        db.for_each(session, DELIVERIES, by_id(ids), options, |it| found.extend(read_delivery(it))).await?;
+    }
+    Ok(found)
+}
+
+fn object_ids(ids: &[Id]) -> Vec<ObjectId> {
+    ids.iter().map(|id| id.0).collect()
+}
+
+/// By `_id` alone: any further condition tempts the planner to scan another index.
+fn by_id(ids: Vec<Id>) -> Document {
+    doc! { "_id": { "$in": object_ids(&ids) } }
+}
+
+fn read_delivery(document: &RawDocument) -> Option<(Id, Result<Delivery, Unreadable>)> {
+    Some((id_of(document)?, delivery::read(document)))
+}
+
+fn dispute_projection() -> Document {
+    doc! { "deliveryId": 1, "status": 1 }
+}
+
+fn disputed_delivery(dispute: &RawDocument) -> Option<Id> {
+    let is_open = matches!(dispute.get_str("status"), Ok("open" | "under_review"));
+    Fields::of("dispute", dispute).person("deliveryId").filter(|_| is_open)?.parse().ok()
+}
