@@ -70,7 +70,7 @@ const sections = {
     const direct = async () => {
       await seed(MONGODB_URI, ESCROWS);
       // Starting the service creates its indexes.
-      return withServer(OURS, { MONGODB_URI }, async () => ({ perSecond: await writeDirectly(MONGODB_URI, 50_000) }));
+      return withServer(OURS, { MONGODB_URI }, async () => ({ perSecond: await writeDirectly(MONGODB_URI, ESCROWS / 2) }));
     };
     const [ours, alone] = (await inTurns(() => releases(OURS, { connections: 256 }), direct)).map((runs) => median(runs, 'perSecond'));
     rows.push(['Releases/s, MongoDB alone', whole(alone), `the service, at ${whole(ours)}, reaches ${percent(ours / alone)}`]);
