@@ -13,6 +13,7 @@ mod history;
 mod listeners;
 mod nemesis;
 mod rig;
+mod traps;
 mod watch;
 mod workload;
 
@@ -63,6 +64,14 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
         // Lets requests flow again, so that the next fault has something to hit.
         eventually("requests are answered", async || workload.requests() > before + 20).await;
         pause(400).await;
+        if faults.len() % 50 < together.len() {
+            println!(
+                "  after {:.0?}: {} requests, {} faults",
+                began.elapsed(),
+                workload.requests(),
+                faults.len()
+            );
+        }
         if faults.len() >= least_faults && workload.requests() >= least_requests {
             break;
         }

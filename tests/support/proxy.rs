@@ -127,12 +127,24 @@ fn take_rule(shared: &Mutex<Shared>, request: &[u8]) -> Option<Rule> {
     Some(rules.remove(position))
 }
 
+/// The rule that waits for a connection's next reply. If none comes, the rule is set again.
+struct OnReply {
+    rule: Option<Rule>,
+    shared: Arc<Mutex<Shared>>,
+}
+
+impl Drop for OnReply {
+    fn drop(&mut self) {
+        self.shared.lock().unwrap().rules.extend(self.rule.take());
+    }
+}
+
 async fn relay(mut client: TcpStream, server_port: u16, shared: Arc<Mutex<Shared>>) -> std::io::Result<()> {
     let mut server = TcpStream::connect(("127.0.0.1", server_port)).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
     let (mut request, mut reply) = (vec![0; 64 * 1024], vec![0; 64 * 1024]);
-    let mut on_reply: Option<Rule> = None;
+    let mut on_reply = OnReply { rule: None, shared: Arc::clone(&shared) };
     let (mut is_services, mut silence) = (false, None::<CancellationToken>);
     loop {
         tokio::select! {
@@ -149,13 +161,14 @@ async fn relay(mut client: TcpStream, server_port: u16, shared: Arc<Mutex<Shared
                 }
                 match take_rule(&shared, request) {
                     Some(rule) if rule.effect == Effect::HoldRequest => hold(rule).await,
-                    rule => on_reply = on_reply.or(rule),
+                    rule if on_reply.rule.is_none() => on_reply.rule = rule,
+                    rule => shared.lock().unwrap().rules.extend(rule),
                 }
                 server.write_all(request).await?;
             }
             size = server.read(&mut reply) => {
                 let reply @ [_, ..] = &reply[..size?] else { return Ok(()) };
-                match on_reply.take() {
+                match on_reply.rule.take() {
                     Some(rule) if rule.effect == Effect::LoseReply => {
                         rule.sprung.cancel();
                         return Ok(());
