@@ -3,9 +3,9 @@
 //! A list is newest first: by `createdAt` and then `_id`, with the escrows that have no `createdAt` last.
 //! Every index that it uses ends in those two fields.
 
-use std::{fmt, str::FromStr};
+use std::{collections::BTreeMap, fmt, str::FromStr};
 
-use bson::{Bson, Document, doc};
+use bson::{Bson, Document, RawDocument, RawDocumentBuf, doc};
 use mongodb::options::FindOptions;
 use tokio::time::Instant;
 
@@ -59,7 +59,7 @@ pub struct ListPage {
     pub next: Option<ListCursor>,
 }
 
-/// A condition that holds if any of these does. MongoDB merges their index scans in order.
+/// A condition that holds if any of these does.
 type AnyOf = Vec<Document>;
 
 async fn conditions(db: &Database, filter: &EscrowFilter, now: Timestamp) -> Result<Vec<AnyOf>, DbError> {
@@ -118,13 +118,31 @@ async fn stored_values(db: &Database, field: &str) -> Result<Vec<Bson>, DbError>
     db.bounded(db.collection(ESCROWS).distinct(field, doc! {})).await
 }
 
-/// The first condition's alternatives each carry the rest, which is the form that MongoDB can merge.
-fn query(conditions: &[AnyOf], range: Document) -> Document {
-    let Some((first, rest)) = conditions.split_first() else { return range };
+/// One query for each alternative of the first condition. Each carries the other conditions.
+fn queries(conditions: &[AnyOf], range: Document) -> Vec<Document> {
+    let Some((first, rest)) = conditions.split_first() else { return vec![range] };
     let rest: Vec<Document> = rest.iter().map(|any| doc! { "$or": any }).chain([range]).collect();
-    let with_the_rest = |one: &Document| [std::slice::from_ref(one), &rest].concat();
-    let alternatives: Vec<Document> = first.iter().map(|one| doc! { "$and": with_the_rest(one) }).collect();
-    doc! { "$or": alternatives }
+    first.iter().map(|one| doc! { "$and": ([std::slice::from_ref(one), &rest].concat()) }).collect()
+}
+
+fn created_at(document: &RawDocument) -> Option<Timestamp> {
+    document.get_datetime("createdAt").ok().map(Timestamp)
+}
+
+/// The newest escrows that match any of the queries. They are merged here, because MongoDB plans
+/// each branch of an `$or` without regard to the order, and may then read and sort every escrow.
+async fn newest(db: &Database, queries: Vec<Document>, count: usize) -> Result<Vec<RawDocumentBuf>, DbError> {
+    let mut found = BTreeMap::new();
+    for query in queries {
+        let options =
+            FindOptions::builder().sort(doc! { "createdAt": -1, "_id": -1 }).limit(count as i64).build();
+        db.for_each(None, ESCROWS, query, options, |document| {
+            // The last part tells apart escrows whose `_id` is not an ObjectId.
+            found.insert((created_at(document), id_of(document), shown_id(document)), document.to_owned());
+        })
+        .await?;
+    }
+    Ok(found.into_values().rev().take(count).collect())
 }
 
 /// The stretches of the order that come after `cursor`.
@@ -162,7 +180,7 @@ async fn page(
         // An escrow whose `createdAt` is not a date has no place in the order, so the first page reports it.
         let misdated = doc! { "createdAt": { "$type": ["string", "number", "bool", "object", "timestamp"] } };
         let options = FindOptions::builder().limit(MAX_MISDATED).build();
-        db.for_each(None, ESCROWS, query(&conditions, misdated), options, |document| {
+        db.for_each(None, ESCROWS, doc! { "$or": queries(&conditions, misdated) }, options, |document| {
             page.unreadable.push(shown_id(document))
         })
         .await?;
@@ -171,24 +189,19 @@ async fn page(
         let (mut seen, mut is_full) = (0, false);
         for range in ranges(filter.created, cursor) {
             // One more than fits tells whether there is another page.
-            let options = FindOptions::builder()
-                .sort(doc! { "createdAt": -1, "_id": -1 })
-                .limit((limit + 1 - seen) as i64)
-                .build();
-            db.for_each(None, ESCROWS, query(&conditions, range), options, |document| {
+            for document in newest(db, queries(&conditions, range), limit + 1 - seen).await? {
                 seen += 1;
-                is_full |= page.escrows.len() == limit;
+                is_full = page.escrows.len() == limit;
                 if is_full {
-                    return;
+                    break;
                 }
-                let created_at = document.get_datetime("createdAt").ok().map(Timestamp);
-                cursor = id_of(document).map(|id| ListCursor { created_at, id }).or(cursor);
-                match escrow::parse(document) {
+                let created_at = created_at(&document);
+                cursor = id_of(&document).map(|id| ListCursor { created_at, id }).or(cursor);
+                match escrow::parse(&document) {
                     Ok(escrow) => page.escrows.extend(filter.keeps(&escrow, now).then_some(escrow)),
-                    Err(_) => page.unreadable.push(shown_id(document)),
+                    Err(_) => page.unreadable.push(shown_id(&document)),
                 }
-            })
-            .await?;
+            }
             if is_full || seen > limit {
                 break;
             }

@@ -21,6 +21,43 @@ async fn listed(client: &Client, filter: &str) -> (String, u64) {
 }
 
 #[tokio::test]
+async fn a_page_of_the_list_reads_few_escrows_however_many_are_stored() {
+    let world = World::new().await;
+    let app = world.app().await;
+    let escrows = (0..5000).map(|n| {
+        let created = bson::DateTime::from_millis(day(1).timestamp_millis() + n * 30_000);
+        let state = if n % 10 == 0 { "locked" } else { "released" };
+        let asset = if n % 100 == 0 { "EURC" } else { "XLM" };
+        let mut escrow = doc! {
+            "delivery": ObjectId::new(), "contractId": format!("C{}", n % 3), "amount": n + 1,
+            "asset": asset, "lockStatus": state, "createdAt": created,
+        };
+        if n % 3 != 0 {
+            escrow.extend(doc! { "status": state, "assetCode": asset, "expiresAt": created });
+        }
+        escrow
+    });
+    world.collection("escrows").insert_many(escrows).await.unwrap();
+    world.db.run_command(doc! { "profile": 2 }).await.unwrap();
+
+    for (filter, count) in [
+        ("status=released", 10),
+        ("status=locked", 10),
+        ("status=refunded", 0),
+        ("status=released&to=2026-01-02", 10),
+        ("asset=xlm", 10),
+        ("asset=eurc", 10),
+        ("contractId=C1", 10),
+        ("overdue=true", 10),
+    ] {
+        let page = app.get(&format!("/api/v1/escrows?{filter}&limit=10")).await.is(200).body["data"].clone();
+        assert_eq!(page["escrows"].as_array().unwrap().len(), count, "{filter}");
+        let wasteful = doc! { "command.find": "escrows", "keysExamined": { "$gt": 250 } };
+        assert_eq!(world.all("system.profile", wasteful).await, [], "{filter}");
+    }
+}
+
+#[tokio::test]
 async fn the_list_is_newest_first_in_both_layouts_and_each_filter_narrows_it() {
     let (world, gone, sender) = (World::new().await, Bson::Undefined, ObjectId::new());
     let app = world.app().await;
