@@ -9,6 +9,7 @@ use std::{
         LazyLock,
         atomic::{AtomicU32, Ordering},
     },
+    time::Instant,
 };
 
 pub use nix::sys::signal::Signal;
@@ -16,7 +17,7 @@ use nix::{sys::signal::kill, unistd::Pid};
 use tempfile::TempDir;
 use tokio::net::TcpStream;
 
-use super::eventually;
+use super::{PATIENCE, eventually, pause};
 
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -93,11 +94,12 @@ impl Process {
     }
 
     pub async fn listens_on(&mut self, port: u16) {
-        eventually("the process listens", async || {
-            assert!(self.child.try_wait().unwrap().is_none(), "the process exited:\n{}", self.output());
-            TcpStream::connect(("127.0.0.1", port)).await.is_ok()
-        })
-        .await;
+        let began = Instant::now();
+        while TcpStream::connect(("127.0.0.1", port)).await.is_err() {
+            assert!(!self.has_exited(), "the process exited:\n{}", self.output());
+            assert!(began.elapsed() < PATIENCE, "the process does not listen:\n{}", self.output());
+            pause(25).await;
+        }
     }
 
     /// For a process kept in a static, which is never dropped: a watchdog cleans up when its pipe
