@@ -1,6 +1,9 @@
 //! The faults, and their seeded order. Every other round, they come two at a time.
 
-use std::{sync::atomic::Ordering, time::Instant};
+use std::{
+    sync::atomic::Ordering,
+    time::{Duration, Instant},
+};
 
 use futures_util::future::{join_all, select_all};
 
@@ -12,6 +15,9 @@ use crate::{
     support::*,
     workload::Workload,
 };
+
+/// A killed `mongod` replays its journal and its oplog before it listens. Under load that can take over a minute.
+const CRASH_RECOVERY: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, Debug, PartialEq, EnumIter)]
 pub enum Kind {
@@ -144,7 +150,7 @@ impl Fault {
                 member.process.kill();
                 lasting.await;
                 member.process.restart();
-                member.process.listens_on(member.port).await;
+                member.process.listens_within(CRASH_RECOVERY, member.port).await;
             }
             Kind::HangUps => {
                 workload.is_hanging_up.store(true, Ordering::Relaxed);

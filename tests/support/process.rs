@@ -9,7 +9,7 @@ use std::{
         LazyLock,
         atomic::{AtomicU32, Ordering},
     },
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 pub use nix::sys::signal::Signal;
@@ -94,10 +94,14 @@ impl Process {
     }
 
     pub async fn listens_on(&mut self, port: u16) {
+        self.listens_within(PATIENCE, port).await;
+    }
+
+    pub async fn listens_within(&mut self, patience: Duration, port: u16) {
         let began = Instant::now();
         while TcpStream::connect(("127.0.0.1", port)).await.is_err() {
             assert!(!self.has_exited(), "the process exited:\n{}", self.output());
-            assert!(began.elapsed() < PATIENCE, "the process does not listen:\n{}", self.output());
+            assert!(began.elapsed() < patience, "the process does not listen:\n{}", self.output());
             pause(25).await;
         }
     }
