@@ -8,14 +8,17 @@ use std::time::Duration;
 
 use bson::{Bson, Document, doc};
 use futures_util::TryStreamExt;
+use tokio::time::Instant;
 use tracing::warn;
 
-use super::{DbError, Topology, database::CLIENT_NAME, error::has_code, pool::Pool};
+use super::{Database, DbError, Topology, database::CLIENT_NAME, error::has_code, pool::Pool};
 use crate::worker::{Round, Worker};
 
 const INTERVAL: Duration = Duration::from_millis(500);
 /// A live transaction is idle for one network round trip at a time.
 const MAX_IDLE_MICROS: i64 = 2_000_000;
+/// Short enough that a round lost on a silent connection still leaves an orphan under 5 s.
+const QUICK_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_PER_ROUND: i32 = 500;
 /// Unauthorized, and what Atlas answers for a command that its tier lacks.
 const REFUSALS: [i32; 2] = [13, 8000];
@@ -24,12 +27,14 @@ pub struct Reaper {
     pool: Pool,
     /// Through `mongos`, whether to ask the router for its own sessions and not the shards for all.
     is_local: bool,
+    /// After a failed round, calls get longer, so that a server that is merely slow is still swept.
+    is_patient: bool,
 }
 
 impl Reaper {
     /// None if there are no transactions, or the server will not show them.
     pub async fn new(pool: Pool) -> Option<Self> {
-        let mut reaper = Self { pool, is_local: false };
+        let mut reaper = Self { pool, is_local: false, is_patient: true };
         let topology = reaper.pool.background().topology;
         if topology == Topology::Standalone {
             return None;
@@ -47,6 +52,10 @@ impl Reaper {
              escrows until transactionLifetimeLimitSeconds runs out"
         );
         None
+    }
+
+    fn database(&self) -> Database {
+        if self.is_patient { self.pool.background() } else { self.pool.until(Instant::now() + QUICK_TIMEOUT) }
     }
 
     async fn refusal(&self) -> Option<String> {
@@ -71,7 +80,7 @@ impl Reaper {
             doc! { "$limit": MAX_PER_ROUND },
             doc! { "$project": { "id": "$lsid.id" } },
         ];
-        let db = self.pool.background();
+        let db = self.database();
         let admin = db.handle.client().database("admin");
         // `$currentOp` takes no other read concern.
         let list = admin.aggregate(pipeline).read_concern(mongodb::options::ReadConcern::local());
@@ -79,20 +88,27 @@ impl Reaper {
     }
 
     async fn abort(&self, sessions: Vec<Document>) -> Result<(), DbError> {
-        let db = self.pool.background();
+        let db = self.database();
         let admin = db.handle.client().database("admin");
         db.bounded(admin.run_command(doc! { "killSessions": Bson::from(sessions) })).await.map(drop)
     }
-}
 
-impl Worker for Reaper {
-    async fn round(&mut self) -> Round {
+    async fn sweep(&self) -> Result<(), DbError> {
         let orphans = self.orphans().await?;
         if !orphans.is_empty() {
             let transactions = orphans.len();
             self.abort(orphans).await?;
             warn!(transactions, "Aborted transactions that an instance had left open");
         }
+        Ok(())
+    }
+}
+
+impl Worker for Reaper {
+    async fn round(&mut self) -> Round {
+        let swept = self.sweep().await;
+        self.is_patient = swept.is_err();
+        swept?;
         Ok(INTERVAL)
     }
 }

@@ -1,10 +1,13 @@
 //! One failure, or one caller, does not take the rest with it.
 
+use std::time::{Duration, Instant};
+
 use futures_util::future::join_all;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
 };
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::support::{mongo::mongod, *};
 
@@ -19,6 +22,50 @@ async fn orphaned_transactions_are_aborted_and_another_applications_are_not() {
     // On a server of its own, where no other test's instance can help.
     let mongo = Mongo::replica_set(&mongod()).await;
     World::on(&mongo).await.assert_orphaned_transactions_are_aborted().await;
+}
+
+/// Kills an instance between its writes and its commit, and waits until the delivery is free again.
+async fn orphan_a_transaction(world: &World, (mut killed, link): (App, Proxy)) -> Duration {
+    let (escrow, commit) = (world.escrow().await, link.trap("commitTransaction", Effect::HoldRequest));
+    let _release = killed.begin_release(&escrow, &new_hash());
+    commit.sprung().await;
+    let began = Instant::now();
+    killed.process.kill();
+    world.set("deliveries", escrow.delivery, doc! { "note": 1 }).await;
+    began.elapsed()
+}
+
+#[tokio::test]
+async fn an_orphan_is_aborted_in_time_although_the_first_try_gets_no_answer() {
+    let mongo = Mongo::replica_set(&mongod()).await;
+    let world = World::on(&mongo).await;
+    let (killed, (_survivor, link)) = (world.app_behind_proxy(&[]).await, world.app_behind_proxy(&[]).await);
+    let first_try = link.trap("killSessions", Effect::HoldRequest);
+
+    let held = orphan_a_transaction(&world, killed).await;
+
+    assert!(first_try.has_sprung());
+    // The promised 5 s, and the second that the fault suite also allows for scheduling.
+    assert!(held < Duration::from_secs(6), "held for {held:?}");
+}
+
+#[tokio::test]
+async fn an_orphan_is_aborted_on_a_server_that_is_slow_to_list_it() {
+    let mongo = Mongo::replica_set(&mongod()).await;
+    let world = World::on(&mongo).await;
+    let (killed, (survivor, link)) = (world.app_behind_proxy(&[]).await, world.app_behind_proxy(&[]).await);
+    let slow_lists = AbortOnDropHandle::new(tokio::spawn(async move {
+        loop {
+            let list = link.trap("$currentOp", Effect::HoldReply);
+            list.sprung().await;
+            pause(1500).await;
+        }
+    }));
+
+    orphan_a_transaction(&world, killed).await;
+
+    survivor.logged("Aborted transactions").await;
+    drop(slow_lists);
 }
 
 #[tokio::test]
