@@ -5,7 +5,9 @@ use crate::support::{client::funding, mongo::*, *};
 
 /// Each kind of read and write that the service makes.
 async fn assert_everything_works(world: &World, topology: &str) {
-    let (first, second) = (world.app().await, world.app().await);
+    // On a new cluster, the storm's winner can take longer than the 1.4 s that the others wait by default.
+    let patient = [("REDIS_LOCK_RETRY_COUNT", "5")];
+    let (first, second) = (world.app_with(&patient).await, world.app_with(&patient).await);
     world.assert_storm_has_one_winner(&[&first, &second]).await;
 
     let escrows = world.escrows(20).await;
