@@ -170,8 +170,19 @@ impl Database {
         filter: Document,
         options: FindOptions,
     ) -> Result<Vec<T>, DbError> {
+        self.find_all_in(None, collection, filter, options).await
+    }
+
+    /// As [`Database::find_all`], in the session if there is one.
+    pub(super) async fn find_all_in<T: DeserializeOwned>(
+        &self,
+        session: Option<&mut ClientSession>,
+        collection: &str,
+        filter: Document,
+        options: FindOptions,
+    ) -> Result<Vec<T>, DbError> {
         let mut found = Vec::new();
-        self.for_each(None, collection, filter, options, |document| {
+        self.for_each(session, collection, filter, options, |document| {
             found.push(bson::deserialize_from_slice(document.as_bytes()))
         })
         .await?;

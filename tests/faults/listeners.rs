@@ -39,6 +39,10 @@ impl Listeners {
                             .extend(reply.body["data"]["events"].as_array().unwrap().iter().cloned());
                         cursor = reply.body["data"]["nextCursor"].as_str().unwrap().to_owned();
                     }
+                    // No event expires during a run. The checker finds the events that are then missing.
+                    Ok(reply) if reply.status == 410 => {
+                        return println!("  cursor {cursor} was said to have expired");
+                    }
                     _ => pause(50).await,
                 }
             }

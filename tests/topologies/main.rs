@@ -4,6 +4,7 @@
 mod support;
 
 mod cluster;
+mod feed_failover;
 mod logins;
 mod mongodb;
 mod node_redlock;

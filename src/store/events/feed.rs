@@ -7,7 +7,7 @@ use mongodb::options::FindOptions;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::{HEAD, StoredEvent};
+use super::{HEAD, StoredEvent, reader::Reader};
 use crate::{
     domain::Timestamp,
     store::{
@@ -71,12 +71,12 @@ struct Batch {
     events: Vec<StoredEvent>,
 }
 
-pub(super) async fn head(db: &Database) -> Result<i64, DbError> {
+pub(super) async fn head(reader: &mut Reader) -> Result<i64, DbError> {
     #[derive(Deserialize)]
     struct Head {
         head: i64,
     }
-    Ok(db
+    Ok(reader
         .find_all(STATE, doc! { "_id": HEAD }, FindOptions::default())
         .await?
         .pop()
@@ -84,27 +84,24 @@ pub(super) async fn head(db: &Database) -> Result<i64, DbError> {
 }
 
 async fn summaries(
-    db: &Database,
+    reader: &mut Reader,
     filter: Document,
     sort: Document,
     limit: i64,
 ) -> Result<Vec<Summary>, DbError> {
-    db.find_all(
-        EVENTS,
-        filter,
-        FindOptions::builder().projection(doc! { "events": 0 }).sort(sort).limit(limit).build(),
-    )
-    .await
+    let options = FindOptions::builder().projection(doc! { "events": 0 }).sort(sort).limit(limit).build();
+    reader.find_all(EVENTS, filter, options).await
 }
 
-pub(super) async fn last_batch(db: &Database) -> Result<Option<Summary>, DbError> {
-    Ok(summaries(db, doc! { "number": { "$lte": i64::MAX } }, doc! { "number": -1 }, 1).await?.pop())
+pub(super) async fn last_batch(reader: &mut Reader) -> Result<Option<Summary>, DbError> {
+    Ok(summaries(reader, doc! { "number": { "$lte": i64::MAX } }, doc! { "number": -1 }, 1).await?.pop())
 }
 
 async fn page(db: &Database, from: Option<Position>, limit: usize) -> Result<FeedPage, DbError> {
-    let (head, wanted) = (head(db).await?, from.unwrap_or(Position::start_of(0)));
+    let reader = &mut Reader::start(db).await?;
+    let (head, wanted) = (head(reader).await?, from.unwrap_or(Position::start_of(0)));
     let range = |last: i64| doc! { "number": { "$gte": wanted.batch, "$lte": last } };
-    let listed = summaries(db, range(head), doc! { "number": 1 }, limit as i64 + 1).await?;
+    let listed = summaries(reader, range(head), doc! { "number": 1 }, limit as i64 + 1).await?;
     let start = wanted.max(Position::start_of(listed.first().map_or(head + 1, |first| first.number)));
 
     // Only as many batches as the page needs, and none beyond one that has expired.
@@ -116,7 +113,7 @@ async fn page(db: &Database, from: Option<Position>, limit: usize) -> Result<Fee
     }
     let options = FindOptions::builder().sort(doc! { "number": 1 }).build();
     let batches: Vec<Batch> =
-        if listed.is_empty() { Vec::new() } else { db.find_all(EVENTS, range(last), options).await? };
+        if listed.is_empty() { Vec::new() } else { reader.find_all(EVENTS, range(last), options).await? };
 
     let mut page =
         FeedPage { events: Vec::new(), next: start, has_gap: from.is_some_and(|from| from != start) };
@@ -152,7 +149,7 @@ impl Store {
 
     /// The number of the last batch that can be read.
     pub async fn feed_head(&self, deadline: Instant) -> Result<i64, StoreError> {
-        self.run(deadline, |db| async move { head(&db).await }).await
+        self.run(deadline, |db| async move { head(&mut Reader::start(&db).await?).await }).await
     }
 
     /// Where the events of this time and later begin, if there are any.
@@ -163,7 +160,9 @@ impl Store {
     ) -> Result<Option<Position>, StoreError> {
         let filter = doc! { "at": { "$gte": since.0 }, "before": { "$exists": true } };
         let first = self
-            .run(deadline, |db| async move { summaries(&db, filter, doc! { "at": 1 }, NEIGHBOURS).await })
+            .run(deadline, |db| async move {
+                summaries(&mut Reader::start(&db).await?, filter, doc! { "at": 1 }, NEIGHBOURS).await
+            })
             .await?;
         Ok(first.iter().map(|batch| Position::start_of(batch.number)).min())
     }
@@ -175,10 +174,11 @@ impl Store {
         deadline: Instant,
     ) -> Result<Option<(i64, Timestamp)>, StoreError> {
         self.run(deadline, |db| async move {
-            let first = summaries(&db, doc! { "number": { "$gte": from.batch } }, doc! { "number": 1 }, 1)
+            let reader = &mut Reader::start(&db).await?;
+            let first = summaries(reader, doc! { "number": { "$gte": from.batch } }, doc! { "number": 1 }, 1)
                 .await?
                 .pop();
-            let ends = first.zip(last_batch(&db).await?);
+            let ends = first.zip(last_batch(reader).await?);
             Ok(ends.map(|(first, last)| {
                 ((last.before + last.count - first.before - from.index).max(1), first.at)
             }))

@@ -6,6 +6,7 @@
 
 mod feed;
 mod numbering;
+mod reader;
 
 use bson::{RawDocumentBuf, rawdoc};
 use serde::{Deserialize, Serialize};

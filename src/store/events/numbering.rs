@@ -10,11 +10,11 @@ use mongodb::options::FindOptions;
 use serde::Deserialize;
 use tokio::time::Instant;
 
-use super::{HEAD, feed};
+use super::{HEAD, feed, reader::Reader};
 use crate::{
     domain::Timestamp,
     store::{
-        Database, DbError, Store, StoreError,
+        DbError, Store, StoreError,
         database::{EVENTS, STATE},
         document::{UpdateMode, Write},
         statement::{self, Durability},
@@ -33,10 +33,12 @@ struct Queued {
     count: i64,
 }
 
-async fn queued_until(db: &Database, until: bson::Timestamp) -> Result<Vec<Queued>, DbError> {
+async fn queued_until(reader: &mut Reader, until: bson::Timestamp) -> Result<Vec<Queued>, DbError> {
     let options =
         FindOptions::builder().projection(doc! { "queuedAt": 1, "count": 1 }).sort(doc! { "queuedAt": 1 });
-    db.find_all(EVENTS, doc! { "queuedAt": { "$lte": until } }, options.limit(MAX_PER_ROUND).build()).await
+    reader
+        .find_all(EVENTS, doc! { "queuedAt": { "$lte": until } }, options.limit(MAX_PER_ROUND).build())
+        .await
 }
 
 impl Store {
@@ -49,17 +51,17 @@ impl Store {
         deadline: Instant,
     ) -> Result<usize, StoreError> {
         self.run(deadline, |db| async move {
-            let newest = queued_until(&db, LATEST).await?.pop();
+            let reader = &mut Reader::start(&db).await?;
+            let newest = queued_until(reader, LATEST).await?.pop();
             if newest.is_none() && !repairs {
                 return Ok(0);
             }
-            let (head, top) = tokio::join!(feed::head(&db), feed::last_batch(&db));
-            let (head, top) = (head?, top?);
+            let (head, top) = (feed::head(reader).await?, feed::last_batch(reader).await?);
             let (mut number, mut before) = top.map_or((head, 0), |top| (top.number.max(head), top.before + top.count));
             // The first read may have passed a batch just before it committed, and then seen the same
             // escrow's next one. That earlier batch is certain to show in a second read.
             let queued = match newest {
-                Some(newest) => queued_until(&db, newest.queued_at).await?,
+                Some(newest) => queued_until(reader, newest.queued_at).await?,
                 None => Vec::new(),
             };
             let mut writes = Vec::with_capacity(queued.len());
