@@ -50,7 +50,7 @@ const sections = {
   async scale() {
     const withStored = (stored) => () => releases(OURS, { connections: 256, stored });
     const [small, large] = (await inTurns(withStored(ESCROWS), withStored(1_000_000))).map((runs) => median(runs, 'perSecond'));
-    rows.push(['Releases/s, 1,000,000 escrows stored', whole(large), `${percent(large / small)} of ${whole(small)} with 100,000`]);
+    rows.push(['Releases/s, 1,000,000 escrows stored', whole(large), `${percent(large / small)} of ${whole(small)} with ${whole(ESCROWS)}`]);
   },
 
   async reads() {

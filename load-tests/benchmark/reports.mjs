@@ -29,6 +29,18 @@ const FILTERS = [
   'from=2025-03-01&to=2025-03-02', 'status=disputed&asset=eurc', 'status=released&to=2025-02-01',
 ];
 
+/** Someone asks for the totals again as soon as they arrive. */
+function repeatedTotals() {
+  let isStopped = false;
+  const asking = (async () => {
+    while (!isStopped) await timed('admin/totals');
+  })();
+  return () => {
+    isStopped = true;
+    return asking;
+  };
+}
+
 const without = (...indexes) => () => withDatabase(MONGODB_URI, async (db) => {
   for (const index of indexes) await db.collection('escrows').dropIndex(`escrow_release_list_${index}`);
 });
@@ -44,6 +56,11 @@ export const reports = {
       rows.push(['Totals in ms', whole(await timed('admin/totals'))]);
       rows.push(['Export in ms', whole(await timed('admin/escrows.csv')), `peak memory ${whole(server.peakMegabytes())} MB`]);
     });
+  },
+
+  async totals() {
+    const beside = (name, disturb) => () => releases(OURS, { connections: 256, stored: STORED, name, disturb, mayScan: Boolean(disturb) });
+    compare('Releases/s while totals add up 1,000,000 escrows', 'perSecond', await inTurns(beside('totals', repeatedTotals), beside('undisturbed')));
   },
 
   /** A release changes the keys of only one list index; the others are written when an escrow is funded. */

@@ -35,16 +35,18 @@ export async function inTurns(...measurements) {
 }
 
 /** One run on freshly seeded data and a fresh, warmed-up process. Releases take the newest escrows.
- * `via` is the address that the contender gets for `uri`. `disturb` starts something and returns how to stop it. */
-export async function releases(contender, { uri = MONGODB_URI, via = uri, stored = ESCROWS, disturb, name = contender.name, ...load }) {
+ * `via` is the address that the contender gets for `uri`. `disturb` starts something and returns how to stop it.
+ * `mayScan` is for a disturbance that has to read every escrow. */
+export async function releases(contender, { uri = MONGODB_URI, via = uri, stored = ESCROWS, disturb, mayScan = false, name = contender.name, ...load }) {
   await seed(uri, stored);
   return withServer(contender, { MONGODB_URI: via }, async (server) => {
     const first = Math.max(0, stored - ESCROWS);
-    const scansBefore = contender === OURS ? await collectionScans(uri) : 0;
+    const forbidsScans = contender === OURS && !mayScan;
+    const scansBefore = forbidsScans ? await collectionScans(uri) : 0;
     await server.load({ ...WARM_UP, first });
     const stop = await disturb?.();
     const run = await server.load({ seconds: SECONDS, first: first + WARM_UP.count, count: ESCROWS, ...load }).finally(() => stop?.());
-    if (contender === OURS && (await collectionScans(uri)) !== scansBefore) throw new Error('a query scanned a collection');
+    if (forbidsScans && (await collectionScans(uri)) !== scansBefore) throw new Error('a query scanned a collection');
     return { name, ...load, ...run, megabytes: server.peakMegabytes() };
   });
 }
