@@ -34,12 +34,7 @@ pub struct Rig {
 impl Rig {
     pub async fn start(storage: Storage, more_settings: app::Settings<'_>) -> Self {
         let (mongo, mongo_links) = match storage {
-            Storage::ReplicaSet => {
-                let own_ports = [(); 3].map(|()| free_port());
-                let links = join_all(own_ports.map(Proxy::to)).await;
-                let ports: Vec<_> = own_ports.into_iter().zip(links.iter().map(|link| link.port)).collect();
-                (Mongo::members(&ports).await, links)
-            }
+            Storage::ReplicaSet => Mongo::behind_proxies().await,
             Storage::Standalone => {
                 let mut mongo = Mongo::standalone(&mongod()).await;
                 let link = Proxy::to(mongo.ports[0]).await;

@@ -10,7 +10,7 @@ use mongodb::{Client, Database};
 use tokio::sync::OnceCell;
 
 use super::{
-    Document, Process, doc, eventually, free_port,
+    Document, Process, Proxy, doc, eventually, free_port,
     process::{ROOT, tool},
 };
 
@@ -126,6 +126,14 @@ impl Mongo {
     /// Each member has its own port and the one that the set advertises, which may be a proxy's.
     pub async fn members(ports: &[(u16, u16)]) -> Self {
         Self::named_set(&mongod(), "rs0", ports, &[]).await
+    }
+
+    /// Three members, which clients and each other reach through one proxy for each.
+    pub async fn behind_proxies() -> (Self, Vec<Proxy>) {
+        let own_ports = [(); 3].map(|()| free_port());
+        let links = futures_util::future::join_all(own_ports.map(Proxy::to)).await;
+        let ports: Vec<_> = own_ports.into_iter().zip(links.iter().map(|link| link.port)).collect();
+        (Self::members(&ports).await, links)
     }
 
     async fn named_set(program: &Path, name: &str, ports: &[(u16, u16)], role: &[&str]) -> Self {

@@ -1,6 +1,5 @@
 //! The feed when an election falls between two of its reads, and the new primary shows older data.
 
-use futures_util::future::join_all;
 use reqwest::Method;
 
 use crate::support::{mongo::*, *};
@@ -16,10 +15,7 @@ struct Set {
 
 impl Set {
     async fn start() -> Self {
-        let own_ports = [(); 3].map(|()| free_port());
-        let links = join_all(own_ports.map(Proxy::to)).await;
-        let ports: Vec<_> = own_ports.into_iter().zip(links.iter().map(|link| link.port)).collect();
-        let mongo = Mongo::members(&ports).await;
+        let (mongo, links) = Mongo::behind_proxies().await;
         let world = World::on(&mongo).await;
         let app = world.app_with(&[("REQUEST_TIMEOUT_MS", "20000")]).await;
         Self { primary: mongo.primary().await, mongo, links, world, app }
