@@ -37,31 +37,35 @@ export function lockedNumbers() {
   return { random: () => redis.randomkey().then((key) => key && parseInt(key.slice(-20), 16)), close: () => redis.quit() };
 }
 
-/** Empties the database, then stores locked escrows under every index that the Node backend may have.
+/** Empties the database, then stores locked escrows as the newest backend does, under its indexes.
  * @param {string} uri @param {number} count @param {(n: number) => object} [changes] */
 export const seed = (uri, count, changes = () => ({})) => withDatabase(uri, async (db, client) => {
   await db.dropDatabase();
   const now = new Date();
-  const times = { createdAt: now, updatedAt: now };
+  const times = { createdAt: now, updatedAt: now, __v: 0 };
+  const expiresAt = new Date(now.getTime() + 86_400_000);
   for (let start = 0; start < count; start += CHUNK) {
     const numbers = Array.from({ length: Math.min(CHUNK, count - start) }, (_, i) => start + i);
     await Promise.all([
       db.collection('escrows').insertMany(numbers.map((n) => ({
-        _id: escrowId(n), delivery: deliveryId(n), contractId: `C${n}`, amount: 1000, asset: 'XLM',
-        lockStatus: 'locked', lockedAt: now, ...times,
+        _id: escrowId(n), delivery: deliveryId(n), contractId: `C${n}`, amount: 1000, assetCode: 'XLM',
+        status: 'locked', lockedAt: now, expiresAt, ...times,
         transactions: [{ hash: newHash(), type: 'fund', ledger: 1, recordedAt: now }], ...changes(n),
       }))),
       db.collection('deliveries').insertMany(numbers.map((n) => ({
         _id: deliveryId(n), status: 'in_progress', userId: `user-${n}`, driverId: `driver-${n}`, ...times,
+        escrowAmount: 1000, escrowAsset: { code: 'XLM', _id: new ObjectId() }, isDeleted: false, deletedAt: null,
       }))),
     ]);
   }
   await db.collection('escrows').createIndexes([
     { key: { delivery: 1 }, unique: true },
     { key: { contractId: 1 } },
-    { key: { lockStatus: 1 } },
+    { key: { status: 1 } },
+    { key: { expiresAt: 1 } },
     { key: { 'transactions.hash': 1 }, unique: true, sparse: true },
   ]);
+  await db.collection('deliveries').createIndexes([{ key: { status: 1, createdAt: -1 } }, { key: { driver: 1, createdAt: -1 } }]);
   // So that no run pays for the seeding's checkpoint.
   await client.db('admin').command({ fsync: 1 });
 });
@@ -76,7 +80,7 @@ export const checkStored = (uri, ids, isAudited) => withDatabase(uri, async (db)
     const deliveries = { $in: chunk.map((id) => deliveryId(parseInt(id.slice(4), 16))) };
     const byId = { hint: '_id_' };
     const counts = await Promise.all([
-      db.collection('escrows').countDocuments({ _id: escrows, lockStatus: 'released', transactions: { $size: 2 } }, byId),
+      db.collection('escrows').countDocuments({ _id: escrows, status: 'released', transactions: { $size: 2 } }, byId),
       db.collection('deliveries').countDocuments({ _id: deliveries, status: 'completed' }, byId),
       isAudited
         ? db.collection('escrow_audit').countDocuments({ escrowId: escrows, outcome: 'success' }, { hint: auditIndex })

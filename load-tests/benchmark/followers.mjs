@@ -96,7 +96,7 @@ function chainNode(recording) {
 async function follower() {
   const recording = JSON.parse(readFileSync(new URL('../../tests/fixtures/escrow-contract.json', import.meta.url)));
   const contractId = recording.addresses.escrowContract;
-  await seed(MONGODB_URI, CHAIN_EVENTS, (n) => ({ contractId, onChainId: n + 1, amount: 100, asset: 'USDC' }));
+  await seed(MONGODB_URI, CHAIN_EVENTS, (n) => ({ contractId, onChainId: n + 1, amount: 100, assetCode: 'USDC' }));
   return withListener(chainNode(recording), (url) => withServer(OURS, { MONGODB_URI, STELLAR_RPC_URL: url, STELLAR_CONTRACT_IDS: contractId }, (server) =>
     withDatabase(MONGODB_URI, async (db) => {
       const recorded = () => db.collection('escrow_audit').estimatedDocumentCount();
@@ -105,7 +105,7 @@ async function follower() {
       const early = server.peakMegabytes();
       await until(async () => (await recorded()) >= CHAIN_EVENTS);
       const perSecond = (1000 * (CHAIN_EVENTS - before)) / (performance.now() - began);
-      if ((await db.collection('escrows').countDocuments({ lockStatus: 'released' })) !== CHAIN_EVENTS) throw new Error('some were not released');
+      if ((await db.collection('escrows').countDocuments({ status: 'released' })) !== CHAIN_EVENTS) throw new Error('some were not released');
       return { perSecond, early, late: server.peakMegabytes() };
     })));
 }

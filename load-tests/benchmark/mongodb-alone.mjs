@@ -15,7 +15,7 @@ function commands(first) {
     { update: 'escrows', updates: releases.map(({ n, hash }) => ({
       q: { _id: escrowId(n) },
       u: {
-        $set: { lockStatus: 'released', releasedAt: now, updatedAt: now },
+        $set: { status: 'released', releasedAt: now, updatedAt: now },
         $push: { transactions: { hash, type: 'release', ledger: 12345, recordedAt: now } },
       },
     })) },

@@ -10,7 +10,7 @@ const FIRST_DAY = Date.parse('2025-01-01');
 function varied(n) {
   const [createdAt, state] = [new Date(FIRST_DAY + n * 30_000), n % 50 ? 'released' : n % 1000 ? 'locked' : 'disputed'];
   const asset = n % 10_000 ? 'XLM' : 'EURC';
-  const second = n % 3 ? { status: state, assetCode: asset, expiresAt: createdAt } : {};
+  const second = n % 3 ? { status: state, assetCode: asset, expiresAt: createdAt } : { status: null, assetCode: null, expiresAt: null };
   return { createdAt, lockStatus: state, asset, amount: (n % 100_000) / 100, contractId: `C${n % 3}`, ...second };
 }
 
@@ -65,7 +65,7 @@ export const reports = {
 
   /** A release changes the keys of only one list index; the others are written when an escrow is funded. */
   async indexes() {
-    const variants = [['all'], ['without the state index', without('lockStatus')], ['without the other five', without('all', 'contractId', 'asset', 'assetCode', 'overdue')]];
+    const variants = [['all'], ['without the state index', without('status')], ['without the others', without('all', 'contractId', 'asset', 'assetCode', 'lock_status', 'refunds')]];
     compare('Releases/s with the list indexes', 'perSecond', await inTurns(...variants.map(([name, disturb]) => () => releases(OURS, { connections: 256, name, disturb }))));
   },
 };

@@ -7,7 +7,7 @@ use stellar_xdr::{
 use strum::{Display, EnumString};
 
 use super::{ChainError, Outage, token::Network, xdr};
-use crate::domain::{Amount, Asset, Escrow, State};
+use crate::domain::{Amount, Escrow, State};
 
 /// The contract stores a split as `Refunded`.
 #[derive(Clone, Copy, Debug, PartialEq, Display, EnumString)]
@@ -69,17 +69,8 @@ impl OnChainEscrow {
             Status::Refunded => matches!(escrow.state, State::Refunded | State::Resolved),
         };
         // Without its issuer, an asset's token is unknown.
-        let asset = match (escrow.asset.clone(), escrow.asset_issuer.clone()) {
-            (Some(code), issuer @ Some(_)) => Some(Asset { code, issuer }),
-            (code, _) => code.and_then(|code| Asset::parse(&code)),
-        };
-        let is_token = |code: String, asset: &Asset| {
-            network
-                .token_of(&Asset { code, ..asset.clone() })
-                .is_some_and(|token| token.to_string() == self.token)
-        };
-        let token_agrees =
-            asset.is_none_or(|it| is_token(it.code.clone(), &it) || is_token(it.code.to_uppercase(), &it));
+        let asset = escrow.named_asset().filter(|asset| asset.issuer.is_some() || asset.is_native());
+        let token_agrees = asset.is_none_or(|asset| network.is_token_of(&self.token, asset));
         state_agrees && token_agrees && Amount::from_chain_units(self.units) == escrow.amount
     }
 }

@@ -3,6 +3,7 @@
 //! Any contract can emit a `transfer` that names any asset. A real asset's contract id is a hash of
 //! that asset and the network, so nobody else's contract can have it.
 
+use moka::sync::Cache;
 use sha2::{Digest, Sha256};
 use stellar_xdr::{
     AlphaNum4, AlphaNum12, AssetCode, ContractEvent, ContractEventBody, ContractId, ContractIdPreimage, Hash,
@@ -12,7 +13,13 @@ use stellar_xdr::{
 use super::xdr;
 use crate::domain::Asset;
 
-pub struct Network(Hash);
+const MAX_REMEMBERED: u64 = 1000;
+const MAX_CODE_LENGTH: usize = 12;
+
+pub struct Network {
+    id: Hash,
+    known_tokens: Cache<(String, Asset), bool>,
+}
 
 pub struct Transfer {
     pub from: String,
@@ -24,7 +31,24 @@ pub struct Transfer {
 
 impl Network {
     pub fn new(passphrase: &str) -> Self {
-        Self(Hash(Sha256::digest(passphrase).into()))
+        Self { id: Hash(Sha256::digest(passphrase).into()), known_tokens: Cache::new(MAX_REMEMBERED) }
+    }
+
+    /// Codes are case-sensitive on chain, and the backend stores them in upper case. So every way to
+    /// write this one is tried, 4,096 at most.
+    pub fn is_token_of(&self, token: &str, asset: Asset) -> bool {
+        self.known_tokens.get_with((token.to_owned(), asset.clone()), || {
+            let lowered = |mask: u32| {
+                let letters = (0..).zip(asset.code.chars());
+                letters
+                    .map(|(at, it)| if mask >> at & 1 == 1 { it.to_ascii_lowercase() } else { it })
+                    .collect()
+            };
+            let is_token = |code| {
+                self.token_of(&Asset { code, ..asset.clone() }).is_some_and(|id| id.to_string() == token)
+            };
+            asset.code.len() <= MAX_CODE_LENGTH && (0..1 << asset.code.len()).map(lowered).any(is_token)
+        })
     }
 
     /// The id of the asset's own contract.
@@ -39,7 +63,7 @@ impl Network {
             }
         };
         let preimage = HashIdPreimage::ContractId(HashIdPreimageContractId {
-            network_id: self.0.clone(),
+            network_id: self.id.clone(),
             contract_id_preimage: ContractIdPreimage::Asset(asset),
         });
         Some(ContractId(Hash(Sha256::digest(preimage.to_xdr(Limits::none()).ok()?).into())))

@@ -138,6 +138,21 @@ fn stored_lines(inspection: &Inspection) -> Vec<Line> {
         counted(Level::Fail, "Unreadable escrows", &inspection.unreadable, ""),
         counted(
             Level::Fail,
+            "Unreadable deliveries",
+            &inspection.unreadable_deliveries,
+            &format!(
+                "; correct their {}",
+                Vec::from_iter(inspection.unreadable_delivery_fields.iter().cloned()).join(", ")
+            ),
+        ),
+        counted(
+            Level::Note,
+            "Pending to the newest backend",
+            &inspection.pending_to_newest_backend,
+            "; they have only lockStatus, so it would assign no driver and count no earnings",
+        ),
+        counted(
+            Level::Fail,
             "The newest backend cannot read",
             &inspection.unreadable_by_backend,
             "; run migrate, then correct any assetCode that is missing or too long",
@@ -152,6 +167,10 @@ fn stored_lines(inspection: &Inspection) -> Vec<Line> {
             "; only staff can release their escrows",
         ),
     ];
+    if !inspection.replaced_indexes.is_empty() {
+        let detail = format!("{}, which migrate drops", inspection.replaced_indexes.len());
+        lines.push((Level::Note, "Indexes of earlier versions", detail));
+    }
     if inspection.unique_contract_index {
         let detail = "one contract holds many escrows, and this index refuses the second; remove it from the backend's schema, then drop it";
         lines.push((Level::Fail, "Unique index on contractId", detail.to_owned()));

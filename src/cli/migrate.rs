@@ -1,10 +1,10 @@
-//! `migrate`: brings the escrows that version 0.1 funded up to date.
+//! `migrate`: brings what earlier versions stored up to date.
 
 use std::{process::ExitCode, sync::Arc};
 
 use secrecy::ExposeSecret;
 
-use super::{Exit, print, progress};
+use super::{Exit, features, print, progress};
 use crate::{
     config::Config,
     metrics::Metrics,
@@ -21,8 +21,13 @@ pub async fn run(config: Config, applies: bool) -> Exit {
     if pass.unreadable.count > 0 {
         print(&format!("Left alone because they are unreadable: {}", pass.unreadable))?;
     }
+    let replaced = Migration::replace_indexes(&database, features(&config), applies).await?;
+    if !replaced.is_empty() {
+        let label = if applies { "Indexes dropped" } else { "Indexes that have been replaced" };
+        print(&format!("{label}: {}", replaced.join(", ")))?;
+    }
     if !applies {
-        return print("Nothing was changed. To add the fields, run: escrow-release migrate --apply");
+        return print("Nothing was changed. To change it, run: escrow-release migrate --apply");
     }
     let mut migrated = pass.migrated;
     for _ in 1..MAX_PASSES {
@@ -32,6 +37,7 @@ pub async fn run(config: Config, applies: bool) -> Exit {
         }
     }
     print(&format!("Migrated: {migrated}"))?;
+    print(&format!("Given a version for Mongoose: {}", Migration::add_versions(&database).await?))?;
     match pass.outdated.count - pass.migrated {
         0 => Ok(ExitCode::SUCCESS),
         left => Err(format!("{left} escrows kept changing and were not migrated; run it again").into()),

@@ -53,7 +53,7 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Give escrows that version 0.1 funded the newest backend's fields; only reports without --apply
+    /// Bring the escrows and indexes of earlier versions up to date; only reports without --apply
     Migrate {
         /// Write the changes
         #[arg(long)]

@@ -180,7 +180,7 @@ pub async fn totals(
 ) -> Result<Success<Totals>, ApiError> {
     let PeriodParams { from, to } = query::accept(params)?;
     let domain::Totals { assets, unreadable } = app.reports.totals(&call, query::period(from, to)?).await?;
-    let assets = assets.into_iter().map(|((asset, asset_issuer), sums)| {
+    let assets = assets.into_iter().map(|(domain::Asset { code: asset, issuer: asset_issuer }, sums)| {
         let [held, released, refunded, fees] =
             [sums.held, sums.released, sums.refunded, sums.fees].map(|sum| sum.to_string());
         AssetTotals { asset, asset_issuer, held, released, refunded, fees }

@@ -1,8 +1,8 @@
-//! Exact decimal numbers. Nothing here rounds.
+//! Exact decimal numbers. Only a stored double is ever rounded.
 
 use std::{fmt, ops};
 
-use bigdecimal::{BigDecimal, Signed, ToPrimitive, Zero};
+use bigdecimal::{BigDecimal, RoundingMode, Signed, ToPrimitive, Zero};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
@@ -24,6 +24,14 @@ impl Amount {
     /// Any finite number: what is already stored is shown as it is.
     pub fn parse(text: &str) -> Option<Self> {
         decimal(text).map(Self)
+    }
+
+    /// JavaScript's `1.1 * 3` is 3.3000000000000003, and means 3.3. The rounding starts from the shortest
+    /// decimal that prints the double, so a large amount gains no digits from its binary form.
+    pub fn from_double(number: f64) -> Option<Self> {
+        Some(Self(
+            decimal(&number.to_string())?.with_scale_round(DECIMALS, RoundingMode::HalfEven).normalized(),
+        ))
     }
 
     /// Whether a new escrow may hold this: positive, at most 7 decimals and 27 whole digits.

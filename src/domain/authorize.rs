@@ -2,7 +2,7 @@
 
 use super::{
     Action, Actor, Caller, Command, Delivery, Escrow, Facts, Funding, Operation, Policy, Refusal, State,
-    Terms, Transaction, TransactionKind, is_same_asset,
+    Timestamp, Transaction, TransactionKind,
 };
 
 /// What can be refused before anything is read.
@@ -25,7 +25,7 @@ pub(super) fn check_permission(command: &Command, facts: &Facts) -> Result<(), R
     let Actor::Caller(caller) = &command.actor else { return Ok(()) };
     check_role(caller, command.action(), command.policy)?;
     match command.action() {
-        _ if caller.is_staff() || caller.is_customer(facts.readable_delivery()) => Ok(()),
+        _ if caller.is_staff() || caller.is_customer(facts.delivery.as_ref()) => Ok(()),
         Action::Fund => Err(Refusal::Forbidden("You may not fund this delivery")),
         _ if matches!(facts.escrow, Ok(None)) => Err(Refusal::EscrowNotFound),
         _ => Err(Refusal::Forbidden("You may not release this escrow")),
@@ -51,26 +51,33 @@ pub(super) fn check_stated_amount(command: &Command, escrow: &Escrow) -> Result<
     }
 }
 
-pub(super) fn check_rules(command: &Command, escrow: &Escrow, facts: &Facts) -> Result<(), Refusal> {
+pub(super) fn check_rules(
+    command: &Command,
+    escrow: &Escrow,
+    facts: &Facts,
+    now: Timestamp,
+) -> Result<(), Refusal> {
     check_state(command.action(), escrow.state.clone())?;
-    check_state(command.action(), escrow.effective_state())?;
     // With proof, the transaction is known to concern this escrow, whichever others it concerns.
     if command.proof().is_none() {
         check_hash_unused(command, escrow, facts)?;
     }
-    let delivery = || facts.delivery.as_ref().map(Option::as_ref).map_err(Clone::clone);
-    match &command.operation {
-        Operation::Fund(funding) => check_fundable(funding, delivery()?),
-        Operation::Release { .. } if escrow.delivery.is_some() => {
-            check_releasable(command, delivery()?, facts)
+    match (&command.operation, &facts.delivery) {
+        (Operation::Fund(funding), Some(delivery)) => check_fundable(command, funding, delivery, now),
+        (Operation::Fund(funding), None) if funding.create_delivery.is_none() => {
+            Err(Refusal::DeliveryNotFound)
         }
-        Operation::Release { .. } | Operation::Refund { .. } | Operation::Resolve(_) => {
-            Ok(delivery().map(drop)?)
+        (Operation::Release { .. }, delivery) if escrow.delivery.is_some() => {
+            check_releasable(command, delivery.as_ref(), facts)
         }
-        Operation::Link { .. } if escrow.on_chain_id.is_some() => {
+        // They may cancel the delivery, which depends on its status.
+        (Operation::Refund { .. } | Operation::Resolve(_), Some(delivery)) => {
+            Ok(delivery.status.clone().map(drop)?)
+        }
+        (Operation::Link { .. }, _) if escrow.on_chain_id.is_some() => {
             Err(Refusal::FundedDifferently("onChainId"))
         }
-        Operation::Dispute | Operation::Link { .. } => Ok(()),
+        _ => Ok(()),
     }
 }
 
@@ -104,22 +111,28 @@ fn check_hash_unused(command: &Command, escrow: &Escrow, facts: &Facts) -> Resul
     }
 }
 
-fn check_fundable(funding: &Funding, delivery: Option<&Delivery>) -> Result<(), Refusal> {
-    match delivery {
-        Some(delivery) => check_terms(funding, delivery.terms.clone()?).and_then(|()| check_active(delivery)),
-        None if funding.create_delivery.is_some() => Ok(()),
-        None => Err(Refusal::DeliveryNotFound),
-    }
-}
-
-fn check_terms(funding: &Funding, terms: Terms) -> Result<(), Refusal> {
+fn check_fundable(
+    command: &Command,
+    funding: &Funding,
+    delivery: &Delivery,
+    now: Timestamp,
+) -> Result<(), Refusal> {
+    let terms = delivery.terms.clone()?;
     if let Some(agreed) = terms.amount.filter(|amount| *amount != funding.amount) {
         return Err(Refusal::TermsMismatch { field: "escrowAmount", agreed: agreed.to_string() });
     }
-    match terms.asset.filter(|asset| !is_same_asset(asset, &funding.asset)) {
-        Some(agreed) => Err(Refusal::TermsMismatch { field: "escrowAsset", agreed }),
-        None => Ok(()),
+    let mut paid = funding.named_asset();
+    if command.proof().is_none() {
+        paid.issuer = paid.issuer.or_else(|| terms.asset.as_ref()?.issuer.clone());
     }
+    if let Some(agreed) = terms.asset.filter(|agreed| !paid.is_meant_by(agreed)) {
+        return Err(Refusal::TermsMismatch { field: "escrowAsset", agreed: agreed.to_string() });
+    }
+    check_active(delivery)?;
+    if delivery.status_is("pending") && delivery.fund_by.clone()?.is_some_and(|last| last <= now) {
+        return Err(Refusal::DeliveryBlocked("was not funded before its fundBy time"));
+    }
+    Ok(())
 }
 
 fn check_releasable(command: &Command, delivery: Option<&Delivery>, facts: &Facts) -> Result<(), Refusal> {
@@ -135,11 +148,5 @@ fn check_releasable(command: &Command, delivery: Option<&Delivery>, facts: &Fact
 }
 
 fn check_active(delivery: &Delivery) -> Result<(), Refusal> {
-    if delivery.is_deleted {
-        Err(Refusal::DeliveryBlocked("is deleted"))
-    } else if delivery.status_is("cancelled") {
-        Err(Refusal::DeliveryBlocked("is cancelled"))
-    } else {
-        Ok(())
-    }
+    delivery.why_inactive()?.map_or(Ok(()), |why| Err(Refusal::DeliveryBlocked(why)))
 }

@@ -44,8 +44,8 @@ impl Caller {
     }
 
     pub fn may_read(&self, delivery: Option<&Delivery>) -> Result<(), Refusal> {
-        let driver = delivery.and_then(|delivery| delivery.driver.as_deref());
-        if self.is_staff() || self.is_customer(delivery) || driver.is_some_and(|id| self.is(id)) {
+        let is_driver = delivery.is_some_and(|delivery| delivery.drivers.iter().any(|id| self.is(id)));
+        if self.is_staff() || self.is_customer(delivery) || is_driver {
             Ok(())
         } else {
             Err(Refusal::Forbidden("You may not see this escrow"))

@@ -61,9 +61,9 @@ impl ChainEvent {
         if amount != escrow.amount {
             return mismatch(format!("it moves the amount {amount}, and the escrow holds {}", escrow.amount));
         }
-        match &escrow.asset {
-            Some(code) if !asset.is_named(code, escrow.asset_issuer.as_deref()) => {
-                mismatch(format!("it moves the asset {asset}, which is not the escrow's {code}"))
+        match escrow.named_asset() {
+            Some(named) if !asset.is_meant_by(&named) => {
+                mismatch(format!("it moves the asset {asset}, which is not the escrow's {named}"))
             }
             _ => Ok(()),
         }
@@ -104,11 +104,11 @@ pub fn prove_funding<'a>(
     if amount != funding.amount {
         return mismatch(format!("its amount is {amount}, not {}", funding.amount));
     }
-    if !asset.is_named(&funding.asset, funding.asset_issuer.as_deref()) {
-        let claimed = Asset { code: funding.asset.clone(), issuer: funding.asset_issuer.clone() };
+    let claimed = funding.named_asset();
+    if !asset.is_meant_by(&claimed) {
         return mismatch(format!("its asset and issuer are {asset}, not {claimed}"));
     }
-    if !allowed.is_empty() && !allowed.iter().any(|it| asset.is_named(&it.code, it.issuer.as_deref())) {
+    if !allowed.is_empty() && !allowed.iter().any(|it| asset.is_meant_by(it)) {
         return mismatch(format!("its asset {asset} is not one of STELLAR_ASSETS"));
     }
     if let Some(claimed) = funding.funded_by.as_ref().filter(|claimed| **claimed != payer) {

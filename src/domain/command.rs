@@ -5,7 +5,8 @@ use std::time::Duration;
 use strum::{EnumDiscriminants, EnumIter, IntoStaticStr};
 
 use super::{
-    Amount, Caller, ChainEvent, DeliveryStep, EscrowRef, Evidence, Id, LockWait, NewDelivery, Role, TxHash,
+    Amount, Asset, Caller, ChainEvent, DeliveryStep, EscrowRef, Evidence, Id, LockWait, NewDelivery, Role,
+    TxHash,
 };
 
 /// [`Action`] is an operation's name alone, as audit entries and metrics spell it.
@@ -64,6 +65,12 @@ pub struct Funding {
     pub asset_issuer: Option<String>,
     pub funded_by: Option<String>,
     pub create_delivery: Option<NewDelivery>,
+}
+
+impl Funding {
+    pub fn named_asset(&self) -> Asset {
+        Asset { code: self.asset.clone(), issuer: self.asset_issuer.clone() }
+    }
 }
 
 /// How a dispute ended.

@@ -9,15 +9,9 @@ use super::{
 #[derive(Clone, Debug)]
 pub struct Facts {
     pub escrow: Result<Option<Escrow>, Unreadable>,
-    pub delivery: Result<Option<Delivery>, Unreadable>,
+    pub delivery: Option<Delivery>,
     pub has_open_dispute: bool,
     pub hash_used_elsewhere: bool,
-}
-
-impl Facts {
-    pub(super) fn readable_delivery(&self) -> Option<&Delivery> {
-        self.delivery.as_ref().ok()?.as_ref()
-    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -53,7 +47,7 @@ impl Plan {
     ) -> Self {
         let delivery = escrow.delivery.zip(step).map(|(id, step)| DeliveryChange { id, step });
         Self {
-            event: Event::of(&escrow, facts.readable_delivery(), delivery.as_ref())
+            event: Event::of(&escrow, facts.delivery.as_ref(), delivery.as_ref())
                 .filter(|_| command.action().is_announced()),
             delivery,
             escrow,
@@ -83,8 +77,8 @@ pub fn decide(command: &Command, facts: &Facts, stamp: Stamp) -> Result<Decision
     if is_repeat(command, &escrow)? {
         return Ok(Decision::Replay(Box::new(escrow)));
     }
-    authorize::check_rules(command, &escrow, facts)?;
+    authorize::check_rules(command, &escrow, facts, stamp.at)?;
 
-    let (escrow, step) = transition(command, escrow, facts.readable_delivery(), stamp.at);
+    let (escrow, step) = transition(command, escrow, facts.delivery.as_ref(), stamp.at);
     Ok(Decision::Apply(Box::new(Plan::new(command, escrow, step, facts, AuditEntry::of(command, stamp)))))
 }

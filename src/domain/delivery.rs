@@ -2,25 +2,28 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Amount, Id, Unreadable};
+use super::{Amount, Asset, Id, Timestamp, Unreadable};
 
+/// Each field is readable or not by itself, so that a bad one stops only an operation that needs it.
 #[derive(Clone, Debug)]
 pub struct Delivery {
-    pub status: Option<String>,
+    pub status: Result<String, Unreadable>,
+    pub is_deleted: Result<bool, Unreadable>,
     /// Its `userId`, `sender` and `recipient`: the people whose money it is.
     pub customers: Vec<String>,
-    pub driver: Option<String>,
-    pub is_deleted: bool,
+    /// Its `driverId` and `driver`. Different routes of the backend write each.
+    pub drivers: Vec<String>,
     pub has_proof: bool,
-    /// Only a funding needs these, so unreadable terms stop nothing else.
     pub terms: Result<Terms, Unreadable>,
+    /// From then on it cannot be funded, if it is still pending.
+    pub fund_by: Result<Option<Timestamp>, Unreadable>,
 }
 
 /// What the customer agreed to pay, as far as the delivery says.
 #[derive(Clone, Debug, Default)]
 pub struct Terms {
     pub amount: Option<Amount>,
-    pub asset: Option<String>,
+    pub asset: Option<Asset>,
 }
 
 impl Delivery {
@@ -28,7 +31,26 @@ impl Delivery {
     pub const FINISHED: [&str; 3] = ["completed", "delivered", "cancelled"];
 
     pub fn status_is(&self, status: &str) -> bool {
-        self.status.as_deref() == Some(status)
+        self.status.as_deref() == Ok(status)
+    }
+
+    /// Why it can be neither funded nor paid for.
+    pub fn why_inactive(&self) -> Result<Option<&'static str>, Unreadable> {
+        Ok(match (self.is_deleted.clone()?, self.status.as_deref().map_err(Clone::clone)?) {
+            (true, _) => Some("is deleted"),
+            (_, "cancelled") => Some("is cancelled"),
+            _ => None,
+        })
+    }
+
+    /// A field that would stop its release, or its funding if it is pending.
+    pub fn unreadable_field(&self) -> Option<Unreadable> {
+        let for_funding = self.terms.clone().and(self.fund_by.clone()).err();
+        self.why_inactive().err().or(for_funding.filter(|_| self.status_is("pending")))
+    }
+
+    pub fn agreed_asset(&self) -> Option<&Asset> {
+        self.terms.as_ref().ok()?.asset.as_ref()
     }
 
     pub fn is_finished(&self) -> bool {

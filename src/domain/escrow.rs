@@ -2,7 +2,7 @@
 
 use strum::{Display, EnumString, IntoStaticStr};
 
-use super::{Amount, Id, Settlement, Timestamp, TxHash};
+use super::{Amount, Asset, Id, Settlement, Timestamp, TxHash};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Escrow {
@@ -16,6 +16,7 @@ pub struct Escrow {
     pub asset_issuer: Option<String>,
     pub funded_by: Option<String>,
     pub payee_address: Option<String>,
+    /// See [`Escrow::true_state`].
     pub state: State,
     pub locked_at: Option<Timestamp>,
     pub expires_at: Option<Timestamp>,
@@ -58,6 +59,11 @@ impl Escrow {
         }
     }
 
+    /// As far as the record says: it may lack the issuer.
+    pub fn named_asset(&self) -> Option<Asset> {
+        Some(Asset::canonical(self.asset.as_ref()?, self.asset_issuer.as_deref()))
+    }
+
     pub fn lists(&self, kind: TransactionKind, hash: &TxHash) -> bool {
         self.transactions.iter().any(|entry| entry.is(kind) && hash.same_as(&entry.hash))
     }
@@ -74,13 +80,24 @@ impl Escrow {
         self.lists(TransactionKind::Release, hash) || self.lists(TransactionKind::Refund, hash)
     }
 
-    /// The backend's writes are unconditional, and may have put a settled escrow's state back.
-    pub fn effective_state(&self) -> State {
-        match &self.state {
-            state if state.is_settled() => state.clone(),
-            _ if self.lists_any(TransactionKind::Release) => State::Released,
-            _ if self.lists_any(TransactionKind::Refund) => State::Refunded,
-            state => state.clone(),
+    /// The state that the whole record shows, where `state` is only what its state field says. Every
+    /// escrow is read through this, so commands, lists and totals agree.
+    ///
+    /// The backend's writes are unconditional and may overwrite a settled state, so a listed settlement
+    /// outranks the field. And when its admin cancels an expired escrow, it writes `resolved` although
+    /// no money has moved.
+    pub fn true_state(&self, has_expired: bool) -> State {
+        let (released, refunded) =
+            (self.lists_any(TransactionKind::Release), self.lists_any(TransactionKind::Refund));
+        match (&self.state, &self.settlement) {
+            (State::Released, _) if released => State::Released,
+            (State::Refunded, None) if refunded => State::Refunded,
+            (State::Resolved, shares) if shares.is_some() || !has_expired => State::Resolved,
+            _ if released => State::Released,
+            (_, Some(shares)) if refunded && shares.state() == State::Resolved => State::Resolved,
+            _ if refunded => State::Refunded,
+            (State::Resolved, _) => State::Expired,
+            (state, _) => state.clone(),
         }
     }
 

@@ -25,7 +25,7 @@ impl Event {
             State::Pending | State::Expired | State::Other(_) => return None,
         };
         let delivery_status =
-            change.map(|change| change.step.status().to_owned()).or_else(|| delivery?.status.clone());
+            change.map(|change| change.step.status().to_owned()).or_else(|| delivery?.status.clone().ok());
         Some(Self { kind, delivery_status })
     }
 }

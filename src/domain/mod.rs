@@ -28,7 +28,7 @@ mod totals;
 mod transition;
 
 pub use amount::{Amount, whole_number};
-pub use asset::{Asset, is_same_asset};
+pub use asset::{Asset, is_same_code};
 pub use audit::{AuditEntry, AuditFilter, FORCE_UNLOCK, LockEvent, LockWait, Outcome, Stamp};
 pub use authorize::check_role;
 pub use caller::{Account, Caller, Role};

@@ -59,9 +59,9 @@ prop_compose! {
         has_proof: bool,
         [is_missing, is_deleted, has_open_dispute, hash_used_elsewhere] in [prop::bool::weighted(0.1); 4],
     ) -> Facts {
-        let (customers, driver) = (vec!["customer".into()], Some("driver".into()));
-        let delivery = Delivery { status: Some(status.into()), customers, driver, is_deleted, has_proof, terms: Ok(Terms::default()) };
-        Facts { escrow: Ok(None), delivery: Ok((!is_missing).then_some(delivery)), has_open_dispute, hash_used_elsewhere }
+        let (customers, drivers) = (vec!["customer".into()], vec!["driver".into()]);
+        let delivery = Delivery { status: Ok(status.into()), customers, drivers, is_deleted: Ok(is_deleted), has_proof, fund_by: Ok(None), terms: Ok(Terms::default()) };
+        Facts { escrow: Ok(None), delivery: (!is_missing).then_some(delivery), has_open_dispute, hash_used_elsewhere }
     }
 }
 
@@ -151,8 +151,8 @@ proptest! {
     #[test]
     fn a_release_needs_a_sound_delivery_completes_it_and_keeps_the_terms(life in lives()) {
         for (command, facts, change) in changes(&life).filter(|(command, ..)| command.action() == Action::Release) {
-            let (before, delivery) = (facts.escrow.clone()?.unwrap(), facts.delivery.clone()?.unwrap());
-            prop_assert!(!delivery.is_deleted && !delivery.status_is("cancelled"));
+            let (before, delivery) = (facts.escrow.clone()?.unwrap(), facts.delivery.clone().unwrap());
+            prop_assert!(delivery.is_deleted == Ok(false) && !delivery.status_is("cancelled"));
             prop_assert!(!facts.has_open_dispute && !facts.hash_used_elsewhere);
             prop_assert!(delivery.has_proof || !command.policy.needs_proof_of_delivery);
             prop_assert_eq!(&change.delivery, &Some(DeliveryChange { id: ID, step: DeliveryStep::Complete }));

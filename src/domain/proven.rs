@@ -23,10 +23,8 @@ pub(super) fn decide(
     }
     // The backend's admin routes settle without a hash.
     let lacks_only_the_hash = !escrow.lists_settlement() && is_settled_like(&escrow, payout);
-    if !lacks_only_the_hash
-        && (escrow.is_settled() || escrow.lists_settlement() || escrow.state == State::Pending)
-    {
-        return Err(authorize::wrong_state(command.action(), escrow.effective_state()));
+    if !lacks_only_the_hash && (escrow.is_settled() || escrow.state == State::Pending) {
+        return Err(authorize::wrong_state(command.action(), escrow.state));
     }
 
     // What happened decides which rules apply, whichever route reported it.
@@ -34,9 +32,10 @@ pub(super) fn decide(
         (Operation::Resolve(_), Operation::Resolve(_)) => command.clone(),
         (_, operation) => Command { operation, ..command.clone() },
     };
-    let objection = authorize::check_rules(&as_proved, &escrow, facts).err().filter(|_| !lacks_only_the_hash);
+    let objection =
+        authorize::check_rules(&as_proved, &escrow, facts, stamp.at).err().filter(|_| !lacks_only_the_hash);
     let kept_state = lacks_only_the_hash.then(|| escrow.state.clone());
-    let (mut escrow, step) = transition(&as_proved, escrow, facts.readable_delivery(), stamp.at);
+    let (mut escrow, step) = transition(&as_proved, escrow, facts.delivery.as_ref(), stamp.at);
     escrow.state = kept_state.unwrap_or(escrow.state);
     escrow.on_chain_id = Some(event.on_chain_id);
     escrow.settlement = Some(payout.shares.clone());
@@ -66,11 +65,11 @@ fn decide_funding(
     if is_repeat(command, &escrow)? || (is_same_on_chain && escrow.state != State::Pending) {
         return Ok(Decision::Replay(Box::new(escrow)));
     }
-    let objection = match authorize::check_rules(command, &escrow, facts) {
+    let objection = match authorize::check_rules(command, &escrow, facts, stamp.at) {
         Err(blocked @ Refusal::DeliveryBlocked(_)) => Some(blocked),
         rules => rules.map(|()| None)?,
     };
-    let (escrow, step) = transition(command, escrow, facts.readable_delivery(), stamp.at);
+    let (escrow, step) = transition(command, escrow, facts.delivery.as_ref(), stamp.at);
     let step = step.filter(|_| objection.is_none());
     Ok(over_objection(
         Plan::new(command, escrow, step, facts, AuditEntry::of(command, stamp)),

@@ -1,6 +1,6 @@
 //! Whether an escrow already shows what a command asks for.
 
-use super::{Command, Escrow, Funding, Operation, Refusal, State, TransactionKind, is_same_asset};
+use super::{Command, Escrow, Funding, Operation, Refusal, State, TransactionKind, is_same_code};
 
 /// The same hash with other terms is a refusal.
 pub(super) fn is_repeat(command: &Command, escrow: &Escrow) -> Result<bool, Refusal> {
@@ -22,7 +22,7 @@ pub(super) fn is_repeat(command: &Command, escrow: &Escrow) -> Result<bool, Refu
         }
         Operation::Resolve(_) => Ok(false),
         // The dispute may be heard of only after its end.
-        Operation::Dispute => Ok(escrow.state == State::Disputed || escrow.effective_state().is_settled()),
+        Operation::Dispute => Ok(escrow.state == State::Disputed || escrow.is_settled()),
         Operation::Link { on_chain_id } => Ok(escrow.on_chain_id == Some(*on_chain_id)),
     }
 }
@@ -33,7 +33,7 @@ fn first_difference(funding: &Funding, escrow: &Escrow) -> Option<&'static str> 
     let on_chain_ids = escrow.on_chain_id.zip(funding.on_chain_id);
     [
         ("amount", escrow.amount != funding.amount),
-        ("asset", escrow.asset.as_ref().is_some_and(|asset| !is_same_asset(asset, &funding.asset))),
+        ("asset", escrow.asset.as_ref().is_some_and(|asset| !is_same_code(asset, &funding.asset))),
         ("assetIssuer", issuers.is_some_and(|(stored, sent)| stored != sent)),
         ("contractId", escrow.contract_id.as_ref().is_some_and(|id| *id != funding.contract_id)),
         ("onChainId", on_chain_ids.is_some_and(|(stored, sent)| stored != sent)),

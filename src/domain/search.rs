@@ -1,6 +1,6 @@
 //! Which escrows a list should hold.
 
-use super::{Escrow, State, Timestamp, TxHash, is_same_asset};
+use super::{Escrow, State, Timestamp, TxHash, is_same_code};
 
 /// `from` is inclusive, and `to` exclusive.
 #[derive(Clone, Copy, Debug, Default)]
@@ -41,7 +41,7 @@ impl EscrowFilter {
             && self
                 .asset
                 .as_ref()
-                .is_none_or(|code| escrow.asset.as_ref().is_some_and(|it| is_same_asset(it, code)))
+                .is_none_or(|code| escrow.asset.as_ref().is_some_and(|it| is_same_code(it, code)))
             && self.is_overdue.is_none_or(|wanted| wanted == is_overdue)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Amount, Escrow, Period, Settlement, State};
+use super::{Amount, Asset, Escrow, Period, Settlement, State};
 
 #[derive(Default)]
 pub struct AssetTotals {
@@ -14,8 +14,7 @@ pub struct AssetTotals {
 
 #[derive(Default)]
 pub struct Totals {
-    /// By upper-case code and issuer.
-    pub assets: BTreeMap<(String, Option<String>), AssetTotals>,
+    pub assets: BTreeMap<Asset, AssetTotals>,
     /// Escrows whose amount, state, shares or time of settlement is not known.
     pub unreadable: u64,
 }
@@ -52,7 +51,6 @@ impl Totals {
     }
 
     fn of(&mut self, escrow: &Escrow) -> &mut AssetTotals {
-        let code = escrow.asset.as_deref().unwrap_or_default().trim().to_uppercase();
-        self.assets.entry((code, escrow.asset_issuer.clone())).or_default()
+        self.assets.entry(escrow.named_asset().unwrap_or_else(|| Asset::canonical("", None))).or_default()
     }
 }

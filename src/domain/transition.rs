@@ -3,7 +3,7 @@
 
 use super::{
     Actor, Command, Delivery, DeliveryStep, Escrow, Funding, Operation, Resolution, Settlement, State,
-    Timestamp, Transaction, TransactionKind,
+    Timestamp, Transaction, TransactionKind, is_same_code,
 };
 
 pub(super) fn transition(
@@ -16,7 +16,7 @@ pub(super) fn transition(
     let at = command.proof().map_or(now, |event| event.closed_at);
     let step = match &command.operation {
         Operation::Fund(funding) => {
-            take_terms(&mut escrow, funding);
+            take_terms(&mut escrow, funding, delivery);
             (escrow.state, escrow.locked_at) = (State::Locked, Some(at));
             escrow.expires_at = command.policy.escrow_lifetime.map(|it| at.plus(it)).or(escrow.expires_at);
             list(&mut escrow, TransactionKind::Fund, command, now);
@@ -60,7 +60,7 @@ fn settle(
     let (kind, step) = match state {
         State::Released => {
             escrow.released_at = Some(at);
-            let is_active = delivery.is_some_and(|it| !it.is_deleted && !it.status_is("cancelled"));
+            let is_active = delivery.is_some_and(|it| it.why_inactive() == Ok(None));
             (TransactionKind::Release, is_active.then_some(DeliveryStep::Complete))
         }
         State::Refunded => {
@@ -78,12 +78,14 @@ fn settle(
 }
 
 /// A pending escrow holds what was planned; the funding says what really moved.
-fn take_terms(escrow: &mut Escrow, funding: &Funding) {
+fn take_terms(escrow: &mut Escrow, funding: &Funding, delivery: Option<&Delivery>) {
+    let planned = escrow.named_asset().filter(|asset| is_same_code(&asset.code, &funding.asset));
+    let agreed = delivery.and_then(Delivery::agreed_asset).and_then(|asset| asset.issuer.clone());
     escrow.contract_id = Some(funding.contract_id.clone());
     escrow.on_chain_id = funding.on_chain_id.or(escrow.on_chain_id);
     escrow.amount = funding.amount.clone();
     escrow.asset = Some(funding.asset.clone());
-    escrow.asset_issuer = funding.asset_issuer.clone().or(escrow.asset_issuer.take());
+    escrow.asset_issuer = funding.asset_issuer.clone().or(agreed).or_else(|| planned?.issuer);
     escrow.funded_by = funding.funded_by.clone().or(escrow.funded_by.take());
 }
 

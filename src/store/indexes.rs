@@ -1,4 +1,4 @@
-//! The indexes that keep every request off a collection scan. One that exists is never touched.
+//! The indexes that keep every request off a collection scan. Only `migrate` ever drops one.
 
 use std::time::Duration;
 
@@ -16,17 +16,39 @@ use super::{
     database::{AUDIT, DELIVERIES, DISCREPANCIES, DISPUTES, ESCROWS, EVENTS, WEBHOOK_RETRIES},
     document::{
         delivery::PARTY_FIELDS,
-        layout::{HASH_PATHS, PENDING_WRITES},
+        layout::{self, HASH_PATHS, INDEXED_STATES, PENDING_WRITES},
     },
     error::has_code,
-    search::held_states,
 };
+use crate::domain::TransactionKind;
 
 pub const AUDIT_BY_OUTCOME: &str = "by_outcome";
 pub const AUDIT_BY_ESCROW: &str = "by_escrow_outcome";
 pub const REFUSALS_BY_HASH: &str = "refusals_by_hash";
 pub const LOCK_EVENTS_BY_OUTCOME: &str = "locks_by_outcome";
 pub const LOCK_EVENTS_BY_ESCROW: &str = "locks_by_escrow_outcome";
+
+/// MongoDB refuses an index that differs from another only in its name, so one of ours could make the
+/// backend's own fail. This last key, which no document has, keeps ours apart from any that it may declare.
+const OWN_KEY: &str = "escrowRelease";
+/// The names that earlier versions gave to indexes which have been replaced.
+const REPLACED: [(&str, &str); 15] = [
+    (ESCROWS, "escrow_release_delivery"),
+    (ESCROWS, "escrow_release_transactions.hash"),
+    (ESCROWS, "escrow_release_lockTransactionHash"),
+    (ESCROWS, "escrow_release_releaseTransactionHash"),
+    (ESCROWS, "escrow_release_refundTransactionHash"),
+    (ESCROWS, "escrow_release_owedWrites.since"),
+    (ESCROWS, "escrow_release_list_lockStatus"),
+    (ESCROWS, "escrow_release_list_overdue"),
+    (DELIVERIES, "escrow_release_userId"),
+    (DELIVERIES, "escrow_release_sender"),
+    (DELIVERIES, "escrow_release_recipient"),
+    (DELIVERIES, "escrow_release_driverId"),
+    (DISPUTES, "escrow_release_deliveryId"),
+    (AUDIT, "by_escrow"),
+    (AUDIT, "by_lock_event"),
+];
 
 const NAMESPACE_NOT_FOUND: i32 = 26;
 
@@ -44,10 +66,9 @@ pub struct Needed {
 }
 
 fn needed(topology: Topology, features: Features) -> Vec<Needed> {
-    // Under names of our own, so that none collides with one that the main backend's schema declares.
     let sparse = |collection, path: &str| {
-        let options = IndexOptions::builder().name(format!("escrow_release_{path}")).sparse(true).build();
-        Needed { collection, keys: doc! { path: 1 }, options }
+        let options = IndexOptions::builder().name(format!("escrow_release_by_{path}")).sparse(true).build();
+        Needed { collection, keys: doc! { path: 1, OWN_KEY: 1 }, options }
     };
     let listing = |fields: &[&str]| {
         let keys =
@@ -57,10 +78,13 @@ fn needed(topology: Topology, features: Features) -> Vec<Needed> {
             .build();
         Needed { collection: ESCROWS, keys, options }
     };
-    let mut overdue = listing(&[]);
-    overdue.keys.insert("expiresAt", 1);
-    overdue.options.name = Some("escrow_release_list_overdue".to_owned());
-    overdue.options.partial_filter_expression = Some(doc! { "status": held_states() });
+    let partial = |name: &str, fields: &[&str], filter: Document| {
+        let mut index = listing(fields);
+        index.keys.extend((name == "status").then(|| ("expiresAt".to_owned(), 1.into())));
+        index.options.name = Some(format!("escrow_release_list_{name}"));
+        index.options.partial_filter_expression = Some(filter);
+        index
+    };
     let own = |collection, name: &str, keys, only_with: Option<&str>| {
         let filter = only_with.map(|field| doc! { field: { "$exists": true } });
         let options = IndexOptions::builder().name(name.to_owned()).partial_filter_expression(filter).build();
@@ -80,10 +104,15 @@ fn needed(topology: Topology, features: Features) -> Vec<Needed> {
         sparse(ESCROWS, "delivery"),
         listing(&[]),
         listing(&["contractId"]),
-        listing(&["lockStatus", "status"]),
         listing(&["asset"]),
         listing(&["assetCode"]),
-        overdue,
+        partial("status", &["status"], doc! { "status": { "$in": INDEXED_STATES.to_vec() } }),
+        partial(
+            "lock_status",
+            &["lockStatus", "status"],
+            doc! { "lockStatus": { "$in": INDEXED_STATES.to_vec() } },
+        ),
+        partial("refunds", &[], doc! { "$or": layout::listing(TransactionKind::Refund).to_vec() }),
         audit(REFUSALS_BY_HASH, doc! { "transactionHash": 1, "outcome": 1, "id": 1 }, Some("expiresAt")),
         audit(AUDIT_BY_OUTCOME, doc! { "outcome": 1, "id": 1 }, None),
         audit(AUDIT_BY_ESCROW, doc! { "escrowId": 1, "outcome": 1, "id": 1 }, None),
@@ -165,16 +194,34 @@ pub async fn create_missing(db: &Database, features: Features) -> Result<(), Err
     Ok(())
 }
 
-/// In our own collections an index goes by its name. In the backend's, any that starts with the fields and holds every value will do.
+/// Those of [`REPLACED`] that still exist, each with its collection.
+pub async fn replaced(db: &Database) -> Result<Vec<(&'static str, &'static str)>, Error> {
+    let mut found = Vec::new();
+    for (collection, name) in REPLACED {
+        let has_name = |index: &IndexModel| name_of(index) == Some(name);
+        found.extend(existing(db, collection).await?.iter().any(has_name).then_some((collection, name)));
+    }
+    Ok(found)
+}
+
+fn name_of(index: &IndexModel) -> Option<&str> {
+    index.options.as_ref()?.name.as_deref()
+}
+
+/// An index goes by its name. For a whole one in the backend's collections, any of the backend's will do
+/// that starts with the same fields and holds every value.
 fn serves(existing: &IndexModel, index: &Needed) -> bool {
     let options = existing.options.clone().unwrap_or_default();
-    if options.name == index.options.name || ![ESCROWS, DELIVERIES, DISPUTES].contains(&index.collection) {
-        return options.name == index.options.name;
-    }
+    let may_be_theirs = [ESCROWS, DELIVERIES, DISPUTES].contains(&index.collection)
+        && index.options.partial_filter_expression.is_none()
+        && !name_of(existing).is_some_and(|name| name.starts_with("escrow_release_"));
+    let fields = || index.keys.keys().filter(|key| *key != OWN_KEY);
     let is_ordered = existing.keys.values().next().is_some_and(|kind| kind.as_str().is_none());
-    existing.keys.keys().take(index.keys.len()).eq(index.keys.keys())
-        && is_ordered
-        && options.partial_filter_expression.is_none()
-        && options.collation.is_none()
-        && options.hidden != Some(true)
+    options.name == index.options.name
+        || (may_be_theirs
+            && existing.keys.keys().take(fields().count()).eq(fields())
+            && is_ordered
+            && options.partial_filter_expression.is_none()
+            && options.collation.is_none()
+            && options.hidden != Some(true))
 }

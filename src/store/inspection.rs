@@ -1,15 +1,17 @@
 //! A read-only pass over every escrow, in constant memory.
 
-use std::{fmt, future::ready};
+use std::{collections::BTreeSet, fmt, future::ready};
 
 use bson::{Document, doc};
 use futures_util::{Stream, StreamExt, TryStreamExt};
+use mongodb::options::FindOptions;
 use serde::Serialize;
 
 use super::{
     Database, DbError, Features, StoreError,
-    database::ESCROWS,
+    database::{DELIVERIES, ESCROWS},
     document::{
+        delivery,
         escrow::{self, StoredEscrow},
         id_of,
         layout::Layout,
@@ -17,7 +19,7 @@ use super::{
     },
     facts, indexes, migration,
 };
-use crate::domain::{Escrow, Id, State, TransactionKind};
+use crate::domain::{Delivery, Escrow, Id, State, TransactionKind};
 
 const SAMPLE_SIZE: usize = 5;
 /// The newest backend refuses to save a longer one.
@@ -56,10 +58,15 @@ impl Sample {
 #[serde(rename_all = "camelCase")]
 pub struct Inspection {
     pub missing_indexes: Vec<String>,
+    /// Indexes of earlier versions, which `migrate` drops.
+    pub replaced_indexes: Vec<String>,
     pub first_layout: Sample,
     pub second_layout: Sample,
     pub both_layouts: Sample,
     pub unreadable: Sample,
+    /// Deliveries with a field that would stop their funding or their escrow's release.
+    pub unreadable_deliveries: Sample,
+    pub unreadable_delivery_fields: BTreeSet<String>,
     /// Escrows with more than one release or refund.
     pub double_releases: Sample,
     /// Counts hashes; the ids are those of escrows that share one.
@@ -67,6 +74,8 @@ pub struct Inspection {
     pub released_but_not_completed: Sample,
     /// Escrows that the newest backend takes for `pending`, or cannot save.
     pub unreadable_by_backend: Sample,
+    /// The older backend's own escrows that are not pending, though the newest would say so.
+    pub pending_to_newest_backend: Sample,
     /// Deliveries whose escrow is open, and which only staff can release.
     pub deliveries_without_customer: Sample,
     pub unique_contract_index: bool,
@@ -94,7 +103,11 @@ impl Inspection {
         let missing = indexes::missing(db, features).await?;
         self.missing_indexes =
             missing.iter().map(|index| format!("{} {}", index.collection, index.keys)).collect();
-
+        self.replaced_indexes = indexes::replaced(db)
+            .await?
+            .iter()
+            .map(|(collection, name)| format!("{collection}.{name}"))
+            .collect();
         self.unique_contract_index = indexes::is_contract_id_unique(db).await?;
 
         let escrows = db.collection(ESCROWS);
@@ -113,6 +126,14 @@ impl Inspection {
             progress(done, total);
         }
         self.no_escrows = done == 0;
+        let (pending, options) = (
+            doc! { "status": { "$in": ["pending", null] } },
+            FindOptions::builder().projection(delivery::projection()),
+        );
+        db.for_each(None, DELIVERIES, pending, options.build(), |it| {
+            self.check_readable(shown_id(it), &delivery::read(it))
+        })
+        .await?;
         self.find_reused_hashes(db).await
     }
 
@@ -139,10 +160,13 @@ impl Inspection {
     }
 
     async fn check_deliveries(&mut self, db: &Database, escrows: &[&Escrow]) -> Result<(), DbError> {
-        let deliveries =
-            facts::deliveries(db, None, escrows.iter().filter_map(|it| it.delivery).collect()).await?;
+        let deliveries = facts::deliveries(db, escrows.iter().filter_map(|it| it.delivery).collect()).await?;
         for (escrow, id) in escrows.iter().filter_map(|escrow| Some((escrow, escrow.delivery?))) {
-            let delivery = deliveries.get(&id).and_then(|delivery| delivery.as_ref().ok());
+            let delivery = deliveries.get(&id);
+            // Pending ones have a pass of their own.
+            if let Some(delivery) = delivery.filter(|it| !escrow.is_settled() && !it.status_is("pending")) {
+                self.check_readable(id, delivery);
+            }
             let is_completed =
                 delivery.is_some_and(|it| it.status_is("completed") || it.status_is("delivered"));
             if escrow.state == State::Released && !is_completed {
@@ -155,7 +179,14 @@ impl Inspection {
         Ok(())
     }
 
-    /// The older backend's own escrows are not counted: they are as they were before the cut-over.
+    fn check_readable(&mut self, id: impl ToString, delivery: &Delivery) {
+        if let Some(unreadable) = delivery.unreadable_field() {
+            self.unreadable_deliveries.add(id);
+            self.unreadable_delivery_fields.insert(unreadable.field);
+        }
+    }
+
+    /// The older backend's own escrows are counted apart: they are as they were before the cut-over.
     async fn check_backend_can_read(
         &mut self,
         db: &Database,
@@ -163,6 +194,10 @@ impl Inspection {
     ) -> Result<(), DbError> {
         let mut ids: Vec<Id> =
             migration::outdated(db, escrows).await?.into_iter().map(|(id, _)| id).collect();
+        let older = escrows.iter().filter(|it| it.layout == Layout::First).flat_map(|it| &it.escrow);
+        for escrow in older.filter(|it| it.state != State::Pending && !ids.contains(&it.id)) {
+            self.pending_to_newest_backend.add(escrow.id);
+        }
         for stored in escrows.iter().filter(|stored| stored.layout != Layout::First) {
             let code = stored.document.get_str("assetCode").unwrap_or_default();
             if !(1..=MAX_ASSET_CODE_CHARS).contains(&code.chars().count()) {

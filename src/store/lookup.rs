@@ -1,13 +1,13 @@
 //! Reads that lead to no write: escrows by name, and a user's account.
 
-use bson::{Bson, Document, doc, oid::ObjectId};
+use bson::{Bson, Document, doc};
 use mongodb::options::FindOptions;
 
 use super::{
     Database, DbError,
     database::{DELIVERIES, ESCROWS, USERS},
     document::{
-        Fields, change,
+        Fields, any_reference_to, change,
         delivery::PARTY_FIELDS,
         escrow::{self, StoredEscrow},
         id_of, layout, reference_spellings,
@@ -32,7 +32,7 @@ pub async fn escrows(db: &Database, name: &EscrowRef) -> Result<Vec<Found>, DbEr
     let filter = match name {
         EscrowRef::Id(id) => doc! { "_id": id.0 },
         EscrowRef::Contract(contract) => doc! { "contractId": contract },
-        EscrowRef::Delivery(id) => doc! { "delivery": id.0 },
+        EscrowRef::Delivery(id) => doc! { "delivery": any_reference_to(&[*id]) },
     };
     let found = matching(db, filter).await?;
     if let EscrowRef::Delivery(_) = name {
@@ -78,26 +78,30 @@ async fn matching_up_to(db: &Database, filter: Document, limit: i64) -> Result<V
 
 /// Starts from the user's deliveries, since a contract may hold any number of escrows.
 pub async fn is_party(db: &Database, user_id: &str, contract: &str) -> Result<bool, DbError> {
-    let deliveries = deliveries_naming(db, user_id, &PARTY_FIELDS).await?;
-    Ok(!matching(db, doc! { "delivery": { "$in": deliveries }, "contractId": contract }).await?.is_empty())
+    let deliveries = of_deliveries_naming(db, user_id, &PARTY_FIELDS).await?;
+    Ok(!matching(db, doc! { "delivery": deliveries, "contractId": contract }).await?.is_empty())
 }
 
-/// The deliveries that have this user in any of `fields`.
-pub async fn deliveries_naming(
+/// A condition on an escrow's `delivery`: that it has this user in any of `fields`.
+pub async fn of_deliveries_naming(
     db: &Database,
     user_id: &str,
     fields: &[&str],
-) -> Result<Vec<ObjectId>, DbError> {
+) -> Result<Document, DbError> {
     let spellings = reference_spellings(user_id);
     let any_field: Vec<Document> =
         fields.iter().map(|field| doc! { *field: { "$in": &spellings } }).collect();
     let options = FindOptions::builder().projection(doc! { "_id": 1 }).limit(MAX_DELIVERIES_PER_USER).build();
     let mut ids = Vec::new();
-    db.for_each(None, DELIVERIES, doc! { "$or": any_field }, options, |delivery| {
-        ids.extend(delivery.get_object_id("_id"))
+    db.for_each(None, DELIVERIES, doc! { "$or": any_field }, options, |delivery| ids.extend(id_of(delivery)))
+        .await?;
+    // Text spellings make the query five times as large, so they are added only where they can match.
+    let has_text = !matching_up_to(db, doc! { "delivery": { "$gte": "" } }, 1).await?.is_empty();
+    Ok(if has_text {
+        any_reference_to(&ids)
+    } else {
+        doc! { "$in": Vec::from_iter(ids.iter().map(|id| id.0)) }
     })
-    .await?;
-    Ok(ids)
 }
 
 /// A user whom `users` does not hold is whoever their token says.

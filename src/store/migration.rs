@@ -1,4 +1,4 @@
-//! Gives the escrows that version 0.1 funded the fields that the newest backend reads.
+//! Brings what earlier versions stored up to date: their escrows' fields, and their indexes.
 
 use std::collections::HashSet;
 
@@ -7,7 +7,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use mongodb::options::FindOptions;
 
 use super::{
-    Database, DbError, Sample, StoreError,
+    ConnectError, Database, DbError, Features, Sample, StoreError,
     database::{AUDIT, ESCROWS},
     document::{
         Fields, change,
@@ -15,6 +15,7 @@ use super::{
         id_of,
         layout::{self, FIRST_STATE, Layout, SYNCED_STATE},
     },
+    indexes,
     statement::{self, Durability},
 };
 use crate::domain::Id;
@@ -41,6 +42,29 @@ impl Migration {
         let mut migration = Self::default();
         migration.fill(db, applies, progress).await?;
         Ok(migration)
+    }
+
+    /// Returns the names of the indexes that have been replaced. With `applies`, it drops them once
+    /// their successors exist.
+    pub async fn replace_indexes(
+        db: &Database,
+        features: Features,
+        applies: bool,
+    ) -> Result<Vec<String>, ConnectError> {
+        let replaced = indexes::replaced(db).await?;
+        if applies && !replaced.is_empty() {
+            indexes::create_missing(db, features).await?;
+            for (collection, name) in &replaced {
+                db.collection(collection).drop_index(*name).await?;
+            }
+        }
+        Ok(replaced.iter().map(|(collection, name)| format!("{collection}.{name}")).collect())
+    }
+
+    /// Mongoose checks the version only of a document that has one. Returns how many were given one.
+    pub async fn add_versions(db: &Database) -> Result<u64, ConnectError> {
+        let ours = doc! { SYNCED_STATE.as_str(): { "$exists": true }, "__v": { "$exists": false } };
+        Ok(db.collection(ESCROWS).update_many(ours, doc! { "$set": { "__v": 0 } }).await?.modified_count)
     }
 
     async fn fill(

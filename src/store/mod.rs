@@ -150,12 +150,10 @@ impl Store {
         self.run(deadline, |db| async move { lookup::is_party(&db, &user_id, &contract).await }).await
     }
 
-    /// Those of the deliveries that exist and can be read.
+    /// Those of the deliveries that exist.
     pub async fn deliveries(&self, ids: Vec<Id>, deadline: Instant) -> Result<Vec<Delivery>, StoreError> {
-        self.run(deadline, |db| async move {
-            Ok(facts::deliveries(&db, None, ids).await?.into_values().flatten().collect())
-        })
-        .await
+        self.run(deadline, |db| async move { Ok(facts::deliveries(&db, ids).await?.into_values().collect()) })
+            .await
     }
 
     pub async fn account(&self, user_id: String, deadline: Instant) -> Result<Account, StoreError> {

@@ -13,12 +13,12 @@ use super::{
     Database, DbError, Store, StoreError,
     database::ESCROWS,
     document::{
-        delivery::{CUSTOMER_FIELDS, PARTY_FIELDS},
+        delivery::{CUSTOMER_FIELDS, DRIVER_FIELDS, PARTY_FIELDS},
         escrow, id_of, layout, shown_id,
     },
-    lookup::deliveries_naming,
+    lookup::of_deliveries_naming,
 };
-use crate::domain::{Escrow, EscrowFilter, Id, Period, State, Timestamp, Totals, is_same_asset};
+use crate::domain::{Escrow, EscrowFilter, Id, Period, Timestamp, Totals, is_same_code};
 
 /// A page may come back short, with a cursor, if this many queries have not filled it.
 const MAX_QUERIES_PER_PAGE: usize = 10;
@@ -65,13 +65,13 @@ type AnyOf = Vec<Document>;
 async fn conditions(db: &Database, filter: &EscrowFilter, now: Timestamp) -> Result<Vec<AnyOf>, DbError> {
     let mut all: Vec<AnyOf> = Vec::new();
     if let Some(state) = &filter.state {
-        all.push(in_state(db, state).await?);
+        all.push(layout::may_be_in(state));
     }
     if let Some(code) = &filter.asset {
         let (first, second) = tokio::join!(stored_values(db, "asset"), stored_values(db, "assetCode"));
         let spellings = |values: Vec<Bson>| {
             Vec::from_iter(
-                values.into_iter().filter(|it| it.as_str().is_some_and(|it| is_same_asset(it, code))),
+                values.into_iter().filter(|it| it.as_str().is_some_and(|it| is_same_code(it, code))),
             )
         };
         all.push(vec![
@@ -80,37 +80,20 @@ async fn conditions(db: &Database, filter: &EscrowFilter, now: Timestamp) -> Res
         ]);
     }
     if filter.is_overdue == Some(true) {
-        all.push(vec![doc! { "status": held_states(), "expiresAt": { "$lt": now.0 } }]);
+        all.push(vec![layout::may_be_overdue(now)]);
     }
     all.extend(filter.contract_id.iter().map(|contract| vec![doc! { "contractId": contract }]));
     all.extend(filter.hash.iter().map(|hash| vec![layout::listing_any(&hash.spellings())]));
     for (user, fields) in [
         (&filter.customer, &CUSTOMER_FIELDS[..]),
-        (&filter.driver, &["driverId"]),
+        (&filter.driver, &DRIVER_FIELDS),
         (&filter.party, &PARTY_FIELDS),
     ] {
         if let Some(user) = user {
-            all.push(vec![doc! { "delivery": { "$in": deliveries_naming(db, user, fields).await? } }]);
+            all.push(vec![doc! { "delivery": of_deliveries_naming(db, user, fields).await? }]);
         }
     }
     Ok(all)
-}
-
-pub(super) fn held_states() -> Document {
-    doc! { "$in": State::HELD.map(|state| state.to_string()).to_vec() }
-}
-
-/// `status` has the state, or `lockStatus` has it and may be the field that decides.
-async fn in_state(db: &Database, state: &State) -> Result<AnyOf, DbError> {
-    let mut any_first = stored_values(db, "lockStatus").await?;
-    any_first.push(Bson::Null);
-    let mut overruled = vec![Bson::Null, "pending".into(), "locked".into(), "disputed".into()];
-    overruled.extend(state.is_settled().then(|| "expired".into()));
-    let state = state.to_string();
-    Ok(vec![
-        doc! { "lockStatus": { "$in": any_first }, "status": &state },
-        doc! { "lockStatus": state, "status": { "$in": overruled } },
-    ])
 }
 
 /// An index starts with each of these fields, so MongoDB skips from one value to the next.
@@ -228,17 +211,13 @@ impl Store {
     /// Reads every escrow once, in constant memory. The adding is done here, because MongoDB would
     /// round doubles and cannot tell which state field decides.
     pub async fn totals(&self, period: Period, deadline: Instant) -> Result<Totals, StoreError> {
-        let unneeded = layout::HASH_PATHS
-            .into_iter()
-            .map(|path| path.trim_end_matches(".hash"))
-            .chain(["sharedTransactions"]);
-        let projection: Document = unneeded.map(|field| (field.to_owned(), Bson::Int32(0))).collect();
         self.run(deadline, |db| async move {
-            let (mut totals, options) =
-                (Totals::default(), FindOptions::builder().projection(projection).build());
-            db.for_each(None, ESCROWS, doc! {}, options, |document| match escrow::parse(document) {
-                Ok(escrow) => totals.add(escrow, period),
-                Err(_) => totals.unreadable += 1,
+            let mut totals = Totals::default();
+            db.for_each(None, ESCROWS, doc! {}, FindOptions::default(), |document| {
+                match escrow::parse(document) {
+                    Ok(escrow) => totals.add(escrow, period),
+                    Err(_) => totals.unreadable += 1,
+                }
             })
             .await?;
             Ok(totals)

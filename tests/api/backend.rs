@@ -94,3 +94,66 @@ async fn a_pending_escrow_of_the_older_backend_is_locked_for_both() {
     let seen = Backend { generation: "newest", world: &world }.read(escrow.delivery).await;
     assert_eq!([&seen["state"], &seen["expiresAt"]], [&json!("locked"), &Value::Null], "{seen}");
 }
+
+#[tokio::test]
+async fn a_delivery_that_mongoose_made_is_funded_and_released_here_and_earned_there() {
+    for world in &World::both().await {
+        let app = world.app_with(&[("REQUIRE_PROOF_OF_DELIVERY", "true")]).await;
+        let (backend, delivery, customer) =
+            (Backend { generation: "newest", world }, ObjectId::new(), ObjectId::new());
+        backend.does("createUser", customer, "{}").await;
+        let terms = json!({ "userId": customer.to_hex(), "escrowAmount": 1.1 * 3.0 });
+        backend.does("createDelivery", delivery, terms).await;
+
+        let (id, _) =
+            fund(&app, json!({ "deliveryId": delivery.to_hex(), "amount": 3.3, "createDelivery": null }))
+                .await;
+        backend.does("assignDriver", delivery, "dan").await;
+        let as_customer = app.acting_as(customer, "user");
+        as_customer.release(&id, "out").await.fails(422, "proof_required");
+        backend.does("uploadProof", delivery, "dan").await;
+        backend.does("openDispute", delivery, "").await;
+        as_customer.release(&id, "out").await.fails(409, "delivery_blocked");
+        backend.does("closeDispute", delivery, "").await;
+        as_customer.release(&id, "out").await.is(200);
+
+        assert_eq!(backend.does("earnings", delivery, "dan").await, 3.3);
+        assert_eq!(world.stored("deliveries", delivery).await["status"], "completed".into());
+    }
+}
+
+#[tokio::test]
+async fn what_its_admin_does_to_an_escrow_funded_here_is_understood() {
+    let world = World::new().await;
+    let (app, backend) = (world.app().await, Backend { generation: "newest", world: &world });
+    for (steps, state, refund) in [
+        (&["adminKeepLocked"][..], "locked", 200),
+        (&["expire", "adminLockAgain"], "locked", 200),
+        (&["expire", "adminCancelExpired"], "expired", 200),
+        (&["adminRelease"], "released", 409),
+        (&["adminRefund"], "refunded", 409),
+    ] {
+        let (id, delivery) = fund(&app, json!({})).await;
+        for step in steps {
+            backend.does(step, &delivery, "").await;
+        }
+        assert_eq!(app.read(&id).await.escrow()["lockStatus"], state, "{steps:?}");
+        assert!(app.listed(&format!("status={state}")).await.contains(&id), "{steps:?}");
+        assert_eq!(app.refund(&id, &new_hash()).await.status, refund, "{steps:?}");
+    }
+    assert_eq!(app.totals().await["assets"][0]["refunded"], "4000");
+}
+
+#[tokio::test]
+async fn with_optimistic_concurrency_its_stale_copies_cannot_be_saved_over_a_release() {
+    for world in &World::both().await {
+        let app = world.app_with(&[("APP_ENV", "development"), ("JWT_SECRET", "")]).await;
+        let (id, delivery) = fund(&app, json!({})).await;
+        let url = format!("http://127.0.0.1:{}/api/v1/escrow/release", app.port);
+
+        let saves = Backend { generation: "newest", world }.run("refundStaleCopy", &delivery, &url).await;
+
+        assert_eq!(saves["error"], "VersionError VersionError");
+        assert_eq!(world.stored("escrows", id.parse().unwrap()).await["status"], "released".into());
+    }
+}

@@ -23,7 +23,7 @@ async fn funding_locks_an_escrow_and_a_repeat_changes_nothing() {
             "status": "locked", "syncedStatus": "locked", "assetCode": "XLM", "payerAddress": "GPAYER",
             "lockTransactionHash": body["transactionHash"].as_str(),
             "expiresAt": now.as_datetime().unwrap().saturating_add_millis(86_400_000),
-            "lockedAt": now, "createdAt": now, "updatedAt": now,
+            "__v": 0, "lockedAt": now, "createdAt": now, "updatedAt": now,
         };
         assert_eq!(stored, expected);
         assert!(now.as_datetime().is_some());

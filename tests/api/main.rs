@@ -5,6 +5,7 @@ mod support;
 
 mod audit;
 mod backend;
+mod backend_data;
 mod cache;
 mod chain;
 mod check;
@@ -36,6 +37,7 @@ mod rollouts;
 mod secrets;
 mod settings;
 mod standalone;
+mod states;
 mod stored_data;
 mod traces;
 mod truthfulness;

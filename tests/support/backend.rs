@@ -25,6 +25,13 @@ impl Backend<'_> {
         serde_json::from_str(&node.output()).unwrap_or_else(|_| panic!("{}", node.output()))
     }
 
+    /// A step that must succeed.
+    pub async fn does(&self, step: &str, delivery: impl Display, argument: impl Display) -> Value {
+        let result = self.run(step, delivery, &argument.to_string()).await;
+        assert!(result["error"].is_null(), "{step}: {result}");
+        result
+    }
+
     pub async fn read(&self, delivery: impl Display) -> Value {
         self.run("read", delivery, "").await
     }

@@ -201,6 +201,24 @@ impl Client {
         lines
     }
 
+    /// The ids on every page of the list.
+    pub async fn listed(&self, filter: &str) -> Vec<String> {
+        let (mut ids, mut cursor) = (Vec::new(), Some(String::new()));
+        while let Some(after) = cursor {
+            let page = self.get(&format!("/api/v1/escrows?{filter}&limit=100&cursor={after}")).await;
+            let page = &page.is(200).body["data"];
+            ids.extend(
+                page["escrows"].as_array().unwrap().iter().map(|it| it["_id"].as_str().unwrap().to_owned()),
+            );
+            cursor = page["nextCursor"].as_str().map(str::to_owned);
+        }
+        ids
+    }
+
+    pub async fn totals(&self) -> Value {
+        self.get("/api/v1/admin/totals").await.is(200).body["data"].clone()
+    }
+
     pub async fn read(&self, name: impl Display) -> Reply {
         self.get(&format!("/api/v1/escrow/{name}")).await
     }

@@ -119,6 +119,17 @@ impl World {
         self.collection(collection).insert_one(document).await.unwrap();
     }
 
+    /// Stores a fixture's `collections`, which are in extended JSON.
+    pub async fn load(&self, fixture: &str) {
+        let fixture: super::Value = serde_json::from_str(fixture).unwrap();
+        for (name, documents) in fixture["collections"].as_object().unwrap() {
+            for document in documents.as_array().unwrap() {
+                self.insert(name, Bson::try_from(document.clone()).unwrap().as_document().unwrap().clone())
+                    .await;
+            }
+        }
+    }
+
     pub async fn set(&self, collection: &str, id: impl Into<Bson>, fields: Document) {
         self.collection(collection)
             .update_one(doc! { "_id": id.into() }, doc! { "$set": fields })

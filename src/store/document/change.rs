@@ -9,6 +9,7 @@ use bson::{
 use super::{
     UpdateMode, Write,
     escrow::{READ_FIELDS, StoredEscrow},
+    fields::{VERSION, has_usable_version},
     layout::{self, FIRST_STATE, Layout, PENDING_WRITES, SECOND_STATE, SHARED_TRANSACTIONS, SYNCED_STATE},
 };
 use crate::domain::{Escrow, Plan, Settlement, State, Transaction, TransactionKind, TxHash};
@@ -69,7 +70,7 @@ fn list_name(plan: &Plan) -> &'static CStr {
 
 fn insertion(plan: &Plan, pending: Option<&RawDocument>) -> RawDocumentBuf {
     let escrow = &plan.escrow;
-    let mut document = rawdoc! { "_id": escrow.id.0 };
+    let mut document = rawdoc! { "_id": escrow.id.0, VERSION: 0 };
     for (name, value) in fields(escrow, Layout::Synced) {
         document.append(name, value);
     }
@@ -88,7 +89,11 @@ fn update(stored: &StoredEscrow, plan: &Plan, pending: Option<&RawDocument>) -> 
 
     let old = before.map(|before| fields(before, stored.layout)).unwrap_or_default();
     let mut set = RawDocumentBuf::new();
-    for (name, value) in fields(escrow, layout).into_iter().filter(|field| !old.contains(field)) {
+    let (new, mut unset) = (fields(escrow, layout), RawDocumentBuf::new());
+    for (name, _) in old.iter().filter(|(name, _)| new.iter().all(|(kept, _)| kept != name)) {
+        unset.append(name, "");
+    }
+    for (name, value) in new.into_iter().filter(|field| !old.contains(field)) {
         set.append(name, value);
     }
     put(&mut set, PENDING_WRITES, pending.map(ToOwned::to_owned));
@@ -108,7 +113,11 @@ fn update(stored: &StoredEscrow, plan: &Plan, pending: Option<&RawDocument>) -> 
             set.append(layout::hash_field(kind), new.hash.as_str());
         }
     }
+    let can_raise_version = has_usable_version(&stored.document);
+    put(&mut set, VERSION, (!can_raise_version).then_some(1));
     let mut update = rawdoc! { "$set": set };
+    put(&mut update, cstr!("$inc"), can_raise_version.then(|| rawdoc! { VERSION: 1 }));
+    put(&mut update, cstr!("$unset"), Some(unset).filter(|unset| !unset.is_empty()));
     put(&mut update, cstr!("$push"), push);
     update
 }
@@ -175,7 +184,7 @@ fn fields(escrow: &Escrow, layout: Layout) -> Vec<(&'static CStr, RawBson)> {
     }
     if layout != Layout::First {
         fields.push((SECOND_STATE, state()));
-        fields.push((cstr!("assetCode"), escrow.asset.as_ref().map(|asset| asset.to_uppercase().into())));
+        fields.push((cstr!("assetCode"), escrow.named_asset().map(|asset| asset.code.into())));
         fields.push((cstr!("payerAddress"), text(&escrow.funded_by)));
         for kind in TransactionKind::ALL {
             let latest = escrow.transactions.iter().rfind(|entry| entry.is(kind));

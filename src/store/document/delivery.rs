@@ -1,34 +1,38 @@
 //! A delivery: the few fields that are read, and the updates that follow its escrow.
 
-use bson::{Document, RawArrayBuf, RawBsonRef, RawDocument, doc, raw::cstr, rawdoc};
+use bson::{Document, RawArrayBuf, RawBsonRef, RawDocument, raw::cstr, rawdoc};
 
-use super::{Fields, UpdateMode, Write, fields::is_null};
-use crate::domain::{Delivery, DeliveryStep, Id, NewDelivery, Terms, Timestamp, Unreadable};
+use super::{
+    Fields, UpdateMode, Write,
+    fields::{VERSION, is_null},
+};
+use crate::domain::{Delivery, DeliveryStep, Id, NewDelivery, Terms, Timestamp};
 
 /// The people whose money it is.
 pub const CUSTOMER_FIELDS: [&str; 3] = ["userId", "sender", "recipient"];
-pub const PARTY_FIELDS: [&str; 4] = ["userId", "sender", "recipient", "driverId"];
+pub const DRIVER_FIELDS: [&str; 2] = ["driverId", "driver"];
+pub const PARTY_FIELDS: [&str; 5] = ["userId", "sender", "recipient", "driverId", "driver"];
 
 pub fn projection() -> Document {
-    doc! { "status": 1, "userId": 1, "sender": 1, "recipient": 1, "driverId": 1, "isDeleted": 1, "proofOfDelivery": 1,
-    "escrowAmount": 1, "escrowAsset": 1 }
+    let others =
+        ["status", "isDeleted", "proofOfDelivery", "escrowAmount", "escrowAsset", "fundBy", VERSION.as_str()];
+    PARTY_FIELDS.into_iter().chain(others).map(|name| (name.to_owned(), 1.into())).collect()
 }
 
-pub fn read(document: &RawDocument) -> Result<Delivery, Unreadable> {
+/// An absent field has the default that the backend's schema gives it.
+pub fn read(document: &RawDocument) -> Delivery {
     let fields = Fields::of("delivery", document);
-    Ok(Delivery {
-        status: fields.text("status")?,
-        customers: CUSTOMER_FIELDS.into_iter().filter_map(|name| fields.person(name)).collect(),
-        driver: fields.person("driverId"),
-        is_deleted: fields.flag("isDeleted")?.unwrap_or(false),
+    let people = |names: &[&str]| names.iter().filter_map(|name| fields.person(name)).collect();
+    let terms = || Ok(Terms { amount: fields.amount("escrowAmount")?, asset: fields.asset("escrowAsset")? });
+    Delivery {
+        status: fields.text("status").map(|status| status.unwrap_or_else(|| "pending".to_owned())),
+        is_deleted: fields.flag("isDeleted").map(Option::unwrap_or_default),
+        customers: people(&CUSTOMER_FIELDS),
+        drivers: people(&DRIVER_FIELDS),
         has_proof: fields.get("proofOfDelivery").is_some_and(holds_something),
-        terms: terms(&fields),
-    })
-}
-
-fn terms(fields: &Fields<'_>) -> Result<Terms, Unreadable> {
-    let asset = fields.text("escrowAsset")?.filter(|asset| !asset.trim().is_empty());
-    Ok(Terms { amount: fields.amount("escrowAmount")?, asset })
+        terms: terms(),
+        fund_by: fields.time("fundBy"),
+    }
 }
 
 /// Mongoose saves an untouched nested field as `{}` or `{photos: []}`, which proves nothing.
@@ -49,7 +53,7 @@ fn holds_something(value: RawBsonRef<'_>) -> bool {
 pub fn writes(step: &DeliveryStep, ids: &[Id], now: Timestamp) -> Vec<Write> {
     let only_if = match step {
         DeliveryStep::CreateFunded(new) => return ids.iter().map(|id| creation(*id, new, now)).collect(),
-        DeliveryStep::Fund => Some(rawdoc! { "$eq": "pending" }),
+        DeliveryStep::Fund => Some(rawdoc! { "$in": ["pending", null] }),
         DeliveryStep::Complete | DeliveryStep::CancelRegardless => None,
         DeliveryStep::Cancel => Some(rawdoc! { "$nin": RawArrayBuf::from_iter(Delivery::FINISHED) }),
     };
@@ -60,8 +64,17 @@ pub fn writes(step: &DeliveryStep, ids: &[Id], now: Timestamp) -> Vec<Write> {
     vec![Write::update(
         UpdateMode::ManyById,
         filter,
-        rawdoc! { "$set": { "status": step.status(), "updatedAt": now.0 } },
+        rawdoc! { "$set": { "status": step.status(), "updatedAt": now.0 }, "$inc": { VERSION: 1 } },
     )]
+}
+
+/// Goes before [`writes`], which would fail on a version that is not a number.
+pub fn version_repair(ids: &[Id]) -> Option<Write> {
+    let filter = rawdoc! {
+        "_id": { "$in": RawArrayBuf::from_iter(ids.iter().map(|id| id.0)) },
+        VERSION: { "$exists": true, "$not": { "$type": ["int", "long", "double"] } },
+    };
+    (!ids.is_empty()).then(|| Write::update(UpdateMode::ManyById, filter, rawdoc! { "$set": { VERSION: 0 } }))
 }
 
 /// A write that only takes hold of these deliveries for a transaction. MongoDB skips one that changes nothing.
@@ -73,8 +86,7 @@ pub fn claim(ids: &[Id]) -> Vec<Write> {
 }
 
 fn creation(id: Id, new: &NewDelivery, now: Timestamp) -> Write {
-    let mut fields =
-        rawdoc! { "status": "funded", "isDeleted": false, "createdAt": now.0, "updatedAt": now.0 };
+    let mut fields = rawdoc! { "status": "funded", "isDeleted": false, "createdAt": now.0, "updatedAt": now.0, VERSION: 0 };
     for (name, person) in [(cstr!("userId"), &new.user_id), (cstr!("driverId"), &new.driver_id)] {
         if let Some(person) = person {
             fields.append(name, person.as_str());

@@ -10,11 +10,11 @@ use crate::domain::{Escrow, Id, Settlement, Transaction, TransactionKind, TxHash
 
 /// Every field that a decision can rest on.
 #[rustfmt::skip]
-pub const READ_FIELDS: [&str; 25] = [
+pub const READ_FIELDS: [&str; 26] = [
     "delivery", "contractId", "onChainId", "amount", "asset", "assetCode", "assetIssuer", "fundedBy",
     "payerAddress", "payeeAddress", "lockStatus", "status", "syncedStatus", "lockedAt", "expiresAt",
     "releasedAt", "refundedAt", "transactions", "lockTransactionHash", "releaseTransactionHash",
-    "refundTransactionHash", "sharedTransactions", "settlement", "createdAt", "updatedAt",
+    "refundTransactionHash", "sharedTransactions", "settlement", "expiredAt", "createdAt", "updatedAt",
 ];
 
 /// A stored escrow. Its delivery is known even when the rest is unreadable, so that permission can
@@ -47,31 +47,40 @@ pub fn parse(document: &RawDocument) -> Result<Escrow, Unreadable> {
     escrow(&Fields::of("escrow", document))
 }
 
+/// What says whose money it is, how much, and whether it has moved must be readable. Any other field
+/// counts as absent if it is not, and stays as it is stored.
 fn escrow(fields: &Fields<'_>) -> Result<Escrow, Unreadable> {
-    Ok(Escrow {
-        id: fields.required("_id", Fields::id)?,
+    let (time, text) =
+        (|name| fields.time(name).unwrap_or_default(), |name| fields.text(name).unwrap_or_default());
+    let mut escrow = Escrow {
+        id: fields.required("_id", |fields, name| fields.read(name, |id| id.as_object_id().map(Id)))?,
         delivery: fields.id("delivery")?,
-        contract_id: fields.text("contractId")?,
-        on_chain_id: fields.whole_number("onChainId")?,
         amount: fields.required("amount", Fields::amount)?,
-        asset: fields.text("asset")?.or(fields.text("assetCode")?),
-        // Version 0.1 did not read these or a resolution's fields, so a wrong type there counts as absent.
-        asset_issuer: fields.text("assetIssuer").unwrap_or_default(),
-        payee_address: fields.person("payeeAddress"),
-        expires_at: fields.time("expiresAt").unwrap_or_default(),
-        funded_by: fields.person("fundedBy").or_else(|| fields.person("payerAddress")),
+        asset: fields
+            .text("asset")
+            .transpose()
+            .or_else(|| fields.text("assetCode").transpose())
+            .transpose()?,
         state: Layout::of(fields).state(fields)?,
-        locked_at: fields.time("lockedAt")?,
-        released_at: fields.time("releasedAt")?,
-        refunded_at: fields.time("refundedAt")?,
-        resolved_at: fields.time("resolvedAt").unwrap_or_default(),
-        resolved_by: fields.person("resolvedBy"),
-        resolution_notes: fields.text("resolutionNotes").unwrap_or_default(),
-        settlement: settlement(fields),
         transactions: transactions(fields)?,
-        created_at: fields.time("createdAt")?,
-        updated_at: fields.time("updatedAt")?,
-    })
+        contract_id: text("contractId"),
+        on_chain_id: fields.whole_number("onChainId").unwrap_or_default(),
+        asset_issuer: text("assetIssuer"),
+        funded_by: fields.person("fundedBy").or_else(|| fields.person("payerAddress")),
+        payee_address: fields.person("payeeAddress"),
+        locked_at: time("lockedAt"),
+        expires_at: time("expiresAt"),
+        released_at: time("releasedAt"),
+        refunded_at: time("refundedAt"),
+        resolved_at: time("resolvedAt"),
+        resolved_by: fields.person("resolvedBy"),
+        resolution_notes: text("resolutionNotes"),
+        settlement: settlement(fields),
+        created_at: time("createdAt"),
+        updated_at: time("updatedAt"),
+    };
+    escrow.state = escrow.true_state(fields.get("expiredAt").is_some());
+    Ok(escrow)
 }
 
 fn settlement(fields: &Fields<'_>) -> Option<Settlement> {
@@ -92,8 +101,8 @@ fn listed(fields: &Fields<'_>, name: &str) -> Result<Vec<Transaction>, Unreadabl
         list.push(Transaction {
             hash: entry.required("hash", Fields::text)?,
             kind: entry.required("type", Fields::text)?,
-            ledger: entry.whole_number("ledger")?,
-            recorded_at: entry.time("recordedAt")?,
+            ledger: entry.whole_number("ledger").unwrap_or_default(),
+            recorded_at: entry.time("recordedAt").unwrap_or_default(),
         });
     }
     Ok(list)
@@ -111,7 +120,7 @@ fn transactions(fields: &Fields<'_>) -> Result<Vec<Transaction>, Unreadable> {
             continue;
         };
         if !list.iter().any(|entry| entry.is(kind) && TxHash::key_of(&entry.hash) == TxHash::key_of(&hash)) {
-            let recorded_at = fields.time(layout::time_field(kind).as_str())?;
+            let recorded_at = fields.time(layout::time_field(kind).as_str()).unwrap_or_default();
             let position = if kind == TransactionKind::Fund { 0 } else { list.len() };
             list.insert(
                 position,

@@ -1,8 +1,17 @@
 //! Typed access to a stored document. Null counts as absent, and a wrong type names its field.
+//!
+//! Imported data may hold an id, a number or a time as text. Mongoose casts those, and so does this.
 
-use bson::{RawBsonRef, RawDocument, raw::CStr};
+use bson::{
+    RawBsonRef, RawDocument,
+    raw::{CStr, cstr},
+};
 
-use crate::domain::{Amount, Id, Timestamp, Unreadable, whole_number};
+use crate::domain::{Amount, Asset, Id, Timestamp, Unreadable, whole_number};
+
+/// Mongoose's version of a document. With `optimisticConcurrency` on, it refuses to save a copy that
+/// it read before this was raised.
+pub const VERSION: &CStr = cstr!("__v");
 
 type Field<T> = Result<Option<T>, Unreadable>;
 
@@ -59,15 +68,36 @@ impl<'a> Fields<'a> {
     }
 
     pub fn id(&self, name: &str) -> Field<Id> {
-        self.read(name, |value| value.as_object_id().map(Id))
+        self.read(name, |value| value.as_object_id().map(Id).or_else(|| value.as_str()?.parse().ok()))
     }
 
     pub fn time(&self, name: &str) -> Field<Timestamp> {
-        self.read(name, |value| value.as_datetime().map(Timestamp))
+        self.read(name, |value| {
+            value.as_datetime().map(Timestamp).or_else(|| Timestamp::parse(value.as_str()?))
+        })
     }
 
     pub fn amount(&self, name: &str) -> Field<Amount> {
-        self.read(name, |value| Amount::parse(&digits(value)?))
+        self.read(name, |value| match value {
+            RawBsonRef::Double(number) => Amount::from_double(number),
+            exact => Amount::parse(&digits(exact)?),
+        })
+    }
+
+    /// `{code, issuer}`, or text such as `USDC` or `USDC:G…`. Without a code, it names no asset.
+    pub fn asset(&self, name: &str) -> Field<Asset> {
+        let asset = self.read(name, |value| match value {
+            RawBsonRef::String(text) => Some(text.split_once(':').map_or_else(
+                || Asset::canonical(text, None),
+                |(code, issuer)| Asset::canonical(code, Some(issuer)),
+            )),
+            other => {
+                let parts = Self::of(self.record, other.as_document()?);
+                let (code, issuer) = (parts.text("code").ok()?, parts.text("issuer").ok()?);
+                Some(Asset::canonical(&code.unwrap_or_default(), issuer.as_deref()))
+            }
+        });
+        Ok(asset?.filter(|asset| !asset.code.is_empty()))
     }
 
     pub fn whole_number(&self, name: &str) -> Field<u64> {
@@ -84,6 +114,14 @@ impl<'a> Fields<'a> {
     }
 }
 
+/// Whether `$inc` can raise the document's version, which it cannot if that is null or text.
+pub fn has_usable_version(document: &RawDocument) -> bool {
+    matches!(
+        document.get(VERSION),
+        Ok(None | Some(RawBsonRef::Int32(_) | RawBsonRef::Int64(_) | RawBsonRef::Double(_)))
+    )
+}
+
 pub fn is_null(value: RawBsonRef<'_>) -> bool {
     matches!(value, RawBsonRef::Null | RawBsonRef::Undefined)
 }
@@ -95,6 +133,7 @@ fn digits(value: RawBsonRef<'_>) -> Option<String> {
         RawBsonRef::Int64(number) => Some(number.to_string()),
         RawBsonRef::Double(number) => Some(number.to_string()),
         RawBsonRef::Decimal128(number) => Some(number.to_string()),
+        RawBsonRef::String(digits) => Some(digits.to_owned()),
         _ => None,
     }
 }

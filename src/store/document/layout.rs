@@ -7,7 +7,7 @@ use bson::{
 };
 
 use super::Fields;
-use crate::domain::{Id, State, TransactionKind, Unreadable};
+use crate::domain::{Id, State, Timestamp, TransactionKind, Unreadable};
 
 /// The older backend's state field.
 pub const FIRST_STATE: &CStr = cstr!("lockStatus");
@@ -68,8 +68,47 @@ fn changed_state(first: State, second: State, synced: Option<State>) -> State {
         None => matches!(second, State::Pending | State::Locked),
     };
     let is_first_changed = first != synced.unwrap_or(State::Locked);
-    let does_first_outrank = is_first_changed && first.is_settled() && !second.is_settled();
-    if is_second_unchanged || does_first_outrank { first } else { second }
+    if !second.is_settled() && (is_second_unchanged || is_first_changed && first.is_settled()) {
+        first
+    } else {
+        second
+    }
+}
+
+/// Every state that an index holds. Most escrows end as `released`, so a list of those needs none.
+pub const INDEXED_STATES: [&str; 6] = ["pending", "locked", "disputed", "expired", "refunded", "resolved"];
+
+/// Filters of which every escrow in this state matches at least one. They may match others too, so
+/// the reader decides. Each has an index that gives its matches in order of creation.
+pub fn may_be_in(state: &State) -> Vec<Document> {
+    let in_either_field = |name: &str| {
+        // `lockStatus` can decide only while `status` is not settled. Naming each value lets MongoDB merge in order.
+        let any = bson::bson!([null, "pending", "locked", "disputed", "expired"]);
+        vec![doc! { "status": name }, doc! { "lockStatus": name, "status": { "$in": any } }]
+    };
+    match state {
+        State::Released => {
+            let fields = [doc! { "status": "released" }, doc! { "lockStatus": "released" }];
+            // As a double negation, which keeps the planner from trying an index for each part.
+            let any = [&fields[..], &listing(TransactionKind::Release)].concat();
+            vec![doc! { "$nor": [{ "$nor": any }] }]
+        }
+        State::Refunded | State::Resolved => {
+            [in_either_field(&state.to_string()), listing(TransactionKind::Refund).to_vec()].concat()
+        }
+        State::Expired => [in_either_field("expired"), in_either_field("resolved")].concat(),
+        other => in_either_field(&other.to_string()),
+    }
+}
+
+/// Only escrows that have a `status` ever get an `expiresAt`.
+pub fn may_be_overdue(now: Timestamp) -> Document {
+    doc! { "status": { "$in": ["pending", "locked", "disputed", "expired", "resolved"] }, "expiresAt": { "$lt": now.0 } }
+}
+
+/// The two ways to list a transaction. A shared one is always in its hash field too.
+pub fn listing(kind: TransactionKind) -> [Document; 2] {
+    [doc! { "transactions.type": kind.name() }, doc! { hash_field(kind).as_str(): { "$exists": true } }]
 }
 
 /// Only this service derives an escrow's id from its delivery's.

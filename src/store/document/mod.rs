@@ -7,10 +7,10 @@ mod fields;
 pub mod layout;
 mod write;
 
-use bson::{Bson, RawDocument};
+use bson::{Bson, Document, RawDocument, doc};
 
 pub use self::{
-    fields::Fields,
+    fields::{Fields, has_usable_version},
     write::{UpdateMode, Write},
 };
 use crate::domain::Id;
@@ -31,6 +31,13 @@ pub fn reference_spellings(id: &str) -> Vec<Bson> {
         ],
         Err(_) => vec![id.into()],
     }
+}
+
+/// A condition on an escrow's `delivery`, which imported data may hold as text.
+pub fn any_reference_to(ids: &[Id]) -> Document {
+    let spellings =
+        |Id(id): &Id| [Bson::from(id), id.to_hex().into(), id.to_hex().to_ascii_uppercase().into()];
+    doc! { "$in": ids.iter().flat_map(spellings).collect::<Vec<_>>() }
 }
 
 /// For a report, also when it is not an ObjectId.

@@ -58,7 +58,7 @@ impl FactsBatch {
         let mut holders = command.hashes().filter_map(|hash| self.hash_holders.get(hash.key())).flatten();
         let facts = Facts {
             escrow: stored.map(|stored| stored.escrow.clone()).transpose(),
-            delivery: delivery.and_then(|id| self.records.deliveries.get(&id)).cloned().transpose(),
+            delivery: delivery.and_then(|id| self.records.deliveries.get(&id)).cloned(),
             has_open_dispute: delivery.is_some_and(|id| self.records.disputed.contains(&id)),
             hash_used_elsewhere: holders.any(|holder| *holder != Some(command.escrow_id)),
         };
@@ -67,6 +67,10 @@ impl FactsBatch {
 
     pub fn stored(&self, command: &Command) -> Option<&StoredEscrow> {
         self.records.escrows.get(&command.escrow_id)
+    }
+
+    pub fn misversioned_deliveries(&self) -> &[Id] {
+        &self.records.misversioned
     }
 
     /// What must still be written before the command's escrow counts as up to date and durable.

@@ -2,24 +2,26 @@
 
 use std::collections::{HashMap, HashSet};
 
-use bson::{Bson, Document, RawDocument, doc, oid::ObjectId};
+use bson::{Document, RawDocument, doc, oid::ObjectId};
 use mongodb::{ClientSession, options::FindOptions};
 
 use super::latest;
 use crate::{
-    domain::{Delivery, Id, Unreadable},
+    domain::{Delivery, Id},
     store::{
         Database, DbError, Topology,
         database::{DELIVERIES, DISPUTES, ESCROWS},
         document::{
-            Fields, delivery,
+            Fields, any_reference_to, delivery,
             escrow::{self, StoredEscrow},
-            id_of, reference_spellings,
+            has_usable_version, id_of,
         },
     },
 };
 
-type Deliveries = HashMap<Id, Result<Delivery, Unreadable>>;
+const NO_ID: ObjectId = ObjectId::from_bytes([0; 12]);
+
+type Deliveries = HashMap<Id, Delivery>;
 
 #[derive(Default)]
 pub struct Records {
@@ -27,6 +29,8 @@ pub struct Records {
     pub deliveries: Deliveries,
     /// The deliveries that have an open dispute.
     pub disputed: HashSet<Id>,
+    /// The deliveries whose version is not a number.
+    pub misversioned: Vec<Id>,
 }
 
 impl Records {
@@ -39,7 +43,7 @@ impl Records {
     ) -> Result<Self, DbError> {
         let filter = match deliveries.as_slice() {
             [] => by_id(escrows),
-            ids => doc! { "$or": [by_id(escrows), { "delivery": { "$in": object_ids(ids) } }] },
+            ids => doc! { "$or": [by_id(escrows), { "delivery": any_reference_to(ids) }] },
         };
         match db.topology {
             // Before version 8, a transaction cannot join a sharded collection.
@@ -61,7 +65,7 @@ impl Records {
             if let Ok(escrow) = row.get_document(ESCROWS) {
                 records.add_escrow(escrow);
             } else if let Ok(delivery) = row.get_document(DELIVERIES) {
-                records.deliveries.extend(read_delivery(delivery));
+                records.add_delivery(delivery);
             } else if let Ok(dispute) = row.get_document(DISPUTES) {
                 records.disputed.extend(disputed_delivery(dispute));
             }
@@ -82,16 +86,20 @@ impl Records {
         })
         .await?;
         ids.extend(records.escrows.values().filter_map(|stored| stored.delivery));
-        let spellings: Vec<Bson> = ids.iter().flat_map(|id| reference_spellings(&id.to_string())).collect();
-        let disputes = db.for_each(
-            None,
-            DISPUTES,
-            doc! { "deliveryId": { "$in": spellings } },
-            latest(dispute_projection()),
-            |it| records.disputed.extend(disputed_delivery(it)),
+        let (mut disputed, of_these) = (HashSet::new(), doc! { "deliveryId": any_reference_to(&ids) });
+        let options = FindOptions::builder().projection(delivery::projection()).build();
+        let (deliveries, disputes) = tokio::join!(
+            db.for_each(session, DELIVERIES, by_id(ids), options, |it| records.add_delivery(it)),
+            db.for_each(None, DISPUTES, of_these, latest(dispute_projection()), |it| disputed
+                .extend(disputed_delivery(it))),
         );
-        let (deliveries, disputes) = tokio::join!(deliveries(db, session, ids), disputes);
-        disputes.and(deliveries).map(|deliveries| Self { deliveries, ..records })
+        deliveries.and(disputes).map(|()| Self { disputed, ..records })
+    }
+
+    fn add_delivery(&mut self, document: &RawDocument) {
+        let Some(id) = id_of(document) else { return };
+        self.deliveries.insert(id, delivery::read(document));
+        self.misversioned.extend((!has_usable_version(document)).then_some(id));
     }
 
     fn add_escrow(&mut self, document: &RawDocument) {
@@ -104,8 +112,10 @@ impl Records {
 fn join(filter: Document, deliveries: &[Id]) -> Vec<Document> {
     let mut named = object_ids(deliveries);
     // Given an empty list, `$lookup` would scan for documents that lack the field.
-    named.push(ObjectId::from_bytes([0; 12]));
-    let linked = doc! { "$filter": { "input": "$escrows.delivery", "cond": { "$eq": [{ "$type": "$$this" }, "objectId"] } } };
+    named.push(NO_ID);
+    let as_id =
+        doc! { "$convert": { "input": "$$this", "to": "objectId", "onError": NO_ID, "onNull": NO_ID } };
+    let linked = doc! { "$map": { "input": "$escrows.delivery", "in": as_id } };
     let as_text =
         |case: &str| doc! { "$map": { "input": "$ids", "in": { case: { "$toString": "$$this" } } } };
     let lookup = |from: &str, list: &str, field: &str, projection: Document| {
@@ -126,15 +136,14 @@ fn join(filter: Document, deliveries: &[Id]) -> Vec<Document> {
     ]
 }
 
-pub async fn deliveries(
-    db: &Database,
-    session: Option<&mut ClientSession>,
-    ids: Vec<Id>,
-) -> Result<Deliveries, DbError> {
+pub async fn deliveries(db: &Database, ids: Vec<Id>) -> Result<Deliveries, DbError> {
     let mut found = HashMap::with_capacity(ids.len());
     if !ids.is_empty() {
         let options = FindOptions::builder().projection(delivery::projection()).build();
-        db.for_each(session, DELIVERIES, by_id(ids), options, |it| found.extend(read_delivery(it))).await?;
+        db.for_each(None, DELIVERIES, by_id(ids), options, |it| {
+            found.extend(id_of(it).map(|id| (id, delivery::read(it))))
+        })
+        .await?;
     }
     Ok(found)
 }
@@ -148,15 +157,13 @@ fn by_id(ids: Vec<Id>) -> Document {
     doc! { "_id": { "$in": object_ids(&ids) } }
 }
 
-fn read_delivery(document: &RawDocument) -> Option<(Id, Result<Delivery, Unreadable>)> {
-    Some((id_of(document)?, delivery::read(document)))
-}
-
 fn dispute_projection() -> Document {
     doc! { "deliveryId": 1, "status": 1 }
 }
 
 fn disputed_delivery(dispute: &RawDocument) -> Option<Id> {
-    let is_open = matches!(dispute.get_str("status"), Ok("open" | "under_review"));
-    Fields::of("dispute", dispute).person("deliveryId").filter(|_| is_open)?.parse().ok()
+    let fields = Fields::of("dispute", dispute);
+    // `open` is the default in the backend's schema.
+    let is_open = fields.get("status").is_none_or(|it| matches!(it.as_str(), Some("open" | "under_review")));
+    fields.person("deliveryId").filter(|_| is_open)?.parse().ok()
 }

@@ -136,6 +136,9 @@ async fn read_decide_write(
     if !claims.iter().all(|claimed| deliveries.contains(claimed)) {
         return Err(DbError::Stale.into());
     }
+    let misversioned = batch.misversioned_deliveries().iter().copied().filter(|id| deliveries.contains(id));
+    let repair = delivery::version_repair(&misversioned.collect::<Vec<_>>());
+    statement::send(db, Durability::Transaction(session), DELIVERIES, Vec::from_iter(repair)).await?;
     writes.send(db, session, Timestamp::now()).await?;
     // An abandoned job is past its deadline, so the next attempt leaves it out.
     if jobs.iter().all(Job::may_commit) { Ok(outcomes) } else { Err(DbError::Stale.into()) }

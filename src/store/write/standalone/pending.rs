@@ -147,7 +147,11 @@ async fn finish(db: &Database, all: &[&PendingWrites]) -> Result<(), DbError> {
         entries.push(audit::upsert(&pending.entry, pending.idempotency_key.as_deref())?);
     }
     let latest = all.iter().map(|it| it.since).max().unwrap_or_else(Timestamp::now);
-    let deliveries = steps.iter().flat_map(|(step, ids)| delivery::writes(step, ids, latest)).collect();
+    let repair = delivery::version_repair(&steps.values().flatten().copied().collect::<Vec<_>>());
+    let deliveries = repair
+        .into_iter()
+        .chain(steps.iter().flat_map(|(step, ids)| delivery::writes(step, ids, latest)))
+        .collect();
     // Side by side, so that a delivery that MongoDB rejects does not cost the change its entry.
     let (delivered, recorded, announced, raised) = tokio::join!(
         statement::send(db, Durability::Durable, DELIVERIES, deliveries),
