@@ -1,6 +1,11 @@
 //! `check`: a read-only look at a deployment, before cut-over or at any time after.
 
-use std::{fmt::Write, process::ExitCode, sync::Arc};
+use std::{
+    fmt::Write,
+    io::{IsTerminal, stderr},
+    process::ExitCode,
+    sync::Arc,
+};
 
 use secrecy::ExposeSecret;
 use serde::Serialize;
@@ -8,10 +13,10 @@ use strum::Display;
 
 use super::{Exit, check_chain::ChainReport, features, print, progress};
 use crate::{
-    chain::Chain,
     config::{Config, RedisConfig, RedisTopology},
-    metrics::Metrics,
-    pool::{Redis, RedisState},
+    redis::{Redis, RedisState},
+    runtime::Metrics,
+    stellar::Chain,
     store::{Database, Inspection, Sample},
 };
 
@@ -52,7 +57,8 @@ pub async fn run(config: Config, as_json: bool) -> Exit {
     };
     match Database::connect(config.mongodb_uri.expose_secret(), Arc::new(Metrics::new())).await {
         Ok(database) => {
-            let inspection = Inspection::run(&database, features(&config), progress::bar()).await;
+            let inspection =
+                Inspection::run(&database, features(&config), progress::lines(stderr().is_terminal())).await;
             let error = inspection.as_ref().err().map(ToString::to_string);
             report.mongodb = Server { reachable: true, topology: Some(database.topology.to_string()), error };
             report.inspection = inspection.ok();

@@ -7,8 +7,8 @@ use futures_util::{StreamExt, TryStreamExt};
 use serde::Serialize;
 
 use crate::{
-    chain::{Chain, MAX_KEYS, with_backoff},
     domain::{Escrow, State},
+    stellar::{Chain, MAX_KEYS, with_backoff},
     store::{Database, Sample, escrows_in_contracts},
 };
 

@@ -7,7 +7,7 @@ use secrecy::ExposeSecret;
 use super::{Exit, features, print, progress};
 use crate::{
     config::Config,
-    metrics::Metrics,
+    runtime::Metrics,
     store::{Database, Migration},
 };
 
@@ -16,7 +16,7 @@ const MAX_PASSES: usize = 5;
 
 pub async fn run(config: Config, applies: bool) -> Exit {
     let database = Database::connect(config.mongodb_uri.expose_secret(), Arc::new(Metrics::new())).await?;
-    let mut pass = Migration::run(&database, applies, progress::lines()).await?;
+    let mut pass = Migration::run(&database, applies, progress::lines(true)).await?;
     print(&format!("Escrows that lack the newest backend's fields: {}", pass.outdated))?;
     if pass.unreadable.count > 0 {
         print(&format!("Left alone because they are unreadable: {}", pass.unreadable))?;
@@ -32,7 +32,7 @@ pub async fn run(config: Config, applies: bool) -> Exit {
     let mut migrated = pass.migrated;
     for _ in 1..MAX_PASSES {
         if pass.migrated < pass.outdated.count {
-            pass = Migration::run(&database, true, progress::lines()).await?;
+            pass = Migration::run(&database, true, progress::lines(true)).await?;
             migrated += pass.migrated;
         }
     }

@@ -21,8 +21,8 @@ use crate::{
     config::{AuthConfig, Config, ConfigError, EXAMPLE, Source},
     domain::{Caller, Role},
     routes,
+    service::Tokens,
     store::Features,
-    token::Tokens,
 };
 
 const MAX_WORKERS: usize = 4;

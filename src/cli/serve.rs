@@ -6,19 +6,19 @@ use secrecy::ExposeSecret;
 use tokio::{signal::unix::SignalKind, time::timeout};
 use tracing::{info, warn};
 
-use super::{Exit, Signals, features};
+use super::{Exit, features, signals::Signals};
 use crate::{
-    chain::Chain,
     config::Config,
-    metrics::Metrics,
-    pool::{Redis, RedisState},
-    routes,
-    server::{self, Server},
-    service::{Access, Dependencies, Services},
+    controller::view,
+    redis::{Redis, RedisState},
+    routes::{
+        self,
+        server::{self, Server},
+    },
+    runtime::{Metrics, Workers, telemetry},
+    service::{Access, Dependencies, Services, Tokens},
+    stellar::Chain,
     store::{Database, Store},
-    telemetry,
-    token::Tokens,
-    worker::Workers,
 };
 
 /// After the last request's deadline, for its unlock and its audit entry.
@@ -106,7 +106,8 @@ async fn assemble(
 
     let database = Database::connect(config.mongodb_uri.expose_secret(), Arc::clone(&metrics)).await?;
     info!(topology = %database.topology, "Connected to MongoDB");
-    let store = Store::open(database, features(config), Arc::clone(&metrics), &workers).await?;
+    let store =
+        Store::open(database, features(config), view::render_event, Arc::clone(&metrics), &workers).await?;
 
     if tokens.is_none() {
         warn!("JWT_SECRET is not set: every caller is treated as an admin");

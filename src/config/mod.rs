@@ -3,6 +3,7 @@
 mod auth;
 mod chain;
 mod dotenv;
+mod error;
 mod events;
 mod http;
 mod log;
@@ -18,11 +19,12 @@ use secrecy::SecretString;
 pub use self::{
     auth::AuthConfig,
     chain::ChainConfig,
+    error::ConfigError,
     events::EventsConfig,
     http::HttpConfig,
     log::{LogConfig, LogFormat},
     redis::{LockConfig, RedisConfig, RedisTopology},
-    source::{ConfigError, EXAMPLE, Source},
+    source::{EXAMPLE, Source},
     traces::TracesConfig,
 };
 use crate::domain::Policy;

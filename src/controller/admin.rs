@@ -12,12 +12,11 @@ use super::{
     extract::{Admin, Segment},
     query::{self, Params, accept, given},
     reply::Success,
+    view::{AuditEntry, HeldLock, HeldLocks},
 };
 use crate::{
     domain::{self, AuditFilter, EscrowRef, Id, Outcome},
-    lock::{HeldLock, HeldLocks},
     service::{AuditQuery, Error, Page},
-    view::AuditEntry,
 };
 
 /// A blank parameter counts as absent.
@@ -113,7 +112,7 @@ pub async fn lock_history(
     responses((status = 200, description = "The locks, by key", body = Success<HeldLocks>)),
 )]
 pub async fn locks(State(app): State<App>, Admin(call, _): Admin) -> Result<Success<HeldLocks>, ApiError> {
-    Ok(Success::new("Locks retrieved successfully", app.admin.held_locks(&call).await?))
+    Ok(Success::new("Locks retrieved successfully", app.admin.active_locks(&call).await?.into()))
 }
 
 /// Remove a lock by force
@@ -131,7 +130,7 @@ pub async fn force_unlock(
 ) -> Result<Success<LockData>, ApiError> {
     let holder = accept(params)?.holder.filter(|holder| !holder.is_empty());
     let lock = Arc::clone(&app.admin).force_unlock(call, admin, name, holder).await?;
-    Ok(Success::new("Lock removed successfully", LockData { lock }))
+    Ok(Success::new("Lock removed successfully", LockData { lock: lock.into() }))
 }
 
 fn audit_query(params: Params<AuditParams>, lock_events_only: bool) -> Result<AuditQuery, Error> {

@@ -10,8 +10,9 @@ use super::{
     extract::{Admin, Authenticated, Segment},
     query::{self, Params},
     reply::Success,
+    view::Discrepancy,
 };
-use crate::{domain::Id, service::Error, store::StoredDiscrepancy, view::Discrepancy};
+use crate::{domain::Id, service::Error};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -39,10 +40,6 @@ pub struct DiscrepancyData {
     discrepancy: Discrepancy,
 }
 
-fn view(stored: StoredDiscrepancy) -> Discrepancy {
-    Discrepancy::new(stored.id, stored.at, stored.subject)
-}
-
 /// List open discrepancies
 ///
 /// Where the chain and the books differ. It is empty unless `STELLAR_CONTRACT_IDS` is set.
@@ -57,7 +54,7 @@ pub async fn list(
     let PageParams { limit, cursor } = query::accept(params)?;
     let page = app.admin.discrepancies(&call, query::cursor(cursor)?, query::page_size(limit)?).await?;
     let page = DiscrepancyPage {
-        entries: page.items.into_iter().map(view).collect(),
+        entries: page.items.into_iter().map(Into::into).collect(),
         next_cursor: page.next_cursor,
     };
     Ok(Success::new("Discrepancies retrieved successfully", page))
@@ -82,5 +79,5 @@ pub async fn acknowledge(
     let Admin(call, admin) = caller.into_admin(&app).await?;
     let id = id.parse().map_err(|_| Error::invalid("Invalid discrepancy id format"))?;
     let closed = app.admin.acknowledge(&call, admin, id, &note.map_err(Error::from)?).await?;
-    Ok(Success::new("Discrepancy acknowledged successfully", DiscrepancyData { discrepancy: view(closed) }))
+    Ok(Success::new("Discrepancy acknowledged successfully", DiscrepancyData { discrepancy: closed.into() }))
 }

@@ -4,51 +4,15 @@ use std::time::Duration;
 
 use axum::{
     Extension, Json,
-    http::{HeaderValue, StatusCode, header},
+    http::{HeaderValue, header},
     response::{IntoResponse, Response},
 };
 use serde::Serialize;
 use tracing::{error, warn};
 use utoipa::ToSchema;
 
-use crate::{domain::ErrorCode, service::Error, telemetry::trace_id};
-
-pub fn status_of(code: ErrorCode) -> StatusCode {
-    use ErrorCode::*;
-    match code {
-        InvalidRequest => StatusCode::BAD_REQUEST,
-        Unauthenticated => StatusCode::UNAUTHORIZED,
-        Forbidden => StatusCode::FORBIDDEN,
-        EscrowNotFound | DeliveryNotFound | LockNotFound | DiscrepancyNotFound | ReceiverNotFound
-        | RouteNotFound => StatusCode::NOT_FOUND,
-        MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
-        RequestTimeout => StatusCode::REQUEST_TIMEOUT,
-        AlreadyReleased | InvalidState | HashReused | DeliveryBlocked | AmbiguousContract | ContractInUse
-        | HolderChanged | TermsMismatch => StatusCode::CONFLICT,
-        CursorExpired => StatusCode::GONE,
-        BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-        ProofRequired | TransactionNotFound | TransactionFailed | TransactionMismatch => {
-            StatusCode::UNPROCESSABLE_ENTITY
-        }
-        RateLimited => StatusCode::TOO_MANY_REQUESTS,
-        LockUnavailable | DatabaseUnavailable | OutcomeUnknown | InvalidRecord | InternalError => {
-            StatusCode::INTERNAL_SERVER_ERROR
-        }
-        Overloaded | ChainUnavailable => StatusCode::SERVICE_UNAVAILABLE,
-    }
-}
-
-/// How long to wait before repeating, for the failures that are worth repeating.
-pub fn retry_after(code: ErrorCode) -> Option<Duration> {
-    use ErrorCode::*;
-    match code {
-        LockUnavailable | DatabaseUnavailable | OutcomeUnknown | Overloaded | RateLimited
-        | RequestTimeout => Some(Duration::from_secs(1)),
-        // A ledger closes about every five seconds.
-        TransactionNotFound | ChainUnavailable => Some(Duration::from_secs(5)),
-        _ => None,
-    }
-}
+use super::codes::{retry_after, status_of};
+use crate::{domain::ErrorCode, runtime::telemetry::trace_id, service::Error};
 
 /// Every failure.
 #[derive(Serialize, ToSchema)]

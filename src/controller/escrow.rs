@@ -7,7 +7,7 @@ use axum::{
     http::{HeaderName, StatusCode},
     response::{IntoResponse, Response},
 };
-use serde::Serialize;
+use serde::{Serialize, de::DeserializeOwned};
 use utoipa::ToSchema;
 
 use super::{
@@ -15,11 +15,11 @@ use super::{
     body::{self, BodyError, FundBody, ResolveBody, SettleBody},
     extract::{Authenticated, Segment},
     reply::Success,
+    view::Escrow,
 };
 use crate::{
     domain::{Action, EscrowRef, Operation, Request, is_word},
-    service::{Call, Error, Traffic},
-    view::Escrow,
+    service::{Call, Error, Lane},
 };
 
 pub const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
@@ -43,13 +43,9 @@ pub async fn release(
     caller: Authenticated,
     http: HttpRequest,
 ) -> Result<Response, ApiError> {
-    let body = body::read::<SettleBody>(http, caller.deadline).await;
-    change(
-        app,
-        caller,
-        Action::Release,
-        body.and_then(|body| body.into_request(|amount| Operation::Release { amount })),
-    )
+    change(app, caller, http, Action::Release, |body: SettleBody| {
+        body.into_request(|amount| Operation::Release { amount })
+    })
     .await
 }
 
@@ -66,13 +62,9 @@ pub async fn refund(
     caller: Authenticated,
     http: HttpRequest,
 ) -> Result<Response, ApiError> {
-    let body = body::read::<SettleBody>(http, caller.deadline).await;
-    change(
-        app,
-        caller,
-        Action::Refund,
-        body.and_then(|body| body.into_request(|amount| Operation::Refund { amount })),
-    )
+    change(app, caller, http, Action::Refund, |body: SettleBody| {
+        body.into_request(|amount| Operation::Refund { amount })
+    })
     .await
 }
 
@@ -89,8 +81,7 @@ pub async fn resolve(
     caller: Authenticated,
     http: HttpRequest,
 ) -> Result<Response, ApiError> {
-    let body = body::read::<ResolveBody>(http, caller.deadline).await;
-    change(app, caller, Action::Resolve, body.and_then(ResolveBody::into_request)).await
+    change(app, caller, http, Action::Resolve, ResolveBody::into_request).await
 }
 
 /// Fund an escrow
@@ -108,17 +99,18 @@ pub async fn fund(
     caller: Authenticated,
     http: HttpRequest,
 ) -> Result<Response, ApiError> {
-    let body = body::read::<FundBody>(http, caller.deadline).await;
-    change(app, caller, Action::Fund, body.and_then(FundBody::into_request)).await
+    change(app, caller, http, Action::Fund, FundBody::into_request).await
 }
 
-async fn change(
+async fn change<Body: DeserializeOwned>(
     app: App,
     caller: Authenticated,
+    http: HttpRequest,
     action: Action,
-    request: Result<Request, BodyError>,
+    into_request: impl FnOnce(Body) -> Result<Request, BodyError>,
 ) -> Result<Response, ApiError> {
-    let call = caller.begin(&app, Traffic::Escrow).await?;
+    let request = body::read(http, caller.deadline).await.and_then(into_request);
+    let call = caller.begin(&app, Lane::Escrow).await?;
     let applied = Arc::clone(&app.changes)
         .submit(call, action, request.map_err(Error::from))
         .await

@@ -11,11 +11,11 @@ use super::{
     ApiError, App,
     query::{self, Params, given},
     reply::Success,
+    view::Event,
 };
 use crate::{
     domain::ErrorCode,
     service::{Call, Error},
-    view::Event,
 };
 
 pub const PATH: &str = "/api/v1/events";

@@ -8,12 +8,13 @@ use axum::{
 };
 use tokio::time::Instant;
 
-use super::{ApiError, App};
+use super::ApiError;
 use crate::{
-    connection::Connection,
     domain::{Caller, ErrorCode},
-    service::{Call, Error, Traffic},
+    service::{Call, Error, Lane, Services},
 };
+
+pub type App = Arc<Services>;
 
 /// Added to each request by the outermost middleware.
 #[derive(Clone)]
@@ -21,6 +22,10 @@ pub struct RequestContext {
     pub request_id: String,
     pub deadline: Instant,
 }
+
+/// Added by the server, which bounds the connections that have shown no valid token.
+#[derive(Clone)]
+pub struct OnAuthenticated(pub Arc<dyn Fn() + Send + Sync>);
 
 /// A request with a valid token, which holds no permit yet.
 pub struct Authenticated {
@@ -31,13 +36,13 @@ pub struct Authenticated {
 
 impl Authenticated {
     /// Waits for an in-flight permit. Read any body first, or a slow sender would hold the permit.
-    pub async fn begin(self, app: &App, traffic: Traffic) -> Result<Call, ApiError> {
+    pub async fn begin(self, app: &App, lane: Lane) -> Result<Call, ApiError> {
         let Self { claimed, request_id, deadline } = self;
-        Ok(Call { claimed, request_id, deadline, _permit: app.in_flight.acquire(traffic, deadline).await? })
+        Ok(Call { claimed, request_id, deadline, _permit: app.in_flight.acquire(lane, deadline).await? })
     }
 
     pub async fn into_admin(self, app: &App) -> Result<Admin, ApiError> {
-        let call = self.begin(app, Traffic::Admin).await?;
+        let call = self.begin(app, Lane::Admin).await?;
         let admin = app.access.admit(&call).await?;
         admin.may_administer().map_err(Error::from)?;
         Ok(Admin(call, admin))
@@ -54,8 +59,8 @@ impl FromRequestParts<App> for Authenticated {
         let claimed = app.access.identify(bearer_token(parts));
         let claimed =
             claimed.map_err(|error| ApiError::new(ErrorCode::Unauthenticated, error.to_string()))?;
-        if let Some(connection) = parts.extensions.get::<Arc<Connection>>() {
-            connection.mark_authenticated();
+        if let Some(OnAuthenticated(notify)) = parts.extensions.get() {
+            notify();
         }
         Ok(Self { claimed, request_id, deadline })
     }
@@ -66,7 +71,7 @@ impl FromRequestParts<App> for Call {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, ApiError> {
-        Authenticated::from_request_parts(parts, app).await?.begin(app, Traffic::Escrow).await
+        Authenticated::from_request_parts(parts, app).await?.begin(app, Lane::Escrow).await
     }
 }
 

@@ -2,27 +2,23 @@
 
 pub mod admin;
 mod body;
-mod csv;
+mod codes;
 pub mod discrepancies;
 mod error;
 pub mod escrow;
 pub mod events;
 mod extract;
+pub mod openapi;
 pub mod pages;
 mod query;
 mod reply;
 pub mod reports;
 pub mod status;
+pub mod view;
 pub mod webhooks;
-
-use std::sync::Arc;
 
 pub use self::{
     body::MAX_BODY_BYTES,
-    error::{ApiError, ErrorReply, retry_after, status_of},
-    escrow::REPLAYED,
-    extract::RequestContext,
+    error::ApiError,
+    extract::{App, OnAuthenticated, RequestContext},
 };
-use crate::service::Services;
-
-pub type App = Arc<Services>;

@@ -6,18 +6,19 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
-    ApiError, App, csv,
+    ApiError, App,
     extract::Admin,
     query::{self, NoParams, Params, given},
     reply::Success,
+    view::{Escrow, csv},
 };
 use crate::{
     domain::{self, Caller, EscrowFilter},
     service::{Call, Error},
-    view::Escrow,
 };
 
 pub const TOTALS_PATH: &str = "/api/v1/admin/totals";
@@ -146,11 +147,11 @@ pub struct PeriodParams {
 }
 
 /// Amounts are exact decimals, as text.
+#[skip_serializing_none]
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AssetTotals {
     asset: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
     asset_issuer: Option<String>,
     /// Now, whatever the period: `locked`, `disputed` and `expired`.
     held: String,
@@ -188,21 +189,20 @@ pub async fn totals(
     Ok(Success::new("Totals retrieved successfully", Totals { assets: assets.collect(), unreadable }))
 }
 
+#[skip_serializing_none]
 #[derive(Serialize, ToSchema)]
 pub struct Status {
     caller: Caller,
     /// Only under full proof.
-    #[serde(skip_serializing_if = "Option::is_none")]
     chain: Option<ChainStatus>,
 }
 
 /// The lag is absent until every contract has been read once.
+#[skip_serializing_none]
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ChainStatus {
-    #[serde(skip_serializing_if = "Option::is_none")]
     lag_ledgers: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     lag_seconds: Option<u64>,
     open_discrepancies: u64,
 }

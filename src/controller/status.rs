@@ -7,12 +7,13 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use serde::Serialize;
+use serde_with::skip_serializing_none;
 use utoipa::ToSchema;
 
 use super::{ApiError, App, RequestContext};
 use crate::{
     domain::{ErrorCode, Timestamp},
-    pool::RedisState,
+    redis::RedisState,
 };
 
 const RUNNING: &str = "SwiftChain-Backend is running";
@@ -25,6 +26,7 @@ enum Link {
     Disconnected,
 }
 
+#[skip_serializing_none]
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 struct HealthReply {
@@ -37,15 +39,11 @@ struct HealthReply {
     mongodb: Link,
     redis: RedisState,
     /// Under Redlock only.
-    #[serde(skip_serializing_if = "Option::is_none")]
     redis_nodes: Option<Vec<NodeReply>>,
     /// Only when transactions are verified on chain.
-    #[serde(skip_serializing_if = "Option::is_none")]
     stellar: Option<Link>,
     /// On an error: what a release would be told.
-    #[serde(skip_serializing_if = "Option::is_none")]
     code: Option<ErrorCode>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     request_id: Option<String>,
 }
 

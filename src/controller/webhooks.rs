@@ -5,6 +5,7 @@ use axum::{
     http::StatusCode,
 };
 use serde::Serialize;
+use serde_with::skip_serializing_none;
 use utoipa::ToSchema;
 
 use super::{
@@ -19,6 +20,7 @@ use crate::{
     service::{Error, ReceiverStatus},
 };
 
+#[skip_serializing_none]
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Receiver {
@@ -30,14 +32,10 @@ pub struct Receiver {
     backlog: i64,
     /// Those of them that have failed at least once.
     retrying: i64,
-    #[serde(skip_serializing_if = "Option::is_none")]
     oldest_unsent_at: Option<Timestamp>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     last_error: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     last_error_at: Option<Timestamp>,
     /// When it answered 410. A replay starts it again.
-    #[serde(skip_serializing_if = "Option::is_none")]
     stopped_at: Option<Timestamp>,
 }
 

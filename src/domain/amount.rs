@@ -5,7 +5,6 @@ use std::{fmt, ops};
 use bigdecimal::{BigDecimal, RoundingMode, Signed, ToPrimitive, Zero};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use serde_json::value::RawValue;
-use utoipa::ToSchema;
 
 /// Stellar counts in units of 10^-7.
 const DECIMALS: i64 = 7;
@@ -16,8 +15,7 @@ const MAX_EXPONENT: u64 = 6200;
 const MAX_TEXT_BYTES: usize = 400;
 
 /// An exact decimal. A whole amount has no `.0`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, ToSchema)]
-#[schema(value_type = f64, example = 1000)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Amount(BigDecimal);
 
 impl Amount {

@@ -5,9 +5,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use bson::oid::ObjectId;
 use serde::{Deserialize, Serialize};
 use strum::{EnumString, IntoStaticStr, VariantNames};
-use utoipa::ToSchema;
 
-use super::{Caller, Command, ErrorCode, Id, Period, Timestamp, TxHash};
+use super::{Caller, Command, ErrorCode, Id, LockEvent, Period, Timestamp, TxHash};
 
 /// An audited action that is not an operation on an escrow.
 pub const FORCE_UNLOCK: &str = "force_unlock";
@@ -108,15 +107,7 @@ impl Stamp {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct LockWait {
-    pub millis: u32,
-    pub event: Option<LockEvent>,
-}
-
-#[derive(
-    Clone, Copy, Debug, PartialEq, Serialize, Deserialize, EnumString, IntoStaticStr, VariantNames, ToSchema,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, EnumString, IntoStaticStr, VariantNames)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 pub enum Outcome {
@@ -124,15 +115,6 @@ pub enum Outcome {
     Replayed,
     Refused,
     Failed,
-}
-
-/// What happened at the lock, when it was not simply free.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum LockEvent {
-    Waited,
-    Failed,
-    Forced,
 }
 
 /// One page of the audit trail, newest first.

@@ -32,7 +32,10 @@ pub(super) fn check_permission(command: &Command, facts: &Facts) -> Result<(), R
     }
 }
 
-pub(super) fn check_stated_amount(command: &Command, escrow: &Escrow) -> Result<(), Refusal> {
+pub(super) fn check_amounts(command: &Command, escrow: &Escrow) -> Result<(), Refusal> {
+    if let Some(proof) = command.proof().filter(|_| command.payout().is_some()) {
+        proof.check_terms(escrow)?;
+    }
     match &command.operation {
         Operation::Release { amount: Some(amount) } | Operation::Refund { amount: Some(amount) }
             if *amount != escrow.amount =>
@@ -62,22 +65,21 @@ pub(super) fn check_rules(
     if command.proof().is_none() {
         check_hash_unused(command, escrow, facts)?;
     }
-    match (&command.operation, &facts.delivery) {
-        (Operation::Fund(funding), Some(delivery)) => check_fundable(command, funding, delivery, now),
-        (Operation::Fund(funding), None) if funding.create_delivery.is_none() => {
-            Err(Refusal::DeliveryNotFound)
-        }
-        (Operation::Release { .. }, delivery) if escrow.delivery.is_some() => {
-            check_releasable(command, delivery.as_ref(), facts)
-        }
+    let delivery = facts.delivery.as_ref();
+    match &command.operation {
+        Operation::Fund(funding) => match delivery {
+            Some(delivery) => check_fundable(command, funding, delivery, now),
+            None => funding.create_delivery.as_ref().map(drop).ok_or(Refusal::DeliveryNotFound),
+        },
+        Operation::Release { .. } if escrow.delivery.is_some() => check_releasable(command, delivery, facts),
         // They may cancel the delivery, which depends on its status.
-        (Operation::Refund { .. } | Operation::Resolve(_), Some(delivery)) => {
-            Ok(delivery.status.clone().map(drop)?)
+        Operation::Refund { .. } | Operation::Resolve(_) => {
+            Ok(delivery.map(|it| it.status.clone()).transpose().map(drop)?)
         }
-        (Operation::Link { .. }, _) if escrow.on_chain_id.is_some() => {
+        Operation::Link { .. } if escrow.on_chain_id.is_some() => {
             Err(Refusal::FundedDifferently("onChainId"))
         }
-        _ => Ok(()),
+        Operation::Release { .. } | Operation::Dispute | Operation::Link { .. } => Ok(()),
     }
 }
 
@@ -92,10 +94,10 @@ fn check_state(action: Action, state: State) -> Result<(), Refusal> {
     if is_allowed { Ok(()) } else { Err(wrong_state(action, state)) }
 }
 
-pub(super) fn wrong_state(action: Action, state: State) -> Refusal {
+fn wrong_state(action: Action, state: State) -> Refusal {
     match state {
         State::Released if action != Action::Fund => Refusal::AlreadyReleased,
-        state => Refusal::InvalidState { action, state },
+        state => Refusal::InvalidState { done: action.past_tense(), state },
     }
 }
 
@@ -140,7 +142,7 @@ fn check_releasable(command: &Command, delivery: Option<&Delivery>, facts: &Fact
     check_active(delivery)?;
     if facts.has_open_dispute {
         Err(Refusal::DeliveryBlocked("has an open dispute"))
-    } else if command.policy.needs_proof_of_delivery && !delivery.has_proof {
+    } else if command.policy.needs_proof_of_delivery && !delivery.has_proof_of_delivery {
         Err(Refusal::ProofRequired)
     } else {
         Ok(())

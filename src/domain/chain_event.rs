@@ -1,10 +1,8 @@
-//! What a listed contract did to one of its escrows, and whether that is what someone claims.
+//! What a listed contract did to one of its escrows.
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Amount, Asset, Escrow, Funding, Operation, Refusal, Resolution, Settlement, State, Timestamp, TxHash,
-};
+use super::{Amount, Asset, Escrow, Refusal, Settlement, State, Timestamp, TxHash};
 
 /// Kept as JSON while it waits for its escrow to be recorded.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,11 +43,15 @@ pub struct Payout {
     pub is_resolution: bool,
 }
 
-fn mismatch<T>(why: impl Into<String>) -> Result<T, Refusal> {
+pub(super) fn mismatch<T>(why: impl Into<String>) -> Result<T, Refusal> {
     Err(Refusal::Mismatch(why.into()))
 }
 
 impl ChainEvent {
+    pub fn is_about(&self, escrow: &Escrow) -> bool {
+        escrow.contract_id.as_ref() == Some(&self.contract_id) && escrow.on_chain_id == Some(self.on_chain_id)
+    }
+
     /// Whether the money that moved is the escrow's amount and asset.
     pub fn check_terms(&self, escrow: &Escrow) -> Result<(), Refusal> {
         let (amount, asset) = match &self.effect {
@@ -71,98 +73,12 @@ impl ChainEvent {
 }
 
 impl Payout {
-    /// The operation that would have been asked for to record this.
-    pub fn operation(&self) -> Operation {
-        match self.shares.state() {
-            State::Released if !self.is_resolution => Operation::Release { amount: None },
-            State::Refunded if !self.is_resolution => Operation::Refund { amount: None },
-            _ => Operation::Resolve(Resolution {
-                payer_amount: self.shares.payer_amount.clone(),
-                reason: None,
-                delivery_status: None,
-            }),
+    /// Whether the escrow is already settled this way, as far as it says.
+    pub fn is_like(&self, escrow: &Escrow) -> bool {
+        match escrow.payer_share() {
+            Some(share) => share == self.shares.payer_amount,
+            // The backend may mark an escrow `resolved` without saying who got what.
+            None => escrow.state == State::Resolved && self.is_resolution,
         }
     }
-}
-
-/// Finds the funding's event among a transaction's, and completes the funding with what it proves.
-/// An empty `allowed` allows any asset.
-pub fn prove_funding<'a>(
-    funding: &Funding,
-    events: &'a [ChainEvent],
-    allowed: &[Asset],
-) -> Result<(Funding, &'a ChainEvent), Refusal> {
-    let mut candidates = fundings_in(&funding.contract_id, events)
-        .filter(|(event, _)| funding.on_chain_id.is_none_or(|id| id == event.on_chain_id));
-    let (event, deposit) = match (candidates.next(), candidates.next(), funding.on_chain_id) {
-        (Some((event, deposit)), None, _) => (event, deposit.clone().or_else(mismatch)?),
-        (Some(_), Some(_), _) => return mismatch("it funds several escrows; say which with onChainId"),
-        (None, _, Some(id)) => return mismatch(format!("it does not fund onChainId {id} of that contract")),
-        (None, _, None) => return mismatch("it funds no escrow of that contract"),
-    };
-    let Deposit { amount, asset, payer } = deposit;
-    if amount != funding.amount {
-        return mismatch(format!("its amount is {amount}, not {}", funding.amount));
-    }
-    let claimed = funding.named_asset();
-    if !asset.is_meant_by(&claimed) {
-        return mismatch(format!("its asset and issuer are {asset}, not {claimed}"));
-    }
-    if !allowed.is_empty() && !allowed.iter().any(|it| asset.is_meant_by(it)) {
-        return mismatch(format!("its asset {asset} is not one of STELLAR_ASSETS"));
-    }
-    if let Some(claimed) = funding.funded_by.as_ref().filter(|claimed| **claimed != payer) {
-        return mismatch(format!("its payer is {payer}, not {claimed}"));
-    }
-    let proved = Funding {
-        on_chain_id: Some(event.on_chain_id),
-        asset_issuer: asset.issuer,
-        funded_by: Some(payer),
-        ..funding.clone()
-    };
-    Ok((proved, event))
-}
-
-/// Finds the event that settled this on-chain escrow, if it shares the money out as `claim` says.
-pub fn prove_settlement<'a>(
-    claim: &Operation,
-    contract_id: &str,
-    on_chain_id: u64,
-    events: &'a [ChainEvent],
-) -> Result<&'a ChainEvent, Refusal> {
-    let ours =
-        events.iter().filter(|event| event.contract_id == contract_id && event.on_chain_id == on_chain_id);
-    for event in ours {
-        let Effect::Settled(payout) = &event.effect else { continue };
-        let shares = payout.clone().or_else(mismatch)?.shares;
-        let is_as_claimed = match claim {
-            Operation::Release { .. } => shares.state() == State::Released,
-            Operation::Refund { .. } => shares.state() == State::Refunded,
-            Operation::Resolve(resolution) => resolution.payer_amount == shares.payer_amount,
-            Operation::Fund(_) | Operation::Dispute | Operation::Link { .. } => false,
-        };
-        return if is_as_claimed { Ok(event) } else { mismatch(format!("it pays {shares}")) };
-    }
-    mismatch(format!("it does not settle onChainId {on_chain_id} of the escrow's contract"))
-}
-
-/// The escrow's number on chain, given the events of its funding transaction. Of several fundings,
-/// it must be the only one with the escrow's terms.
-pub fn on_chain_id_from_funding(escrow: &Escrow, events: &[ChainEvent]) -> Option<u64> {
-    let mut fundings: Vec<&ChainEvent> =
-        fundings_in(escrow.contract_id.as_deref()?, events).map(|(event, _)| event).collect();
-    if fundings.len() > 1 {
-        fundings.retain(|event| event.check_terms(escrow).is_ok());
-    }
-    if let [only] = fundings[..] { Some(only.on_chain_id) } else { None }
-}
-
-fn fundings_in<'a>(
-    contract_id: &str,
-    events: &'a [ChainEvent],
-) -> impl Iterator<Item = (&'a ChainEvent, &'a Result<Deposit, String>)> {
-    events.iter().filter_map(move |event| match &event.effect {
-        Effect::Funded(deposit) if event.contract_id == contract_id => Some((event, deposit)),
-        _ => None,
-    })
 }

@@ -1,10 +1,11 @@
 //! The `code` of every failure, as replies, audit entries and metrics spell it.
 
 use serde::{Deserialize, Serialize};
-use strum::IntoStaticStr;
-use utoipa::ToSchema;
+use strum::{EnumIter, IntoStaticStr, VariantNames};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr, ToSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, EnumIter, IntoStaticStr, VariantNames,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum ErrorCode {

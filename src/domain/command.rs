@@ -1,12 +1,12 @@
 //! What is asked for: a [`Request`] as a caller sent it, and the [`Command`] that it becomes.
 
-use std::time::Duration;
+use std::{borrow::Cow, time::Duration};
 
 use strum::{EnumDiscriminants, EnumIter, IntoStaticStr};
 
 use super::{
-    Amount, Asset, Caller, ChainEvent, DeliveryStep, EscrowRef, Evidence, Id, LockWait, NewDelivery, Role,
-    TxHash,
+    Amount, Asset, Caller, ChainEvent, DeliveryStep, Effect, EscrowRef, Evidence, Id, LockWait, NewDelivery,
+    Payout, Role, State, TxHash,
 };
 
 /// [`Action`] is an operation's name alone, as audit entries and metrics spell it.
@@ -28,6 +28,21 @@ pub enum Operation {
     Link {
         on_chain_id: u64,
     },
+}
+
+impl Operation {
+    /// What would have been asked for to record this payout.
+    pub fn recording(payout: &Payout) -> Self {
+        match payout.shares.state() {
+            State::Released if !payout.is_resolution => Self::Release { amount: None },
+            State::Refunded if !payout.is_resolution => Self::Refund { amount: None },
+            _ => Self::Resolve(Resolution {
+                payer_amount: payout.shares.payer_amount.clone(),
+                reason: None,
+                delivery_status: None,
+            }),
+        }
+    }
 }
 
 impl Action {
@@ -146,6 +161,20 @@ impl Command {
 
     pub fn proof(&self) -> Option<&ChainEvent> {
         self.evidence.as_ref()?.proof()
+    }
+
+    pub fn payout(&self) -> Option<&Payout> {
+        if let Effect::Settled(Ok(payout)) = &self.proof()?.effect { Some(payout) } else { None }
+    }
+
+    /// With the operation that the chain shows, if that is another than the one that was reported.
+    pub fn as_proved(&self) -> Cow<'_, Self> {
+        match self.payout().map(Operation::recording) {
+            Some(operation) if Action::from(&operation) != self.action() => {
+                Cow::Owned(Self { operation, ..self.clone() })
+            }
+            _ => Cow::Borrowed(self),
+        }
     }
 
     /// Every hash that names this command's transaction.

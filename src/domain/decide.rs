@@ -1,84 +1,78 @@
-//! From a command and the facts to a plan: authorize, then transition. It is one pure function.
+//! From a command and the facts to a plan. It is one pure function.
+//!
+//! A caller's word is refused by any rule that it breaks. Money that has provably moved is recorded
+//! all the same: the delivery is then left alone, and the broken rule becomes a discrepancy.
 
 use super::{
-    AuditEntry, Command, Delivery, DeliveryChange, DeliveryStep, Discrepancy, Escrow, Event, Evidence,
-    Operation, Refusal, Stamp, Unreadable, authorize, proven, repeat::is_repeat, transition::transition,
+    AuditEntry, Command, Decision, DeliveryChange, Discrepancy, DiscrepancyKind, Effect, Escrow, Event,
+    Evidence, Facts, Operation, Plan, Refusal, Stamp, State, Timestamp, authorize, repeat::is_repeat,
+    transition::transition,
 };
 
-/// What the database holds that bears on one command.
-#[derive(Clone, Debug)]
-pub struct Facts {
-    pub escrow: Result<Option<Escrow>, Unreadable>,
-    pub delivery: Option<Delivery>,
-    pub has_open_dispute: bool,
-    pub hash_used_elsewhere: bool,
+pub enum Screened {
+    /// The escrow to which the command would be applied.
+    New(Escrow),
+    Repeat(Escrow),
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Decision {
-    Apply(Box<Plan>),
-    /// This very command has already been applied.
-    Replay(Box<Escrow>),
-}
-
-/// Everything that one command writes. The store applies all of it or none, and never asks which
-/// operation it came from.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Plan {
-    /// The escrow afterwards. A new transaction, if any, is its last.
-    pub escrow: Escrow,
-    pub delivery: Option<DeliveryChange>,
-    pub audit: AuditEntry,
-    pub event: Option<Event>,
-    /// The plan fails if another has been stored under this key.
-    pub idempotency_key: Option<String>,
-    /// Whether another escrow already lists the new transaction, which moved the money of both.
-    pub is_hash_shared: bool,
-    pub discrepancy: Option<Discrepancy>,
-}
-
-impl Plan {
-    pub(super) fn new(
-        command: &Command,
-        escrow: Escrow,
-        step: Option<DeliveryStep>,
-        facts: &Facts,
-        audit: AuditEntry,
-    ) -> Self {
-        let delivery = escrow.delivery.zip(step).map(|(id, step)| DeliveryChange { id, step });
-        Self {
-            event: Event::of(&escrow, facts.delivery.as_ref(), delivery.as_ref())
-                .filter(|_| command.action().is_announced()),
-            delivery,
-            escrow,
-            audit,
-            idempotency_key: command.evidence.as_ref().map(Evidence::idempotency_key),
-            is_hash_shared: facts.hash_used_elsewhere,
-            discrepancy: None,
-        }
-    }
-}
-
-pub fn decide(command: &Command, facts: &Facts, stamp: Stamp) -> Result<Decision, Refusal> {
+/// The part of the decision that no proof can change, and so is made before the chain is asked.
+pub fn screen(command: &Command, facts: &Facts, now: Timestamp) -> Result<Screened, Refusal> {
     // First, because every later answer tells something about the escrow.
     authorize::check_permission(command, facts)?;
-
     let escrow = match (facts.escrow.clone()?, &command.operation) {
         (Some(escrow), _) => escrow,
         (None, Operation::Fund(funding)) => {
-            Escrow::pending(command.escrow_id, funding.delivery, funding.amount.clone(), stamp.at)
+            Escrow::pending(command.escrow_id, funding.delivery, funding.amount.clone(), now)
         }
         (None, _) => return Err(Refusal::EscrowNotFound),
     };
-    authorize::check_stated_amount(command, &escrow)?;
-    if let Some(event) = command.proof() {
-        return proven::decide(command, event, escrow, facts, stamp);
-    }
-    if is_repeat(command, &escrow)? {
-        return Ok(Decision::Replay(Box::new(escrow)));
-    }
-    authorize::check_rules(command, &escrow, facts, stamp.at)?;
+    authorize::check_amounts(command, &escrow)?;
+    Ok(if is_repeat(command, &escrow)? { Screened::Repeat(escrow) } else { Screened::New(escrow) })
+}
 
-    let (escrow, step) = transition(command, escrow, facts.delivery.as_ref(), stamp.at);
-    Ok(Decision::Apply(Box::new(Plan::new(command, escrow, step, facts, AuditEntry::of(command, stamp)))))
+pub fn decide(command: &Command, facts: &Facts, stamp: Stamp) -> Result<Decision, Refusal> {
+    let escrow = match screen(command, facts, stamp.at)? {
+        Screened::New(escrow) => escrow,
+        Screened::Repeat(escrow) => return Ok(Decision::Replay(Box::new(escrow))),
+    };
+    // What happened decides which rules apply, whichever route reported it.
+    let happened = command.as_proved();
+    // The backend's admin routes settle without a hash, and have already seen to the delivery.
+    let only_adds_proof =
+        command.payout().is_some_and(|it| !escrow.lists_settlement() && it.is_like(&escrow));
+    let broken_rule = match authorize::check_rules(&happened, &escrow, facts, stamp.at) {
+        Ok(()) => None,
+        Err(_) if only_adds_proof => None,
+        Err(rule) if yields_to_proof(&rule, command, &escrow) => Some(rule),
+        Err(rule) => return Err(rule),
+    };
+
+    let (state_before, delivery) = (escrow.state.clone(), facts.delivery.as_ref());
+    let (mut escrow, step) = transition(&happened, escrow, delivery, stamp.at);
+    if only_adds_proof {
+        escrow.state = state_before;
+    }
+    let step = step.filter(|_| broken_rule.is_none() && !only_adds_proof);
+    let change = escrow.delivery.zip(step).map(|(id, step)| DeliveryChange { id, step });
+    Ok(Decision::Apply(Box::new(Plan {
+        event: Event::of(command.action(), &escrow, delivery, change.as_ref()),
+        audit: AuditEntry::of(command, stamp),
+        idempotency_key: command.evidence.as_ref().map(Evidence::idempotency_key),
+        is_hash_shared: facts.hash_used_elsewhere,
+        discrepancy: broken_rule.zip(command.proof()).map(|(rule, proof)| {
+            let detail = format!("The money moved, although the rules would have refused: {rule}");
+            Discrepancy::of(DiscrepancyKind::SettledAgainstRules, proof, Some(escrow.id), detail)
+        }),
+        delivery: change,
+        escrow,
+    })))
+}
+
+fn yields_to_proof(rule: &Refusal, command: &Command, escrow: &Escrow) -> bool {
+    match command.proof().map(|proof| &proof.effect) {
+        Some(Effect::Settled(Ok(_))) => escrow.state != State::Pending && !escrow.is_settled(),
+        // Nothing on chain names the delivery, so it must exist and have these terms.
+        Some(Effect::Funded(Ok(_))) => matches!(rule, Refusal::DeliveryBlocked(_)),
+        _ => false,
+    }
 }

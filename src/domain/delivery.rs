@@ -13,7 +13,7 @@ pub struct Delivery {
     pub customers: Vec<String>,
     /// Its `driverId` and `driver`. Different routes of the backend write each.
     pub drivers: Vec<String>,
-    pub has_proof: bool,
+    pub has_proof_of_delivery: bool,
     pub terms: Result<Terms, Unreadable>,
     /// From then on it cannot be funded, if it is still pending.
     pub fund_by: Result<Option<Timestamp>, Unreadable>,

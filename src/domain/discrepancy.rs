@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 
-use super::{ChainEvent, Id};
+use super::{ChainEvent, Id, Timestamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
@@ -27,6 +27,13 @@ pub struct Discrepancy {
     /// As text, because BSON has no unsigned 64-bit number.
     pub on_chain_id: Option<String>,
     pub transaction_hash: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct RaisedDiscrepancy {
+    pub id: Id,
+    pub at: Timestamp,
+    pub subject: Discrepancy,
 }
 
 impl Discrepancy {

@@ -1,8 +1,9 @@
 //! An escrow, whichever layout it is stored in.
 
-use strum::{Display, EnumString, IntoStaticStr};
+use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 
-use super::{Amount, Asset, Id, Settlement, Timestamp, TxHash};
+use super::{Amount, Asset, Id, Settlement, State, Timestamp, TxHash};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Escrow {
@@ -116,46 +117,12 @@ impl Escrow {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Display, EnumString)]
-#[strum(serialize_all = "lowercase")]
-pub enum State {
-    Pending,
-    Locked,
-    Released,
-    Refunded,
-    Disputed,
-    Expired,
-    /// Split between the payer and the payee.
-    Resolved,
-    /// Anything that the backend adds.
-    #[strum(default)]
-    Other(String),
-}
-
-impl State {
-    /// The states in which the contract holds the money.
-    pub const HELD: [Self; 3] = [Self::Locked, Self::Disputed, Self::Expired];
-
-    pub fn is_held(&self) -> bool {
-        Self::HELD.contains(self)
-    }
-
-    /// Whether the money has left the escrow.
-    pub fn is_settled(&self) -> bool {
-        matches!(self, Self::Released | Self::Refunded | Self::Resolved)
-    }
-}
-
-impl From<String> for State {
-    fn from(text: String) -> Self {
-        text.parse().unwrap_or(Self::Other(text))
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Transaction {
     pub hash: String,
     /// A [`TransactionKind`], or whatever else is stored.
+    #[serde(rename = "type")]
     pub kind: String,
     pub ledger: Option<u64>,
     pub recorded_at: Option<Timestamp>,

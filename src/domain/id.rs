@@ -4,13 +4,11 @@ use std::{fmt, str::FromStr};
 
 use bson::oid::ObjectId;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
-use utoipa::ToSchema;
 
 const MAX_WORD_BYTES: usize = 256;
 
 /// A MongoDB ObjectId, as 24 lower-case hex digits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, ToSchema)]
-#[schema(value_type = String, pattern = "^[0-9a-f]{24}$", example = "507f1f77bcf86cd799439011")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Id(pub ObjectId);
 
 impl Id {

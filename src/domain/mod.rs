@@ -6,6 +6,7 @@ mod audit;
 mod authorize;
 mod caller;
 mod chain_event;
+mod claim;
 mod code;
 mod command;
 mod decide;
@@ -14,39 +15,49 @@ mod discrepancy;
 mod escrow;
 mod event;
 mod evidence;
+mod facts;
 mod hash;
 mod id;
+mod lock_wait;
+mod plan;
 #[cfg(test)]
 mod properties;
-mod proven;
 mod refusal;
 mod repeat;
 mod search;
 mod settlement;
+mod state;
 mod timestamp;
 mod totals;
 mod transition;
+mod unreadable;
 
-pub use amount::{Amount, whole_number};
-pub use asset::{Asset, is_same_code};
-pub use audit::{AuditEntry, AuditFilter, FORCE_UNLOCK, LockEvent, LockWait, Outcome, Stamp};
-pub use authorize::check_role;
-pub use caller::{Account, Caller, Role};
-pub use chain_event::{
-    ChainEvent, Deposit, Effect, Payout, on_chain_id_from_funding, prove_funding, prove_settlement,
+pub use self::{
+    amount::{Amount, whole_number},
+    asset::{Asset, is_same_code},
+    audit::{AuditEntry, AuditFilter, FORCE_UNLOCK, Outcome, Stamp},
+    authorize::check_role,
+    caller::{Account, Caller, Role},
+    chain_event::{ChainEvent, Deposit, Effect, Payout},
+    claim::{on_chain_id_from_funding, prove_funding, prove_settlement},
+    code::ErrorCode,
+    command::{Action, Actor, Command, Funding, Operation, Policy, Request, Resolution},
+    decide::{Screened, decide, screen},
+    delivery::{Delivery, DeliveryChange, DeliveryStep, NewDelivery, Terms},
+    discrepancy::{Discrepancy, DiscrepancyKind, RaisedDiscrepancy},
+    escrow::{Escrow, Transaction, TransactionKind},
+    event::{Event, FeedPosition},
+    evidence::{Evidence, Verified},
+    facts::Facts,
+    hash::TxHash,
+    id::{EscrowRef, Id, is_contract_id, is_word},
+    lock_wait::{LockEvent, LockWait},
+    plan::{Decision, Plan},
+    refusal::Refusal,
+    search::{EscrowFilter, ListCursor, ListPage, Period},
+    settlement::Settlement,
+    state::State,
+    timestamp::Timestamp,
+    totals::Totals,
+    unreadable::Unreadable,
 };
-pub use code::ErrorCode;
-pub use command::{Action, Actor, Command, Funding, Operation, Policy, Request, Resolution};
-pub use decide::{Decision, Facts, Plan, decide};
-pub use delivery::{Delivery, DeliveryChange, DeliveryStep, NewDelivery, Terms};
-pub use discrepancy::{Discrepancy, DiscrepancyKind};
-pub use escrow::{Escrow, State, Transaction, TransactionKind};
-pub use event::Event;
-pub use evidence::{Evidence, Verified};
-pub use hash::TxHash;
-pub use id::{EscrowRef, Id, is_contract_id, is_word};
-pub use refusal::{Refusal, Unreadable};
-pub use search::{EscrowFilter, Period};
-pub use settlement::Settlement;
-pub use timestamp::Timestamp;
-pub use totals::Totals;

@@ -9,7 +9,11 @@ use proptest::{
     test_runner::{RngSeed, TestRunner},
 };
 
-use super::*;
+use super::{
+    Action, Actor, Amount, Asset, Caller, ChainEvent, Command, Decision, Delivery, DeliveryChange,
+    DeliveryStep, Deposit, Effect, Escrow, Evidence, Facts, Funding, Id, LockWait, Operation, Payout, Plan,
+    Policy, Refusal, Resolution, Role, Settlement, Stamp, State, Terms, Timestamp, TxHash, decide,
+};
 
 const NOW: Timestamp = Timestamp(bson::DateTime::from_millis(1_700_000_000_000));
 const STAMP: Stamp = Stamp { id: ID, at: NOW };
@@ -36,6 +40,34 @@ fn resolution(payer_amount: &str) -> Operation {
     })
 }
 
+fn proof_of(operation: &Operation, hash: TxHash) -> ChainEvent {
+    let (amount, asset) = (Amount::parse("10").unwrap(), Asset::canonical("XLM", None));
+    let paying = |payer_amount: Amount, is_resolution| {
+        let shares =
+            Settlement { fee_amount: Some(Amount::default()), ..Settlement::split(&amount, payer_amount) };
+        Effect::Settled(Ok(Payout { shares, asset: asset.clone(), payee: None, is_resolution }))
+    };
+    let effect = match operation {
+        Operation::Release { .. } => paying(Amount::default(), false),
+        Operation::Refund { .. } => paying(amount.clone(), false),
+        Operation::Resolve(resolution) => paying(resolution.payer_amount.clone(), true),
+        _ => Effect::Funded(Ok(Deposit {
+            amount: amount.clone(),
+            asset: asset.clone(),
+            payer: "GPAYER".into(),
+        })),
+    };
+    ChainEvent {
+        contract_id: "C1".into(),
+        on_chain_id: 1,
+        hash,
+        inner_hash: None,
+        ledger: 1,
+        closed_at: NOW,
+        effect,
+    }
+}
+
 prop_compose! {
     fn commands()(
         operation in select(vec![funding(), Operation::Release { amount: None }, Operation::Refund { amount: None }, resolution("0"), resolution("4"), resolution("10")]),
@@ -43,10 +75,12 @@ prop_compose! {
         user_id in select(vec!["customer", "driver", "stranger"]),
         role in select(vec![Role::User, Role::Driver, Role::Enterprise, Role::Admin, Role::Service, Role::Service]),
         needs_proof_of_delivery in prop::bool::weighted(0.2),
+        is_proved in prop::bool::weighted(0.3),
     ) -> Command {
         let (hash, caller) = (TxHash::parse(&hash).unwrap(), Caller { user_id: user_id.into(), role });
+        let evidence = if is_proved { Evidence::proved_by(&proof_of(&operation, hash)) } else { Evidence::claimed(hash, None) };
         Command {
-            escrow_id: ID, actor: Actor::Caller(caller), operation, evidence: Some(Evidence::claimed(hash, None)),
+            escrow_id: ID, actor: Actor::Caller(caller), operation, evidence: Some(evidence),
             policy: Policy { needs_proof_of_delivery, ..Policy::default() }, request_id: String::new(), lock_wait: LockWait::default(),
         }
     }
@@ -56,11 +90,11 @@ prop_compose! {
     /// Everything but the escrow, which the commands themselves make.
     fn surroundings()(
         status in select(vec!["pending", "funded", "in_progress", "delivered", "completed", "cancelled"]),
-        has_proof: bool,
+        has_proof_of_delivery: bool,
         [is_missing, is_deleted, has_open_dispute, hash_used_elsewhere] in [prop::bool::weighted(0.1); 4],
     ) -> Facts {
         let (customers, drivers) = (vec!["customer".into()], vec!["driver".into()]);
-        let delivery = Delivery { status: Ok(status.into()), customers, drivers, is_deleted: Ok(is_deleted), has_proof, fund_by: Ok(None), terms: Ok(Terms::default()) };
+        let delivery = Delivery { status: Ok(status.into()), customers, drivers, is_deleted: Ok(is_deleted), has_proof_of_delivery, fund_by: Ok(None), terms: Ok(Terms::default()) };
         Facts { escrow: Ok(None), delivery: (!is_missing).then_some(delivery), has_open_dispute, hash_used_elsewhere }
     }
 }
@@ -101,7 +135,10 @@ fn every_allowed_transition_happens_and_no_other() {
         for (command, facts, plan) in changes(&lives().new_tree(&mut runner).unwrap().current()) {
             let from =
                 facts.escrow.clone().unwrap().map_or("nothing".into(), |escrow| escrow.state.to_string());
-            seen.insert(format!("{}: {from} > {}", command.action().name(), plan.escrow.state));
+            // Proof may overrule a rule, or add itself to a settlement. Another property covers that.
+            if plan.discrepancy.is_none() && (command.proof().is_none() || from == "locked") {
+                seen.insert(format!("{}: {from} > {}", command.action().name(), plan.escrow.state));
+            }
         }
     }
     let allowed = [
@@ -150,15 +187,33 @@ proptest! {
 
     #[test]
     fn a_release_needs_a_sound_delivery_completes_it_and_keeps_the_terms(life in lives()) {
-        for (command, facts, change) in changes(&life).filter(|(command, ..)| command.action() == Action::Release) {
+        for (command, facts, change) in changes(&life).filter(|(command, ..)| command.action() == Action::Release && command.proof().is_none()) {
             let (before, delivery) = (facts.escrow.clone()?.unwrap(), facts.delivery.clone().unwrap());
             prop_assert!(delivery.is_deleted == Ok(false) && !delivery.status_is("cancelled"));
             prop_assert!(!facts.has_open_dispute && !facts.hash_used_elsewhere);
-            prop_assert!(delivery.has_proof || !command.policy.needs_proof_of_delivery);
+            prop_assert!(delivery.has_proof_of_delivery || !command.policy.needs_proof_of_delivery);
             prop_assert_eq!(&change.delivery, &Some(DeliveryChange { id: ID, step: DeliveryStep::Complete }));
             let transactions = change.escrow.transactions.clone();
             prop_assert_eq!(&transactions[..transactions.len() - 1], &before.transactions[..]);
             prop_assert_eq!(&change.escrow, &Escrow { state: State::Released, released_at: Some(NOW), updated_at: Some(NOW), transactions, ..before });
+        }
+    }
+
+    #[test]
+    fn proved_money_is_always_recorded_and_raises_exactly_what_a_callers_word_is_refused_for(life in lives()) {
+        for (command, facts, decision) in life.iter().filter(|(it, ..)| it.payout().is_some() && it.actor.as_caller().is_staff()) {
+            let Some(before) = facts.escrow.clone()?.filter(|it| it.state.is_held()) else { continue };
+            let Ok(Decision::Apply(plan)) = decision else { panic!("{decision:?}") };
+            prop_assert_eq!(plan.escrow.settlement.as_ref().map(Settlement::total), Some(before.amount));
+
+            let by_word = Command { evidence: Some(Evidence::claimed(TxHash::parse("new").unwrap(), None)), ..command.clone() };
+            match decide(&by_word, &Facts { hash_used_elsewhere: false, ..facts.clone() }, STAMP) {
+                Ok(Decision::Apply(same)) => prop_assert_eq!((&plan.discrepancy, &plan.delivery, &plan.escrow.state), (&None, &same.delivery, &same.escrow.state)),
+                refusal => {
+                    prop_assert!(plan.discrepancy.as_ref().unwrap().detail.ends_with(&refusal.unwrap_err().to_string()));
+                    prop_assert_eq!(&plan.delivery, &None);
+                }
+            }
         }
     }
 

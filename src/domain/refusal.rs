@@ -1,6 +1,6 @@
 //! Why the rules say no. A refusal changes nothing, and its text is what the caller reads.
 
-use super::{Action, Amount, ErrorCode, Id, State};
+use super::{Amount, ErrorCode, Id, State, Unreadable};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
@@ -14,8 +14,8 @@ pub enum Refusal {
     DeliveryNotFound,
     #[error("Escrow has already been released")]
     AlreadyReleased,
-    #[error("Escrow cannot be {} from status: {state}", action.past_tense())]
-    InvalidState { action: Action, state: State },
+    #[error("Escrow cannot be {done} from status: {state}")]
+    InvalidState { done: &'static str, state: State },
     #[error("This transaction hash has already funded or settled an escrow")]
     HashReused,
     /// For staff.
@@ -42,14 +42,6 @@ pub enum Refusal {
     ProofRequired,
     #[error(transparent)]
     Unreadable(#[from] Unreadable),
-}
-
-/// A stored field that is missing, or of a type that it cannot have.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[error("The stored {record} has an unreadable field: {field}")]
-pub struct Unreadable {
-    pub record: &'static str,
-    pub field: String,
 }
 
 impl Refusal {

@@ -4,12 +4,21 @@ use super::{Command, Escrow, Funding, Operation, Refusal, State, TransactionKind
 
 /// The same hash with other terms is a refusal.
 pub(super) fn is_repeat(command: &Command, escrow: &Escrow) -> Result<bool, Refusal> {
+    // A contract funds and settles each number once, so proof knows a repeat under a fee bump's other hash too.
+    if let Some(payout) = command.payout() {
+        let is_proved = escrow.settlement.as_ref() == Some(&payout.shares);
+        return Ok(
+            payout.is_like(escrow) && (is_proved || command.hashes().any(|hash| escrow.is_settled_by(hash)))
+        );
+    }
     let lists = |kind| command.evidence.as_ref().is_some_and(|evidence| escrow.lists(kind, &evidence.hash));
     match &command.operation {
         Operation::Fund(funding) if escrow.state != State::Pending && lists(TransactionKind::Fund) => {
             first_difference(funding, escrow).map_or(Ok(true), |field| Err(Refusal::FundedDifferently(field)))
         }
-        Operation::Fund(_) => Ok(false),
+        Operation::Fund(_) => {
+            Ok(escrow.state != State::Pending && command.proof().is_some_and(|it| it.is_about(escrow)))
+        }
         Operation::Release { .. } => Ok(escrow.state == State::Released && lists(TransactionKind::Release)),
         Operation::Refund { .. } => Ok(escrow.state == State::Refunded && lists(TransactionKind::Refund)),
         Operation::Resolve(resolution)

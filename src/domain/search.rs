@@ -1,6 +1,8 @@
-//! Which escrows a list should hold.
+//! Which escrows a list should hold, and its pages.
 
-use super::{Escrow, State, Timestamp, TxHash, is_same_code};
+use std::{fmt, str::FromStr};
+
+use super::{Escrow, Id, State, Timestamp, TxHash, is_same_code};
 
 /// `from` is inclusive, and `to` exclusive.
 #[derive(Clone, Copy, Debug, Default)]
@@ -44,4 +46,39 @@ impl EscrowFilter {
                 .is_none_or(|code| escrow.asset.as_ref().is_some_and(|it| is_same_code(it, code)))
             && self.is_overdue.is_none_or(|wanted| wanted == is_overdue)
     }
+}
+
+/// The last escrow that a page looked at.
+#[derive(Clone, Copy)]
+pub struct ListCursor {
+    pub created_at: Option<Timestamp>,
+    pub id: Id,
+}
+
+impl fmt::Display for ListCursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.id)?;
+        self.created_at.iter().try_for_each(|time| write!(f, "_{}", time.0.timestamp_millis()))
+    }
+}
+
+impl FromStr for ListCursor {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let (id, millis) = text.split_once('_').map_or((text, None), |(id, millis)| (id, Some(millis)));
+        let millis = millis.map(str::parse).transpose().map_err(drop)?;
+        Ok(Self {
+            created_at: millis.map(|millis| Timestamp(bson::DateTime::from_millis(millis))),
+            id: id.parse().map_err(drop)?,
+        })
+    }
+}
+
+#[derive(Default)]
+pub struct ListPage {
+    pub escrows: Vec<Escrow>,
+    /// The ids of those that may belong on this page, but cannot be read.
+    pub unreadable: Vec<String>,
+    pub next: Option<ListCursor>,
 }

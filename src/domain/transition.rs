@@ -46,6 +46,10 @@ pub(super) fn transition(
             None
         }
     };
+    if let (Some(proof), Some(payout)) = (command.proof(), command.payout()) {
+        (escrow.on_chain_id, escrow.settlement) = (Some(proof.on_chain_id), Some(payout.shares.clone()));
+        escrow.payee_address = payout.payee.clone().or(escrow.payee_address);
+    }
     (escrow, step)
 }
 

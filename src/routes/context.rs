@@ -15,9 +15,8 @@ use uuid::Uuid;
 use crate::{
     controller::{ApiError, RequestContext, events, pages, reports},
     domain::is_word,
-    metrics::Metrics,
+    runtime::{Metrics, telemetry::TraceContext},
     service::{Error, TOTALS_TIMEOUT},
-    telemetry::TraceContext,
 };
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");

@@ -6,7 +6,7 @@ use axum::http::{Method, header};
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
 use super::context::REQUEST_ID;
-use crate::controller::REPLAYED;
+use crate::controller::escrow::REPLAYED;
 
 const PREFLIGHT_MAX_AGE: Duration = Duration::from_secs(600);
 

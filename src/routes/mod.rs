@@ -1,8 +1,10 @@
 //! The URL table, and what wraps every route.
 
+mod anonymous;
 mod context;
 mod cors;
-mod openapi;
+mod header_timer;
+pub mod server;
 
 use axum::{
     Router,
@@ -24,7 +26,8 @@ use self::context::Settings;
 use crate::{
     config::HttpConfig,
     controller::{
-        ApiError, App, MAX_BODY_BYTES, admin, discrepancies, escrow, events, pages, reports, status, webhooks,
+        ApiError, App, MAX_BODY_BYTES, admin, discrepancies, escrow, events, openapi, pages, reports, status,
+        webhooks,
     },
     domain::ErrorCode,
 };
@@ -35,30 +38,30 @@ const VIEWER_POLICY: &str =
 /// Each handler states its own method and path, from which the API description is made too.
 fn api() -> OpenApiRouter<App> {
     OpenApiRouter::with_openapi(openapi::outline())
-        .routes(routes!(escrow::release)) // POST   /api/v1/escrow/release
-        .routes(routes!(escrow::fund)) // POST   /api/v1/escrow/fund
-        .routes(routes!(escrow::refund)) // POST   /api/v1/escrow/refund
-        .routes(routes!(escrow::resolve)) // POST   /api/v1/escrow/resolve
-        .routes(routes!(escrow::by_id)) // GET    /api/v1/escrow/{id}
-        .routes(routes!(escrow::by_delivery)) // GET    /api/v1/escrow/delivery/{id}
-        .routes(routes!(escrow::by_contract)) // GET    /api/v1/escrow/contract/{id}
-        .routes(routes!(reports::list)) // GET    /api/v1/escrows
-        .routes(routes!(events::feed)) // GET    /api/v1/events
-        .routes(routes!(admin::audit)) // GET    /api/v1/admin/audit
-        .routes(routes!(admin::locks)) // GET    /api/v1/admin/locks
-        .routes(routes!(admin::lock_history)) // GET    /api/v1/admin/locks/history
-        .routes(routes!(admin::force_unlock)) // DELETE /api/v1/admin/locks/{escrowId}
-        .routes(routes!(discrepancies::list)) // GET    /api/v1/admin/discrepancies
-        .routes(routes!(discrepancies::acknowledge)) // POST   /api/v1/admin/discrepancies/{id}/acknowledge
-        .routes(routes!(webhooks::list)) // GET    /api/v1/admin/webhooks
-        .routes(routes!(webhooks::replay)) // POST   /api/v1/admin/webhooks/replay
-        .routes(routes!(reports::export)) // GET    /api/v1/admin/escrows.csv
-        .routes(routes!(reports::totals)) // GET    /api/v1/admin/totals
-        .routes(routes!(reports::status)) // GET    /api/v1/admin/status
-        .routes(routes!(status::health)) // GET    /health
-        .routes(routes!(status::ready)) // GET    /health/ready
-        .routes(routes!(status::live)) // GET    /health/live
-        .routes(routes!(status::metrics)) // GET    /metrics
+        .routes(routes!(escrow::release))
+        .routes(routes!(escrow::fund))
+        .routes(routes!(escrow::refund))
+        .routes(routes!(escrow::resolve))
+        .routes(routes!(escrow::by_id))
+        .routes(routes!(escrow::by_delivery))
+        .routes(routes!(escrow::by_contract))
+        .routes(routes!(reports::list))
+        .routes(routes!(events::feed))
+        .routes(routes!(admin::audit))
+        .routes(routes!(admin::locks))
+        .routes(routes!(admin::lock_history))
+        .routes(routes!(admin::force_unlock))
+        .routes(routes!(discrepancies::list))
+        .routes(routes!(discrepancies::acknowledge))
+        .routes(routes!(webhooks::list))
+        .routes(routes!(webhooks::replay))
+        .routes(routes!(reports::export))
+        .routes(routes!(reports::totals))
+        .routes(routes!(reports::status))
+        .routes(routes!(status::health))
+        .routes(routes!(status::ready))
+        .routes(routes!(status::live))
+        .routes(routes!(status::metrics))
 }
 
 pub fn description() -> OpenApi {

@@ -17,9 +17,8 @@ use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 
 use crate::{
     domain::{AuditEntry, ErrorCode, FORCE_UNLOCK},
-    metrics::Metrics,
+    runtime::{Metrics, Round, Worker, Workers},
     store::{Store, StoreError},
-    worker::{Round, Worker, Workers},
 };
 
 /// For each of the three kinds in [`Backlog`].
@@ -154,7 +153,7 @@ impl Worker for AuditWriter {
             timeout(IDLE_WAIT, self.queue.added.notified()).await.ok();
             return Ok(Duration::ZERO);
         }
-        let written = self.store.record(self.batch.clone(), Instant::now() + WRITE_TIMEOUT).await;
+        let written = self.store.audit.record(self.batch.clone(), Instant::now() + WRITE_TIMEOUT).await;
         if let Err(StoreError::Rejected(_)) = written {
             self.queue.metrics.audit_dropped.inc_by(self.batch.len() as u64);
         }

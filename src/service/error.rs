@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use crate::{
-    chain::ChainError,
     domain::{ErrorCode, Refusal, Unreadable},
-    lock::LockError,
+    redis::LockError,
+    stellar::ChainError,
     store::StoreError,
 };
 

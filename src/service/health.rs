@@ -7,14 +7,12 @@ use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::{Dependencies, InFlight};
+use super::{Dependencies, in_flight::InFlight};
 use crate::{
     config::Config,
     domain::ErrorCode,
-    metrics::Metrics,
-    pool::{Redis, RedisState},
-    traffic::{ProbeSchedule, Traffic},
-    worker::{Round, Worker, Workers},
+    redis::{Redis, RedisState},
+    runtime::{Metrics, ProbeSchedule, Traffic, Workers},
 };
 
 const MONGODB_PROBE_INTERVAL: Duration = Duration::from_millis(200);
@@ -22,7 +20,7 @@ const MONGODB_WRITE_PROBE_INTERVAL: Duration = Duration::from_millis(500);
 /// Public nodes ration their requests.
 const CHAIN_PROBE_INTERVAL: Duration = Duration::from_secs(3);
 
-pub struct Status {
+pub struct HealthStatus {
     /// What would stop a release now.
     pub failure: Option<ErrorCode>,
     pub uptime: Duration,
@@ -45,34 +43,6 @@ pub struct Health {
     metrics: Arc<Metrics>,
 }
 
-struct Probe<F> {
-    subject: &'static str,
-    schedule: ProbeSchedule,
-    check: F,
-    is_up: watch::Sender<bool>,
-}
-
-impl<F, Check, E> Worker for Probe<F>
-where
-    F: Fn() -> Check + Send + 'static,
-    Check: Future<Output = Result<(), E>> + Send,
-    E: ToString,
-{
-    async fn round(&mut self) -> Round {
-        if let Some(wait) = self.schedule.wait() {
-            return Ok(wait);
-        }
-        let failure = (self.check)().await.err().map(|error| error.to_string());
-        self.schedule.note_probe(failure.is_none());
-        match (self.is_up.send_replace(failure.is_none()), failure) {
-            (true, Some(cause)) => warn!(cause, "{} is unavailable", self.subject),
-            (false, None) => info!("{} is back", self.subject),
-            _ => {}
-        }
-        Ok(self.schedule.usual)
-    }
-}
-
 /// Returns after the first check of `dependency`, and goes on checking.
 async fn start_probe<D, Check, E>(
     workers: &Workers,
@@ -87,17 +57,24 @@ where
     E: ToString + 'static,
 {
     let ((is_up, mut receiver), dependency) = (watch::channel(true), dependency.clone());
-    workers.spawn(name, Probe { subject, schedule, check: move || check(dependency.clone()), is_up });
+    schedule.start(name, workers, move || {
+        let (check, is_up) = (check(dependency.clone()), is_up.clone());
+        async move {
+            let failure = check.await.err().map(|error| error.to_string());
+            match (is_up.send_replace(failure.is_none()), &failure) {
+                (true, Some(cause)) => warn!(cause, "{subject} is unavailable"),
+                (false, None) => info!("{subject} is back"),
+                _ => {}
+            }
+            failure.is_none()
+        }
+    });
     receiver.changed().await.ok();
     receiver
 }
 
 impl Health {
-    pub(super) async fn start(
-        dependencies: &Dependencies,
-        in_flight: Arc<InFlight>,
-        config: &Config,
-    ) -> Self {
+    pub async fn start(dependencies: &Dependencies, in_flight: Arc<InFlight>, config: &Config) -> Self {
         let Dependencies { store, redis, chain, metrics, workers } = dependencies;
         redis.start_probes(workers);
         let idle = config.probe_interval;
@@ -120,14 +97,14 @@ impl Health {
                 ("MongoDB read probe", "MongoDB"),
                 ProbeSchedule::new(&store.traffic, MONGODB_PROBE_INTERVAL, idle),
                 store,
-                |store| async move { store.probe().await }
+                |store| async move { store.probes.read().await }
             ),
             start_probe(
                 workers,
                 ("MongoDB write probe", "Writing to MongoDB"),
                 ProbeSchedule::new(&store.traffic, MONGODB_WRITE_PROBE_INTERVAL, idle),
                 store,
-                |store| async move { store.probe_writes().await }
+                |store| async move { store.probes.write().await }
             ),
             chain,
         );
@@ -155,7 +132,7 @@ impl Health {
         }
     }
 
-    pub fn status(&self) -> Status {
+    pub fn status(&self) -> HealthStatus {
         let is_draining = self.leaving.is_cancelled();
         let shown =
             |state| if is_draining && state == RedisState::Ready { RedisState::Disconnecting } else { state };
@@ -168,7 +145,7 @@ impl Health {
             (self.needs_redis && redis != RedisState::Ready, ErrorCode::LockUnavailable),
             (chain_is_up == Some(false), ErrorCode::ChainUnavailable),
         ];
-        Status {
+        HealthStatus {
             failure: failures.into_iter().find_map(|(applies, code)| applies.then_some(code)),
             uptime: self.started.elapsed(),
             mongodb_is_up,

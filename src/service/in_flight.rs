@@ -20,7 +20,7 @@ const ADMIN_PERMITS: usize = 32;
 const PERMIT_WAIT: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
-pub enum Traffic {
+pub enum Lane {
     Escrow,
     Admin,
 }
@@ -37,11 +37,11 @@ pub struct InFlight {
     admin_permits: Arc<Semaphore>,
     tasks: TaskTracker,
     /// Cancelled when the drain begins.
-    pub(super) closing: CancellationToken,
+    pub closing: CancellationToken,
 }
 
 impl InFlight {
-    pub(super) fn new(capacity: usize, tasks: TaskTracker) -> Self {
+    pub fn new(capacity: usize, tasks: TaskTracker) -> Self {
         let permits = |count| Arc::new(Semaphore::new(count));
         Self {
             capacity,
@@ -53,10 +53,10 @@ impl InFlight {
     }
 
     /// First come, first served.
-    pub async fn acquire(&self, traffic: Traffic, deadline: Instant) -> Result<Permit, Error> {
-        let permits = match traffic {
-            Traffic::Escrow => &self.escrow_permits,
-            Traffic::Admin => &self.admin_permits,
+    pub async fn acquire(&self, lane: Lane, deadline: Instant) -> Result<Permit, Error> {
+        let permits = match lane {
+            Lane::Escrow => &self.escrow_permits,
+            Lane::Admin => &self.admin_permits,
         };
         // Most of the request's time is kept for its work.
         let wait = PERMIT_WAIT.min(deadline.saturating_duration_since(Instant::now()) / 4);
@@ -79,7 +79,7 @@ impl InFlight {
         self.tasks.is_closed()
     }
 
-    pub(super) fn count(&self) -> usize {
+    pub fn count(&self) -> usize {
         self.capacity - self.escrow_permits.available_permits()
     }
 }
@@ -96,7 +96,7 @@ mod tests {
     async fn a_freed_permit_goes_to_the_longest_waiter_and_the_next_is_turned_away() {
         let (in_flight, deadline) =
             (InFlight::new(1, TaskTracker::new()), Instant::now() + Duration::from_secs(60));
-        let acquire = || in_flight.acquire(Traffic::Escrow, deadline);
+        let acquire = || in_flight.acquire(Lane::Escrow, deadline);
         let inside = acquire().await.unwrap();
         let (mut first, mut second) = (pin!(acquire()), pin!(acquire()));
         assert!((&mut first).now_or_never().is_none() && (&mut second).now_or_never().is_none());

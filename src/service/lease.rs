@@ -8,8 +8,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 use uuid::Uuid;
 
 use crate::{
+    runtime::{Round, Worker},
     store::{Store, StoreError},
-    worker::{Round, Worker},
 };
 
 /// Another instance takes over within this and one renewal interval.
@@ -43,7 +43,7 @@ impl Lease {
         let now = Instant::now();
         if self.renew_at.is_none_or(|at| at <= now) {
             let is_ours =
-                self.store.lease(&self.name, &self.holder, LEASE_LENGTH, now + LEASE_LENGTH).await?;
+                self.store.leases.take(&self.name, &self.holder, LEASE_LENGTH, now + LEASE_LENGTH).await?;
             self.renew_at = is_ours.then_some(now + RENEWAL_INTERVAL);
         }
         Ok(self.renew_at.is_some())

@@ -1,64 +1,52 @@
 //! What the service does, without HTTP. [`Changes`] is the heart of it.
 
-mod access;
 mod admin;
 mod audit_queue;
+mod auth;
+mod call;
+mod chain;
 mod changes;
-mod discrepancies;
+mod dependencies;
 mod error;
-mod feed;
-mod follower;
+mod events;
 mod health;
 mod in_flight;
 mod lease;
-mod locking;
 mod page;
 mod reads;
-mod report;
 mod reports;
-mod verify;
-mod webhooks;
 
 use std::sync::Arc;
 
-use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
+use self::{
+    admin::Admin,
+    audit_queue::AuditQueue,
+    chain::follow,
+    changes::{Changes, Locker, Verifier, count_from_zero},
+    events::{Feed, Webhooks, receivers},
+    health::Health,
+    in_flight::InFlight,
+    reads::Reads,
+    reports::Reports,
+};
 pub use self::{
-    access::Access,
     admin::AuditQuery,
+    auth::{Access, Tokens},
+    call::Call,
+    dependencies::Dependencies,
     error::Error,
-    in_flight::{Permit, Traffic},
+    events::ReceiverStatus,
+    in_flight::Lane,
     page::Page,
     reports::TOTALS_TIMEOUT,
-    webhooks::ReceiverStatus,
-};
-use self::{
-    admin::Admin, audit_queue::AuditQueue, changes::Changes, feed::Feed, health::Health, in_flight::InFlight,
-    reads::Reads, reports::Reports, webhooks::Webhooks,
 };
 use crate::{
-    cache::Cache, chain::Chain, config::Config, domain::Caller, lock::Locks, metrics::Metrics, pool::Redis,
-    store::Store, webhook, worker::Workers,
+    config::Config,
+    redis::{Cache, Locks},
+    runtime::Metrics,
 };
-
-/// One request: who makes it, and by when it must be done.
-pub struct Call {
-    /// As the token has it; see [`Access::admit`].
-    pub claimed: Caller,
-    pub request_id: String,
-    pub deadline: Instant,
-    pub _permit: Permit,
-}
-
-/// The connections that the services are built on.
-pub struct Dependencies {
-    pub store: Store,
-    pub redis: Redis,
-    pub chain: Option<Arc<Chain>>,
-    pub metrics: Arc<Metrics>,
-    pub workers: Workers,
-}
 
 pub struct Services {
     pub access: Arc<Access>,
@@ -89,32 +77,31 @@ impl Services {
         let audit = AuditQueue::start(store.clone(), Arc::clone(metrics), tasks, workers);
         let cache = Cache::new(redis.clone(), config.redis.cache_ttl, Arc::clone(metrics));
         let reads = Arc::new(Reads { store: store.clone(), cache });
-        report::count_from_zero(metrics);
+        count_from_zero(metrics);
         let changes = Changes {
             access: Arc::clone(&access),
             reads: Arc::clone(&reads),
             store: store.clone(),
-            locks: Arc::clone(&locks),
-            chain: chain.clone(),
+            locker: Locker {
+                locks: Arc::clone(&locks),
+                store: store.clone(),
+                metrics: Arc::clone(metrics),
+                needs_redis: config.is_production,
+            },
+            verifier: chain.clone().map(|chain| Verifier { chain, store: store.clone() }),
             audit: audit.clone(),
             metrics: Arc::clone(metrics),
-            needs_redis: config.is_production,
             policy: config.policy,
         };
         let changes = Arc::new(changes);
-        follower::start(&dependencies, &changes);
+        follow::start(&dependencies, &changes);
         let admin = Arc::new(Admin { reads: Arc::clone(&reads), store: store.clone(), locks, audit });
         let feed = Feed::start(&dependencies, Arc::clone(&in_flight), config.events.retention);
         let contracts = chain.as_ref().map(|chain| chain.config.contracts.clone()).unwrap_or_default();
         Ok(Self {
             reports: Reports::new(store.clone(), Arc::clone(&in_flight), contracts),
-            webhooks: Webhooks::start(
-                webhook::receivers(&config.events)?,
-                &dependencies,
-                &feed,
-                Arc::clone(&admin),
-            )
-            .await?,
+            webhooks: Webhooks::start(receivers(&config.events)?, &dependencies, &feed, Arc::clone(&admin))
+                .await?,
             health: Health::start(&dependencies, Arc::clone(&in_flight), config).await,
             metrics: Arc::clone(metrics),
             access,

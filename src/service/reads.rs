@@ -4,14 +4,14 @@ use tokio::time::Instant;
 
 use super::Error;
 use crate::{
-    cache::Cache,
     domain::{Caller, Escrow, EscrowRef, Id, Refusal},
+    redis::Cache,
     store::{Found, Store},
 };
 
 pub struct Reads {
-    pub(super) store: Store,
-    pub(super) cache: Cache,
+    pub store: Store,
+    pub cache: Cache,
 }
 
 impl Reads {
@@ -29,15 +29,17 @@ impl Reads {
         Ok(escrow)
     }
 
-    pub(super) async fn find_one(
+    pub async fn find_one(
         &self,
         name: EscrowRef,
         caller: &Caller,
         deadline: Instant,
     ) -> Result<Found, Error> {
-        let mut matches = self.store.find(name.clone(), deadline).await?;
+        let mut matches = self.store.escrows.find(name.clone(), deadline).await?;
         if let (EscrowRef::Contract(contract), 2..) = (name, matches.len()) {
-            if !caller.is_staff() && !self.store.is_party(caller.user_id.clone(), contract, deadline).await? {
+            if !caller.is_staff()
+                && !self.store.escrows.is_party(caller.user_id.clone(), contract, deadline).await?
+            {
                 caller.may_read(None)?;
             }
             return Err(Refusal::AmbiguousContract.into());
@@ -46,7 +48,7 @@ impl Reads {
     }
 
     /// Always against the delivery as it is now: its people can change after settlement.
-    pub(super) async fn check_may_read(
+    pub async fn check_may_read(
         &self,
         caller: &Caller,
         delivery: Option<Id>,
@@ -55,6 +57,7 @@ impl Reads {
         if caller.is_staff() {
             return Ok(());
         }
-        Ok(caller.may_read(self.store.deliveries(Vec::from_iter(delivery), deadline).await?.first())?)
+        Ok(caller
+            .may_read(self.store.escrows.deliveries(Vec::from_iter(delivery), deadline).await?.first())?)
     }
 }

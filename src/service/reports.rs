@@ -8,10 +8,10 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::{Call, Error, InFlight, follower::ChainStatus};
+use super::{Call, Error, chain::follow::ChainStatus, in_flight::InFlight};
 use crate::{
-    domain::{Caller, EscrowFilter, Period, Totals},
-    store::{ListCursor, ListPage, Store},
+    domain::{Caller, EscrowFilter, ListCursor, ListPage, Period, Totals},
+    store::Store,
 };
 
 /// Totals read every escrow, so they get longer than other requests.
@@ -29,7 +29,7 @@ pub struct Reports {
 }
 
 impl Reports {
-    pub(super) fn new(store: Store, in_flight: Arc<InFlight>, contracts: Vec<String>) -> Self {
+    pub fn new(store: Store, in_flight: Arc<InFlight>, contracts: Vec<String>) -> Self {
         Self { store, in_flight, contracts, scans: Arc::new(Semaphore::new(MAX_SCANS)) }
     }
 
@@ -42,16 +42,15 @@ impl Reports {
         limit: u16,
     ) -> Result<ListPage, Error> {
         let party = (!caller.is_staff()).then(|| caller.user_id.clone());
-        Ok(self.store.list(EscrowFilter { party, ..filter }, cursor, limit, call.deadline).await?)
+        Ok(self.store.escrows.list(EscrowFilter { party, ..filter }, cursor, limit, call.deadline).await?)
     }
 
     pub async fn totals(&self, call: &Call, period: Period) -> Result<Totals, Error> {
         let (permit, store) = (self.wait_to_scan(call).await?, self.store.clone());
         // A task of its own, so that the permit lasts as long as the scan even if the client hangs up.
-        let scan =
-            tokio::spawn(
-                async move { (store.totals(period, Instant::now() + TOTALS_TIMEOUT).await, permit).0 },
-            );
+        let scan = tokio::spawn(async move {
+            (store.escrows.totals(period, Instant::now() + TOTALS_TIMEOUT).await, permit).0
+        });
         let finished = self.in_flight.closing.run_until_cancelled(scan).await.ok_or(Error::Overloaded)?;
         Ok(finished.map_err(|panic| Error::Database(panic.to_string()))??)
     }
@@ -63,7 +62,7 @@ impl Reports {
         filter: EscrowFilter,
     ) -> Result<impl Stream<Item = Result<ListPage, Error>> + use<>, Error> {
         let permit = self.wait_to_scan(call).await?;
-        let first = self.store.list(filter.clone(), None, EXPORT_PAGE_SIZE, call.deadline).await?;
+        let first = self.store.escrows.list(filter.clone(), None, EXPORT_PAGE_SIZE, call.deadline).await?;
         let (store, closing) = (self.store.clone(), self.in_flight.closing.clone());
         let rest = stream::try_unfold(first.next, move |cursor| {
             let _held_by_the_stream = &permit;
@@ -74,6 +73,7 @@ impl Reports {
                     Some(_) if is_closing => Err(Error::Overloaded),
                     Some(_) => {
                         let page = store
+                            .escrows
                             .list(filter, cursor, EXPORT_PAGE_SIZE, Instant::now() + EXPORT_PAGE_TIMEOUT)
                             .await?;
                         let next = page.next;

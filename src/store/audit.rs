@@ -8,17 +8,20 @@ use std::time::Duration;
 use bson::{Document, RawBson, RawDocumentBuf, doc, raw::cstr, rawdoc};
 use mongodb::options::{FindOptions, Hint};
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 use strum::VariantNames;
+use tokio::time::Instant;
 
 use super::{
-    Database, DbError,
-    database::AUDIT,
-    document::{UpdateMode, Write},
-    indexes::{
+    Database, StoreError,
+    driver::{
+        AUDIT, DbError, Runner, UpdateMode, Write,
+        commands::{self, Durability},
+    },
+    escrows::lookup,
+    maintenance::indexes::{
         AUDIT_BY_ESCROW, AUDIT_BY_OUTCOME, LOCK_EVENTS_BY_ESCROW, LOCK_EVENTS_BY_OUTCOME, REFUSALS_BY_HASH,
     },
-    lookup,
-    statement::{self, Durability},
 };
 use crate::domain::{AuditEntry, AuditFilter, Caller, Id, LockEvent, Outcome, Stamp, Timestamp};
 
@@ -29,6 +32,7 @@ const RETENTION: Duration = Duration::from_secs(90 * 24 * 60 * 60);
 const MAX_SUCCESSES: u16 = 1000;
 
 /// An entry as it is stored.
+#[skip_serializing_none]
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "AuditEntry", rename_all = "camelCase")]
 pub struct StoredEntry {
@@ -36,25 +40,17 @@ pub struct StoredEntry {
     at: Timestamp,
     action: String,
     outcome: Outcome,
-    #[serde(skip_serializing_if = "Option::is_none")]
     code: Option<String>,
     caller: Caller,
     request_id: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
     escrow_id: Option<Id>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     transaction_hash: Option<String>,
     verified: bool,
     lock_wait_ms: u32,
-    #[serde(skip_serializing_if = "Option::is_none")]
     lock_event: Option<LockEvent>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     lock_key: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     holder: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     detail: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     count: Option<u32>,
 }
 
@@ -83,23 +79,23 @@ pub fn upsert(entry: &AuditEntry, idempotency_key: Option<&str>) -> Result<Write
     Ok(Write::update(UpdateMode::Upsert, filter, document(entry, idempotency_key)?))
 }
 
-pub async fn record(db: &Database, entries: &[AuditEntry]) -> Result<(), DbError> {
+async fn record(db: &Database, entries: &[AuditEntry]) -> Result<(), DbError> {
     let writes = entries.iter().map(|entry| upsert(entry, None)).collect::<Result<_, _>>()?;
-    statement::send(db, Durability::Durable, AUDIT, writes).await.map(drop)
+    commands::send(db, Durability::Durable, AUDIT, writes).await.map(drop)
 }
 
-pub async fn insert(db: &Database, entry: &AuditEntry) -> Result<(), DbError> {
-    statement::send(db, Durability::Durable, AUDIT, vec![Write::Insert(document(entry, None)?)])
+async fn insert(db: &Database, entry: &AuditEntry) -> Result<(), DbError> {
+    commands::send(db, Durability::Durable, AUDIT, vec![Write::Insert(document(entry, None)?)])
         .await
         .map(drop)
 }
 
-pub async fn key_owner(db: &Database, idempotency_key: &str) -> Result<Option<Id>, DbError> {
+async fn key_owner(db: &Database, idempotency_key: &str) -> Result<Option<Id>, DbError> {
     let entry = db.bounded(db.collection(AUDIT).find_one(doc! { "_id": idempotency_key })).await?;
     Ok(entry.and_then(|entry| entry.get_object_id("escrowId").ok()).map(Id))
 }
 
-pub async fn page(db: &Database, filter: &AuditFilter) -> Result<Vec<AuditEntry>, DbError> {
+async fn page(db: &Database, filter: &AuditFilter) -> Result<Vec<AuditEntry>, DbError> {
     // Naming every outcome lets one index serve the unfiltered list too, merged in order. It also
     // passes over standalone MongoDB's reservations, which have none.
     let outcomes = filter.outcome.map_or(Outcome::VARIANTS.to_vec(), |outcome| vec![outcome.into()]);
@@ -143,4 +139,28 @@ async fn newest(db: &Database, query: Document, index: &str, limit: u16) -> Resu
         .limit(i64::from(limit))
         .hint(Hint::Name(index.to_owned()));
     Ok(db.find_all(AUDIT, query, options.build()).await?.into_iter().map(|Record(entry)| entry).collect())
+}
+
+#[derive(Clone)]
+pub struct AuditTrail(pub(in crate::store) Runner);
+
+impl AuditTrail {
+    /// Stores entries that belong to no change. Repeating it stores none of them twice.
+    pub async fn record(&self, entries: Vec<AuditEntry>, deadline: Instant) -> Result<(), StoreError> {
+        self.0.run(deadline, |db| async move { record(&db, &entries).await }).await
+    }
+
+    /// Stores an entry that a later one with its id will replace. If it arrives late, it fails.
+    pub async fn record_intent(&self, entry: AuditEntry, deadline: Instant) -> Result<(), StoreError> {
+        self.0.run(deadline, |db| async move { insert(&db, &entry).await }).await
+    }
+
+    /// The escrow whose change took, or reserved, this idempotency key.
+    pub async fn key_owner(&self, key: String, deadline: Instant) -> Result<Option<Id>, StoreError> {
+        self.0.run(deadline, |db| async move { key_owner(&db, &key).await }).await
+    }
+
+    pub async fn page(&self, filter: AuditFilter, deadline: Instant) -> Result<Vec<AuditEntry>, StoreError> {
+        self.0.run(deadline, |db| async move { page(&db, &filter).await }).await
+    }
 }

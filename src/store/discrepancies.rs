@@ -10,12 +10,12 @@ use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 
 use super::{
-    Database, DbError, Store, StoreError,
-    database::DISCREPANCIES,
-    document::{UpdateMode, Write},
-    statement::{self, Durability},
+    Database, StoreError,
+    driver::{DISCREPANCIES, DbError, Runner, UpdateMode, Write, commands},
 };
-use crate::domain::{Caller, ChainEvent, Discrepancy, DiscrepancyKind, Id, Stamp, Timestamp};
+use crate::domain::{
+    Caller, ChainEvent, Discrepancy, DiscrepancyKind, Id, RaisedDiscrepancy, Stamp, Timestamp,
+};
 
 #[derive(Deserialize)]
 pub struct StoredDiscrepancy {
@@ -33,6 +33,12 @@ pub struct StoredDiscrepancy {
 impl StoredDiscrepancy {
     pub fn waiting_events(&self) -> Vec<ChainEvent> {
         self.waiting.iter().filter_map(|json| serde_json::from_str(json).ok()).collect()
+    }
+}
+
+impl From<StoredDiscrepancy> for RaisedDiscrepancy {
+    fn from(StoredDiscrepancy { id, at, subject, .. }: StoredDiscrepancy) -> Self {
+        Self { id, at, subject }
     }
 }
 
@@ -56,16 +62,12 @@ fn open_fields(discrepancy: &Discrepancy) -> Result<RawDocumentBuf, DbError> {
 }
 
 /// Leaves one that has been raised before as it is, even if it is closed.
-pub(super) fn raising(discrepancy: &Discrepancy) -> Result<Write, DbError> {
+pub fn raising(discrepancy: &Discrepancy) -> Result<Write, DbError> {
     Ok(Write::update(
         UpdateMode::Upsert,
         rawdoc! { "_id": id_for(discrepancy) },
         rawdoc! { "$setOnInsert": open_fields(discrepancy)? },
     ))
-}
-
-async fn write(db: &Database, write: Write) -> Result<usize, DbError> {
-    statement::send(db, Durability::Durable, DISCREPANCIES, vec![write]).await
 }
 
 async fn list(
@@ -78,9 +80,12 @@ async fn list(
         .await
 }
 
-impl Store {
+#[derive(Clone)]
+pub struct Discrepancies(pub(in crate::store) Runner);
+
+impl Discrepancies {
     pub async fn raise(&self, discrepancy: Discrepancy, deadline: Instant) -> Result<(), StoreError> {
-        self.run(deadline, |db| async move { write(&db, raising(&discrepancy)?).await.map(drop) }).await
+        self.0.write(DISCREPANCIES, raising(&discrepancy)?, deadline).await.map(drop)
     }
 
     /// Raises an `unrecorded_funding` that keeps the event. A new event opens it again if it was closed.
@@ -91,37 +96,40 @@ impl Store {
         deadline: Instant,
     ) -> Result<(), StoreError> {
         let event = serde_json::to_string(event).map_err(|error| StoreError::Rejected(error.to_string()))?;
-        self.run(deadline, |db| async move {
-            let mut fields = open_fields(&discrepancy)?;
-            fields.append(cstr!("isWaiting"), true);
-            let without_it = rawdoc! { "_id": id_for(&discrepancy), "waiting": { "$ne": event.as_str() } };
-            match write(
-                &db,
-                Write::update(
-                    UpdateMode::Upsert,
-                    without_it,
-                    rawdoc! { "$set": fields, "$push": { "waiting": event } },
-                ),
-            )
+        self.0
+            .run(deadline, |db| async move {
+                let mut fields = open_fields(&discrepancy)?;
+                fields.append(cstr!("isWaiting"), true);
+                let without_it =
+                    rawdoc! { "_id": id_for(&discrepancy), "waiting": { "$ne": event.as_str() } };
+                match commands::send_one(
+                    &db,
+                    DISCREPANCIES,
+                    Write::update(
+                        UpdateMode::Upsert,
+                        without_it,
+                        rawdoc! { "$set": fields, "$push": { "waiting": event } },
+                    ),
+                )
+                .await
+                {
+                    // The upsert collides if the document has the event already.
+                    Ok(_) | Err(DbError::Stale) => Ok(()),
+                    Err(error) => Err(error),
+                }
+            })
             .await
-            {
-                // The upsert collides if the document has the event already.
-                Ok(_) | Err(DbError::Stale) => Ok(()),
-                Err(error) => Err(error),
-            }
-        })
-        .await
     }
 
     /// Those that keep events, open or not, oldest first.
-    pub async fn waiting_discrepancies(
+    pub async fn waiting(
         &self,
         after: Option<Id>,
         limit: u16,
         deadline: Instant,
     ) -> Result<Vec<StoredDiscrepancy>, StoreError> {
         let filter = doc! { "isWaiting": true, "order": { "$gt": after.map_or([0; 12].into(), |id| id.0) } };
-        self.run(deadline, |db| async move { list(&db, filter, doc! { "order": 1 }, limit).await }).await
+        self.0.run(deadline, |db| async move { list(&db, filter, doc! { "order": 1 }, limit).await }).await
     }
 
     /// Closes it, unless it has gained an event since it was read.
@@ -133,25 +141,26 @@ impl Store {
         let close = rawdoc! { "$unset": { "isOpen": "", "isWaiting": "", "waiting": "" } };
         let close =
             Write::update(UpdateMode::One, rawdoc! { "_id": read.id.0, "order": read.order.0 }, close);
-        self.run(deadline, |db| async move { write(&db, close).await.map(drop) }).await
+        self.0.write(DISCREPANCIES, close, deadline).await.map(drop)
     }
 
     /// Newest first.
-    pub async fn open_discrepancies(
+    pub async fn open(
         &self,
         before: Option<Id>,
         limit: u16,
         deadline: Instant,
     ) -> Result<Vec<StoredDiscrepancy>, StoreError> {
         let filter = doc! { "isOpen": true, "order": { "$lt": before.map_or([0xff; 12].into(), |id| id.0) } };
-        self.run(deadline, |db| async move { list(&db, filter, doc! { "order": -1 }, limit).await }).await
+        self.0.run(deadline, |db| async move { list(&db, filter, doc! { "order": -1 }, limit).await }).await
     }
 
-    pub async fn count_open_discrepancies(&self, deadline: Instant) -> Result<u64, StoreError> {
-        self.run(deadline, |db| async move {
-            db.bounded(db.collection(DISCREPANCIES).count_documents(doc! { "isOpen": true })).await
-        })
-        .await
+    pub async fn count_open(&self, deadline: Instant) -> Result<u64, StoreError> {
+        self.0
+            .run(deadline, |db| async move {
+                db.bounded(db.collection(DISCREPANCIES).count_documents(doc! { "isOpen": true })).await
+            })
+            .await
     }
 
     /// Closes it if it is open. Returns it, with whether this call closed it.
@@ -164,15 +173,19 @@ impl Store {
     ) -> Result<Option<(StoredDiscrepancy, bool)>, StoreError> {
         let acknowledged = rawdoc! { "by": by.user_id.as_str(), "note": note, "at": Timestamp::now().0 };
         let close = rawdoc! { "$unset": { "isOpen": "" }, "$set": { "acknowledged": acknowledged } };
-        self.run(deadline, |db| async move {
-            let Some(found) = list(&db, doc! { "_id": id.0 }, doc! {}, 1).await?.pop() else {
-                return Ok(None);
-            };
-            let closed =
-                write(&db, Write::update(UpdateMode::One, rawdoc! { "_id": id.0, "isOpen": true }, close))
-                    .await?;
-            Ok(Some((found, closed == 1)))
-        })
-        .await
+        self.0
+            .run(deadline, |db| async move {
+                let Some(found) = list(&db, doc! { "_id": id.0 }, doc! {}, 1).await?.pop() else {
+                    return Ok(None);
+                };
+                let closed = commands::send_one(
+                    &db,
+                    DISCREPANCIES,
+                    Write::update(UpdateMode::One, rawdoc! { "_id": id.0, "isOpen": true }, close),
+                )
+                .await?;
+                Ok(Some((found, closed == 1)))
+            })
+            .await
     }
 }

@@ -1,23 +1,31 @@
 //! The health probes. Unlike a ping, they need the login and, behind `mongos`, the shards.
 
+use std::time::Duration;
+
 use bson::{doc, rawdoc};
 use mongodb::options::FindOptions;
+use tokio::time::Instant;
 
 use super::{
-    Database, DbError,
-    database::{ESCROWS, STATE},
-    document::{UpdateMode, Write},
-    statement::{self, Durability},
+    Database, StoreError,
+    driver::{
+        DbError, ESCROWS, Runner, STATE, UpdateMode, Write,
+        commands::{self, Durability},
+    },
 };
 
+const PROBE_TIMEOUT: Duration = Duration::from_millis(700);
+/// Longer, or a moment of replication lag would take every instance out of service at once.
+const WRITE_PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+
 /// Asks for a range of ids that holds no escrow.
-pub async fn read(db: &Database) -> Result<(), DbError> {
+async fn read(db: &Database) -> Result<(), DbError> {
     db.for_each(None, ESCROWS, doc! { "_id": { "$lte": "" } }, FindOptions::default(), |_| {}).await
 }
 
 /// The update of nothing reaches every shard, and waits until its earlier writes are durable. Only
 /// a real write notices that writes are blocked, as Atlas does on a full disk.
-pub async fn write(db: &Database) -> Result<(), DbError> {
+async fn write(db: &Database) -> Result<(), DbError> {
     let nothing =
         Write::update(UpdateMode::ManyById, rawdoc! { "_id": { "$lte": "" } }, rawdoc! { "$set": {} });
     let touch = Write::update(
@@ -26,8 +34,23 @@ pub async fn write(db: &Database) -> Result<(), DbError> {
         rawdoc! { "$currentDate": { "at": true } },
     );
     let (everywhere, for_real) = tokio::join!(
-        statement::send(db, Durability::Durable, ESCROWS, vec![nothing]),
-        statement::send(db, Durability::Durable, STATE, vec![touch]),
+        commands::send(db, Durability::Durable, ESCROWS, vec![nothing]),
+        commands::send(db, Durability::Durable, STATE, vec![touch]),
     );
     everywhere.and(for_real).map(drop)
+}
+
+#[derive(Clone)]
+pub struct Probes(pub(in crate::store) Runner);
+
+impl Probes {
+    /// Whether the primary answers a query.
+    pub async fn read(&self) -> Result<(), StoreError> {
+        self.0.run(Instant::now() + PROBE_TIMEOUT, |db| async move { read(&db).await }).await
+    }
+
+    /// Whether a write would be confirmed: a primary without a majority still answers queries.
+    pub async fn write(&self) -> Result<(), StoreError> {
+        self.0.run(Instant::now() + WRITE_PROBE_TIMEOUT, |db| async move { write(&db).await }).await
+    }
 }

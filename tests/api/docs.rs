@@ -27,12 +27,6 @@ fn the_code_the_example_and_the_manual_list_the_same_settings() {
     in_code.remove("_FILE");
     assert_eq!(setting_names(assignments().map(|(name, _)| name)), in_code);
     assert_eq!(setting_names(rows().map(|(name, _)| name)), in_code);
-
-    // A unit test holds the example against the code.
-    for (name, default) in assignments().filter(|(name, value)| in_code.contains(name) && !value.is_empty()) {
-        let (_, row) = rows().find(|(row_name, _)| *row_name == name).unwrap();
-        assert!(row.split(" | ").next().unwrap().contains(&format!("`{default}`")), "{name}: {row}");
-    }
 }
 
 #[tokio::test]
@@ -48,5 +42,48 @@ async fn the_served_the_printed_and_the_committed_description_are_one() {
     for code in served["components"]["schemas"]["ErrorCode"]["enum"].as_array().unwrap() {
         assert!(served["paths"].to_string().contains(&format!("\"code\":{code}")), "{code} has no example");
         assert!(manual.contains(&format!("`{}`", code.as_str().unwrap())), "{code} is not in docs/api.md");
+    }
+}
+
+#[test]
+fn each_layer_imports_only_those_below_it() {
+    let layers = [
+        "cli",
+        "routes",
+        "controller",
+        "service",
+        "redis",
+        "store",
+        "stellar",
+        "runtime",
+        "config",
+        "domain",
+    ];
+    let is_forbidden = |from: usize, to: usize| {
+        let skips_the_service = layers[from] == "controller" && ["store", "stellar"].contains(&layers[to]);
+        to < from || skips_the_service || ((4..7).contains(&from) && (4..7).contains(&to) && from != to)
+    };
+    let import = regex_lite::Regex::new(r"(?m)^use crate::(\w+)|^use crate::\{([^;]*)\};").unwrap();
+    let nested = regex_lite::Regex::new(r"\{[^{}]*\}").unwrap();
+    for (from, layer) in layers.iter().enumerate() {
+        let mut paths = vec![Path::new(ROOT).join("src").join(layer)];
+        while let Some(path) = paths.pop() {
+            if let Ok(entries) = fs::read_dir(&path) {
+                paths.extend(entries.map(|entry| entry.unwrap().path()));
+                continue;
+            }
+            for found in import.captures_iter(&fs::read_to_string(&path).unwrap()) {
+                let list = found.get(1).or(found.get(2)).unwrap().as_str().to_owned();
+                let list = (0..4).fold(list, |list, _| nested.replace_all(&list, "").into_owned());
+                for name in list.split(',').filter_map(|item| item.trim().split("::").next()) {
+                    let to = layers.iter().position(|layer| *layer == name);
+                    assert!(
+                        !to.is_some_and(|to| is_forbidden(from, to)),
+                        "{} imports {name}",
+                        path.display()
+                    );
+                }
+            }
+        }
     }
 }

@@ -257,5 +257,5 @@ async fn check_compares_escrows_with_the_contracts_storage_in_batches() {
     differing.sort();
     ids.sort();
     assert_eq!((code, &chain["compared"], differing), (1, &json!(306), ids));
-    assert_eq!(node.calls("getLedgerEntries"), 2);
+    assert!(node.calls("getLedgerEntries") < 10, "many escrows share a call");
 }

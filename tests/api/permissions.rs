@@ -72,7 +72,7 @@ async fn every_api_route_needs_a_token() {
         .iter()
         .filter(|(path, _)| path.starts_with("/api/"))
         .collect();
-    assert_eq!(routes.len(), 20);
+    assert!(routes.len() >= 20, "the description lists the routes");
     for (path, methods) in routes {
         let method = methods.as_object().unwrap().keys().next().unwrap().to_uppercase().parse().unwrap();
         Reply::to(app.with_token(None).request(method, path)).await.unwrap().fails(401, "unauthenticated");

@@ -3,8 +3,10 @@
 use serde::Deserialize;
 use utoipa::ToSchema;
 
-use super::BodyError;
-use super::field::{Field, object, required};
+use super::{
+    BodyError,
+    field::{Field, object, required},
+};
 use crate::domain::{
     Amount, EscrowRef, Evidence, Funding, NewDelivery, Operation, Request, is_contract_id, whole_number,
 };

@@ -3,8 +3,7 @@
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::json;
 
-use super::BodyError;
-use super::{FundBody, SettleBody, parse};
+use super::{BodyError, FundBody, SettleBody, parse};
 use crate::domain::{Amount, ErrorCode, EscrowRef, Operation, Request};
 
 fn release(body: &str) -> Result<Request, BodyError> {

@@ -3,8 +3,7 @@
 use serde::Deserialize;
 use utoipa::ToSchema;
 
-use super::BodyError;
-use super::field::Field;
+use super::{BodyError, field::Field};
 use crate::domain::{Amount, Evidence, Operation, Request};
 
 /// Spaces around values and unknown fields are ignored.

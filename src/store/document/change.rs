@@ -1,18 +1,22 @@
 //! A change to an escrow as a write. Only the fields that differ are set, in the layout found.
 
 use bson::{
-    Decimal128, RawArrayBuf, RawBson, RawBsonRef, RawDocument, RawDocumentBuf,
+    RawArrayBuf, RawBson, RawBsonRef, RawDocument, RawDocumentBuf,
     raw::{CStr, CString, cstr},
     rawdoc,
 };
 
 use super::{
-    UpdateMode, Write,
-    escrow::{READ_FIELDS, StoredEscrow},
-    fields::{VERSION, has_usable_version},
-    layout::{self, FIRST_STATE, Layout, PENDING_WRITES, SECOND_STATE, SHARED_TRANSACTIONS, SYNCED_STATE},
+    encode::{entry, every_field, fields, put},
+    escrow::StoredEscrow,
+    fields::VERSION,
+    has_usable_version,
+    layout::{self, Layout, PENDING_WRITES, SECOND_STATE, SHARED_TRANSACTIONS, SYNCED_STATE},
 };
-use crate::domain::{Escrow, Plan, Settlement, State, Transaction, TransactionKind, TxHash};
+use crate::{
+    domain::{Escrow, Plan, State, Transaction, TransactionKind, TxHash},
+    store::driver::{UpdateMode, Write},
+};
 
 /// For a transaction, whose snapshot is the guard.
 pub fn by_id(stored: Option<&StoredEscrow>, plan: &Plan) -> Write {
@@ -52,7 +56,8 @@ pub fn migration(stored: &StoredEscrow, escrow: &Escrow) -> Write {
 /// A filter that matches while every field that was read still has its value.
 fn unchanged(stored: &StoredEscrow, escrow: &Escrow) -> RawDocumentBuf {
     let mut filter = rawdoc! { "_id": escrow.id.0 };
-    for name in READ_FIELDS.into_iter().flat_map(<&CStr>::try_from) {
+    let others = [cstr!("transactions"), SHARED_TRANSACTIONS, cstr!("expiredAt")];
+    for name in every_field(escrow, Layout::Synced).into_iter().map(|(name, _)| name).chain(others) {
         let condition = match stored.document.get(name).ok().flatten() {
             None => rawdoc! { "$exists": false },
             // MongoDB refuses to compare with this type.
@@ -150,79 +155,4 @@ fn list(
         }
     }
     None
-}
-
-/// The escrow's fields under the names that `layout` gives them, without `transactions`.
-fn fields(escrow: &Escrow, layout: Layout) -> Vec<(&'static CStr, RawBson)> {
-    let text = |value: &Option<String>| value.clone().map(RawBson::String);
-    let state = || Some(RawBson::String(escrow.state.to_string()));
-    let mut fields = vec![
-        (cstr!("delivery"), escrow.delivery.map(|id| id.0.into())),
-        (cstr!("contractId"), text(&escrow.contract_id)),
-        (cstr!("onChainId"), escrow.on_chain_id.map(number)),
-        (cstr!("amount"), Some(number(&escrow.amount))),
-        (cstr!("assetIssuer"), text(&escrow.asset_issuer)),
-        (cstr!("payeeAddress"), text(&escrow.payee_address)),
-        (cstr!("settlement"), escrow.settlement.as_ref().map(|shares| settlement(shares).into())),
-        (cstr!("resolvedBy"), text(&escrow.resolved_by)),
-        (cstr!("resolutionNotes"), text(&escrow.resolution_notes)),
-    ];
-    let times = [
-        (cstr!("createdAt"), escrow.created_at),
-        (cstr!("lockedAt"), escrow.locked_at),
-        (cstr!("expiresAt"), escrow.expires_at),
-        (cstr!("releasedAt"), escrow.released_at),
-        (cstr!("refundedAt"), escrow.refunded_at),
-        (cstr!("resolvedAt"), escrow.resolved_at),
-        (cstr!("updatedAt"), escrow.updated_at),
-    ];
-    fields.extend(times.map(|(name, time)| (name, time.map(|time| time.0.into()))));
-    if layout != Layout::Second {
-        fields.push((FIRST_STATE, state()));
-        fields.push((cstr!("asset"), text(&escrow.asset)));
-        fields.push((cstr!("fundedBy"), text(&escrow.funded_by)));
-    }
-    if layout != Layout::First {
-        fields.push((SECOND_STATE, state()));
-        fields.push((cstr!("assetCode"), escrow.named_asset().map(|asset| asset.code.into())));
-        fields.push((cstr!("payerAddress"), text(&escrow.funded_by)));
-        for kind in TransactionKind::ALL {
-            let latest = escrow.transactions.iter().rfind(|entry| entry.is(kind));
-            fields.push((layout::hash_field(kind), latest.map(|entry| entry.hash.as_str().into())));
-        }
-    }
-    if layout == Layout::Synced {
-        fields.push((SYNCED_STATE, state()));
-    }
-    fields.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
-}
-
-fn settlement(shares: &Settlement) -> RawDocumentBuf {
-    let mut document =
-        rawdoc! { "payerAmount": number(&shares.payer_amount), "payeeAmount": number(&shares.payee_amount) };
-    put(&mut document, cstr!("feeAmount"), shares.fee_amount.as_ref().map(number));
-    document
-}
-
-fn entry(transaction: &Transaction) -> RawDocumentBuf {
-    let mut entry = rawdoc! { "hash": transaction.hash.as_str(), "type": transaction.kind.as_str() };
-    put(&mut entry, cstr!("ledger"), transaction.ledger.map(number));
-    put(&mut entry, cstr!("recordedAt"), transaction.recorded_at.map(|time| time.0));
-    entry
-}
-
-fn put(document: &mut RawDocumentBuf, name: &CStr, value: Option<impl Into<RawBson>>) {
-    if let Some(value) = value {
-        document.append(name, value.into());
-    }
-}
-
-/// The type that Node would write, or a Decimal128 where a double would round.
-pub fn number(value: impl ToString) -> RawBson {
-    let digits = value.to_string();
-    let as_double = || digits.parse::<f64>().ok().filter(|double| double.to_string() == digits);
-    (digits.parse().ok().map(RawBson::Int32))
-        .or_else(|| as_double().map(RawBson::Double))
-        .or_else(|| digits.parse::<Decimal128>().ok().map(RawBson::Decimal128))
-        .unwrap_or(RawBson::String(digits))
 }

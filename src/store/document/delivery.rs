@@ -3,10 +3,13 @@
 use bson::{Document, RawArrayBuf, RawBsonRef, RawDocument, raw::cstr, rawdoc};
 
 use super::{
-    Fields, UpdateMode, Write,
+    Fields,
     fields::{VERSION, is_null},
 };
-use crate::domain::{Delivery, DeliveryStep, Id, NewDelivery, Terms, Timestamp};
+use crate::{
+    domain::{Delivery, DeliveryStep, Id, NewDelivery, Terms, Timestamp},
+    store::driver::{UpdateMode, Write},
+};
 
 /// The people whose money it is.
 pub const CUSTOMER_FIELDS: [&str; 3] = ["userId", "sender", "recipient"];
@@ -29,7 +32,7 @@ pub fn read(document: &RawDocument) -> Delivery {
         is_deleted: fields.flag("isDeleted").map(Option::unwrap_or_default),
         customers: people(&CUSTOMER_FIELDS),
         drivers: people(&DRIVER_FIELDS),
-        has_proof: fields.get("proofOfDelivery").is_some_and(holds_something),
+        has_proof_of_delivery: fields.get("proofOfDelivery").is_some_and(holds_something),
         terms: terms(),
         fund_by: fields.time("fundBy"),
     }

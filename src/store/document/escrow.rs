@@ -8,15 +8,6 @@ use super::{
 };
 use crate::domain::{Escrow, Id, Settlement, Transaction, TransactionKind, TxHash, Unreadable};
 
-/// Every field that a decision can rest on.
-#[rustfmt::skip]
-pub const READ_FIELDS: [&str; 26] = [
-    "delivery", "contractId", "onChainId", "amount", "asset", "assetCode", "assetIssuer", "fundedBy",
-    "payerAddress", "payeeAddress", "lockStatus", "status", "syncedStatus", "lockedAt", "expiresAt",
-    "releasedAt", "refundedAt", "transactions", "lockTransactionHash", "releaseTransactionHash",
-    "refundTransactionHash", "sharedTransactions", "settlement", "expiredAt", "createdAt", "updatedAt",
-];
-
 /// A stored escrow. Its delivery is known even when the rest is unreadable, so that permission can
 /// be checked first.
 #[derive(Clone)]

@@ -7,7 +7,10 @@ use bson::{
 };
 
 use super::Fields;
-use crate::domain::{Id, State, Timestamp, TransactionKind, Unreadable};
+use crate::{
+    domain::{Id, State, Timestamp, TransactionKind, Unreadable},
+    store::driver::HASH_PATHS,
+};
 
 /// The older backend's state field.
 pub const FIRST_STATE: &CStr = cstr!("lockStatus");
@@ -20,9 +23,6 @@ pub const PENDING_WRITES: &CStr = cstr!("owedWrites");
 /// Like `transactions`, for those that another escrow lists there. The backend's unique index on
 /// `transactions.hash` allows each hash in only one escrow.
 pub const SHARED_TRANSACTIONS: &CStr = cstr!("sharedTransactions");
-/// Every place where a hash may be stored.
-pub const HASH_PATHS: [&str; 4] =
-    ["transactions.hash", "lockTransactionHash", "releaseTransactionHash", "refundTransactionHash"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Layout {

@@ -2,16 +2,16 @@
 
 pub mod change;
 pub mod delivery;
+mod encode;
 pub mod escrow;
 mod fields;
 pub mod layout;
-mod write;
 
 use bson::{Bson, Document, RawDocument, doc};
 
 pub use self::{
+    encode::number,
     fields::{Fields, has_usable_version},
-    write::{UpdateMode, Write},
 };
 use crate::domain::Id;
 

@@ -1,63 +1,31 @@
 //! Reading the numbered batches in order.
 
-use std::{fmt, str::FromStr};
-
 use bson::{Document, doc};
 use mongodb::options::FindOptions;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use tokio::time::Instant;
 
-use super::{HEAD, StoredEvent, reader::Reader};
+use super::{StoredEvent, reader::Reader};
 use crate::{
-    domain::Timestamp,
-    store::{
-        Database, DbError, Store, StoreError,
-        database::{EVENTS, STATE},
-    },
+    domain::{FeedPosition, Timestamp},
+    store::driver::{Database, DbError, EVENTS, Runner, STATE, StoreError},
 };
 
+/// The document in `escrow_state` that holds the last number which readers may see.
+pub const HEAD: &str = "feed";
 /// Batches are only nearly in order of time, so a search by time looks at this many.
 const NEIGHBOURS: i64 = 500;
 
-/// The next event to read: a batch's number, and an index in it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Position {
-    pub batch: i64,
-    pub index: i64,
-}
-
-impl Position {
-    pub fn start_of(batch: i64) -> Self {
-        Self { batch, index: 0 }
-    }
-}
-
-impl fmt::Display for Position {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.batch, self.index)
-    }
-}
-
-impl FromStr for Position {
-    type Err = ();
-
-    fn from_str(text: &str) -> Result<Self, ()> {
-        let number = |digits: &str| digits.parse::<i64>().ok().filter(|number| *number >= 0).ok_or(());
-        let (batch, index) = text.split_once('-').ok_or(())?;
-        Ok(Self { batch: number(batch)?, index: number(index)? })
-    }
-}
-
 pub struct FeedPage {
-    pub events: Vec<(Position, StoredEvent)>,
-    pub next: Position,
+    pub events: Vec<(FeedPosition, StoredEvent)>,
+    pub next: FeedPosition,
     /// Whether events between the position asked for and these have expired.
     pub has_gap: bool,
 }
 
 /// A batch without its events.
 #[derive(Deserialize)]
-pub(super) struct Summary {
+pub struct Summary {
     pub number: i64,
     pub count: i64,
     /// How many events came before it. It serves only to count a backlog.
@@ -71,7 +39,7 @@ struct Batch {
     events: Vec<StoredEvent>,
 }
 
-pub(super) async fn head(reader: &mut Reader) -> Result<i64, DbError> {
+pub async fn head(reader: &mut Reader) -> Result<i64, DbError> {
     #[derive(Deserialize)]
     struct Head {
         head: i64,
@@ -93,16 +61,16 @@ async fn summaries(
     reader.find_all(EVENTS, filter, options).await
 }
 
-pub(super) async fn last_batch(reader: &mut Reader) -> Result<Option<Summary>, DbError> {
+pub async fn last_batch(reader: &mut Reader) -> Result<Option<Summary>, DbError> {
     Ok(summaries(reader, doc! { "number": { "$lte": i64::MAX } }, doc! { "number": -1 }, 1).await?.pop())
 }
 
-async fn page(db: &Database, from: Option<Position>, limit: usize) -> Result<FeedPage, DbError> {
+async fn page(db: &Database, from: Option<FeedPosition>, limit: usize) -> Result<FeedPage, DbError> {
     let reader = &mut Reader::start(db).await?;
-    let (head, wanted) = (head(reader).await?, from.unwrap_or(Position::start_of(0)));
+    let (head, wanted) = (head(reader).await?, from.unwrap_or(FeedPosition::start_of(0)));
     let range = |last: i64| doc! { "number": { "$gte": wanted.batch, "$lte": last } };
     let listed = summaries(reader, range(head), doc! { "number": 1 }, limit as i64 + 1).await?;
-    let start = wanted.max(Position::start_of(listed.first().map_or(head + 1, |first| first.number)));
+    let start = wanted.max(FeedPosition::start_of(listed.first().map_or(head + 1, |first| first.number)));
 
     // Only as many batches as the page needs, and none beyond one that has expired.
     let (mut last, mut available) = (start.batch - 1, -start.index);
@@ -123,66 +91,72 @@ async fn page(db: &Database, from: Option<Position>, limit: usize) -> Result<Fee
             break;
         }
         for (index, event) in
-            (0..).zip(events).filter(|(index, _)| Position { batch: number, index: *index } >= start)
+            (0..).zip(events).filter(|(index, _)| FeedPosition { batch: number, index: *index } >= start)
         {
-            page.next = Position { batch: number, index };
+            page.next = FeedPosition { batch: number, index };
             if page.events.len() == limit {
                 return Ok(page);
             }
             page.events.push((page.next, event));
         }
-        page.next = Position::start_of(number + 1);
+        page.next = FeedPosition::start_of(number + 1);
     }
     Ok(page)
 }
 
-impl Store {
+#[derive(Clone)]
+pub struct Events(pub(in crate::store) Runner);
+
+impl Events {
     /// Without a position, from the oldest event that is still kept.
-    pub async fn feed_page(
+    pub async fn page(
         &self,
-        from: Option<Position>,
+        from: Option<FeedPosition>,
         limit: u16,
         deadline: Instant,
     ) -> Result<FeedPage, StoreError> {
-        self.run(deadline, |db| async move { page(&db, from, limit.into()).await }).await
+        self.0.run(deadline, |db| async move { page(&db, from, limit.into()).await }).await
     }
 
     /// The number of the last batch that can be read.
-    pub async fn feed_head(&self, deadline: Instant) -> Result<i64, StoreError> {
-        self.run(deadline, |db| async move { head(&mut Reader::start(&db).await?).await }).await
+    pub async fn head(&self, deadline: Instant) -> Result<i64, StoreError> {
+        self.0.run(deadline, |db| async move { head(&mut Reader::start(&db).await?).await }).await
     }
 
     /// Where the events of this time and later begin, if there are any.
-    pub async fn feed_position_at(
+    pub async fn position_at(
         &self,
         since: Timestamp,
         deadline: Instant,
-    ) -> Result<Option<Position>, StoreError> {
+    ) -> Result<Option<FeedPosition>, StoreError> {
         let filter = doc! { "at": { "$gte": since.0 }, "before": { "$exists": true } };
         let first = self
+            .0
             .run(deadline, |db| async move {
                 summaries(&mut Reader::start(&db).await?, filter, doc! { "at": 1 }, NEIGHBOURS).await
             })
             .await?;
-        Ok(first.iter().map(|batch| Position::start_of(batch.number)).min())
+        Ok(first.iter().map(|batch| FeedPosition::start_of(batch.number)).min())
     }
 
     /// How many events there are from this position on, and the time of the first.
-    pub async fn feed_backlog(
+    pub async fn backlog(
         &self,
-        from: Position,
+        from: FeedPosition,
         deadline: Instant,
     ) -> Result<Option<(i64, Timestamp)>, StoreError> {
-        self.run(deadline, |db| async move {
-            let reader = &mut Reader::start(&db).await?;
-            let first = summaries(reader, doc! { "number": { "$gte": from.batch } }, doc! { "number": 1 }, 1)
-                .await?
-                .pop();
-            let ends = first.zip(last_batch(reader).await?);
-            Ok(ends.map(|(first, last)| {
-                ((last.before + last.count - first.before - from.index).max(1), first.at)
-            }))
-        })
-        .await
+        self.0
+            .run(deadline, |db| async move {
+                let reader = &mut Reader::start(&db).await?;
+                let first =
+                    summaries(reader, doc! { "number": { "$gte": from.batch } }, doc! { "number": 1 }, 1)
+                        .await?
+                        .pop();
+                let ends = first.zip(last_batch(reader).await?);
+                Ok(ends.map(|(first, last)| {
+                    ((last.before + last.count - first.before - from.index).max(1), first.at)
+                }))
+            })
+            .await
     }
 }

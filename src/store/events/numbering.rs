@@ -10,14 +10,16 @@ use mongodb::options::FindOptions;
 use serde::Deserialize;
 use tokio::time::Instant;
 
-use super::{HEAD, feed, reader::Reader};
+use super::{
+    Events,
+    feed::{self, HEAD},
+    reader::Reader,
+};
 use crate::{
     domain::Timestamp,
-    store::{
-        DbError, Store, StoreError,
-        database::{EVENTS, STATE},
-        document::{UpdateMode, Write},
-        statement::{self, Durability},
+    store::driver::{
+        DbError, EVENTS, STATE, StoreError, UpdateMode, Write,
+        commands::{self, Durability},
     },
 };
 
@@ -41,16 +43,16 @@ async fn queued_until(reader: &mut Reader, until: bson::Timestamp) -> Result<Vec
         .await
 }
 
-impl Store {
+impl Events {
     /// Returns how many batches were waiting. With `repairs`, it also publishes numbers that an
     /// instance gave out just before it died.
-    pub async fn number_events(
+    pub async fn number(
         &self,
         retention: Duration,
         repairs: bool,
         deadline: Instant,
     ) -> Result<usize, StoreError> {
-        self.run(deadline, |db| async move {
+        self.0.run(deadline, |db| async move {
             let reader = &mut Reader::start(&db).await?;
             let newest = queued_until(reader, LATEST).await?.pop();
             if newest.is_none() && !repairs {
@@ -72,11 +74,11 @@ impl Store {
                 writes.push(Write::update(UpdateMode::ManyById, unnumbered, rawdoc! { "$set": fields, "$unset": { "queuedAt": "" } }));
                 before += batch.count;
             }
-            statement::send(&db, Durability::Durable, EVENTS, writes).await?;
+            commands::send(&db, Durability::Durable, EVENTS, writes).await?;
             // Only now may readers see them: a standalone server shows a write before it is on disk.
             if number > head {
                 let publish = Write::update(UpdateMode::Upsert, rawdoc! { "_id": HEAD }, rawdoc! { "$max": { "head": number } });
-                statement::send(&db, Durability::Durable, STATE, vec![publish]).await?;
+                commands::send(&db, Durability::Durable, STATE, vec![publish]).await?;
             }
             Ok(queued.len())
         })

@@ -8,9 +8,9 @@ use bson::Document;
 use mongodb::{ClientSession, options::FindOptions};
 use serde::de::DeserializeOwned;
 
-use crate::store::{Database, DbError};
+use crate::store::driver::{Database, DbError};
 
-pub(super) struct Reader {
+pub struct Reader {
     db: Database,
     session: ClientSession,
 }

@@ -10,46 +10,40 @@
 use std::{mem::take, sync::Arc};
 
 use futures_util::{FutureExt, future::BoxFuture};
-use tokio::{sync::mpsc, time::Instant};
+use tokio::time::Instant;
 use tracing::{Instrument, field::Empty, info_span};
 
 use super::{
-    Context, Job, LAST_ATTEMPT_TIME, fail_all,
-    held::HeldEscrows,
-    transaction::{self, BatchOutcome, Failure},
+    Applied,
+    contended::ContendedEscrows,
+    job::{Context, LAST_ATTEMPT_TIME, Submission, WriteJob},
+    transaction::{self, BatchFailure, BatchOutcome},
 };
 use crate::{
     domain::Id,
-    store::{
-        DbError, StoreError,
-        batches::{BatchPermit, Batcher},
-    },
-    telemetry::TraceContext,
-    worker::Workers,
+    runtime::{Workers, telemetry::TraceContext},
+    store::driver::{BatchPermit, DbError, Queue, fail_all},
 };
 
-/// A lone command's escrow counts as held after this many conflicts, including those of the batches that it was in.
-const CONFLICTS_BEFORE_HELD: u32 = 4;
+/// A lone command's escrow counts as contended after this many conflicts, including those of the batches that it was in.
+const CONFLICTS_BEFORE_CONTENDED: u32 = 4;
 const CONFLICTS_BEFORE_HALVING: u32 = 3;
 
 struct GroupCommit {
     context: Arc<Context>,
-    held: HeldEscrows,
+    contended: ContendedEscrows,
 }
 
-pub(super) fn start(context: Arc<Context>, queue: mpsc::Receiver<Job>, workers: &Workers) {
-    let writer = Arc::new(GroupCommit { context, held: HeldEscrows::new() });
-    workers.spawn(
-        "writer",
-        Batcher::new(queue, move |batch, permit| Arc::clone(&writer).run_batch(batch, permit, 0)),
-    );
+pub fn start(context: Arc<Context>, workers: &Workers) -> Queue<Submission, Applied> {
+    let writer = Arc::new(GroupCommit { context, contended: ContendedEscrows::new() });
+    Queue::start("writer", workers, move |batch, permit| Arc::clone(&writer).run_batch(batch, permit, 0))
 }
 
 impl GroupCommit {
     /// Replies to every job. Boxed because it spawns itself.
     fn run_batch(
         self: Arc<Self>,
-        mut batch: Vec<Job>,
+        mut batch: Vec<WriteJob>,
         mut permit: BatchPermit,
         mut conflicts: u32,
     ) -> BoxFuture<'static, ()> {
@@ -57,12 +51,11 @@ impl GroupCommit {
             let mut claims = Vec::new();
             loop {
                 for late in batch.extract_if(.., |job| job.deadline <= Instant::now()) {
-                    late.reply(Err(StoreError::Unavailable(
-                        "it waited in the queue past its deadline".to_owned(),
-                    )));
+                    late.reply(Err(DbError::Busy("it waited in the queue past its deadline")));
                 }
-                for job in batch.extract_if(.., |job| self.held.contains(job.command.escrow_id)) {
-                    tokio::spawn(Arc::clone(&self).run_held(job));
+                for job in batch.extract_if(.., |job| self.contended.contains(job.request.command.escrow_id))
+                {
+                    tokio::spawn(Arc::clone(&self).run_contended(job));
                 }
                 if batch.is_empty() {
                     return;
@@ -72,20 +65,22 @@ impl GroupCommit {
                         batch = batch.into_iter().zip(outcomes).filter_map(reply_or_keep).collect();
                         continue;
                     }
-                    Err(Failure { error, culprit: Some(position), .. }) => {
-                        batch.remove(position).reply(Err(error.into()));
+                    Err(BatchFailure { error, culprit: Some(position), .. }) => {
+                        batch.remove(position).reply(Err(error));
                         continue;
                     }
-                    Err(Failure { error, .. }) if fails_whole_batch(&error) => return fail_all(batch, error),
-                    Err(Failure { error, deliveries, .. }) => {
+                    Err(BatchFailure { error, .. }) if fails_whole_batch(&error) => {
+                        return fail_all(batch, error);
+                    }
+                    Err(BatchFailure { error, deliveries, .. }) => {
                         claims = deliveries;
                         error
                     }
                 };
                 conflicts += u32::from(error.is_conflict());
                 if let [lone] = batch.as_mut_slice() {
-                    if conflicts >= CONFLICTS_BEFORE_HELD {
-                        self.held.insert(lone.command.escrow_id).await;
+                    if conflicts >= CONFLICTS_BEFORE_CONTENDED {
+                        self.contended.insert(lone.request.command.escrow_id).await;
                     }
                     if !lone.wait_to_retry(&error).await {
                         return fail_all(batch, error);
@@ -100,35 +95,33 @@ impl GroupCommit {
         .boxed()
     }
 
-    async fn run_held(self: Arc<Self>, job: Job) {
-        let (escrow, last_start) = (job.command.escrow_id, job.deadline - LAST_ATTEMPT_TIME);
-        while let Some(permit) = self.held.wait_for_attempt(last_start).await {
+    async fn run_contended(self: Arc<Self>, job: WriteJob) {
+        let (escrow, last_start) = (job.request.command.escrow_id, job.deadline - LAST_ATTEMPT_TIME);
+        while let Some(permit) = self.contended.wait_for_attempt(last_start).await {
             match self.attempt(std::slice::from_ref(&job), &[], &mut BatchPermit::default()).await {
-                Err(Failure { error, .. }) if error.is_transient() => {
-                    self.held.insert(escrow).await;
-                    self.held.pause_after_conflict(permit, last_start).await;
+                Err(BatchFailure { error, .. }) if error.is_transient() => {
+                    self.contended.insert(escrow).await;
+                    self.contended.pause_after_conflict(permit, last_start).await;
                 }
-                Err(Failure { error, .. }) => return job.reply(Err(error.into())),
+                Err(BatchFailure { error, .. }) => return job.reply(Err(error)),
                 Ok(mut outcomes) => {
-                    self.held.remove(escrow).await;
+                    self.contended.remove(escrow).await;
                     // A lone command is never deferred.
                     outcomes.pop().and_then(|outcome| reply_or_keep((job, outcome)));
                     return;
                 }
             }
         }
-        job.reply(Err(StoreError::Unavailable(
-            "another transaction holds the escrow or its delivery".to_owned(),
-        )));
+        job.reply(Err(DbError::Busy("another transaction holds the escrow or its delivery")));
     }
 
     async fn attempt(
         &self,
-        jobs: &[Job],
+        jobs: &[WriteJob],
         claims: &[Id],
         permit: &mut BatchPermit,
-    ) -> Result<Vec<BatchOutcome>, Failure> {
-        let span = TraceContext::shared_span(jobs.iter().map(|job| &job.trace), || {
+    ) -> Result<Vec<BatchOutcome>, BatchFailure> {
+        let span = TraceContext::shared_span(jobs.iter().map(|job| &job.request.trace), || {
             info_span!(
                 "transaction",
                 otel.kind = "client",
@@ -150,7 +143,7 @@ impl GroupCommit {
     }
 }
 
-fn reply_or_keep((job, outcome): (Job, BatchOutcome)) -> Option<Job> {
+fn reply_or_keep((job, outcome): (WriteJob, BatchOutcome)) -> Option<WriteJob> {
     match outcome {
         BatchOutcome::Done(applied) => job.reply(Ok(*applied)),
         BatchOutcome::Refused(refusal) => job.reply(Err(refusal.into())),

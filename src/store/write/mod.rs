@@ -3,162 +3,109 @@
 //! With transactions, concurrent commands share one (`group_commit`, `transaction`). Without,
 //! each takes the few ordered steps in `standalone`.
 
+mod contended;
 mod group_commit;
-mod held;
+mod job;
+mod reaper;
 mod standalone;
 mod transaction;
 
-use std::{
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::sync::Arc;
 
-use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-use tokio::{
-    sync::{OwnedSemaphorePermit, mpsc, oneshot},
-    time::{Instant, sleep, timeout_at},
-};
-use tracing::Span;
+use tokio::time::{Instant, timeout_at};
 
-pub use self::standalone::finish_then_read;
-use super::{DbError, MAX_TASKS, StoreError, Topology, pool::Pool};
+pub use self::job::Applied;
+use self::{
+    job::{CommitState, Context, Submission},
+    reaper::Reaper,
+    standalone::finish_then_read,
+};
+use super::{
+    Database, StoreError,
+    driver::{BatchPermit, DbError, Job, Queue, Runner, Topology, fail_all, last_deadline},
+    escrows::FactsBatch,
+    events::RenderEvent,
+};
 use crate::{
-    domain::{Command, Escrow},
-    metrics::Metrics,
-    telemetry::TraceContext,
-    worker::Workers,
+    domain::{Command, Facts},
+    runtime::{Metrics, Workers},
 };
-
-const RETRY_DELAYS: ExponentialBuilder = ExponentialBuilder::new()
-    .with_min_delay(Duration::from_millis(2))
-    .with_max_delay(Duration::from_millis(100))
-    .with_jitter()
-    .without_max_times();
-/// Retries stop this long before the deadline, so that the caller hears "nothing changed" rather
-/// than "unknown".
-const LAST_ATTEMPT_TIME: Duration = Duration::from_millis(250);
-
-#[derive(Debug)]
-pub struct Applied {
-    pub escrow: Escrow,
-    pub is_replay: bool,
-}
-
-impl Applied {
-    pub fn change(escrow: Escrow) -> Self {
-        Self { escrow, is_replay: false }
-    }
-
-    pub fn replay(escrow: Escrow) -> Self {
-        Self { escrow, is_replay: true }
-    }
-}
-
-/// Set once, by whichever comes first: the commit's start or the caller's deadline. So a caller
-/// who is told that nothing changed is never proved wrong by a late commit.
-#[derive(PartialEq)]
-enum CommitState {
-    Committing,
-    Abandoned,
-}
-
-struct Job {
-    command: Command,
-    deadline: Instant,
-    trace: TraceContext,
-    sender: oneshot::Sender<Result<Applied, StoreError>>,
-    commit_state: Arc<OnceLock<CommitState>>,
-    delays: ExponentialBackoff,
-    _permit: OwnedSemaphorePermit,
-}
-
-impl Job {
-    fn may_commit(&self) -> bool {
-        *self.commit_state.get_or_init(|| CommitState::Committing) == CommitState::Committing
-    }
-
-    fn reply(self, result: Result<Applied, StoreError>) {
-        // The caller is gone only when its deadline has passed.
-        self.sender.send(result).ok();
-    }
-
-    /// Pauses and returns true if the error may pass and there is time for another attempt.
-    async fn wait_to_retry(&mut self, error: &DbError) -> bool {
-        let in_time = |delay: &Duration| Instant::now() + *delay + LAST_ATTEMPT_TIME < self.deadline;
-        match self.delays.next().filter(in_time) {
-            Some(delay) if error.is_transient() => {
-                sleep(delay).await;
-                true
-            }
-            _ => false,
-        }
-    }
-}
-
-/// When the last of the jobs runs out of time.
-fn last_deadline(jobs: &[Job]) -> Instant {
-    jobs.iter().map(|job| job.deadline).max().unwrap_or_else(Instant::now)
-}
-
-fn fail_all(jobs: Vec<Job>, error: DbError) {
-    let error = StoreError::from(error);
-    jobs.into_iter().for_each(|job| job.reply(Err(error.clone())));
-}
-
-struct Context {
-    pool: Pool,
-    metrics: Arc<Metrics>,
-}
-
-impl Context {
-    fn count_commit(&self, began: Instant, commands: usize) {
-        self.metrics.commit_seconds.observe(began.elapsed().as_secs_f64());
-        self.metrics.batch_size.observe(commands as f64);
-    }
-}
 
 #[derive(Clone)]
 pub struct Writer {
-    queue: mpsc::Sender<Job>,
+    runner: Runner,
+    submissions: Queue<Submission, Applied>,
+    /// Everyone who waits for a lock asks for facts. One set of queries each would open dozens of
+    /// connections and starve the very transaction that they wait for, so they share their reads.
+    readings: Queue<Command, Option<Facts>>,
 }
 
 impl Writer {
-    pub fn start(pool: Pool, metrics: Arc<Metrics>, workers: &Workers) -> Self {
-        let (queue, jobs) = mpsc::channel(MAX_TASKS);
-        let context = Arc::new(Context { pool, metrics });
-        match context.pool.background().topology {
-            Topology::Standalone => standalone::start(context, jobs, workers),
-            Topology::ReplicaSet | Topology::Sharded => group_commit::start(context, jobs, workers),
+    pub async fn start(
+        runner: Runner,
+        render_event: RenderEvent,
+        metrics: Arc<Metrics>,
+        workers: &Workers,
+    ) -> Self {
+        let client = runner.client.clone();
+        if let Some(reaper) = Reaper::new(client.clone()).await {
+            workers.spawn("transaction reaper", reaper);
         }
-        Self { queue }
+        let context = Arc::new(Context { client: client.clone(), render_event, metrics });
+        let submissions = match client.background().topology {
+            Topology::Standalone => standalone::start(context, workers),
+            Topology::ReplicaSet | Topology::Sharded => group_commit::start(context, workers),
+        };
+        let readings = Queue::start("previewer", workers, move |jobs, permit| {
+            read_facts(client.until(last_deadline(&jobs)), jobs, permit)
+        });
+        Self { runner, submissions, readings }
     }
 
-    pub async fn apply(
-        &self,
-        command: Command,
-        deadline: Instant,
-        permit: OwnedSemaphorePermit,
-    ) -> Result<Applied, StoreError> {
-        let (sender, reply) = oneshot::channel();
-        let commit_state = Arc::new(OnceLock::new());
-        let job = Job {
-            command,
-            deadline,
-            trace: TraceContext::of(&Span::current()),
-            sender,
-            commit_state: Arc::clone(&commit_state),
-            delays: RETRY_DELAYS.build(),
-            _permit: permit,
-        };
-        self.queue.try_send(job).map_err(|_| StoreError::backlog())?;
-        if let Ok(Ok(result)) = timeout_at(deadline, reply).await {
-            return result;
-        }
-        Err(match commit_state.get_or_init(|| CommitState::Abandoned) {
-            CommitState::Abandoned => StoreError::Unavailable("no answer in time".to_owned()),
-            CommitState::Committing => {
-                StoreError::OutcomeUnknown("the commit was not confirmed in time".to_owned())
+    /// Reads, decides and writes. The whole plan is durable when this returns.
+    pub async fn apply(&self, command: Command, deadline: Instant) -> Result<Applied, StoreError> {
+        let submission = Submission::new(command, self.runner.permit()?);
+        let commit_state = Arc::clone(&submission.commit_state);
+        let result = timeout_at(deadline, self.submissions.ask(submission, deadline)).await;
+        let result = match result.unwrap_or(Err(DbError::Timeout)) {
+            Err(DbError::Timeout)
+                if *commit_state.get_or_init(|| CommitState::Abandoned) == CommitState::Committing =>
+            {
+                Err(StoreError::OutcomeUnknown("the commit was not confirmed in time".to_owned()))
             }
-        })
+            result => result.map_err(StoreError::from),
+        };
+        match &result {
+            Ok(Applied { is_replay: false, .. }) => self.runner.traffic.note_success(),
+            Ok(_) | Err(StoreError::Refused(_) | StoreError::Rejected(_)) => {}
+            Err(StoreError::Unavailable(_) | StoreError::OutcomeUnknown(_)) => {
+                self.runner.traffic.note_failure()
+            }
+        }
+        result
+    }
+
+    /// What [`Writer::apply`] would decide from now. It needs no lock. An escrow that has pending writes
+    /// may not be on disk yet, so those are finished first.
+    pub async fn facts(&self, command: &Command, deadline: Instant) -> Result<Facts, StoreError> {
+        let shared = timeout_at(deadline, self.readings.ask(command.clone(), deadline)).await;
+        if let Some(facts) = shared.unwrap_or(Err(DbError::Timeout))? {
+            return Ok(facts);
+        }
+        let command = command.clone();
+        self.runner
+            .run(deadline, |db| async move { Ok(finish_then_read(&db, &command).await?.facts(&command)?) })
+            .await
+    }
+}
+
+async fn read_facts(db: Database, jobs: Vec<Job<Command, Option<Facts>>>, mut permit: BatchPermit) {
+    let commands: Vec<&Command> = jobs.iter().map(|job| &job.request).collect();
+    match permit.hold_during(FactsBatch::read(&db, None, &commands)).await {
+        Err(error) => fail_all(jobs, error),
+        Ok(batch) => jobs.into_iter().for_each(|job| {
+            let facts = batch.pending_writes(&job.request).is_none().then(|| batch.facts(&job.request));
+            job.reply(facts.transpose().map_err(Into::into));
+        }),
     }
 }

@@ -13,32 +13,36 @@ use mongodb::{
 };
 use tokio::time::{Instant, sleep};
 
-use super::{Applied, Context, Job, RETRY_DELAYS, last_deadline};
+use super::{
+    Applied,
+    job::{Context, RETRY_DELAYS, WriteJob},
+};
 use crate::{
     domain::{Command, Decision, DeliveryStep, Id, Plan, Refusal, Timestamp},
     store::{
-        Database, DbError, audit,
-        database::{AUDIT, DELIVERIES, DISCREPANCIES, ESCROWS, EVENTS},
-        discrepancies,
-        document::{Write, change, delivery, escrow::StoredEscrow},
-        error::has_code,
-        events::{self, StoredEvent},
-        facts::FactsBatch,
-        statement::{self, Durability},
+        audit, discrepancies,
+        document::{change, delivery, escrow::StoredEscrow},
+        driver::{
+            AUDIT, DELIVERIES, DISCREPANCIES, Database, DbError, ESCROWS, EVENTS, Write,
+            commands::{self, Durability},
+            has_code, last_deadline,
+        },
+        escrows::FactsBatch,
+        events::{RenderEvent, StoredEvent, batch_of},
     },
 };
 
 /// What a commit gets if the reaper kills its session just then. Asking again tells whether it went through.
 const INTERRUPTED: i32 = 11601;
 
-pub(super) enum BatchOutcome {
+pub enum BatchOutcome {
     Done(Box<Applied>),
     Refused(Refusal),
     /// An earlier command in the list changes what this one read; it needs the next transaction.
     Deferred,
 }
 
-pub(super) struct Failure {
+pub struct BatchFailure {
     pub error: DbError,
     /// The position of the command whose document MongoDB rejected.
     pub culprit: Option<usize>,
@@ -46,14 +50,14 @@ pub(super) struct Failure {
     pub deliveries: Vec<Id>,
 }
 
-impl<E: Into<DbError>> From<E> for Failure {
+impl<E: Into<DbError>> From<E> for BatchFailure {
     fn from(error: E) -> Self {
         Self { error: error.into(), culprit: None, deliveries: Vec::new() }
     }
 }
 
 /// A transaction that has done its writes. Only committing it yields the outcomes.
-pub(super) struct Prepared {
+pub struct Prepared {
     db: Database,
     session: ClientSession,
     outcomes: Vec<BatchOutcome>,
@@ -61,16 +65,16 @@ pub(super) struct Prepared {
 }
 
 /// The deliveries in `claims` are written before anything is read, which makes other writers wait for the commit.
-pub(super) async fn prepare(context: &Context, jobs: &[Job], claims: &[Id]) -> Result<Prepared, Failure> {
+pub async fn prepare(context: &Context, jobs: &[WriteJob], claims: &[Id]) -> Result<Prepared, BatchFailure> {
     let deadline = last_deadline(jobs);
-    let db = context.pool.until(deadline);
+    let db = context.client.until(deadline);
     let mut session = db.handle.client().start_session().causal_consistency(false).await?;
     let start = session
         .start_transaction()
         .read_concern(ReadConcern::snapshot())
         .write_concern(db.topology.durable());
     db.bounded(start).await?;
-    match read_decide_write(&db, &mut session, jobs, claims).await {
+    match read_decide_write(&db, &mut session, jobs, claims, context.render_event).await {
         Ok(outcomes) => Ok(Prepared { db, session, outcomes, deadline }),
         Err(failure) => {
             // Awaited, or the retry would conflict with this attempt. The server may have aborted already.
@@ -108,25 +112,28 @@ impl Prepared {
 async fn read_decide_write(
     db: &Database,
     session: &mut ClientSession,
-    jobs: &[Job],
+    jobs: &[WriteJob],
     claims: &[Id],
-) -> Result<Vec<BatchOutcome>, Failure> {
-    match statement::send(db, Durability::Transaction(session), DELIVERIES, delivery::claim(claims)).await {
+    render_event: RenderEvent,
+) -> Result<Vec<BatchOutcome>, BatchFailure> {
+    match commands::send(db, Durability::Transaction(session), DELIVERIES, delivery::claim(claims)).await {
         // A validator may reject the claim and yet accept the real change, so that is left to the next attempt.
         Err(DbError::Rejected { .. }) => return Err(DbError::Stale.into()),
         claimed => claimed?,
     };
-    let commands: Vec<&Command> = jobs.iter().map(|job| &job.command).collect();
+    let commands: Vec<&Command> = jobs.iter().map(|job| &job.request.command).collect();
     let batch = FactsBatch::read(db, Some(session), &commands).await?;
     let mut writes = Writes::default();
     let mut outcomes = Vec::with_capacity(jobs.len());
-    for (position, job @ Job { command, .. }) in jobs.iter().enumerate() {
+    for (position, job) in jobs.iter().enumerate() {
+        let command = &job.request.command;
         outcomes.push(match batch.decide(command) {
             Err(refusal) => BatchOutcome::Refused(refusal),
             Ok(Decision::Replay(escrow)) => BatchOutcome::Done(Box::new(Applied::replay(*escrow))),
             Ok(Decision::Apply(plan)) if writes.overlaps(command, &plan) => BatchOutcome::Deferred,
             Ok(Decision::Apply(plan)) => {
-                writes.add(position, job, &plan, batch.stored(command))?;
+                writes.add(position, command, &plan, batch.stored(command))?;
+                writes.events.extend(StoredEvent::of(&plan, render_event, &job.request.trace)?);
                 BatchOutcome::Done(Box::new(Applied::change(plan.escrow)))
             }
         });
@@ -138,10 +145,10 @@ async fn read_decide_write(
     }
     let misversioned = batch.misversioned_deliveries().iter().copied().filter(|id| deliveries.contains(id));
     let repair = delivery::version_repair(&misversioned.collect::<Vec<_>>());
-    statement::send(db, Durability::Transaction(session), DELIVERIES, Vec::from_iter(repair)).await?;
+    commands::send(db, Durability::Transaction(session), DELIVERIES, Vec::from_iter(repair)).await?;
     writes.send(db, session, Timestamp::now()).await?;
     // An abandoned job is past its deadline, so the next attempt leaves it out.
-    if jobs.iter().all(Job::may_commit) { Ok(outcomes) } else { Err(DbError::Stale.into()) }
+    if jobs.iter().all(WriteJob::may_commit) { Ok(outcomes) } else { Err(DbError::Stale.into()) }
 }
 
 #[derive(Default)]
@@ -172,7 +179,7 @@ impl Writes {
     fn add(
         &mut self,
         position: usize,
-        Job { command, trace, .. }: &Job,
+        command: &Command,
         plan: &Plan,
         stored: Option<&StoredEscrow>,
     ) -> Result<(), DbError> {
@@ -183,15 +190,19 @@ impl Writes {
         self.audit_entries
             .push(Write::Insert(audit::document(&plan.audit, plan.idempotency_key.as_deref())?));
         self.discrepancies.extend(plan.discrepancy.as_ref().map(discrepancies::raising).transpose()?);
-        self.events.extend(StoredEvent::of(plan, trace)?);
         self.touched_escrows.insert(plan.escrow.id, position);
         self.touched_deliveries.extend(plan.escrow.delivery.map(|id| (id, position)));
         self.used_hashes.extend(command.hashes().map(|hash| hash.key().to_owned()));
         Ok(())
     }
 
-    async fn send(self, db: &Database, session: &mut ClientSession, now: Timestamp) -> Result<(), Failure> {
-        let events = Vec::from_iter(events::batch(&self.events)?.map(Write::Insert));
+    async fn send(
+        self,
+        db: &Database,
+        session: &mut ClientSession,
+        now: Timestamp,
+    ) -> Result<(), BatchFailure> {
+        let events = Vec::from_iter(batch_of(&self.events)?.map(Write::Insert));
         let delivery_ids = self.deliveries();
         let expected = events.len()
             + self.escrows.len()
@@ -207,15 +218,17 @@ impl Writes {
             (EVENTS, events),
             (DISCREPANCIES, self.discrepancies),
         ];
-        match statement::send_all(db, session, lists).await {
+        match commands::send_all(db, session, lists).await {
             Ok(written) if written == expected => Ok(()),
             Ok(_) => Err(DbError::Stale.into()),
             Err(error @ DbError::Rejected { document: Some(id), .. }) => {
                 // The reply does not name the collection, so an id that is in both names no one.
                 let culprit = self.touched_deliveries.get(&id).xor(self.touched_escrows.get(&id)).copied();
-                Err(Failure { culprit, ..error.into() })
+                Err(BatchFailure { culprit, ..error.into() })
             }
-            Err(error) if error.is_conflict() => Err(Failure { deliveries: delivery_ids, ..error.into() }),
+            Err(error) if error.is_conflict() => {
+                Err(BatchFailure { deliveries: delivery_ids, ..error.into() })
+            }
             Err(error) => Err(error.into()),
         }
     }

@@ -12,84 +12,106 @@
 
 mod pending;
 mod reservation;
-mod shared_writes;
 mod sweep;
 
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use tokio::{sync::mpsc, time::Instant};
+use tokio::time::Instant;
 use tracing::warn;
 
 pub use self::pending::finish_then_read;
-use self::{
-    pending::{Finisher, PendingWrites},
-    shared_writes::SharedWrites,
-    sweep::Sweep,
+use self::{pending::PendingWrites, sweep::Sweep};
+use super::{
+    Applied,
+    job::{Context, Submission, WriteJob},
 };
-use super::{Applied, Context, Job, fail_all, last_deadline};
 use crate::{
     domain::{Command, Decision},
+    runtime::Workers,
     store::{
-        DbError,
-        batches::{BatchPermit, Batcher},
-        database::{AUDIT, ESCROWS},
         document::change,
-        facts::FactsBatch,
+        driver::{
+            AUDIT, BatchPermit, Database, DbError, ESCROWS, Job, Queue, Reconnecting, Write, commands,
+            fail_all, last_deadline,
+        },
+        escrows::FactsBatch,
+        events::StoredEvent,
     },
-    worker::Workers,
 };
 
 struct Standalone {
     context: Arc<Context>,
-    reservations: SharedWrites,
-    commits: SharedWrites,
-    finisher: Finisher,
+    reservations: Queue<Write, ()>,
+    commits: Queue<Write, ()>,
+    finisher: Queue<Arc<PendingWrites>, ()>,
 }
 
-pub(super) fn start(context: Arc<Context>, queue: mpsc::Receiver<Job>, workers: &Workers) {
-    let pool = || context.pool.clone();
-    workers.spawn("sweep", Sweep::new(pool()));
+pub fn start(context: Arc<Context>, workers: &Workers) -> Queue<Submission, Applied> {
+    let client = context.client.clone();
+    workers.spawn("sweep", Sweep::new(client.clone()));
     let writer = Arc::new(Standalone {
-        reservations: SharedWrites::start("reservation writer", AUDIT, pool(), workers),
-        commits: SharedWrites::start("commit writer", ESCROWS, pool(), workers),
-        finisher: Finisher::start(pool(), workers),
+        reservations: shared_writes("reservation writer", AUDIT, client.clone(), workers),
+        commits: shared_writes("commit writer", ESCROWS, client.clone(), workers),
+        finisher: Queue::start("finisher", workers, move |jobs, permit| {
+            finish_batch(client.background(), jobs, permit)
+        }),
         context,
     });
-    workers.spawn(
-        "writer",
-        Batcher::new(queue, move |batch, permit| Arc::clone(&writer).run_batch(batch, permit)),
-    );
+    Queue::start("writer", workers, move |batch, permit| Arc::clone(&writer).run_batch(batch, permit))
+}
+
+/// Concurrent writes to one collection share a command and its wait for the journal. Each has its own result.
+fn shared_writes(
+    name: &'static str,
+    collection: &'static str,
+    client: Reconnecting,
+    workers: &Workers,
+) -> Queue<Write, ()> {
+    Queue::start(name, workers, move |jobs: Vec<Job<Write, ()>>, mut permit| {
+        let (db, writes) =
+            (client.until(last_deadline(&jobs)), jobs.iter().map(|job| job.request.clone()).collect());
+        async move {
+            let results = permit.hold_during(commands::send_each(&db, collection, writes)).await;
+            jobs.into_iter().zip(results).for_each(|(job, result)| job.reply(result));
+        }
+    })
+}
+
+async fn finish_batch(db: Database, jobs: Vec<Job<Arc<PendingWrites>, ()>>, mut permit: BatchPermit) {
+    let all: Vec<&PendingWrites> = jobs.iter().map(|job| job.request.as_ref()).collect();
+    let result = permit.hold_during(pending::finish(&db, &all)).await;
+    jobs.into_iter().for_each(|job| job.reply(result.clone()));
 }
 
 impl Standalone {
-    async fn run_batch(self: Arc<Self>, jobs: Vec<Job>, mut permit: BatchPermit) {
-        let commands: Vec<&Command> = jobs.iter().map(|job| &job.command).collect();
-        let db = self.context.pool.until(last_deadline(&jobs));
+    async fn run_batch(self: Arc<Self>, jobs: Vec<WriteJob>, mut permit: BatchPermit) {
+        let commands: Vec<&Command> = jobs.iter().map(|job| &job.request.command).collect();
+        let db = self.context.client.until(last_deadline(&jobs));
         let shared = match permit.hold_during(FactsBatch::read(&db, None, &commands)).await {
             Err(error) if error.is_outage() => return fail_all(jobs, error),
             batch => batch.ok().map(Arc::new),
         };
         // Together, so that their writes reach each step together.
         join_all(jobs.into_iter().map(|job| {
-            let usable = shared.clone().filter(|batch| batch.pending_writes(&job.command).is_none());
+            let usable = shared.clone().filter(|batch| batch.pending_writes(&job.request.command).is_none());
             self.run_job(job, usable)
         }))
         .await;
     }
 
     /// Only the first attempt uses the shared read.
-    async fn run_job(&self, mut job: Job, mut shared: Option<Arc<FactsBatch>>) {
+    async fn run_job(&self, mut job: WriteJob, mut shared: Option<Arc<FactsBatch>>) {
         loop {
             match self.attempt(&job, shared.take()).await {
                 Err(error) if job.wait_to_retry(&error).await => {}
-                result => return job.reply(result.map_err(Into::into)),
+                result => return job.reply(result),
             }
         }
     }
 
-    async fn attempt(&self, job: &Job, shared: Option<Arc<FactsBatch>>) -> Result<Applied, DbError> {
-        let (db, command) = (&self.context.pool.until(job.deadline), &job.command);
+    async fn attempt(&self, job: &WriteJob, shared: Option<Arc<FactsBatch>>) -> Result<Applied, DbError> {
+        let (db, command) = (&self.context.client.until(job.deadline), &job.request.command);
         let batch = match shared {
             Some(batch) => batch,
             None => Arc::new(Box::pin(finish_then_read(db, command)).await?),
@@ -98,7 +120,8 @@ impl Standalone {
             Decision::Apply(plan) => plan,
             Decision::Replay(escrow) => return Ok(Applied::replay(*escrow)),
         };
-        let pending = PendingWrites::of(&plan, &job.trace)?;
+        let pending =
+            PendingWrites::of(&plan, StoredEvent::of(&plan, self.context.render_event, &job.request.trace)?);
         let write = change::if_unchanged(
             batch.stored(command),
             &plan,
@@ -108,7 +131,7 @@ impl Standalone {
         reservation::reserve(db, &self.reservations, job, &plan).await?;
         let began = Instant::now();
         let committed =
-            if job.may_commit() { self.commits.send(write, job.deadline).await } else { Err(DbError::Stale) };
+            if job.may_commit() { self.commits.ask(write, job.deadline).await } else { Err(DbError::Stale) };
         match committed {
             Ok(()) => self.context.count_commit(began, 1),
             Err(
@@ -118,9 +141,17 @@ impl Standalone {
             }
             Err(error) => return Box::pin(reservation::withdraw(db, &plan)).await.and(Err(error)),
         }
-        if let Err(error) = self.finisher.finish(Arc::new(pending)).await {
+        if let Err(error) = self.finish(Arc::new(pending), job.deadline).await {
             warn!(escrow_id = %command.escrow_id, cause = %error, "Committed; the sweep will write the delivery, the audit entry and the event");
         }
         Ok(Applied::change(plan.escrow))
+    }
+
+    async fn finish(&self, writes: Arc<PendingWrites>, deadline: Instant) -> Result<(), DbError> {
+        match self.finisher.ask(Arc::clone(&writes), deadline).await {
+            // The batch may have failed because of another escrow's writes.
+            Err(_) => Box::pin(pending::finish(&self.context.client.background(), &[&writes])).await,
+            done => done,
+        }
     }
 }

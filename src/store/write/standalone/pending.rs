@@ -1,27 +1,23 @@
 //! The rest of a committed plan, which waits inside the escrow until it has been written.
 
-use std::{collections::HashMap, sync::Arc};
+use std::collections::HashMap;
 
 use bson::{RawArrayBuf, RawDocument, RawDocumentBuf, rawdoc};
 use serde::{Deserialize, Serialize};
-use tokio::sync::{mpsc, oneshot};
 
 use crate::{
     domain::{AuditEntry, Command, DeliveryChange, DeliveryStep, Discrepancy, Id, Plan, Timestamp},
     store::{
-        Database, DbError, MAX_TASKS,
         audit::{self, StoredEntry},
-        batches::{BatchPermit, Batcher},
-        database::{AUDIT, DELIVERIES, DISCREPANCIES, ESCROWS, EVENTS},
         discrepancies,
-        document::{UpdateMode, Write, delivery},
-        events::{self, StoredEvent},
-        facts::FactsBatch,
-        pool::Pool,
-        statement::{self, Durability},
+        document::delivery,
+        driver::{
+            AUDIT, DELIVERIES, DISCREPANCIES, Database, DbError, ESCROWS, EVENTS, UpdateMode, Write,
+            commands::{self, Durability},
+        },
+        escrows::FactsBatch,
+        events::{StoredEvent, batch_of},
     },
-    telemetry::TraceContext,
-    worker::Workers,
 };
 
 /// More changes than one escrow has in its life.
@@ -45,18 +41,18 @@ pub struct PendingWrites {
 }
 
 impl PendingWrites {
-    pub fn of(plan: &Plan, trace: &TraceContext) -> Result<Self, DbError> {
+    pub fn of(plan: &Plan, event: Option<StoredEvent>) -> Self {
         let Plan { escrow, delivery, audit, idempotency_key, event: _, is_hash_shared: _, discrepancy } =
             plan;
-        Ok(Self {
-            event: StoredEvent::of(plan, trace)?,
+        Self {
+            event,
             since: audit.at,
             escrow_id: escrow.id,
             idempotency_key: idempotency_key.clone(),
             entry: audit.clone(),
             delivery: delivery.clone(),
             discrepancy: discrepancy.clone(),
-        })
+        }
     }
 }
 
@@ -65,46 +61,6 @@ fn update_holders(all: &[&PendingWrites], change: RawDocumentBuf) -> Write {
     let ids = |id: fn(&PendingWrites) -> Id| rawdoc! { "$in": RawArrayBuf::from_iter(all.iter().map(|it| id(it).0)) };
     let filter = rawdoc! { "_id": ids(|it| it.escrow_id), "owedWrites.entry.id": ids(|it| it.entry.id) };
     Write::update(UpdateMode::ManyById, filter, change)
-}
-
-/// The sender is told once the writes are done.
-type Queued = (Arc<PendingWrites>, oneshot::Sender<()>);
-
-/// Finishes this process's own changes in batches.
-#[derive(Clone)]
-pub struct Finisher {
-    pool: Pool,
-    queue: mpsc::Sender<Queued>,
-}
-
-impl Finisher {
-    pub fn start(pool: Pool, workers: &Workers) -> Self {
-        let (queue, queued) = mpsc::channel(MAX_TASKS);
-        let finisher = Self { pool: pool.clone(), queue };
-        workers.spawn(
-            "finisher",
-            Batcher::new(queued, move |batch, permit| finish_batch(pool.background(), batch, permit)),
-        );
-        finisher
-    }
-
-    pub async fn finish(&self, pending: Arc<PendingWrites>) -> Result<(), DbError> {
-        let (done, is_done) = oneshot::channel();
-        if self.queue.try_send((Arc::clone(&pending), done)).is_ok() && is_done.await.is_ok() {
-            return Ok(());
-        }
-        // The batch may have failed because of another escrow's writes.
-        Box::pin(finish(&self.pool.background(), &[&pending])).await
-    }
-}
-
-async fn finish_batch(db: Database, batch: Vec<Queued>, mut permit: BatchPermit) {
-    let all: Vec<&PendingWrites> = batch.iter().map(|(pending, _)| pending.as_ref()).collect();
-    if permit.hold_during(finish(&db, &all)).await.is_ok() {
-        for (_, done) in batch {
-            done.send(()).ok();
-        }
-    }
 }
 
 /// One command's facts, after finishing any pending writes of its escrow.
@@ -124,13 +80,13 @@ pub async fn finish_then_read(db: &Database, command: &Command) -> Result<FactsB
 pub async fn take_over(db: &Database, stored: &RawDocument) -> Result<(), DbError> {
     let pending: PendingWrites = bson::deserialize_from_slice(stored.as_bytes())?;
     let touch = update_holders(&[&pending], rawdoc! { "$inc": { "owedWrites.takeovers": 1 } });
-    match statement::send(db, Durability::Durable, ESCROWS, vec![touch]).await? {
+    match commands::send(db, Durability::Durable, ESCROWS, vec![touch]).await? {
         0 => Ok(()),
         _ => finish(db, &[&pending]).await,
     }
 }
 
-async fn finish(db: &Database, all: &[&PendingWrites]) -> Result<(), DbError> {
+pub async fn finish(db: &Database, all: &[&PendingWrites]) -> Result<(), DbError> {
     let (mut steps, mut entries) = (HashMap::<&DeliveryStep, Vec<Id>>::new(), Vec::new());
     let raised = all
         .iter()
@@ -140,7 +96,7 @@ async fn finish(db: &Database, all: &[&PendingWrites]) -> Result<(), DbError> {
     let mut batches = Vec::new();
     for pending in all {
         // A batch for each event, so that finishing twice, in any company, stores it once.
-        batches.extend(events::batch(pending.event.as_slice())?);
+        batches.extend(batch_of(pending.event.as_slice())?);
         if let Some(delivery) = &pending.delivery {
             steps.entry(&delivery.step).or_default().push(delivery.id);
         }
@@ -154,12 +110,12 @@ async fn finish(db: &Database, all: &[&PendingWrites]) -> Result<(), DbError> {
         .collect();
     // Side by side, so that a delivery that MongoDB rejects does not cost the change its entry.
     let (delivered, recorded, announced, raised) = tokio::join!(
-        statement::send(db, Durability::Durable, DELIVERIES, deliveries),
-        statement::send(db, Durability::Durable, AUDIT, entries),
-        statement::insert_missing(db, EVENTS, batches),
-        statement::send(db, Durability::Durable, DISCREPANCIES, raised),
+        commands::send(db, Durability::Durable, DELIVERIES, deliveries),
+        commands::send(db, Durability::Durable, AUDIT, entries),
+        commands::insert_missing(db, EVENTS, batches),
+        commands::send(db, Durability::Durable, DISCREPANCIES, raised),
     );
     delivered.and(recorded).and(raised).and(announced)?;
     let removal = update_holders(all, rawdoc! { "$unset": { "owedWrites": "" } });
-    statement::send(db, Durability::Buffered, ESCROWS, vec![removal]).await.map(drop)
+    commands::send(db, Durability::Buffered, ESCROWS, vec![removal]).await.map(drop)
 }

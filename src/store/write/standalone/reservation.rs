@@ -2,35 +2,43 @@
 
 use bson::{doc, rawdoc};
 
-use super::{Job, pending::finish_then_read, shared_writes::SharedWrites};
+use super::finish_then_read;
 use crate::{
     domain::{Command, Decision, Plan},
     store::{
-        Database, DbError,
-        database::AUDIT,
-        document::{UpdateMode, Write},
-        statement::{self, Durability},
+        driver::{
+            AUDIT, Database, DbError, Queue, UpdateMode, Write,
+            commands::{self, Durability},
+        },
+        write::job::WriteJob,
     },
 };
 
 /// Repeats of one request share a reservation, and each adds itself to its `writers`. A writer
 /// removes only itself, and only once it can no longer commit, so a paused one never loses its key.
-pub async fn reserve(db: &Database, writes: &SharedWrites, job: &Job, plan: &Plan) -> Result<(), DbError> {
+pub async fn reserve(
+    db: &Database,
+    writes: &Queue<Write, ()>,
+    job: &WriteJob,
+    plan: &Plan,
+) -> Result<(), DbError> {
     let Some(key) = plan.idempotency_key.as_deref() else { return Ok(()) };
     let (escrow, action, writer) = (plan.escrow.id.0, plan.audit.action.as_str(), plan.audit.id.0);
     // An insert costs MongoDB far less than an upsert, and nearly every key is new.
     let first = rawdoc! { "_id": key, "escrowId": escrow, "action": action, "writers": [writer] };
-    let mut reserved = writes.send(Write::Insert(first), job.deadline).await;
+    let mut reserved = writes.ask(Write::Insert(first), job.deadline).await;
     if matches!(reserved, Err(DbError::DuplicateKey)) {
         let ours =
             rawdoc! { "_id": key, "escrowId": escrow, "action": action, "outcome": { "$exists": false } };
         let join =
             Write::update(UpdateMode::UpsertById, ours, rawdoc! { "$addToSet": { "writers": writer } });
-        reserved = writes.send(join, job.deadline).await;
+        reserved = writes.ask(join, job.deadline).await;
     }
     match reserved {
         Ok(()) => Ok(()),
-        Err(DbError::DuplicateKey) if Box::pin(is_taken_by_repeat(db, &job.command, plan, key)).await? => {
+        Err(DbError::DuplicateKey)
+            if Box::pin(is_taken_by_repeat(db, &job.request.command, plan, key)).await? =>
+        {
             Err(DbError::Stale)
         }
         Err(DbError::DuplicateKey) => Err(DbError::DuplicateKey),
@@ -70,7 +78,7 @@ pub async fn withdraw(db: &Database, plan: &Plan) -> Result<(), DbError> {
         rawdoc! { "_id": key },
         rawdoc! { "$pull": { "writers": plan.audit.id.0 } },
     );
-    statement::send(db, Durability::Buffered, AUDIT, vec![leave]).await?;
+    commands::send(db, Durability::Buffered, AUDIT, vec![leave]).await?;
     db.bounded(db.collection(AUDIT).delete_one(doc! { "_id": key, "writers": { "$size": 0 } })).await?;
     Ok(())
 }

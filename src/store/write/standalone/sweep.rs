@@ -8,26 +8,25 @@ use tracing::info;
 
 use super::pending::take_over;
 use crate::{
+    runtime::{Round, Worker},
     store::{
-        database::ESCROWS,
         document::{escrow, id_of},
-        pool::Pool,
+        driver::{ESCROWS, Reconnecting},
     },
-    worker::{Round, Worker},
 };
 
 const INTERVAL: Duration = Duration::from_secs(2);
 const MAX_PER_ROUND: i64 = 10_000;
 
 pub struct Sweep {
-    pool: Pool,
+    client: Reconnecting,
     /// When the last round began. Younger writes belong to requests that are still at work.
     older_than: bson::DateTime,
 }
 
 impl Sweep {
-    pub fn new(pool: Pool) -> Self {
-        Self { pool, older_than: bson::DateTime::MAX }
+    pub fn new(client: Reconnecting) -> Self {
+        Self { client, older_than: bson::DateTime::MAX }
     }
 }
 
@@ -37,7 +36,7 @@ impl Worker for Sweep {
         let filter = doc! { "owedWrites.since": { "$lt": older_than } };
         let options = FindOptions::builder().limit(MAX_PER_ROUND).build();
         let mut found = Vec::new();
-        self.pool
+        self.client
             .background()
             .for_each(None, ESCROWS, filter, options, |document| {
                 found.extend(id_of(document).zip(escrow::read(document).pending))
@@ -46,7 +45,7 @@ impl Worker for Sweep {
         // One escrow that cannot be finished must not hold up the rest.
         let mut result = Ok(INTERVAL);
         for (id, pending) in found {
-            match take_over(&self.pool.background(), &pending).await {
+            match take_over(&self.client.background(), &pending).await {
                 Ok(()) => info!(escrow_id = %id, "Finished an interrupted change"),
                 Err(error) => result = Err(error.into()),
             }

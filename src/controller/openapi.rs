@@ -1,0 +1,84 @@
+//! What the API description needs beyond the handlers: tokens, and each operation's failures.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+use strum::IntoEnumIterator;
+use utoipa::{
+    OpenApi as _,
+    openapi::{
+        ContentBuilder, HeaderBuilder, OpenApi, Ref, Response, ResponseBuilder,
+        example::ExampleBuilder,
+        path::Operation,
+        security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme},
+    },
+};
+
+use super::{
+    codes::{describe, retry_after},
+    error::ErrorReply,
+};
+use crate::domain::{ErrorCode, *};
+
+#[derive(utoipa::OpenApi)]
+#[openapi(
+    info(title = "escrow-release", description = "Releases a delivery's escrowed payment exactly once.\n\n\
+        If `JWT_SECRET` is set, make a token with `escrow-release token --role admin --user YOUR_NAME`, \
+        and paste it under Authorize."),
+    components(schemas(ErrorReply, Role)),
+    tags(
+        (name = "escrow", description = "Any request may be repeated safely. A failure with `Retry-After` is worth repeating."),
+        (name = "events", description = "Every change, as a feed and as webhooks."),
+        (name = "admin", description = "For the role `admin`."),
+        (name = "status", description = "No token needed."),
+    ),
+)]
+struct Outline;
+
+pub fn outline() -> OpenApi {
+    let mut outline = Outline::openapi();
+    outline.info.license = None;
+    outline
+}
+
+pub fn complete(mut api: OpenApi) -> OpenApi {
+    let bearer =
+        SecurityScheme::Http(Http::builder().scheme(HttpAuthScheme::Bearer).bearer_format("JWT").build());
+    api.components.get_or_insert_default().add_security_scheme("token", bearer);
+    for (path, item) in api.paths.paths.iter_mut().filter(|(path, _)| path.starts_with("/api/")) {
+        for operation in [&mut item.get, &mut item.post, &mut item.delete].into_iter().flatten() {
+            operation.security = Some(vec![SecurityRequirement::new::<_, _, &str>("token", [])]);
+            add_failures(path, operation);
+        }
+    }
+    api
+}
+
+fn add_failures(path: &str, operation: &mut Operation) {
+    let mut by_status: BTreeMap<u16, Vec<ErrorCode>> = BTreeMap::new();
+    for code in ErrorCode::iter() {
+        let (status, routes, _) = describe(code);
+        if routes.include(path, operation.request_body.is_some()) {
+            by_status.entry(status).or_default().push(code);
+        }
+    }
+    let responses = by_status.into_iter().map(|(status, codes)| (status.to_string(), failure(&codes).into()));
+    operation.responses.responses.extend(responses);
+}
+
+fn failure(codes: &[ErrorCode]) -> Response {
+    let examples = codes.iter().map(|code| {
+        let reply = ErrorReply::new(*code, describe(*code).2, "0b1e2c52-7d3a-4f0e-9a51-6f4c1f0d8e77");
+        (code.name(), ExampleBuilder::new().value(Some(json!(reply))))
+    });
+    let content =
+        ContentBuilder::new().schema(Some(Ref::from_schema_name("ErrorReply"))).examples_from_iter(examples);
+    let names: Vec<String> = codes.iter().map(|code| format!("`{}`", code.name())).collect();
+    let mut response =
+        ResponseBuilder::new().description(names.join(", ")).content("application/json", content.build());
+    if codes.iter().any(|code| retry_after(*code).is_some()) {
+        let header = HeaderBuilder::new().description(Some("Seconds to wait, when repeating may help"));
+        response = response.header("Retry-After", header.build());
+    }
+    response.build()
+}

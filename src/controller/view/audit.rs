@@ -1,0 +1,81 @@
+//! An audit entry.
+
+use serde::Serialize;
+use serde_with::skip_serializing_none;
+use utoipa::ToSchema;
+
+use crate::domain::{self, Caller, Id, LockEvent, Outcome, Timestamp};
+
+#[skip_serializing_none]
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AuditEntry {
+    /// Sorts entries by time, and serves as the cursor.
+    id: Id,
+    at: Timestamp,
+    /// An operation such as `fund` or `release`, or `force_unlock`. Later versions may add others.
+    #[schema(example = "release")]
+    action: String,
+    outcome: Outcome,
+    /// The error's code, if it was refused or failed.
+    code: Option<String>,
+    caller: Caller,
+    request_id: String,
+    /// Absent when the request named no escrow that could be found.
+    escrow_id: Option<Id>,
+    transaction_hash: Option<String>,
+    /// Whether the Stellar network confirmed the transaction.
+    verified: bool,
+    lock_wait_ms: u32,
+    lock_event: Option<LockEvent>,
+    /// The key that a forced unlock removed.
+    lock_key: Option<String>,
+    /// The holder that a forced unlock removed.
+    holder: Option<String>,
+    /// What the caller was told of a refusal, or what an operator noted.
+    detail: Option<String>,
+    /// On a summary: how many attempts with this caller, action and code it stands for.
+    count: Option<u32>,
+}
+
+impl From<domain::AuditEntry> for AuditEntry {
+    fn from(entry: domain::AuditEntry) -> Self {
+        // Every field is named, so that the compiler asks about a new one.
+        let domain::AuditEntry {
+            id,
+            at,
+            action,
+            outcome,
+            code,
+            caller,
+            request_id,
+            escrow_id,
+            transaction_hash,
+            verified,
+            lock_wait_ms,
+            lock_event,
+            lock_key,
+            holder,
+            detail,
+            count,
+        } = entry;
+        Self {
+            id,
+            at,
+            action,
+            outcome,
+            code,
+            caller,
+            request_id,
+            escrow_id,
+            transaction_hash,
+            verified,
+            lock_wait_ms,
+            lock_event,
+            lock_key,
+            holder,
+            detail,
+            count,
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! A discrepancy.
+
+use serde::Serialize;
+use serde_with::skip_serializing_none;
+use utoipa::ToSchema;
+
+use crate::domain::{self, Id, RaisedDiscrepancy, Timestamp};
+
+#[skip_serializing_none]
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Discrepancy {
+    id: Id,
+    /// `unrecorded_funding`, `settled_against_rules`, `contradicts_record`, `history_gap`,
+    /// `unexplained_transfer` or `unreadable_event`.
+    #[schema(example = "settled_against_rules")]
+    kind: String,
+    detail: String,
+    at: Timestamp,
+    escrow_id: Option<Id>,
+    contract_id: Option<String>,
+    on_chain_id: Option<u64>,
+    transaction_hash: Option<String>,
+}
+
+impl From<RaisedDiscrepancy> for Discrepancy {
+    fn from(RaisedDiscrepancy { id, at, subject: discrepancy }: RaisedDiscrepancy) -> Self {
+        let domain::Discrepancy { kind, detail, escrow_id, contract_id, on_chain_id, transaction_hash } =
+            discrepancy;
+        let on_chain_id = on_chain_id.and_then(|id| id.parse().ok());
+        Self { id, kind, detail, at, escrow_id, contract_id, on_chain_id, transaction_hash }
+    }
+}

@@ -1,0 +1,129 @@
+//! An escrow.
+
+use serde::Serialize;
+use serde_with::skip_serializing_none;
+use utoipa::ToSchema;
+
+use crate::domain::{self, Amount, Id, Timestamp};
+
+#[skip_serializing_none]
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Escrow {
+    #[serde(rename = "_id")]
+    id: Id,
+    delivery: Option<Id>,
+    #[schema(example = "CABC123")]
+    contract_id: Option<String>,
+    /// The escrow's number inside its contract.
+    on_chain_id: Option<u64>,
+    amount: Amount,
+    #[schema(example = "XLM")]
+    asset: Option<String>,
+    asset_issuer: Option<String>,
+    funded_by: Option<String>,
+    payee_address: Option<String>,
+    /// `pending`, `locked`, `released`, `refunded`, `disputed`, `expired`, `resolved`, or whatever else is stored.
+    #[schema(example = "released")]
+    lock_status: String,
+    locked_at: Option<Timestamp>,
+    expires_at: Option<Timestamp>,
+    released_at: Option<Timestamp>,
+    refunded_at: Option<Timestamp>,
+    resolved_at: Option<Timestamp>,
+    /// The `reason` of a resolution.
+    resolution_notes: Option<String>,
+    settlement: Option<Settlement>,
+    transactions: Vec<Transaction>,
+    created_at: Option<Timestamp>,
+    updated_at: Option<Timestamp>,
+}
+
+impl From<domain::Escrow> for Escrow {
+    fn from(escrow: domain::Escrow) -> Self {
+        // Every field is named, so that the compiler asks about a new one.
+        let domain::Escrow {
+            id,
+            delivery,
+            contract_id,
+            on_chain_id,
+            amount,
+            asset,
+            asset_issuer,
+            funded_by,
+            payee_address,
+            state,
+            locked_at,
+            expires_at,
+            released_at,
+            refunded_at,
+            resolved_at,
+            resolution_notes,
+            settlement,
+            transactions,
+            created_at,
+            updated_at,
+            resolved_by: _,
+        } = escrow;
+        Self {
+            id,
+            delivery,
+            contract_id,
+            on_chain_id,
+            amount,
+            asset,
+            asset_issuer,
+            funded_by,
+            payee_address,
+            lock_status: state.to_string(),
+            locked_at,
+            expires_at,
+            released_at,
+            refunded_at,
+            resolved_at,
+            resolution_notes,
+            settlement: settlement.map(Settlement::from),
+            transactions: transactions.into_iter().map(Transaction::from).collect(),
+            created_at,
+            updated_at,
+        }
+    }
+}
+
+/// Who got how much. The amounts add up to the escrow's.
+#[skip_serializing_none]
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Settlement {
+    payer_amount: Amount,
+    payee_amount: Amount,
+    /// Known only under full proof.
+    fee_amount: Option<Amount>,
+}
+
+impl From<domain::Settlement> for Settlement {
+    fn from(domain::Settlement { payer_amount, payee_amount, fee_amount }: domain::Settlement) -> Self {
+        Self { payer_amount, payee_amount, fee_amount }
+    }
+}
+
+#[skip_serializing_none]
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Transaction {
+    #[schema(example = "0xabc123")]
+    hash: String,
+    /// `fund`, `release` or `refund`.
+    #[serde(rename = "type")]
+    #[schema(example = "release")]
+    kind: String,
+    #[schema(example = 12345)]
+    ledger: Option<u64>,
+    recorded_at: Option<Timestamp>,
+}
+
+impl From<domain::Transaction> for Transaction {
+    fn from(domain::Transaction { hash, kind, ledger, recorded_at }: domain::Transaction) -> Self {
+        Self { hash, kind, ledger, recorded_at }
+    }
+}

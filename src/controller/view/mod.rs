@@ -1,0 +1,17 @@
+//! The API's types. They are public promises, so they are kept apart from what is stored or cached.
+
+mod audit;
+pub mod csv;
+mod discrepancy;
+mod escrow;
+mod event;
+mod lock;
+mod schemas;
+
+pub use self::{
+    audit::AuditEntry,
+    discrepancy::Discrepancy,
+    escrow::Escrow,
+    event::{Event, render_event},
+    lock::{HeldLock, HeldLocks},
+};

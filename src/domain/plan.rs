@@ -1,0 +1,26 @@
+//! What a decision comes to.
+
+use super::{AuditEntry, DeliveryChange, Discrepancy, Escrow, Event};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Decision {
+    Apply(Box<Plan>),
+    /// This very command has already been applied.
+    Replay(Box<Escrow>),
+}
+
+/// Everything that one command writes. The store applies all of it or none, and never asks which
+/// operation it came from.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Plan {
+    /// The escrow afterwards. A new transaction, if any, is its last.
+    pub escrow: Escrow,
+    pub delivery: Option<DeliveryChange>,
+    pub audit: AuditEntry,
+    pub event: Option<Event>,
+    /// The plan fails if another has been stored under this key.
+    pub idempotency_key: Option<String>,
+    /// Whether another escrow already lists the new transaction, which moved the money of both.
+    pub is_hash_shared: bool,
+    pub discrepancy: Option<Discrepancy>,
+}

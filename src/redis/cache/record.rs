@@ -1,0 +1,38 @@
+//! An escrow as it is cached. Other versions of this service read the same keys, so fields may
+//! only be added, and only as optional ones.
+
+use serde::{Deserialize, Serialize};
+use serde_with::{As, DisplayFromStr};
+
+use crate::domain::{Amount, Escrow, Id, Settlement, State, Timestamp, Transaction};
+
+#[derive(Serialize, Deserialize)]
+pub struct Record(#[serde(with = "Fields")] pub Escrow);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Escrow", rename_all = "camelCase")]
+struct Fields {
+    #[serde(rename = "_id")]
+    id: Id,
+    delivery: Option<Id>,
+    contract_id: Option<String>,
+    on_chain_id: Option<u64>,
+    amount: Amount,
+    asset: Option<String>,
+    asset_issuer: Option<String>,
+    funded_by: Option<String>,
+    payee_address: Option<String>,
+    #[serde(rename = "lockStatus", with = "As::<DisplayFromStr>")]
+    state: State,
+    locked_at: Option<Timestamp>,
+    expires_at: Option<Timestamp>,
+    released_at: Option<Timestamp>,
+    refunded_at: Option<Timestamp>,
+    resolved_at: Option<Timestamp>,
+    resolved_by: Option<String>,
+    resolution_notes: Option<String>,
+    settlement: Option<Settlement>,
+    transactions: Vec<Transaction>,
+    created_at: Option<Timestamp>,
+    updated_at: Option<Timestamp>,
+}

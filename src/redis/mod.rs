@@ -1,0 +1,11 @@
+//! Redis: the lock that makes callers take turns, and the cache. No promise about money rests on either.
+
+mod cache;
+mod lock;
+mod pool;
+
+pub use self::{
+    cache::Cache,
+    lock::{ActiveLock, ActiveLocks, LockError, LockGuard, Locks},
+    pool::{Redis, RedisState},
+};

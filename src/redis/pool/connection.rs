@@ -1,0 +1,124 @@
+//! One connection type over a server and a Cluster, which knows when it has gone bad.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use redis::{
+    Cmd, ErrorKind, FromRedisValue, RedisError, RedisResult, ServerErrorKind,
+    aio::MultiplexedConnection,
+    cluster_async::ClusterConnection,
+    cluster_routing::{MultipleNodeRoutingInfo, RoutingInfo, SingleNodeRoutingInfo},
+};
+use tokio::time::timeout;
+
+use super::RedisFailure;
+use crate::runtime::Traffic;
+
+pub const RESPONSE_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// Clones share one socket, so concurrent commands are pipelined and keep their order.
+#[derive(Clone)]
+pub struct Connection {
+    link: Link,
+    is_broken: Arc<AtomicBool>,
+    traffic: Traffic,
+}
+
+#[derive(Clone)]
+pub(super) enum Link {
+    Server(MultiplexedConnection),
+    Cluster(ClusterConnection),
+}
+
+/// One of the servers that hold a node's keys. Only a Cluster has several, and addresses them.
+pub struct Shard(Option<(String, u16)>);
+
+impl Connection {
+    pub(super) fn new(link: Link, traffic: Traffic) -> Self {
+        Self { link, is_broken: Arc::default(), traffic }
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.is_broken.load(Ordering::Relaxed)
+    }
+
+    pub async fn run<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T, RedisFailure> {
+        let reply = match &mut self.link {
+            Link::Server(server) => watch(&self.is_broken, command.query_async(server))
+                .await
+                .map_err(RedisFailure::outside_cluster_mode),
+            Link::Cluster(cluster) => watch(&self.is_broken, Box::pin(command.query_async(cluster))).await,
+        };
+        reply.inspect_err(|_| self.traffic.note_failure())
+    }
+
+    /// Fails unless every master of a Cluster answers.
+    pub async fn shards(&mut self) -> Result<Vec<Shard>, RedisFailure> {
+        let Link::Cluster(_) = self.link else {
+            return Ok(vec![Shard(None)]);
+        };
+        let every_master = RoutingInfo::MultiNode((MultipleNodeRoutingInfo::AllMasters, None));
+        let replies: HashMap<String, String> = self.route(&redis::cmd("PING"), every_master).await?;
+        let address = |text: &String| {
+            let (host, port) = text.rsplit_once(':')?;
+            Some(Shard(Some((host.to_owned(), port.parse().ok()?))))
+        };
+        Ok(replies.keys().filter_map(address).collect())
+    }
+
+    pub async fn run_on<T: FromRedisValue>(
+        &mut self,
+        shard: &Shard,
+        command: &Cmd,
+    ) -> Result<T, RedisFailure> {
+        match shard.0.clone() {
+            None => self.run(command).await,
+            Some((host, port)) => {
+                self.route(command, RoutingInfo::SingleNode(SingleNodeRoutingInfo::ByAddress { host, port }))
+                    .await
+            }
+        }
+    }
+
+    async fn route<T: FromRedisValue>(
+        &mut self,
+        command: &Cmd,
+        routing: RoutingInfo,
+    ) -> Result<T, RedisFailure> {
+        let Link::Cluster(cluster) = &mut self.link else {
+            return self.run(command).await;
+        };
+        let call = async {
+            let reply = cluster.route_command(command.clone(), routing).await?.extract_error()?;
+            Ok(redis::from_redis_value(reply)?)
+        };
+        watch(&self.is_broken, call).await
+    }
+}
+
+/// Bounds a call, and marks its connection for eviction when the failure is the connection's.
+async fn watch<T>(
+    is_broken: &AtomicBool,
+    call: impl Future<Output = RedisResult<T>>,
+) -> Result<T, RedisFailure> {
+    let (failure, breaks) = match timeout(RESPONSE_TIMEOUT, call).await {
+        Ok(Ok(reply)) => return Ok(reply),
+        Ok(Err(error)) => (error.clone().into(), needs_new_connection(&error)),
+        Err(_) => (RedisFailure::Timeout, true),
+    };
+    is_broken.fetch_or(breaks, Ordering::Relaxed);
+    Err(failure)
+}
+
+/// A demoted master keeps its connections open and answers `READONLY`.
+fn needs_new_connection(error: &RedisError) -> bool {
+    error.is_io_error()
+        || error.is_unrecoverable_error()
+        || error.kind() == ErrorKind::Server(ServerErrorKind::ReadOnly)
+}

@@ -1,0 +1,158 @@
+//! How bb8 opens a connection in each Redis mode.
+
+use std::time::Duration;
+
+use bb8::ManageConnection;
+use redis::{
+    Client, ConnectionAddr, ConnectionInfo, RedisResult, TlsCertificates, TlsMode,
+    cluster::ClusterClient,
+    io::tcp::TcpSettings,
+    sentinel::{SentinelClient, SentinelClientBuilder, SentinelServerType},
+};
+use secrecy::ExposeSecret;
+use tokio::{sync::Mutex, time::timeout};
+
+use super::{Connection, RESPONSE_TIMEOUT, RedisFailure, connection::Link};
+use crate::{
+    config::{ConfigError, RedisConfig, RedisTopology},
+    runtime::Traffic,
+};
+
+/// Long enough to pass over a silent sentinel or seed, which takes the client a second.
+const CONNECT_TIMEOUT: Duration = Duration::from_millis(2500);
+/// Enough to follow `MOVED` and then `ASK`. The client's own default is 16.
+const CLUSTER_RETRIES: u32 = 3;
+const CLUSTER_RETRY_WAIT_MS: (u64, u64) = (10, 50);
+
+pub struct Manager {
+    client: Target,
+    pub traffic: Traffic,
+    /// The first URL of a Cluster.
+    pub seed: Option<ConnectionInfo>,
+}
+
+impl Manager {
+    fn new(client: Target) -> Self {
+        Self { client, traffic: Traffic::default(), seed: None }
+    }
+}
+
+enum Target {
+    Server(Client),
+    Sentinel(Mutex<SentinelClient>),
+    Cluster(ClusterClient),
+}
+
+impl ManageConnection for Manager {
+    type Connection = Connection;
+    type Error = RedisFailure;
+
+    async fn connect(&self) -> Result<Connection, RedisFailure> {
+        let link = async {
+            match &self.client {
+                Target::Server(server) => server.get_multiplexed_async_connection().await.map(Link::Server),
+                Target::Sentinel(client) => {
+                    client.lock().await.get_async_connection().await.map(Link::Server)
+                }
+                Target::Cluster(client) => client.get_async_connection().await.map(Link::Cluster),
+            }
+        };
+        Ok(Connection::new(
+            timeout(CONNECT_TIMEOUT, link).await.map_err(|_| RedisFailure::Timeout)??,
+            self.traffic.clone(),
+        ))
+    }
+
+    // No PING on checkout: it would double the round trips, and a demoted master passes it.
+    async fn is_valid(&self, connection: &mut Connection) -> Result<(), RedisFailure> {
+        if connection.is_broken() { Err(RedisFailure::Pool) } else { Ok(()) }
+    }
+
+    fn has_broken(&self, connection: &mut Connection) -> bool {
+        connection.is_broken()
+    }
+}
+
+/// Each node's manager, under a name that holds no password.
+pub fn for_each_node(config: &RedisConfig) -> Result<Vec<(String, Manager)>, ConfigError> {
+    let certificates =
+        config.ca_pem.clone().map(|pem| TlsCertificates { client_tls: None, root_cert: Some(pem) });
+    let servers = &config.servers;
+    let nodes = match &config.topology {
+        RedisTopology::Independent => servers.iter().map(|info| server(info, certificates.clone())).collect(),
+        RedisTopology::Cluster => cluster(servers, certificates).map(|node| vec![node]),
+        RedisTopology::Sentinel { master, username, password } => {
+            let login = password.as_ref().map(|password| (username.as_deref(), password.expose_secret()));
+            sentinel(servers, master, login, certificates).map(|node| vec![node])
+        }
+    };
+    nodes.map_err(|error| {
+        ConfigError::setting("REDIS_URL", format!("or REDIS_CA_FILE cannot be used: {error}"))
+    })
+}
+
+fn no_delay() -> TcpSettings {
+    TcpSettings::default().set_nodelay(true)
+}
+
+fn direct(info: &ConnectionInfo, certificates: Option<TlsCertificates>) -> RedisResult<ConnectionInfo> {
+    let info = info.clone().set_tcp_settings(no_delay());
+    match certificates {
+        Some(certificates) => Ok(Client::build_with_tls(info, certificates)?.get_connection_info().clone()),
+        None => Ok(info),
+    }
+}
+
+fn server(info: &ConnectionInfo, certificates: Option<TlsCertificates>) -> RedisResult<(String, Manager)> {
+    let info = direct(info, certificates)?;
+    Ok((info.addr().to_string(), Manager::new(Target::Server(Client::open(info)?))))
+}
+
+fn cluster(
+    seeds: &[ConnectionInfo],
+    certificates: Option<TlsCertificates>,
+) -> RedisResult<(String, Manager)> {
+    let seed = seeds.first().and_then(|seed| direct(seed, certificates.clone()).ok());
+    let mut builder = ClusterClient::builder(seeds.to_vec())
+        .retries(CLUSTER_RETRIES)
+        .min_retry_wait(CLUSTER_RETRY_WAIT_MS.0)
+        .max_retry_wait(CLUSTER_RETRY_WAIT_MS.1)
+        .response_timeout(RESPONSE_TIMEOUT)
+        .tcp_settings(no_delay());
+    if let Some(certificates) = certificates {
+        builder = builder.certs(certificates);
+    }
+    Ok(("cluster".to_owned(), Manager { seed, ..Manager::new(Target::Cluster(builder.build()?)) }))
+}
+
+/// The first URL's login serves the sentinels and, unless it has one of its own, the master.
+fn sentinel(
+    sentinels: &[ConnectionInfo],
+    master: &str,
+    master_login: Option<(Option<&str>, &str)>,
+    certificates: Option<TlsCertificates>,
+) -> RedisResult<(String, Manager)> {
+    let addresses = sentinels.iter().map(|info| info.addr().clone());
+    let mut builder = SentinelClientBuilder::new(addresses, master, SentinelServerType::Master)?
+        .set_client_to_redis_tcp_settings(no_delay());
+    let settings = sentinels.first().map(|info| info.redis_settings().clone()).unwrap_or_default();
+    let login = settings.password().map(|password| (settings.username(), password));
+    if let Some((username, password)) = login {
+        builder = builder.set_client_to_sentinel_password(password);
+        builder = username.into_iter().fold(builder, SentinelClientBuilder::set_client_to_sentinel_username);
+    }
+    if let Some((username, password)) = master_login.or(login) {
+        builder = builder.set_client_to_redis_password(password);
+        builder = username.into_iter().fold(builder, SentinelClientBuilder::set_client_to_redis_username);
+    }
+    if sentinels.iter().any(|info| matches!(info.addr(), ConnectionAddr::TcpTls { .. })) {
+        builder = builder.set_client_to_redis_tls_mode(TlsMode::Secure);
+    }
+    if let Some(certificates) = certificates {
+        builder = builder
+            .set_client_to_sentinel_certificates(certificates.clone())
+            .set_client_to_redis_certificates(certificates);
+    }
+    let client = builder.set_client_to_redis_db(settings.db()).build()?;
+    Ok((format!("sentinel master {master}"), Manager::new(Target::Sentinel(Mutex::new(client)))))
+}

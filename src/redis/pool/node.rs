@@ -1,0 +1,149 @@
+//! One Redis node: its bb8 pool, behind a circuit breaker.
+//!
+//! The probe is the breaker. One failed probe opens it, and while it is open no request waits for
+//! the node; the first probe that succeeds closes it.
+
+use std::{sync::Arc, time::Duration};
+
+use bb8::Pool;
+use futures_util::future::try_join_all;
+use redis::ConnectionInfo;
+use serde::Serialize;
+use strum::VariantNames;
+use tokio::sync::watch;
+use tracing::{info, warn};
+
+use super::{Connection, RESPONSE_TIMEOUT, RedisFailure, certificate, manager::Manager};
+use crate::runtime::{ProbeSchedule, Traffic, Workers};
+
+const PROBE_INTERVAL: Duration = Duration::from_millis(200);
+/// Connections are multiplexed, so a few serve any number of requests.
+const POOL_SIZE: u32 = 4;
+/// A node of a Cluster serves some keys and redirects others, so a new connection tries this many.
+const SAMPLE_KEYS: u32 = 16;
+
+/// In the main backend's words, best first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, VariantNames)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum RedisState {
+    /// It accepts writes.
+    Ready,
+    /// It has not been reached yet.
+    Connecting,
+    /// It was ready, and is lost.
+    Reconnecting,
+    /// The service is shutting down.
+    Disconnecting,
+    /// The password, the certificate or `REDIS_MODE` is wrong: waiting will not help.
+    End,
+}
+
+pub struct Node {
+    name: String,
+    pool: Pool<Manager>,
+    state: watch::Sender<RedisState>,
+    pub traffic: Traffic,
+    cluster_seed: Option<ConnectionInfo>,
+}
+
+impl Node {
+    pub(super) fn new(name: String, manager: Manager) -> Self {
+        let (traffic, cluster_seed) = (manager.traffic.clone(), manager.seed.clone());
+        let pool = Pool::builder()
+            .max_size(POOL_SIZE)
+            .connection_timeout(RESPONSE_TIMEOUT)
+            .retry_connection(false)
+            .max_lifetime(None)
+            .build_unchecked(manager);
+        Self { name, pool, state: watch::Sender::new(RedisState::Connecting), traffic, cluster_seed }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn state(&self) -> RedisState {
+        *self.state.borrow()
+    }
+
+    pub fn pooled_connections(&self) -> u32 {
+        self.pool.state().connections
+    }
+
+    /// A shared handle: the connection itself goes straight back to the pool.
+    pub async fn connection(&self) -> Result<Connection, RedisFailure> {
+        if self.state() != RedisState::Ready {
+            return Err(RedisFailure::BreakerOpen);
+        }
+        let pooled = self.pool.get().await.inspect_err(|_| self.traffic.note_failure());
+        pooled.map(|pooled| pooled.clone()).map_err(|_| RedisFailure::Pool)
+    }
+
+    pub(super) fn start_probe(self: Arc<Self>, idle_interval: Option<Duration>, workers: &Workers) {
+        let schedule = ProbeSchedule::new(&self.traffic, PROBE_INTERVAL, idle_interval);
+        schedule.start("Redis probe", workers, move || Arc::clone(&self).probe_and_log());
+    }
+
+    async fn probe_and_log(self: Arc<Self>) -> bool {
+        let (before, result) = (self.state(), self.probe().await);
+        match &result {
+            _ if self.state() == before => {}
+            Ok(()) => info!(node = self.name, "Redis is ready"),
+            Err(failure) => warn!(node = self.name, cause = %failure, "Redis is unavailable"),
+        }
+        result.is_ok()
+    }
+
+    pub(super) async fn probe(&self) -> Result<(), RedisFailure> {
+        let mut result = self.check().await;
+        if let (Err(failure), Some(seed)) = (&mut result, &self.cluster_seed)
+            && self.state() != RedisState::Ready
+            && let Some(cause) = certificate::unnamed_address(seed).await
+        {
+            *failure = cause;
+        }
+        self.state.send_modify(|state| {
+            *state = match &result {
+                Ok(()) => RedisState::Ready,
+                Err(failure) if failure.is_misconfiguration() => RedisState::End,
+                Err(_) if *state == RedisState::Connecting => RedisState::Connecting,
+                Err(_) => RedisState::Reconnecting,
+            }
+        });
+        result
+    }
+
+    async fn check(&self) -> Result<(), RedisFailure> {
+        if self.pooled_connections() > 0 && self.state() == RedisState::Ready {
+            match accepts_writes(&mut self.connection().await?).await {
+                // One dropped connection does not mean that the node is down.
+                Err(RedisFailure::Redis(_)) => {}
+                result => return result,
+            }
+        }
+        // Outside the pool, which would hide a wrong password behind a time-out.
+        let mut connection = self.pool.dedicated_connection().await?;
+        accepts_writes(&mut connection).await?;
+        if self.state() != RedisState::Ready {
+            let samples =
+                (0..SAMPLE_KEYS).map(|number| {
+                    let mut connection = connection.clone();
+                    async move {
+                        connection.run::<()>(redis::cmd("GET").arg(format!("escrow:probe:{number}"))).await
+                    }
+                });
+            try_join_all(samples).await?;
+        }
+        // A full pool has no need of it.
+        self.pool.add(connection).ok();
+        Ok(())
+    }
+}
+
+/// `XX` on a key that never exists writes nothing, yet a replica, a full server or a user without
+/// rights refuses it. All three would answer a PING.
+async fn accepts_writes(connection: &mut Connection) -> Result<(), RedisFailure> {
+    connection.run::<()>(redis::cmd("SET").arg("escrow:probe").arg("").arg("XX")).await?;
+    connection.shards().await.map(drop)
+}

@@ -1,0 +1,83 @@
+//! Probes of a dependency. Real work stands in for them, since some providers charge for every command.
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use super::{Round, Worker, Workers};
+
+#[derive(Default)]
+struct Latest {
+    success: Option<Instant>,
+    failure: Option<Instant>,
+}
+
+/// How the latest calls to one dependency went.
+#[derive(Clone, Default)]
+pub struct Traffic(Arc<Mutex<Latest>>);
+
+impl Traffic {
+    /// Only for a write: a server that refuses writes still answers reads.
+    pub fn note_success(&self) {
+        self.latest().success = Some(Instant::now());
+    }
+
+    pub fn note_failure(&self) {
+        self.latest().failure = Some(Instant::now());
+    }
+
+    fn latest(&self) -> MutexGuard<'_, Latest> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// When one probe is due: after the idle interval, or soon after any failure.
+pub struct ProbeSchedule {
+    traffic: Traffic,
+    /// The interval while the dependency is failing.
+    usual: Duration,
+    idle: Duration,
+    last_success: Option<Instant>,
+}
+
+impl ProbeSchedule {
+    pub fn new(traffic: &Traffic, usual: Duration, idle: Option<Duration>) -> Self {
+        let idle = idle.unwrap_or(usual);
+        Self { traffic: traffic.clone(), usual: usual.min(idle), idle, last_success: None }
+    }
+
+    /// How long to wait before asking again, or None if the probe is due.
+    fn wait(&self) -> Option<Duration> {
+        let (probed, latest) = (self.last_success?, self.traffic.latest());
+        let left = self.idle.checked_sub(latest.success.unwrap_or(probed).max(probed).elapsed())?;
+        (latest.failure < Some(probed)).then(|| left.min(self.usual))
+    }
+
+    /// `check` says whether the dependency is up.
+    pub fn start<Check: Future<Output = bool> + Send>(
+        self,
+        name: &'static str,
+        workers: &Workers,
+        check: impl Fn() -> Check + Send + 'static,
+    ) {
+        workers.spawn(name, Probe { schedule: self, check });
+    }
+}
+
+struct Probe<F> {
+    schedule: ProbeSchedule,
+    check: F,
+}
+
+impl<F: Fn() -> Check + Send + 'static, Check: Future<Output = bool> + Send> Worker for Probe<F> {
+    async fn round(&mut self) -> Round {
+        if let Some(wait) = self.schedule.wait() {
+            return Ok(wait);
+        }
+        self.schedule.last_success = (self.check)().await.then(Instant::now);
+        Ok(self.schedule.usual)
+    }
+}

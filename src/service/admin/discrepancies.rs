@@ -1,0 +1,53 @@
+//! Listing and acknowledging discrepancies.
+
+use super::Admin;
+use crate::{
+    domain::{AuditEntry, Caller, Id, RaisedDiscrepancy, Stamp},
+    service::{call::Call, error::Error, page::Page},
+};
+
+const ACKNOWLEDGE: &str = "acknowledge_discrepancy";
+
+impl Admin {
+    pub async fn discrepancies(
+        &self,
+        call: &Call,
+        before: Option<Id>,
+        limit: u16,
+    ) -> Result<Page<RaisedDiscrepancy, Id>, Error> {
+        let page =
+            Page::of(self.store.discrepancies.open(before, limit + 1, call.deadline).await?, limit, |it| {
+                it.order
+            });
+        Ok(Page { items: page.items.into_iter().map(Into::into).collect(), next_cursor: page.next_cursor })
+    }
+
+    /// Acknowledging one that is closed changes nothing. The discrepancy itself also keeps who, when and why.
+    pub async fn acknowledge(
+        &self,
+        call: &Call,
+        admin: Caller,
+        id: Id,
+        note: &str,
+    ) -> Result<RaisedDiscrepancy, Error> {
+        let (found, was_open) = self
+            .store
+            .discrepancies
+            .acknowledge(id, &admin, note, call.deadline)
+            .await?
+            .ok_or(Error::DiscrepancyNotFound)?;
+        if was_open {
+            self.record(
+                call,
+                AuditEntry {
+                    escrow_id: found.subject.escrow_id,
+                    transaction_hash: found.subject.transaction_hash.clone(),
+                    detail: Some(format!("{} {id}: {note}", found.subject.kind)),
+                    ..AuditEntry::new(ACKNOWLEDGE, admin, call.request_id.clone(), Stamp::now())
+                },
+            )
+            .await;
+        }
+        Ok(found.into())
+    }
+}

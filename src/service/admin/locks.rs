@@ -1,0 +1,80 @@
+//! Seeing the locks, and removing one by force.
+
+use std::sync::Arc;
+
+use tracing::warn;
+
+use super::Admin;
+use crate::{
+    domain::{AuditEntry, Caller, ErrorCode, FORCE_UNLOCK, Id, LockEvent, Stamp},
+    redis::{ActiveLock, ActiveLocks},
+    service::{call::Call, error::Error},
+};
+
+impl Admin {
+    pub async fn active_locks(&self, call: &Call) -> Result<ActiveLocks, Error> {
+        Ok(self.locks.list(call.deadline).await?)
+    }
+
+    /// A task of its own, so that a client that hangs up cannot part the removal from its audit entry.
+    pub async fn force_unlock(
+        self: Arc<Self>,
+        call: Call,
+        admin: Caller,
+        name: String,
+        holder: Option<String>,
+    ) -> Result<ActiveLock, Error> {
+        let task = tokio::spawn(async move {
+            let lock = self.find_lock(&name, &call).await?;
+            if holder.is_some_and(|holder| holder != lock.holder) {
+                return Err(Error::HolderChanged);
+            }
+            let success = AuditEntry {
+                escrow_id: name.parse().ok(),
+                lock_event: Some(LockEvent::Forced),
+                lock_key: Some(lock.key.clone()),
+                holder: Some(lock.holder.clone()),
+                ..AuditEntry::new(FORCE_UNLOCK, admin, call.request_id.clone(), Stamp::now())
+            };
+            self.remove_audited(&lock, success, &call).await.map(|()| lock)
+        });
+        task.await.unwrap_or_else(|panic| Err(Error::OutcomeUnknown(panic.to_string())))
+    }
+
+    async fn find_lock(&self, name: &str, call: &Call) -> Result<ActiveLock, Error> {
+        let lock = match (self.locks.find(name, call.deadline).await?, name.parse::<Id>()) {
+            (None, Ok(id)) => self.locks.find(&id.to_string(), call.deadline).await?,
+            (exact, _) => exact,
+        };
+        lock.ok_or(Error::LockNotFound)
+    }
+
+    /// No lock is removed without an audit entry, and no entry claims more than is known. So the
+    /// entry is stored first as `outcome_unknown`, and replaced once the outcome is known.
+    async fn remove_audited(&self, lock: &ActiveLock, success: AuditEntry, call: &Call) -> Result<(), Error> {
+        let intent = success.clone().failed(ErrorCode::OutcomeUnknown);
+        let result = match self.store.audit.record_intent(intent, call.deadline).await {
+            Ok(()) => self.remove(lock, call).await,
+            Err(error) => Err(error.into()),
+        };
+        match &result {
+            Ok(()) => {
+                let (request_id, user_id) = (&success.request_id, &success.caller.user_id);
+                warn!(request_id, user_id, key = lock.key, holder = lock.holder, "Lock removed by force");
+                self.record(call, success).await;
+            }
+            // Redis may have removed the lock without saying so.
+            Err(Error::Redis(_)) => {}
+            Err(error) => self.audit.add(success.failed(error.code())),
+        }
+        result
+    }
+
+    async fn remove(&self, lock: &ActiveLock, call: &Call) -> Result<(), Error> {
+        if self.locks.force_unlock(lock, call.deadline).await? {
+            return Ok(());
+        }
+        let successor = self.locks.find(&lock.escrow_id, call.deadline).await?;
+        Err(successor.map_or(Error::LockNotFound, |_| Error::HolderChanged))
+    }
+}

@@ -1,0 +1,90 @@
+//! From a token to a caller who may go on: verified, not blocked, and within their rate.
+
+use std::{sync::Arc, time::Duration};
+
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter, clock::Clock};
+use moka::future::Cache;
+use tokio::time::{Instant, timeout};
+
+use super::{Tokens, tokens::TokenError};
+use crate::{
+    config::AuthConfig,
+    domain::{Account, Caller, Refusal, Role},
+    service::{call::Call, error::Error},
+    store::Store,
+};
+
+/// With the look-up itself, a change to a user takes effect within five seconds.
+const ACCOUNT_MAX_AGE: Duration = Duration::from_secs(3);
+/// Concurrent requests share one look-up. If that stalls, each makes its own after this long.
+const SHARED_LOOKUP_WAIT: Duration = Duration::from_millis(500);
+/// A limiter that has been idle this long is full again, so forgetting it changes nothing.
+const LIMITER_IDLE_TIME: Duration = Duration::from_secs(60);
+const MAX_REMEMBERED_CALLERS: u64 = 50_000;
+
+pub struct Access {
+    /// None in development without a secret, where everyone is an admin.
+    tokens: Option<Tokens>,
+    store: Store,
+    accounts: Cache<String, Account>,
+    quota: Option<Quota>,
+    limiters: Cache<String, Arc<DefaultDirectRateLimiter>>,
+}
+
+impl Access {
+    pub fn new(config: &AuthConfig, tokens: Option<Tokens>, store: Store) -> Self {
+        Self {
+            tokens,
+            store,
+            accounts: Cache::builder()
+                .max_capacity(MAX_REMEMBERED_CALLERS)
+                .time_to_live(ACCOUNT_MAX_AGE)
+                .build(),
+            quota: config.rate_limit_per_minute.map(Quota::per_minute),
+            limiters: Cache::builder()
+                .max_capacity(MAX_REMEMBERED_CALLERS)
+                .time_to_idle(LIMITER_IDLE_TIME)
+                .build(),
+        }
+    }
+
+    pub fn identify(&self, token: Option<&str>) -> Result<Caller, TokenError> {
+        match &self.tokens {
+            Some(tokens) => tokens.verify(token.ok_or(TokenError::Missing)?),
+            None => Ok(Caller { user_id: "anonymous".to_owned(), role: Role::Admin }),
+        }
+    }
+
+    /// The caller as `users` has them now, which overrules their token.
+    pub async fn admit(&self, call: &Call) -> Result<Caller, Error> {
+        let mut caller = call.claimed.clone();
+        if self.tokens.is_none() {
+            return Ok(caller);
+        }
+        let account = self.account(&caller.user_id, call.deadline).await?;
+        caller.role = account.role.unwrap_or(caller.role);
+
+        if let Some(quota) = self.quota.filter(|_| !caller.is_staff()) {
+            let new_limiter = async { Arc::new(RateLimiter::direct(quota)) };
+            let limiter = Box::pin(self.limiters.get_with_by_ref(&caller.user_id, new_limiter)).await;
+            let too_soon = limiter.check().err().map(|limit| limit.wait_time_from(limiter.clock().now()));
+            too_soon.map_or(Ok(()), |retry_after| Err(Error::RateLimited { retry_after }))?;
+        }
+        if account.is_blocked {
+            return Err(Refusal::Forbidden("This account is suspended, banned, inactive or deleted").into());
+        }
+        Ok(caller)
+    }
+
+    async fn account(&self, user_id: &String, deadline: Instant) -> Result<Account, Error> {
+        let lookup = || Box::pin(self.store.users.account(user_id.clone(), deadline));
+        if let Ok(shared) =
+            timeout(SHARED_LOOKUP_WAIT, self.accounts.try_get_with_by_ref(user_id, lookup())).await
+        {
+            return Ok(shared.map_err(Arc::unwrap_or_clone)?);
+        }
+        let account = lookup().await?;
+        self.accounts.insert(user_id.clone(), account).await;
+        Ok(account)
+    }
+}

@@ -1,0 +1,3 @@
+//! Background work that keeps the books equal to the chain.
+
+pub mod follow;

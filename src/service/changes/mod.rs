@@ -1,0 +1,151 @@
+//! Every change to an escrow: admit the caller, find the escrow, verify, lock, apply, unlock.
+
+mod locate;
+mod locking;
+mod outcome;
+mod verify;
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+use tracing::{Instrument, info_span};
+
+use self::{locking::LockOutcome, verify::Verification};
+pub use self::{locking::Locker, outcome::count_from_zero, verify::Verifier};
+use super::{Access, Call, Error, audit_queue::AuditQueue, reads::Reads};
+use crate::{
+    domain::{
+        Action, Actor, AuditEntry, Caller, Command, LockWait, Policy, Refusal, Request, Stamp, check_role,
+    },
+    runtime::Metrics,
+    store::{Applied, Store},
+};
+
+pub struct Changes {
+    pub access: Arc<Access>,
+    pub reads: Arc<Reads>,
+    pub store: Store,
+    pub locker: Locker,
+    /// None unless transactions are verified on chain.
+    pub verifier: Option<Verifier>,
+    pub audit: AuditQueue,
+    pub metrics: Arc<Metrics>,
+    pub policy: Policy,
+}
+
+/// How an attempt ended, and its audit entry with as much as was known by then.
+pub struct Attempt {
+    pub entry: AuditEntry,
+    pub result: Result<Applied, Error>,
+}
+
+impl Changes {
+    /// Applies a request, or records why it could not even be read.
+    ///
+    /// The work is a task of its own, because Axum drops a handler when its client hangs up.
+    pub async fn submit(
+        self: Arc<Self>,
+        call: Call,
+        action: Action,
+        request: Result<Request, Error>,
+    ) -> Result<Applied, Error> {
+        let task = async move {
+            let began = Instant::now();
+            let result = self.report(action, began, self.attempt(&call, action, request).await);
+            drop(call);
+            result
+        };
+        tokio::spawn(task.in_current_span())
+            .await
+            .unwrap_or_else(|panic| Err(Error::OutcomeUnknown(panic.to_string())))
+    }
+
+    async fn attempt(&self, call: &Call, action: Action, request: Result<Request, Error>) -> Attempt {
+        let sent = request.as_ref().ok();
+        let escrow_id = sent.and_then(|request| request.target.id());
+        let hash = sent.and_then(|request| request.evidence.as_ref()).map(|evidence| evidence.hash.clone());
+        let (caller, command) = match self.access.admit(call).await {
+            Ok(caller) => (caller.clone(), self.command(call, caller, action, request).await),
+            Err(error) => (call.claimed.clone(), Err(error)),
+        };
+        match command {
+            Ok(command) => {
+                let mut attempt = self.verify_and_apply(&command, call.deadline).await;
+                if let Err(Error::Refused(Refusal::DeliveryHasEscrow(escrow_id))) = attempt.result {
+                    attempt =
+                        Box::pin(self.verify_and_apply(&Command { escrow_id, ..command }, call.deadline))
+                            .await;
+                }
+                if let (Err(Error::Refused(refusal @ Refusal::HashReused)), Some(hash)) =
+                    (&mut attempt.result, hash)
+                    && caller.is_staff()
+                    && let Some(owner) = Box::pin(self.hash_owner(hash, call.deadline)).await
+                {
+                    *refusal = Refusal::HashReusedBy(owner);
+                }
+                attempt
+            }
+            Err(error) => {
+                let transaction_hash = hash.map(|hash| hash.as_sent().to_owned());
+                let entry = AuditEntry::new(action.name(), caller, call.request_id.clone(), Stamp::now());
+                Attempt { entry: AuditEntry { escrow_id, transaction_hash, ..entry }, result: Err(error) }
+            }
+        }
+    }
+
+    async fn command(
+        &self,
+        call: &Call,
+        caller: Caller,
+        action: Action,
+        request: Result<Request, Error>,
+    ) -> Result<Command, Error> {
+        check_role(&caller, action, self.policy)?;
+        let Request { target, operation, evidence } = request?;
+        Ok(Command {
+            escrow_id: self.locate(target, evidence.as_ref(), &caller, call.deadline).await?,
+            actor: Actor::Caller(caller),
+            operation,
+            evidence,
+            policy: self.policy,
+            request_id: call.request_id.clone(),
+            lock_wait: LockWait::default(),
+        })
+    }
+
+    /// The chain is asked before the lock is taken, because it may be slow.
+    async fn verify_and_apply(&self, command: &Command, deadline: Instant) -> Attempt {
+        let Some(verifier) = &self.verifier else { return self.apply(command.clone(), deadline).await };
+        let result = match Box::pin(verifier.verify(command, deadline)).await {
+            Ok(Verification::Verified(command)) => return self.apply(*command, deadline).await,
+            Ok(Verification::Replay(escrow)) => Ok(Applied::replay(*escrow)),
+            Err(error) => Err(error),
+        };
+        Attempt { entry: AuditEntry::of(command, Stamp::now()), result }
+    }
+
+    pub async fn apply(&self, command: Command, deadline: Instant) -> Attempt {
+        let (lock, lock_wait) = self
+            .locker
+            .lock(&command, deadline)
+            .instrument(info_span!("lock wait", escrow_id = %command.escrow_id))
+            .await;
+        let command = Command { lock_wait, ..command };
+        let write = || async {
+            Ok(self.store.writer.apply(command.clone(), deadline).instrument(info_span!("commit")).await?)
+        };
+        let result = match lock {
+            LockOutcome::Locked(guard) => guard.hold_during(write(), deadline).await,
+            LockOutcome::Skipped => write().await,
+            LockOutcome::Replay(escrow) => Ok(Applied::replay(*escrow)),
+            LockOutcome::Failed(error) => Err(error),
+        };
+        if let Ok(Applied { escrow, is_replay: false }) = &result
+            && self.policy.has_full_proof
+            && escrow.is_settled()
+        {
+            Box::pin(self.reads.cache.forget(escrow)).await;
+        }
+        Attempt { entry: AuditEntry::of(&command, Stamp::now()), result }
+    }
+}

@@ -1,0 +1,89 @@
+//! Once for each attempt: its log line, its count and, unless stored with the change, its audit entry.
+
+use strum::IntoEnumIterator;
+use tokio::time::Instant;
+use tracing::{debug, error, info, warn};
+
+use super::{Attempt, Changes};
+use crate::{
+    domain::{Action, AuditEntry, ErrorCode, Outcome},
+    redis::Locks,
+    runtime::{Metrics, telemetry::trace_id},
+    service::error::Error,
+    store::Applied,
+};
+
+/// A series that first appears at 1 shows Prometheus no increase, so those that alerts watch start at 0.
+pub fn count_from_zero(metrics: &Metrics) {
+    let watched = [
+        Outcome::Success.into(),
+        ErrorCode::OutcomeUnknown.name(),
+        ErrorCode::DatabaseUnavailable.name(),
+        ErrorCode::InvalidRecord.name(),
+    ];
+    for (action, outcome) in Action::iter().flat_map(|action| watched.map(|outcome| (action, outcome))) {
+        metrics.operations.get_or_create(&[("action", action.name()), ("outcome", outcome)]).inc_by(0);
+    }
+    for cause in Locks::FAILURE_CAUSES {
+        metrics.lock_failures.get_or_create(&[("cause", cause)]).inc_by(0);
+    }
+}
+
+impl Changes {
+    pub fn report(
+        &self,
+        action: Action,
+        began: Instant,
+        Attempt { entry, result }: Attempt,
+    ) -> Result<Applied, Error> {
+        let (entry, outcome) = match &result {
+            Ok(applied) if applied.is_replay => {
+                (AuditEntry { outcome: Outcome::Replayed, ..entry }, Outcome::Replayed.into())
+            }
+            Ok(_) => (entry, Outcome::Success.into()),
+            Err(error) => (
+                AuditEntry { detail: Some(error.to_string()), ..entry.failed(error.code()) },
+                error.code().name(),
+            ),
+        };
+        log(action, began, &entry, result.as_ref().err());
+        self.metrics.operations.get_or_create(&[("action", action.name()), ("outcome", outcome)]).inc();
+        if entry.outcome != Outcome::Success {
+            self.audit.add(entry);
+        }
+        result
+    }
+}
+
+// Callers' text goes in as `&str` fields, which every log format quotes and escapes.
+fn log(action: Action, began: Instant, entry: &AuditEntry, error: Option<&Error>) {
+    // A macro, because each line's level must be known at compile time.
+    macro_rules! log {
+        ($level:ident, $($rest:tt)+) => {
+            $level!(
+                request_id = entry.request_id.as_str(),
+                trace_id = trace_id(),
+                user_id = entry.caller.user_id.as_str(),
+                escrow_id = entry.escrow_id.map(display),
+                hash = entry.transaction_hash.as_deref(),
+                duration_ms = u64::try_from(began.elapsed().as_millis()).ok(),
+                lock_wait_ms = entry.lock_wait_ms,
+                $($rest)+
+            )
+        };
+    }
+    let Some(error) = error else {
+        return match entry.outcome {
+            Outcome::Success => log!(info, "Escrow {}", action.past_tense()),
+            _ => log!(info, action = action.name(), "Replayed"),
+        };
+    };
+    let (action, code, cause) = (action.name(), error.code().name(), error.cause());
+    match error.code() {
+        ErrorCode::LockUnavailable => log!(warn, action, cause, "Failed to acquire lock"),
+        ErrorCode::AlreadyReleased => log!(warn, action, "Escrow already released"),
+        ErrorCode::RateLimited => log!(debug, action, code, "Refused"),
+        _ if error.code().is_server_error() => log!(error, action, code, cause, "Failed"),
+        _ => log!(info, action, code, cause, "Refused"),
+    }
+}

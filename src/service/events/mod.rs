@@ -1,0 +1,9 @@
+//! Telling other systems about changes.
+
+mod feed;
+mod webhooks;
+
+pub use self::{
+    feed::Feed,
+    webhooks::{ReceiverStatus, Webhooks, receivers},
+};

@@ -1,0 +1,127 @@
+//! Webhooks: one sender for each receiver, and what operators see of them.
+
+mod courier;
+mod receiver;
+mod sender;
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+use url::Url;
+
+pub use self::receiver::receivers;
+use self::{courier::step_deadline, receiver::Receiver, sender::Sender};
+use super::Feed;
+use crate::{
+    domain::{AuditEntry, Caller, Stamp, Timestamp},
+    runtime::{Metrics, Round, Worker},
+    service::{admin::Admin, call::Call, dependencies::Dependencies, error::Error, lease::Leased},
+    store::{ReceiverState, Store, StoreError},
+};
+
+const MONITOR_INTERVAL: Duration = Duration::from_secs(2);
+const REPLAY: &str = "replay_webhooks";
+
+#[derive(Clone)]
+pub struct Webhooks {
+    receivers: Vec<Arc<Receiver>>,
+    store: Store,
+    admin: Arc<Admin>,
+    metrics: Arc<Metrics>,
+}
+
+pub struct ReceiverStatus {
+    pub receiver: Arc<Receiver>,
+    pub state: ReceiverState,
+    /// Events that have not been tried, and those that wait for a retry.
+    pub backlog: i64,
+    pub retrying: i64,
+    pub oldest_unsent: Option<Timestamp>,
+}
+
+impl Webhooks {
+    pub async fn start(
+        receivers: Vec<Arc<Receiver>>,
+        dependencies: &Dependencies,
+        feed: &Feed,
+        admin: Arc<Admin>,
+    ) -> Result<Self, StoreError> {
+        let Dependencies { store, metrics, workers, .. } = dependencies;
+        for receiver in &receivers {
+            // Before the first request, so that a new receiver misses none of this instance's events.
+            store.receivers.register(&receiver.id, step_deadline()).await?;
+            let sender = Sender::new(Arc::clone(receiver), store.clone(), feed.head(), Arc::clone(metrics));
+            workers.spawn(
+                "webhook sender",
+                Leased::new(store.clone(), format!("webhook {}", receiver.id), sender),
+            );
+        }
+        let webhooks = Self { receivers, store: store.clone(), admin, metrics: Arc::clone(metrics) };
+        if !webhooks.receivers.is_empty() {
+            workers.spawn("webhook monitor", webhooks.clone());
+        }
+        Ok(webhooks)
+    }
+
+    pub async fn statuses(&self, deadline: Instant) -> Result<Vec<ReceiverStatus>, Error> {
+        let mut statuses = Vec::new();
+        for receiver in &self.receivers {
+            let state = self.store.receivers.get(&receiver.id, deadline).await?;
+            let untried = self.store.events.backlog(state.position, deadline).await?;
+            let retries = self.store.retries.backlog(&receiver.id, deadline).await?;
+            let both = || untried.into_iter().chain(retries);
+            statuses.push(ReceiverStatus {
+                receiver: Arc::clone(receiver),
+                state,
+                backlog: both().map(|(count, _)| count).sum(),
+                retrying: retries.map_or(0, |(count, _)| count),
+                oldest_unsent: both().map(|(_, oldest)| oldest).min(),
+            });
+        }
+        Ok(statuses)
+    }
+
+    /// Sends the events since that time again, to one receiver or all. Returns those receivers' URLs.
+    pub async fn replay(
+        &self,
+        call: &Call,
+        admin: Caller,
+        since: Timestamp,
+        url: Option<Url>,
+    ) -> Result<Vec<String>, Error> {
+        let chosen: Vec<&Arc<Receiver>> =
+            self.receivers.iter().filter(|it| url.as_ref().is_none_or(|url| it.goes_by(url))).collect();
+        if chosen.is_empty() {
+            return Err(Error::ReceiverNotFound);
+        }
+        let position = self.store.events.position_at(since, call.deadline).await?;
+        for receiver in &chosen {
+            self.store.receivers.rewind(&receiver.id, position, call.deadline).await?;
+        }
+        let urls: Vec<String> = chosen.iter().map(|receiver| receiver.shown_url()).collect();
+        let detail = Some(format!("Since {}, to {}", since.to_rfc3339(), urls.join(", ")));
+        self.admin
+            .record(
+                call,
+                AuditEntry {
+                    detail,
+                    ..AuditEntry::new(REPLAY, admin, call.request_id.clone(), Stamp::now())
+                },
+            )
+            .await;
+        Ok(urls)
+    }
+}
+
+/// Keeps the gauges fresh on every instance, whichever one sends.
+impl Worker for Webhooks {
+    async fn round(&mut self) -> Round {
+        for status in self.statuses(step_deadline()).await.map_err(|error| error.cause())? {
+            let label = vec![("receiver".to_owned(), status.receiver.number.to_string())];
+            self.metrics.webhook_backlog.get_or_create(&label).set(status.backlog as f64);
+            let age = status.oldest_unsent.map(Timestamp::elapsed).unwrap_or_default();
+            self.metrics.webhook_oldest_unsent_seconds.get_or_create(&label).set(age.as_secs_f64());
+        }
+        Ok(MONITOR_INTERVAL)
+    }
+}

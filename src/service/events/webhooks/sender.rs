@@ -1,0 +1,224 @@
+//! Sends one receiver its events.
+//!
+//! First attempts come from the feed and retries from their own collection, each through a window of
+//! concurrent requests, so no event waits for another. The stored position never passes an event
+//! that is neither sent nor stored as a retry. Memory holds one page and the two windows.
+//!
+//! While the receiver is unavailable, one request a second probes it, and the backlog stays in the feed.
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::{
+    sync::watch,
+    task::JoinSet,
+    time::{Instant, sleep_until},
+};
+use tracing::{error, warn};
+
+use super::{
+    courier::{Courier, step_deadline},
+    receiver::{FailureKind, Receiver, SendFailure},
+};
+use crate::{
+    domain::{FeedPosition, Timestamp},
+    runtime::{Metrics, Round, Worker},
+    store::{LastError, ReceiverState, Store, StoreError, StoredEvent},
+};
+
+const WINDOW: usize = 64;
+const PAGE_SIZE: u16 = 256;
+/// How often the position is stored, and replays and due retries are looked for.
+const SYNC_INTERVAL: Duration = Duration::from_millis(500);
+/// This many failures in a row, of the kind that any event would meet, make an outage.
+const OUTAGE_FAILURES: u32 = 32;
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+
+enum Origin {
+    Feed(FeedPosition),
+    /// By the retry's key.
+    Retry(String),
+}
+
+type Finished = (Origin, Result<Option<SendFailure>, StoreError>);
+
+pub struct Sender {
+    courier: Courier,
+    head: watch::Receiver<i64>,
+    /// None until the stored state has been read, and after any failure.
+    progress: Option<Progress>,
+}
+
+struct Progress {
+    stored: ReceiverState,
+    page: VecDeque<(FeedPosition, StoredEvent)>,
+    /// Where the next page begins.
+    next: FeedPosition,
+    sending: BTreeSet<FeedPosition>,
+    retrying: BTreeSet<String>,
+    tasks: JoinSet<Finished>,
+    has_due_retries: bool,
+    failures_in_a_row: u32,
+    unsaved_failure: Option<SendFailure>,
+    sync_at: Instant,
+    probe_at: Instant,
+}
+
+impl Sender {
+    pub fn new(
+        receiver: Arc<Receiver>,
+        store: Store,
+        head: watch::Receiver<i64>,
+        metrics: Arc<Metrics>,
+    ) -> Self {
+        let courier = Courier { receiver, store, metrics };
+        // So that the first one shows Prometheus an increase.
+        courier.count("abandoned", 0);
+        Self { courier, head, progress: None }
+    }
+}
+
+impl Worker for Sender {
+    async fn round(&mut self) -> Round {
+        let Courier { receiver, store, .. } = &self.courier;
+        // Taken out, so that a failed or interrupted round starts afresh from what is stored.
+        let mut progress = match self.progress.take() {
+            Some(progress) => progress,
+            None => Progress::new(store.receivers.get(&receiver.id, step_deadline()).await?),
+        };
+        if Instant::now() >= progress.sync_at {
+            progress = progress.sync(&self.courier).await?;
+        }
+        let head = *self.head.borrow_and_update();
+        progress.fill_windows(&self.courier, head).await?;
+
+        let mut finished = tokio::select! {
+            Some(finished) = progress.tasks.join_next() => Some(finished),
+            _ = self.head.changed() => None,
+            () = sleep_until(progress.sync_at) => None,
+        };
+        while let Some(outcome) = finished {
+            progress.finish(outcome?, &self.courier).await?;
+            finished = progress.tasks.try_join_next();
+        }
+        self.progress = Some(progress);
+        Ok(Duration::ZERO)
+    }
+}
+
+impl Progress {
+    fn new(stored: ReceiverState) -> Self {
+        Self {
+            next: stored.position,
+            stored,
+            page: VecDeque::new(),
+            sending: BTreeSet::new(),
+            retrying: BTreeSet::new(),
+            tasks: JoinSet::new(),
+            has_due_retries: true,
+            failures_in_a_row: 0,
+            unsaved_failure: None,
+            sync_at: Instant::now() + SYNC_INTERVAL,
+            probe_at: Instant::now(),
+        }
+    }
+
+    /// Stores how far sending has come, and starts again if someone else has moved the position.
+    async fn sync(mut self, Courier { receiver, store, .. }: &Courier) -> Result<Self, StoreError> {
+        let unsent = self.sending.first().or(self.page.front().map(|(position, _)| position));
+        let position = *unsent.unwrap_or(&self.next);
+        if position != self.stored.position {
+            store.receivers.advance(&receiver.id, &self.stored, position, step_deadline()).await?;
+        }
+        if let Some(SendFailure { message, kind, .. }) = self.unsaved_failure.take() {
+            if self.stored.last_error.as_ref().is_none_or(|last| last.message != message) {
+                warn!(receiver = receiver.number, cause = message, "A webhook failed");
+            }
+            let error = LastError { message, at: Timestamp::now() };
+            store
+                .receivers
+                .note_error(&receiver.id, &error, kind == FailureKind::Gone, step_deadline())
+                .await?;
+        }
+        let stored = store.receivers.get(&receiver.id, step_deadline()).await?;
+        if (stored.position, stored.replays) != (position, self.stored.replays) {
+            return Ok(Self::new(stored));
+        }
+        Ok(Self { stored, has_due_retries: true, sync_at: Instant::now() + SYNC_INTERVAL, ..self })
+    }
+
+    fn is_in_outage(&self) -> bool {
+        self.failures_in_a_row >= OUTAGE_FAILURES
+    }
+
+    async fn fill_windows(&mut self, courier: &Courier, head: i64) -> Result<(), StoreError> {
+        let window = match self.is_in_outage() {
+            _ if self.stored.stopped_at.is_some() => return Ok(()),
+            true if Instant::now() < self.probe_at => return Ok(()),
+            true => 1,
+            false => WINDOW,
+        };
+        self.probe_at = Instant::now() + PROBE_INTERVAL;
+
+        if self.page.is_empty() && head >= self.next.batch {
+            let page = courier.store.events.page(Some(self.next), PAGE_SIZE, step_deadline()).await?;
+            if page.has_gap {
+                error!(receiver = courier.receiver.number, "Events expired before they could be sent");
+            }
+            (self.page, self.next) = (page.events.into(), page.next);
+        }
+        while self.sending.len() < window
+            && let Some((position, event)) = self.page.pop_front()
+        {
+            let courier = courier.clone();
+            self.sending.insert(position);
+            self.tasks.spawn(async move { (Origin::Feed(position), courier.send(event, None).await) });
+        }
+
+        // Only with half the window free, so that each query is worth making.
+        if self.has_due_retries && self.retrying.len() <= window / 2 {
+            let (room, except) = (window - self.retrying.len(), self.retrying.iter().cloned().collect());
+            let due = courier.store.retries.due(&courier.receiver.id, except, room, step_deadline()).await?;
+            self.has_due_retries = due.len() == room;
+            for retry in due {
+                let (courier, key) = (courier.clone(), retry.key());
+                self.retrying.insert(key.clone());
+                self.tasks.spawn(async move {
+                    (Origin::Retry(key), courier.send(retry.event.clone(), Some(retry)).await)
+                });
+            }
+        }
+        Ok(())
+    }
+
+    async fn finish(&mut self, (source, result): Finished, courier: &Courier) -> Result<(), StoreError> {
+        match result? {
+            Some(failure) if failure.kind == FailureKind::Gone => {
+                (self.stored.stopped_at, self.sync_at) = (Some(Timestamp::now()), Instant::now());
+                self.unsaved_failure = Some(failure);
+            }
+            Some(failure) => {
+                let is_unavailable = failure.kind == FailureKind::Unavailable;
+                self.failures_in_a_row =
+                    if is_unavailable { self.failures_in_a_row.saturating_add(1) } else { 0 };
+                if self.stored.stopped_at.is_none() {
+                    self.unsaved_failure = Some(failure);
+                }
+            }
+            None => {
+                if self.is_in_outage() {
+                    courier.store.retries.make_due(&courier.receiver.id, step_deadline()).await?;
+                }
+                self.failures_in_a_row = 0;
+            }
+        }
+        match source {
+            Origin::Feed(position) => self.sending.remove(&position),
+            Origin::Retry(key) => self.retrying.remove(&key),
+        };
+        Ok(())
+    }
+}

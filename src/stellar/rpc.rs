@@ -1,0 +1,216 @@
+//! The JSON-RPC calls, bounded in time and size.
+
+use std::time::Duration;
+
+use reqwest::{Client, StatusCode, header, redirect::Policy};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+use tracing::{Instrument, field::Empty, info_span};
+use url::Url;
+
+use super::{ChainError, Outage};
+use crate::{config::ChainConfig, domain::Timestamp, runtime::telemetry::within_trace};
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(4);
+pub const MAX_REPLY_BYTES: usize = 4 << 20;
+pub const EVENTS_PER_PAGE: usize = 200;
+
+pub struct Rpc {
+    client: Client,
+    url: Url,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Transaction {
+    pub ledger: u32,
+    pub created_at: Option<UnixTime>,
+    pub result_xdr: String,
+    pub result_meta_xdr: String,
+}
+
+/// Seconds, which some versions send as a string.
+#[derive(Deserialize)]
+#[serde(transparent)]
+pub struct UnixTime(Value);
+
+impl UnixTime {
+    pub fn timestamp(&self) -> Option<Timestamp> {
+        let seconds = self.0.as_i64().or_else(|| self.0.as_str()?.parse().ok())?;
+        Some(Timestamp(bson::DateTime::from_millis(seconds.checked_mul(1000)?)))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "status", rename_all = "SCREAMING_SNAKE_CASE", rename_all_fields = "camelCase")]
+enum Lookup {
+    Success(Transaction),
+    Failed,
+    NotFound { latest_ledger: Option<u32> },
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "status", rename_all = "lowercase", rename_all_fields = "camelCase")]
+enum Health {
+    Healthy { oldest_ledger: Option<u32> },
+}
+
+pub enum Start<'a> {
+    Ledger(u32),
+    After(&'a str),
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct EventsReply {
+    pub events: Vec<ListedEvent>,
+    pub cursor: String,
+    pub latest_ledger: u32,
+    pub oldest_ledger: Option<u32>,
+    pub latest_ledger_close_time: Option<UnixTime>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ListedEvent {
+    pub ledger: u32,
+    pub tx_hash: String,
+    #[serde(default)]
+    pub topic: Vec<String>,
+    #[serde(default)]
+    pub value: String,
+    pub in_successful_contract_call: Option<bool>,
+}
+
+#[derive(Deserialize)]
+pub struct LedgerEntry {
+    pub key: String,
+    pub xdr: String,
+}
+
+#[derive(Deserialize)]
+struct Reply<T> {
+    result: Option<T>,
+    error: Option<RpcError>,
+}
+
+#[derive(Deserialize)]
+struct RpcError {
+    code: i64,
+}
+
+impl Rpc {
+    pub fn new(config: &ChainConfig) -> reqwest::Result<Self> {
+        let agent = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
+        let client = Client::builder().user_agent(agent).default_headers(config.headers.clone());
+        Ok(Self { client: client.redirect(Policy::none()).build()?, url: config.rpc_url.clone() })
+    }
+
+    /// `hash` is 64 hex digits; the node rejects a `0x`.
+    pub async fn successful_transaction(
+        &self,
+        hash: &str,
+        deadline: Instant,
+    ) -> Result<Transaction, ChainError> {
+        match self.call("getTransaction", Some(json!({ "hash": hash })), deadline).await? {
+            Lookup::Success(transaction) => Ok(transaction),
+            Lookup::Failed => Err(ChainError::Failed),
+            Lookup::NotFound { latest_ledger } => Err(ChainError::NotFound { latest_ledger }),
+        }
+    }
+
+    /// The node's oldest ledger. A node that has fallen behind the network answers with an error.
+    pub async fn health(&self, deadline: Instant) -> Result<Option<u32>, ChainError> {
+        self.call("getHealth", None, deadline).await.map(|Health::Healthy { oldest_ledger }| oldest_ledger)
+    }
+
+    pub async fn passphrase(&self, deadline: Instant) -> Result<String, ChainError> {
+        #[derive(Deserialize)]
+        struct Network {
+            passphrase: String,
+        }
+        self.call("getNetwork", None, deadline).await.map(|Network { passphrase }| passphrase)
+    }
+
+    pub async fn events(
+        &self,
+        contract: &str,
+        start: Start<'_>,
+        deadline: Instant,
+    ) -> Result<EventsReply, ChainError> {
+        let filters = json!([{ "type": "contract", "contractIds": [contract] }]);
+        let params = match start {
+            Start::Ledger(ledger) => {
+                json!({ "filters": filters, "startLedger": ledger, "pagination": { "limit": EVENTS_PER_PAGE } })
+            }
+            Start::After(cursor) => {
+                json!({ "filters": filters, "pagination": { "cursor": cursor, "limit": EVENTS_PER_PAGE } })
+            }
+        };
+        self.call("getEvents", Some(params), deadline).await
+    }
+
+    /// Keys that do not exist are left out.
+    pub async fn ledger_entries(
+        &self,
+        keys: &[String],
+        deadline: Instant,
+    ) -> Result<Vec<LedgerEntry>, ChainError> {
+        #[derive(Deserialize)]
+        struct Entries {
+            entries: Option<Vec<LedgerEntry>>,
+        }
+        let Entries { entries } =
+            self.call("getLedgerEntries", Some(json!({ "keys": keys })), deadline).await?;
+        Ok(entries.unwrap_or_default())
+    }
+
+    async fn call<T: DeserializeOwned>(
+        &self,
+        method: &str,
+        params: Option<Value>,
+        deadline: Instant,
+    ) -> Result<T, ChainError> {
+        let span = within_trace(|| {
+            info_span!("chain call", otel.kind = "client", otel.status_code = Empty, rpc.method = method)
+        });
+        let result = self.send(method, params, deadline).instrument(span.clone()).await;
+        span.record("otel.status_code", result.is_err().then_some("error"));
+        result
+    }
+
+    async fn send<T: DeserializeOwned>(
+        &self,
+        method: &str,
+        params: Option<Value>,
+        deadline: Instant,
+    ) -> Result<T, ChainError> {
+        let mut request = json!({ "jsonrpc": "2.0", "id": 1, "method": method });
+        if let Some(params) = params {
+            request["params"] = params;
+        }
+        // Half of what is left at most: the lock and the write need the rest.
+        let timeout = CALL_TIMEOUT.min(deadline.saturating_duration_since(Instant::now()) / 2);
+        let response = self.client.post(self.url.clone()).json(&request).timeout(timeout).send().await?;
+        if response.status() == StatusCode::TOO_MANY_REQUESTS {
+            let seconds = response
+                .headers()
+                .get(header::RETRY_AFTER)
+                .and_then(|value| value.to_str().ok()?.parse().ok());
+            return Err(Outage::RateLimited { retry_after: seconds.map(Duration::from_secs) }.into());
+        }
+        let (mut response, mut body) = (response.error_for_status()?, Vec::new());
+        while let Some(chunk) = response.chunk().await? {
+            if body.len() + chunk.len() > MAX_REPLY_BYTES {
+                return Err(Outage::Undecodable("the reply is larger than 4 MiB".to_owned()).into());
+            }
+            body.extend_from_slice(&chunk);
+        }
+        match serde_json::from_slice(&body) {
+            Ok(Reply { result: Some(result), error: None }) => Ok(result),
+            Ok(Reply { error: Some(RpcError { code }), .. }) => Err(Outage::Rpc(code).into()),
+            _ => Err(Outage::Other("the reply is not what Stellar RPC sends".to_owned()).into()),
+        }
+    }
+}

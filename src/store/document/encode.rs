@@ -1,0 +1,114 @@
+//! An escrow's fields as they are stored.
+
+use bson::{
+    Decimal128, RawBson, RawDocumentBuf,
+    raw::{CStr, cstr},
+    rawdoc,
+};
+
+use super::layout::{self, FIRST_STATE, Layout, SECOND_STATE, SYNCED_STATE};
+use crate::domain::{Escrow, Settlement, Transaction, TransactionKind};
+
+/// Those of [`every_field`] that have a value.
+pub fn fields(escrow: &Escrow, layout: Layout) -> Vec<(&'static CStr, RawBson)> {
+    every_field(escrow, layout).into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+}
+
+/// The escrow's fields under the names that `layout` gives them, without `_id` and `transactions`.
+pub fn every_field(escrow: &Escrow, layout: Layout) -> Vec<(&'static CStr, Option<RawBson>)> {
+    // Every field is named, so that the compiler asks about a new one.
+    let Escrow {
+        id: _,
+        delivery,
+        contract_id,
+        on_chain_id,
+        amount,
+        asset,
+        asset_issuer,
+        funded_by,
+        payee_address,
+        state,
+        locked_at,
+        expires_at,
+        released_at,
+        refunded_at,
+        resolved_at,
+        resolved_by,
+        resolution_notes,
+        settlement: shares,
+        transactions,
+        created_at,
+        updated_at,
+    } = escrow;
+    let text = |value: &Option<String>| value.clone().map(RawBson::String);
+    let state = || Some(RawBson::String(state.to_string()));
+    let mut fields = vec![
+        (cstr!("delivery"), delivery.map(|id| id.0.into())),
+        (cstr!("contractId"), text(contract_id)),
+        (cstr!("onChainId"), on_chain_id.map(number)),
+        (cstr!("amount"), Some(number(amount))),
+        (cstr!("assetIssuer"), text(asset_issuer)),
+        (cstr!("payeeAddress"), text(payee_address)),
+        (cstr!("settlement"), shares.as_ref().map(|shares| settlement(shares).into())),
+        (cstr!("resolvedBy"), text(resolved_by)),
+        (cstr!("resolutionNotes"), text(resolution_notes)),
+    ];
+    let times = [
+        (cstr!("createdAt"), created_at),
+        (cstr!("lockedAt"), locked_at),
+        (cstr!("expiresAt"), expires_at),
+        (cstr!("releasedAt"), released_at),
+        (cstr!("refundedAt"), refunded_at),
+        (cstr!("resolvedAt"), resolved_at),
+        (cstr!("updatedAt"), updated_at),
+    ];
+    fields.extend(times.map(|(name, time)| (name, time.map(|time| time.0.into()))));
+    if layout != Layout::Second {
+        fields.push((FIRST_STATE, state()));
+        fields.push((cstr!("asset"), text(asset)));
+        fields.push((cstr!("fundedBy"), text(funded_by)));
+    }
+    if layout != Layout::First {
+        fields.push((SECOND_STATE, state()));
+        fields.push((cstr!("assetCode"), escrow.named_asset().map(|asset| asset.code.into())));
+        fields.push((cstr!("payerAddress"), text(funded_by)));
+        for kind in TransactionKind::ALL {
+            let latest = transactions.iter().rfind(|entry| entry.is(kind));
+            fields.push((layout::hash_field(kind), latest.map(|entry| entry.hash.as_str().into())));
+        }
+    }
+    if layout == Layout::Synced {
+        fields.push((SYNCED_STATE, state()));
+    }
+    fields
+}
+
+fn settlement(shares: &Settlement) -> RawDocumentBuf {
+    let mut document =
+        rawdoc! { "payerAmount": number(&shares.payer_amount), "payeeAmount": number(&shares.payee_amount) };
+    put(&mut document, cstr!("feeAmount"), shares.fee_amount.as_ref().map(number));
+    document
+}
+
+pub fn entry(transaction: &Transaction) -> RawDocumentBuf {
+    let mut entry = rawdoc! { "hash": transaction.hash.as_str(), "type": transaction.kind.as_str() };
+    put(&mut entry, cstr!("ledger"), transaction.ledger.map(number));
+    put(&mut entry, cstr!("recordedAt"), transaction.recorded_at.map(|time| time.0));
+    entry
+}
+
+pub fn put(document: &mut RawDocumentBuf, name: &CStr, value: Option<impl Into<RawBson>>) {
+    if let Some(value) = value {
+        document.append(name, value.into());
+    }
+}
+
+/// The type that Node would write, or a Decimal128 where a double would round.
+pub fn number(value: impl ToString) -> RawBson {
+    let digits = value.to_string();
+    let as_double = || digits.parse::<f64>().ok().filter(|double| double.to_string() == digits);
+    (digits.parse().ok().map(RawBson::Int32))
+        .or_else(|| as_double().map(RawBson::Double))
+        .or_else(|| digits.parse::<Decimal128>().ok().map(RawBson::Decimal128))
+        .unwrap_or(RawBson::String(digits))
+}

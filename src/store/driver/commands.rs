@@ -1,0 +1,260 @@
+//! Many writes in few round trips.
+//!
+//! These are plain commands: the driver's bulk write takes no raw BSON, and needs MongoDB 8.
+
+use std::collections::HashMap;
+
+use bson::{
+    RawArrayBuf, RawDocument, RawDocumentBuf,
+    raw::{CStr, cstr},
+    rawdoc,
+};
+use mongodb::{ClientSession, error::ErrorKind};
+
+use super::{AUDIT, Database, DbError, HASH_PATHS, UpdateMode, Write};
+use crate::domain::Id;
+
+/// See [`Write::or_fail`].
+const IMMUTABLE_FIELD: i32 = 66;
+const DUPLICATE_KEY: i32 = 11000;
+const DOCUMENT_VALIDATION_FAILURE: i32 = 121;
+/// What a shard answers when its transaction lost a race or its routing was out of date: WriteConflict,
+/// LockTimeout, SnapshotUnavailable, NoSuchTransaction, StaleConfig, StaleDbVersion and
+/// ShardCannotRefreshDueToLocksHeld. `mongos` can report them as a write's error, with no label.
+const WORTH_RETRYING: [i32; 7] = [112, 24, 246, 251, 13388, 249, 343];
+
+/// When a write counts as done.
+pub enum Durability<'a> {
+    /// When the session's transaction commits.
+    Transaction(&'a mut ClientSession),
+    /// When it is on disk.
+    Durable,
+    /// At once. Only for what may be lost: a server that restarts may forget it, between any two steps.
+    Buffered,
+}
+
+/// Returns how many documents were inserted, upserted or matched.
+pub async fn send(
+    db: &Database,
+    mut durability: Durability<'_>,
+    collection: &str,
+    writes: Vec<Write>,
+) -> Result<usize, DbError> {
+    let mut written = 0;
+    for (command, _) in commands(collection, writes) {
+        written += run(db, &mut durability, collection, command).await?;
+    }
+    Ok(written)
+}
+
+/// One write, on disk when this returns.
+pub async fn send_one(db: &Database, collection: &str, write: Write) -> Result<usize, DbError> {
+    send(db, Durability::Durable, collection, vec![write]).await
+}
+
+/// Makes each write durably, whatever becomes of the others. Returns how each went, in order.
+pub async fn send_each(db: &Database, collection: &str, writes: Vec<Write>) -> Vec<Result<(), DbError>> {
+    let mut results = vec![Ok(()); writes.len()];
+    for (mut command, positions) in commands(collection, writes) {
+        command.append(cstr!("ordered"), false);
+        let reply = reply_to(db, &mut Durability::Durable, command).await;
+        let outcome = reply.as_ref().map_err(Clone::clone).and_then(|reply| check_confirmed(reply));
+        let failures: HashMap<usize, DbError> = (reply.iter().flat_map(|reply| write_errors(reply)))
+            .filter_map(|error| Some((count(error, "index").ok()?, classify(collection, error))))
+            .collect();
+        for (index, position) in positions.into_iter().enumerate() {
+            results[position] =
+                failures.get(&index).map_or_else(|| outcome.clone(), |error| Err(error.clone()));
+        }
+    }
+    results
+}
+
+/// An update command and an insert command, where needed, each with the positions of its writes.
+fn commands(
+    collection: &str,
+    writes: Vec<Write>,
+) -> impl Iterator<Item = (RawDocumentBuf, Vec<usize>)> + use<> {
+    let (mut documents, mut updates) = (RawArrayBuf::new(), RawArrayBuf::new());
+    let (mut inserted, mut updated) = (Vec::new(), Vec::new());
+    for (position, write) in writes.into_iter().enumerate() {
+        match write {
+            Write::Insert(document) => {
+                documents.push(document);
+                inserted.push(position);
+            }
+            Write::Update { filter, change, mode } => {
+                updates.push(with_mode(rawdoc! { "q": filter, "u": change }, mode));
+                updated.push(position);
+            }
+        }
+    }
+    let update = rawdoc! { "update": collection, "updates": updates };
+    let insert = rawdoc! { "insert": collection, "documents": documents };
+    [(update, updated), (insert, inserted)].into_iter().filter(|(_, positions)| !positions.is_empty())
+}
+
+/// Durably inserts those of the documents whose `_id` is not taken.
+pub async fn insert_missing(
+    db: &Database,
+    collection: &str,
+    documents: Vec<RawDocumentBuf>,
+) -> Result<(), DbError> {
+    if documents.is_empty() {
+        return Ok(());
+    }
+    let command =
+        rawdoc! { "insert": collection, "documents": RawArrayBuf::from_iter(documents), "ordered": false };
+    let reply = reply_to(db, &mut Durability::Durable, command).await?;
+    let mut errors = write_errors(&reply).filter(|error| error.get_i32("code").ok() != Some(DUPLICATE_KEY));
+    errors.next().map_or_else(|| check_confirmed(&reply), |error| Err(classify(collection, error)))
+}
+
+/// As [`send`], for several collections in a transaction. MongoDB 8 takes them in one round trip.
+pub async fn send_all<const N: usize>(
+    db: &Database,
+    session: &mut ClientSession,
+    lists: [(&str, Vec<Write>); N],
+) -> Result<usize, DbError> {
+    if db.bulk_write.is_available() && lists.iter().any(|(_, writes)| !writes.is_empty()) {
+        return bulk_write(db, session, lists).await;
+    }
+    let mut written = 0;
+    for (collection, writes) in lists {
+        written += send(db, Durability::Transaction(session), collection, writes).await?;
+    }
+    Ok(written)
+}
+
+async fn run(
+    db: &Database,
+    durability: &mut Durability<'_>,
+    collection: &str,
+    command: RawDocumentBuf,
+) -> Result<usize, DbError> {
+    let reply = reply_to(db, durability, command).await?;
+    if let Some(error) = write_errors(&reply).next() {
+        return Err(classify(collection, error));
+    }
+    check_confirmed(&reply)?;
+    count(&reply, "n")
+}
+
+/// A write command reports its failures inside a successful reply.
+fn write_errors(reply: &RawDocument) -> impl Iterator<Item = &RawDocument> {
+    reply.get_array("writeErrors").into_iter().flatten().filter_map(|error| error.ok()?.as_document())
+}
+
+fn check_confirmed(reply: &RawDocument) -> Result<(), DbError> {
+    match reply.get_document("writeConcernError") {
+        Ok(error) => Err(DbError::Unconfirmed(error.get_str("errmsg").unwrap_or_default().to_owned())),
+        Err(_) => Ok(()),
+    }
+}
+
+async fn reply_to(
+    db: &Database,
+    durability: &mut Durability<'_>,
+    mut command: RawDocumentBuf,
+) -> Result<RawDocumentBuf, DbError> {
+    const CONCERN: &CStr = cstr!("writeConcern");
+    let reply = match durability {
+        Durability::Transaction(session) => {
+            db.bounded(db.handle.run_raw_command(command).session(&mut **session).as_raw()).await?
+        }
+        Durability::Durable | Durability::Buffered => {
+            let is_durable = matches!(durability, Durability::Durable);
+            command.append(
+                CONCERN,
+                if is_durable {
+                    bson::serialize_to_raw_document_buf(&db.topology.durable())?
+                } else {
+                    rawdoc! { "w": 1 }
+                },
+            );
+            db.bounded(db.handle.run_raw_command(command).as_raw()).await?
+        }
+    };
+    Ok(reply)
+}
+
+async fn bulk_write<const N: usize>(
+    db: &Database,
+    session: &mut ClientSession,
+    lists: [(&str, Vec<Write>); N],
+) -> Result<usize, DbError> {
+    let (mut namespaces, mut operations, mut targets) = (RawArrayBuf::new(), RawArrayBuf::new(), Vec::new());
+    for (number, (collection, writes)) in (0..).zip(lists) {
+        namespaces.push(rawdoc! { "ns": format!("{}.{collection}", db.handle.name()) });
+        for write in writes {
+            targets.push(collection);
+            operations.push(match write {
+                Write::Insert(document) => rawdoc! { "insert": number, "document": document },
+                Write::Update { filter, change, mode } => {
+                    with_mode(rawdoc! { "update": number, "filter": filter, "updateMods": change }, mode)
+                }
+            });
+        }
+    }
+    let command = rawdoc! { "bulkWrite": 1, "ops": operations, "nsInfo": namespaces, "errorsOnly": true };
+    let admin = db.handle.client().database("admin");
+    let reply = match db.bounded(admin.run_raw_command(command).session(session).as_raw()).await {
+        // A proxy may refuse the command, with any code, and so does version 8 midway through an
+        // upgrade. If the cause lies elsewhere, the plain commands will report it.
+        Err(DbError::Driver(error))
+            if matches!(*error.kind, ErrorKind::Command(_)) && error.labels().is_empty() =>
+        {
+            db.bulk_write.pause();
+            return Err(DbError::Stale);
+        }
+        reply => reply?,
+    };
+    if let Ok(error) = reply.get_document("cursor")?.get_array("firstBatch")?.get_document(0) {
+        return Err(classify(targets.get(count(error, "idx")?).unwrap_or(&""), error));
+    }
+    Ok(count(&reply, "nInserted")? + count(&reply, "nUpserted")? + count(&reply, "nMatched")?)
+}
+
+fn with_mode(mut statement: RawDocumentBuf, mode: UpdateMode) -> RawDocumentBuf {
+    match mode {
+        UpdateMode::One => {}
+        UpdateMode::Upsert => statement.append(cstr!("upsert"), true),
+        UpdateMode::UpsertById => {
+            statement.append(cstr!("upsert"), true);
+            statement.append(cstr!("hint"), "_id_");
+        }
+        UpdateMode::ManyById => {
+            statement.append(cstr!("multi"), true);
+            statement.append(cstr!("hint"), "_id_");
+        }
+    }
+    statement
+}
+
+fn count(reply: &RawDocument, field: &str) -> Result<usize, DbError> {
+    Ok(usize::try_from(reply.get_i32(field)?).unwrap_or_default())
+}
+
+fn classify(collection: &str, error: &RawDocument) -> DbError {
+    let message = error.get_str("errmsg").unwrap_or_default();
+    let document =
+        error.get_document("errInfo").and_then(|it| it.get_object_id("failingDocumentId")).ok().map(Id);
+    let rejected = || DbError::Rejected { cause: message.to_owned(), document };
+    match error.get_i32("code").unwrap_or_default() {
+        DUPLICATE_KEY => {}
+        DOCUMENT_VALIDATION_FAILURE => return rejected(),
+        IMMUTABLE_FIELD => return DbError::Stale,
+        code if WORTH_RETRYING.contains(&code) => return DbError::Stale,
+        _ => return DbError::WriteFailed(message.to_owned()),
+    }
+    let field = error.get_document("keyPattern").ok().and_then(|keys| keys.iter().next()?.ok());
+    match field.map_or("", |(name, _)| name.as_str()) {
+        _ if collection == AUDIT => DbError::DuplicateKey,
+        // Another escrow has just listed this hash. Deciding again tells whether that is reuse.
+        field if HASH_PATHS.contains(&field) => DbError::Stale,
+        "contractId" => DbError::DuplicateContract,
+        // Someone else has just created this document, funded this delivery or given out this number.
+        "_id" | "delivery" | "number" => DbError::Stale,
+        _ => rejected(),
+    }
+}

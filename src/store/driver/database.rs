@@ -1,0 +1,263 @@
+//! The connection, its bounds, and the one way in which documents are read.
+
+use std::{sync::Arc, time::Duration};
+
+use bson::{Document, RawDocument, RawDocumentBuf, doc};
+use mongodb::{
+    ClientSession, Collection, Cursor, SessionCursor,
+    error::ErrorKind,
+    event::{EventHandler, cmap::CmapEvent},
+    options::{DatabaseOptions, DriverInfo, FindOptions, ReadConcern, ReadPreference, WriteConcern},
+};
+use serde::{Serialize, de::DeserializeOwned};
+use strum::Display;
+use tokio::time::{Instant, timeout_at};
+
+use super::{
+    ConnectError, DbError,
+    connections::{BulkWrite, Connections},
+    uri,
+};
+use crate::runtime::Metrics;
+
+/// Added to the driver's name, by which this service knows its own transactions. The URI may set
+/// the application's name, and the backend may share it.
+pub const CLIENT_NAME: &str = env!("CARGO_PKG_NAME");
+
+// The URI may set these four. The driver's own are 30 s, 10 s, 10 s and 10 connections.
+const SERVER_SELECTION_TIMEOUT: Duration = Duration::from_secs(3);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const HEARTBEAT: Duration = Duration::from_secs(1);
+const POOL_SIZE: u32 = 64;
+
+/// Undoing a failed attempt may take this long past the deadline.
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(1);
+const SILENCE: Duration = Duration::from_millis(500);
+const WIRE_VERSION_8_0: i32 = 25;
+const MAJORITY_TIMEOUT: Duration = Duration::from_secs(2);
+/// A first batch is 101 documents unless asked otherwise, and each further one is a round trip.
+const DOCUMENTS_PER_REPLY: u32 = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Topology {
+    Standalone,
+    #[serde(rename = "replica set")]
+    #[strum(to_string = "replica set")]
+    ReplicaSet,
+    Sharded,
+}
+
+impl Topology {
+    /// The write concern that is answered only once the write is on disk, on a majority of the members.
+    pub fn durable(self) -> WriteConcern {
+        let mut concern = match self {
+            // Asked for a majority, a server leaves the wait for its journal to replication. This one
+            // has none, so it would answer at once and could lose the write in a crash.
+            Self::Standalone => WriteConcern::nodes(1),
+            Self::ReplicaSet | Self::Sharded => WriteConcern::majority(),
+        };
+        (concern.journal, concern.w_timeout) = (Some(true), Some(MAJORITY_TIMEOUT));
+        concern
+    }
+}
+
+#[derive(Clone)]
+pub struct Database {
+    pub handle: mongodb::Database,
+    pub connections: Arc<Connections>,
+    pub bulk_write: Arc<BulkWrite>,
+    pub topology: Topology,
+    /// None at start-up and in commands such as `check`, which take as long as the data needs.
+    deadline: Option<Instant>,
+}
+
+impl Database {
+    /// Writes nothing.
+    pub async fn connect(uri: &str, metrics: Arc<Metrics>) -> Result<Self, ConnectError> {
+        let mut options = uri::client_options(uri).await?;
+        let hosts = options.hosts.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        options.server_selection_timeout.get_or_insert(SERVER_SELECTION_TIMEOUT);
+        options.connect_timeout.get_or_insert(CONNECT_TIMEOUT);
+        options.heartbeat_freq.get_or_insert(HEARTBEAT);
+        options.max_pool_size.get_or_insert(POOL_SIZE);
+        options.app_name.get_or_insert_with(|| CLIENT_NAME.to_owned());
+        options.driver_info = Some(DriverInfo::builder().name(CLIENT_NAME).build());
+        // The promises rest on these and on the write concern, so the URI cannot weaken them.
+        options.selection_criteria = Some(ReadPreference::Primary.into());
+        options.read_concern = Some(ReadConcern::majority());
+        options.cmap_event_handler = Some(EventHandler::callback(move |event| count(&metrics, &event)));
+
+        let connections = Arc::new(Connections::open(options).map_err(|error| match *error.kind {
+            ErrorKind::Io(_) | ErrorKind::InvalidTlsConfig { .. } => {
+                ConnectError::TlsFile(error.kind.to_string())
+            }
+            _ => error.into(),
+        })?);
+        let handle = connections.client.default_database().ok_or(ConnectError::NoDatabase)?;
+        let hello = handle.run_command(doc! { "hello": 1 }).await.map_err(|error| match *error.kind {
+            ErrorKind::Authentication { .. } => ConnectError::Login,
+            kind => ConnectError::Unreachable { hosts, cause: first_cause(&kind.to_string()) },
+        })?;
+        let topology = match hello.get_str("msg") {
+            Ok("isdbgrid") => Topology::Sharded,
+            _ if hello.contains_key("setName") => Topology::ReplicaSet,
+            _ => Topology::Standalone,
+        };
+        let durable = DatabaseOptions::builder().write_concern(topology.durable()).build();
+        let handle = handle.client().database_with_options(handle.name(), durable);
+        let is_version_8 = hello.get_i32("maxWireVersion").is_ok_and(|version| version >= WIRE_VERSION_8_0);
+        let bulk_write = Arc::new(BulkWrite::new(is_version_8));
+        Ok(Self { handle, connections, bulk_write, topology, deadline: None })
+    }
+
+    pub fn until(&self, deadline: Instant) -> Self {
+        Self { deadline: Some(deadline), ..self.clone() }
+    }
+
+    pub fn for_cleanup(&self) -> Self {
+        let now = Instant::now();
+        self.until(self.deadline.map_or(now, |deadline| deadline.max(now)) + CLEANUP_TIMEOUT)
+    }
+
+    /// The same database through other connections.
+    pub fn on(&self, connections: Arc<Connections>) -> Self {
+        let durable = DatabaseOptions::builder().write_concern(self.topology.durable()).build();
+        Self {
+            handle: connections.client.database_with_options(self.handle.name(), durable),
+            connections,
+            ..self.clone()
+        }
+    }
+
+    /// Every call to the driver goes through here. At the deadline its future is dropped, which
+    /// makes the driver close the connection. The driver promises nothing more about a dropped
+    /// future, which is one more reason to replace the client afterwards.
+    pub async fn bounded<T, E: Into<DbError>>(
+        &self,
+        call: impl IntoFuture<Output = Result<T, E>>,
+    ) -> Result<T, DbError> {
+        let began = Instant::now();
+        let result = match self.deadline {
+            None => call.await,
+            Some(deadline) if deadline <= began => return Err(DbError::Timeout),
+            Some(deadline) => timeout_at(deadline, call).await.map_err(|_| {
+                // A call that had no time to begin with says nothing about its connection.
+                if began.elapsed() >= SILENCE {
+                    self.connections.note_timeout();
+                }
+                DbError::Timeout
+            })?,
+        };
+        result.map_err(Into::into)
+    }
+
+    pub fn collection(&self, name: &str) -> Collection<RawDocumentBuf> {
+        self.handle.collection(name)
+    }
+
+    /// Every match, as one of this service's own records.
+    pub async fn find_all<T: DeserializeOwned>(
+        &self,
+        collection: &str,
+        filter: Document,
+        options: FindOptions,
+    ) -> Result<Vec<T>, DbError> {
+        self.find_all_in(None, collection, filter, options).await
+    }
+
+    /// As [`Database::find_all`], in the session if there is one.
+    pub async fn find_all_in<T: DeserializeOwned>(
+        &self,
+        session: Option<&mut ClientSession>,
+        collection: &str,
+        filter: Document,
+        options: FindOptions,
+    ) -> Result<Vec<T>, DbError> {
+        let mut found = Vec::new();
+        self.for_each(session, collection, filter, options, |document| {
+            found.push(bson::deserialize_from_slice(document.as_bytes()))
+        })
+        .await?;
+        Ok(found.into_iter().collect::<Result<_, _>>()?)
+    }
+
+    /// Shows `visit` each match, inside the session's transaction if there is one.
+    pub async fn for_each(
+        &self,
+        session: Option<&mut ClientSession>,
+        collection: &str,
+        filter: Document,
+        mut options: FindOptions,
+        visit: impl FnMut(&RawDocument),
+    ) -> Result<(), DbError> {
+        options.batch_size = Some(DOCUMENTS_PER_REPLY);
+        let collection = self.collection(collection);
+        let find = collection.find(filter).with_options(options);
+        self.bounded(async {
+            match session {
+                Some(session) => visit_in_session(find.session(&mut *session).await?, session, visit).await,
+                None => visit_all(find.await?, visit).await,
+            }
+        })
+        .await
+    }
+
+    /// As [`Database::for_each`], for a pipeline.
+    pub async fn aggregate_each(
+        &self,
+        session: Option<&mut ClientSession>,
+        collection: &str,
+        pipeline: Vec<Document>,
+        visit: impl FnMut(&RawDocument),
+    ) -> Result<(), DbError> {
+        let collection = self.collection(collection);
+        let rows = collection.aggregate(pipeline).batch_size(DOCUMENTS_PER_REPLY);
+        self.bounded(async {
+            match session {
+                Some(session) => visit_in_session(rows.session(&mut *session).await?, session, visit).await,
+                None => visit_all(rows.await?, visit).await,
+            }
+        })
+        .await
+    }
+}
+
+async fn visit_all<T>(
+    mut cursor: Cursor<T>,
+    mut visit: impl FnMut(&RawDocument),
+) -> mongodb::error::Result<()> {
+    while cursor.advance().await? {
+        visit(cursor.current());
+    }
+    Ok(())
+}
+
+async fn visit_in_session<T>(
+    mut cursor: SessionCursor<T>,
+    session: &mut ClientSession,
+    mut visit: impl FnMut(&RawDocument),
+) -> mongodb::error::Result<()> {
+    while cursor.advance(session).await? {
+        visit(cursor.current());
+    }
+    Ok(())
+}
+
+/// The driver describes the whole topology; the first server's error is the part that helps.
+fn first_cause(description: &str) -> String {
+    let cause = description.split_once("Error: Kind: ").map_or(description, |(_, cause)| cause);
+    cause.split(", labels:").next().unwrap_or(cause).to_owned()
+}
+
+fn count(metrics: &Metrics, event: &CmapEvent) {
+    let (state, step) = match event {
+        CmapEvent::ConnectionCreated(_) => ("open", 1),
+        CmapEvent::ConnectionClosed(_) => ("open", -1),
+        CmapEvent::ConnectionCheckedOut(_) => ("in_use", 1),
+        CmapEvent::ConnectionCheckedIn(_) => ("in_use", -1),
+        _ => return,
+    };
+    metrics.mongodb_connections.get_or_create(&[("state", state)]).inc_by(step);
+}

@@ -1,0 +1,25 @@
+//! The MongoDB driver, with a deadline on every call. Nothing here knows what is stored.
+
+pub mod commands;
+mod connections;
+mod database;
+mod error;
+mod names;
+mod queue;
+mod reconnecting;
+mod runner;
+mod uri;
+mod write;
+
+pub use self::{
+    database::{CLIENT_NAME, Database, Topology},
+    error::{ConnectError, DbError, StoreError, has_code},
+    names::{
+        AUDIT, DELIVERIES, DISCREPANCIES, DISPUTES, ESCROWS, EVENTS, HASH_PATHS, STATE, USERS,
+        WEBHOOK_RETRIES,
+    },
+    queue::{BatchPermit, Job, Queue, fail_all, last_deadline},
+    reconnecting::Reconnecting,
+    runner::Runner,
+    write::{UpdateMode, Write},
+};

@@ -1,0 +1,61 @@
+//! Runs each piece of work in a task of its own, which ends by its deadline. A client that hangs up
+//! therefore never interrupts the driver.
+
+use std::sync::Arc;
+
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::Instant,
+};
+
+use super::{Database, DbError, Reconnecting, StoreError, Write, commands, queue::MAX_WAITING};
+use crate::runtime::Traffic;
+
+#[derive(Clone)]
+pub struct Runner {
+    pub client: Reconnecting,
+    pub traffic: Traffic,
+    permits: Arc<Semaphore>,
+}
+
+impl Runner {
+    pub fn new(client: Reconnecting) -> Self {
+        Self { client, traffic: Traffic::default(), permits: Arc::new(Semaphore::new(MAX_WAITING)) }
+    }
+
+    pub fn permit(&self) -> Result<OwnedSemaphorePermit, DbError> {
+        Arc::clone(&self.permits).try_acquire_owned().map_err(|_| DbError::BACKLOG)
+    }
+
+    pub async fn run<T, F>(
+        &self,
+        deadline: Instant,
+        work: impl FnOnce(Database) -> F,
+    ) -> Result<T, StoreError>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T, DbError>> + Send + 'static,
+    {
+        let (permit, work) = (self.permit()?, Box::pin(work(self.client.until(deadline))));
+        match tokio::spawn(async move { (work.await, permit).0 }).await {
+            Ok(Ok(value)) => Ok(value),
+            Ok(Err(error @ (DbError::Refused(_) | DbError::Rejected { .. }))) => Err(error.into()),
+            // No plan is committed here, so even an unconfirmed write leaves no outcome open.
+            Ok(Err(error)) => {
+                self.traffic.note_failure();
+                Err(StoreError::Unavailable(error.to_string()))
+            }
+            Err(panic) => Err(StoreError::Unavailable(panic.to_string())),
+        }
+    }
+
+    /// One durable write. Returns how many documents it inserted or matched.
+    pub async fn write(
+        &self,
+        collection: &'static str,
+        write: Write,
+        deadline: Instant,
+    ) -> Result<usize, StoreError> {
+        self.run(deadline, |db| async move { commands::send_one(&db, collection, write).await }).await
+    }
+}

@@ -1,0 +1,107 @@
+//! Reads what a list of commands needs, and decides each from it.
+//!
+//! Escrows and deliveries are read inside the transaction, whose snapshot makes a later write to
+//! them conflict. Other escrows' hashes are only read, which no snapshot guards, so they are fetched
+//! alongside and as fresh as the primary has them.
+
+use std::collections::HashMap;
+
+use bson::{Bson, RawDocument};
+use mongodb::ClientSession;
+
+use super::{
+    lookup::rank_for_delivery,
+    records::{Records, latest},
+};
+use crate::{
+    domain::{Actor, Command, Decision, Facts, Id, Refusal, Stamp, TxHash, decide},
+    store::{
+        document::{escrow::StoredEscrow, id_of, layout},
+        driver::{Database, DbError, ESCROWS, HASH_PATHS},
+    },
+};
+
+/// What was read for a list of commands.
+pub struct FactsBatch {
+    records: Records,
+    /// For each hash key, up to two escrows that hold it: enough to find one that is not ours.
+    hash_holders: HashMap<String, Vec<Option<Id>>>,
+}
+
+impl FactsBatch {
+    pub async fn read(
+        db: &Database,
+        session: Option<&mut ClientSession>,
+        commands: &[&Command],
+    ) -> Result<Self, DbError> {
+        let escrows = commands.iter().map(|command| command.escrow_id).collect();
+        let deliveries = commands.iter().filter_map(|command| command.named_delivery()).collect();
+        // `join!`, not `try_join!`, which would drop the driver's other future midway.
+        let (records, hash_holders) =
+            tokio::join!(Records::read(db, session, escrows, deliveries), hash_holders(db, commands));
+        Ok(Self { records: records?, hash_holders: hash_holders? })
+    }
+
+    pub fn decide(&self, command: &Command) -> Result<Decision, Refusal> {
+        decide(command, &self.facts(command)?, Stamp::now())
+    }
+
+    pub fn facts(&self, command: &Command) -> Result<Facts, Refusal> {
+        if let Some(other) = self.escrow_of_named_delivery(command).filter(|id| *id != command.escrow_id) {
+            return Err(Refusal::DeliveryHasEscrow(other));
+        }
+        let stored = self.stored(command);
+        let delivery = command.named_delivery().or_else(|| stored?.delivery);
+        let mut holders = command.hashes().filter_map(|hash| self.hash_holders.get(hash.key())).flatten();
+        Ok(Facts {
+            escrow: stored.map(|stored| stored.escrow.clone()).transpose(),
+            delivery: delivery.and_then(|id| self.records.deliveries.get(&id)).cloned(),
+            has_open_dispute: delivery.is_some_and(|id| self.records.disputed.contains(&id)),
+            hash_used_elsewhere: holders.any(|holder| *holder != Some(command.escrow_id)),
+        })
+    }
+
+    pub fn stored(&self, command: &Command) -> Option<&StoredEscrow> {
+        self.records.escrows.get(&command.escrow_id)
+    }
+
+    pub fn misversioned_deliveries(&self) -> &[Id] {
+        &self.records.misversioned
+    }
+
+    /// What must still be written before the command's escrow counts as up to date and durable.
+    pub fn pending_writes(&self, command: &Command) -> Option<&RawDocument> {
+        self.stored(command)?.pending.as_deref()
+    }
+
+    /// A caller's funding names only a delivery, for which the backend may have made an escrow already.
+    fn escrow_of_named_delivery(&self, command: &Command) -> Option<Id> {
+        let delivery = command.named_delivery().filter(|_| matches!(command.actor, Actor::Caller(_)))?;
+        let candidates = self.records.escrows.iter().filter(|(_, stored)| stored.delivery == Some(delivery));
+        candidates.max_by_key(|(id, stored)| rank_for_delivery(**id, &stored.escrow)).map(|(id, _)| *id)
+    }
+}
+
+/// Finds hashes that the main backend stored. This service's own are also held by a unique key.
+async fn hash_holders(
+    db: &Database,
+    commands: &[&Command],
+) -> Result<HashMap<String, Vec<Option<Id>>>, DbError> {
+    let hashes = || commands.iter().flat_map(|command| command.hashes());
+    let mut holders: HashMap<String, Vec<Option<Id>>> =
+        hashes().map(|hash| (hash.key().to_owned(), Vec::new())).collect();
+    let spellings: Vec<String> = hashes().flat_map(TxHash::spellings).collect();
+    let filter = layout::listing_any(&spellings);
+    let projection = HASH_PATHS.into_iter().map(|path| (path.to_owned(), Bson::Int32(1))).collect();
+    db.for_each(None, ESCROWS, filter, latest(projection), |document| {
+        let holder = id_of(document);
+        for hash in layout::hashes(document) {
+            let known = holders.get_mut(&TxHash::key_of(hash));
+            if let Some(known) = known.filter(|known| known.len() < 2 && !known.contains(&holder)) {
+                known.push(holder);
+            }
+        }
+    })
+    .await?;
+    Ok(holders)
+}

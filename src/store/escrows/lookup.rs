@@ -1,0 +1,152 @@
+//! Reads that lead to no write: escrows by name, and a user's account.
+
+use bson::{Bson, Document, doc};
+use mongodb::options::FindOptions;
+use tokio::time::Instant;
+
+use super::records;
+use crate::{
+    domain::{Delivery, Escrow, EscrowRef, Id, State, TxHash, Unreadable},
+    store::{
+        document::{
+            any_reference_to,
+            delivery::PARTY_FIELDS,
+            escrow::{self, StoredEscrow},
+            id_of, layout, number, reference_spellings,
+        },
+        driver::{DELIVERIES, Database, DbError, ESCROWS, Runner, StoreError},
+    },
+};
+
+/// Enough to tell that a contract id is ambiguous.
+const MAX_MATCHES: i64 = 50;
+/// Their ids go into one query.
+const MAX_DELIVERIES_PER_USER: i64 = 100_000;
+
+pub struct Found {
+    pub id: Id,
+    pub delivery: Option<Id>,
+    pub escrow: Result<Escrow, Unreadable>,
+    /// On standalone MongoDB, a change with pending writes may not be on disk yet.
+    pub is_durable: bool,
+}
+
+pub async fn escrows(db: &Database, name: &EscrowRef) -> Result<Vec<Found>, DbError> {
+    let filter = match name {
+        EscrowRef::Id(id) => doc! { "_id": id.0 },
+        EscrowRef::Contract(contract) => doc! { "contractId": contract },
+        EscrowRef::Delivery(id) => doc! { "delivery": any_reference_to(&[*id]) },
+    };
+    let found = matching(db, filter).await?;
+    if let EscrowRef::Delivery(_) = name {
+        return Ok(found
+            .into_iter()
+            .max_by_key(|it| rank_for_delivery(it.id, &it.escrow))
+            .into_iter()
+            .collect());
+    }
+    Ok(found)
+}
+
+/// Old data may give a delivery several escrows. The one that counts is the newest that has held money.
+pub fn rank_for_delivery(id: Id, escrow: &Result<Escrow, Unreadable>) -> impl Ord + use<> {
+    (!escrow.as_ref().is_ok_and(|escrow| escrow.state == State::Pending), id)
+}
+
+pub async fn escrows_with_hash(db: &Database, hash: &TxHash) -> Result<Vec<Found>, DbError> {
+    matching(db, layout::listing_any(&hash.spellings())).await
+}
+
+pub async fn escrows_on_chain(db: &Database, contract: &str, numbers: &[u64]) -> Result<Vec<Found>, DbError> {
+    let numbers: Vec<Bson> = numbers.iter().map(|id| number(id).try_into()).collect::<Result<_, _>>()?;
+    // Two for each, so that a number that was recorded twice shows.
+    let limit = 2 * numbers.len() as i64;
+    matching_up_to(db, doc! { "contractId": contract, "onChainId": { "$in": numbers } }, limit).await
+}
+
+async fn matching(db: &Database, filter: Document) -> Result<Vec<Found>, DbError> {
+    matching_up_to(db, filter, MAX_MATCHES).await
+}
+
+async fn matching_up_to(db: &Database, filter: Document, limit: i64) -> Result<Vec<Found>, DbError> {
+    let mut found = Vec::new();
+    db.for_each(None, ESCROWS, filter, FindOptions::builder().limit(limit).build(), |document| {
+        let StoredEscrow { escrow, delivery, pending, .. } = escrow::read(document);
+        found.extend(id_of(document).map(|id| Found { id, delivery, escrow, is_durable: pending.is_none() }));
+    })
+    .await?;
+    Ok(found)
+}
+
+/// Starts from the user's deliveries, since a contract may hold any number of escrows.
+pub async fn is_party(db: &Database, user_id: &str, contract: &str) -> Result<bool, DbError> {
+    let deliveries = of_deliveries_naming(db, user_id, &PARTY_FIELDS).await?;
+    Ok(!matching(db, doc! { "delivery": deliveries, "contractId": contract }).await?.is_empty())
+}
+
+/// A condition on an escrow's `delivery`: that it has this user in any of `fields`.
+pub async fn of_deliveries_naming(
+    db: &Database,
+    user_id: &str,
+    fields: &[&str],
+) -> Result<Document, DbError> {
+    let spellings = reference_spellings(user_id);
+    let any_field: Vec<Document> =
+        fields.iter().map(|field| doc! { *field: { "$in": &spellings } }).collect();
+    let options = FindOptions::builder().projection(doc! { "_id": 1 }).limit(MAX_DELIVERIES_PER_USER).build();
+    let mut ids = Vec::new();
+    db.for_each(None, DELIVERIES, doc! { "$or": any_field }, options, |delivery| ids.extend(id_of(delivery)))
+        .await?;
+    // Text spellings make the query five times as large, so they are added only where they can match.
+    let has_text = !matching_up_to(db, doc! { "delivery": { "$gte": "" } }, 1).await?.is_empty();
+    Ok(if has_text {
+        any_reference_to(&ids)
+    } else {
+        doc! { "$in": Vec::from_iter(ids.iter().map(|id| id.0)) }
+    })
+}
+
+#[derive(Clone)]
+pub struct Escrows(pub(in crate::store) Runner);
+
+impl Escrows {
+    /// The escrows that go by this name: none, one, or some of a contract's many.
+    pub async fn find(&self, name: EscrowRef, deadline: Instant) -> Result<Vec<Found>, StoreError> {
+        self.0.run(deadline, |db| async move { escrows(&db, &name).await }).await
+    }
+
+    /// Some of the escrows that list this hash.
+    pub async fn find_by_hash(&self, hash: TxHash, deadline: Instant) -> Result<Vec<Found>, StoreError> {
+        self.0.run(deadline, |db| async move { escrows_with_hash(&db, &hash).await }).await
+    }
+
+    /// The escrows that have these numbers in this contract.
+    pub async fn find_on_chain(
+        &self,
+        contract: String,
+        numbers: Vec<u64>,
+        deadline: Instant,
+    ) -> Result<Vec<Found>, StoreError> {
+        self.0.run(deadline, |db| async move { escrows_on_chain(&db, &contract, &numbers).await }).await
+    }
+
+    /// Whether the user is a customer or the driver of any of the contract's escrows.
+    pub async fn is_party(
+        &self,
+        user_id: String,
+        contract: String,
+        deadline: Instant,
+    ) -> Result<bool, StoreError> {
+        self.0.run(deadline, |db| async move { is_party(&db, &user_id, &contract).await }).await
+    }
+
+    /// Those of the deliveries that exist.
+    pub async fn deliveries(&self, ids: Vec<Id>, deadline: Instant) -> Result<Vec<Delivery>, StoreError> {
+        self.0
+            .run(
+                deadline,
+                |db| async move { Ok(records::deliveries(&db, ids).await?.into_values().collect()) },
+            )
+            .await
+    }
+}

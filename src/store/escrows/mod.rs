@@ -1,0 +1,8 @@
+//! Reading `escrows`, and the deliveries and disputes that belong to them.
+
+mod facts;
+mod list;
+pub mod lookup;
+pub mod records;
+
+pub use self::facts::FactsBatch;

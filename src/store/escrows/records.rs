@@ -1,0 +1,175 @@
+//! Escrows with their deliveries and disputes, in one round trip where MongoDB allows it.
+
+use std::collections::{HashMap, HashSet};
+
+use bson::{Document, RawDocument, doc, oid::ObjectId};
+use mongodb::{
+    ClientSession,
+    options::{FindOptions, ReadConcern},
+};
+
+use crate::{
+    domain::{Delivery, Id},
+    store::{
+        document::{
+            Fields, any_reference_to, delivery,
+            escrow::{self, StoredEscrow},
+            has_usable_version, id_of,
+        },
+        driver::{DELIVERIES, DISPUTES, Database, DbError, ESCROWS, Topology},
+    },
+};
+
+const NO_ID: ObjectId = ObjectId::from_bytes([0; 12]);
+
+type Deliveries = HashMap<Id, Delivery>;
+
+#[derive(Default)]
+pub struct Records {
+    pub escrows: HashMap<Id, StoredEscrow>,
+    pub deliveries: Deliveries,
+    /// The deliveries that have an open dispute.
+    pub disputed: HashSet<Id>,
+    /// The deliveries whose version is not a number.
+    pub misversioned: Vec<Id>,
+}
+
+impl Records {
+    /// These escrows and deliveries, and whatever belongs to either.
+    pub async fn read(
+        db: &Database,
+        session: Option<&mut ClientSession>,
+        escrows: Vec<Id>,
+        deliveries: Vec<Id>,
+    ) -> Result<Self, DbError> {
+        let filter = match deliveries.as_slice() {
+            [] => by_id(escrows),
+            ids => doc! { "$or": [by_id(escrows), { "delivery": any_reference_to(ids) }] },
+        };
+        match db.topology {
+            // Before version 8, a transaction cannot join a sharded collection.
+            Topology::Sharded => Self::read_in_turn(db, session, filter, deliveries).await,
+            Topology::ReplicaSet | Topology::Standalone => {
+                Self::read_joined(db, session, filter, &deliveries).await
+            }
+        }
+    }
+
+    async fn read_joined(
+        db: &Database,
+        session: Option<&mut ClientSession>,
+        filter: Document,
+        deliveries: &[Id],
+    ) -> Result<Self, DbError> {
+        let mut records = Self::default();
+        db.aggregate_each(session, ESCROWS, join(filter, deliveries), |row| {
+            if let Ok(escrow) = row.get_document(ESCROWS) {
+                records.add_escrow(escrow);
+            } else if let Ok(delivery) = row.get_document(DELIVERIES) {
+                records.add_delivery(delivery);
+            } else if let Ok(dispute) = row.get_document(DISPUTES) {
+                records.disputed.extend(disputed_delivery(dispute));
+            }
+        })
+        .await?;
+        Ok(records)
+    }
+
+    async fn read_in_turn(
+        db: &Database,
+        mut session: Option<&mut ClientSession>,
+        filter: Document,
+        mut ids: Vec<Id>,
+    ) -> Result<Self, DbError> {
+        let mut records = Self::default();
+        db.for_each(session.as_deref_mut(), ESCROWS, filter, FindOptions::default(), |it| {
+            records.add_escrow(it)
+        })
+        .await?;
+        ids.extend(records.escrows.values().filter_map(|stored| stored.delivery));
+        let (mut disputed, of_these) = (HashSet::new(), doc! { "deliveryId": any_reference_to(&ids) });
+        let options = FindOptions::builder().projection(delivery::projection()).build();
+        let (deliveries, disputes) = tokio::join!(
+            db.for_each(session, DELIVERIES, by_id(ids), options, |it| records.add_delivery(it)),
+            db.for_each(None, DISPUTES, of_these, latest(dispute_projection()), |it| disputed
+                .extend(disputed_delivery(it))),
+        );
+        deliveries.and(disputes).map(|()| Self { disputed, ..records })
+    }
+
+    fn add_delivery(&mut self, document: &RawDocument) {
+        let Some(id) = id_of(document) else { return };
+        self.deliveries.insert(id, delivery::read(document));
+        self.misversioned.extend((!has_usable_version(document)).then_some(id));
+    }
+
+    fn add_escrow(&mut self, document: &RawDocument) {
+        self.escrows.extend(id_of(document).map(|id| (id, escrow::read(document))));
+    }
+}
+
+/// Gathers the escrows into one document, so that each `$lookup` is one query for all of them. It then
+/// gives each record a row of its own, under its collection's name, since together they may pass 16 MB.
+fn join(filter: Document, deliveries: &[Id]) -> Vec<Document> {
+    let mut named = object_ids(deliveries);
+    // Given an empty list, `$lookup` would scan for documents that lack the field.
+    named.push(NO_ID);
+    let as_id =
+        doc! { "$convert": { "input": "$$this", "to": "objectId", "onError": NO_ID, "onNull": NO_ID } };
+    let linked = doc! { "$map": { "input": "$escrows.delivery", "in": as_id } };
+    let as_text =
+        |case: &str| doc! { "$map": { "input": "$ids", "in": { case: { "$toString": "$$this" } } } };
+    let lookup = |from: &str, list: &str, field: &str, projection: Document| {
+        doc! { "$lookup": { "from": from, "localField": list, "foreignField": field, "pipeline": [{ "$project": projection }], "as": from } }
+    };
+    let rows = [ESCROWS, DELIVERIES, DISPUTES]
+        .map(|name| doc! { "$map": { "input": format!("${name}"), "in": { name: "$$this" } } });
+    vec![
+        doc! { "$match": filter },
+        doc! { "$facet": { ESCROWS: [{ "$match": {} }] } },
+        doc! { "$set": { "ids": { "$concatArrays": [linked, named] } } },
+        doc! { "$set": { "spellings": { "$concatArrays": ["$ids", as_text("$toLower"), as_text("$toUpper")] } } },
+        lookup(DELIVERIES, "ids", "_id", delivery::projection()),
+        lookup(DISPUTES, "spellings", "deliveryId", dispute_projection()),
+        doc! { "$project": { "row": { "$concatArrays": rows.to_vec() } } },
+        doc! { "$unwind": "$row" },
+        doc! { "$replaceWith": "$row" },
+    ]
+}
+
+pub async fn deliveries(db: &Database, ids: Vec<Id>) -> Result<Deliveries, DbError> {
+    let mut found = HashMap::with_capacity(ids.len());
+    if !ids.is_empty() {
+        let options = FindOptions::builder().projection(delivery::projection()).build();
+        db.for_each(None, DELIVERIES, by_id(ids), options, |it| {
+            found.extend(id_of(it).map(|id| (id, delivery::read(it))))
+        })
+        .await?;
+    }
+    Ok(found)
+}
+
+fn object_ids(ids: &[Id]) -> Vec<ObjectId> {
+    ids.iter().map(|id| id.0).collect()
+}
+
+/// By `_id` alone: any further condition tempts the planner to scan another index.
+fn by_id(ids: Vec<Id>) -> Document {
+    doc! { "_id": { "$in": object_ids(&ids) } }
+}
+
+fn dispute_projection() -> Document {
+    doc! { "deliveryId": 1, "status": 1 }
+}
+
+fn disputed_delivery(dispute: &RawDocument) -> Option<Id> {
+    let fields = Fields::of("dispute", dispute);
+    // `open` is the default in the backend's schema.
+    let is_open = fields.get("status").is_none_or(|it| matches!(it.as_str(), Some("open" | "under_review")));
+    fields.person("deliveryId").filter(|_| is_open)?.parse().ok()
+}
+
+/// As fresh as the primary has it.
+pub fn latest(projection: Document) -> FindOptions {
+    FindOptions::builder().projection(projection).read_concern(ReadConcern::local()).build()
+}

@@ -1,0 +1,48 @@
+//! Leases on background work, in `escrow_state`.
+
+use std::time::Duration;
+
+use bson::rawdoc;
+use tokio::time::Instant;
+
+use super::{
+    StoreError,
+    driver::{
+        DbError, Runner, STATE, UpdateMode, Write,
+        commands::{self, Durability},
+    },
+};
+use crate::domain::Timestamp;
+
+#[derive(Clone)]
+pub struct Leases(pub(in crate::store) Runner);
+
+impl Leases {
+    /// Takes or renews a lease, and returns whether `holder` has it. Clocks that differ can give
+    /// it to two holders at once, so it may only save work, never guard it.
+    pub async fn take(
+        &self,
+        name: &str,
+        holder: &str,
+        length: Duration,
+        deadline: Instant,
+    ) -> Result<bool, StoreError> {
+        let now = Timestamp::now();
+        let free = rawdoc! { "_id": format!("lease {name}"), "$or": [{ "holder": holder }, { "until": { "$lt": now.0 } }] };
+        let take = Write::update(
+            UpdateMode::Upsert,
+            free,
+            rawdoc! { "$set": { "holder": holder, "until": now.plus(length).0 } },
+        );
+        self.0
+            .run(deadline, |db| async move {
+                match commands::send(&db, Durability::Buffered, STATE, vec![take]).await {
+                    Ok(_) => Ok(true),
+                    // The upsert collides with someone else's lease.
+                    Err(DbError::Stale) => Ok(false),
+                    Err(error) => Err(error),
+                }
+            })
+            .await
+    }
+}

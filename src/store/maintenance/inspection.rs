@@ -1,0 +1,241 @@
+//! A read-only pass over every escrow, in constant memory.
+
+use std::{collections::BTreeSet, future::ready};
+
+use bson::{Document, doc};
+use futures_util::{Stream, StreamExt, TryStreamExt};
+use mongodb::options::FindOptions;
+use serde::Serialize;
+
+use super::{
+    Sample,
+    indexes::{self, Features},
+    migration,
+    sample::SAMPLE_SIZE,
+};
+use crate::{
+    domain::{Delivery, Escrow, Id, State, TransactionKind},
+    store::{
+        document::{
+            delivery,
+            escrow::{self, StoredEscrow},
+            id_of,
+            layout::{self, Layout},
+            shown_id,
+        },
+        driver::{DELIVERIES, Database, DbError, ESCROWS, StoreError},
+        escrows::records,
+    },
+};
+
+/// The newest backend refuses to save a longer one.
+const MAX_ASSET_CODE_CHARS: usize = 12;
+const ESCROWS_PER_ROUND: usize = 1000;
+
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Inspection {
+    pub missing_indexes: Vec<String>,
+    /// Indexes of earlier versions, which `migrate` drops.
+    pub replaced_indexes: Vec<String>,
+    pub first_layout: Sample,
+    pub second_layout: Sample,
+    pub both_layouts: Sample,
+    pub unreadable: Sample,
+    /// Deliveries with a field that would stop their funding or their escrow's release.
+    pub unreadable_deliveries: Sample,
+    pub unreadable_delivery_fields: BTreeSet<String>,
+    /// Escrows with more than one release or refund.
+    pub double_releases: Sample,
+    /// Counts hashes; the ids are those of escrows that share one.
+    pub reused_hashes: Sample,
+    pub released_but_not_completed: Sample,
+    /// Escrows that the newest backend takes for `pending`, or cannot save.
+    pub unreadable_by_backend: Sample,
+    /// The older backend's own escrows that are not pending, though the newest would say so.
+    pub pending_to_newest_backend: Sample,
+    /// Deliveries whose escrow is open, and which only staff can release.
+    pub deliveries_without_customer: Sample,
+    pub unique_contract_index: bool,
+    pub no_escrows: bool,
+}
+
+impl Inspection {
+    /// Tells `progress` how many escrows are done, and of about how many.
+    pub async fn run(
+        db: &Database,
+        features: Features,
+        progress: impl FnMut(u64, u64),
+    ) -> Result<Self, StoreError> {
+        let mut inspection = Self::default();
+        inspection.fill(db, features, progress).await?;
+        Ok(inspection)
+    }
+
+    async fn fill(
+        &mut self,
+        db: &Database,
+        features: Features,
+        mut progress: impl FnMut(u64, u64),
+    ) -> Result<(), DbError> {
+        let missing = indexes::missing(db, features).await?;
+        self.missing_indexes =
+            missing.iter().map(|index| format!("{} {}", index.collection, index.keys)).collect();
+        self.replaced_indexes = indexes::replaced(db)
+            .await?
+            .iter()
+            .map(|(collection, name)| format!("{collection}.{name}"))
+            .collect();
+        self.unique_contract_index = indexes::is_contract_id_unique(db).await?;
+
+        let escrows = db.collection(ESCROWS);
+        let (mut done, total) = (0, escrows.estimated_document_count().await?);
+        let mut rounds =
+            escrows.find(doc! {}).batch_size(ESCROWS_PER_ROUND as u32).await?.chunks(ESCROWS_PER_ROUND);
+        while let Some(round) = rounds.next().await {
+            let round: Vec<StoredEscrow> = round
+                .into_iter()
+                .map(|document| Ok(escrow::read(&document?)))
+                .collect::<Result<_, DbError>>()?;
+            let readable: Vec<&Escrow> = round.iter().filter_map(|stored| self.classify(stored)).collect();
+            self.check_deliveries(db, &readable).await?;
+            self.check_backend_can_read(db, &round).await?;
+            done += round.len() as u64;
+            progress(done, total);
+        }
+        self.no_escrows = done == 0;
+        let (pending, options) = (
+            doc! { "status": { "$in": ["pending", null] } },
+            FindOptions::builder().projection(delivery::projection()),
+        );
+        db.for_each(None, DELIVERIES, pending, options.build(), |it| {
+            self.check_readable(shown_id(it), &delivery::read(it))
+        })
+        .await?;
+        self.find_reused_hashes(db).await
+    }
+
+    fn classify<'a>(&mut self, stored: &'a StoredEscrow) -> Option<&'a Escrow> {
+        let Ok(escrow) = &stored.escrow else {
+            self.unreadable.add(shown_id(&stored.document));
+            return None;
+        };
+        match stored.layout {
+            Layout::First => self.first_layout.add(escrow.id),
+            Layout::Second => self.second_layout.add(escrow.id),
+            Layout::Both | Layout::Synced => self.both_layouts.add(escrow.id),
+        }
+        if escrow
+            .transactions
+            .iter()
+            .filter(|entry| entry.is(TransactionKind::Release) || entry.is(TransactionKind::Refund))
+            .count()
+            > 1
+        {
+            self.double_releases.add(escrow.id);
+        }
+        Some(escrow)
+    }
+
+    async fn check_deliveries(&mut self, db: &Database, escrows: &[&Escrow]) -> Result<(), DbError> {
+        let deliveries =
+            records::deliveries(db, escrows.iter().filter_map(|it| it.delivery).collect()).await?;
+        for (escrow, id) in escrows.iter().filter_map(|escrow| Some((escrow, escrow.delivery?))) {
+            let delivery = deliveries.get(&id);
+            // Pending ones have a pass of their own.
+            if let Some(delivery) = delivery.filter(|it| !escrow.is_settled() && !it.status_is("pending")) {
+                self.check_readable(id, delivery);
+            }
+            let is_completed =
+                delivery.is_some_and(|it| it.status_is("completed") || it.status_is("delivered"));
+            if escrow.state == State::Released && !is_completed {
+                self.released_but_not_completed.add(escrow.id);
+            }
+            if !escrow.is_settled() && delivery.is_some_and(|delivery| delivery.customers.is_empty()) {
+                self.deliveries_without_customer.add(id);
+            }
+        }
+        Ok(())
+    }
+
+    fn check_readable(&mut self, id: impl ToString, delivery: &Delivery) {
+        if let Some(unreadable) = delivery.unreadable_field() {
+            self.unreadable_deliveries.add(id);
+            self.unreadable_delivery_fields.insert(unreadable.field);
+        }
+    }
+
+    /// The older backend's own escrows are counted apart: they are as they were before the cut-over.
+    async fn check_backend_can_read(
+        &mut self,
+        db: &Database,
+        escrows: &[StoredEscrow],
+    ) -> Result<(), DbError> {
+        let mut ids: Vec<Id> =
+            migration::outdated(db, escrows).await?.into_iter().map(|(id, _)| id).collect();
+        let older = escrows.iter().filter(|it| it.layout == Layout::First).flat_map(|it| &it.escrow);
+        for escrow in older.filter(|it| it.state != State::Pending && !ids.contains(&it.id)) {
+            self.pending_to_newest_backend.add(escrow.id);
+        }
+        for stored in escrows.iter().filter(|stored| stored.layout != Layout::First) {
+            let code = stored.document.get_str("assetCode").unwrap_or_default();
+            if !(1..=MAX_ASSET_CODE_CHARS).contains(&code.chars().count()) {
+                ids.extend(id_of(&stored.document).filter(|id| !ids.contains(id)));
+            }
+        }
+        ids.into_iter().for_each(|id| self.unreadable_by_backend.add(id));
+        Ok(())
+    }
+
+    /// Comparing every hash with every other takes memory, so the server does it, spilling to disk.
+    async fn find_reused_hashes(&mut self, db: &Database) -> Result<(), DbError> {
+        let mut groups = db.collection(ESCROWS).aggregate(reused_hashes()).allow_disk_use(true).await?;
+        while let Some(group) = groups.try_next().await? {
+            self.reused_hashes.count += 1;
+            let ids = ["first", "last"].into_iter().filter_map(|end| group.get_object_id(end).ok());
+            for id in ids.map(|id| id.to_hex()) {
+                if self.reused_hashes.ids.len() < SAMPLE_SIZE && !self.reused_hashes.ids.contains(&id) {
+                    self.reused_hashes.ids.push(id);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The readable escrows of these contracts, in constant memory.
+pub async fn escrows_in_contracts(
+    db: &Database,
+    contracts: &[String],
+) -> Result<impl Stream<Item = Result<Escrow, StoreError>> + use<>, StoreError> {
+    let cursor = db.bounded(db.collection(ESCROWS).find(doc! { "contractId": { "$in": contracts } })).await?;
+    let documents = cursor.map_err(|error| DbError::from(error).into());
+    Ok(documents.try_filter_map(|document| ready(Ok(escrow::parse(&document).ok()))))
+}
+
+/// Hash keys that more than one pair of escrow and kind has used.
+fn reused_hashes() -> Vec<Document> {
+    let named = TransactionKind::ALL.map(|kind| {
+        doc! { "type": kind.name(), "hash": format!("${}", layout::hash_field(kind)) }
+    });
+    let listed = doc! { "$cond": [{ "$isArray": "$transactions" }, "$transactions", []] };
+    let hex = doc! { "$regexFind": { "input": "$use.hash", "regex": "^(?:0[xX])?([0-9a-fA-F]{64})$" } };
+    let key = doc! { "$let": {
+        "vars": { "hex": hex },
+        "in": { "$cond": ["$$hex", { "$toLower": { "$first": "$$hex.captures" } }, "$use.hash"] },
+    } };
+    vec![
+        doc! { "$project": { "use": { "$concatArrays": [listed, named.to_vec()] }, "shared": { "$ifNull": ["$sharedTransactions.hash", []] } } },
+        doc! { "$unwind": "$use" },
+        doc! { "$match": { "use.hash": { "$type": "string", "$ne": "" } } },
+        // The chain proved that these served several escrows.
+        doc! { "$match": { "$expr": { "$not": { "$in": ["$use.hash", "$shared"] } } } },
+        doc! { "$group": {
+            "_id": key,
+            "one": { "$min": { "escrow": "$_id", "type": "$use.type" } },
+            "other": { "$max": { "escrow": "$_id", "type": "$use.type" } },
+        } },
+        doc! { "$match": { "$expr": { "$ne": ["$one", "$other"] } } },
+        doc! { "$project": { "first": "$one.escrow", "last": "$other.escrow" } },
+    ]
+}

@@ -1,0 +1,132 @@
+//! Brings what earlier versions stored up to date: their escrows' fields, and their indexes.
+
+use std::collections::HashSet;
+
+use bson::doc;
+use futures_util::{StreamExt, TryStreamExt};
+use mongodb::options::FindOptions;
+
+use super::{
+    Sample,
+    indexes::{self, Features},
+};
+use crate::{
+    domain::Id,
+    store::{
+        document::{
+            Fields, change,
+            escrow::{self, StoredEscrow},
+            id_of,
+            layout::{self, FIRST_STATE, Layout, SYNCED_STATE},
+        },
+        driver::{
+            AUDIT, ConnectError, Database, DbError, ESCROWS, StoreError,
+            commands::{self, Durability},
+        },
+    },
+};
+
+const ESCROWS_PER_ROUND: usize = 500;
+
+#[derive(Default)]
+pub struct Migration {
+    /// The escrows that lacked the fields.
+    pub outdated: Sample,
+    pub migrated: u64,
+    /// Outdated too, but left alone.
+    pub unreadable: Sample,
+}
+
+impl Migration {
+    /// One pass over the escrows. A write matches only the escrow as it was read, so one that
+    /// changes meanwhile stays outdated. Tells `progress` how many are done, and of about how many.
+    pub async fn run(
+        db: &Database,
+        applies: bool,
+        progress: impl FnMut(u64, u64),
+    ) -> Result<Self, StoreError> {
+        let mut migration = Self::default();
+        migration.fill(db, applies, progress).await?;
+        Ok(migration)
+    }
+
+    /// Returns the names of the indexes that have been replaced. With `applies`, it drops them once
+    /// their successors exist.
+    pub async fn replace_indexes(
+        db: &Database,
+        features: Features,
+        applies: bool,
+    ) -> Result<Vec<String>, ConnectError> {
+        let replaced = indexes::replaced(db).await?;
+        if applies && !replaced.is_empty() {
+            indexes::create_missing(db, features).await?;
+            for (collection, name) in &replaced {
+                db.collection(collection).drop_index(*name).await?;
+            }
+        }
+        Ok(replaced.iter().map(|(collection, name)| format!("{collection}.{name}")).collect())
+    }
+
+    /// Mongoose checks the version only of a document that has one. Returns how many were given one.
+    pub async fn add_versions(db: &Database) -> Result<u64, ConnectError> {
+        let ours = doc! { SYNCED_STATE.as_str(): { "$exists": true }, "__v": { "$exists": false } };
+        Ok(db.collection(ESCROWS).update_many(ours, doc! { "$set": { "__v": 0 } }).await?.modified_count)
+    }
+
+    async fn fill(
+        &mut self,
+        db: &Database,
+        applies: bool,
+        mut progress: impl FnMut(u64, u64),
+    ) -> Result<(), DbError> {
+        let escrows = db.collection(ESCROWS);
+        let (mut done, total) = (0, escrows.estimated_document_count().await?);
+        let cursor = escrows.find(doc! {}).batch_size(ESCROWS_PER_ROUND as u32).await?;
+        let mut rounds = cursor.map_ok(|document| escrow::read(&document)).chunks(ESCROWS_PER_ROUND);
+        while let Some(round) = rounds.next().await {
+            let round: Vec<StoredEscrow> = round.into_iter().collect::<Result<_, _>>()?;
+            let mut writes = Vec::new();
+            for (id, stored) in outdated(db, &round).await? {
+                match &stored.escrow {
+                    Ok(escrow) => {
+                        self.outdated.add(id);
+                        writes.extend(applies.then(|| change::migration(stored, escrow)));
+                    }
+                    Err(_) => self.unreadable.add(id),
+                }
+            }
+            self.migrated += commands::send(db, Durability::Durable, ESCROWS, writes).await? as u64;
+            done += round.len() as u64;
+            progress(done, total);
+        }
+        Ok(())
+    }
+}
+
+/// Those that version 0.1 funded: it either created them, which shows in their id, or locked a
+/// pending one of the older backend's, which shows in the audit trail.
+pub async fn outdated<'a>(
+    db: &Database,
+    escrows: &'a [StoredEscrow],
+) -> Result<Vec<(Id, &'a StoredEscrow)>, DbError> {
+    let (mut created, mut others) = (Vec::new(), Vec::new());
+    for (id, stored) in escrows.iter().filter_map(|stored| Some((id_of(&stored.document)?, stored))) {
+        let fields = Fields::of("escrow", &stored.document);
+        if fields.has(SYNCED_STATE) || !fields.has(FIRST_STATE) {
+            continue;
+        } else if layout::has_derived_id(&fields) {
+            created.push((id, stored));
+        } else if stored.layout == Layout::First {
+            others.push((id, stored));
+        }
+    }
+    let ids: Vec<_> = others.iter().map(|(id, _)| id.0).collect();
+    let fundings = doc! { "escrowId": { "$in": ids }, "outcome": "success", "action": "fund" };
+    let mut funded = HashSet::new();
+    db.for_each(None, AUDIT, fundings, FindOptions::default(), |entry| {
+        funded.extend(entry.get_object_id("escrowId").map(Id))
+    })
+    .await?;
+    created.extend(others.into_iter().filter(|(id, _)| funded.contains(id)));
+    Ok(created)
+}

@@ -1,0 +1,12 @@
+//! What is done to the database as a whole: indexes, `check` and `migrate`.
+
+pub mod indexes;
+mod inspection;
+mod migration;
+mod sample;
+
+pub use self::{
+    inspection::{Inspection, escrows_in_contracts},
+    migration::Migration,
+    sample::Sample,
+};

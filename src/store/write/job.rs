@@ -1,0 +1,103 @@
+//! A command on its way through either write path.
+
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use tokio::{
+    sync::OwnedSemaphorePermit,
+    time::{Instant, sleep},
+};
+use tracing::Span;
+
+use crate::{
+    domain::{Command, Escrow},
+    runtime::{Metrics, telemetry::TraceContext},
+    store::{
+        driver::{DbError, Job, Reconnecting},
+        events::RenderEvent,
+    },
+};
+
+pub const RETRY_DELAYS: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(2))
+    .with_max_delay(Duration::from_millis(100))
+    .with_jitter()
+    .without_max_times();
+/// Retries stop this long before the deadline, so that the caller hears "nothing changed" rather
+/// than "unknown".
+pub const LAST_ATTEMPT_TIME: Duration = Duration::from_millis(250);
+
+#[derive(Debug)]
+pub struct Applied {
+    pub escrow: Escrow,
+    pub is_replay: bool,
+}
+
+impl Applied {
+    pub fn change(escrow: Escrow) -> Self {
+        Self { escrow, is_replay: false }
+    }
+
+    pub fn replay(escrow: Escrow) -> Self {
+        Self { escrow, is_replay: true }
+    }
+}
+
+/// Set once, by whichever comes first: the commit's start or the caller's deadline. So a caller
+/// who is told that nothing changed is never proved wrong by a late commit.
+#[derive(PartialEq)]
+pub enum CommitState {
+    Committing,
+    Abandoned,
+}
+
+pub struct Submission {
+    pub command: Command,
+    pub trace: TraceContext,
+    pub commit_state: Arc<OnceLock<CommitState>>,
+    delays: ExponentialBackoff,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Submission {
+    pub fn new(command: Command, permit: OwnedSemaphorePermit) -> Self {
+        let trace = TraceContext::of(&Span::current());
+        Self { command, trace, commit_state: Arc::default(), delays: RETRY_DELAYS.build(), _permit: permit }
+    }
+}
+
+pub type WriteJob = Job<Submission, Applied>;
+
+impl WriteJob {
+    pub fn may_commit(&self) -> bool {
+        *self.request.commit_state.get_or_init(|| CommitState::Committing) == CommitState::Committing
+    }
+
+    /// Pauses and returns true if the error may pass and there is time for another attempt.
+    pub async fn wait_to_retry(&mut self, error: &DbError) -> bool {
+        let in_time = |delay: &Duration| Instant::now() + *delay + LAST_ATTEMPT_TIME < self.deadline;
+        match self.request.delays.next().filter(in_time) {
+            Some(delay) if error.is_transient() => {
+                sleep(delay).await;
+                true
+            }
+            _ => false,
+        }
+    }
+}
+
+pub struct Context {
+    pub render_event: RenderEvent,
+    pub client: Reconnecting,
+    pub metrics: Arc<Metrics>,
+}
+
+impl Context {
+    pub fn count_commit(&self, began: Instant, commands: usize) {
+        self.metrics.commit_seconds.observe(began.elapsed().as_secs_f64());
+        self.metrics.batch_size.observe(commands as f64);
+    }
+}
