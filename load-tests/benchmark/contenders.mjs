@@ -17,8 +17,7 @@ const production = { cwd: RUN_DIR, env: { ...process.env, NODE_ENV: 'production'
 export const token = execFileSync(SERVICE, ['token', '--role', 'admin', '--expires-in', '1d'], production).toString().trim();
 
 export const OURS = { name: 'escrow-release', command: [SERVICE], isAudited: true };
-/** Another build, to measure in the same run. */
-export const PREVIOUS = { name: 'previous', command: [process.env.PREVIOUS_RELEASE], isAudited: true };
+export const EARLIER = [['0.2', process.env.RELEASE_0_2], ['0.1', process.env.RELEASE_0_1]].map(([name, path]) => ({ name, command: [path], isAudited: true }));
 export const BASELINE = { name: 'baseline', command: [process.execPath, here('../baseline/server.js')], isAudited: false };
 
 /** @typedef {{kind?: string, connections: number, seconds: number, first: number, count: number, mayShed?: boolean, mayFail?: boolean}} Load */
@@ -36,6 +35,7 @@ export async function withServer({ command: [program, ...args], isAudited }, env
     await healthy(child, port);
     const result = await work({
       load: (/** @type {Load} */ load) => wrk(load, port, answered),
+      pid: child.pid,
       peakMegabytes: () => megabytes('VmHWM'),
       megabytes: () => megabytes('VmRSS'),
     });

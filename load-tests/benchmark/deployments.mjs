@@ -2,14 +2,14 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { OURS, PREVIOUS, here, withServer } from './contenders.mjs';
+import { OURS, EARLIER, here, withServer } from './contenders.mjs';
 import { seed, withDatabase } from './data.mjs';
 import { ESCROWS, MONGODB_URI, SECONDS, WARM_UP, compare, inTurns, releases } from './runs.mjs';
 
 const FAR_MS = 15;
 const NEAR_MS = 2;
 
-const bothBuilds = (load) => inTurns(...[OURS, PREVIOUS].map((contender) => () => releases(contender, load)));
+const allBuilds = (load) => inTurns(...[OURS, ...EARLIER].map((contender) => () => releases(contender, load)));
 
 /** @param {number} milliseconds each way @param {(uri: string) => Promise<void>} work */
 async function withDelay(milliseconds, work) {
@@ -41,18 +41,18 @@ export const deployments = {
   far: () => withDelay(FAR_MS, async (via) => {
     const cases = [['a lone release', { connections: 1, seconds: 3 }], ['a lone funding', { connections: 1, seconds: 3, kind: 'fund' }], ['64 connections', { connections: 64 }]];
     for (const [label, load] of cases) {
-      const runs = await bothBuilds({ via, stored: 30_000, ...load });
+      const runs = await allBuilds({ via, stored: 30_000, ...load });
       runs.flat().forEach((run) => (run.roundTrips = run.p50 / (2 * FAR_MS)));
       compare(`Median latency in round trips, ${FAR_MS} ms each way, ${label}`, 'roundTrips', runs);
     }
   }),
 
   near: () => withDelay(NEAR_MS, async (via) => {
-    compare(`Releases/s, ${NEAR_MS} ms each way, 64 connections`, 'perSecond', await bothBuilds({ via, connections: 64 }));
+    compare(`Releases/s, ${NEAR_MS} ms each way, 64 connections`, 'perSecond', await allBuilds({ via, connections: 64 }));
   }),
 
   async fundings() {
-    compare('Fundings/s, 256 connections', 'perSecond', await bothBuilds({ kind: 'fund', connections: 256 }));
+    compare('Fundings/s, 256 connections', 'perSecond', await allBuilds({ kind: 'fund', connections: 256 }));
   },
 
   async instances() {
@@ -61,6 +61,6 @@ export const deployments = {
   },
 
   async members() {
-    compare('Releases/s, three members, 256 connections', 'perSecond', await bothBuilds({ uri: await threeMembers(), connections: 256 }));
+    compare('Releases/s, three members, 256 connections', 'perSecond', await allBuilds({ uri: await threeMembers(), connections: 256 }));
   },
 };

@@ -5,10 +5,11 @@ import { readFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { json } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { BASE_URL, OURS, token, withServer } from './contenders.mjs';
+import { BASE_URL, EARLIER, OURS, token, withServer } from './contenders.mjs';
 import { escrowId, newHash, seed, withDatabase } from './data.mjs';
-import { MONGODB_URI, SECONDS, inTurns, median, precise, rows, whole } from './runs.mjs';
+import { MONGODB_URI, SECONDS, compare, inTurns, median, precise, releases, rows, whole } from './runs.mjs';
 
+const secret = `whsec_${randomBytes(32).toString('base64')}`;
 const RATE = 200;
 const CHAIN_EVENTS = 20_000;
 const MAX_WAIT_MS = 120_000;
@@ -39,7 +40,6 @@ async function webhooks() {
     heard.push({ at: performance.now(), delay: Date.now() - Date.parse((await json(request)).timestamp) });
     response.writeHead(204).end();
   };
-  const secret = `whsec_${randomBytes(32).toString('base64')}`;
   return withListener(receive, (url) => withServer(OURS, { MONGODB_URI, WEBHOOK_URL: url, WEBHOOK_SECRET: secret }, async (server) => {
     const [began, count] = [performance.now(), RATE * SECONDS];
     for (let n = 0; n < count; n++) {
@@ -59,8 +59,9 @@ async function webhooks() {
   }));
 }
 
-/** A node whose every ledger holds the recorded release of 100, for the escrow with that ledger's number. */
-function chainNode(recording) {
+/** A node whose every ledger holds the recorded release of 100, for the escrow with that ledger's number.
+ * With a single ledger, it lists no events, and only answers those who ask for a transaction. */
+function chainNode(recording, latestLedger = CHAIN_EVENTS) {
   const release = recording.transactions.find((transaction) => transaction.name === 'release-1');
   const events = release.events.map((event) => Buffer.from(event, 'base64'));
   const xdr = (hex) => Buffer.from(hex.replaceAll(' ', ''), 'hex');
@@ -70,15 +71,15 @@ function chainNode(recording) {
   // A symbol of 15 letters takes 24 bytes.
   const name = beforeId.subarray(-24).toString('base64');
   const cursor = (ledger, within) => `${((BigInt(ledger) << 32n) | within).toString().padStart(19, '0')}-0000000000`;
-  const range = { oldestLedger: 1, latestLedger: CHAIN_EVENTS };
+  const range = { oldestLedger: 1, latestLedger };
   const methods = {
     getHealth: () => ({ status: 'healthy', ...range }),
     getNetwork: () => ({ passphrase: recording.networkPassphrase }),
     getEvents({ startLedger, pagination }) {
-      const first = startLedger ?? Number(BigInt(pagination.cursor.split('-')[0]) >> 32n) + 1;
-      const ledgers = Array.from({ length: Math.min(pagination.limit, CHAIN_EVENTS - first + 1) }, (_, i) => first + i);
+      const first = latestLedger === 1 ? 2 : startLedger ?? Number(BigInt(pagination.cursor.split('-')[0]) >> 32n) + 1;
+      const ledgers = Array.from({ length: Math.min(pagination.limit, latestLedger - first + 1) }, (_, i) => first + i);
       const listed = (ledger) => ({ ledger, txHash: ledger.toString(16).padStart(64, '0'), topic: [name, u64(ledger).toString('base64')], value: data.toString('base64') });
-      return { events: ledgers.map(listed), cursor: cursor(ledgers.at(-1) ?? CHAIN_EVENTS, 0xffffffffn), ...range };
+      return { events: ledgers.map(listed), cursor: cursor(ledgers.at(-1) ?? latestLedger, 0xffffffffn), ...range };
     },
     getTransaction({ hash }) {
       const ledger = parseInt(hash, 16);
@@ -93,11 +94,24 @@ function chainNode(recording) {
   };
 }
 
+const recording = JSON.parse(readFileSync(new URL('../../tests/fixtures/escrow-contract.json', import.meta.url)));
+const contractId = recording.addresses.escrowContract;
+const onChain = (/** @type {number} */ n) => ({ contractId, onChainId: n + 1, amount: 100, assetCode: 'USDC' });
+const fullProof = (/** @type {string} */ url) => ({ STELLAR_RPC_URL: url, STELLAR_CONTRACT_IDS: contractId });
+
+/** MongoDB's requests a second while nobody calls. @param {Record<string, string>} env */
+async function idle(contender, env) {
+  await seed(MONGODB_URI, 100);
+  return withServer(contender, { MONGODB_URI, ...env }, () => withDatabase(MONGODB_URI, async (db) => {
+    const requests = async () => (await db.command({ serverStatus: 1 })).network.numRequests;
+    const before = await sleep(2000).then(requests);
+    return { name: contender.name, perSecond: ((await sleep(10_000).then(requests)) - before - 1) / 10 };
+  }));
+}
+
 async function follower() {
-  const recording = JSON.parse(readFileSync(new URL('../../tests/fixtures/escrow-contract.json', import.meta.url)));
-  const contractId = recording.addresses.escrowContract;
-  await seed(MONGODB_URI, CHAIN_EVENTS, (n) => ({ contractId, onChainId: n + 1, amount: 100, assetCode: 'USDC' }));
-  return withListener(chainNode(recording), (url) => withServer(OURS, { MONGODB_URI, STELLAR_RPC_URL: url, STELLAR_CONTRACT_IDS: contractId }, (server) =>
+  await seed(MONGODB_URI, CHAIN_EVENTS, onChain);
+  return withListener(chainNode(recording), (url) => withServer(OURS, { MONGODB_URI, ...fullProof(url) }, (server) =>
     withDatabase(MONGODB_URI, async (db) => {
       const recorded = () => db.collection('escrow_audit').estimatedDocumentCount();
       const [began, before] = [performance.now(), await recorded()];
@@ -111,6 +125,18 @@ async function follower() {
 }
 
 export const followers = {
+  proof: () => withListener(chainNode(recording, 1), async (url) => {
+    const load = { connections: 256, fields: onChain };
+    const proved = (contender) => () => releases(contender, { ...load, kind: 'proved', env: fullProof(url) });
+    compare('Releases/s under full proof', 'perSecond', await inTurns(proved(OURS), () => releases(OURS, { ...load, name: 'without it' }), proved(EARLIER[0])));
+  }),
+
+  idle: () => withListener(chainNode(recording, 1), async (url) => {
+    for (const [label, env] of [['by default', {}], ['with webhooks and full proof', { ...fullProof(url), WEBHOOK_URL: url, WEBHOOK_SECRET: secret }]]) {
+      compare(`MongoDB requests/s from an idle instance, ${label}`, 'perSecond', [[await idle(OURS, env)], [await idle(EARLIER[0], env)]]);
+    }
+  }),
+
   async webhooks() {
     const [runs] = await inTurns(webhooks);
     rows.push([`p99 in ms from a change to its webhook, at ${RATE} releases/s`, precise(median(runs, 'p99'))]);

@@ -1,5 +1,5 @@
 // The benchmark's sections. Run it with load-tests/bench.
-import { BASELINE, OURS, PREVIOUS, withServer } from './contenders.mjs';
+import { BASELINE, OURS, EARLIER, withServer } from './contenders.mjs';
 import { seed } from './data.mjs';
 import { deployments } from './deployments.mjs';
 import { disturbances } from './disturbances.mjs';
@@ -12,7 +12,7 @@ import {
 
 const SOAK = { minutes: 10, escrows: 4_000_000 };
 
-const sideBySide = (load) => inTurns(...[OURS, PREVIOUS, BASELINE].map((contender) => () => releases(contender, load)));
+const sideBySide = (load) => inTurns(...[OURS, ...EARLIER, BASELINE].map((contender) => () => releases(contender, load)));
 
 const sections = {
   ...deployments,
@@ -25,6 +25,7 @@ const sections = {
     compare('Releases/s, 256 connections', 'perSecond', runs);
     compare('p99 in ms, 256 connections', 'p99', runs);
     compare('Peak memory in MB, 256 connections', 'megabytes', runs);
+    for (const name of ['service', 'mongod', 'redis', 'wrk']) compare(`CPU µs for a release: ${name}`, `${name}Cpu`, runs);
   },
 
   async 64() {

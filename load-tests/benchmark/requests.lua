@@ -1,4 +1,4 @@
--- wrk script, for one thread. Arguments: release|fund|read, first escrow, how many, file for the ids answered 200.
+-- wrk script, for one thread. Arguments: release|proved|fund|read, first escrow, how many, file for the ids answered 200.
 local kind, first, count, answered
 local sent = 0
 local shed = {} -- Escrows whose request got a 503, to be asked for again.
@@ -27,14 +27,16 @@ function request()
     local terms = '","createDelivery":{},"contractId":"CBENCH","amount":1000,"asset":"XLM","transactionHash":"'
     return wrk.format("POST", "/api/v1/escrow/fund", nil, '{"deliveryId":"' .. string.format("f00d%020x", number) .. terms .. hash .. '"}')
   end
-  local body = '{"escrowId":"' .. id .. '","transactionHash":"' .. hash .. '","ledger":12345}'
+  -- The mock Stellar node takes a hash for the number of the escrow that it releases.
+  local evidence = kind == "proved" and string.format('%064x"', number + 1) or hash .. '","ledger":12345'
+  local body = '{"escrowId":"' .. id .. '","transactionHash":"' .. evidence .. '}'
   return wrk.format("POST", "/api/v1/escrow/release", nil, body)
 end
 
 function response(status, headers, body)
   statuses[status] = (statuses[status] or 0) + 1
   if status == 503 then table.insert(shed, tonumber(headers["x-request-id"])) end
-  if status == 200 and kind == "release" then answered:write(body:match('"_id":"(e5c0%x+)"'), "\n") end
+  if status == 200 and kind ~= "read" then answered:write(body:match('"_id":"(e5c0%x+)"'), "\n") end
 end
 
 local thread

@@ -1,5 +1,6 @@
 // What the sections share: running measurements in turns, and the table that they fill.
 import { OURS, withServer } from './contenders.mjs';
+import { withCpuTimes } from './cpu.mjs';
 import { collectionScans, seed } from './data.mjs';
 
 export const { MONGODB_URI, STANDALONE_URI } = process.env;
@@ -37,15 +38,16 @@ export async function inTurns(...measurements) {
 /** One run on freshly seeded data and a fresh, warmed-up process. Releases take the newest escrows.
  * `via` is the address that the contender gets for `uri`. `disturb` starts something and returns how to stop it.
  * `mayScan` is for a disturbance that has to read every escrow. */
-export async function releases(contender, { uri = MONGODB_URI, via = uri, stored = ESCROWS, disturb, mayScan = false, name = contender.name, ...load }) {
-  await seed(uri, stored);
-  return withServer(contender, { MONGODB_URI: via }, async (server) => {
+export async function releases(contender, { uri = MONGODB_URI, via = uri, stored = ESCROWS, fields, env, disturb, mayScan = false, name = contender.name, ...load }) {
+  await seed(uri, stored, fields);
+  return withServer(contender, { MONGODB_URI: via, ...env }, async (server) => {
     const first = Math.max(0, stored - ESCROWS);
     const forbidsScans = contender === OURS && !mayScan;
     const scansBefore = forbidsScans ? await collectionScans(uri) : 0;
-    await server.load({ ...WARM_UP, first });
+    await server.load({ ...WARM_UP, first, kind: load.kind === 'proved' ? 'proved' : 'release' });
     const stop = await disturb?.();
-    const run = await server.load({ seconds: SECONDS, first: first + WARM_UP.count, count: ESCROWS, ...load }).finally(() => stop?.());
+    const measured = () => server.load({ seconds: SECONDS, first: first + WARM_UP.count, count: ESCROWS, ...load });
+    const run = await withCpuTimes(uri, server.pid, measured).finally(() => stop?.());
     if (forbidsScans && (await collectionScans(uri)) !== scansBefore) throw new Error('a query scanned a collection');
     return { name, ...load, ...run, megabytes: server.peakMegabytes() };
   });

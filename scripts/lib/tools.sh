@@ -69,12 +69,17 @@ build_service() {
   [[ -x $SERVICE ]] || die "the build failed"
 }
 
-# build_previous_release PROFILE: sets PREVIOUS_RELEASE to version 0.1's binary, unless it is set already.
-build_previous_release() {
-  local folder=$ROOT/.tools/previous-release
-  [[ -n ${PREVIOUS_RELEASE:-} ]] && return
+# build_release COMMIT PROFILE: prints the path of that commit's binary.
+build_release() {
+  local folder=$ROOT/.tools/release-$1
   mkdir -p "$folder"
-  git archive bde7729 | tar -x -C "$folder"
-  PREVIOUS_RELEASE=$(cd "$folder" && CARGO_TARGET_DIR=target SERVICE_UNDER_TEST='' build_service "$1" && echo "$SERVICE")
-  export PREVIOUS_RELEASE
+  git archive "$1" | tar -x -C "$folder"
+  (cd "$folder" && CARGO_TARGET_DIR=target SERVICE_UNDER_TEST='' build_service "$2" && echo "$SERVICE")
+}
+
+# build_earlier_releases PROFILE: sets RELEASE_0_1 and RELEASE_0_2 to those binaries, unless they are set already.
+build_earlier_releases() {
+  RELEASE_0_1=${RELEASE_0_1:-$(build_release bde7729 "$1")}
+  RELEASE_0_2=${RELEASE_0_2:-$(build_release b14208e "$1")}
+  export RELEASE_0_1 RELEASE_0_2
 }

@@ -15,6 +15,7 @@ use std::{
 };
 
 use clap::{Parser, Subcommand};
+use tokio::runtime::Builder;
 
 use self::signals::Signals;
 use crate::{
@@ -125,7 +126,9 @@ fn block_on(command: impl Future<Output = Exit>) -> Exit {
     // MongoDB does most of a release's work. More workers than this only wake each other up.
     let workers =
         std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, MAX_WORKERS));
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
+    // Alone, a worker serves tasks strictly in turn, so many requests' Redis commands leave in one write.
+    let mut builder = if workers == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    let runtime = builder.worker_threads(workers).enable_all().build()?;
     let exit = runtime.block_on(command);
     // Probes and the driver's monitors never end by themselves.
     runtime.shutdown_background();

@@ -217,7 +217,7 @@ pub async fn status(
     params: Params<NoParams>,
 ) -> Result<Success<Status>, ApiError> {
     query::accept(params)?;
-    let chain = app.reports.chain_status(&call).await?.map(|status| {
+    let chain = app.reports.chain_status(call.deadline).await?.map(|status| {
         let (lag_ledgers, lag_seconds) = status.lag.map(|(ledgers, time)| (ledgers, time.as_secs())).unzip();
         ChainStatus { lag_ledgers, lag_seconds, open_discrepancies: status.open_discrepancies }
     });

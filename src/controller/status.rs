@@ -134,8 +134,8 @@ pub async fn live() -> Json<LiveReply> {
 )]
 pub async fn metrics(State(app): State<App>) -> Result<Response, ApiError> {
     let page = app
-        .health
-        .scrape()
+        .render_metrics()
+        .await
         .map_err(|_| ApiError::new(ErrorCode::InternalError, "The metrics cannot be rendered"))?;
     Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], page).into_response())
 }

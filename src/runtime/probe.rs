@@ -12,6 +12,7 @@ use super::{Round, Worker, Workers};
 #[derive(Default)]
 struct Latest {
     success: Option<Instant>,
+    read: Option<Instant>,
     failure: Option<Instant>,
 }
 
@@ -23,6 +24,10 @@ impl Traffic {
     /// Only for a write: a server that refuses writes still answers reads.
     pub fn note_success(&self) {
         self.latest().success = Some(Instant::now());
+    }
+
+    pub fn note_read(&self) {
+        self.latest().read = Some(Instant::now());
     }
 
     pub fn note_failure(&self) {
@@ -40,19 +45,31 @@ pub struct ProbeSchedule {
     /// The interval while the dependency is failing.
     usual: Duration,
     idle: Duration,
+    counts_reads: bool,
     last_success: Option<Instant>,
 }
 
 impl ProbeSchedule {
     pub fn new(traffic: &Traffic, usual: Duration, idle: Option<Duration>) -> Self {
         let idle = idle.unwrap_or(usual);
-        Self { traffic: traffic.clone(), usual: usual.min(idle), idle, last_success: None }
+        Self {
+            traffic: traffic.clone(),
+            usual: usual.min(idle),
+            idle,
+            counts_reads: false,
+            last_success: None,
+        }
+    }
+
+    pub fn satisfied_by_reads(self) -> Self {
+        Self { counts_reads: true, ..self }
     }
 
     /// How long to wait before asking again, or None if the probe is due.
     fn wait(&self) -> Option<Duration> {
         let (probed, latest) = (self.last_success?, self.traffic.latest());
-        let left = self.idle.checked_sub(latest.success.unwrap_or(probed).max(probed).elapsed())?;
+        let worked = latest.success.max(latest.read.filter(|_| self.counts_reads));
+        let left = self.idle.checked_sub(worked.unwrap_or(probed).max(probed).elapsed())?;
         (latest.failure < Some(probed)).then(|| left.min(self.usual))
     }
 

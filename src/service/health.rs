@@ -15,8 +15,8 @@ use crate::{
     runtime::{Metrics, ProbeSchedule, Traffic, Workers},
 };
 
-const MONGODB_PROBE_INTERVAL: Duration = Duration::from_millis(200);
-const MONGODB_WRITE_PROBE_INTERVAL: Duration = Duration::from_millis(500);
+const MONGODB_PROBE_INTERVAL: Duration = Duration::from_millis(300);
+const MONGODB_WRITE_PROBE_INTERVAL: Duration = Duration::from_secs(1);
 /// Public nodes ration their requests.
 const CHAIN_PROBE_INTERVAL: Duration = Duration::from_secs(3);
 
@@ -95,7 +95,7 @@ impl Health {
             start_probe(
                 workers,
                 ("MongoDB read probe", "MongoDB"),
-                ProbeSchedule::new(&store.traffic, MONGODB_PROBE_INTERVAL, idle),
+                ProbeSchedule::new(&store.traffic, MONGODB_PROBE_INTERVAL, idle).satisfied_by_reads(),
                 store,
                 |store| async move { store.probes.read().await }
             ),

@@ -12,9 +12,10 @@ use crate::{
     store::{Store, StoreError},
 };
 
-/// Another instance takes over within this and one renewal interval.
-const LEASE_LENGTH: Duration = Duration::from_secs(3);
-const RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
+/// Another instance takes over within this and one attempt.
+const LEASE_LENGTH: Duration = Duration::from_secs(4);
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(2);
+const ATTEMPT_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Leased<W> {
     lease: Lease,
@@ -54,14 +55,14 @@ impl Lease {
             sleep_until(at).await;
             self.is_held().await?;
         }
-        Ok(RENEWAL_INTERVAL)
+        Ok(ATTEMPT_INTERVAL)
     }
 }
 
 impl<W: Worker> Worker for Leased<W> {
     async fn round(&mut self) -> Round {
         if !self.lease.is_held().await? {
-            return Ok(RENEWAL_INTERVAL);
+            return Ok(ATTEMPT_INTERVAL);
         }
         // The pause is spent here, so that the lease is kept through it.
         let work = async {

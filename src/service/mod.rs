@@ -9,6 +9,7 @@ mod changes;
 mod dependencies;
 mod error;
 mod events;
+mod gauges;
 mod health;
 mod in_flight;
 mod lease;
@@ -26,6 +27,7 @@ use self::{
     chain::follow,
     changes::{Changes, Locker, Verifier, count_from_zero},
     events::{Feed, Webhooks, receivers},
+    gauges::StoredGauges,
     health::Health,
     in_flight::InFlight,
     reads::Reads,
@@ -58,10 +60,16 @@ pub struct Services {
     pub feed: Feed,
     pub webhooks: Webhooks,
     pub health: Health,
+    gauges: StoredGauges,
     pub metrics: Arc<Metrics>,
 }
 
 impl Services {
+    pub async fn render_metrics(&self) -> Result<String, std::fmt::Error> {
+        self.gauges.refresh(&self.metrics, &self.reports, &self.webhooks).await;
+        self.health.scrape()
+    }
+
     pub async fn start(
         config: &Config,
         access: Access,
@@ -103,6 +111,7 @@ impl Services {
             webhooks: Webhooks::start(receivers(&config.events)?, &dependencies, &feed, Arc::clone(&admin))
                 .await?,
             health: Health::start(&dependencies, Arc::clone(&in_flight), config).await,
+            gauges: StoredGauges::default(),
             metrics: Arc::clone(metrics),
             access,
             in_flight,

@@ -86,11 +86,11 @@ impl Reports {
     }
 
     /// None unless the chain is followed.
-    pub async fn chain_status(&self, call: &Call) -> Result<Option<ChainStatus>, Error> {
+    pub async fn chain_status(&self, deadline: Instant) -> Result<Option<ChainStatus>, Error> {
         if self.contracts.is_empty() {
             return Ok(None);
         }
-        Ok(Some(ChainStatus::read(&self.store, &self.contracts, call.deadline).await?))
+        Ok(Some(ChainStatus::read(&self.store, &self.contracts, deadline).await?))
     }
 
     async fn wait_to_scan(&self, call: &Call) -> Result<OwnedSemaphorePermit, Error> {

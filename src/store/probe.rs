@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::{
     Database, StoreError,
     driver::{
-        DbError, ESCROWS, Runner, STATE, UpdateMode, Write,
+        DbError, ESCROWS, Runner, STATE, Topology, UpdateMode, Write,
         commands::{self, Durability},
     },
 };
@@ -33,8 +33,9 @@ async fn write(db: &Database) -> Result<(), DbError> {
         rawdoc! { "_id": "probe" },
         rawdoc! { "$currentDate": { "at": true } },
     );
+    let nothing = Vec::from_iter((db.topology == Topology::Sharded).then_some(nothing));
     let (everywhere, for_real) = tokio::join!(
-        commands::send(db, Durability::Durable, ESCROWS, vec![nothing]),
+        commands::send(db, Durability::Durable, ESCROWS, nothing),
         commands::send(db, Durability::Durable, STATE, vec![touch]),
     );
     everywhere.and(for_real).map(drop)

@@ -62,3 +62,29 @@ async fn one_429_from_stellar_is_no_outage_and_a_lasting_refusal_is() {
     app.health_becomes("stellar", "disconnected").await.fails(503, "chain_unavailable");
     app.get("/health/ready").await.is(200);
 }
+
+#[tokio::test]
+async fn an_idle_instance_asks_little_of_mongodb_however_much_waits() {
+    let (mongo, node, receiver) =
+        (Mongo::replica_set(&mongo::mongod()).await, Node::start().await, Receiver::start().await);
+    let world = World::on(&mongo).await;
+    for number in 1..=600 {
+        node.publish(&recorded("fund-1").for_number(number));
+    }
+    let usual_pace = [("STELLAR_POLL_INTERVAL_MS", "5000")];
+    let app = node.app(&world, &[&receiver.settings()[..], &usual_pace].concat()).await;
+    eventually("every funding waits", async || app.metric("escrow_open_discrepancies").await == 600.0).await;
+    pause(3000).await;
+    let admin = mongo.members[0].admin().await;
+    let requests = async || {
+        let status = admin.run_command(doc! { "serverStatus": 1 }).await.unwrap();
+        status.get_document("network").unwrap().get_i64("numRequests").unwrap()
+    };
+
+    let (before, began) = (requests().await, std::time::Instant::now());
+    pause(10_000).await;
+
+    // A slow machine only lowers the rate. The test's own two clients send a few heartbeats as well.
+    let rate = (requests().await - before) as f64 / began.elapsed().as_secs_f64();
+    assert!(rate <= 12.0, "{rate}");
+}

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use support::{client::funding, *};
 
 fn previous_release() -> String {
-    std::env::var("PREVIOUS_RELEASE").expect("run scripts/test-upgrade, which builds the previous release")
+    std::env::var("RELEASE_0_1").expect("run scripts/test-upgrade, which builds the previous release")
 }
 
 /// The old one has a Redis of its own, so nothing but the database stands between the two.

@@ -4,23 +4,25 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::{
     sync::watch,
-    time::{Instant, timeout_at},
+    time::{Instant, timeout, timeout_at},
 };
 
 use crate::{
     domain::FeedPosition,
     runtime::{Round, Worker},
-    service::{call::Call, dependencies::Dependencies, error::Error, in_flight::InFlight, lease::Leased},
+    service::{call::Call, dependencies::Dependencies, error::Error, in_flight::InFlight},
     store::{FeedPage, Store},
 };
 
-/// For numbering, and for noticing new numbers. Together they are most of an event's delay.
-const POLL_INTERVAL: Duration = Duration::from_millis(40);
-const REPAIR_INTERVAL: Duration = Duration::from_secs(1);
+/// The least time between two rounds of numbering, which lets a busy instance number several batches at once.
+const NUMBERING_INTERVAL: Duration = Duration::from_millis(80);
+/// Each instance numbers its own changes at once. This finds those of one that died first.
+const ORPHAN_INTERVAL: Duration = Duration::from_secs(1);
+const REPAIR_INTERVAL: Duration = Duration::from_secs(5);
+/// How often other instances' numbers are looked for, while anyone here waits for events.
+const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 const STEP_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_WAITERS: usize = 1000;
-/// With this many batches waiting, numbering does not pause.
-const MANY_BATCHES: usize = 500;
 
 pub struct Feed {
     store: Store,
@@ -31,9 +33,15 @@ pub struct Feed {
 impl Feed {
     pub fn start(dependencies: &Dependencies, in_flight: Arc<InFlight>, retention: Duration) -> Self {
         let Dependencies { store, workers, .. } = dependencies;
-        let (head, relay) =
-            (watch::Sender::new(0), Relay { store: store.clone(), retention, repair_at: Instant::now() });
-        workers.spawn("event relay", Leased::new(store.clone(), "event relay", relay));
+        let head = watch::Sender::new(0);
+        let relay = Relay {
+            store: store.clone(),
+            head: head.clone(),
+            retention,
+            repair_at: Instant::now(),
+            is_idle: false,
+        };
+        workers.spawn("event relay", relay);
         workers.spawn("feed watcher", HeadWatcher { store: store.clone(), head: head.clone() });
         Self { store: store.clone(), head, in_flight }
     }
@@ -82,21 +90,34 @@ impl Feed {
     }
 }
 
+fn advance(head: &watch::Sender<i64>, to: i64) {
+    head.send_if_modified(|known| std::mem::replace(known, to) != to);
+}
+
+/// It needs no lease, since several may number at once.
 struct Relay {
     store: Store,
+    head: watch::Sender<i64>,
     retention: Duration,
     repair_at: Instant,
+    /// Whether the last round found nothing to do.
+    is_idle: bool,
 }
 
 impl Worker for Relay {
     async fn round(&mut self) -> Round {
+        if std::mem::take(&mut self.is_idle) {
+            timeout(ORPHAN_INTERVAL, self.store.writer.committed.notified()).await.ok();
+        }
         let now = Instant::now();
         let repairs = now >= self.repair_at;
-        let numbered = self.store.events.number(self.retention, repairs, now + STEP_TIMEOUT).await?;
-        if repairs {
-            self.repair_at = now + REPAIR_INTERVAL;
-        }
-        Ok(if numbered < MANY_BATCHES { POLL_INTERVAL } else { Duration::ZERO })
+        // A round that fails may leave numbers unpublished, so the next one repairs.
+        let next_repair =
+            if repairs { now + REPAIR_INTERVAL } else { std::mem::replace(&mut self.repair_at, now) };
+        let head = self.store.events.number(self.retention, repairs, now + STEP_TIMEOUT).await?;
+        (self.repair_at, self.is_idle) = (next_repair, head.is_none());
+        head.inspect(|head| advance(&self.head, *head));
+        Ok(if self.is_idle { Duration::ZERO } else { NUMBERING_INTERVAL })
     }
 }
 
@@ -110,8 +131,8 @@ impl Worker for HeadWatcher {
     async fn round(&mut self) -> Round {
         if self.head.receiver_count() > 0 {
             let head = self.store.events.head(Instant::now() + STEP_TIMEOUT).await?;
-            self.head.send_if_modified(|known| std::mem::replace(known, head) != head);
+            advance(&self.head, head);
         }
-        Ok(POLL_INTERVAL)
+        Ok(WATCH_INTERVAL)
     }
 }

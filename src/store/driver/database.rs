@@ -27,7 +27,7 @@ pub const CLIENT_NAME: &str = env!("CARGO_PKG_NAME");
 // The URI may set these four. The driver's own are 30 s, 10 s, 10 s and 10 connections.
 const SERVER_SELECTION_TIMEOUT: Duration = Duration::from_secs(3);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-const HEARTBEAT: Duration = Duration::from_secs(1);
+const HEARTBEAT: Duration = Duration::from_secs(2);
 const POOL_SIZE: u32 = 64;
 
 /// Undoing a failed attempt may take this long past the deadline.

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::{StoredEvent, reader::Reader};
 use crate::{
     domain::{FeedPosition, Timestamp},
-    store::driver::{Database, DbError, EVENTS, Runner, STATE, StoreError},
+    store::driver::{Database, DbError, EVENTS, Runner, STATE, StoreError, Topology},
 };
 
 /// The document in `escrow_state` that holds the last number which readers may see.
@@ -120,7 +120,13 @@ impl Events {
 
     /// The number of the last batch that can be read.
     pub async fn head(&self, deadline: Instant) -> Result<i64, StoreError> {
-        self.0.run(deadline, |db| async move { head(&mut Reader::start(&db).await?).await }).await
+        let head =
+            self.0.run(deadline, |db| async move { head(&mut Reader::start(&db).await?).await }).await?;
+        // On a sharded cluster, this says nothing of the other shards.
+        if self.0.client.background().topology != Topology::Sharded {
+            self.0.traffic.note_read();
+        }
+        Ok(head)
     }
 
     /// Where the events of this time and later begin, if there are any.

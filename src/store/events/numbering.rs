@@ -44,19 +44,19 @@ async fn queued_until(reader: &mut Reader, until: bson::Timestamp) -> Result<Vec
 }
 
 impl Events {
-    /// Returns how many batches were waiting. With `repairs`, it also publishes numbers that an
+    /// Returns the last number if there was anything to do. With `repairs`, it also publishes numbers that an
     /// instance gave out just before it died.
     pub async fn number(
         &self,
         retention: Duration,
         repairs: bool,
         deadline: Instant,
-    ) -> Result<usize, StoreError> {
+    ) -> Result<Option<i64>, StoreError> {
         self.0.run(deadline, |db| async move {
             let reader = &mut Reader::start(&db).await?;
             let newest = queued_until(reader, LATEST).await?.pop();
             if newest.is_none() && !repairs {
-                return Ok(0);
+                return Ok(None);
             }
             let (head, top) = (feed::head(reader).await?, feed::last_batch(reader).await?);
             let (mut number, mut before) = top.map_or((head, 0), |top| (top.number.max(head), top.before + top.count));
@@ -74,13 +74,17 @@ impl Events {
                 writes.push(Write::update(UpdateMode::ManyById, unnumbered, rawdoc! { "$set": fields, "$unset": { "queuedAt": "" } }));
                 before += batch.count;
             }
-            commands::send(&db, Durability::Durable, EVENTS, writes).await?;
+            match commands::send(&db, Durability::Durable, EVENTS, writes).await {
+                // Another instance is at it, and may not have seen these batches.
+                Err(DbError::Stale) => return Ok(Some(head)),
+                numbered => numbered?,
+            };
             // Only now may readers see them: a standalone server shows a write before it is on disk.
             if number > head {
                 let publish = Write::update(UpdateMode::Upsert, rawdoc! { "_id": HEAD }, rawdoc! { "$max": { "head": number } });
                 commands::send(&db, Durability::Durable, STATE, vec![publish]).await?;
             }
-            Ok(queued.len())
+            Ok((number > head).then_some(number))
         })
         .await
     }

@@ -12,7 +12,10 @@ mod transaction;
 
 use std::sync::Arc;
 
-use tokio::time::{Instant, timeout_at};
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout_at},
+};
 
 pub use self::job::Applied;
 use self::{
@@ -34,6 +37,8 @@ use crate::{
 #[derive(Clone)]
 pub struct Writer {
     runner: Runner,
+    /// Told after each change that this instance commits.
+    pub committed: Arc<Notify>,
     submissions: Queue<Submission, Applied>,
     /// Everyone who waits for a lock asks for facts. One set of queries each would open dozens of
     /// connections and starve the very transaction that they wait for, so they share their reads.
@@ -59,7 +64,7 @@ impl Writer {
         let readings = Queue::start("previewer", workers, move |jobs, permit| {
             read_facts(client.until(last_deadline(&jobs)), jobs, permit)
         });
-        Self { runner, submissions, readings }
+        Self { runner, committed: Arc::default(), submissions, readings }
     }
 
     /// Reads, decides and writes. The whole plan is durable when this returns.
@@ -76,7 +81,10 @@ impl Writer {
             result => result.map_err(StoreError::from),
         };
         match &result {
-            Ok(Applied { is_replay: false, .. }) => self.runner.traffic.note_success(),
+            Ok(Applied { is_replay: false, .. }) => {
+                self.runner.traffic.note_success();
+                self.committed.notify_one();
+            }
             Ok(_) | Err(StoreError::Refused(_) | StoreError::Rejected(_)) => {}
             Err(StoreError::Unavailable(_) | StoreError::OutcomeUnknown(_)) => {
                 self.runner.traffic.note_failure()

@@ -18,7 +18,7 @@ use crate::{
 
 const INTERVAL: Duration = Duration::from_millis(500);
 /// A live transaction is idle for one network round trip at a time.
-const MAX_IDLE_MICROS: i64 = 2_000_000;
+const MAX_IDLE: Duration = Duration::from_secs(2);
 /// Short enough that a round lost on a silent connection still leaves an orphan under 5 s.
 const QUICK_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_PER_ROUND: i32 = 500;
@@ -67,7 +67,7 @@ impl Reaper {
     async fn refusal(&self) -> Option<String> {
         // An empty list would mean every session of this user, so the trial names one that does not exist.
         let nobody = doc! { "id": bson::Uuid::new() };
-        match self.orphans().await.and(self.abort(vec![nobody]).await) {
+        match self.open_transactions().await.and(self.abort(vec![nobody]).await) {
             Err(DbError::Driver(error)) if REFUSALS.iter().any(|code| has_code(&error, *code)) => {
                 Some(error.kind.to_string())
             }
@@ -75,16 +75,18 @@ impl Reaper {
         }
     }
 
-    async fn orphans(&self) -> Result<Vec<Document>, DbError> {
+    async fn open_transactions(&self) -> Result<Vec<Document>, DbError> {
         let pipeline = [
             doc! { "$currentOp": { "allUsers": false, "idleSessions": true, "localOps": self.is_local } },
             doc! { "$match": {
-                "active": false,
-                "transaction.timeInactiveMicros": { "$gt": MAX_IDLE_MICROS },
+                "transaction.timeInactiveMicros": { "$exists": true },
                 "clientMetadata.driver.name": { "$regex": format!(r"\|{CLIENT_NAME}$") },
             } },
+            doc! { "$sort": { "transaction.timeInactiveMicros": -1 } },
             doc! { "$limit": MAX_PER_ROUND },
-            doc! { "$project": { "id": "$lsid.id" } },
+            doc! { "$project": { "id": "$lsid.id", "isOrphan": { "$and": [
+                { "$not": "$active" }, { "$gt": ["$transaction.timeInactiveMicros", MAX_IDLE.as_micros() as i64] },
+            ] } } },
         ];
         let db = self.database();
         let admin = db.handle.client().database("admin");
@@ -99,14 +101,17 @@ impl Reaper {
         db.bounded(admin.run_command(doc! { "killSessions": Bson::from(sessions) })).await.map(drop)
     }
 
-    async fn sweep(&self) -> Result<(), DbError> {
-        let orphans = self.orphans().await?;
+    /// Returns whether any transaction was open.
+    async fn sweep(&self) -> Result<bool, DbError> {
+        let open = self.open_transactions().await?;
+        let orphans = open.iter().filter(|it| it.get_bool("isOrphan").unwrap_or_default());
+        let orphans: Vec<Document> = orphans.map(|it| doc! { "id": it.get("id") }).collect();
         if !orphans.is_empty() {
             let transactions = orphans.len();
             self.abort(orphans).await?;
             warn!(transactions, "Aborted transactions that an instance had left open");
         }
-        Ok(())
+        Ok(!open.is_empty())
     }
 }
 
@@ -114,7 +119,7 @@ impl Worker for Reaper {
     async fn round(&mut self) -> Round {
         let swept = self.sweep().await;
         self.is_patient = swept.is_err();
-        swept?;
-        Ok(INTERVAL)
+        // One that begins later cannot have been idle for too long before the next round.
+        Ok(if swept? { INTERVAL } else { MAX_IDLE })
     }
 }

@@ -12,7 +12,6 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::Instant;
 
 pub use self::lag::ChainStatus;
-use self::lag::LagMonitor;
 use crate::{
     domain::{ChainEvent, Discrepancy, DiscrepancyKind, Id, TxHash},
     runtime::{Round, RoundError, Worker},
@@ -32,19 +31,22 @@ pub struct Follower {
     changes: Arc<Changes>,
     /// Where the pass over the unrecorded fundings goes on.
     waiting_after: Option<Id>,
+    /// The feed's head when the last prompt pass began.
+    passed_head: Option<i64>,
+    is_pass_prompt: bool,
 }
 
 pub fn start(dependencies: &Dependencies, changes: &Arc<Changes>) {
-    let Dependencies { store, chain, metrics, workers, .. } = dependencies;
+    let Dependencies { store, chain, workers, .. } = dependencies;
     let Some(chain) = chain.clone().filter(|chain| !chain.config.contracts.is_empty()) else { return };
-    let monitor = LagMonitor {
+    let follower = Follower {
+        chain,
         store: store.clone(),
-        contracts: chain.config.contracts.clone(),
-        metrics: Arc::clone(metrics),
+        changes: Arc::clone(changes),
+        waiting_after: None,
+        passed_head: None,
+        is_pass_prompt: false,
     };
-    workers.spawn("follower's lag monitor", monitor);
-    let follower =
-        Follower { chain, store: store.clone(), changes: Arc::clone(changes), waiting_after: None };
     workers.spawn("follower", Leased::new(store.clone(), "follower", follower));
 }
 
@@ -116,15 +118,21 @@ impl Follower {
         self.raise_unreadable(contract, hash.key().to_owned(), &why).await.map(|()| Vec::new())
     }
 
-    /// Applies the events that were kept for escrows which have been recorded since. Returns
-    /// whether the pass over them is complete.
+    /// Applies the events that were kept for escrows which have been recorded since. After any change
+    /// here, all of them are tried at once. Otherwise each round tries one page, which finds what the
+    /// backend has recorded and costs the same however many wait. Returns whether the follower may pause.
     async fn catch_up_waiting(&mut self) -> Result<bool, RoundError> {
+        let head = Some(self.store.events.head(step_deadline()).await?);
+        if !self.is_pass_prompt && self.passed_head != head {
+            (self.passed_head, self.waiting_after, self.is_pass_prompt) = (head, None, true);
+        }
         let waiting =
             self.store.discrepancies.waiting(self.waiting_after, WAITING_PER_ROUND, step_deadline()).await?;
         self.waiting_after =
             waiting.last().filter(|_| waiting.len() == usize::from(WAITING_PER_ROUND)).map(|it| it.order);
         self.catch_up(waiting).await?;
-        Ok(self.waiting_after.is_none())
+        self.is_pass_prompt &= self.waiting_after.is_some();
+        Ok(!self.is_pass_prompt)
     }
 
     async fn raise_unreadable(&self, contract: &str, hash: String, why: &str) -> Result<(), RoundError> {

@@ -4,7 +4,7 @@ mod courier;
 mod receiver;
 mod sender;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use tokio::time::Instant;
 use url::Url;
@@ -14,20 +14,16 @@ use self::{courier::step_deadline, receiver::Receiver, sender::Sender};
 use super::Feed;
 use crate::{
     domain::{AuditEntry, Caller, Stamp, Timestamp},
-    runtime::{Metrics, Round, Worker},
     service::{admin::Admin, call::Call, dependencies::Dependencies, error::Error, lease::Leased},
     store::{ReceiverState, Store, StoreError},
 };
 
-const MONITOR_INTERVAL: Duration = Duration::from_secs(2);
 const REPLAY: &str = "replay_webhooks";
 
-#[derive(Clone)]
 pub struct Webhooks {
     receivers: Vec<Arc<Receiver>>,
     store: Store,
     admin: Arc<Admin>,
-    metrics: Arc<Metrics>,
 }
 
 pub struct ReceiverStatus {
@@ -56,11 +52,7 @@ impl Webhooks {
                 Leased::new(store.clone(), format!("webhook {}", receiver.id), sender),
             );
         }
-        let webhooks = Self { receivers, store: store.clone(), admin, metrics: Arc::clone(metrics) };
-        if !webhooks.receivers.is_empty() {
-            workers.spawn("webhook monitor", webhooks.clone());
-        }
-        Ok(webhooks)
+        Ok(Self { receivers, store: store.clone(), admin })
     }
 
     pub async fn statuses(&self, deadline: Instant) -> Result<Vec<ReceiverStatus>, Error> {
@@ -110,18 +102,5 @@ impl Webhooks {
             )
             .await;
         Ok(urls)
-    }
-}
-
-/// Keeps the gauges fresh on every instance, whichever one sends.
-impl Worker for Webhooks {
-    async fn round(&mut self) -> Round {
-        for status in self.statuses(step_deadline()).await.map_err(|error| error.cause())? {
-            let label = vec![("receiver".to_owned(), status.receiver.number.to_string())];
-            self.metrics.webhook_backlog.get_or_create(&label).set(status.backlog as f64);
-            let age = status.oldest_unsent.map(Timestamp::elapsed).unwrap_or_default();
-            self.metrics.webhook_oldest_unsent_seconds.get_or_create(&label).set(age.as_secs_f64());
-        }
-        Ok(MONITOR_INTERVAL)
     }
 }

@@ -33,6 +33,8 @@ const WINDOW: usize = 64;
 const PAGE_SIZE: u16 = 256;
 /// How often the position is stored, and replays and due retries are looked for.
 const SYNC_INTERVAL: Duration = Duration::from_millis(500);
+/// The same, while nothing is being sent.
+const IDLE_SYNC_INTERVAL: Duration = Duration::from_secs(2);
 /// This many failures in a row, of the kind that any event would meet, make an outage.
 const OUTAGE_FAILURES: u32 = 32;
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
@@ -147,7 +149,9 @@ impl Progress {
         if (stored.position, stored.replays) != (position, self.stored.replays) {
             return Ok(Self::new(stored));
         }
-        Ok(Self { stored, has_due_retries: true, sync_at: Instant::now() + SYNC_INTERVAL, ..self })
+        let is_idle = position == self.stored.position && self.tasks.is_empty() && !self.is_in_outage();
+        let sync_at = Instant::now() + if is_idle { IDLE_SYNC_INTERVAL } else { SYNC_INTERVAL };
+        Ok(Self { stored, has_due_retries: true, sync_at, ..self })
     }
 
     fn is_in_outage(&self) -> bool {
@@ -195,6 +199,7 @@ impl Progress {
     }
 
     async fn finish(&mut self, (source, result): Finished, courier: &Courier) -> Result<(), StoreError> {
+        self.sync_at = self.sync_at.min(Instant::now() + SYNC_INTERVAL);
         match result? {
             Some(failure) if failure.kind == FailureKind::Gone => {
                 (self.stored.stopped_at, self.sync_at) = (Some(Timestamp::now()), Instant::now());

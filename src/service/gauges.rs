@@ -1,0 +1,47 @@
+//! The gauges that come from MongoDB, and so are the same on every instance. They are read when
+//! Prometheus asks, so an instance that nobody watches spends nothing on them.
+
+use std::time::Duration;
+
+use tokio::{sync::Mutex, time::Instant};
+
+use super::{chain::follow::ChainStatus, events::Webhooks, reports::Reports};
+use crate::{domain::Timestamp, runtime::Metrics};
+
+/// Anyone may ask for the metrics, so they are not read more often than this.
+const MAX_AGE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct StoredGauges {
+    read_at: Mutex<Option<Instant>>,
+}
+
+impl StoredGauges {
+    /// A gauge that cannot be read in time keeps its last value.
+    pub async fn refresh(&self, metrics: &Metrics, reports: &Reports, webhooks: &Webhooks) {
+        let mut read_at = self.read_at.lock().await;
+        if read_at.is_some_and(|at| at.elapsed() < MAX_AGE) {
+            return;
+        }
+        let deadline = Instant::now() + TIMEOUT;
+        let (chain, receivers) = tokio::join!(reports.chain_status(deadline), webhooks.statuses(deadline));
+        *read_at = Some(Instant::now());
+
+        if let Ok(Some(ChainStatus { lag, open_discrepancies })) = chain {
+            // A follower that has never read anything is as far behind as can be.
+            let (ledgers, seconds) = lag.map_or((f64::INFINITY, f64::INFINITY), |(ledgers, time)| {
+                (ledgers.into(), time.as_secs_f64())
+            });
+            metrics.follower_lag_ledgers.get_or_create(&Vec::new()).set(ledgers);
+            metrics.follower_lag_seconds.get_or_create(&Vec::new()).set(seconds);
+            metrics.open_discrepancies.get_or_create(&Vec::new()).set(open_discrepancies as f64);
+        }
+        for status in receivers.unwrap_or_default() {
+            let label = vec![("receiver".to_owned(), status.receiver.number.to_string())];
+            metrics.webhook_backlog.get_or_create(&label).set(status.backlog as f64);
+            let age = status.oldest_unsent.map(Timestamp::elapsed).unwrap_or_default();
+            metrics.webhook_oldest_unsent_seconds.get_or_create(&label).set(age.as_secs_f64());
+        }
+    }
+}
