@@ -68,8 +68,13 @@ function chainNode(recording, latestLedger = CHAIN_EVENTS) {
   const u64 = (n) => xdr(`00000005 ${n.toString(16).padStart(16, '0')}`);
   const idAt = events[2].indexOf(u64(1));
   const [beforeId, data] = [events[2].subarray(0, idAt), events[2].subarray(idAt + 12)];
-  // A symbol of 15 letters takes 24 bytes.
-  const name = beforeId.subarray(-24).toString('base64');
+  /** A LedgerEntryChange of this kind, with the escrow's record as that transaction left it. */
+  const change = (kind, name) => {
+    const entry = Buffer.from(recording.transactions.find((it) => it.name === name).entriesAfter[0].xdr, 'base64');
+    const at = entry.indexOf(u64(1));
+    return (number) => [xdr(`0000000${kind} 00000000`), entry.subarray(0, at), u64(number), entry.subarray(at + 12), xdr('00000000')];
+  };
+  const [before, after] = [change(3, 'fund-1'), change(1, 'release-1')];
   const cursor = (ledger, within) => `${((BigInt(ledger) << 32n) | within).toString().padStart(19, '0')}-0000000000`;
   const range = { oldestLedger: 1, latestLedger };
   const methods = {
@@ -78,13 +83,16 @@ function chainNode(recording, latestLedger = CHAIN_EVENTS) {
     getEvents({ startLedger, pagination }) {
       const first = latestLedger === 1 ? 2 : startLedger ?? Number(BigInt(pagination.cursor.split('-')[0]) >> 32n) + 1;
       const ledgers = Array.from({ length: Math.min(pagination.limit, latestLedger - first + 1) }, (_, i) => first + i);
-      const listed = (ledger) => ({ ledger, txHash: ledger.toString(16).padStart(64, '0'), topic: [name, u64(ledger).toString('base64')], value: data.toString('base64') });
+      const listed = (ledger) => ({ ledger, txHash: ledger.toString(16).padStart(64, '0') });
       return { events: ledgers.map(listed), cursor: cursor(ledgers.at(-1) ?? latestLedger, 0xffffffffn), ...range };
     },
     getTransaction({ hash }) {
       const ledger = parseInt(hash, 16);
-      // TransactionMeta V4 with one operation and its three events; every other list is empty.
-      const meta = [xdr('00000004 00000000 00000000 00000001 00000000 00000000 00000003'), events[0], events[1], beforeId, u64(ledger), data, Buffer.alloc(16)];
+      // TransactionMeta V4 with one operation, its two changes and its three events; every other list is empty.
+      const meta = [
+        xdr('00000004 00000000 00000000 00000001 00000000 00000002'), ...before(ledger), ...after(ledger),
+        xdr('00000003'), events[0], events[1], beforeId, u64(ledger), data, Buffer.alloc(16),
+      ];
       return { status: 'SUCCESS', ledger, createdAt: release.closeTime, resultXdr: Buffer.alloc(20).toString('base64'), resultMetaXdr: Buffer.concat(meta).toString('base64') };
     },
   };

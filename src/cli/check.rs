@@ -63,7 +63,7 @@ pub async fn run(config: Config, as_json: bool) -> Exit {
             report.mongodb = Server { reachable: true, topology: Some(database.topology.to_string()), error };
             report.inspection = inspection.ok();
             if let Some(chain) = config.chain.filter(|_| config.policy.has_full_proof) {
-                report.chain = Some(ChainReport::run(&database, &Chain::new(chain)?).await);
+                report.chain = Some(ChainReport::run(&database, &Chain::new(chain)?.for_background()).await);
             }
         }
         Err(error) => report.mongodb.error = Some(error.to_string()),

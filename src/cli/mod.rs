@@ -4,6 +4,7 @@ mod check;
 mod check_chain;
 mod migrate;
 mod progress;
+mod retire;
 mod serve;
 mod signals;
 
@@ -60,6 +61,14 @@ enum Command {
         #[arg(long)]
         apply: bool,
     },
+    /// Set a contract's escrows aside after its network was reset; only reports without --apply
+    Retire {
+        /// The contract's id
+        contract: String,
+        /// Write the changes
+        #[arg(long)]
+        apply: bool,
+    },
     /// Print a token signed with JWT_SECRET
     Token {
         /// user, driver, enterprise, admin or service
@@ -94,6 +103,9 @@ fn execute(command: Command) -> Exit {
     match command {
         Command::Serve => block_on(serve::run(Config::load()?)),
         Command::Migrate { apply } => block_on(until_signal(migrate::run(Config::load()?, apply))),
+        Command::Retire { contract, apply } => {
+            block_on(until_signal(retire::run(Config::load()?, contract, apply)))
+        }
         Command::Check { json } => block_on(until_signal(check::run(Config::load()?, json))),
         Command::Token { role, user, expires_in } => {
             let secret = AuthConfig::read(&Source::load()?)?.jwt_secret;

@@ -80,6 +80,10 @@ impl Config {
             let warning = "SOROBAN_RPC_URL is set and STELLAR_RPC_URL is not: the backend asks a Stellar node, and this service does not";
             config.warnings.push(warning.to_owned());
         }
+        if config.chain.as_ref().is_some_and(|chain| !chain.contracts.is_empty() && chain.assets.is_empty()) {
+            let warning = "STELLAR_ASSETS is not set, so staff can record a funding in any asset, and anyone can issue one called USDC";
+            config.warnings.push(warning.to_owned());
+        }
         if is_production {
             config.warnings.extend(config.protections_off().map(str::to_owned));
         }

@@ -15,7 +15,9 @@ pub fn check_role(caller: &Caller, action: Action, policy: Policy) -> Result<(),
         Action::Fund | Action::Refund => {
             Err(Refusal::Forbidden("Only an admin or a service may fund or refund an escrow"))
         }
-        Action::Resolve => Err(Refusal::Forbidden("Only an admin or a service may resolve a dispute")),
+        Action::Resolve | Action::Annotate => {
+            Err(Refusal::Forbidden("Only an admin or a service may resolve a dispute"))
+        }
     }
 }
 
@@ -68,10 +70,17 @@ pub(super) fn check_rules(
     let delivery = facts.delivery.as_ref();
     match &command.operation {
         Operation::Fund(funding) => match delivery {
-            Some(delivery) => check_fundable(command, funding, delivery, now),
+            Some(delivery) => check_planned_terms(command, funding, escrow)
+                .and_then(|()| check_fundable(command, funding, delivery, now)),
             None => funding.create_delivery.as_ref().map(drop).ok_or(Refusal::DeliveryNotFound),
         },
         Operation::Release { .. } if escrow.delivery.is_some() => check_releasable(command, delivery, facts),
+        // Staff may decide on such a refund, but the contract also lets the sender simply take one.
+        Operation::Refund { .. }
+            if command.proof().is_some() && delivery.is_some_and(Delivery::was_delivered) =>
+        {
+            Err(Refusal::DeliveryBlocked("was completed, or has proof of delivery"))
+        }
         // They may cancel the delivery, which depends on its status.
         Operation::Refund { .. } | Operation::Resolve(_) => {
             Ok(delivery.map(|it| it.status.clone()).transpose().map(drop)?)
@@ -79,7 +88,9 @@ pub(super) fn check_rules(
         Operation::Link { .. } if escrow.on_chain_id.is_some() => {
             Err(Refusal::FundedDifferently("onChainId"))
         }
-        Operation::Release { .. } | Operation::Dispute | Operation::Link { .. } => Ok(()),
+        Operation::Release { .. } | Operation::Annotate(_) | Operation::Dispute | Operation::Link { .. } => {
+            Ok(())
+        }
     }
 }
 
@@ -89,6 +100,7 @@ fn check_state(action: Action, state: State) -> Result<(), Refusal> {
         Action::Release => state == State::Locked,
         Action::Refund | Action::Resolve => state.is_held(),
         Action::Dispute => matches!(state, State::Locked | State::Expired),
+        Action::Annotate => state.is_settled(),
         Action::Link => state != State::Pending,
     };
     if is_allowed { Ok(()) } else { Err(wrong_state(action, state)) }
@@ -110,6 +122,21 @@ fn check_hash_unused(command: &Command, escrow: &Escrow, facts: &Facts) -> Resul
         Err(Refusal::HashReused)
     } else {
         Ok(())
+    }
+}
+
+/// Staff may fund a pending escrow on other terms than were planned. Its customer may not.
+fn check_planned_terms(command: &Command, funding: &Funding, planned: &Escrow) -> Result<(), Refusal> {
+    match planned.named_asset() {
+        _ if command.actor.customer().is_none() => Ok(()),
+        _ if planned.amount != funding.amount => Err(Refusal::TermsMismatch {
+            field: "pending escrow's amount",
+            agreed: planned.amount.to_string(),
+        }),
+        Some(asset) if command.proof().is_some() && !funding.named_asset().is_meant_by(&asset) => {
+            Err(Refusal::TermsMismatch { field: "pending escrow's asset", agreed: asset.to_string() })
+        }
+        _ => Ok(()),
     }
 }
 

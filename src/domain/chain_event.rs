@@ -17,13 +17,15 @@ pub struct ChainEvent {
     pub effect: Effect,
 }
 
-/// An error says why the token's transfers do not bear the contract's event out.
+/// An error says why the token's transfers do not bear the contract's record out.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Effect {
     Funded(Result<Deposit, String>),
     Disputed,
     Settled(Result<Payout, String>),
+    /// Something that this service cannot interpret, and why.
+    Unknown(String),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -56,7 +58,9 @@ impl ChainEvent {
     pub fn check_terms(&self, escrow: &Escrow) -> Result<(), Refusal> {
         let (amount, asset) = match &self.effect {
             Effect::Disputed => return Ok(()),
-            Effect::Funded(Err(why)) | Effect::Settled(Err(why)) => return mismatch(why),
+            Effect::Funded(Err(why)) | Effect::Settled(Err(why)) | Effect::Unknown(why) => {
+                return mismatch(why);
+            }
             Effect::Funded(Ok(deposit)) => (deposit.amount.clone(), &deposit.asset),
             Effect::Settled(Ok(payout)) => (payout.shares.total(), &payout.asset),
         };

@@ -1,7 +1,8 @@
 //! Whether a transaction did what a caller claims.
 
 use super::{
-    Asset, ChainEvent, Deposit, Effect, Escrow, Funding, Operation, Refusal, State, chain_event::mismatch,
+    Asset, ChainEvent, Delivery, Deposit, Effect, Escrow, Funding, Operation, Refusal, State,
+    chain_event::mismatch,
 };
 
 /// Finds the funding's event among a transaction's, and completes the funding with what it proves.
@@ -42,6 +43,36 @@ pub fn prove_funding<'a>(
     Ok((proved, event))
 }
 
+/// What `users` says of the account that paid.
+pub struct Wallets {
+    pub callers_own: Option<String>,
+    pub is_payer_someone_elses: bool,
+}
+
+/// A customer, unlike staff, is not trusted to report only their own payment, in an asset of value.
+/// `funding` is as proved.
+pub fn check_customers_funding(
+    funding: &Funding,
+    delivery: Option<&Delivery>,
+    allowed: &[Asset],
+    wallets: &Wallets,
+) -> Result<(), Refusal> {
+    let is_issuer_agreed =
+        delivery.and_then(Delivery::agreed_asset).is_some_and(|asset| asset.issuer.is_some());
+    if funding.asset_issuer.is_some() && allowed.is_empty() && !is_issuer_agreed {
+        return mismatch(format!(
+            "neither STELLAR_ASSETS nor the delivery names the issuer of {}",
+            funding.named_asset()
+        ));
+    }
+    let has_another_wallet =
+        wallets.callers_own.as_ref().is_some_and(|own| Some(own) != funding.funded_by.as_ref());
+    if has_another_wallet || wallets.is_payer_someone_elses {
+        return Err(Refusal::Forbidden("This funding was not paid from your wallet"));
+    }
+    Ok(())
+}
+
 /// Finds the event that settled this on-chain escrow, if it shares the money out as `claim` says.
 pub fn prove_settlement<'a>(
     claim: &Operation,
@@ -52,13 +83,19 @@ pub fn prove_settlement<'a>(
     let ours =
         events.iter().filter(|event| event.contract_id == contract_id && event.on_chain_id == on_chain_id);
     for event in ours {
-        let Effect::Settled(payout) = &event.effect else { continue };
+        let payout = match &event.effect {
+            Effect::Settled(payout) => payout,
+            Effect::Unknown(why) => return mismatch(why),
+            Effect::Funded(_) | Effect::Disputed => continue,
+        };
         let shares = payout.clone().or_else(mismatch)?.shares;
         let is_as_claimed = match claim {
             Operation::Release { .. } => shares.state() == State::Released,
             Operation::Refund { .. } => shares.state() == State::Refunded,
             Operation::Resolve(resolution) => resolution.payer_amount == shares.payer_amount,
-            Operation::Fund(_) | Operation::Dispute | Operation::Link { .. } => false,
+            Operation::Fund(_) | Operation::Dispute | Operation::Link { .. } | Operation::Annotate(_) => {
+                false
+            }
         };
         return if is_as_claimed { Ok(event) } else { mismatch(format!("it pays {shares}")) };
     }

@@ -22,6 +22,8 @@ pub enum Operation {
         amount: Option<Amount>,
     },
     Resolve(Resolution),
+    /// Adds the reason and the delivery's status to a resolution whose money the follower recorded first.
+    Annotate(Resolution),
     /// The contract has paused the escrow.
     Dispute,
     /// Ties an escrow that was recorded without its number on chain to that number.
@@ -52,7 +54,9 @@ impl Action {
 
     pub fn is_announced(self) -> bool {
         match self {
-            Self::Fund | Self::Release | Self::Refund | Self::Resolve | Self::Dispute => true,
+            Self::Fund | Self::Release | Self::Refund | Self::Resolve | Self::Annotate | Self::Dispute => {
+                true
+            }
             // It changes no state.
             Self::Link => false,
         }
@@ -64,6 +68,7 @@ impl Action {
             Self::Release => "released",
             Self::Refund => "refunded",
             Self::Resolve => "resolved",
+            Self::Annotate => "annotated",
             Self::Dispute => "disputed",
             Self::Link => "linked",
         }
@@ -112,6 +117,11 @@ pub enum Actor {
 }
 
 impl Actor {
+    /// A caller who is not staff.
+    pub fn customer(&self) -> Option<&Caller> {
+        if let Self::Caller(caller) = self { Some(caller).filter(|it| !it.is_staff()) } else { None }
+    }
+
     /// As the audit trail shows the actor.
     pub fn as_caller(&self) -> Caller {
         match self {
@@ -154,6 +164,7 @@ impl Command {
             Operation::Release { .. }
             | Operation::Refund { .. }
             | Operation::Resolve(_)
+            | Operation::Annotate(_)
             | Operation::Dispute
             | Operation::Link { .. } => None,
         }

@@ -5,7 +5,8 @@
 
 use super::{
     AuditEntry, Command, Decision, DeliveryChange, Discrepancy, DiscrepancyKind, Effect, Escrow, Event,
-    Evidence, Facts, Operation, Plan, Refusal, Stamp, State, Timestamp, authorize, repeat::is_repeat,
+    Evidence, Facts, Operation, Plan, Refusal, Stamp, State, Timestamp, authorize,
+    repeat::{annotation, is_repeat},
     transition::transition,
 };
 
@@ -13,6 +14,8 @@ pub enum Screened {
     /// The escrow to which the command would be applied.
     New(Escrow),
     Repeat(Escrow),
+    /// A repeat that still has something to add, which this command does.
+    Annotation(Box<Command>),
 }
 
 /// The part of the decision that no proof can change, and so is made before the chain is asked.
@@ -27,12 +30,16 @@ pub fn screen(command: &Command, facts: &Facts, now: Timestamp) -> Result<Screen
         (None, _) => return Err(Refusal::EscrowNotFound),
     };
     authorize::check_amounts(command, &escrow)?;
-    Ok(if is_repeat(command, &escrow)? { Screened::Repeat(escrow) } else { Screened::New(escrow) })
+    if !is_repeat(command, &escrow)? {
+        return Ok(Screened::New(escrow));
+    }
+    Ok(annotation(command, &escrow).map_or(Screened::Repeat(escrow), |it| Screened::Annotation(Box::new(it))))
 }
 
 pub fn decide(command: &Command, facts: &Facts, stamp: Stamp) -> Result<Decision, Refusal> {
     let escrow = match screen(command, facts, stamp.at)? {
         Screened::New(escrow) => escrow,
+        Screened::Annotation(annotation) => return decide(&annotation, facts, stamp),
         Screened::Repeat(escrow) => return Ok(Decision::Replay(Box::new(escrow))),
     };
     // What happened decides which rules apply, whichever route reported it.

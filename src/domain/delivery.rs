@@ -53,6 +53,10 @@ impl Delivery {
         self.terms.as_ref().ok()?.asset.as_ref()
     }
 
+    pub fn was_delivered(&self) -> bool {
+        self.has_proof_of_delivery || self.status_is("completed") || self.status_is("delivered")
+    }
+
     pub fn is_finished(&self) -> bool {
         Self::FINISHED.iter().any(|status| self.status_is(status))
     }

@@ -14,6 +14,7 @@ pub enum DiscrepancyKind {
     HistoryGap,
     UnexplainedTransfer,
     UnreadableEvent,
+    NetworkChanged,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -112,6 +112,11 @@ impl Escrow {
         }
     }
 
+    /// Whether its settlement was proved on chain, which alone tells the fee.
+    pub fn is_proved(&self) -> bool {
+        self.settlement.as_ref().is_some_and(|shares| shares.fee_amount.is_some())
+    }
+
     pub fn is_settled(&self) -> bool {
         self.state.is_settled()
     }

@@ -23,6 +23,7 @@ impl Event {
     ) -> Option<Self> {
         let kind = match escrow.state {
             _ if !action.is_announced() => return None,
+            _ if action == Action::Annotate => "escrow.annotated",
             State::Locked => "escrow.funded",
             State::Released => "escrow.released",
             State::Refunded => "escrow.refunded",

@@ -39,7 +39,7 @@ pub use self::{
     authorize::check_role,
     caller::{Account, Caller, Role},
     chain_event::{ChainEvent, Deposit, Effect, Payout},
-    claim::{on_chain_id_from_funding, prove_funding, prove_settlement},
+    claim::{Wallets, check_customers_funding, on_chain_id_from_funding, prove_funding, prove_settlement},
     code::ErrorCode,
     command::{Action, Actor, Command, Funding, Operation, Policy, Request, Resolution},
     decide::{Screened, decide, screen},

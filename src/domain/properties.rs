@@ -208,6 +208,9 @@ proptest! {
 
             let by_word = Command { evidence: Some(Evidence::claimed(TxHash::parse("new").unwrap(), None)), ..command.clone() };
             match decide(&by_word, &Facts { hash_used_elsewhere: false, ..facts.clone() }, STAMP) {
+                Ok(_) if command.action() == Action::Refund && facts.delivery.as_ref().is_some_and(Delivery::was_delivered) => {
+                    prop_assert!(plan.discrepancy.is_some() && plan.delivery.is_none());
+                }
                 Ok(Decision::Apply(same)) => prop_assert_eq!((&plan.discrepancy, &plan.delivery, &plan.escrow.state), (&None, &same.delivery, &same.escrow.state)),
                 refusal => {
                     prop_assert!(plan.discrepancy.as_ref().unwrap().detail.ends_with(&refusal.unwrap_err().to_string()));

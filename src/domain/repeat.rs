@@ -30,10 +30,22 @@ pub(super) fn is_repeat(command: &Command, escrow: &Escrow) -> Result<bool, Refu
             }
         }
         Operation::Resolve(_) => Ok(false),
+        Operation::Annotate(_) => Ok(escrow.resolved_by.is_some()),
         // The dispute may be heard of only after its end.
         Operation::Dispute => Ok(escrow.state == State::Disputed || escrow.is_settled()),
         Operation::Link { on_chain_id } => Ok(escrow.on_chain_id == Some(*on_chain_id)),
     }
+}
+
+/// What a caller's repeat of a resolution adds, if the follower recorded the money and no caller has spoken yet.
+pub(super) fn annotation(command: &Command, escrow: &Escrow) -> Option<Command> {
+    let Operation::Resolve(resolution) = &command.operation else { return None };
+    let has_news = resolution.reason.is_some() || resolution.delivery_status.is_some();
+    (has_news && escrow.is_proved() && escrow.resolved_by.is_none()).then(|| Command {
+        operation: Operation::Annotate(resolution.clone()),
+        evidence: None,
+        ..command.clone()
+    })
 }
 
 /// A term that only one side states is no difference.

@@ -27,16 +27,13 @@ pub(super) fn transition(
         }
         Operation::Release { .. } => settle(&mut escrow, State::Released, command, delivery, (at, now)),
         Operation::Refund { .. } => settle(&mut escrow, State::Refunded, command, delivery, (at, now)),
-        Operation::Resolve(Resolution { payer_amount, reason, delivery_status }) => {
-            let settlement = Settlement::split(&escrow.amount, payer_amount.clone());
+        Operation::Resolve(resolution) => {
+            let settlement = Settlement::split(&escrow.amount, resolution.payer_amount.clone());
             let usual_step = settle(&mut escrow, settlement.state(), command, delivery, (at, now));
             (escrow.settlement, escrow.resolved_at) = (Some(settlement), Some(at));
-            escrow.resolution_notes = reason.clone().or(escrow.resolution_notes);
-            if let Actor::Caller(caller) = &command.actor {
-                escrow.resolved_by = Some(caller.user_id.clone());
-            }
-            delivery.and(delivery_status.clone()).or(usual_step)
+            annotate(&mut escrow, resolution, command, delivery).or(usual_step)
         }
+        Operation::Annotate(resolution) => annotate(&mut escrow, resolution, command, delivery),
         Operation::Dispute => {
             escrow.state = State::Disputed;
             None
@@ -51,6 +48,21 @@ pub(super) fn transition(
         escrow.payee_address = payout.payee.clone().or(escrow.payee_address);
     }
     (escrow, step)
+}
+
+/// The follower's resolution is by nobody, which leaves room for a caller's word on it.
+fn annotate(
+    escrow: &mut Escrow,
+    resolution: &Resolution,
+    command: &Command,
+    delivery: Option<&Delivery>,
+) -> Option<DeliveryStep> {
+    escrow.resolution_notes = resolution.reason.clone().or(escrow.resolution_notes.take());
+    escrow.resolved_by = match &command.actor {
+        Actor::Caller(caller) => Some(caller.user_id.clone()),
+        Actor::Chain => None,
+    };
+    delivery.and(resolution.delivery_status.clone())
 }
 
 /// The money moved `at` one time, and is recorded `now`. A split leaves the delivery as it is.

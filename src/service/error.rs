@@ -63,7 +63,7 @@ impl Error {
             Self::HolderChanged => ErrorCode::HolderChanged,
             Self::Database(_) | Self::Rejected(_) => ErrorCode::DatabaseUnavailable,
             Self::OutcomeUnknown(_) => ErrorCode::OutcomeUnknown,
-            Self::Unverified(ChainError::NotFound { .. }) => ErrorCode::TransactionNotFound,
+            Self::Unverified(ChainError::NotFound) => ErrorCode::TransactionNotFound,
             Self::Unverified(ChainError::Failed) => ErrorCode::TransactionFailed,
             Self::Unverified(ChainError::Mismatch(_)) => ErrorCode::TransactionMismatch,
             Self::Unverified(ChainError::Unavailable(_)) => ErrorCode::ChainUnavailable,

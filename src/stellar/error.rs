@@ -8,7 +8,7 @@ pub enum ChainError {
         "The Stellar RPC node does not know this transaction: it is not in a ledger yet, or is older \
          than the node's history"
     )]
-    NotFound { latest_ledger: Option<u32> },
+    NotFound,
     #[error("The transaction failed on the Stellar network")]
     Failed,
     #[error("The transaction does not match: {0}")]
@@ -24,6 +24,8 @@ pub enum Outage {
     RateLimited { retry_after: Option<Duration> },
     #[error("the node answered with JSON-RPC error {0}")]
     Rpc(i64),
+    #[error("the node lags behind ledger {followed}: its latest is {latest}")]
+    Behind { followed: u32, latest: u32 },
     /// Asking again will not help.
     #[error("{0}")]
     Undecodable(String),

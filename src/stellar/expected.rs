@@ -1,8 +1,12 @@
 //! Basic verification: whether a successful transaction holds the event that a command claims.
 
-use stellar_xdr::{ContractEvent, ContractEventBody, ContractEventV0, ScVal};
+use stellar_xdr::{ContractEvent, ContractEventBody, ContractEventV0};
 
-use super::{ChainError, rpc::Transaction, xdr};
+use super::{
+    ChainError, announcement,
+    rpc::Transaction,
+    xdr::{self, Meta},
+};
 use crate::domain::{Amount, Verified};
 
 pub struct Expected<'a> {
@@ -14,7 +18,7 @@ pub struct Expected<'a> {
 
 impl Expected<'_> {
     pub fn check(&self, transaction: &Transaction) -> Result<Verified, ChainError> {
-        let (events, inner_hash) = xdr::open(transaction)?;
+        let Meta { events, inner_hash, .. } = xdr::open(transaction)?;
         self.find_event(events)?;
         Ok(Verified { ledger: transaction.ledger, inner_hash, proof: None })
     }
@@ -36,27 +40,19 @@ impl Expected<'_> {
 
         narrow(&|_| true, format!("it holds no event from contract {contract}"))?;
         narrow(
-            &|event| is_named(event, name),
+            &|event| announcement::name(event) == Some(name),
             format!("it holds no {name} event from the escrow's contract"),
         )?;
         if let Some(id) = self.on_chain_id {
-            let is_ours = |event: &ContractEventV0| event.topics.get(1) == Some(&ScVal::U64(id));
+            let is_ours = |event: &ContractEventV0| announcement::number(event) == Some(id);
             narrow(&is_ours, format!("its {name} event is not for onChainId {id}"))?;
         }
         if let Some(amount) = self.amount {
-            let is_exact = |event: &ContractEventV0| funded_amount(event).as_ref() == Some(amount);
+            let is_exact = |event: &ContractEventV0| {
+                announcement::funded_units(event).map(Amount::from_chain_units).as_ref() == Some(amount)
+            };
             narrow(&is_exact, format!("its {name} event is not for the amount {amount}"))?;
         }
         Ok(())
     }
-}
-
-fn is_named(event: &ContractEventV0, name: &str) -> bool {
-    event.topics.first().and_then(xdr::symbol) == Some(name)
-}
-
-/// A funding event's data is `(sender, recipient, amount)`.
-fn funded_amount(event: &ContractEventV0) -> Option<Amount> {
-    let [_, _, units] = xdr::tuple(&event.data) else { return None };
-    xdr::units(units).map(Amount::from_chain_units)
 }

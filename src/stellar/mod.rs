@@ -1,24 +1,35 @@
 //! What a Stellar RPC node says of the escrows' money.
 
-mod contract;
+mod announcement;
 mod error;
 mod expected;
 mod paging;
 #[cfg(test)]
 mod properties;
+mod reading;
+mod record;
 mod rpc;
-mod storage;
+mod shares;
 mod token;
 mod xdr;
 
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU32, Ordering},
+    },
+    time::Duration,
+};
 
 use backon::{ExponentialBuilder, Retryable};
-use tokio::{sync::OnceCell, time::Instant};
+use stellar_xdr::{LedgerEntryData, ScAddress};
+use tokio::{sync::watch, time::Instant};
 
-pub use self::error::{ChainError, Outage};
-use self::{contract::Announcement, expected::Expected, rpc::Rpc, storage::OnChainEscrow, token::Network};
+pub use self::{
+    error::{ChainError, Outage},
+    paging::{EventPage, PageRequest},
+};
+use self::{expected::Expected, record::Record, rpc::Rpc, token::Network};
 use crate::{
     config::ChainConfig,
     domain::{Action, ChainEvent, Escrow, Id, TxHash, Verified},
@@ -38,18 +49,26 @@ const BACKOFF: ExponentialBuilder =
 pub struct Chain {
     rpc: Rpc,
     pub config: ChainConfig,
-    network: OnceCell<Network>,
+    contracts: Vec<ScAddress>,
+    network: watch::Sender<Option<Arc<Network>>>,
+    /// Which shape of key found a record last.
+    is_key_wrapped: AtomicBool,
     rate_limited_probes: AtomicU32,
 }
 
 impl Chain {
     pub fn new(config: ChainConfig) -> reqwest::Result<Self> {
-        Ok(Self {
-            rpc: Rpc::new(&config)?,
-            config,
-            network: OnceCell::new(),
-            rate_limited_probes: AtomicU32::new(0),
-        })
+        Ok(Self::with(Rpc::new(&config)?, config, watch::Sender::new(None)))
+    }
+
+    /// The same node, for work that no caller waits for. Its calls get all the time that a node allows them.
+    pub fn for_background(&self) -> Self {
+        Self::with(self.rpc.for_background(), self.config.clone(), self.network.clone())
+    }
+
+    fn with(rpc: Rpc, config: ChainConfig, network: watch::Sender<Option<Arc<Network>>>) -> Self {
+        let contracts = config.contracts.iter().flat_map(|id| id.parse()).collect();
+        Self { rpc, config, contracts, network, is_key_wrapped: true.into(), rate_limited_probes: 0.into() }
     }
 
     /// Basic verification of the transaction against `escrow`, as it will be after the action.
@@ -69,8 +88,10 @@ impl Chain {
                 Action::Fund => &self.config.fund_event,
                 Action::Release => &self.config.release_event,
                 Action::Refund => &self.config.refund_event,
-                Action::Resolve => contract::RESOLUTION_EVENT,
-                Action::Dispute | Action::Link => return Err(ChainError::mismatch("this moves no money")),
+                Action::Resolve => announcement::RESOLUTION_EVENT,
+                Action::Dispute | Action::Link | Action::Annotate => {
+                    return Err(ChainError::mismatch("this moves no money"));
+                }
             },
             on_chain_id: escrow.on_chain_id,
             amount: (action == Action::Fund).then_some(&escrow.amount),
@@ -84,24 +105,22 @@ impl Chain {
         let transaction = self.rpc.successful_transaction(hash.key(), deadline).await?;
         let closed_at = transaction.created_at.as_ref().and_then(|time| time.timestamp());
         let closed_at = closed_at.ok_or(Outage::Undecodable("the reply has no createdAt".to_owned()))?;
-        let (events, inner_hash) = xdr::open(&transaction)?;
+        let (meta, names) = (xdr::open(&transaction)?, &self.config);
+        let money_events =
+            [&names.fund_event, &names.release_event, &names.refund_event, announcement::RESOLUTION_EVENT];
         let mut proved = Vec::new();
-        for call in contract::calls(&events, &self.config, network) {
-            let stored = match call.announcement {
-                Announcement::Resolved { .. } => {
-                    self.stored(&[(&call.contract, call.on_chain_id)], deadline).await?.pop().flatten()
-                }
-                _ => None,
-            };
-            proved.push(ChainEvent {
-                effect: call.effect(stored.as_ref()),
-                contract_id: call.contract,
-                on_chain_id: call.on_chain_id,
-                hash: hash.clone(),
-                inner_hash: inner_hash.clone(),
-                ledger: transaction.ledger,
-                closed_at,
-            });
+        for (contract, contract_id) in self.contracts.iter().zip(&self.config.contracts) {
+            proved.extend(reading::effects(&meta, contract, &network, &money_events).into_iter().map(
+                |(on_chain_id, effect)| ChainEvent {
+                    contract_id: contract_id.clone(),
+                    on_chain_id,
+                    hash: hash.clone(),
+                    inner_hash: meta.inner_hash.clone(),
+                    ledger: transaction.ledger,
+                    closed_at,
+                    effect,
+                },
+            ));
         }
         Ok(proved)
     }
@@ -113,9 +132,9 @@ impl Chain {
             .filter_map(|it| Some((it, it.contract_id.as_deref().zip(it.on_chain_id)?)))
             .unzip();
         let network = self.network(deadline).await?;
-        let pairs = escrows.into_iter().zip(self.stored(&names, deadline).await?);
+        let pairs = escrows.into_iter().zip(self.records(&names, deadline).await?.0);
         Ok(pairs
-            .filter(|(escrow, stored)| !stored.as_ref().is_some_and(|it| it.agrees_with(escrow, network)))
+            .filter(|(escrow, stored)| !stored.as_ref().is_some_and(|it| it.agrees_with(escrow, &network)))
             .map(|(escrow, _)| escrow.id)
             .collect())
     }
@@ -135,29 +154,52 @@ impl Chain {
         result.map(drop).map_err(|error| error.cause())
     }
 
-    async fn network(&self, deadline: Instant) -> Result<&Network, ChainError> {
-        // Not `get_or_try_init`, whose callers would queue behind each other's time-outs.
-        if let Some(network) = self.network.get() {
-            return Ok(network);
-        }
-        let network = Network::new(&self.rpc.passphrase(deadline).await?);
-        Ok(self.network.get_or_init(async || network).await)
+    /// Asks the node which network it is on now.
+    pub async fn passphrase(&self, deadline: Instant) -> Result<String, ChainError> {
+        Ok(self.ask_for_network(deadline).await?.passphrase.clone())
     }
 
-    /// In the order of `names`, which are contract ids and numbers.
-    async fn stored(
+    async fn network(&self, deadline: Instant) -> Result<Arc<Network>, ChainError> {
+        let known = self.network.borrow().clone();
+        if let Some(network) = known { Ok(network) } else { self.ask_for_network(deadline).await }
+    }
+
+    async fn ask_for_network(&self, deadline: Instant) -> Result<Arc<Network>, ChainError> {
+        let passphrase = self.rpc.passphrase(deadline).await?;
+        let known = self.network.borrow().clone().filter(|known| known.passphrase == passphrase);
+        let network = known.unwrap_or_else(|| Arc::new(Network::new(&passphrase)));
+        self.network.send_replace(Some(Arc::clone(&network)));
+        Ok(network)
+    }
+
+    /// In the order of `names`, which are contract ids and numbers, and the latest ledger that they
+    /// reflect. What one shape of key does not find is asked for with the other.
+    async fn records(
         &self,
         names: &[(&str, u64)],
         deadline: Instant,
-    ) -> Result<Vec<Option<OnChainEscrow>>, ChainError> {
-        let keys: Vec<String> =
-            names.iter().map(|(contract, id)| storage::key(contract, *id)).collect::<Result<_, _>>()?;
-        let entries =
-            if keys.is_empty() { Vec::new() } else { self.rpc.ledger_entries(&keys, deadline).await? };
-        let entry_for = |key: &String| entries.iter().find(|entry| entry.key == *key);
-        keys.iter()
-            .map(|key| entry_for(key).map(|entry| OnChainEscrow::decode(&entry.xdr)).transpose())
-            .collect()
+    ) -> Result<(Vec<Option<Record>>, u32), ChainError> {
+        let (mut records, mut ledger) = (vec![None; names.len()], 0);
+        let first_shape = self.is_key_wrapped.load(Ordering::Relaxed);
+        for is_wrapped in [first_shape, !first_shape] {
+            let missing = names.iter().zip(&mut records).filter(|(_, record)| record.is_none());
+            let keyed = missing.map(|((contract, number), record)| {
+                Ok((record::key(contract, *number, is_wrapped)?, record))
+            });
+            let keyed: Vec<(String, &mut Option<Record>)> = keyed.collect::<Result<_, ChainError>>()?;
+            let (entries, read_at) =
+                self.rpc.ledger_entries(keyed.iter().map(|(key, _)| key).collect(), deadline).await?;
+            for (key, record) in keyed {
+                if let Some(LedgerEntryData::ContractData(entry)) =
+                    entries.get(&key).map(|it| xdr::decode(it)).transpose()?
+                {
+                    *record = Record::decode(&entry.val);
+                    self.is_key_wrapped.store(is_wrapped, Ordering::Relaxed);
+                }
+            }
+            ledger = ledger.max(read_at);
+        }
+        Ok((records, ledger))
     }
 }
 

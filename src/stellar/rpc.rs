@@ -1,6 +1,9 @@
 //! The JSON-RPC calls, bounded in time and size.
 
-use std::time::Duration;
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
 
 use reqwest::{Client, StatusCode, header, redirect::Policy};
 use serde::{Deserialize, de::DeserializeOwned};
@@ -13,11 +16,14 @@ use super::{ChainError, Outage};
 use crate::{config::ChainConfig, domain::Timestamp, runtime::telemetry::within_trace};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(4);
+/// A node allows itself 10 s for `getEvents`.
+const BACKGROUND_CALL_TIMEOUT: Duration = Duration::from_secs(15);
 pub const MAX_REPLY_BYTES: usize = 4 << 20;
-pub const EVENTS_PER_PAGE: usize = 200;
 
+#[derive(Clone)]
 pub struct Rpc {
     client: Client,
+    call_timeout: Duration,
     url: Url,
 }
 
@@ -47,17 +53,18 @@ impl UnixTime {
 enum Lookup {
     Success(Transaction),
     Failed,
-    NotFound { latest_ledger: Option<u32> },
+    NotFound,
 }
 
 #[derive(Deserialize)]
 #[serde(tag = "status", rename_all = "lowercase", rename_all_fields = "camelCase")]
 enum Health {
-    Healthy { oldest_ledger: Option<u32> },
+    Healthy { oldest_ledger: Option<u32>, latest_ledger: Option<u32> },
 }
 
 pub enum Start<'a> {
-    Ledger(u32),
+    /// From the first ledger up to, and without, the second.
+    Ledgers(u32, Option<u32>),
     After(&'a str),
 }
 
@@ -74,19 +81,14 @@ pub struct EventsReply {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ListedEvent {
-    pub ledger: u32,
     pub tx_hash: String,
-    #[serde(default)]
-    pub topic: Vec<String>,
-    #[serde(default)]
-    pub value: String,
     pub in_successful_contract_call: Option<bool>,
 }
 
 #[derive(Deserialize)]
-pub struct LedgerEntry {
-    pub key: String,
-    pub xdr: String,
+struct LedgerEntry {
+    key: String,
+    xdr: String,
 }
 
 #[derive(Deserialize)]
@@ -104,7 +106,15 @@ impl Rpc {
     pub fn new(config: &ChainConfig) -> reqwest::Result<Self> {
         let agent = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
         let client = Client::builder().user_agent(agent).default_headers(config.headers.clone());
-        Ok(Self { client: client.redirect(Policy::none()).build()?, url: config.rpc_url.clone() })
+        Ok(Self {
+            client: client.redirect(Policy::none()).build()?,
+            call_timeout: CALL_TIMEOUT,
+            url: config.rpc_url.clone(),
+        })
+    }
+
+    pub fn for_background(&self) -> Self {
+        Self { call_timeout: BACKGROUND_CALL_TIMEOUT, ..self.clone() }
     }
 
     /// `hash` is 64 hex digits; the node rejects a `0x`.
@@ -116,13 +126,15 @@ impl Rpc {
         match self.call("getTransaction", Some(json!({ "hash": hash })), deadline).await? {
             Lookup::Success(transaction) => Ok(transaction),
             Lookup::Failed => Err(ChainError::Failed),
-            Lookup::NotFound { latest_ledger } => Err(ChainError::NotFound { latest_ledger }),
+            Lookup::NotFound => Err(ChainError::NotFound),
         }
     }
 
-    /// The node's oldest ledger. A node that has fallen behind the network answers with an error.
-    pub async fn health(&self, deadline: Instant) -> Result<Option<u32>, ChainError> {
-        self.call("getHealth", None, deadline).await.map(|Health::Healthy { oldest_ledger }| oldest_ledger)
+    /// The node's oldest and latest ledger. A node that has fallen behind the network answers with an error.
+    pub async fn health(&self, deadline: Instant) -> Result<Option<(u32, u32)>, ChainError> {
+        self.call("getHealth", None, deadline)
+            .await
+            .map(|Health::Healthy { oldest_ledger, latest_ledger }| oldest_ledger.zip(latest_ledger))
     }
 
     pub async fn passphrase(&self, deadline: Instant) -> Result<String, ChainError> {
@@ -137,33 +149,42 @@ impl Rpc {
         &self,
         contract: &str,
         start: Start<'_>,
+        limit: usize,
         deadline: Instant,
     ) -> Result<EventsReply, ChainError> {
         let filters = json!([{ "type": "contract", "contractIds": [contract] }]);
         let params = match start {
-            Start::Ledger(ledger) => {
-                json!({ "filters": filters, "startLedger": ledger, "pagination": { "limit": EVENTS_PER_PAGE } })
+            Start::Ledgers(ledger, Some(end)) => {
+                json!({ "filters": filters, "startLedger": ledger, "endLedger": end, "pagination": { "limit": limit } })
+            }
+            Start::Ledgers(ledger, None) => {
+                json!({ "filters": filters, "startLedger": ledger, "pagination": { "limit": limit } })
             }
             Start::After(cursor) => {
-                json!({ "filters": filters, "pagination": { "cursor": cursor, "limit": EVENTS_PER_PAGE } })
+                json!({ "filters": filters, "pagination": { "cursor": cursor, "limit": limit } })
             }
         };
         self.call("getEvents", Some(params), deadline).await
     }
 
-    /// Keys that do not exist are left out.
+    /// By key, with the ledger at which they were read. Keys that do not exist are left out.
     pub async fn ledger_entries(
         &self,
-        keys: &[String],
+        keys: BTreeSet<&String>,
         deadline: Instant,
-    ) -> Result<Vec<LedgerEntry>, ChainError> {
+    ) -> Result<(HashMap<String, String>, u32), ChainError> {
         #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
         struct Entries {
             entries: Option<Vec<LedgerEntry>>,
+            latest_ledger: u32,
         }
-        let Entries { entries } =
+        if keys.is_empty() {
+            return Ok(Default::default());
+        }
+        let Entries { entries, latest_ledger } =
             self.call("getLedgerEntries", Some(json!({ "keys": keys })), deadline).await?;
-        Ok(entries.unwrap_or_default())
+        Ok((entries.into_iter().flatten().map(|entry| (entry.key, entry.xdr)).collect(), latest_ledger))
     }
 
     async fn call<T: DeserializeOwned>(
@@ -191,7 +212,7 @@ impl Rpc {
             request["params"] = params;
         }
         // Half of what is left at most: the lock and the write need the rest.
-        let timeout = CALL_TIMEOUT.min(deadline.saturating_duration_since(Instant::now()) / 2);
+        let timeout = self.call_timeout.min(deadline.saturating_duration_since(Instant::now()) / 2);
         let response = self.client.post(self.url.clone()).json(&request).timeout(timeout).send().await?;
         if response.status() == StatusCode::TOO_MANY_REQUESTS {
             let seconds = response

@@ -7,7 +7,7 @@ use moka::sync::Cache;
 use sha2::{Digest, Sha256};
 use stellar_xdr::{
     AlphaNum4, AlphaNum12, AssetCode, ContractEvent, ContractEventBody, ContractId, ContractIdPreimage, Hash,
-    HashIdPreimage, HashIdPreimageContractId, Limits, ScVal, WriteXdr,
+    HashIdPreimage, HashIdPreimageContractId, Limits, ScAddress, ScVal, WriteXdr,
 };
 
 use super::xdr;
@@ -17,21 +17,26 @@ const MAX_REMEMBERED: u64 = 1000;
 const MAX_CODE_LENGTH: usize = 12;
 
 pub struct Network {
+    pub passphrase: String,
     id: Hash,
     known_tokens: Cache<(String, Asset), bool>,
 }
 
 pub struct Transfer {
-    pub from: String,
-    pub to: String,
+    pub token: ScAddress,
+    pub from: ScAddress,
+    pub to: ScAddress,
     pub units: i128,
-    /// None if the token only claims to be the asset that it names.
-    pub asset: Option<Asset>,
+    pub asset: Asset,
 }
 
 impl Network {
     pub fn new(passphrase: &str) -> Self {
-        Self { id: Hash(Sha256::digest(passphrase).into()), known_tokens: Cache::new(MAX_REMEMBERED) }
+        Self {
+            passphrase: passphrase.to_owned(),
+            id: Hash(Sha256::digest(passphrase).into()),
+            known_tokens: Cache::new(MAX_REMEMBERED),
+        }
     }
 
     /// Codes are case-sensitive on chain, and the backend stores them in upper case. So every way to
@@ -69,20 +74,21 @@ impl Network {
         Some(ContractId(Hash(Sha256::digest(preimage.to_xdr(Limits::none()).ok()?).into())))
     }
 
-    /// From protocol 23, a payment from the issuer is a `mint` and one to the issuer a `burn`, and
+    /// None for an imitation. From protocol 23, a payment from the issuer is a `mint` and one to the issuer a `burn`, and
     /// the data may be a map.
     pub fn transfer(&self, event: &ContractEvent) -> Option<Transfer> {
         let ContractEventBody::V0(body) = &event.body;
         let [name, parties @ .., ScVal::String(asset)] = body.topics.as_slice() else { return None };
         let asset = Asset::parse(str::from_utf8(asset.as_slice()).ok()?)?;
+        let issuer = || asset.issuer.as_ref()?.parse().ok();
         let (from, to) = match (xdr::symbol(name)?, parties) {
             ("transfer", [from, to]) => (xdr::address(from)?, xdr::address(to)?),
-            ("mint", [to]) => (asset.issuer.clone()?, xdr::address(to)?),
-            ("burn", [from]) => (xdr::address(from)?, asset.issuer.clone()?),
+            ("mint", [to]) => (issuer()?, xdr::address(to)?),
+            ("burn", [from]) => (xdr::address(from)?, issuer()?),
             _ => return None,
         };
         let units = xdr::units(xdr::field(&body.data, "amount").unwrap_or(&body.data))?;
-        let is_real = self.token_of(&asset).is_some_and(|token| event.contract_id == Some(token));
-        Some(Transfer { from, to, units, asset: is_real.then_some(asset) })
+        let token = self.token_of(&asset).filter(|token| event.contract_id.as_ref() == Some(token))?;
+        Some(Transfer { token: ScAddress::Contract(token), from, to, units, asset })
     }
 }

@@ -1,8 +1,8 @@
 //! Decoding the node's XDR, within bounds.
 
 use stellar_xdr::{
-    ContractEvent, ContractEventType, Limits, ReadXdr, ScVal, TransactionMeta, TransactionResult,
-    TransactionResultResult,
+    ContractEvent, ContractEventType, LedgerEntryChange, Limits, ReadXdr, ScAddress, ScVal, TransactionMeta,
+    TransactionResult, TransactionResultResult,
 };
 
 use super::{
@@ -18,8 +18,17 @@ pub fn decode<T: ReadXdr>(base64: &str) -> Result<T, ChainError> {
     Ok(T::from_xdr_base64(base64, Limits { depth: MAX_DEPTH, len: MAX_REPLY_BYTES })?)
 }
 
-/// A successful transaction's contract events, in order, and its inner hash if it was fee-bumped.
-pub fn open(transaction: &Transaction) -> Result<(Vec<ContractEvent>, Option<TxHash>), ChainError> {
+/// What a successful transaction did.
+#[derive(Default)]
+pub struct Meta {
+    /// In order. Never the diagnostic events: they include those of calls that were rolled back.
+    pub events: Vec<ContractEvent>,
+    pub changes: Vec<LedgerEntryChange>,
+    /// If it was fee-bumped.
+    pub inner_hash: Option<TxHash>,
+}
+
+pub fn open(transaction: &Transaction) -> Result<Meta, ChainError> {
     let inner_hash = match decode::<TransactionResult>(&transaction.result_xdr)?.result {
         TransactionResultResult::TxSuccess(_) => None,
         TransactionResultResult::TxFeeBumpInnerSuccess(inner) => {
@@ -27,31 +36,31 @@ pub fn open(transaction: &Transaction) -> Result<(Vec<ContractEvent>, Option<TxH
         }
         _ => return Err(ChainError::Failed),
     };
-    let mut events = contract_events(decode(&transaction.result_meta_xdr)?);
-    events.retain(|event| event.type_ == ContractEventType::Contract);
-    Ok((events, inner_hash))
-}
-
-/// Never the diagnostic events: they include those of calls that were rolled back.
-fn contract_events(meta: TransactionMeta) -> Vec<ContractEvent> {
-    match meta {
-        TransactionMeta::V3(meta) => {
-            meta.soroban_meta.map(|soroban| soroban.events.into()).unwrap_or_default()
+    let mut meta = Meta { inner_hash, ..Meta::default() };
+    match decode(&transaction.result_meta_xdr)? {
+        TransactionMeta::V3(v3) => {
+            meta.events.extend(v3.soroban_meta.into_iter().flat_map(|it| Vec::from(it.events)));
+            meta.changes.extend(Vec::from(v3.operations).into_iter().flat_map(|it| Vec::from(it.changes)));
         }
-        TransactionMeta::V4(meta) => {
-            Vec::from(meta.operations).into_iter().flat_map(|it| Vec::from(it.events)).collect()
+        TransactionMeta::V4(v4) => {
+            for operation in Vec::from(v4.operations) {
+                meta.events.extend(Vec::from(operation.events));
+                meta.changes.extend(Vec::from(operation.changes));
+            }
         }
         // From before contracts existed.
-        TransactionMeta::V0(_) | TransactionMeta::V1(_) | TransactionMeta::V2(_) => Vec::new(),
+        TransactionMeta::V0(_) | TransactionMeta::V1(_) | TransactionMeta::V2(_) => {}
     }
+    meta.events.retain(|event| event.type_ == ContractEventType::Contract);
+    Ok(meta)
 }
 
 pub fn symbol(value: &ScVal) -> Option<&str> {
     if let ScVal::Symbol(symbol) = value { str::from_utf8(symbol.as_slice()).ok() } else { None }
 }
 
-pub fn address(value: &ScVal) -> Option<String> {
-    if let ScVal::Address(address) = value { Some(address.to_string()) } else { None }
+pub fn address(value: &ScVal) -> Option<ScAddress> {
+    if let ScVal::Address(address) = value { Some(address.clone()) } else { None }
 }
 
 /// An amount in the token's smallest units. No amount here is ever negative.
@@ -66,4 +75,12 @@ pub fn tuple(value: &ScVal) -> &[ScVal] {
 pub fn field<'a>(value: &'a ScVal, name: &str) -> Option<&'a ScVal> {
     let ScVal::Map(Some(entries)) = value else { return None };
     entries.iter().find(|entry| symbol(&entry.key) == Some(name)).map(|entry| &entry.val)
+}
+
+/// An escrow's number, by itself or wrapped in a list of one.
+pub fn number(value: &ScVal) -> Option<u64> {
+    match (value, tuple(value)) {
+        (ScVal::U64(number), _) | (_, [ScVal::U64(number)]) => Some(*number),
+        _ => None,
+    }
 }

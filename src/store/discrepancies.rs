@@ -31,8 +31,13 @@ pub struct StoredDiscrepancy {
 }
 
 impl StoredDiscrepancy {
-    pub fn waiting_events(&self) -> Vec<ChainEvent> {
-        self.waiting.iter().filter_map(|json| serde_json::from_str(json).ok()).collect()
+    /// Those that can be read, and the text of any that cannot.
+    pub fn waiting_events(&self) -> (Vec<ChainEvent>, Vec<&String>) {
+        let read = |json: &String| serde_json::from_str::<ChainEvent>(json).ok();
+        (
+            self.waiting.iter().filter_map(read).collect(),
+            self.waiting.iter().filter(|json| read(json).is_none()).collect(),
+        )
     }
 }
 
@@ -46,6 +51,7 @@ fn id_for(discrepancy: &Discrepancy) -> ObjectId {
     let Discrepancy { kind, detail, contract_id, on_chain_id, transaction_hash, .. } = discrepancy;
     let occasion = match transaction_hash {
         _ if discrepancy.is(DiscrepancyKind::UnrecordedFunding) => "",
+        _ if discrepancy.is(DiscrepancyKind::NetworkChanged) => "",
         Some(hash) => hash,
         None => detail,
     };
@@ -54,10 +60,11 @@ fn id_for(discrepancy: &Discrepancy) -> ObjectId {
     ObjectId::from_bytes(std::array::from_fn(|position| digest[position]))
 }
 
-fn open_fields(discrepancy: &Discrepancy) -> Result<RawDocumentBuf, DbError> {
+/// One that is not open only keeps events, and nobody is shown it.
+fn new_fields(discrepancy: &Discrepancy, is_open: bool) -> Result<RawDocumentBuf, DbError> {
     let Stamp { id, at } = Stamp::now();
     Ok(
-        rawdoc! { "order": id.0, "at": at.0, "isOpen": true, "subject": bson::serialize_to_raw_document_buf(discrepancy)? },
+        rawdoc! { "order": id.0, "at": at.0, "isOpen": is_open, "subject": bson::serialize_to_raw_document_buf(discrepancy)? },
     )
 }
 
@@ -66,7 +73,7 @@ pub fn raising(discrepancy: &Discrepancy) -> Result<Write, DbError> {
     Ok(Write::update(
         UpdateMode::Upsert,
         rawdoc! { "_id": id_for(discrepancy) },
-        rawdoc! { "$setOnInsert": open_fields(discrepancy)? },
+        rawdoc! { "$setOnInsert": new_fields(discrepancy, true)? },
     ))
 }
 
@@ -88,32 +95,69 @@ impl Discrepancies {
         self.0.write(DISCREPANCIES, raising(&discrepancy)?, deadline).await.map(drop)
     }
 
-    /// Raises an `unrecorded_funding` that keeps the event. A new event opens it again if it was closed.
-    pub async fn keep_waiting(
+    /// For a condition that comes and goes. It is opened again only if it has cleared since it was last raised.
+    pub async fn raise_condition(
         &self,
-        discrepancy: Discrepancy,
+        discrepancy: &Discrepancy,
+        deadline: Instant,
+    ) -> Result<(), StoreError> {
+        let reopen = rawdoc! { "$set": new_fields(discrepancy, true)?, "$unset": { "hasCleared": "" } };
+        self.upsert(rawdoc! { "_id": id_for(discrepancy), "hasCleared": true }, reopen, deadline).await
+    }
+
+    pub async fn clear_condition(
+        &self,
+        discrepancy: &Discrepancy,
+        deadline: Instant,
+    ) -> Result<(), StoreError> {
+        let clear = rawdoc! { "$set": { "hasCleared": true }, "$unset": { "isOpen": "" } };
+        let clear = Write::update(UpdateMode::One, rawdoc! { "_id": id_for(discrepancy) }, clear);
+        self.0.write(DISCREPANCIES, clear, deadline).await.map(drop)
+    }
+
+    /// Keeps the event until it can be applied. A new event opens the discrepancy again if it was closed.
+    pub async fn keep_event(
+        &self,
+        discrepancy: &Discrepancy,
+        is_open: bool,
         event: &ChainEvent,
         deadline: Instant,
     ) -> Result<(), StoreError> {
         let event = serde_json::to_string(event).map_err(|error| StoreError::Rejected(error.to_string()))?;
+        let mut fields = new_fields(discrepancy, is_open)?;
+        fields.append(cstr!("isWaiting"), true);
+        let without_it = rawdoc! { "_id": id_for(discrepancy), "waiting": { "$ne": event.as_str() } };
+        self.upsert(without_it, rawdoc! { "$set": fields, "$push": { "waiting": event } }, deadline).await
+    }
+
+    /// Raises it, and has the follower ask for its transaction again.
+    pub async fn keep_transaction(
+        &self,
+        discrepancy: &Discrepancy,
+        deadline: Instant,
+    ) -> Result<(), StoreError> {
+        let mut fields = new_fields(discrepancy, true)?;
+        fields.append(cstr!("isWaiting"), true);
+        self.upsert(rawdoc! { "_id": id_for(discrepancy) }, rawdoc! { "$setOnInsert": fields }, deadline)
+            .await
+    }
+
+    /// Does nothing if the document exists and does not match.
+    async fn upsert(
+        &self,
+        filter: RawDocumentBuf,
+        change: RawDocumentBuf,
+        deadline: Instant,
+    ) -> Result<(), StoreError> {
         self.0
             .run(deadline, |db| async move {
-                let mut fields = open_fields(&discrepancy)?;
-                fields.append(cstr!("isWaiting"), true);
-                let without_it =
-                    rawdoc! { "_id": id_for(&discrepancy), "waiting": { "$ne": event.as_str() } };
                 match commands::send_one(
                     &db,
                     DISCREPANCIES,
-                    Write::update(
-                        UpdateMode::Upsert,
-                        without_it,
-                        rawdoc! { "$set": fields, "$push": { "waiting": event } },
-                    ),
+                    Write::update(UpdateMode::UpsertById, filter, change),
                 )
                 .await
                 {
-                    // The upsert collides if the document has the event already.
                     Ok(_) | Err(DbError::Stale) => Ok(()),
                     Err(error) => Err(error),
                 }

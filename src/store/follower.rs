@@ -1,6 +1,6 @@
 //! How far the follower has read each contract, in `escrow_state`.
 
-use bson::{doc, rawdoc};
+use bson::{RawBson, doc, rawdoc};
 use mongodb::options::FindOptions;
 use serde::Deserialize;
 use tokio::time::Instant;
@@ -19,6 +19,11 @@ pub struct FollowerPosition {
     pub ledgers_behind: u32,
     /// The close time of the cursor's ledger, as nearly as it is known.
     pub read_until: Timestamp,
+    /// The passphrase of the network that was read.
+    pub network: Option<String>,
+    /// Whether the node is on another chain now, so that the cursor means nothing there.
+    #[serde(default)]
+    pub is_lost: bool,
 }
 
 #[derive(Clone)]
@@ -48,7 +53,7 @@ impl FollowerPositions {
     ) -> Result<(), StoreError> {
         let change = rawdoc! {
             "$max": { "cursor": position.cursor },
-            "$set": { "ledgersBehind": i64::from(position.ledgers_behind), "readUntil": position.read_until.0 },
+            "$set": { "ledgersBehind": i64::from(position.ledgers_behind), "readUntil": position.read_until.0, "network": position.network.map_or(RawBson::Null, RawBson::from), "isLost": position.is_lost },
         };
         let advance =
             Write::update(UpdateMode::Upsert, rawdoc! { "_id": format!("follower {contract}") }, change);

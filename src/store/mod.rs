@@ -37,7 +37,7 @@ pub use self::{
     escrows::lookup::Found,
     events::{FeedPage, LastError, ReceiverState, Retry, StoredEvent},
     follower::FollowerPosition,
-    maintenance::{Inspection, Migration, Sample, escrows_in_contracts, indexes::Features},
+    maintenance::{Inspection, Migration, Sample, escrows_in_contracts, indexes::Features, retire},
     write::Applied,
 };
 use crate::runtime::{Metrics, Traffic, Workers};

@@ -1,6 +1,6 @@
 //! The backend's `users`, which are only read.
 
-use bson::doc;
+use bson::{Document, doc};
 use mongodb::options::FindOptions;
 use tokio::time::Instant;
 
@@ -9,12 +9,35 @@ use super::{
     document::{Fields, reference_spellings},
     driver::{DbError, Runner, USERS},
 };
-use crate::domain::{Account, Role};
+use crate::domain::{Account, Role, Wallets};
+
+/// The caller under each spelling of their id, and one other user.
+const MAX_WALLETS: i64 = 5;
 
 #[derive(Clone)]
 pub struct Users(pub(in crate::store) Runner);
 
 impl Users {
+    pub async fn wallets(
+        &self,
+        user_id: &str,
+        payer: String,
+        deadline: Instant,
+    ) -> Result<Wallets, StoreError> {
+        let ids = reference_spellings(user_id);
+        let filter = doc! { "$or": [{ "_id": { "$in": &ids } }, { "walletAddress": payer }] };
+        let options =
+            FindOptions::builder().projection(doc! { "walletAddress": 1 }).limit(MAX_WALLETS).build();
+        let users: Vec<Document> =
+            self.0.run(deadline, |db| async move { db.find_all(USERS, filter, options).await }).await?;
+        let is_caller = |user: &&Document| user.get("_id").is_some_and(|id| ids.contains(id));
+        let own = users.iter().filter(is_caller).find_map(|user| user.get_str("walletAddress").ok());
+        Ok(Wallets {
+            callers_own: own.map(str::trim).filter(|address| !address.is_empty()).map(str::to_owned),
+            is_payer_someone_elses: users.iter().any(|user| !is_caller(&user)),
+        })
+    }
+
     pub async fn account(&self, user_id: String, deadline: Instant) -> Result<Account, StoreError> {
         self.0.run(deadline, |db| async move { account(&db, &user_id).await }).await
     }

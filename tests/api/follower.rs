@@ -10,30 +10,6 @@ async fn following(settings: app::Settings<'_>) -> (World, Node, App) {
     (world, node, app)
 }
 
-/// Each escrow's number, state, delivery status, transaction count and shares.
-async fn books(world: &World) -> Vec<String> {
-    let mut lines = Vec::new();
-    for escrow in world.all("escrows", doc! {}).await {
-        let delivery = world.stored("deliveries", escrow.get_object_id("delivery").unwrap()).await;
-        let listed: usize = ["transactions", "sharedTransactions"]
-            .iter()
-            .map(|list| escrow.get_array(list).map_or(0, Vec::len))
-            .sum();
-        let shares: String = escrow
-            .get_document("settlement")
-            .into_iter()
-            .flat_map(Document::values)
-            .map(|it| format!(" {it}"))
-            .collect();
-        lines.push(
-            format!("{} {} {} {listed}{shares}", escrow["onChainId"], escrow["status"], delivery["status"])
-                .replace('"', ""),
-        );
-    }
-    lines.sort();
-    lines
-}
-
 const BOOKS: [&str; 9] = [
     "1 released completed 2 0 97.5 2.5",
     "11 locked funded 1",
@@ -205,14 +181,14 @@ async fn an_acknowledged_discrepancy_is_closed_audited_and_not_raised_again() {
 }
 
 #[tokio::test]
-async fn an_unreadable_event_or_an_unexplained_payout_is_raised_and_the_follower_goes_on() {
+async fn an_unknown_state_or_an_unexplained_payout_is_raised_and_the_follower_goes_on() {
     let (world, node, app) = following(&[]).await;
     for number in [1, 2, 3, 4] {
         node.fund(&app, number).await;
     }
     let [mut malformed, mut swapped, mut short] =
         ["release-1", "resolve-3-for-driver", "resolve-4-for-sender"].map(recorded);
-    malformed.edit(2, |released| released.data = ScVal::Void);
+    malformed = malformed.storing("status", tuple(vec![symbol("Escalated")]));
     swapped.edit(0, |transfer| {
         let mut topics = transfer.topics.to_vec();
         topics[2] = ScVal::Address(address("anotherContract").parse().unwrap());
@@ -227,7 +203,7 @@ async fn an_unreadable_event_or_an_unexplained_payout_is_raised_and_the_follower
 
     assert_eq!(
         app.discrepancies().await,
-        ["unexplained_transfer 3", "unexplained_transfer 4", "unreadable_event"]
+        ["contradicts_record 1", "unexplained_transfer 3", "unexplained_transfer 4"]
     );
     assert_eq!(
         books(&world).await,

@@ -49,7 +49,7 @@ async fn a_false_funding_is_told_what_differed_and_a_true_one_is_completed_from_
     world
         .insert(
             "deliveries",
-            doc! { "_id": delivery, "status": "pending", "userId": "customer", "driverId": "driver" },
+            doc! { "_id": delivery, "status": "pending", "userId": "customer", "driverId": "driver", "escrowAsset": { "code": "USDC", "issuer": address("usdcIssuer") } },
         )
         .await;
     claim(&app.acting_as("driver", "driver"), "fund-1", json!({})).await.fails(403, "forbidden");
@@ -120,6 +120,7 @@ async fn one_transaction_funds_several_escrows_each_once() {
     let (_world, node, app) = proving(&[]).await;
     let mut both = recorded("fund-1");
     both.events.extend(recorded("fund-2").events);
+    both.entries.extend(recorded("fund-2").entries);
     node.execute(&both);
     let mut unsure = funding_of(&both, 1, "100", ObjectId::new());
     unsure["onChainId"] = Value::Null;
@@ -222,7 +223,7 @@ async fn protocol_23s_maps_and_mints_count_as_transfers() {
             .try_into()
             .unwrap();
     });
-    fund.edit(1, |funded| funded.data = tuple(vec![issuer.clone(), issuer, 1_000_000_000_i128.into()]));
+    let fund = fund.storing("sender", issuer);
     node.execute(&fund);
 
     let reply = app.post("fund", &funding_of(&fund, 1, "100", ObjectId::new())).await;
@@ -258,4 +259,57 @@ async fn check_compares_escrows_with_the_contracts_storage_in_batches() {
     ids.sort();
     assert_eq!((code, &chain["compared"], differing), (1, &json!(306), ids));
     assert!(node.calls("getLedgerEntries") < 10, "many escrows share a call");
+}
+
+#[tokio::test]
+async fn a_customer_can_report_only_their_own_payment_on_the_planned_terms_in_a_named_asset() {
+    let (world, node, open) = proving(&[]).await;
+    open.logged("STELLAR_ASSETS is not set").await;
+    let app = node.app(&world, &[("STELLAR_ASSETS", &format!("USDC:{}", address("usdcIssuer")))]).await;
+    let planned = doc! { "lockStatus": "pending", "amount": 100, "asset": "USDC", "transactions": [] };
+    let escrow = world.escrow_with(planned, doc! { "status": "pending", "userId": "ann" }).await;
+    let claim = async |app: &App, number: u64| {
+        let name = format!("fund-{number}");
+        executed(&node, &name);
+        let body = funding_of(&recorded(&name), number, AMOUNTS[number as usize], escrow.delivery);
+        app.acting_as("ann", "user").post("fund", &body).await
+    };
+
+    claim(&open, 1).await.fails(422, "transaction_mismatch").mentions("STELLAR_ASSETS");
+    claim(&app, 2).await.fails(409, "terms_mismatch").mentions("amount is 100");
+    world.set("escrows", escrow.id, doc! { "asset": "EURC" }).await;
+    claim(&app, 1).await.fails(409, "terms_mismatch").mentions("asset is EURC");
+    world.set("escrows", escrow.id, doc! { "asset": "USDC" }).await;
+    world.insert("users", doc! { "_id": "bob", "walletAddress": address("sender") }).await;
+    claim(&app, 1).await.fails(403, "forbidden");
+    world.set("users", "bob", doc! { "walletAddress": address("admin") }).await;
+    world.insert("users", doc! { "_id": "ann", "walletAddress": address("driver") }).await;
+    claim(&app, 1).await.fails(403, "forbidden");
+    assert_eq!(world.outcome(&escrow).await.0, "pending");
+
+    world.set("users", "ann", doc! { "walletAddress": address("sender") }).await;
+    claim(&app, 1).await.is(201);
+}
+
+#[tokio::test]
+async fn check_knows_an_asset_whose_code_is_in_mixed_case_and_a_number_that_is_recorded_twice() {
+    use sha2::Digest;
+    use stellar_xdr::*;
+    let (world, node, _app) = proving(&[]).await;
+    let asset =
+        AlphaNum12 { asset_code: "yUSDC".parse().unwrap(), issuer: address("usdcIssuer").parse().unwrap() };
+    let preimage = HashIdPreimage::ContractId(HashIdPreimageContractId {
+        network_id: Hash(sha2::Sha256::digest(RECORDING["networkPassphrase"].as_str().unwrap()).into()),
+        contract_id_preimage: ContractIdPreimage::Asset(Asset::CreditAlphanum12(asset)),
+    });
+    let token = ContractId(Hash(sha2::Sha256::digest(preimage.to_xdr(Limits::none()).unwrap()).into()));
+    node.execute(&recorded("fund-1").storing("token", ScVal::Address(ScAddress::Contract(token))));
+    let stored = doc! { "contractId": address("escrowContract"), "onChainId": 1, "amount": 100, "asset": "YUSDC", "assetIssuer": address("usdcIssuer") };
+    for _ in 0..2 {
+        world.escrow_with(stored.clone(), doc! {}).await;
+    }
+
+    let chain = node.check(&world, &node.full_proof()).await;
+
+    assert_eq!([&chain["compared"], &chain["differing"]["count"]], [2, 0], "{chain}");
 }

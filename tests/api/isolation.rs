@@ -124,12 +124,12 @@ async fn silent_pooled_connections_are_all_replaced_at_once() {
 
         proxy.silence();
 
-        // Each of these lasts one deadline at most.
-        app.release(&escrows[0], "first").await;
-        app.release(&escrows[1], "second").await;
-        for escrow in &escrows[2..] {
-            app.release(escrow, &new_hash()).await.is(200);
+        // A connection opened just now may serve some of them before a silent one is met.
+        let mut failures = 0;
+        for escrow in &escrows {
+            failures += usize::from(app.release(escrow, &new_hash()).await.status != 200);
         }
+        assert!(failures <= 2, "{failures}");
         app.health_becomes("mongodb", "connected").await;
         eventually("no call is left waiting", async || {
             app.metric(r#"escrow_mongodb_connections{state="in_use"}"#).await == 0.0

@@ -6,7 +6,10 @@ import { json } from 'node:stream/consumers';
 const range = { oldestLedger: 1, latestLedger: 1, latestLedgerCloseTime: String(Math.floor(Date.now() / 1000) - 86_400) };
 const results = {
   getHealth: { status: 'healthy', ...range },
-  getEvents: { events: [{ ledger: 1, txHash: 'ab'.repeat(32), topic: ['?'], value: '?' }], cursor: '0000000008589934591-4294967295', ...range },
+  getNetwork: { passphrase: 'A network for tests' },
+  getTransaction: { status: 'NOT_FOUND' },
+  getLedgerEntries: { entries: [], ...range },
+  getEvents: { events: [{ ledger: 1, txHash: 'ab'.repeat(32) }], cursor: '0000000008589934591-4294967295', ...range },
 };
 
 createServer(async (request, response) => {

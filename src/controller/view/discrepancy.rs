@@ -12,7 +12,7 @@ use crate::domain::{self, Id, RaisedDiscrepancy, Timestamp};
 pub struct Discrepancy {
     id: Id,
     /// `unrecorded_funding`, `settled_against_rules`, `contradicts_record`, `history_gap`,
-    /// `unexplained_transfer` or `unreadable_event`.
+    /// `unexplained_transfer`, `unreadable_event` or `network_changed`.
     #[schema(example = "settled_against_rules")]
     kind: String,
     detail: String,

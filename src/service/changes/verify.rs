@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use crate::{
     domain::{
         Action, ChainEvent, Command, Decision, Escrow, EscrowRef, Evidence, Facts, Funding, Operation,
-        Refusal, Screened, Stamp, State, Timestamp, TransactionKind, TxHash, decide,
+        Refusal, Screened, Stamp, State, Timestamp, TransactionKind, TxHash, check_customers_funding, decide,
         on_chain_id_from_funding, prove_funding, prove_settlement, screen,
     },
     service::error::Error,
@@ -36,9 +36,10 @@ impl Verifier {
         let verified = if command.policy.has_full_proof {
             let escrow = match screen(command, &facts, Timestamp::now())? {
                 Screened::New(escrow) => escrow,
+                Screened::Annotation(annotation) => return Ok(Verification::Verified(annotation)),
                 Screened::Repeat(escrow) => return Ok(Verification::Replay(Box::new(escrow))),
             };
-            let proved = self.prove(command, &claimed.hash, &escrow, deadline).await;
+            let proved = self.prove(command, &claimed.hash, &escrow, &facts, deadline).await;
             proved.map_err(|failure| better_reason(failure, command, &facts, &escrow))?
         } else {
             match decide(command, &facts, Stamp::now())? {
@@ -82,12 +83,18 @@ impl Verifier {
         command: &Command,
         hash: &TxHash,
         escrow: &Escrow,
+        facts: &Facts,
         deadline: Instant,
     ) -> Result<Command, Error> {
         let (operation, event) = match &command.operation {
             Operation::Fund(funding) => self.prove_funding(command, funding, hash, deadline).await?,
             claim => (claim.clone(), prove_settlement_of(&self.chain, escrow, claim, hash, deadline).await?),
         };
+        if let (Some(customer), Operation::Fund(funding)) = (command.actor.customer(), &operation) {
+            let payer = funding.funded_by.clone().unwrap_or_default();
+            let wallets = self.store.users.wallets(&customer.user_id, payer, deadline).await?;
+            check_customers_funding(funding, facts.delivery.as_ref(), &self.chain.config.assets, &wallets)?;
+        }
         Ok(Command { operation, evidence: Some(Evidence::proved_by(&event)), ..command.clone() })
     }
 
@@ -165,7 +172,7 @@ async fn number_on_chain(
     };
     match chain.events_of(&hash, deadline).await {
         Ok(events) => Ok(on_chain_id_from_funding(escrow, &events)),
-        Err(ChainError::NotFound { .. } | ChainError::Failed) => Ok(None),
+        Err(ChainError::NotFound | ChainError::Failed) => Ok(None),
         Err(error) => Err(error),
     }
 }

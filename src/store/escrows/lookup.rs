@@ -20,6 +20,8 @@ use crate::{
 
 /// Enough to tell that a contract id is ambiguous.
 const MAX_MATCHES: i64 = 50;
+/// More than a page of the follower's events can name.
+const MAX_UNNUMBERED: i64 = 20_000;
 /// Their ids go into one query.
 const MAX_DELIVERIES_PER_USER: i64 = 100_000;
 
@@ -118,6 +120,26 @@ impl Escrows {
     /// Some of the escrows that list this hash.
     pub async fn find_by_hash(&self, hash: TxHash, deadline: Instant) -> Result<Vec<Found>, StoreError> {
         self.0.run(deadline, |db| async move { escrows_with_hash(&db, &hash).await }).await
+    }
+
+    /// The contract's escrows that have no number on chain, and list any of these hashes.
+    pub async fn find_unnumbered(
+        &self,
+        contract: &str,
+        hashes: Vec<&TxHash>,
+        deadline: Instant,
+    ) -> Result<Vec<Found>, StoreError> {
+        let filter = layout::listing_any(&hashes.into_iter().flat_map(TxHash::spellings).collect::<Vec<_>>());
+        let mut found = self
+            .0
+            .run(deadline, |db| async move { matching_up_to(&db, filter, MAX_UNNUMBERED).await })
+            .await?;
+        found.retain(|it| {
+            it.escrow
+                .as_ref()
+                .is_ok_and(|it| it.on_chain_id.is_none() && it.contract_id.as_deref() == Some(contract))
+        });
+        Ok(found)
     }
 
     /// The escrows that have these numbers in this contract.

@@ -3,10 +3,12 @@
 pub mod indexes;
 mod inspection;
 mod migration;
+mod retirement;
 mod sample;
 
 pub use self::{
     inspection::{Inspection, escrows_in_contracts},
     migration::Migration,
+    retirement::retire,
     sample::Sample,
 };

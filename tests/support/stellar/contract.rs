@@ -2,17 +2,24 @@
 
 use std::sync::LazyLock;
 
-use stellar_xdr::{
-    ContractEvent, ContractEventBody, ContractEventV0, LedgerKey, Limits, ReadXdr, ScVal, WriteXdr,
-};
+use stellar_xdr::*;
 
 use super::{Node, tuple};
 use crate::support::{
-    App, ObjectId, Value, World, app::Settings, client::funding, doc, eventually, json, new_hash,
+    App, Document, ObjectId, Value, World, app::Settings, client::funding, doc, eventually, json, new_hash,
 };
 
+fn recording(json: &str) -> Value {
+    serde_json::from_str(json).unwrap()
+}
+
+/// The contract's three versions. Tests use June's unless they say otherwise.
+pub static MAY: LazyLock<Value> =
+    LazyLock::new(|| recording(include_str!("../../fixtures/escrow-contract-4a2066b.json")));
 pub static RECORDING: LazyLock<Value> =
-    LazyLock::new(|| serde_json::from_str(include_str!("../../fixtures/escrow-contract.json")).unwrap());
+    LazyLock::new(|| recording(include_str!("../../fixtures/escrow-contract.json")));
+pub static AUGUST: LazyLock<Value> =
+    LazyLock::new(|| recording(include_str!("../../fixtures/escrow-contract-1216417.json")));
 
 /// What each recorded escrow holds, by its number.
 pub const AMOUNTS: [&str; 12] =
@@ -29,49 +36,122 @@ pub struct ChainTransaction {
     pub ledger: u64,
     pub close_time: u64,
     pub events: Vec<ContractEvent>,
-    /// Storage afterwards: keys and entries.
-    pub entries: Vec<(String, String)>,
+    /// Storage before and after.
+    pub entries: Vec<(Option<ContractDataEntry>, ContractDataEntry)>,
 }
 
 pub fn recorded_names() -> Vec<&'static str> {
-    RECORDING["transactions"].as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap()).collect()
+    names_in(&RECORDING)
+}
+
+pub fn names_in(version: &Value) -> Vec<&str> {
+    version["transactions"].as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap()).collect()
 }
 
 pub fn recorded(name: &str) -> ChainTransaction {
-    let found = RECORDING["transactions"].as_array().unwrap().iter().find(|it| it["name"] == name).unwrap();
-    let (text, list) = (
-        |value: &Value| value.as_str().unwrap().to_owned(),
-        |name: &str| found[name].as_array().unwrap().iter(),
-    );
+    recorded_in(&RECORDING, name)
+}
+
+pub fn recorded_in(version: &Value, name: &str) -> ChainTransaction {
+    let all = version["transactions"].as_array().unwrap();
+    let position = all.iter().position(|it| it["name"] == name).unwrap();
+    let list = |transaction: &Value, name: &str| transaction[name].as_array().unwrap().clone();
+    let entry = |xdr: &Value| match LedgerEntryData::from_xdr_base64(xdr.as_str()?, Limits::none()).unwrap() {
+        LedgerEntryData::ContractData(entry) => Some(entry),
+        _ => None,
+    };
+    // June's recording has no `before`, so that is taken from the last transaction that changed the entry.
+    let before = |change: &Value| {
+        let earlier = || {
+            all[..position]
+                .iter()
+                .rev()
+                .flat_map(|it| list(it, "entriesAfter"))
+                .find(|it| it["key"] == change["key"])
+        };
+        change.get("before").map_or_else(|| entry(&earlier()?["xdr"]), entry)
+    };
+    let found = &all[position];
+    let event = |xdr: &Value| ContractEvent::from_xdr_base64(xdr.as_str().unwrap(), Limits::none()).unwrap();
     ChainTransaction {
-        hash: text(&found["hash"]),
+        hash: found["hash"].as_str().unwrap().to_owned(),
         inner_hash: None,
         ledger: found["ledger"].as_u64().unwrap(),
         close_time: found["closeTime"].as_u64().unwrap(),
-        events: list("events")
-            .map(|it| ContractEvent::from_xdr_base64(text(it), Limits::none()).unwrap())
+        events: list(found, "events").iter().map(event).collect(),
+        entries: list(found, "entriesAfter")
+            .iter()
+            .filter_map(|it| Some((before(it), entry(&it["xdr"])?)))
             .collect(),
-        entries: list("entriesAfter").map(|it| (text(&it["key"]), text(&it["xdr"]))).collect(),
     }
+}
+
+pub fn set_field(map: &mut ScVal, name: &str, value: ScVal) {
+    let ScVal::Map(Some(fields)) = map else { return };
+    let mut changed = fields.to_vec();
+    changed.iter_mut().filter(|it| it.key == symbol(name)).for_each(|it| it.val = value.clone());
+    *fields = ScMap(changed.try_into().unwrap());
+}
+
+pub fn symbol(name: &str) -> ScVal {
+    ScVal::Symbol(name.try_into().unwrap())
 }
 
 impl ChainTransaction {
     /// The same call for another escrow, under a new hash.
     pub fn for_number(mut self, number: u64) -> Self {
-        let last = self.events.len() - 1;
-        self.edit(last, |body| {
-            body.topics = vec![body.topics[0].clone(), ScVal::U64(number)].try_into().unwrap()
+        self.edit(self.events.len() - 1, |body| match body.topics.as_slice() {
+            [name, _] => body.topics = vec![name.clone(), number.into()].try_into().unwrap(),
+            _ => set_field(&mut body.data, "delivery_id", number.into()),
         });
-        for (key, _) in &mut self.entries {
-            let Ok(LedgerKey::ContractData(mut data)) = LedgerKey::from_xdr_base64(&key, Limits::none())
-            else {
-                panic!("{key}")
-            };
-            data.key =
-                tuple(vec![ScVal::Symbol("Escrow".try_into().unwrap()), tuple(vec![ScVal::U64(number)])]);
-            *key = LedgerKey::ContractData(data).to_xdr_base64(Limits::none()).unwrap();
+        for entry in self.entries.iter_mut().flat_map(|(before, after)| before.iter_mut().chain([after])) {
+            let ScVal::Vec(Some(key)) = &entry.key else { continue };
+            if key[0] == symbol("Escrow") {
+                let id = if let ScVal::U64(_) = key[1] { number.into() } else { tuple(vec![number.into()]) };
+                entry.key = tuple(vec![symbol("Escrow"), id]);
+            }
         }
         Self { hash: new_hash(), ..self }
+    }
+
+    /// Changes a field of the stored record, as it is afterwards.
+    pub fn storing(mut self, name: &str, value: ScVal) -> Self {
+        self.entries.iter_mut().for_each(|(_, after)| set_field(&mut after.val, name, value.clone()));
+        self
+    }
+
+    pub fn meta(&self) -> TransactionMeta {
+        let listed = |data: &ContractDataEntry| LedgerEntry {
+            data: LedgerEntryData::ContractData(data.clone()),
+            ..Default::default()
+        };
+        let changes = self.entries.iter().flat_map(|(before, after)| match before {
+            None => vec![LedgerEntryChange::Created(listed(after))],
+            Some(before) => {
+                vec![LedgerEntryChange::State(listed(before)), LedgerEntryChange::Updated(listed(after))]
+            }
+        });
+        let (changes, events) =
+            (changes.collect::<Vec<_>>().try_into().unwrap(), self.events.clone().try_into().unwrap());
+        let operations =
+            vec![OperationMetaV2 { changes: LedgerEntryChanges(changes), events, ..Default::default() }];
+        TransactionMeta::V4(TransactionMetaV4 {
+            operations: operations.try_into().unwrap(),
+            ..Default::default()
+        })
+    }
+
+    /// Storage afterwards, as `getLedgerEntries` gives it.
+    pub fn storage(&self) -> impl Iterator<Item = (String, String)> {
+        self.entries.iter().map(|(_, it)| {
+            let key = LedgerKeyContractData {
+                contract: it.contract.clone(),
+                key: it.key.clone(),
+                durability: it.durability,
+            };
+            let entry = LedgerEntryData::ContractData(it.clone()).to_xdr_base64(Limits::none());
+            (LedgerKey::ContractData(key).to_xdr_base64(Limits::none()).unwrap(), entry.unwrap())
+        })
     }
 
     pub fn edit(&mut self, event: usize, change: impl FnOnce(&mut ContractEventV0)) {
@@ -101,6 +181,14 @@ impl Node {
         world.app_with(&[&self.full_proof(), settings].concat()).await
     }
 
+    /// What `check` says of the chain.
+    pub async fn check(&self, world: &World, settings: Settings<'_>) -> Value {
+        let servers = [("MONGODB_URI", world.uri.as_str()), ("REDIS_URL", &world.redis.url())];
+        let (_, output) =
+            crate::support::app::run(&["check", "--json"], &[&servers, settings].concat()).await;
+        serde_json::from_str::<Value>(&output).unwrap()["chain"].take()
+    }
+
     /// Executes a recorded funding, and reports it. Returns the ids of the escrow and its delivery.
     pub async fn fund(&self, app: &App, number: u64) -> (ObjectId, ObjectId) {
         let (transaction, delivery) = (recorded(&format!("fund-{number}")), ObjectId::new());
@@ -118,10 +206,34 @@ impl Node {
         })
         .await;
         let calls = self.calls("getEvents");
-        eventually("the follower has gone round", async || self.calls("getEvents") >= calls + 2).await;
+        eventually("the follower has gone round", async || self.calls("getEvents") >= calls + 3).await;
         // A pass over the events that wait for their escrows takes a round for every 200.
         let rounds = 2 * (world.all("escrow_discrepancies", doc! { "isWaiting": true }).await.len() / 200);
-        eventually("the waiting events are tried", async || self.calls("getEvents") >= calls + 2 + rounds)
+        eventually("the waiting events are tried", async || self.calls("getEvents") >= calls + 3 + rounds)
             .await;
     }
+}
+
+/// Each escrow's number, state, delivery status, transaction count and shares.
+pub async fn books(world: &World) -> Vec<String> {
+    let mut lines = Vec::new();
+    for escrow in world.all("escrows", doc! {}).await {
+        let delivery = world.stored("deliveries", escrow.get_object_id("delivery").unwrap()).await;
+        let listed: usize = ["transactions", "sharedTransactions"]
+            .iter()
+            .map(|list| escrow.get_array(list).map_or(0, Vec::len))
+            .sum();
+        let shares: String = escrow
+            .get_document("settlement")
+            .into_iter()
+            .flat_map(Document::values)
+            .map(|it| format!(" {it}"))
+            .collect();
+        lines.push(
+            format!("{} {} {} {listed}{shares}", escrow["onChainId"], escrow["status"], delivery["status"])
+                .replace('"', ""),
+        );
+    }
+    lines.sort();
+    lines
 }

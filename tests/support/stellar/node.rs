@@ -1,7 +1,7 @@
 //! An RPC node on loopback. `getEvents` keeps stellar-rpc's paging, scan limit and errors.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::{Arc, Mutex},
 };
 
@@ -14,7 +14,7 @@ use axum::{
 use stellar_xdr::{ContractEventBody, Limits, ScVal, WriteXdr};
 use tokio::net::TcpListener;
 
-use super::{ChainTransaction, RECORDING, fee_bumped, success, v4};
+use super::{ChainTransaction, RECORDING, fee_bumped, success};
 use crate::support::{Value, json, new_hash};
 
 const SCAN_LIMIT: u64 = 10_000;
@@ -35,6 +35,13 @@ pub struct Ledger {
     pub latest: u64,
     /// As some providers do, in place of an error.
     pub answers_old_cursors_with_nothing: bool,
+    /// Its events begin here, whatever `getHealth` says.
+    pub events_from: u64,
+    /// A call that would scan more ledgers fails, as on a time-out.
+    pub widest_scan: Option<u64>,
+    /// This many look-ups reach a node of the pool that does not have the transaction.
+    pub lookups_to_miss: usize,
+    pub passphrase: Option<&'static str>,
     pub trouble: Option<Trouble>,
     pub lookups: usize,
     /// The method and the `x-api-key` header of every request.
@@ -71,7 +78,7 @@ impl Node {
 
     /// Known to `getTransaction` and in storage, so a caller can report it before the follower sees it.
     pub fn execute(&self, transaction: &ChainTransaction) {
-        let (mut ledger, meta) = (self.ledger.lock().unwrap(), v4(transaction.events.clone(), vec![]));
+        let (mut ledger, meta) = (self.ledger.lock().unwrap(), transaction.meta());
         let mut reply =
             transaction.inner_hash.as_ref().map_or_else(|| success(&meta), |inner| fee_bumped(&meta, inner));
         (reply["ledger"], reply["createdAt"]) =
@@ -79,7 +86,7 @@ impl Node {
         for hash in [Some(&transaction.hash), transaction.inner_hash.as_ref()].into_iter().flatten() {
             ledger.transactions.insert(hash.clone(), reply.clone());
         }
-        ledger.storage.extend(transaction.entries.clone());
+        ledger.storage.extend(transaction.storage());
     }
 
     /// Also lists its events, in its own ledger or, if that has closed, the next.
@@ -120,17 +127,27 @@ impl Ledger {
             "getHealth" => {
                 json!({ "status": "healthy", "oldestLedger": self.oldest, "latestLedger": self.latest })
             }
-            "getNetwork" => json!({ "passphrase": RECORDING["networkPassphrase"] }),
+            "getNetwork" => {
+                json!({ "passphrase": self.passphrase.or(RECORDING["networkPassphrase"].as_str()) })
+            }
             "getEvents" => self.page(params)?,
             "getLedgerEntries" => {
                 let keys = params["keys"].as_array().filter(|keys| keys.len() <= 200).ok_or(-32602)?;
+                if keys.iter().collect::<HashSet<_>>().len() < keys.len() {
+                    return Err(-32603);
+                }
                 let entry =
                     |key: &Value| Some(json!({ "key": key, "xdr": self.storage.get(key.as_str()?)? }));
                 json!({ "entries": keys.iter().rev().filter_map(entry).collect::<Vec<_>>(), "latestLedger": self.latest })
             }
             "getTransaction" => {
                 self.lookups += 1;
-                let found = self.transactions.get(params["hash"].as_str().unwrap());
+                let is_missed = self
+                    .lookups_to_miss
+                    .checked_sub(1)
+                    .inspect(|left| self.lookups_to_miss = *left)
+                    .is_some();
+                let found = self.transactions.get(params["hash"].as_str().unwrap()).filter(|_| !is_missed);
                 found
                     .cloned()
                     .unwrap_or(json!({ "status": "NOT_FOUND", "ledger": 0, "latestLedger": self.latest }))
@@ -143,14 +160,22 @@ impl Ledger {
         let (first_ledger, after) =
             match (params["startLedger"].as_u64(), params["pagination"]["cursor"].as_str()) {
                 (Some(ledger), None) => (ledger, cursor(ledger, 0, 0)),
-                (None, Some(after)) => (after[..19].parse::<u64>().unwrap() >> 32, after.to_owned()),
+                (None, Some(after)) if params["endLedger"].is_null() => {
+                    (after[..19].parse::<u64>().unwrap() >> 32, after.to_owned())
+                }
                 _ => return Err(-32602),
             };
-        let is_too_old = first_ledger < self.oldest;
+        let is_too_old = first_ledger < self.oldest.max(self.events_from);
         if (is_too_old && !self.answers_old_cursors_with_nothing) || first_ledger > self.latest {
             return Err(-32600);
         }
-        let end = cursor((first_ledger + SCAN_LIMIT - 1).min(self.latest), u32::MAX.into(), u32::MAX.into());
+        let last_ledger = (params["endLedger"].as_u64().unwrap_or(u64::MAX).min(first_ledger + SCAN_LIMIT)
+            - 1)
+        .min(self.latest);
+        if self.widest_scan.is_some_and(|widest| last_ledger - first_ledger >= widest) {
+            return Err(-32001);
+        }
+        let end = cursor(last_ledger, u32::MAX.into(), u32::MAX.into());
         let limit = params["pagination"]["limit"].as_u64().unwrap_or(100) as usize;
         let contracts = params["filters"][0]["contractIds"].as_array().unwrap();
         let in_window =

@@ -1,35 +1,87 @@
 //! From chain events to commands, or to discrepancies where no command fits.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-
 use tokio::time::Instant;
 use tracing::{Instrument, info_span};
 
-use super::{Follower, step_deadline};
 use crate::{
     domain::{
         Actor, ChainEvent, Command, Discrepancy, DiscrepancyKind, Effect, Escrow, Evidence, LockWait,
-        Operation, State, TransactionKind, on_chain_id_from_funding,
+        Operation, State, TransactionKind, TxHash, on_chain_id_from_funding,
     },
     runtime::RoundError,
-    service::error::Error,
-    stellar::{ChainError, with_backoff},
-    store::{Found, StoredDiscrepancy},
+    service::{changes::Changes, error::Error},
+    stellar::{Chain, ChainError, Outage, with_backoff},
+    store::{Found, Store},
 };
 
 /// Enough to fill the shared transactions.
 const CONCURRENT_ESCROWS: usize = 128;
 
-impl Follower {
+/// For each step that touches MongoDB.
+const STEP_TIMEOUT: Duration = Duration::from_secs(8);
+/// Short, because an event that runs out of it is kept and tried again.
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(3);
+/// Another node of a provider's pool may answer the next time.
+const LOOKUP_ATTEMPTS: usize = 3;
+
+pub fn step_deadline() -> Instant {
+    Instant::now() + STEP_TIMEOUT
+}
+
+#[derive(Clone)]
+pub struct Applier {
+    pub chain: Arc<Chain>,
+    pub store: Store,
+    pub changes: Arc<Changes>,
+}
+
+impl Applier {
+    /// What a transaction did to this contract's escrows.
+    pub async fn read(&self, contract: &str, hash: &TxHash) -> Result<Vec<ChainEvent>, ChainError> {
+        let events = with_backoff(|deadline| self.chain.events_of(hash, deadline)).await?;
+        Ok(events.into_iter().filter(|event| event.contract_id == contract).collect())
+    }
+
+    /// A listed transaction that cannot be read becomes a discrepancy, and is asked for again later.
+    pub async fn read_or_keep(&self, contract: &str, listed: String) -> Result<Vec<ChainEvent>, RoundError> {
+        let mut why = "its hash is not one".to_owned();
+        for hash in std::iter::repeat_n(TxHash::parse(&listed), LOOKUP_ATTEMPTS).flatten() {
+            why = match self.read(contract, &hash).await {
+                Ok(events) => return Ok(events),
+                Err(ChainError::NotFound | ChainError::Failed) => {
+                    "the node lists its event and does not have it".to_owned()
+                }
+                Err(ChainError::Unavailable(Outage::Undecodable(why))) => why,
+                Err(error) => return Err(error.cause().into()),
+            };
+        }
+        let detail =
+            format!("A transaction could not be read, because {why}. It is asked for again for a week");
+        let discrepancy = Discrepancy::in_contract(DiscrepancyKind::UnreadableEvent, contract, detail);
+        let discrepancy = Discrepancy { transaction_hash: Some(TxHash::key_of(&listed)), ..discrepancy };
+        self.store.discrepancies.keep_transaction(&discrepancy, step_deadline()).await?;
+        Ok(Vec::new())
+    }
+
+    pub async fn raise(&self, discrepancy: Discrepancy) -> Result<(), RoundError> {
+        Ok(self.store.discrepancies.raise(discrepancy, step_deadline()).await?)
+    }
+
     /// Each escrow's events in order, and many escrows at once.
     pub async fn apply(&self, contract: &str, events: Vec<ChainEvent>) -> Result<(), RoundError> {
+        let recorded = self.recorded(contract, &events).await?;
         let mut by_number: BTreeMap<u64, Vec<ChainEvent>> = BTreeMap::new();
         for event in events {
             by_number.entry(event.on_chain_id).or_default().push(event);
         }
-        let recorded = self.recorded(contract, by_number.keys().copied().collect()).await?;
+
         let apply_or_keep = |events: Vec<ChainEvent>| self.apply_or_keep(events, &recorded);
         stream::iter(by_number.into_values())
             .map(apply_or_keep)
@@ -38,32 +90,35 @@ impl Follower {
             .await
     }
 
-    pub async fn catch_up(&self, waiting: Vec<StoredDiscrepancy>) -> Result<(), RoundError> {
-        for contract in &self.chain.config.contracts {
-            let ours = || waiting.iter().filter(|it| it.subject.contract_id.as_ref() == Some(contract));
-            let numbers = ours().filter_map(|it| it.subject.on_chain_id.as_ref()?.parse().ok()).collect();
-            let recorded = self.recorded(contract, numbers).await?;
-            for discrepancy in ours().collect::<Vec<_>>() {
-                if self.apply_if_recorded(&discrepancy.waiting_events(), &recorded).await? {
-                    self.store.discrepancies.close_caught_up(discrepancy, step_deadline()).await?;
-                }
-            }
+    /// The escrows that these events may be about: by their number or, lacking one, by their funding's hash.
+    pub async fn recorded(&self, contract: &str, events: &[ChainEvent]) -> Result<Vec<Escrow>, RoundError> {
+        let (escrows, mut found) = (&self.store.escrows, Vec::new());
+        let numbers: BTreeSet<u64> = events.iter().map(|event| event.on_chain_id).collect();
+        if !numbers.is_empty() {
+            found.extend(funded(
+                escrows.find_on_chain(contract.to_owned(), Vec::from_iter(numbers), step_deadline()).await?,
+            ));
         }
-        Ok(())
-    }
-
-    async fn recorded(&self, contract: &str, numbers: Vec<u64>) -> Result<Vec<Escrow>, RoundError> {
-        if numbers.is_empty() {
-            return Ok(Vec::new());
+        let is_unmatched = |event: &&ChainEvent| {
+            matches!(event.effect, Effect::Funded(_)) && !found.iter().any(|it| event.is_about(it))
+        };
+        let hashes: Vec<&TxHash> = events
+            .iter()
+            .filter(is_unmatched)
+            .flat_map(|it| it.inner_hash.iter().chain([&it.hash]))
+            .collect();
+        if !hashes.is_empty() {
+            found.extend(funded(escrows.find_unnumbered(contract, hashes, step_deadline()).await?));
         }
-        Ok(funded(self.store.escrows.find_on_chain(contract.to_owned(), numbers, step_deadline()).await?)
-            .collect())
+        Ok(found)
     }
 
     async fn apply_or_keep(&self, events: Vec<ChainEvent>, recorded: &[Escrow]) -> Result<(), RoundError> {
-        if self.apply_if_recorded(&events, recorded).await? {
-            return Ok(());
-        }
+        // If the escrow was only busy, its events are kept without troubling anyone.
+        let is_unrecorded = match self.apply_if_recorded(&events, recorded).await {
+            Ok(true) => return Ok(()),
+            applied => applied.is_ok(),
+        };
         for event in &events {
             let news = match &event.effect {
                 Effect::Funded(Ok(deposit)) => {
@@ -72,23 +127,18 @@ impl Follower {
                 Effect::Settled(Ok(payout)) => format!("It has paid {}", payout.shares),
                 Effect::Funded(Err(why)) => format!("Its funding cannot be proved: {why}"),
                 Effect::Settled(Err(why)) => format!("Its settlement cannot be proved: {why}"),
+                Effect::Unknown(why) => format!("It has changed, and {why}"),
                 Effect::Disputed => "It is disputed".to_owned(),
             };
             let detail = format!("No funded, readable escrow has this number on chain. {news}");
-            self.store
-                .discrepancies
-                .keep_waiting(
-                    Discrepancy::of(DiscrepancyKind::UnrecordedFunding, event, None, detail),
-                    event,
-                    step_deadline(),
-                )
-                .await?;
+            let discrepancy = Discrepancy::of(DiscrepancyKind::UnrecordedFunding, event, None, detail);
+            self.store.discrepancies.keep_event(&discrepancy, is_unrecorded, event, step_deadline()).await?;
         }
         Ok(())
     }
 
     /// `events` are those of one escrow on chain. Returns false if no record of it was found.
-    async fn apply_if_recorded(
+    pub async fn apply_if_recorded(
         &self,
         events: &[ChainEvent],
         recorded: &[Escrow],
@@ -97,7 +147,7 @@ impl Follower {
         let mut escrows: Vec<Escrow> =
             recorded.iter().filter(|it| it.on_chain_id == Some(first.on_chain_id)).cloned().collect();
         if escrows.is_empty() {
-            escrows.extend(self.link_by_funding_hash(events).await?);
+            escrows.extend(self.link_by_funding_hash(events, recorded).await?);
         }
         for event in events {
             match escrows.as_slice() {
@@ -122,32 +172,30 @@ impl Follower {
     }
 
     /// Gives its number to the escrow that lists this funding and has none.
-    async fn link_by_funding_hash(&self, events: &[ChainEvent]) -> Result<Option<Escrow>, RoundError> {
+    async fn link_by_funding_hash(
+        &self,
+        events: &[ChainEvent],
+        recorded: &[Escrow],
+    ) -> Result<Option<Escrow>, RoundError> {
         let Some(funding) = events.iter().find(|event| matches!(event.effect, Effect::Funded(_))) else {
             return Ok(None);
         };
         for hash in [Some(&funding.hash), funding.inner_hash.as_ref()].into_iter().flatten() {
-            let listing: Vec<Escrow> =
-                funded(self.store.escrows.find_by_hash(hash.clone(), step_deadline()).await?).collect();
-            for escrow in listing {
-                if escrow.on_chain_id.is_some()
-                    || escrow.contract_id.as_ref() != Some(&funding.contract_id)
-                    || !escrow.lists(TransactionKind::Fund, hash)
-                {
-                    continue;
-                }
+            for escrow in
+                recorded.iter().filter(|it| it.on_chain_id.is_none() && it.lists(TransactionKind::Fund, hash))
+            {
                 // The transaction may have funded others too. The node may have forgotten it by now.
                 let siblings = match with_backoff(|deadline| self.chain.events_of(hash, deadline)).await {
-                    Err(ChainError::NotFound { .. }) if funding.check_terms(&escrow).is_ok() => {
+                    Err(ChainError::NotFound) if funding.check_terms(escrow).is_ok() => {
                         vec![funding.clone()]
                     }
-                    Err(ChainError::NotFound { .. }) => continue,
+                    Err(ChainError::NotFound) => continue,
                     events => events.map_err(|error| error.cause())?,
                 };
-                if on_chain_id_from_funding(&escrow, &siblings) == Some(funding.on_chain_id) {
-                    self.submit(funding, &escrow, Operation::Link { on_chain_id: funding.on_chain_id }, None)
+                if on_chain_id_from_funding(escrow, &siblings) == Some(funding.on_chain_id) {
+                    self.submit(funding, escrow, Operation::Link { on_chain_id: funding.on_chain_id }, None)
                         .await?;
-                    return Ok(Some(escrow));
+                    return Ok(Some(escrow.clone()));
                 }
             }
         }
@@ -158,6 +206,9 @@ impl Follower {
         let (kind, detail) = match (&event.effect, event.check_terms(escrow)) {
             (Effect::Settled(Err(why)), _) => {
                 (DiscrepancyKind::UnexplainedTransfer, format!("The contract settled the escrow, but {why}"))
+            }
+            (Effect::Unknown(why), _) => {
+                (DiscrepancyKind::ContradictsRecord, format!("The contract changed the escrow, and {why}"))
             }
             (_, Err(mismatch)) => (DiscrepancyKind::ContradictsRecord, mismatch.to_string()),
             (Effect::Funded(_), _) => return Ok(()),
@@ -171,7 +222,7 @@ impl Follower {
         self.raise(Discrepancy::of(kind, event, Some(escrow.id), detail)).await
     }
 
-    /// A refusal becomes a discrepancy. Any other failure fails the round, which is then repeated.
+    /// A refusal becomes a discrepancy. After any other failure, the event is kept.
     async fn submit(
         &self,
         event: &ChainEvent,
@@ -190,7 +241,9 @@ impl Follower {
         };
         let action = command.action();
         let (began, span) = (Instant::now(), info_span!("chain event", action = action.name()));
-        let attempt = Box::pin(self.changes.apply(command, step_deadline())).instrument(span.clone()).await;
+        let attempt = Box::pin(self.changes.apply(command, Instant::now() + COMMAND_TIMEOUT))
+            .instrument(span.clone())
+            .await;
         // Most events were reported by a caller first, and are no news.
         if attempt.result.as_ref().is_ok_and(|applied| applied.is_replay) {
             return Ok(());

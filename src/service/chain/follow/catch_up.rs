@@ -1,0 +1,115 @@
+//! Tries again what the follower kept: events whose escrow was unrecorded or busy, and transactions
+//! that the node did not have.
+//!
+//! After any change in the books, all of them are tried at once. Otherwise each round tries one page,
+//! which finds what the backend has recorded, and costs the same however many wait.
+
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::apply::{Applier, step_deadline};
+use crate::{
+    domain::{ChainEvent, Discrepancy, DiscrepancyKind, Escrow, Id, TxHash},
+    runtime::RoundError,
+    store::StoredDiscrepancy,
+};
+
+const PAGE_SIZE: u16 = 200;
+const CONCURRENT_ESCROWS: usize = 64;
+/// A page that takes longer goes on beside the follower, so that a stuck escrow holds up no other.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// By then no node has the transaction any more, unless its history is unusually long.
+const ASK_AGAIN_FOR: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+
+pub struct CatchUp {
+    applier: Applier,
+    /// Where the pass goes on.
+    after: Option<Id>,
+    /// The feed's head when the last prompt pass began.
+    passed_head: Option<i64>,
+    is_prompt: bool,
+    running: Option<AbortOnDropHandle<Result<(), RoundError>>>,
+}
+
+impl CatchUp {
+    pub fn new(applier: Applier) -> Self {
+        Self { applier, after: None, passed_head: None, is_prompt: false, running: None }
+    }
+
+    /// Returns whether the follower may pause.
+    pub async fn step(&mut self) -> Result<bool, RoundError> {
+        let mut running = match self.running.take() {
+            Some(running) => running,
+            None => {
+                let page = self.next_page().await?;
+                AbortOnDropHandle::new(tokio::spawn(try_page(self.applier.clone(), page)))
+            }
+        };
+        match timeout(PATIENCE, &mut running).await {
+            Ok(result) => result??,
+            Err(_) => self.running = Some(running),
+        }
+        Ok(!self.is_prompt)
+    }
+
+    async fn next_page(&mut self) -> Result<Vec<StoredDiscrepancy>, RoundError> {
+        let store = &self.applier.store;
+        let head = Some(store.events.head(step_deadline()).await?);
+        if !self.is_prompt && self.passed_head != head {
+            (self.passed_head, self.after, self.is_prompt) = (head, None, true);
+        }
+        let page = store.discrepancies.waiting(self.after, PAGE_SIZE, step_deadline()).await?;
+        self.after = page.last().filter(|_| page.len() == usize::from(PAGE_SIZE)).map(|it| it.order);
+        self.is_prompt &= self.after.is_some();
+        Ok(page)
+    }
+}
+
+async fn try_page(applier: Applier, page: Vec<StoredDiscrepancy>) -> Result<(), RoundError> {
+    let mut results = Vec::new();
+    for contract in &applier.chain.config.contracts {
+        let ours: Vec<&StoredDiscrepancy> =
+            page.iter().filter(|it| it.subject.contract_id.as_ref() == Some(contract)).collect();
+        let events: Vec<ChainEvent> = ours.iter().flat_map(|it| it.waiting_events().0).collect();
+        let recorded = applier.recorded(contract, &events).await?;
+        let attempts: Vec<_> =
+            ours.into_iter().map(|kept| try_one(&applier, contract, kept, &recorded)).collect();
+        results.extend(stream::iter(attempts).buffer_unordered(CONCURRENT_ESCROWS).collect::<Vec<_>>().await);
+    }
+    results.into_iter().collect()
+}
+
+async fn try_one(
+    applier: &Applier,
+    contract: &str,
+    kept: &StoredDiscrepancy,
+    recorded: &[Escrow],
+) -> Result<(), RoundError> {
+    let is_done = if kept.subject.is(DiscrepancyKind::UnreadableEvent) {
+        let hash = kept.subject.transaction_hash.as_deref().filter(|_| kept.at.elapsed() < ASK_AGAIN_FOR);
+        let Some(hash) = hash.and_then(TxHash::parse) else { return Ok(()) };
+        match applier.read(contract, &hash).await {
+            Ok(events) => applier.apply(contract, events).await.map(|()| true)?,
+            Err(_) => false,
+        }
+    } else {
+        let (events, unreadable) = kept.waiting_events();
+        if let Some(text) = unreadable.first() {
+            let detail = format!("An event that was kept cannot be read, and stays stored: {text}");
+            let kind = DiscrepancyKind::UnreadableEvent;
+            let on_chain_id = kept.subject.on_chain_id.clone();
+            applier
+                .raise(Discrepancy { on_chain_id, ..Discrepancy::in_contract(kind, contract, detail) })
+                .await?;
+        }
+        // An escrow that is still busy is tried again in the next pass, and fails nothing else.
+        matches!(applier.apply_if_recorded(&events, recorded).await, Ok(true)) && unreadable.is_empty()
+    };
+    if is_done {
+        applier.store.discrepancies.close_caught_up(kept, step_deadline()).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,95 @@
+//! An escrow as the contract stores it. Its fields are the one thing that every version has kept.
+
+use stellar_xdr::{
+    ContractDataDurability, LedgerKey, LedgerKeyContractData, Limits, ScAddress, ScSymbol, ScVal, WriteXdr,
+};
+use strum::{Display, EnumString};
+
+use super::{ChainError, token::Network, xdr};
+use crate::domain::{Amount, Escrow, State};
+
+pub const KEY_NAME: &str = "Escrow";
+
+#[derive(Clone, Debug, PartialEq, Display, EnumString)]
+pub enum Status {
+    Locked,
+    /// The money is still held, and there is no dispute.
+    Holdback,
+    /// Disputed or frozen.
+    Paused,
+    Released,
+    /// Earlier versions store a split this way too.
+    Refunded,
+    Split,
+    #[strum(default)]
+    Unknown(String),
+}
+
+impl Status {
+    pub fn is_settled(&self) -> bool {
+        matches!(self, Self::Released | Self::Refunded | Self::Split)
+    }
+}
+
+#[derive(Clone)]
+pub struct Record {
+    pub status: Status,
+    pub units: i128,
+    pub token: ScAddress,
+    pub sender: ScAddress,
+    pub driver: ScAddress,
+    /// None in a version whose record does not say.
+    pub has_fleet: Option<bool>,
+}
+
+impl Record {
+    pub fn decode(value: &ScVal) -> Option<Self> {
+        let (address, status) = (|name| xdr::address(xdr::field(value, name)?), xdr::field(value, "status")?);
+        Some(Self {
+            status: xdr::symbol(xdr::tuple(status).first().unwrap_or(status))?.parse().ok()?,
+            units: xdr::units(xdr::field(value, "amount")?)?,
+            token: address("token")?,
+            sender: address("sender")?,
+            driver: address("driver")?,
+            has_fleet: xdr::field(value, "fleet_id").map(|fleet| *fleet != ScVal::Void),
+        })
+    }
+
+    /// Expiry and some disputes exist only in the backend, so those states agree with `Locked`.
+    pub fn agrees_with(&self, escrow: &Escrow, network: &Network) -> bool {
+        let is_proved_split = escrow.resolved_at.is_some() && escrow.is_proved();
+        let state_agrees = match self.status {
+            Status::Locked | Status::Holdback => escrow.state.is_held(),
+            Status::Paused => escrow.state == State::Disputed,
+            Status::Released => {
+                escrow.is_settled() && escrow.payer_share().is_none_or(|share| share.is_zero())
+            }
+            Status::Refunded => matches!(escrow.state, State::Refunded | State::Resolved) || is_proved_split,
+            Status::Split => escrow.is_settled(),
+            Status::Unknown(_) => false,
+        };
+        // Without its issuer, an asset's token is unknown.
+        let asset = escrow.named_asset().filter(|asset| asset.issuer.is_some() || asset.is_native());
+        let token_agrees = asset.is_none_or(|asset| network.is_token_of(&self.token.to_string(), asset));
+        state_agrees && token_agrees && Amount::from_chain_units(self.units) == escrow.amount
+    }
+}
+
+/// The key is `[Escrow, [number]]`, or `[Escrow, number]` in the earliest version.
+pub fn key(contract: &str, number: u64, is_wrapped: bool) -> Result<String, ChainError> {
+    let number = if is_wrapped { list(vec![ScVal::U64(number)])? } else { ScVal::U64(number) };
+    storage_key(contract, KEY_NAME, number)
+}
+
+pub fn storage_key(contract: &str, name: &str, argument: ScVal) -> Result<String, ChainError> {
+    let key = LedgerKey::ContractData(LedgerKeyContractData {
+        contract: ScAddress::Contract(contract.parse()?),
+        key: list(vec![ScVal::Symbol(ScSymbol(name.try_into()?)), argument])?,
+        durability: ContractDataDurability::Persistent,
+    });
+    Ok(key.to_xdr_base64(Limits::none())?)
+}
+
+fn list(items: Vec<ScVal>) -> Result<ScVal, stellar_xdr::Error> {
+    Ok(ScVal::Vec(Some(items.try_into()?)))
+}
