@@ -45,3 +45,26 @@ tests:
         eval_time: 25m
         exp_samples:
           - {labels: '{alertname="EscrowWebhookLate", receiver="1"}', value: 1}
+
+  - name: a shortfall and another network page at once, and stalled work is a ticket after half an hour
+    interval: 1m
+    input_series:
+      - {series: 'escrow_contract_shortfalls{instance="a"}', values: 0x3 1x3 0x40}
+      - {series: 'escrow_network_changed{instance="a"}', values: 0x3 1x3 0x40}
+      - {series: 'escrow_reconciliation_overdue_seconds{instance="a"}', values: 0+60x40}
+      - {series: 'escrow_worker_last_success_timestamp_seconds{instance="a", worker="writer"}', values: 0+60x40}
+      - {series: 'escrow_worker_last_success_timestamp_seconds{instance="a", worker="sweep"}', values: 0x40}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{alertname="EscrowContractShortfall"}', value: 1}
+          - {labels: '{alertname="EscrowNetworkChanged"}', value: 1}
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples: []
+      - expr: count by (alertname, worker) (ALERTS{alertstate="firing"})
+        eval_time: 35m
+        exp_samples:
+          - {labels: '{alertname="EscrowReconciliationLate"}', value: 1}
+          - {labels: '{alertname="EscrowWorkerStalled", worker="sweep"}', value: 1}

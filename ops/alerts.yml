@@ -90,3 +90,23 @@ groups:
         expr: sum by (receiver) (increase(escrow_webhook_attempts_total{result="abandoned"}[1h])) > 0
         labels: {severity: ticket}
         annotations: {summary: "Webhook receiver {{ $labels.receiver }} never accepted an event"}
+
+      - alert: EscrowContractShortfall
+        expr: min(escrow_contract_shortfalls) > 0
+        labels: {severity: page}
+        annotations: {summary: "A contract holds less than the books say it owes"}
+
+      - alert: EscrowNetworkChanged
+        expr: max(escrow_network_changed) > 0
+        labels: {severity: page}
+        annotations: {summary: "The Stellar node is on another chain than the books"}
+
+      - alert: EscrowReconciliationLate
+        expr: min(escrow_reconciliation_overdue_seconds) > 1800
+        labels: {severity: ticket}
+        annotations: {summary: "The books have not been compared with the chain in time"}
+
+      - alert: EscrowWorkerStalled
+        expr: time() - escrow_worker_last_success_timestamp_seconds > 1800
+        labels: {severity: ticket}
+        annotations: {summary: "The {{ $labels.worker }} on {{ $labels.instance }} has had no good round for half an hour"}

@@ -12,6 +12,7 @@ import { MONGODB_URI, SECONDS, compare, inTurns, median, precise, releases, rows
 const secret = `whsec_${randomBytes(32).toString('base64')}`;
 const RATE = 200;
 const CHAIN_EVENTS = 20_000;
+const UNSETTLED = 100_000;
 const MAX_WAIT_MS = 120_000;
 
 /** @param {import('node:http').RequestListener} listener @param {(url: string) => Promise<any>} work */
@@ -75,6 +76,8 @@ function chainNode(recording, latestLedger = CHAIN_EVENTS) {
     return (number) => [xdr(`0000000${kind} 00000000`), entry.subarray(0, at), u64(number), entry.subarray(at + 12), xdr('00000000')];
   };
   const [before, after] = [change(3, 'fund-1'), change(1, 'release-1')];
+  const balance = recording.transactions.find((it) => it.name === 'fund-1').entriesAfter.map((it) => Buffer.from(it.xdr, 'base64')).find((it) => it.includes('clawback'));
+  balance.fill(0x7f, balance.indexOf('amount') + 12, balance.indexOf('amount') + 13);
   const cursor = (ledger, within) => `${((BigInt(ledger) << 32n) | within).toString().padStart(19, '0')}-0000000000`;
   const range = { oldestLedger: 1, latestLedger };
   const methods = {
@@ -85,6 +88,14 @@ function chainNode(recording, latestLedger = CHAIN_EVENTS) {
       const ledgers = Array.from({ length: Math.min(pagination.limit, latestLedger - first + 1) }, (_, i) => first + i);
       const listed = (ledger) => ({ ledger, txHash: ledger.toString(16).padStart(64, '0') });
       return { events: ledgers.map(listed), cursor: cursor(ledgers.at(-1) ?? latestLedger, 0xffffffffn), ...range };
+    },
+    // Each key is an escrow's, which is locked, or else the balance's, which is ample.
+    getLedgerEntries({ keys }) {
+      const entryFor = (key) => {
+        const at = key.lastIndexOf(xdr('00000005'), -16);
+        return key.includes('Balance') ? balance : Buffer.concat(before(key.readBigUInt64BE(at + 4)).slice(1, -1));
+      };
+      return { entries: keys.map((key) => ({ key, xdr: entryFor(Buffer.from(key, 'base64')).toString('base64') })), latestLedger };
     },
     getTransaction({ hash }) {
       const ledger = parseInt(hash, 16);
@@ -132,7 +143,27 @@ async function follower() {
     })));
 }
 
+async function reconciliation() {
+  const assetIssuer = recording.addresses.usdcIssuer;
+  await seed(MONGODB_URI, UNSETTLED, (n) => ({ ...onChain(n), assetIssuer }));
+  return withListener(chainNode(recording, 1), (url) => withServer(OURS, { MONGODB_URI, ...fullProof(url), RECONCILE_INTERVAL_MS: '1000' }, (server) =>
+    withDatabase(MONGODB_URI, async (db) => {
+      const began = async () => (await db.collection('escrow_state').findOne({ _id: 'reconciliation' }))?.beganAt.getTime();
+      const nextRound = async (last) => until(async () => (await began()) !== last).then(began);
+      const first = await nextRound(await nextRound(undefined));
+      const [seconds, early] = [(Date.now() - first) / 1000, server.peakMegabytes()];
+      await nextRound(first);
+      if (await db.collection('escrow_discrepancies').countDocuments()) throw new Error('it found a difference');
+      return { seconds, early, late: server.peakMegabytes() };
+    })));
+}
+
 export const followers = {
+  async reconcile() {
+    const { seconds, early, late } = await reconciliation();
+    rows.push([`Seconds to reconcile ${whole(UNSETTLED)} unsettled escrows`, precise(seconds), `peak memory ${whole(early)} MB, and ${whole(late)} MB after another round`]);
+  },
+
   proof: () => withListener(chainNode(recording, 1), async (url) => {
     const load = { connections: 256, fields: onChain };
     const proved = (contender) => () => releases(contender, { ...load, kind: 'proved', env: fullProof(url) });

@@ -114,7 +114,7 @@ fn lines(report: &Report) -> Vec<Line> {
     servers.into_iter().chain(stored).chain(on_chain).collect()
 }
 
-fn chain_lines(chain: &ChainReport) -> [Line; 3] {
+fn chain_lines(chain: &ChainReport) -> [Line; 5] {
     [
         match &chain.error {
             None => (Level::Ok, "Compared with the chain", chain.compared.to_string()),
@@ -123,6 +123,16 @@ fn chain_lines(chain: &ChainReport) -> [Line; 3] {
             }
         },
         counted(Level::Fail, "Differing from the chain", &chain.differing, "; --json lists up to 10,000"),
+        match chain.shortfalls.as_slice() {
+            [] => (Level::Ok, "Shortfalls", "0".to_owned()),
+            shortfalls => (Level::Fail, "Shortfalls", shortfalls.join("; ")),
+        },
+        counted(
+            Level::Fail,
+            "Unsettled in an unlisted contract",
+            &chain.in_unlisted_contract,
+            "; nothing follows or proves them",
+        ),
         counted(
             Level::Note,
             "Without an onChainId",
@@ -164,6 +174,12 @@ fn stored_lines(inspection: &Inspection) -> Vec<Line> {
             "; run migrate, then correct any assetCode that is missing or too long",
         ),
         counted(Level::Fail, "Double releases", &inspection.double_releases, ""),
+        counted(
+            Level::Fail,
+            "Audited, and gone",
+            &inspection.vanished,
+            "; the audit trail shows what they held",
+        ),
         counted(Level::Fail, "Reused hashes", &inspection.reused_hashes, ""),
         counted(Level::Fail, "Released, delivery not completed", &inspection.released_but_not_completed, ""),
         counted(

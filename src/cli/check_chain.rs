@@ -1,18 +1,22 @@
 //! `check` under full proof: the escrows against their contracts' storage. That also catches what
 //! has no event, such as a frozen escrow, and what happened in ledgers that the node has lost.
 
-use std::pin::pin;
+use std::time::Duration;
 
-use futures_util::{StreamExt, TryStreamExt};
 use serde::Serialize;
+use tokio::time::Instant;
 
 use crate::{
-    domain::{Escrow, State},
-    stellar::{Chain, MAX_KEYS, with_backoff},
-    store::{Database, Sample, escrows_in_contracts},
+    domain::{ListPage, State},
+    runtime::RoundError,
+    service::{Comparison, PAGE_SIZE},
+    stellar::Chain,
+    store::{Books, Database, Sample},
 };
 
+const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_LISTED: usize = 10_000;
+const MAX_EXPLAINED: usize = 100;
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -21,34 +25,55 @@ pub struct ChainReport {
     /// In state, amount or token, or absent from the contract.
     pub differing: Sample,
     pub without_on_chain_id: Sample,
+    /// What is wrong with the first of them.
+    pub differences: Vec<String>,
+    pub shortfalls: Vec<String>,
+    /// Unsettled, in a contract that is not one of `STELLAR_CONTRACT_IDS`.
+    pub in_unlisted_contract: Sample,
     /// Why the comparison stopped early.
     pub error: Option<String>,
 }
 
 impl ChainReport {
     pub async fn run(db: &Database, chain: &Chain) -> Self {
-        let mut report = Self::default();
-        report.error = report.fill(db, chain).await.err();
-        report
+        let (mut report, books) = (Self::default(), Books::open(db.clone()));
+        let mut comparison = Comparison::new(&books, chain);
+        report.error = report.fill(&books, &mut comparison).await.err().map(|error| error.to_string());
+        Self { compared: comparison.compared, ..report }
     }
 
-    async fn fill(&mut self, db: &Database, chain: &Chain) -> Result<(), String> {
-        let escrows =
-            escrows_in_contracts(db, &chain.config.contracts).await.map_err(|error| error.to_string())?;
-        let mut batches = pin!(escrows.try_chunks(MAX_KEYS));
-        while let Some(batch) = batches.next().await {
-            let funded = batch
-                .map_err(|error| error.1.to_string())?
-                .into_iter()
-                .filter(|it| it.state != State::Pending);
-            let (numbered, others): (Vec<Escrow>, Vec<Escrow>) =
-                funded.partition(|it| it.on_chain_id.is_some());
-            others.iter().for_each(|escrow| self.without_on_chain_id.add(escrow.id));
-            let differing = with_backoff(|deadline| chain.differing(&numbered, deadline))
-                .await
-                .map_err(|error| error.cause())?;
-            differing.into_iter().for_each(|id| self.differing.add_up_to(MAX_LISTED, id));
-            self.compared += numbered.len() as u64;
+    async fn fill(&mut self, books: &Books, comparison: &mut Comparison<'_>) -> Result<(), RoundError> {
+        let mut cursor = None;
+        loop {
+            let ListPage { escrows, next, .. } =
+                books.escrows.scan(None, cursor, PAGE_SIZE, Instant::now() + PAGE_TIMEOUT).await?;
+            for escrow in escrows.iter().filter(|it| it.state != State::Pending) {
+                match (comparison.is_listed(escrow), escrow.on_chain_id) {
+                    (true, None) => self.without_on_chain_id.add(escrow.id),
+                    (false, _) if escrow.state.is_held() => self.in_unlisted_contract.add(escrow.id),
+                    _ => {}
+                }
+            }
+            comparison.add(&escrows).await?;
+            comparison.add_debts(&escrows);
+            cursor = next;
+            if cursor.is_none() {
+                break;
+            }
+        }
+        for finding in comparison.findings(false).await? {
+            match finding.escrow_id {
+                Some(id) => {
+                    self.differing.add_up_to(MAX_LISTED, id);
+                    self.differences
+                        .extend((self.differences.len() < MAX_EXPLAINED).then_some(finding.detail));
+                }
+                None => self.shortfalls.push(format!(
+                    "{}: {}",
+                    finding.contract_id.unwrap_or_default(),
+                    finding.detail
+                )),
+            }
         }
         Ok(())
     }

@@ -25,6 +25,8 @@ pub struct ChainConfig {
     /// Empty allows any real asset.
     pub assets: Vec<Asset>,
     pub poll_interval: Duration,
+    /// Zero is never.
+    pub reconcile_interval: Duration,
 }
 
 impl ChainConfig {
@@ -52,6 +54,7 @@ impl ChainConfig {
             refund_event: symbol(source, "STELLAR_REFUND_EVENT", "escrow_refunded")?,
             headers: source.text("STELLAR_RPC_HEADER").map(header).transpose()?.into_iter().collect(),
             poll_interval: source.millis("STELLAR_POLL_INTERVAL_MS", 5000, 10..=600_000)?,
+            reconcile_interval: source.millis("RECONCILE_INTERVAL_MS", 600_000, 0..=604_800_000)?,
             contracts,
             assets,
         }))

@@ -9,14 +9,14 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{
     ApiError, App,
-    extract::{Admin, Segment},
+    extract::{Admin, Authenticated, Segment},
     query::{self, Params, accept, given},
     reply::Success,
     view::{AuditEntry, HeldLock, HeldLocks},
 };
 use crate::{
     domain::{self, AuditFilter, EscrowRef, Id, Outcome},
-    service::{AuditQuery, Error, Page},
+    service::{AuditQuery, Error, Lane, Page},
 };
 
 /// A blank parameter counts as absent.
@@ -31,6 +31,11 @@ pub struct AuditParams {
     outcome: Option<String>,
     #[param(pattern = r"^\s*[!-~]{0,256}\s*$")]
     transaction_hash: Option<String>,
+    /// The one that a refused or failed request named.
+    contract_id: Option<String>,
+    /// The caller.
+    user_id: Option<String>,
+    request_id: Option<String>,
     /// A date or an RFC 3339 time; inclusive.
     #[param(example = "2026-01-15")]
     from: Option<String>,
@@ -61,7 +66,7 @@ pub struct LockData {
 pub struct AuditPage {
     /// Newest first.
     entries: Vec<AuditEntry>,
-    /// Null on the last page.
+    /// Null on the last page. With `userId`, `requestId` or `contractId`, a page that has one may be short.
     #[schema(required)]
     next_cursor: Option<Id>,
 }
@@ -107,11 +112,13 @@ pub async fn lock_history(
 
 /// List held locks
 ///
-/// Up to 1,000, other programs' included.
+/// Up to 1,000, other programs' included. It needs only Redis.
 #[utoipa::path(get, path = "/api/v1/admin/locks", tag = "admin", operation_id = "listLocks",
     responses((status = 200, description = "The locks, by key", body = Success<HeldLocks>)),
 )]
-pub async fn locks(State(app): State<App>, Admin(call, _): Admin) -> Result<Success<HeldLocks>, ApiError> {
+pub async fn locks(State(app): State<App>, caller: Authenticated) -> Result<Success<HeldLocks>, ApiError> {
+    let call = caller.begin(&app, Lane::Admin).await?;
+    app.access.admit_despite_outage(&call).await?.may_administer().map_err(Error::from)?;
     Ok(Success::new("Locks retrieved successfully", app.admin.active_locks(&call).await?.into()))
 }
 
@@ -134,12 +141,26 @@ pub async fn force_unlock(
 }
 
 fn audit_query(params: Params<AuditParams>, lock_events_only: bool) -> Result<AuditQuery, Error> {
-    let AuditParams { escrow_id, outcome, transaction_hash, from, to, limit, cursor } = accept(params)?;
+    let AuditParams {
+        escrow_id,
+        outcome,
+        transaction_hash,
+        contract_id,
+        user_id,
+        request_id,
+        from,
+        to,
+        limit,
+        cursor,
+    } = accept(params)?;
     let outcomes = format!("outcome must be one of: {}", Outcome::VARIANTS.join(", "));
     let filter = AuditFilter {
         escrow_id: None,
         outcome: given(outcome, &outcomes, |text| text.parse().ok())?,
         hash: query::transaction_hash(transaction_hash)?,
+        contract_id: query::text(contract_id),
+        user_id: query::text(user_id),
+        request_id: query::text(request_id),
         period: query::period(from, to)?,
         lock_events_only,
         before: query::cursor(cursor)?,

@@ -36,8 +36,11 @@ pub struct DiscrepancyPage {
 }
 
 #[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct DiscrepancyData {
     discrepancy: Discrepancy,
+    /// Whether it was closed before this request, whose note is then not kept.
+    was_closed: bool,
 }
 
 /// List open discrepancies
@@ -79,5 +82,13 @@ pub async fn acknowledge(
     let Admin(call, admin) = caller.into_admin(&app).await?;
     let id = id.parse().map_err(|_| Error::invalid("Invalid discrepancy id format"))?;
     let closed = app.admin.acknowledge(&call, admin, id, &note.map_err(Error::from)?).await?;
-    Ok(Success::new("Discrepancy acknowledged successfully", DiscrepancyData { discrepancy: closed.into() }))
+    let message = match (closed.was_open, closed.earlier) {
+        (true, _) => "Discrepancy acknowledged successfully".to_owned(),
+        (false, Some((by, note))) => format!("It was already closed by {by}, who noted: {note}"),
+        (false, None) => "It had already closed by itself".to_owned(),
+    };
+    Ok(Success::new(
+        message,
+        DiscrepancyData { discrepancy: closed.discrepancy.into(), was_closed: !closed.was_open },
+    ))
 }

@@ -7,13 +7,14 @@ use axum::{
     http::{HeaderName, StatusCode},
     response::{IntoResponse, Response},
 };
-use serde::{Serialize, de::DeserializeOwned};
-use utoipa::ToSchema;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use utoipa::{IntoParams, ToSchema};
 
 use super::{
     ApiError, App,
-    body::{self, BodyError, FundBody, ResolveBody, SettleBody},
+    body::{self, BodyError, CorrectBody, FundBody, ResolveBody, SettleBody},
     extract::{Authenticated, Segment},
+    query::{self, Params},
     reply::Success,
     view::Escrow,
 };
@@ -100,6 +101,42 @@ pub async fn fund(
     http: HttpRequest,
 ) -> Result<Response, ApiError> {
     change(app, caller, http, Action::Fund, FundBody::into_request).await
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct CorrectParams {
+    /// Return what would be stored, and store nothing.
+    #[param(value_type = Option<bool>)]
+    dry_run: Option<String>,
+}
+
+/// Correct an escrow
+///
+/// Puts a mistake right, and adds what changed to the escrow's `corrections`. Under full proof the result
+/// must agree with the chain, and a request that sets no field adopts what the chain shows. Allowed for `admin`.
+#[utoipa::path(post, path = "/api/v1/escrow/correct", tag = "escrow", request_body = CorrectBody, params(CorrectParams), responses(
+    (status = 200, description = "Corrected, now or by an earlier request like this one", body = Success<EscrowData>,
+        headers(("Idempotent-Replayed" = String, description = "`true` on a repeat, which changed nothing"))),
+))]
+pub async fn correct(
+    State(app): State<App>,
+    caller: Authenticated,
+    params: Params<CorrectParams>,
+    http: HttpRequest,
+) -> Result<Response, ApiError> {
+    // A bare `?dryRun` must not be taken for the real thing.
+    let dry_run =
+        query::accept(params)?.dry_run.map(|text| if text.is_empty() { "true".to_owned() } else { text });
+    if query::flag("dryRun", dry_run)? != Some(true) {
+        return change(app, caller, http, Action::Correct, CorrectBody::into_request).await;
+    }
+    let request = body::read(http, caller.deadline).await.and_then(CorrectBody::into_request);
+    let call = caller.begin(&app, Lane::Admin).await?;
+    let escrow = app.changes.preview(&call, request.map_err(Error::from)).await?.escrow.into();
+    Ok(Success::new("This is what the correction would store; nothing was changed", EscrowData { escrow })
+        .into_response())
 }
 
 async fn change<Body: DeserializeOwned>(

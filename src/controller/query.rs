@@ -31,6 +31,14 @@ pub fn given<T>(
     text.map(|text| parse(text).ok_or_else(|| Error::invalid(invalid))).transpose()
 }
 
+pub fn text(param: Option<String>) -> Option<String> {
+    param.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+pub fn flag(name: &str, param: Option<String>) -> Result<Option<bool>, Error> {
+    given(param, &format!("{name} must be true or false"), |text| text.to_lowercase().parse().ok())
+}
+
 pub fn page_size(limit: Option<String>) -> Result<u16, Error> {
     let in_range = |text: &str| text.parse().ok().filter(|size| (1..=MAX_PAGE_SIZE).contains(size));
     let size = given(limit, &format!("limit must be a whole number from 1 to {MAX_PAGE_SIZE}"), in_range)?;

@@ -1,6 +1,9 @@
 // Calls to the service, and the token that they carry.
 const TOKEN_KEY = 'escrow-release-token';
+const CALLER_KEY = 'escrow-release-caller';
 const TIMEOUT_MS = 10_000;
+/** The service itself gives a change ten seconds by default. */
+const CHANGE_TIMEOUT_MS = 15_000;
 /** Totals and exports read every escrow. */
 export const LONG_TIMEOUT_MS = 600_000;
 
@@ -11,8 +14,15 @@ let calls = new AbortController();
 
 export const hasToken = () => sessionStorage.getItem(TOKEN_KEY) !== null;
 
+/** Whose token it is, once the service has said so. @returns {{userId: string, role: string} | null} */
+export const knownCaller = () => JSON.parse(sessionStorage.getItem(CALLER_KEY));
+
+/** @param {{userId: string, role: string}} caller */
+export const keepCaller = (caller) => sessionStorage.setItem(CALLER_KEY, JSON.stringify(caller));
+
 /** @param {string | null} token */
 export function keepToken(token) {
+  sessionStorage.removeItem(CALLER_KEY);
   if (token === null) sessionStorage.removeItem(TOKEN_KEY);
   else sessionStorage.setItem(TOKEN_KEY, token);
   // An answer to the last person must not reach the next one's page.
@@ -43,6 +53,17 @@ export async function request(path, { method = 'GET', body, timeout = TIMEOUT_MS
 
 /** A reply's `data`. @type {(...args: Parameters<typeof request>) => Promise<any>} */
 export const call = async (path, options) => parse(await (await request(path, options)).text()).data;
+
+/** A whole reply to a request that changes something. Without one, nobody knows whether it did.
+ * @param {string} path @param {object} [body] @param {string} [method] @returns {Promise<{message: string, data: any}>} */
+export async function change(path, body, method = 'POST') {
+  try {
+    return parse(await (await request(path, { method, body, timeout: CHANGE_TIMEOUT_MS })).text());
+  } catch (error) {
+    if (error.code && error.code !== 'outcome_unknown') throw error;
+    throw new Error('The outcome is unknown, because no answer came. Look again before you repeat it');
+  }
+}
 
 /** Keeps the digits that a double would round. @param {string} json */
 function parse(json) {

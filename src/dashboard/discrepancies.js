@@ -1,8 +1,9 @@
 // Where the chain and the books differ.
-import { call } from './api.js';
+import { change } from './api.js';
 import { flagChain } from './attention.js';
+import { correct } from './corrections.js';
 import { ask, code, element, report, state, time } from './dom.js';
-import { escrowLink } from './entries.js';
+import { escrowLink, money } from './entries.js';
 import { pagedTable } from './paging.js';
 
 const section = document.getElementById('discrepancies');
@@ -16,15 +17,34 @@ const show = pagedTable(section, {
     element('div', {}, state('warn', entry.kind), element('div', { className: 'hint' }, entry.detail)),
     entry.escrowId ? escrowLink(entry.escrowId) : entry.onChainId && `On-chain id ${entry.onChainId}`,
     code(entry.transactionHash),
-    element('button', { type: 'button', onclick: () => acknowledge(entry) }, 'Acknowledge'),
+    element('div', { className: 'actions admin-only' }, ...actionsOn(entry)),
   ],
 });
+
+function actionsOn(entry) {
+  const button = (text, act) => element('button', { type: 'button', onclick: () => act().then(() => show(PATH)) }, text);
+  return [
+    entry.escrowId && button('Correct', () => correct(section, entry.escrowId)),
+    entry.kind === 'unrecorded_funding' && entry.amount && button('Record', () => record(entry)),
+    button('Acknowledge', () => acknowledge(entry)),
+  ].filter(Boolean);
+}
+
+async function record({ contractId, onChainId, amount, asset, assetIssuer, payer, transactionHash }) {
+  const subject = [['Amount', money({ amount, asset })], ['Payer', code(payer)], ['On-chain id', onChainId], ['Hash', code(transactionHash)]];
+  const answer = await ask('confirm-funding', subject);
+  if (!answer) return;
+  const funding = { ...answer, contractId, onChainId, amount, asset, assetIssuer, transactionHash };
+  await report(section, change('escrow/fund', funding), 'Recorded. The follower closes the discrepancy in its next round.');
+}
 
 async function acknowledge({ id, kind, detail }) {
   const body = await ask('confirm-acknowledge', [[kind, detail]]);
   if (!body) return;
-  await report(section, call(`admin/discrepancies/${id}/acknowledge`, { method: 'POST', body }), 'Acknowledged.');
-  await show(PATH);
+  const closing = change(`admin/discrepancies/${id}/acknowledge`, body).then(({ message, data }) => {
+    if (data.wasClosed) throw new Error(`${message}. Your note was not kept: ${body.note}`);
+  });
+  await report(section, closing, 'Acknowledged.');
 }
 
 /** @param {object} [chain] From the status; absent unless the chain is followed. */

@@ -61,11 +61,12 @@ export function duration(seconds) {
 export const filled = (form) => Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, value.trim()]).filter(([, value]) => value));
 
 /** Opens a dialog about `subject`. Resolves to its fields if it is confirmed, and otherwise to null.
- * @param {string} id @param {[string, Content | undefined][]} subject */
-export function ask(id, subject) {
+ * @param {string} id @param {[string, Content | undefined][]} subject @param {Record<string, string>} [values] What its fields start with. */
+export function ask(id, subject, values = {}) {
   const dialog = document.getElementById(id);
   describe(dialog.querySelector('dl'), subject);
   dialog.querySelector('form').reset();
+  for (const [name, value] of Object.entries(values)) dialog.querySelector('form').elements[name].value = value;
   dialog.returnValue = '';
   dialog.showModal();
   dialog.querySelector('.cancel').onclick = () => dialog.close();
@@ -76,13 +77,14 @@ export function ask(id, subject) {
 
 const OUTCOME_SHOWN_MS = 6000;
 
-/** Says for a moment how an action ended. @param {Element} section @param {Promise<unknown>} action @param {string} done */
+/** Says how an action ended: a success for a moment, and a failure until the next action.
+ * @param {Element} section @param {Promise<unknown>} action @param {string} done */
 export async function report(section, action, done) {
   const line = section.querySelector('.outcome');
   const [tone, text] = await action.then(() => ['good', done], (error) => ['bad', `${error.message}.`]);
   const message = element('span', { className: tone }, text);
   line.replaceChildren(message);
-  setTimeout(() => message.remove(), OUTCOME_SHOWN_MS);
+  if (tone === 'good') setTimeout(() => message.remove(), OUTCOME_SHOWN_MS);
   // The button that had the focus may be about to go.
   section.querySelector('h2').focus();
 }

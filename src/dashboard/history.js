@@ -3,9 +3,10 @@ import { code, time } from './dom.js';
 import { caller, escrowLink, outcome } from './entries.js';
 import { pagedTable } from './paging.js';
 
-/** @param {{lockEvent: string, lockWaitMs: number}} entry */
-function event({ lockEvent, lockWaitMs }) {
-  return { waited: `Waited ${lockWaitMs} ms`, failed: `Gave up after ${lockWaitMs} ms`, forced: 'Removed by force' }[lockEvent];
+/** @param {{lockEvent: string, lockWaitMs: number, outcome: string, code?: string}} entry */
+function event({ lockEvent, lockWaitMs, outcome: result, code: cause }) {
+  const forced = result === 'success' ? 'Removed by force' : cause === 'outcome_unknown' ? 'Removal not confirmed' : 'Removal failed';
+  return { waited: `Waited ${lockWaitMs} ms`, failed: `Gave up after ${lockWaitMs} ms`, forced }[lockEvent];
 }
 
 /** @param {string} id @param {string} empty @param {(entry: any) => string} describe */
@@ -13,7 +14,7 @@ const entries = (id, empty, describe) => pagedTable(document.getElementById(id),
   field: 'entries',
   size: 15,
   empty,
-  cellsOf: (entry) => [time(entry.at), describe(entry), entry.escrowId ? escrowLink(entry.escrowId) : code(entry.lockKey), outcome(entry), caller(entry)],
+  cellsOf: (entry) => [time(entry.at), describe(entry), entry.escrowId ? escrowLink(entry.escrowId) : code(entry.lockKey ?? entry.contractId), outcome(entry), caller(entry)],
 });
 
 const showHistory = entries('history', 'Nobody has had to wait for a lock.', event);

@@ -1,27 +1,31 @@
 // The active locks, counting down, and the forced unlock.
-import { call, session } from './api.js';
+import { call, change, session } from './api.js';
 import { flag } from './attention.js';
-import { ask, code, element, note, report, rows } from './dom.js';
+import { ask, code, duration, element, note, report, rows } from './dom.js';
 import { escrowLink } from './entries.js';
 
 /** @typedef {{escrowId: string, key: string, ttlMs: number, holder: string}} Lock */
 
 /** No request holds a lock this long. */
 const STUCK_MS = 30_000;
+/** Nor is one taken for this long. */
+const MAX_USUAL_TTL_MS = 60_000;
+const KNOWN_KEY = 'escrow-release-locks';
 const section = document.getElementById('locks');
 const keyOf = (/** @type {Lock} */ lock) => JSON.stringify([lock.key, lock.holder]);
-/** @type {Map<string, {firstSeen: number, expiry: number}>} */
-let known = new Map();
+/** It outlives a reload. @type {Map<string, {firstSeen: number, expiry: number}>} */
+let known = new Map(JSON.parse(sessionStorage.getItem(KNOWN_KEY)));
 
 session.addEventListener('changed', () => rows(section, []));
 
 export async function refreshLocks() {
   try {
     const { locks, truncated } = await call('admin/locks');
-    const now = performance.now();
+    const now = Date.now();
     const timesOf = (lock) => ({ firstSeen: known.get(keyOf(lock))?.firstSeen ?? now, expiry: lock.ttlMs < 0 ? Infinity : now + lock.ttlMs });
     known = new Map(locks.map((lock) => [keyOf(lock), timesOf(lock)]));
-    const isStuck = (lock) => lock.ttlMs < 0 || now - known.get(keyOf(lock)).firstSeen > STUCK_MS;
+    sessionStorage.setItem(KNOWN_KEY, JSON.stringify([...known]));
+    const isStuck = (lock) => lock.ttlMs < 0 || lock.ttlMs > MAX_USUAL_TTL_MS || now - known.get(keyOf(lock)).firstSeen > STUCK_MS;
     // Those that never expire, then the longest held, then those with the most time left.
     const ranks = (lock) => [Number(lock.ttlMs >= 0), known.get(keyOf(lock)).firstSeen, -lock.ttlMs];
     locks.sort((a, b) => ranks(a).map((rank, i) => rank - ranks(b)[i]).find(Boolean) ?? 0);
@@ -42,9 +46,9 @@ export async function refreshLocks() {
 
 export function countDown() {
   for (const row of section.querySelector('tbody').rows) {
-    const left = known.get(row.dataset.key).expiry - performance.now();
-    row.cells[2].textContent = left === Infinity ? 'never' : left > 0 ? `${(left / 1000).toFixed(1)} s` : 'expired';
-    row.cells[2].className = left === Infinity ? 'bad' : '';
+    const left = known.get(row.dataset.key).expiry - Date.now();
+    row.cells[2].textContent = left === Infinity ? 'never' : left > MAX_USUAL_TTL_MS ? duration(left / 1000) : left > 0 ? `${(left / 1000).toFixed(1)} s` : 'expired';
+    row.cells[2].className = left > MAX_USUAL_TTL_MS ? 'bad' : '';
   }
 }
 
@@ -52,6 +56,6 @@ export function countDown() {
 async function unlock(lock) {
   if (!(await ask('confirm-unlock', [['Key', code(lock.key)], ['Holder', code(lock.holder)]]))) return;
   const path = `admin/locks/${encodeURIComponent(lock.escrowId)}?holder=${encodeURIComponent(lock.holder)}`;
-  await report(section, call(path, { method: 'DELETE' }), `Removed the lock on ${lock.escrowId}.`);
+  await report(section, change(path, undefined, 'DELETE'), `Removed the lock on ${lock.escrowId}.`);
   await refreshLocks();
 }

@@ -1,5 +1,5 @@
 // Signing in and out, the theme, and the refresh loops.
-import { call, hasToken, keepToken, session } from './api.js';
+import { call, hasToken, keepCaller, keepToken, knownCaller, session } from './api.js';
 import { refreshAttention } from './attention.js';
 import { refreshDiscrepancies } from './discrepancies.js';
 import { note } from './dom.js';
@@ -46,13 +46,17 @@ function signOut(reason = '') {
 async function refreshStatus() {
   const status = await call('admin/status').catch((error) => ({ error }));
   if (status.error) return standing === 'unknown' && showSession('unknown', `${status.error.message}. Trying again…`);
-  byId('who').textContent = `Signed in as ${caller(status)}`;
-  if (standing === 'unknown') {
-    showSession('in', '');
-    openView();
-    for (const refresh of [refreshLocks, refreshHistory, refreshAttention, refreshWebhooks]) refresh();
-  }
+  keepCaller(status.caller);
+  enter();
   await refreshDiscrepancies(status.chain);
+}
+
+function enter() {
+  byId('who').textContent = `Signed in as ${caller({ caller: knownCaller() })}`;
+  if (standing !== 'unknown') return;
+  showSession('in', '');
+  openView();
+  for (const refresh of [refreshLocks, refreshHistory, refreshAttention, refreshWebhooks]) refresh();
 }
 
 const openView = () => standing === 'in' && [openLookup(), openEscrows()];
@@ -95,6 +99,8 @@ async function keepRefreshing(refresh) {
 applyTheme(localStorage.getItem(THEME_KEY) ?? (matchMedia('(prefers-color-scheme: dark)').matches ? 'dark' : 'light'));
 setInterval(countDown, COUNTDOWN_MS);
 for (const refresh of [refreshHealth, refreshPlots]) refresh().then(() => keepRefreshing(refresh));
+// After a reload, an outage must not look like being signed out.
+if (knownCaller()) enter();
 refreshStatus();
 for (const refresh of REFRESHES) {
   keepRefreshing(() => (standing === 'in' || (standing === 'unknown' && refresh === refreshStatus)) && refresh());

@@ -1,5 +1,5 @@
 // Each webhook receiver's state, and the replay.
-import { call, session } from './api.js';
+import { call, change, session } from './api.js';
 import { flagWebhooks } from './attention.js';
 import { ask, code, element, note, report, rows, state, time } from './dom.js';
 
@@ -34,5 +34,5 @@ async function replay({ url }) {
   const answer = await ask('confirm-replay', [['Receiver', code(url)]]);
   if (!answer) return;
   const body = { url, since: new Date(`${answer.since}Z`).toISOString() };
-  await report(section, call('admin/webhooks/replay', { method: 'POST', body }), 'The replay has started.');
+  await report(section, change('admin/webhooks/replay', body), 'The replay has started.');
 }

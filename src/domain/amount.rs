@@ -1,6 +1,6 @@
 //! Exact decimal numbers. Only a stored double is ever rounded.
 
-use std::{fmt, ops};
+use std::{fmt, ops, str::FromStr};
 
 use bigdecimal::{BigDecimal, RoundingMode, Signed, ToPrimitive, Zero};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
@@ -45,6 +45,26 @@ impl Amount {
 
     pub fn from_chain_units(units: i128) -> Self {
         Self(BigDecimal::new(units.into(), DECIMALS).normalized())
+    }
+}
+
+impl From<u64> for Amount {
+    fn from(number: u64) -> Self {
+        Self(BigDecimal::from(number).normalized())
+    }
+}
+
+impl FromStr for Amount {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, &'static str> {
+        Self::parse(text).ok_or("not a number")
+    }
+}
+
+impl ops::AddAssign<&Self> for Amount {
+    fn add_assign(&mut self, other: &Self) {
+        *self = &*self + other;
     }
 }
 

@@ -6,7 +6,9 @@ use bson::oid::ObjectId;
 use serde::{Deserialize, Serialize};
 use strum::{EnumString, IntoStaticStr, VariantNames};
 
-use super::{Caller, Command, ErrorCode, Id, LockEvent, Period, Timestamp, TxHash};
+use super::{
+    Amount, Caller, Command, ErrorCode, Escrow, Id, LockEvent, Operation, Period, Timestamp, TxHash,
+};
 
 /// An audited action that is not an operation on an escrow.
 pub const FORCE_UNLOCK: &str = "force_unlock";
@@ -23,7 +25,13 @@ pub struct AuditEntry {
     pub caller: Caller,
     pub request_id: String,
     pub escrow_id: Option<Id>,
+    /// As the request gave it, if the attempt failed.
+    pub contract_id: Option<String>,
     pub transaction_hash: Option<String>,
+    /// The escrow's, after a change.
+    pub amount: Option<Amount>,
+    pub asset: Option<String>,
+    pub asset_issuer: Option<String>,
     pub verified: bool,
     pub lock_wait_ms: u32,
     pub lock_event: Option<LockEvent>,
@@ -47,7 +55,11 @@ impl AuditEntry {
             caller,
             request_id,
             escrow_id: None,
+            contract_id: None,
             transaction_hash: None,
+            amount: None,
+            asset: None,
+            asset_issuer: None,
             verified: false,
             lock_wait_ms: 0,
             lock_event: None,
@@ -67,7 +79,22 @@ impl AuditEntry {
             verified: evidence.is_some_and(|evidence| evidence.verified.is_some()),
             lock_wait_ms: command.lock_wait.millis,
             lock_event: command.lock_wait.event,
+            detail: if let Operation::Correct(amendment) = &command.operation {
+                Some(amendment.reason.clone())
+            } else {
+                None
+            },
             ..Self::new(command.action().name(), command.actor.as_caller(), command.request_id.clone(), stamp)
+        }
+    }
+
+    /// So that the trail still tells what moved if the escrow is lost.
+    pub fn moving(self, escrow: &Escrow) -> Self {
+        Self {
+            amount: Some(escrow.amount.clone()),
+            asset: escrow.asset.clone(),
+            asset_issuer: escrow.asset_issuer.clone(),
+            ..self
         }
     }
 
@@ -123,6 +150,9 @@ pub struct AuditFilter {
     pub escrow_id: Option<Id>,
     pub outcome: Option<Outcome>,
     pub hash: Option<TxHash>,
+    pub contract_id: Option<String>,
+    pub user_id: Option<String>,
+    pub request_id: Option<String>,
     pub period: Period,
     pub lock_events_only: bool,
     pub before: Option<Id>,

@@ -9,6 +9,7 @@ use super::{
 pub fn check_role(caller: &Caller, action: Action, policy: Policy) -> Result<(), Refusal> {
     match action {
         Action::Dispute | Action::Link => Err(Refusal::Forbidden("Only the chain reports this")),
+        Action::Correct => caller.may_administer(),
         _ if caller.is_staff() => Ok(()),
         Action::Release => Ok(()),
         Action::Fund if policy.has_full_proof => Ok(()),
@@ -31,6 +32,20 @@ pub(super) fn check_permission(command: &Command, facts: &Facts) -> Result<(), R
         Action::Fund => Err(Refusal::Forbidden("You may not fund this delivery")),
         _ if matches!(facts.escrow, Ok(None)) => Err(Refusal::EscrowNotFound),
         _ => Err(Refusal::Forbidden("You may not release this escrow")),
+    }
+}
+
+/// A late repeat must not bring back what a correction undid. Only the chain's own settlement may.
+pub(super) fn check_not_undone(command: &Command, escrow: &Escrow) -> Result<(), Refusal> {
+    let may_return = match command.action() {
+        Action::Correct => true,
+        Action::Fund => false,
+        _ => command.policy.has_full_proof || command.proof().is_some(),
+    };
+    if !may_return && command.hashes().any(|hash| escrow.has_undone(hash)) {
+        Err(Refusal::Undone)
+    } else {
+        Ok(())
     }
 }
 
@@ -64,7 +79,7 @@ pub(super) fn check_rules(
 ) -> Result<(), Refusal> {
     check_state(command.action(), escrow.state.clone())?;
     // With proof, the transaction is known to concern this escrow, whichever others it concerns.
-    if command.proof().is_none() {
+    if command.proof().is_none() && command.action() != Action::Correct {
         check_hash_unused(command, escrow, facts)?;
     }
     let delivery = facts.delivery.as_ref();
@@ -88,9 +103,11 @@ pub(super) fn check_rules(
         Operation::Link { .. } if escrow.on_chain_id.is_some() => {
             Err(Refusal::FundedDifferently("onChainId"))
         }
-        Operation::Release { .. } | Operation::Annotate(_) | Operation::Dispute | Operation::Link { .. } => {
-            Ok(())
-        }
+        Operation::Release { .. }
+        | Operation::Annotate(_)
+        | Operation::Dispute
+        | Operation::Link { .. }
+        | Operation::Correct(_) => Ok(()),
     }
 }
 
@@ -102,6 +119,7 @@ fn check_state(action: Action, state: State) -> Result<(), Refusal> {
         Action::Dispute => matches!(state, State::Locked | State::Expired),
         Action::Annotate => state.is_settled(),
         Action::Link => state != State::Pending,
+        Action::Correct => true,
     };
     if is_allowed { Ok(()) } else { Err(wrong_state(action, state)) }
 }

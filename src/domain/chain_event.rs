@@ -50,6 +50,10 @@ pub(super) fn mismatch<T>(why: impl Into<String>) -> Result<T, Refusal> {
 }
 
 impl ChainEvent {
+    pub fn payout(&self) -> Option<&Payout> {
+        if let Effect::Settled(Ok(payout)) = &self.effect { Some(payout) } else { None }
+    }
+
     pub fn is_about(&self, escrow: &Escrow) -> bool {
         escrow.contract_id.as_ref() == Some(&self.contract_id) && escrow.on_chain_id == Some(self.on_chain_id)
     }

@@ -93,9 +93,11 @@ pub fn prove_settlement<'a>(
             Operation::Release { .. } => shares.state() == State::Released,
             Operation::Refund { .. } => shares.state() == State::Refunded,
             Operation::Resolve(resolution) => resolution.payer_amount == shares.payer_amount,
-            Operation::Fund(_) | Operation::Dispute | Operation::Link { .. } | Operation::Annotate(_) => {
-                false
-            }
+            Operation::Fund(_)
+            | Operation::Dispute
+            | Operation::Link { .. }
+            | Operation::Annotate(_)
+            | Operation::Correct(_) => false,
         };
         return if is_as_claimed { Ok(event) } else { mismatch(format!("it pays {shares}")) };
     }

@@ -22,6 +22,7 @@ pub enum ErrorCode {
     RequestTimeout,
     AlreadyReleased,
     InvalidState,
+    EscrowChanged,
     HashReused,
     TermsMismatch,
     DeliveryBlocked,

@@ -5,8 +5,8 @@ use std::{borrow::Cow, time::Duration};
 use strum::{EnumDiscriminants, EnumIter, IntoStaticStr};
 
 use super::{
-    Amount, Asset, Caller, ChainEvent, DeliveryStep, Effect, EscrowRef, Evidence, Id, LockWait, NewDelivery,
-    Payout, Role, State, TxHash,
+    Amendment, Amount, Asset, Caller, ChainEvent, DeliveryStep, EscrowRef, Evidence, Id, LockWait,
+    NewDelivery, Payout, Role, State, TxHash,
 };
 
 /// [`Action`] is an operation's name alone, as audit entries and metrics spell it.
@@ -30,6 +30,8 @@ pub enum Operation {
     Link {
         on_chain_id: u64,
     },
+    /// An admin puts a mistake right.
+    Correct(Box<Amendment>),
 }
 
 impl Operation {
@@ -54,9 +56,13 @@ impl Action {
 
     pub fn is_announced(self) -> bool {
         match self {
-            Self::Fund | Self::Release | Self::Refund | Self::Resolve | Self::Annotate | Self::Dispute => {
-                true
-            }
+            Self::Fund
+            | Self::Release
+            | Self::Refund
+            | Self::Resolve
+            | Self::Annotate
+            | Self::Dispute
+            | Self::Correct => true,
             // It changes no state.
             Self::Link => false,
         }
@@ -71,6 +77,7 @@ impl Action {
             Self::Annotate => "annotated",
             Self::Dispute => "disputed",
             Self::Link => "linked",
+            Self::Correct => "corrected",
         }
     }
 }
@@ -106,6 +113,16 @@ pub struct Request {
     pub target: EscrowRef,
     pub operation: Operation,
     pub evidence: Option<Evidence>,
+}
+
+impl Request {
+    pub fn contract_id(&self) -> Option<&String> {
+        match (&self.target, &self.operation) {
+            (EscrowRef::Contract(id), _) => Some(id),
+            (_, Operation::Fund(funding)) => Some(&funding.contract_id),
+            _ => None,
+        }
+    }
 }
 
 /// On whose authority a command runs.
@@ -166,7 +183,8 @@ impl Command {
             | Operation::Resolve(_)
             | Operation::Annotate(_)
             | Operation::Dispute
-            | Operation::Link { .. } => None,
+            | Operation::Link { .. }
+            | Operation::Correct(_) => None,
         }
     }
 
@@ -174,8 +192,9 @@ impl Command {
         self.evidence.as_ref()?.proof()
     }
 
+    /// The proved settlement that it reports. A correction only cites one.
     pub fn payout(&self) -> Option<&Payout> {
-        if let Effect::Settled(Ok(payout)) = &self.proof()?.effect { Some(payout) } else { None }
+        self.proof().filter(|_| self.action() != Action::Correct)?.payout()
     }
 
     /// With the operation that the chain shows, if that is another than the one that was reported.

@@ -4,8 +4,10 @@
 //! all the same: the delivery is then left alone, and the broken rule becomes a discrepancy.
 
 use super::{
-    AuditEntry, Command, Decision, DeliveryChange, Discrepancy, DiscrepancyKind, Effect, Escrow, Event,
-    Evidence, Facts, Operation, Plan, Refusal, Stamp, State, Timestamp, authorize,
+    Action, AuditEntry, Command, Decision, DeliveryChange, Discrepancy, DiscrepancyKind, Effect, Escrow,
+    Event, Evidence, Facts, Operation, Plan, Refusal, Stamp, State, Timestamp,
+    amend::check_unchanged,
+    authorize,
     repeat::{annotation, is_repeat},
     transition::transition,
 };
@@ -29,8 +31,12 @@ pub fn screen(command: &Command, facts: &Facts, now: Timestamp) -> Result<Screen
         }
         (None, _) => return Err(Refusal::EscrowNotFound),
     };
+    authorize::check_not_undone(command, &escrow)?;
     authorize::check_amounts(command, &escrow)?;
     if !is_repeat(command, &escrow)? {
+        if let Operation::Correct(amendment) = &command.operation {
+            check_unchanged(amendment, &escrow)?;
+        }
         return Ok(Screened::New(escrow));
     }
     Ok(annotation(command, &escrow).map_or(Screened::Repeat(escrow), |it| Screened::Annotation(Box::new(it))))
@@ -55,16 +61,20 @@ pub fn decide(command: &Command, facts: &Facts, stamp: Stamp) -> Result<Decision
     };
 
     let (state_before, delivery) = (escrow.state.clone(), facts.delivery.as_ref());
-    let (mut escrow, step) = transition(&happened, escrow, delivery, stamp.at);
+    // A correction may name the hash that the escrow lists already.
+    let is_listed =
+        command.action() == Action::Correct && command.hashes().any(|hash| escrow.is_settled_by(hash));
+    let (mut escrow, step) = transition(&happened, escrow, facts, stamp.at)?;
     if only_adds_proof {
-        escrow.state = state_before;
+        escrow.state = state_before.clone();
     }
     let step = step.filter(|_| broken_rule.is_none() && !only_adds_proof);
     let change = escrow.delivery.zip(step).map(|(id, step)| DeliveryChange { id, step });
     Ok(Decision::Apply(Box::new(Plan {
         event: Event::of(command.action(), &escrow, delivery, change.as_ref()),
-        audit: AuditEntry::of(command, stamp),
-        idempotency_key: command.evidence.as_ref().map(Evidence::idempotency_key),
+        audit: AuditEntry::of(command, stamp).moving(&escrow),
+        was_settled: state_before.is_settled(),
+        idempotency_key: command.evidence.as_ref().filter(|_| !is_listed).map(Evidence::idempotency_key),
         is_hash_shared: facts.hash_used_elsewhere,
         discrepancy: broken_rule.zip(command.proof()).map(|(rule, proof)| {
             let detail = format!("The money moved, although the rules would have refused: {rule}");

@@ -27,6 +27,9 @@ pub struct Terms {
 }
 
 impl Delivery {
+    /// Those that the backend's schema allows.
+    pub const STATUSES: [&str; 6] =
+        ["pending", "funded", "assigned", "in_progress", "completed", "cancelled"];
     /// Statuses that a refund leaves alone.
     pub const FINISHED: [&str; 3] = ["completed", "delivered", "cancelled"];
 
@@ -86,14 +89,20 @@ pub enum DeliveryStep {
     Cancel,
     /// Even if it was delivered, because a resolution says so.
     CancelRegardless,
+    /// To any status, by the escrow's correction with this number.
+    Correct {
+        status: String,
+        corrections: i32,
+    },
 }
 
 impl DeliveryStep {
     /// The delivery's status afterwards.
-    pub fn status(&self) -> &'static str {
+    pub fn status(&self) -> &str {
         match self {
             Self::CreateFunded(_) | Self::Fund => "funded",
             Self::Complete => "completed",
+            Self::Correct { status, .. } => status,
             Self::Cancel | Self::CancelRegardless => "cancelled",
         }
     }

@@ -1,9 +1,10 @@
 //! Something on chain that the books do not show as it should be, kept for a person to look at.
 
 use serde::{Deserialize, Serialize};
+use serde_with::{As, DisplayFromStr};
 use strum::IntoStaticStr;
 
-use super::{ChainEvent, Id, Timestamp};
+use super::{Amount, Asset, ChainEvent, Deposit, Id, Timestamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
@@ -15,9 +16,10 @@ pub enum DiscrepancyKind {
     UnexplainedTransfer,
     UnreadableEvent,
     NetworkChanged,
+    ContractShortfall,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Discrepancy {
     /// A [`DiscrepancyKind`], or one that a later version stored.
@@ -28,6 +30,11 @@ pub struct Discrepancy {
     /// As text, because BSON has no unsigned 64-bit number.
     pub on_chain_id: Option<String>,
     pub transaction_hash: Option<String>,
+    /// What was funded, or what is lacking.
+    #[serde(default, with = "As::<Option<DisplayFromStr>>")]
+    pub amount: Option<Amount>,
+    pub asset: Option<Asset>,
+    pub payer: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -40,7 +47,7 @@ pub struct RaisedDiscrepancy {
 impl Discrepancy {
     pub fn in_contract(kind: DiscrepancyKind, contract_id: &str, detail: String) -> Self {
         let (kind, contract_id) = (<&str>::from(kind).to_owned(), Some(contract_id.to_owned()));
-        Self { kind, detail, escrow_id: None, contract_id, on_chain_id: None, transaction_hash: None }
+        Self { kind, detail, contract_id, ..Self::default() }
     }
 
     pub fn of(kind: DiscrepancyKind, event: &ChainEvent, escrow_id: Option<Id>, detail: String) -> Self {
@@ -50,6 +57,11 @@ impl Discrepancy {
             transaction_hash: Some(event.hash.key().to_owned()),
             ..Self::in_contract(kind, &event.contract_id, detail)
         }
+    }
+
+    pub fn with_deposit(self, deposit: &Deposit) -> Self {
+        let Deposit { amount, asset, payer } = deposit.clone();
+        Self { amount: Some(amount), asset: Some(asset), payer: Some(payer), ..self }
     }
 
     pub fn is(&self, kind: DiscrepancyKind) -> bool {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 
-use super::{Amount, Asset, Id, Settlement, State, Timestamp, TxHash};
+use super::{Amount, Asset, Correction, Id, Settlement, State, Timestamp, TxHash};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Escrow {
@@ -28,6 +28,8 @@ pub struct Escrow {
     pub resolution_notes: Option<String>,
     pub settlement: Option<Settlement>,
     pub transactions: Vec<Transaction>,
+    /// Oldest first.
+    pub corrections: Vec<Correction>,
     pub created_at: Option<Timestamp>,
     pub updated_at: Option<Timestamp>,
 }
@@ -55,6 +57,7 @@ impl Escrow {
             resolution_notes: None,
             settlement: None,
             transactions: Vec::new(),
+            corrections: Vec::new(),
             created_at: Some(now),
             updated_at: None,
         }
@@ -71,6 +74,20 @@ impl Escrow {
 
     fn lists_any(&self, kind: TransactionKind) -> bool {
         self.transactions.iter().any(|entry| entry.is(kind))
+    }
+
+    pub fn latest(&self, kind: TransactionKind) -> Option<&Transaction> {
+        self.transactions.iter().rfind(|entry| entry.is(kind))
+    }
+
+    /// The transaction that its state rests on, should it list several.
+    pub fn settling_transaction(&self) -> Option<&Transaction> {
+        let release = self.latest(TransactionKind::Release).filter(|_| self.state == State::Released);
+        release.or_else(|| self.transactions.iter().rfind(|entry| entry.is_settlement()))
+    }
+
+    pub fn correction_count(&self) -> i32 {
+        self.corrections.len().try_into().unwrap_or(i32::MAX)
     }
 
     pub fn lists_settlement(&self) -> bool {
@@ -136,6 +153,10 @@ pub struct Transaction {
 impl Transaction {
     pub fn is(&self, kind: TransactionKind) -> bool {
         self.kind == kind.name()
+    }
+
+    pub fn is_settlement(&self) -> bool {
+        self.is(TransactionKind::Release) || self.is(TransactionKind::Refund)
     }
 }
 

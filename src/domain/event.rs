@@ -24,6 +24,7 @@ impl Event {
         let kind = match escrow.state {
             _ if !action.is_announced() => return None,
             _ if action == Action::Annotate => "escrow.annotated",
+            _ if action == Action::Correct => "escrow.corrected",
             State::Locked => "escrow.funded",
             State::Released => "escrow.released",
             State::Refunded => "escrow.refunded",

@@ -1,5 +1,6 @@
 //! The types and rules of an escrow. Nothing here does I/O.
 
+mod amend;
 mod amount;
 mod asset;
 mod audit;
@@ -9,6 +10,7 @@ mod chain_event;
 mod claim;
 mod code;
 mod command;
+mod correction;
 mod decide;
 mod delivery;
 mod discrepancy;
@@ -19,6 +21,7 @@ mod facts;
 mod hash;
 mod id;
 mod lock_wait;
+mod movement;
 mod plan;
 #[cfg(test)]
 mod properties;
@@ -42,6 +45,7 @@ pub use self::{
     claim::{Wallets, check_customers_funding, on_chain_id_from_funding, prove_funding, prove_settlement},
     code::ErrorCode,
     command::{Action, Actor, Command, Funding, Operation, Policy, Request, Resolution},
+    correction::{Amendment, Correction, FieldValue, FieldValues, OnChain},
     decide::{Screened, decide, screen},
     delivery::{Delivery, DeliveryChange, DeliveryStep, NewDelivery, Terms},
     discrepancy::{Discrepancy, DiscrepancyKind, RaisedDiscrepancy},
@@ -52,6 +56,7 @@ pub use self::{
     hash::TxHash,
     id::{EscrowRef, Id, is_contract_id, is_word},
     lock_wait::{LockEvent, LockWait},
+    movement::Movement,
     plan::{Decision, Plan},
     refusal::Refusal,
     search::{EscrowFilter, ListCursor, ListPage, Period},

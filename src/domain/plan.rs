@@ -15,6 +15,8 @@ pub enum Decision {
 pub struct Plan {
     /// The escrow afterwards. A new transaction, if any, is its last.
     pub escrow: Escrow,
+    /// Whether it was settled before, so that a cache may hold it.
+    pub was_settled: bool,
     pub delivery: Option<DeliveryChange>,
     pub audit: AuditEntry,
     pub event: Option<Event>,

@@ -1,6 +1,6 @@
 //! Why the rules say no. A refusal changes nothing, and its text is what the caller reads.
 
-use super::{Amount, ErrorCode, Id, State, Unreadable};
+use super::{Amount, ErrorCode, Id, State, Unreadable, correction::MAX_CORRECTIONS};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
@@ -25,6 +25,12 @@ pub enum Refusal {
     FundedDifferently(&'static str),
     #[error("This transaction hash has already settled this escrow, with a payerAmount of {0}")]
     SettledDifferently(Amount),
+    #[error("An admin has corrected this escrow, and taken this transaction hash off it")]
+    Undone,
+    #[error("The escrow has changed since that updatedAt; read it again")]
+    EscrowChanged,
+    #[error("The escrow has had {MAX_CORRECTIONS} corrections, which is the limit")]
+    TooManyCorrections,
     #[error("The transaction does not match: {0}")]
     Mismatch(String),
     #[error("The delivery's {field} is {agreed}, and the funding differs")]
@@ -64,9 +70,13 @@ impl Refusal {
             Self::EscrowNotFound => ErrorCode::EscrowNotFound,
             Self::DeliveryNotFound => ErrorCode::DeliveryNotFound,
             Self::AlreadyReleased => ErrorCode::AlreadyReleased,
-            Self::InvalidState { .. } | Self::DeliveryHasEscrow(_) => ErrorCode::InvalidState,
+            Self::InvalidState { .. } | Self::DeliveryHasEscrow(_) | Self::TooManyCorrections => {
+                ErrorCode::InvalidState
+            }
+            Self::EscrowChanged => ErrorCode::EscrowChanged,
             Self::HashReused
             | Self::HashReusedBy(_)
+            | Self::Undone
             | Self::FundedDifferently(_)
             | Self::SettledDifferently(_) => ErrorCode::HashReused,
             Self::Mismatch(_) => ErrorCode::TransactionMismatch,

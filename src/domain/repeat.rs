@@ -34,6 +34,10 @@ pub(super) fn is_repeat(command: &Command, escrow: &Escrow) -> Result<bool, Refu
         // The dispute may be heard of only after its end.
         Operation::Dispute => Ok(escrow.state == State::Disputed || escrow.is_settled()),
         Operation::Link { on_chain_id } => Ok(escrow.on_chain_id == Some(*on_chain_id)),
+        Operation::Correct(amendment) => {
+            let fingerprint = amendment.fingerprint();
+            Ok(escrow.corrections.iter().any(|it| it.fingerprint == fingerprint))
+        }
     }
 }
 

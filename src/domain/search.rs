@@ -51,14 +51,15 @@ impl EscrowFilter {
 /// The last escrow that a page looked at.
 #[derive(Clone, Copy)]
 pub struct ListCursor {
-    pub created_at: Option<Timestamp>,
+    /// Its time in the order of that list.
+    pub time: Option<Timestamp>,
     pub id: Id,
 }
 
 impl fmt::Display for ListCursor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.id)?;
-        self.created_at.iter().try_for_each(|time| write!(f, "_{}", time.0.timestamp_millis()))
+        self.time.iter().try_for_each(|time| write!(f, "_{}", time.0.timestamp_millis()))
     }
 }
 
@@ -69,7 +70,7 @@ impl FromStr for ListCursor {
         let (id, millis) = text.split_once('_').map_or((text, None), |(id, millis)| (id, Some(millis)));
         let millis = millis.map(str::parse).transpose().map_err(drop)?;
         Ok(Self {
-            created_at: millis.map(|millis| Timestamp(bson::DateTime::from_millis(millis))),
+            time: millis.map(|millis| Timestamp(bson::DateTime::from_millis(millis))),
             id: id.parse().map_err(drop)?,
         })
     }

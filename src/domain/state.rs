@@ -22,6 +22,13 @@ impl State {
     /// The states in which the contract holds the money.
     pub const HELD: [Self; 3] = [Self::Locked, Self::Disputed, Self::Expired];
 
+    pub const NAMES: &str = "pending, locked, released, refunded, disputed, expired, resolved";
+
+    /// One of [`State::NAMES`], in any letter case.
+    pub fn known(name: &str) -> Option<Self> {
+        Some(Self::from(name.to_lowercase())).filter(|it| !matches!(it, Self::Other(_)))
+    }
+
     pub fn is_held(&self) -> bool {
         Self::HELD.contains(self)
     }

@@ -1,20 +1,21 @@
-//! What an operation does to an escrow and its delivery. It cannot fail: whether the operation is
-//! allowed has been settled before.
+//! What an operation does to an escrow and its delivery. Whether it is allowed has been settled before,
+//! and only a correction can still turn out to be impossible.
 
 use super::{
-    Actor, Command, Delivery, DeliveryStep, Escrow, Funding, Operation, Resolution, Settlement, State,
-    Timestamp, Transaction, TransactionKind, is_same_code,
+    Actor, Command, Delivery, DeliveryStep, Escrow, Facts, Funding, Operation, Refusal, Resolution,
+    Settlement, State, Timestamp, Transaction, TransactionKind, amend::amend, is_same_code,
 };
 
 pub(super) fn transition(
     command: &Command,
     mut escrow: Escrow,
-    delivery: Option<&Delivery>,
+    facts: &Facts,
     now: Timestamp,
-) -> (Escrow, Option<DeliveryStep>) {
-    escrow.updated_at = Some(now);
+) -> Result<(Escrow, Option<DeliveryStep>), Refusal> {
+    let delivery = facts.delivery.as_ref();
     let at = command.proof().map_or(now, |event| event.closed_at);
     let step = match &command.operation {
+        Operation::Correct(amendment) => return amend(command, amendment, &escrow, facts, now),
         Operation::Fund(funding) => {
             take_terms(&mut escrow, funding, delivery);
             (escrow.state, escrow.locked_at) = (State::Locked, Some(at));
@@ -47,7 +48,8 @@ pub(super) fn transition(
         (escrow.on_chain_id, escrow.settlement) = (Some(proof.on_chain_id), Some(payout.shares.clone()));
         escrow.payee_address = payout.payee.clone().or(escrow.payee_address);
     }
-    (escrow, step)
+    escrow.updated_at = Some(now);
+    Ok((escrow, step))
 }
 
 /// The follower's resolution is by nobody, which leaves room for a caller's word on it.

@@ -42,6 +42,7 @@ fn api() -> OpenApiRouter<App> {
         .routes(routes!(escrow::fund))
         .routes(routes!(escrow::refund))
         .routes(routes!(escrow::resolve))
+        .routes(routes!(escrow::correct))
         .routes(routes!(escrow::by_id))
         .routes(routes!(escrow::by_delivery))
         .routes(routes!(escrow::by_contract))

@@ -32,6 +32,9 @@ pub struct Metrics {
     pub follower_lag_ledgers: OptionalGauge,
     pub follower_lag_seconds: OptionalGauge,
     pub open_discrepancies: OptionalGauge,
+    pub contract_shortfalls: OptionalGauge,
+    pub network_changed: OptionalGauge,
+    pub reconciliation_overdue_seconds: OptionalGauge,
     pub webhook_backlog: OptionalGauge,
     pub webhook_oldest_unsent_seconds: OptionalGauge,
     pub webhook_attempts: Family<[(&'static str, String); 2], Counter>,
@@ -67,6 +70,21 @@ impl Metrics {
             ),
             follower_lag_seconds: blank(r, "follower_lag_seconds", "Age of the last ledger that was read"),
             open_discrepancies: blank(r, "open_discrepancies", "Differences between the chain and the books"),
+            contract_shortfalls: blank(
+                r,
+                "contract_shortfalls",
+                "Tokens of which a contract holds less than it owes",
+            ),
+            network_changed: blank(
+                r,
+                "network_changed",
+                "Whether the node is on another chain than the books",
+            ),
+            reconciliation_overdue_seconds: blank(
+                r,
+                "reconciliation_overdue_seconds",
+                "How late the next comparison with the chain is",
+            ),
             webhook_backlog: blank(r, "webhook_backlog", "Events that a receiver has not yet accepted"),
             webhook_oldest_unsent_seconds: blank(
                 r,

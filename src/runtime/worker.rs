@@ -35,6 +35,8 @@ impl Workers {
 
     pub fn spawn(&self, name: &'static str, mut worker: impl Worker) {
         let last_success = self.metrics.worker_last_success.get_or_create_owned(&[("worker", name)]);
+        // Counted from its start, so that a worker whose first round takes a while is not late since 1970.
+        last_success.set(chrono::Utc::now().timestamp());
         tokio::spawn(self.stop.clone().run_until_cancelled_owned(async move {
             let mut is_failing = false;
             loop {

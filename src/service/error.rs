@@ -24,6 +24,8 @@ pub enum Error {
     Lock { key: String, cause: LockError },
     #[error("Redis is unavailable")]
     Redis(#[from] LockError),
+    #[error("Redis did not drop the cached escrow; nothing was changed")]
+    CacheNotCleared,
     #[error("No lock is held on this escrow")]
     LockNotFound,
     #[error("Discrepancy not found")]
@@ -55,7 +57,7 @@ impl Error {
             Self::BadRequest { code, .. } => *code,
             Self::RateLimited { .. } => ErrorCode::RateLimited,
             Self::Overloaded => ErrorCode::Overloaded,
-            Self::Lock { .. } | Self::Redis(_) => ErrorCode::LockUnavailable,
+            Self::Lock { .. } | Self::Redis(_) | Self::CacheNotCleared => ErrorCode::LockUnavailable,
             Self::LockNotFound => ErrorCode::LockNotFound,
             Self::DiscrepancyNotFound => ErrorCode::DiscrepancyNotFound,
             Self::ReceiverNotFound => ErrorCode::ReceiverNotFound,

@@ -12,12 +12,16 @@ use crate::{domain::Timestamp, runtime::Metrics};
 const MAX_AGE: Duration = Duration::from_secs(1);
 const TIMEOUT: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
 pub struct StoredGauges {
+    reconcile_interval: Duration,
     read_at: Mutex<Option<Instant>>,
 }
 
 impl StoredGauges {
+    pub fn new(reconcile_interval: Duration) -> Self {
+        Self { reconcile_interval, read_at: Mutex::default() }
+    }
+
     /// A gauge that cannot be read in time keeps its last value.
     pub async fn refresh(&self, metrics: &Metrics, reports: &Reports, webhooks: &Webhooks) {
         let mut read_at = self.read_at.lock().await;
@@ -28,7 +32,14 @@ impl StoredGauges {
         let (chain, receivers) = tokio::join!(reports.chain_status(deadline), webhooks.statuses(deadline));
         *read_at = Some(Instant::now());
 
-        if let Ok(Some(ChainStatus { lag, open_discrepancies })) = chain {
+        if let Ok(Some(ChainStatus {
+            lag,
+            open_discrepancies,
+            shortfalls,
+            has_network_changed,
+            reconciled_at,
+        })) = chain
+        {
             // A follower that has never read anything is as far behind as can be.
             let (ledgers, seconds) = lag.map_or((f64::INFINITY, f64::INFINITY), |(ledgers, time)| {
                 (ledgers.into(), time.as_secs_f64())
@@ -36,6 +47,12 @@ impl StoredGauges {
             metrics.follower_lag_ledgers.get_or_create(&Vec::new()).set(ledgers);
             metrics.follower_lag_seconds.get_or_create(&Vec::new()).set(seconds);
             metrics.open_discrepancies.get_or_create(&Vec::new()).set(open_discrepancies as f64);
+            metrics.contract_shortfalls.get_or_create(&Vec::new()).set(shortfalls as f64);
+            metrics.network_changed.get_or_create(&Vec::new()).set(has_network_changed.into());
+            if let Some(at) = reconciled_at.filter(|_| !self.reconcile_interval.is_zero()) {
+                let overdue = at.elapsed().saturating_sub(self.reconcile_interval);
+                metrics.reconciliation_overdue_seconds.get_or_create(&Vec::new()).set(overdue.as_secs_f64());
+            }
         }
         for status in receivers.unwrap_or_default() {
             let label = vec![("receiver".to_owned(), status.receiver.number.to_string())];

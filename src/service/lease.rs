@@ -12,10 +12,8 @@ use crate::{
     store::{Store, StoreError},
 };
 
-/// Another instance takes over within this and one attempt.
+/// It is renewed when half of it has passed. Other instances ask for it four times as often as it lasts.
 const LEASE_LENGTH: Duration = Duration::from_secs(4);
-const RENEWAL_INTERVAL: Duration = Duration::from_secs(2);
-const ATTEMPT_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Leased<W> {
     lease: Lease,
@@ -26,6 +24,7 @@ struct Lease {
     store: Store,
     name: String,
     holder: String,
+    length: Duration,
     /// None while it is not held.
     renew_at: Option<Instant>,
 }
@@ -33,9 +32,20 @@ struct Lease {
 impl<W> Leased<W> {
     pub fn new(store: Store, name: impl Into<String>, worker: W) -> Self {
         Self {
-            lease: Lease { store, name: name.into(), holder: Uuid::new_v4().to_string(), renew_at: None },
+            lease: Lease {
+                store,
+                name: name.into(),
+                holder: Uuid::new_v4().to_string(),
+                length: LEASE_LENGTH,
+                renew_at: None,
+            },
             worker,
         }
+    }
+
+    pub fn lasting(mut self, length: Duration) -> Self {
+        self.lease.length = length;
+        self
     }
 }
 
@@ -44,8 +54,8 @@ impl Lease {
         let now = Instant::now();
         if self.renew_at.is_none_or(|at| at <= now) {
             let is_ours =
-                self.store.leases.take(&self.name, &self.holder, LEASE_LENGTH, now + LEASE_LENGTH).await?;
-            self.renew_at = is_ours.then_some(now + RENEWAL_INTERVAL);
+                self.store.leases.take(&self.name, &self.holder, self.length, now + self.length).await?;
+            self.renew_at = is_ours.then_some(now + self.length / 2);
         }
         Ok(self.renew_at.is_some())
     }
@@ -55,14 +65,14 @@ impl Lease {
             sleep_until(at).await;
             self.is_held().await?;
         }
-        Ok(ATTEMPT_INTERVAL)
+        Ok(self.length / 4)
     }
 }
 
 impl<W: Worker> Worker for Leased<W> {
     async fn round(&mut self) -> Round {
         if !self.lease.is_held().await? {
-            return Ok(ATTEMPT_INTERVAL);
+            return Ok(self.lease.length / 4);
         }
         // The pause is spent here, so that the lease is kept through it.
         let work = async {

@@ -24,7 +24,7 @@ use tokio_util::task::TaskTracker;
 use self::{
     admin::Admin,
     audit_queue::AuditQueue,
-    chain::follow,
+    chain::{follow, reconcile},
     changes::{Changes, Locker, Verifier, count_from_zero},
     events::{Feed, Webhooks, receivers},
     gauges::StoredGauges,
@@ -37,6 +37,7 @@ pub use self::{
     admin::AuditQuery,
     auth::{Access, Tokens},
     call::Call,
+    chain::reconcile::{Comparison, PAGE_SIZE},
     dependencies::Dependencies,
     error::Error,
     events::ReceiverStatus,
@@ -103,6 +104,7 @@ impl Services {
         };
         let changes = Arc::new(changes);
         follow::start(&dependencies, &changes);
+        reconcile::start(&dependencies);
         let admin = Arc::new(Admin { reads: Arc::clone(&reads), store: store.clone(), locks, audit });
         let feed = Feed::start(&dependencies, Arc::clone(&in_flight), config.events.retention);
         let contracts = chain.as_ref().map(|chain| chain.config.contracts.clone()).unwrap_or_default();
@@ -111,7 +113,9 @@ impl Services {
             webhooks: Webhooks::start(receivers(&config.events)?, &dependencies, &feed, Arc::clone(&admin))
                 .await?,
             health: Health::start(&dependencies, Arc::clone(&in_flight), config).await,
-            gauges: StoredGauges::default(),
+            gauges: StoredGauges::new(
+                chain.as_ref().map(|it| it.config.reconcile_interval).unwrap_or_default(),
+            ),
             metrics: Arc::clone(metrics),
             access,
             in_flight,

@@ -10,6 +10,7 @@ mod reading;
 mod record;
 mod rpc;
 mod shares;
+mod storage;
 mod token;
 mod xdr;
 
@@ -22,21 +23,20 @@ use std::{
 };
 
 use backon::{ExponentialBuilder, Retryable};
-use stellar_xdr::{LedgerEntryData, ScAddress};
+use stellar_xdr::ScAddress;
 use tokio::{sync::watch, time::Instant};
 
 pub use self::{
     error::{ChainError, Outage},
-    paging::{EventPage, PageRequest},
+    paging::{EventPage, PageRequest, ledger_of},
+    storage::{MAX_KEYS, StoredRecord},
 };
-use self::{expected::Expected, record::Record, rpc::Rpc, token::Network};
+use self::{expected::Expected, rpc::Rpc, token::Network};
 use crate::{
     config::ChainConfig,
-    domain::{Action, ChainEvent, Escrow, Id, TxHash, Verified},
+    domain::{Action, ChainEvent, Escrow, TxHash, Verified},
 };
 
-/// The node's limit for `getLedgerEntries`.
-pub const MAX_KEYS: usize = 200;
 /// A call may take half of its time.
 const PROBE_TIME: Duration = Duration::from_secs(4);
 /// A node that rations its requests counts as up until it has refused more probes in a row than this.
@@ -89,7 +89,7 @@ impl Chain {
                 Action::Release => &self.config.release_event,
                 Action::Refund => &self.config.refund_event,
                 Action::Resolve => announcement::RESOLUTION_EVENT,
-                Action::Dispute | Action::Link | Action::Annotate => {
+                Action::Dispute | Action::Link | Action::Annotate | Action::Correct => {
                     return Err(ChainError::mismatch("this moves no money"));
                 }
             },
@@ -125,20 +125,6 @@ impl Chain {
         Ok(proved)
     }
 
-    /// Those of the escrows that their contract's storage lacks, or holds otherwise. At most [`MAX_KEYS`].
-    pub async fn differing(&self, escrows: &[Escrow], deadline: Instant) -> Result<Vec<Id>, ChainError> {
-        let (escrows, names): (Vec<&Escrow>, Vec<(&str, u64)>) = escrows
-            .iter()
-            .filter_map(|it| Some((it, it.contract_id.as_deref().zip(it.on_chain_id)?)))
-            .unzip();
-        let network = self.network(deadline).await?;
-        let pairs = escrows.into_iter().zip(self.records(&names, deadline).await?.0);
-        Ok(pairs
-            .filter(|(escrow, stored)| !stored.as_ref().is_some_and(|it| it.agrees_with(escrow, &network)))
-            .map(|(escrow, _)| escrow.id)
-            .collect())
-    }
-
     /// Fails with the cause.
     pub async fn probe(&self) -> Result<(), String> {
         let result = self.rpc.health(Instant::now() + PROBE_TIME).await;
@@ -170,36 +156,6 @@ impl Chain {
         let network = known.unwrap_or_else(|| Arc::new(Network::new(&passphrase)));
         self.network.send_replace(Some(Arc::clone(&network)));
         Ok(network)
-    }
-
-    /// In the order of `names`, which are contract ids and numbers, and the latest ledger that they
-    /// reflect. What one shape of key does not find is asked for with the other.
-    async fn records(
-        &self,
-        names: &[(&str, u64)],
-        deadline: Instant,
-    ) -> Result<(Vec<Option<Record>>, u32), ChainError> {
-        let (mut records, mut ledger) = (vec![None; names.len()], 0);
-        let first_shape = self.is_key_wrapped.load(Ordering::Relaxed);
-        for is_wrapped in [first_shape, !first_shape] {
-            let missing = names.iter().zip(&mut records).filter(|(_, record)| record.is_none());
-            let keyed = missing.map(|((contract, number), record)| {
-                Ok((record::key(contract, *number, is_wrapped)?, record))
-            });
-            let keyed: Vec<(String, &mut Option<Record>)> = keyed.collect::<Result<_, ChainError>>()?;
-            let (entries, read_at) =
-                self.rpc.ledger_entries(keyed.iter().map(|(key, _)| key).collect(), deadline).await?;
-            for (key, record) in keyed {
-                if let Some(LedgerEntryData::ContractData(entry)) =
-                    entries.get(&key).map(|it| xdr::decode(it)).transpose()?
-                {
-                    *record = Record::decode(&entry.val);
-                    self.is_key_wrapped.store(is_wrapped, Ordering::Relaxed);
-                }
-            }
-            ledger = ledger.max(read_at);
-        }
-        Ok((records, ledger))
     }
 }
 

@@ -5,8 +5,7 @@ use stellar_xdr::{
 };
 use strum::{Display, EnumString};
 
-use super::{ChainError, token::Network, xdr};
-use crate::domain::{Amount, Escrow, State};
+use super::{ChainError, xdr};
 
 pub const KEY_NAME: &str = "Escrow";
 
@@ -53,25 +52,6 @@ impl Record {
             driver: address("driver")?,
             has_fleet: xdr::field(value, "fleet_id").map(|fleet| *fleet != ScVal::Void),
         })
-    }
-
-    /// Expiry and some disputes exist only in the backend, so those states agree with `Locked`.
-    pub fn agrees_with(&self, escrow: &Escrow, network: &Network) -> bool {
-        let is_proved_split = escrow.resolved_at.is_some() && escrow.is_proved();
-        let state_agrees = match self.status {
-            Status::Locked | Status::Holdback => escrow.state.is_held(),
-            Status::Paused => escrow.state == State::Disputed,
-            Status::Released => {
-                escrow.is_settled() && escrow.payer_share().is_none_or(|share| share.is_zero())
-            }
-            Status::Refunded => matches!(escrow.state, State::Refunded | State::Resolved) || is_proved_split,
-            Status::Split => escrow.is_settled(),
-            Status::Unknown(_) => false,
-        };
-        // Without its issuer, an asset's token is unknown.
-        let asset = escrow.named_asset().filter(|asset| asset.issuer.is_some() || asset.is_native());
-        let token_agrees = asset.is_none_or(|asset| network.is_token_of(&self.token.to_string(), asset));
-        state_agrees && token_agrees && Amount::from_chain_units(self.units) == escrow.amount
     }
 }
 

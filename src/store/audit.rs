@@ -8,7 +8,7 @@ use std::time::Duration;
 use bson::{Document, RawBson, RawDocumentBuf, doc, raw::cstr, rawdoc};
 use mongodb::options::{FindOptions, Hint};
 use serde::{Deserialize, Serialize};
-use serde_with::skip_serializing_none;
+use serde_with::{As, DisplayFromStr, skip_serializing_none};
 use strum::VariantNames;
 use tokio::time::Instant;
 
@@ -23,13 +23,17 @@ use super::{
         AUDIT_BY_ESCROW, AUDIT_BY_OUTCOME, LOCK_EVENTS_BY_ESCROW, LOCK_EVENTS_BY_OUTCOME, REFUSALS_BY_HASH,
     },
 };
-use crate::domain::{AuditEntry, AuditFilter, Caller, Id, LockEvent, Outcome, Stamp, Timestamp};
+use crate::domain::{
+    Amount, AuditEntry, AuditFilter, Caller, EscrowRef, Id, LockEvent, Outcome, Stamp, Timestamp, TxHash,
+};
 
 /// How long anything but a success is kept.
 const RETENTION: Duration = Duration::from_secs(90 * 24 * 60 * 60);
 
 /// Of the few escrows that list one hash.
 const MAX_SUCCESSES: u16 = 1000;
+
+const MAX_SEARCHED: u64 = 100_000;
 
 /// An entry as it is stored.
 #[skip_serializing_none]
@@ -44,7 +48,12 @@ pub struct StoredEntry {
     caller: Caller,
     request_id: String,
     escrow_id: Option<Id>,
+    contract_id: Option<String>,
     transaction_hash: Option<String>,
+    #[serde(default, with = "As::<Option<DisplayFromStr>>")]
+    amount: Option<Amount>,
+    asset: Option<String>,
+    asset_issuer: Option<String>,
     verified: bool,
     lock_wait_ms: u32,
     lock_event: Option<LockEvent>,
@@ -75,8 +84,12 @@ pub fn document(entry: &AuditEntry, idempotency_key: Option<&str>) -> Result<Raw
 
 /// Writing an entry again replaces it.
 pub fn upsert(entry: &AuditEntry, idempotency_key: Option<&str>) -> Result<Write, DbError> {
-    let filter = rawdoc! { "_id": primary_key(entry, idempotency_key) };
-    Ok(Write::update(UpdateMode::Upsert, filter, document(entry, idempotency_key)?))
+    let mut filter = rawdoc! { "_id": primary_key(entry, idempotency_key) };
+    // After a correction the key may be another escrow's, whose entry a late writer must not replace.
+    if let (Some(_), Some(escrow)) = (idempotency_key, entry.escrow_id) {
+        filter.append(cstr!("escrowId"), escrow.0);
+    }
+    Ok(Write::update(UpdateMode::UpsertById, filter, document(entry, idempotency_key)?))
 }
 
 async fn record(db: &Database, entries: &[AuditEntry]) -> Result<(), DbError> {
@@ -95,7 +108,43 @@ async fn key_owner(db: &Database, idempotency_key: &str) -> Result<Option<Id>, D
     Ok(entry.and_then(|entry| entry.get_object_id("escrowId").ok()).map(Id))
 }
 
-async fn page(db: &Database, filter: &AuditFilter) -> Result<Vec<AuditEntry>, DbError> {
+/// Moves the entry that holds the key under its own id, if a correction has undone its change.
+async fn free_if_undone(db: &Database, key: &str) -> Result<bool, DbError> {
+    let holder = doc! { "_id": key, "outcome": "success" };
+    let Some(Record(entry)) = db.find_all(AUDIT, holder, FindOptions::default()).await?.pop() else {
+        return Ok(false);
+    };
+    let Some((id, hash)) = entry.escrow_id.zip(entry.transaction_hash.as_deref().and_then(TxHash::parse))
+    else {
+        return Ok(false);
+    };
+    let found = lookup::escrows(db, &EscrowRef::Id(id)).await?.pop();
+    if !found.is_some_and(|it| it.is_durable && it.escrow.is_ok_and(|escrow| escrow.has_undone(&hash))) {
+        return Ok(false);
+    }
+    commands::send_one(db, AUDIT, upsert(&entry, None)?).await?;
+    db.bounded(db.collection(AUDIT).delete_one(doc! { "_id": key, "id": entry.id.0 })).await?;
+    Ok(true)
+}
+
+/// An index of callers or requests would slow each release, so one page searches only so many entries for them.
+async fn end_of_search(db: &Database, query: Document, index: &str) -> Result<Option<Id>, DbError> {
+    let options = FindOptions::builder()
+        .sort(doc! { "id": -1 })
+        .skip(MAX_SEARCHED)
+        .limit(1)
+        .projection(doc! { "id": 1, "_id": 0 })
+        .hint(Hint::Name(index.to_owned()));
+    Ok(db
+        .find_all::<Document>(AUDIT, query, options.build())
+        .await?
+        .pop()
+        .and_then(|it| it.get_object_id("id").ok())
+        .map(Id))
+}
+
+/// Also returns where the search goes on, if it stopped early.
+async fn page(db: &Database, filter: &AuditFilter) -> Result<(Vec<AuditEntry>, Option<Id>), DbError> {
     // Naming every outcome lets one index serve the unfiltered list too, merged in order. It also
     // passes over standalone MongoDB's reservations, which have none.
     let outcomes = filter.outcome.map_or(Outcome::VARIANTS.to_vec(), |outcome| vec![outcome.into()]);
@@ -117,7 +166,27 @@ async fn page(db: &Database, filter: &AuditFilter) -> Result<Vec<AuditEntry>, Db
     let (first, end) =
         (filter.period.from.map(Stamp::first_id_at), before.map_or([0xff; 12].into(), |id| id.0));
     query.insert("id", doc! { "$gte": first.map_or([0; 12].into(), |id| id.0), "$lt": end });
-    let Some(hash) = &filter.hash else { return newest(db, query, index, filter.limit).await };
+    let unindexed = [
+        ("caller.userId", &filter.user_id),
+        ("requestId", &filter.request_id),
+        ("contractId", &filter.contract_id),
+    ];
+    let unindexed: Document = unindexed
+        .into_iter()
+        .filter_map(|(name, value)| Some((name.to_owned(), value.as_ref()?.into())))
+        .collect();
+    let Some(hash) = &filter.hash else {
+        let mut searched_to = None;
+        if !unindexed.is_empty() {
+            searched_to = end_of_search(db, query.clone(), index).await?;
+            query.extend(
+                searched_to.map(|last| ("id".to_owned(), doc! { "$gte": last.0, "$lt": end }.into())),
+            );
+        }
+        query.extend(unindexed);
+        return Ok((newest(db, query, index, filter.limit).await?, searched_to));
+    };
+    query.extend(unindexed);
 
     // An index of every hash would slow each release, so successes are found through their escrows.
     let mut escrows: Vec<Id> =
@@ -130,7 +199,7 @@ async fn page(db: &Database, filter: &AuditFilter) -> Result<Vec<AuditEntry>, Db
     entries.extend(newest(db, query, REFUSALS_BY_HASH, filter.limit).await?);
     entries.sort_by_key(|entry| std::cmp::Reverse(entry.id));
     entries.truncate(filter.limit.into());
-    Ok(entries)
+    Ok((entries, None))
 }
 
 async fn newest(db: &Database, query: Document, index: &str, limit: u16) -> Result<Vec<AuditEntry>, DbError> {
@@ -160,7 +229,16 @@ impl AuditTrail {
         self.0.run(deadline, |db| async move { key_owner(&db, &key).await }).await
     }
 
-    pub async fn page(&self, filter: AuditFilter, deadline: Instant) -> Result<Vec<AuditEntry>, StoreError> {
+    /// Returns whether the key can be taken again. An undone change keeps its key until another needs it.
+    pub async fn free_if_undone(&self, key: String, deadline: Instant) -> Result<bool, StoreError> {
+        self.0.run(deadline, |db| async move { free_if_undone(&db, &key).await }).await
+    }
+
+    pub async fn page(
+        &self,
+        filter: AuditFilter,
+        deadline: Instant,
+    ) -> Result<(Vec<AuditEntry>, Option<Id>), StoreError> {
         self.0.run(deadline, |db| async move { page(&db, &filter).await }).await
     }
 }

@@ -1,9 +1,16 @@
 //! The `escrow_discrepancies` collection.
 //!
 //! A discrepancy's `_id` is derived from what it is about, so reading an event twice raises it once.
-//! An `unrecorded_funding` also keeps its escrow's chain events, until there is a record to apply them to.
+//! It may keep its escrow's chain events, until there is a record that they can be applied to.
+//!
+//! | Flag | Meaning |
+//! |---|---|
+//! | `isOpen` | Operators are shown it |
+//! | `isWaiting` | The follower tries its events again |
+//! | `isStanding` | Its cause still holds, even if an operator has closed it |
+//! | `hasCleared` | Its cause went away, so it opens again if that comes back |
 
-use bson::{Document, RawDocumentBuf, doc, oid::ObjectId, raw::cstr, rawdoc};
+use bson::{Document, RawArrayBuf, RawDocumentBuf, doc, oid::ObjectId, raw::cstr, rawdoc};
 use mongodb::options::FindOptions;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
@@ -14,8 +21,17 @@ use super::{
     driver::{DISCREPANCIES, DbError, Runner, UpdateMode, Write, commands},
 };
 use crate::domain::{
-    Caller, ChainEvent, Discrepancy, DiscrepancyKind, Id, RaisedDiscrepancy, Stamp, Timestamp,
+    Asset, Caller, ChainEvent, Discrepancy, DiscrepancyKind, Escrow, Id, RaisedDiscrepancy, Stamp, Timestamp,
 };
+
+/// More than one escrow raises in its life.
+const MAX_PER_ESCROW: u16 = 50;
+
+#[derive(Deserialize)]
+pub struct Acknowledgement {
+    pub by: String,
+    pub note: String,
+}
 
 #[derive(Deserialize)]
 pub struct StoredDiscrepancy {
@@ -28,6 +44,7 @@ pub struct StoredDiscrepancy {
     /// As JSON.
     #[serde(default)]
     waiting: Vec<String>,
+    pub acknowledged: Option<Acknowledgement>,
 }
 
 impl StoredDiscrepancy {
@@ -48,10 +65,12 @@ impl From<StoredDiscrepancy> for RaisedDiscrepancy {
 }
 
 fn id_for(discrepancy: &Discrepancy) -> ObjectId {
-    let Discrepancy { kind, detail, contract_id, on_chain_id, transaction_hash, .. } = discrepancy;
+    let Discrepancy { kind, detail, contract_id, on_chain_id, transaction_hash, asset, .. } = discrepancy;
+    let asset = asset.as_ref().map(Asset::to_string).unwrap_or_default();
     let occasion = match transaction_hash {
         _ if discrepancy.is(DiscrepancyKind::UnrecordedFunding) => "",
         _ if discrepancy.is(DiscrepancyKind::NetworkChanged) => "",
+        _ if discrepancy.is(DiscrepancyKind::ContractShortfall) => &asset,
         Some(hash) => hash,
         None => detail,
     };
@@ -77,6 +96,15 @@ pub fn raising(discrepancy: &Discrepancy) -> Result<Write, DbError> {
     ))
 }
 
+fn as_json(event: &ChainEvent) -> Result<String, StoreError> {
+    serde_json::to_string(event).map_err(|error| StoreError::Rejected(error.to_string()))
+}
+
+/// Each flag has an index of the few documents that have it.
+fn flagged(any: &[&str]) -> Document {
+    doc! { "$or": Vec::from_iter(any.iter().map(|flag| doc! { *flag: true })) }
+}
+
 async fn list(
     db: &Database,
     filter: Document,
@@ -96,12 +124,18 @@ impl Discrepancies {
     }
 
     /// For a condition that comes and goes. It is opened again only if it has cleared since it was last raised.
+    /// The `event` is tried again when it clears.
     pub async fn raise_condition(
         &self,
         discrepancy: &Discrepancy,
+        event: Option<&ChainEvent>,
         deadline: Instant,
     ) -> Result<(), StoreError> {
-        let reopen = rawdoc! { "$set": new_fields(discrepancy, true)?, "$unset": { "hasCleared": "" } };
+        let mut fields = new_fields(discrepancy, true)?;
+        fields.append(cstr!("isStanding"), true);
+        fields.append(cstr!("waiting"), RawArrayBuf::from_iter(event.map(as_json).transpose()?));
+        let reopen =
+            rawdoc! { "$set": fields, "$unset": { "hasCleared": "", "isWaiting": "", "acknowledged": "" } };
         self.upsert(rawdoc! { "_id": id_for(discrepancy), "hasCleared": true }, reopen, deadline).await
     }
 
@@ -110,9 +144,80 @@ impl Discrepancies {
         discrepancy: &Discrepancy,
         deadline: Instant,
     ) -> Result<(), StoreError> {
-        let clear = rawdoc! { "$set": { "hasCleared": true }, "$unset": { "isOpen": "" } };
-        let clear = Write::update(UpdateMode::One, rawdoc! { "_id": id_for(discrepancy) }, clear);
-        self.0.write(DISCREPANCIES, clear, deadline).await.map(drop)
+        self.clear(doc! { "_id": id_for(discrepancy) }, deadline).await
+    }
+
+    /// A corrected escrow agrees with the chain, and no longer stands in the way of one that has its old number.
+    pub async fn clear_corrected(
+        &self,
+        before: &Escrow,
+        after: &Escrow,
+        deadline: Instant,
+    ) -> Result<(), StoreError> {
+        let mut kinds: Vec<&str> = vec![DiscrepancyKind::ContradictsRecord.into()];
+        kinds.extend(after.is_settled().then_some(<&str>::from(DiscrepancyKind::UnexplainedTransfer)));
+        let mut about = vec![doc! { "subject.escrowId": after.id.0 }];
+        about.extend(before.on_chain_id.map(
+            |it| doc! { "subject.contractId": &before.contract_id, "subject.onChainId": it.to_string() },
+        ));
+        self.clear(doc! { "$and": [flagged(&["isOpen", "isStanding"]), { "$or": about }], "subject.kind": { "$in": kinds } }, deadline).await
+    }
+
+    async fn clear(&self, filter: Document, deadline: Instant) -> Result<(), StoreError> {
+        let has_events = doc! { "$gt": [{ "$size": { "$ifNull": ["$waiting", []] } }, 0] };
+        let clear = vec![
+            doc! { "$set": { "hasCleared": true, "isWaiting": has_events } },
+            doc! { "$unset": ["isOpen", "isStanding"] },
+        ];
+        self.0
+            .run(deadline, |db| async move {
+                db.bounded(db.collection(DISCREPANCIES).update_many(filter, clear)).await.map(drop)
+            })
+            .await
+    }
+
+    /// The conditions that have not cleared, oldest first.
+    pub async fn standing(
+        &self,
+        limit: u16,
+        deadline: Instant,
+    ) -> Result<Vec<StoredDiscrepancy>, StoreError> {
+        let mut filter = flagged(&["isOpen", "isStanding"]);
+        let kinds: [&str; 3] = [
+            DiscrepancyKind::ContradictsRecord,
+            DiscrepancyKind::UnexplainedTransfer,
+            DiscrepancyKind::ContractShortfall,
+        ]
+        .map(Into::into);
+        filter.extend(doc! { "subject.kind": { "$in": kinds.to_vec() } });
+        self.0.run(deadline, |db| async move { list(&db, filter, doc! { "order": 1 }, limit).await }).await
+    }
+
+    /// Whether the follower is still trying to apply events of this escrow on chain.
+    pub async fn is_waiting(
+        &self,
+        contract: &str,
+        number: u64,
+        deadline: Instant,
+    ) -> Result<bool, StoreError> {
+        let filter = doc! { "isWaiting": true, "subject.contractId": contract, "subject.onChainId": number.to_string() };
+        Ok(!self.0.run(deadline, |db| async move { list(&db, filter, doc! {}, 1).await }).await?.is_empty())
+    }
+
+    /// What the follower has read of this escrow on chain and could not apply.
+    pub async fn kept_events(
+        &self,
+        contract: &str,
+        number: u64,
+        deadline: Instant,
+    ) -> Result<Vec<ChainEvent>, StoreError> {
+        let mut filter = flagged(&["isWaiting", "isStanding"]);
+        filter.extend(doc! { "subject.contractId": contract, "subject.onChainId": number.to_string() });
+        let kept = self
+            .0
+            .run(deadline, |db| async move { list(&db, filter, doc! {}, MAX_PER_ESCROW).await })
+            .await?;
+        Ok(kept.iter().flat_map(|it| it.waiting_events().0).collect())
     }
 
     /// Keeps the event until it can be applied. A new event opens the discrepancy again if it was closed.
@@ -123,11 +228,21 @@ impl Discrepancies {
         event: &ChainEvent,
         deadline: Instant,
     ) -> Result<(), StoreError> {
-        let event = serde_json::to_string(event).map_err(|error| StoreError::Rejected(error.to_string()))?;
-        let mut fields = new_fields(discrepancy, is_open)?;
+        let event = as_json(event)?;
+        // A later event leaves the funding's terms and hash in place.
+        let mut fields = RawDocumentBuf::new();
+        let (new, mut if_first) = (new_fields(discrepancy, is_open)?, RawDocumentBuf::new());
+        for (name, value) in new.iter().flatten() {
+            if name.as_str() == "subject" && discrepancy.amount.is_none() {
+                &mut if_first
+            } else {
+                &mut fields
+            }
+            .append(name, value);
+        }
         fields.append(cstr!("isWaiting"), true);
         let without_it = rawdoc! { "_id": id_for(discrepancy), "waiting": { "$ne": event.as_str() } };
-        self.upsert(without_it, rawdoc! { "$set": fields, "$push": { "waiting": event } }, deadline).await
+        self.upsert(without_it, rawdoc! { "$set": fields, "$setOnInsert": if_first, "$unset": { "acknowledged": "" }, "$push": { "waiting": event } }, deadline).await
     }
 
     /// Raises it, and has the follower ask for its transaction again.
@@ -199,10 +314,17 @@ impl Discrepancies {
         self.0.run(deadline, |db| async move { list(&db, filter, doc! { "order": -1 }, limit).await }).await
     }
 
-    pub async fn count_open(&self, deadline: Instant) -> Result<u64, StoreError> {
+    /// Of one kind, or of all.
+    pub async fn count_open(
+        &self,
+        kind: Option<DiscrepancyKind>,
+        deadline: Instant,
+    ) -> Result<u64, StoreError> {
+        let mut filter = doc! { "isOpen": true };
+        filter.extend(kind.map(|kind| ("subject.kind".to_owned(), <&str>::from(kind).into())));
         self.0
             .run(deadline, |db| async move {
-                db.bounded(db.collection(DISCREPANCIES).count_documents(doc! { "isOpen": true })).await
+                db.bounded(db.collection(DISCREPANCIES).count_documents(filter)).await
             })
             .await
     }
@@ -219,16 +341,13 @@ impl Discrepancies {
         let close = rawdoc! { "$unset": { "isOpen": "" }, "$set": { "acknowledged": acknowledged } };
         self.0
             .run(deadline, |db| async move {
-                let Some(found) = list(&db, doc! { "_id": id.0 }, doc! {}, 1).await?.pop() else {
-                    return Ok(None);
-                };
                 let closed = commands::send_one(
                     &db,
                     DISCREPANCIES,
                     Write::update(UpdateMode::One, rawdoc! { "_id": id.0, "isOpen": true }, close),
                 )
                 .await?;
-                Ok(Some((found, closed == 1)))
+                Ok(list(&db, doc! { "_id": id.0 }, doc! {}, 1).await?.pop().map(|found| (found, closed == 1)))
             })
             .await
     }

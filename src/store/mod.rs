@@ -13,6 +13,7 @@ mod follower;
 mod leases;
 mod maintenance;
 mod probe;
+mod reconciliation;
 mod users;
 mod write;
 
@@ -28,6 +29,7 @@ use self::{
     leases::Leases,
     maintenance::indexes,
     probe::Probes,
+    reconciliation::Reconciliations,
     users::Users,
     write::Writer,
 };
@@ -37,7 +39,8 @@ pub use self::{
     escrows::lookup::Found,
     events::{FeedPage, LastError, ReceiverState, Retry, StoredEvent},
     follower::FollowerPosition,
-    maintenance::{Inspection, Migration, Sample, escrows_in_contracts, indexes::Features, retire},
+    maintenance::{Inspection, Migration, Sample, indexes::Features, retire},
+    reconciliation::LastRound,
     write::Applied,
 };
 use crate::runtime::{Metrics, Traffic, Workers};
@@ -53,12 +56,39 @@ pub struct Store {
     pub receivers: ReceiverStates,
     pub retries: Retries,
     pub follower: FollowerPositions,
+    pub reconciliations: Reconciliations,
     pub leases: Leases,
     pub probes: Probes,
     pub traffic: Traffic,
 }
 
+/// What a comparison with the chain reads. Unlike a [`Store`], it starts no work and creates no index.
+#[derive(Clone)]
+pub struct Books {
+    pub escrows: Escrows,
+    pub discrepancies: Discrepancies,
+    pub follower: FollowerPositions,
+}
+
+impl Books {
+    pub fn open(db: Database) -> Self {
+        Self::on(&Runner::new(Reconnecting::new(db)))
+    }
+
+    fn on(runner: &Runner) -> Self {
+        Self {
+            escrows: Escrows(runner.clone()),
+            discrepancies: Discrepancies(runner.clone()),
+            follower: FollowerPositions(runner.clone()),
+        }
+    }
+}
+
 impl Store {
+    pub fn books(&self) -> Books {
+        Books::on(&self.escrows.0)
+    }
+
     /// Creates the indexes that are missing and starts the background work.
     pub async fn open(
         db: Database,
@@ -80,6 +110,7 @@ impl Store {
             receivers: ReceiverStates(runner.clone()),
             retries: Retries(runner.clone()),
             follower: FollowerPositions(runner.clone()),
+            reconciliations: Reconciliations(runner.clone()),
             leases: Leases(runner.clone()),
             probes: Probes(runner.clone()),
             traffic: runner.traffic,

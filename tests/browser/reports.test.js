@@ -3,17 +3,12 @@ import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import test, { after, beforeEach } from 'node:test';
 import Redis from 'ioredis';
-import { BASE_URL, dashboard, fund, hex, newPage, post, sees, signIn, tokenFor } from './support.js';
+import { BASE_URL, dashboard, fund, hex, lookUp, newPage, post, sees, signIn, tokenFor } from './support.js';
 
 const PHONE = { viewport: { width: 360, height: 740 } };
 const redis = new Redis(process.env.REDIS_URL);
 beforeEach(() => redis.flushall());
 after(() => redis.quit());
-
-async function lookUp(page, name) {
-  await page.locator('#name').fill(name);
-  await page.keyboard.press('Enter');
-}
 
 test('a hash or a shared contract leads to an escrow, which updates and survives a reload and Back', async (t) => {
   const [contractId, transactionHash] = [`C${hex(8)}`, hex(32)];
@@ -79,12 +74,13 @@ test('the next person sees nothing of the last, also while the service does not 
   await sees(page, 'Signed in as second (admin)');
 });
 
-test('a stuck lock comes first and is flagged, and a failed unlock fits a phone and then goes', async (t) => {
+test('a stuck lock comes first and is flagged, and a lost reply is said to be one', async (t) => {
   const stuck = `C${'Z'.repeat(55)}`;
   for (let i = 0; i < 120; i++) await redis.set(`escrow:release:${hex(12)}`, 'busy', 'PX', 25_000);
   await redis.set(`escrow:release:${stuck}`, 'stuck');
   const page = await dashboard(t, PHONE);
   await sees(page, 'Stuck locks: 1');
+  await page.clock.install();
   assert.equal(await page.locator('#locks td').first().textContent(), stuck);
   const unlock = async () => {
     await page.getByRole('button', { name: `Unlock ${stuck}` }).click();
@@ -93,8 +89,9 @@ test('a stuck lock comes first and is flagged, and a failed unlock fits a phone 
 
   await page.route('**/admin/locks/C*', (route) => route.abort(), { times: 1 });
   await unlock();
-  await sees(page.locator('#locks .outcome'), 'cannot be reached');
-  await page.locator('#locks .outcome span').waitFor({ state: 'detached' });
+  await sees(page.locator('#locks .outcome'), 'The outcome is unknown');
+  await page.clock.fastForward(60_000);
+  assert.match(await page.locator('#locks .outcome').textContent(), /unknown/);
   await unlock();
 
   await sees(page, `Removed the lock on ${stuck}`);
@@ -116,10 +113,17 @@ test('with the chain and webhooks on, their trouble is flagged and can be dealt 
   await signIn(page, tokenFor('admin'));
   for (const text of ['Open discrepancies: 1', 'Follower lag', 'Webhook backlog: 1', 'Overdue escrows: 1']) await sees(page, text);
 
-  await page.getByRole('button', { name: 'Acknowledge' }).click();
-  await page.getByLabel('What was done about it').fill('Nothing was missed');
+  const second = await newPage(t);
+  await second.goto(`${process.env.FULL_URL}/admin`);
+  await signIn(second, tokenFor('admin', 'second'));
+  for (const [operator, note] of [[page, 'Nothing was missed'], [second, 'I looked too']]) {
+    await operator.getByRole('button', { name: 'Acknowledge' }).click();
+    await operator.getByLabel('What was done about it').fill(note);
+  }
   await page.keyboard.press('Enter');
   await sees(page, 'No discrepancy is open.');
+  await second.keyboard.press('Enter');
+  await sees(second, 'already closed by operator, who noted: Nothing was missed. Your note was not kept: I looked too');
 
   await page.getByRole('button', { name: /^Replay/ }).click();
   await page.getByLabel('Since (UTC)').fill('2026-01-01T00:00');

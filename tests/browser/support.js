@@ -50,4 +50,9 @@ export async function dashboard(t, options) {
   return page;
 }
 
+export async function lookUp(page, name) {
+  await page.locator('#name').fill(name);
+  await page.keyboard.press('Enter');
+}
+
 export const sees = (page, text) => page.getByText(text).first().waitFor();

@@ -1,5 +1,5 @@
 // Usage: node troubled-network.js PORT. A Stellar node that is a day behind and lists one unreadable
-// event, and, under /hook, a webhook receiver that rejects everything.
+// event, and, under /hook, a webhook receiver that rejects everything. /toggle takes the node down, or up again.
 import { createServer } from 'node:http';
 import { json } from 'node:stream/consumers';
 
@@ -12,7 +12,9 @@ const results = {
   getEvents: { events: [{ ledger: 1, txHash: 'ab'.repeat(32) }], cursor: '0000000008589934591-4294967295', ...range },
 };
 
+let isDown = false;
 createServer(async (request, response) => {
-  if (request.url === '/hook') return response.writeHead(500).end();
+  if (request.url === '/toggle') isDown = !isDown;
+  if (isDown || request.url !== '/') return response.writeHead(500).end();
   response.end(JSON.stringify({ result: results[(await json(request)).method] }));
 }).listen(process.argv[2], '127.0.0.1');

@@ -17,6 +17,7 @@ fn sound() -> History {
         escrows: vec![escrow],
         delivery_statuses: [(delivery, "completed".into())].into(),
         audit: Vec::new(),
+        alarms: Vec::new(),
     };
     let mut history = History {
         attempts: Vec::new(),
@@ -90,6 +91,18 @@ fn an_escrow_settled_twice_is_caught() {
 }
 
 #[test]
+fn a_second_settlement_passes_only_after_a_correction_of_the_first() {
+    let settle_again = |reason: &'static str| {
+        move |it: &mut History| {
+            carry_out(it, "correct", reason);
+            carry_out(it, "release", "again");
+        }
+    };
+    assert_eq!(broken_by(settle_again("out was wrong")), []);
+    assert_eq!(broken_by(settle_again("another was wrong")), [Broken::UndoneUnseen]);
+}
+
+#[test]
 fn a_hash_used_twice_is_caught() {
     let release_with_the_funding_hash = |it: &mut History| {
         it.attempts[1].hash = "in".into();
@@ -104,7 +117,7 @@ fn a_hash_used_twice_is_caught() {
 fn a_lost_acknowledged_change_is_caught() {
     let roll_everything_back = |it: &mut History| {
         (it.feed, it.webhooks) = (vec![], vec![]);
-        it.stored = Stored { escrows: vec![], delivery_statuses: [].into(), audit: vec![] }
+        it.stored = Stored { escrows: vec![], delivery_statuses: [].into(), audit: vec![], alarms: vec![] }
     };
     assert_eq!(broken_by(roll_everything_back), [Broken::AcknowledgedButLost]);
     assert_eq!(

@@ -17,6 +17,8 @@ const SCHEDULING_SLACK: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Broken {
     DoneTwice,
+    UndoneUnseen,
+    FalseAlarm,
     HashUsedTwice,
     AcknowledgedButLost,
     HalfWritten,
@@ -41,7 +43,9 @@ type Change<'a> = (ObjectId, &'a str, &'a str);
 pub fn check(history: &History) -> Vec<Violation> {
     let checks: [(Broken, Check); _] = [
         (Broken::DoneTwice, done_twice),
-        (Broken::HashUsedTwice, |history| repeated(changes(history).map(|(_, _, hash)| hash))),
+        (Broken::UndoneUnseen, undone_unseen),
+        (Broken::FalseAlarm, |history| described(&history.stored.alarms)),
+        (Broken::HashUsedTwice, |history| repeated(standing(history).map(|(_, _, hash)| hash))),
         (Broken::AcknowledgedButLost, acknowledged_but_lost),
         (Broken::HalfWritten, half_written),
         (Broken::NotOneAuditEntry, not_one_audit_entry),
@@ -69,7 +73,34 @@ fn done_twice(history: &History) -> Vec<String> {
     let step =
         |(delivery, action, _): Change| (delivery, if action == "fund" { "funded" } else { "settled" });
     let applied = history.attempts.iter().filter(|attempt| attempt.answer == Answer::Applied);
-    [repeated(changes(history).map(step)), repeated(applied.map(asked).map(step))].concat()
+    let undone = undone(history);
+    let (told_undone, told): (Vec<Change>, Vec<Change>) =
+        applied.map(asked).partition(|it| it.1 == "correct" || undone.contains(it));
+    [
+        repeated(standing(history).map(step)),
+        repeated(told.into_iter().map(step)),
+        repeated(told_undone.into_iter()),
+        repeated(changes(history).filter(|it| undone.contains(it))),
+    ]
+    .concat()
+}
+
+/// A correction may undo only the settlement that its admin had read.
+fn undone_unseen(history: &History) -> Vec<String> {
+    let pairs = history.stored.escrows.iter().flat_map(|escrow| escrow.transactions.windows(2));
+    described(
+        pairs.filter(|pair| pair[1].0 == "correct" && !pair[1].1.starts_with(&format!("{} ", pair[0].1))),
+    )
+}
+
+fn undone(history: &History) -> HashSet<Change<'_>> {
+    let all: Vec<Change> = changes(history).collect();
+    all.windows(2).filter(|pair| pair[1].1 == "correct").map(|pair| pair[0]).collect()
+}
+
+fn standing(history: &History) -> impl Iterator<Item = Change<'_>> {
+    let undone = undone(history);
+    changes(history).filter(move |change| change.1 != "correct" && !undone.contains(change))
 }
 
 fn acknowledged_but_lost(history: &History) -> Vec<String> {
@@ -87,7 +118,7 @@ fn half_written(history: &History) -> Vec<String> {
         let last_action = escrow.transactions.last().map(|(action, _)| action.as_str());
         let whole = matches!(
             (last_action, escrow.state.as_str(), deliveries.remove(&escrow.delivery).as_deref()),
-            (Some("fund"), "locked", Some("funded"))
+            (Some("fund" | "correct"), "locked", Some("funded"))
                 | (Some("release"), "released", Some("completed"))
                 | (Some("refund"), "refunded", Some("cancelled"))
         );

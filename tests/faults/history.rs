@@ -12,6 +12,10 @@ pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub const MAX_HOLD: Duration = Duration::from_secs(5);
 
+pub fn plain(hash: &str) -> String {
+    hash.to_lowercase().replace("0x", "")
+}
+
 pub struct History {
     pub attempts: Vec<Attempt>,
     pub pauses: Vec<Pause>,
@@ -35,7 +39,7 @@ pub struct Attempt {
     pub action: &'static str,
     /// Stands for the escrow, which has no id until it is funded.
     pub delivery: ObjectId,
-    /// In its plain spelling.
+    /// In its plain spelling. A correction has its reason here, which starts with the hash that it means to undo.
     pub hash: String,
     pub request_id: String,
     pub instance: usize,
@@ -67,16 +71,18 @@ pub struct Heard {
 impl From<&Value> for Heard {
     fn from(event: &Value) -> Self {
         let (escrow, text) = (&event["data"]["escrow"], |value: &Value| value.as_str().unwrap().to_owned());
+        let last = |list: &str| escrow[list].as_array().unwrap().last().unwrap();
         Self {
             id: text(&event["id"]),
             delivery: text(&escrow["delivery"]).parse().unwrap(),
-            action: ["refund", "fund", "release"]
+            action: ["refund", "fund", "release", "correct"]
                 .into_iter()
                 .find(|action| text(&event["type"]).contains(action))
                 .unwrap(),
-            hash: text(&escrow["transactions"].as_array().unwrap().last().unwrap()["hash"])
-                .to_lowercase()
-                .replace("0x", ""),
+            hash: match event["type"].as_str() {
+                Some("escrow.corrected") => text(&last("corrections")["reason"]),
+                _ => plain(&text(&last("transactions")["hash"])),
+            },
         }
     }
 }
@@ -91,6 +97,8 @@ pub struct Pause {
 pub struct Stored {
     pub escrows: Vec<StoredEscrow>,
     pub delivery_statuses: HashMap<ObjectId, String>,
+    /// What reconciliation has ever called a contradiction.
+    pub alarms: Vec<Document>,
     /// Successes only.
     pub audit: Vec<Entry>,
 }
@@ -100,7 +108,7 @@ pub struct StoredEscrow {
     pub id: ObjectId,
     pub delivery: ObjectId,
     pub state: String,
-    /// Action and hash.
+    /// Action and hash, in order. Each correction comes after the settlement that it undid.
     pub transactions: Vec<(String, String)>,
     pub owes_writes: bool,
 }
@@ -117,22 +125,39 @@ impl Stored {
     pub async fn read(world: &World) -> Self {
         let text = |document: &Document, field| document.get_str(field).unwrap().to_owned();
         let id = |document: &Document, field| document.get_object_id(field).unwrap();
-        let hash = |document: &Document, field| text(document, field).to_lowercase().replace("0x", "");
+        let hash = |document: &Document, field| plain(&text(document, field));
         let escrow = |it: &Document| {
             let entries =
                 it.get_array("transactions").unwrap().iter().map(|entry| entry.as_document().unwrap());
+            let mut transactions: Vec<_> =
+                entries.map(|entry| (text(entry, "type"), hash(entry, "hash"))).collect();
+            let undone = it.get_array("corrections").into_iter().flatten().flat_map(|correction| {
+                let correction = correction.as_document().unwrap();
+                let before = correction.get_document("before").unwrap();
+                let action = if before.get_str("lockStatus").unwrap_or_default() == "released" {
+                    "release"
+                } else {
+                    "refund"
+                };
+                let by_whom = if text(correction, "by") == "operator" { "correct" } else { "unnamed" };
+                [
+                    (action.to_owned(), plain(before.get_str("transactionHash").unwrap_or_default())),
+                    (by_whom.to_owned(), text(correction, "reason")),
+                ]
+            });
+            transactions.splice(1..1, undone);
             StoredEscrow {
                 id: id(it, "_id"),
                 delivery: id(it, "delivery"),
                 state: text(it, "lockStatus"),
-                transactions: entries.map(|entry| (text(entry, "type"), hash(entry, "hash"))).collect(),
+                transactions,
                 owes_writes: it.contains_key("owedWrites"),
             }
         };
         let entry = |it: &Document| Entry {
             escrow: id(it, "escrowId"),
             action: text(it, "action"),
-            hash: hash(it, "transactionHash"),
+            hash: hash(it, if it.contains_key("detail") { "detail" } else { "transactionHash" }),
             request_id: text(it, "requestId"),
         };
         Self {
@@ -143,6 +168,7 @@ impl Stored {
                 .iter()
                 .map(|it| (id(it, "_id"), text(it, "status")))
                 .collect(),
+            alarms: world.all("escrow_discrepancies", doc! { "subject.kind": "contradicts_record" }).await,
             audit: world.all("escrow_audit", doc! { "outcome": "success" }).await.iter().map(entry).collect(),
         }
     }

@@ -44,7 +44,12 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
     let least_requests = setting("FAULT_REQUESTS", 500) as usize;
     println!("{storage:?}, following the chain: {}, seed {seed}", node.is_some());
     let receiver = listeners::flaky_receiver().await;
-    let settings = Vec::from_iter(node.iter().flat_map(stellar::Node::full_proof).chain(receiver.settings()));
+    let settings = Vec::from_iter(
+        node.iter()
+            .flat_map(stellar::Node::full_proof)
+            .chain(receiver.settings())
+            .chain([("RECONCILE_INTERVAL_MS", "2000")]),
+    );
     let rig = Rig::start(storage, &settings).await;
     let listeners = Listeners::start(receiver, rig.clients.clone());
     let workload = Arc::new(Workload::new(&rig, node));

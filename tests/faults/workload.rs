@@ -12,7 +12,7 @@ use fastrand::Rng;
 use futures_util::future::join_all;
 
 use crate::{
-    history::{Answer, Attempt},
+    history::{Answer, Attempt, plain},
     rig::Rig,
     support::{
         client::funding,
@@ -41,7 +41,7 @@ struct Order {
     /// How a release or a refund names the escrow.
     name: String,
     hash: String,
-    /// A funding's body, if the chain dictates it.
+    /// The whole body, for a correction or a funding on chain.
     terms: Option<Value>,
 }
 
@@ -93,9 +93,44 @@ impl Workload {
                 }
                 order
             };
-            let settlements = (0..3).map(settlement).collect();
+            let mut settlements: Vec<Order> = (0..6).map(settlement).collect();
+            let second_try = settlements.split_off(3);
             self.race(settlements, &mut random).await;
+            if let Some(id) = id.filter(|_| random.u8(..4) == 0) {
+                self.undo_and_settle_again(&id, delivery, second_try, &mut random).await;
+            }
         }
+    }
+
+    /// Two admins undo the settlement that they have read, while its request is repeated. A third is too late.
+    async fn undo_and_settle_again(
+        &self,
+        id: &str,
+        delivery: ObjectId,
+        settlements: Vec<Order>,
+        random: &mut Rng,
+    ) {
+        let read =
+            Reply::to(self.instances[0].request(reqwest::Method::GET, &format!("/api/v1/escrow/{id}"))).await;
+        let Some(escrow) =
+            read.ok().map(|it| it.escrow().clone()).filter(|it| it["transactions"][1].is_object())
+        else {
+            return;
+        };
+        let undone = plain(escrow["transactions"][1]["hash"].as_str().unwrap());
+        let [first, second, late] = [1, 2, 3].map(|admin| {
+        let reason = format!("{undone} was wrong, says admin {admin} of {id}");
+        let terms = json!({ "escrowId": id, "updatedAt": escrow["updatedAt"], "reason": reason, "lockStatus": "locked", "deliveryStatus": "funded" });
+        Order { hash: reason, terms: Some(terms), ..Order::new("correct", delivery) }
+    });
+        let repeat = Order {
+            hash: undone,
+            ..Order::new(if escrow["lockStatus"] == "released" { "release" } else { "refund" }, delivery)
+        };
+        join_all([&first, &repeat, &second].map(|order| self.insist(order, random.fork()))).await;
+        self.insist(&repeat, random.fork()).await;
+        self.race(settlements, random).await;
+        self.insist(&late, random.fork()).await;
     }
 
     /// A funding on chain, and the order that reports it.
@@ -154,7 +189,7 @@ impl Workload {
         for order in &mut orders {
             match (random.u8(..10), self.attempts.lock().unwrap().last()) {
                 (0..3, _) => order.hash = first_hash.clone(),
-                (3, Some(recent)) => order.hash = recent.hash.clone(),
+                (3, Some(recent)) if recent.action != "correct" => order.hash = recent.hash.clone(),
                 _ => {}
             }
         }

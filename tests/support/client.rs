@@ -173,6 +173,17 @@ impl Client {
         self.post("resolve", &terms).await
     }
 
+    /// A correction of the escrow as it is now.
+    pub async fn correction(&self, escrow: impl Display, mut changes: Value) -> Value {
+        changes["updatedAt"] = self.read(&escrow).await.is(200).escrow()["updatedAt"].clone();
+        (changes["escrowId"], changes["reason"]) = (json!(escrow.to_string()), json!("A mistake"));
+        changes
+    }
+
+    pub async fn correct(&self, escrow: impl Display, changes: Value) -> Reply {
+        self.post("correct", &self.correction(escrow, changes).await).await
+    }
+
     /// Reads on from `cursor` until there are `count` events. Returns them and the next cursor.
     pub async fn events(&self, cursor: &str, count: usize) -> (Vec<Value>, String) {
         let (mut events, mut cursor) = (Vec::new(), cursor.to_owned());

@@ -4,7 +4,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
 use super::BodyError;
-use crate::domain::{EscrowRef, Id, TxHash, whole_number};
+use crate::domain::{Amount, EscrowRef, Id, TxHash, is_contract_id, whole_number};
 
 const MAX_LABEL_CHARS: usize = 256;
 const MAX_PROSE_CHARS: usize = 2000;
@@ -76,13 +76,40 @@ impl Field {
     }
 
     pub fn transaction_hash(&self) -> Result<TxHash, BodyError> {
-        let invalid =
-            "transactionHash must be a string of 1 to 256 printable ASCII characters without spaces";
-        required("transactionHash", self.text(invalid, TxHash::parse)?)
+        required("transactionHash", self.optional_hash()?)
+    }
+
+    pub fn optional_hash(&self) -> Result<Option<TxHash>, BodyError> {
+        self.text(
+            "transactionHash must be a string of 1 to 256 printable ASCII characters without spaces",
+            TxHash::parse,
+        )
+    }
+
+    pub fn contract_id(&self) -> Result<Option<String>, BodyError> {
+        let invalid = "Invalid contractId format: it starts with C, and has at most 256 printable ASCII characters without spaces";
+        self.text(invalid, |text| is_contract_id(text).then(|| text.to_owned()))
+    }
+
+    pub fn amount(&self) -> Result<Option<Amount>, BodyError> {
+        self.number(
+            "amount must be a positive number such as 1250.75, with at most 7 decimals and 27 whole digits",
+            |digits| Amount::parse(digits).filter(Amount::is_fundable),
+        )
+    }
+
+    pub fn payer_amount(&self) -> Result<Option<Amount>, BodyError> {
+        self.number("payerAmount must be 0 or a positive number such as 60.5, with at most 7 decimals and 27 whole digits", |digits| Amount::parse(digits).filter(|amount| amount.is_zero() || amount.is_fundable()))
+    }
+
+    pub fn on_chain_id(&self) -> Result<Option<u64>, BodyError> {
+        self.number(&format!("onChainId must be a non-negative integer, at most {}", u64::MAX), whole_number)
     }
 
     pub fn ledger(&self) -> Result<Option<u32>, BodyError> {
-        self.number("ledger must be a non-negative integer", |digits| whole_number(digits)?.try_into().ok())
+        self.number(&format!("ledger must be a non-negative integer, at most {}", u32::MAX), |digits| {
+            whole_number(digits)?.try_into().ok()
+        })
     }
 }
 

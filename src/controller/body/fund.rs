@@ -7,9 +7,7 @@ use super::{
     BodyError,
     field::{Field, object, required},
 };
-use crate::domain::{
-    Amount, EscrowRef, Evidence, Funding, NewDelivery, Operation, Request, is_contract_id, whole_number,
-};
+use crate::domain::{EscrowRef, Evidence, Funding, NewDelivery, Operation, Request};
 
 /// Spaces around values and unknown fields are ignored.
 #[derive(Deserialize, ToSchema)]
@@ -58,15 +56,9 @@ struct NewDeliveryBody {
 impl FundBody {
     pub fn into_request(self) -> Result<Request, BodyError> {
         let delivery = required("deliveryId", self.delivery_id.id("deliveryId")?)?;
-        let contract_id = self.contract_id.text("Invalid contractId format: it starts with C", |text| {
-            is_contract_id(text).then(|| text.to_owned())
-        })?;
-        let contract_id = required("contractId", contract_id)?;
+        let contract_id = required("contractId", self.contract_id.contract_id()?)?;
         let hash = self.transaction_hash.transaction_hash()?;
-        let amount = self.amount.number(
-            "amount must be a positive number such as 1250.75, with at most 7 decimals and 27 whole digits",
-            |digits| Amount::parse(digits).filter(Amount::is_fundable),
-        )?;
+        let amount = self.amount.amount()?;
         let funding = Funding {
             delivery,
             contract_id,
@@ -74,7 +66,7 @@ impl FundBody {
             asset: required("asset", self.asset.label("asset")?)?,
             asset_issuer: self.asset_issuer.label("assetIssuer")?,
             funded_by: self.funded_by.label("fundedBy")?,
-            on_chain_id: self.on_chain_id.number("onChainId must be a non-negative integer", whole_number)?,
+            on_chain_id: self.on_chain_id.on_chain_id()?,
             create_delivery: self.create_delivery.json().map(new_delivery).transpose()?,
         };
         let operation = Operation::Fund(Box::new(funding));

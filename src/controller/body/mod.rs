@@ -1,6 +1,7 @@
 //! Request bodies: from bytes to a domain request, or to a message that names the bad field.
 
 mod admin;
+mod correct;
 mod error;
 mod field;
 mod fund;
@@ -24,6 +25,7 @@ use tokio::time::{Instant, timeout_at};
 
 pub use self::{
     admin::{AcknowledgeBody, ReplayBody},
+    correct::CorrectBody,
     error::BodyError,
     fund::FundBody,
     resolve::ResolveBody,

@@ -7,7 +7,7 @@ use super::{
     BodyError,
     field::{Field, required},
 };
-use crate::domain::{Amount, DeliveryStep, Evidence, Operation, Request, Resolution};
+use crate::domain::{DeliveryStep, Evidence, Operation, Request, Resolution};
 
 /// Spaces around values and unknown fields are ignored.
 #[derive(Deserialize, ToSchema)]
@@ -34,10 +34,7 @@ impl ResolveBody {
     pub fn into_request(self) -> Result<Request, BodyError> {
         let target = self.escrow_id.escrow()?;
         let evidence = Evidence::claimed(self.transaction_hash.transaction_hash()?, self.ledger.ledger()?);
-        let payer_amount = self.payer_amount.number(
-            "payerAmount must be 0 or a positive number such as 60.5, with at most 7 decimals",
-            |digits| Amount::parse(digits).filter(|amount| amount.is_zero() || amount.is_fundable()),
-        )?;
+        let payer_amount = self.payer_amount.payer_amount()?;
         let delivery_status =
             self.delivery_status.text("deliveryStatus must be completed or cancelled", |text| match text
                 .to_lowercase()

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_with::skip_serializing_none;
 use utoipa::ToSchema;
 
-use crate::domain::{self, Caller, Id, LockEvent, Outcome, Timestamp};
+use crate::domain::{self, Amount, Caller, Id, LockEvent, Outcome, Timestamp};
 
 #[skip_serializing_none]
 #[derive(Serialize, ToSchema)]
@@ -23,7 +23,13 @@ pub struct AuditEntry {
     request_id: String,
     /// Absent when the request named no escrow that could be found.
     escrow_id: Option<Id>,
+    /// The one that a refused or failed request named.
+    contract_id: Option<String>,
     transaction_hash: Option<String>,
+    /// The escrow's, after a change. Entries of versions before 0.3 lack it.
+    amount: Option<Amount>,
+    asset: Option<String>,
+    asset_issuer: Option<String>,
     /// Whether the Stellar network confirmed the transaction.
     verified: bool,
     lock_wait_ms: u32,
@@ -50,7 +56,11 @@ impl From<domain::AuditEntry> for AuditEntry {
             caller,
             request_id,
             escrow_id,
+            contract_id,
             transaction_hash,
+            amount,
+            asset,
+            asset_issuer,
             verified,
             lock_wait_ms,
             lock_event,
@@ -68,7 +78,11 @@ impl From<domain::AuditEntry> for AuditEntry {
             caller,
             request_id,
             escrow_id,
+            contract_id,
             transaction_hash,
+            amount,
+            asset,
+            asset_issuer,
             verified,
             lock_wait_ms,
             lock_event,

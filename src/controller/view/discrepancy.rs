@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_with::skip_serializing_none;
 use utoipa::ToSchema;
 
-use crate::domain::{self, Id, RaisedDiscrepancy, Timestamp};
+use crate::domain::{self, Amount, Id, RaisedDiscrepancy, Timestamp};
 
 #[skip_serializing_none]
 #[derive(Serialize, ToSchema)]
@@ -12,7 +12,7 @@ use crate::domain::{self, Id, RaisedDiscrepancy, Timestamp};
 pub struct Discrepancy {
     id: Id,
     /// `unrecorded_funding`, `settled_against_rules`, `contradicts_record`, `history_gap`,
-    /// `unexplained_transfer`, `unreadable_event` or `network_changed`.
+    /// `unexplained_transfer`, `unreadable_event`, `network_changed` or `contract_shortfall`.
     #[schema(example = "settled_against_rules")]
     kind: String,
     detail: String,
@@ -21,13 +21,41 @@ pub struct Discrepancy {
     contract_id: Option<String>,
     on_chain_id: Option<u64>,
     transaction_hash: Option<String>,
+    /// What an `unrecorded_funding` paid in, or what a `contract_shortfall` lacked when it was found.
+    amount: Option<Amount>,
+    asset: Option<String>,
+    asset_issuer: Option<String>,
+    payer: Option<String>,
 }
 
 impl From<RaisedDiscrepancy> for Discrepancy {
     fn from(RaisedDiscrepancy { id, at, subject: discrepancy }: RaisedDiscrepancy) -> Self {
-        let domain::Discrepancy { kind, detail, escrow_id, contract_id, on_chain_id, transaction_hash } =
-            discrepancy;
+        let domain::Discrepancy {
+            kind,
+            detail,
+            escrow_id,
+            contract_id,
+            on_chain_id,
+            transaction_hash,
+            amount,
+            asset,
+            payer,
+        } = discrepancy;
         let on_chain_id = on_chain_id.and_then(|id| id.parse().ok());
-        Self { id, kind, detail, at, escrow_id, contract_id, on_chain_id, transaction_hash }
+        let (asset, issuer) = asset.map(|it| (it.code, it.issuer)).unzip();
+        Self {
+            id,
+            kind,
+            detail,
+            at,
+            escrow_id,
+            contract_id,
+            on_chain_id,
+            transaction_hash,
+            amount,
+            asset,
+            asset_issuer: issuer.flatten(),
+            payer,
+        }
     }
 }

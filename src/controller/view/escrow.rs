@@ -4,6 +4,7 @@ use serde::Serialize;
 use serde_with::skip_serializing_none;
 use utoipa::ToSchema;
 
+use super::correction::Correction;
 use crate::domain::{self, Amount, Id, Timestamp};
 
 #[skip_serializing_none]
@@ -35,6 +36,8 @@ pub struct Escrow {
     resolution_notes: Option<String>,
     settlement: Option<Settlement>,
     transactions: Vec<Transaction>,
+    /// Oldest first. Absent if there are none.
+    corrections: Option<Vec<Correction>>,
     created_at: Option<Timestamp>,
     updated_at: Option<Timestamp>,
 }
@@ -61,6 +64,7 @@ impl From<domain::Escrow> for Escrow {
             resolution_notes,
             settlement,
             transactions,
+            corrections,
             created_at,
             updated_at,
             resolved_by: _,
@@ -84,6 +88,8 @@ impl From<domain::Escrow> for Escrow {
             resolution_notes,
             settlement: settlement.map(Settlement::from),
             transactions: transactions.into_iter().map(Transaction::from).collect(),
+            corrections: (!corrections.is_empty())
+                .then(|| corrections.into_iter().map(Correction::from).collect()),
             created_at,
             updated_at,
         }

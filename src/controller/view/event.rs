@@ -11,7 +11,8 @@ use crate::domain::{self, Id, Plan, Timestamp};
 pub struct Event {
     /// Also the id of the change's audit entry, and a webhook's `webhook-id`.
     id: Id,
-    /// `escrow.funded`, `escrow.released`, `escrow.refunded`, `escrow.resolved`, `escrow.disputed` or `escrow.annotated`.
+    /// `escrow.funded`, `escrow.released`, `escrow.refunded`, `escrow.resolved`, `escrow.disputed`, `escrow.annotated`
+    /// or `escrow.corrected`.
     #[serde(rename = "type")]
     #[schema(example = "escrow.released")]
     kind: &'static str,

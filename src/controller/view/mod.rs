@@ -1,6 +1,7 @@
 //! The API's types. They are public promises, so they are kept apart from what is stored or cached.
 
 mod audit;
+mod correction;
 pub mod csv;
 mod discrepancy;
 mod escrow;

@@ -7,9 +7,16 @@ use std::{sync::Arc, time::Duration};
 use self::record::Record;
 use super::{Redis, pool::Connection};
 use crate::{
-    domain::{Escrow, EscrowRef, State},
+    domain::{Escrow, EscrowRef, Id, State},
     runtime::Metrics,
 };
+
+/// Stands in the place of an escrow that is being changed.
+const CHANGING: &str = "changing";
+/// Longer than any read takes.
+const BAR_SECONDS: u64 = 600;
+const FILL: &str =
+    "if redis.call('GET', KEYS[1]) ~= ARGV[3] then redis.call('SET', KEYS[1], ARGV[1], 'EX', ARGV[2]) end";
 
 pub struct Cache {
     redis: Redis,
@@ -39,37 +46,50 @@ impl Cache {
             && let Some((key, mut connection)) = self.key_and_connection(name).await
             && let Ok(json) = serde_json::to_vec(&Record(escrow.clone()))
         {
+            let mut fill = redis::cmd("EVAL");
             connection
-                .run::<()>(redis::cmd("SET").arg(key).arg(json).arg("EX").arg(self.ttl.as_secs()))
+                .run::<()>(fill.arg(FILL).arg(1).arg(key).arg(json).arg(self.ttl.as_secs()).arg(CHANGING))
                 .await
                 .ok();
         }
     }
 
-    /// The chain can add a hash or a number to an escrow that is already settled.
-    pub async fn forget(&self, escrow: &Escrow) {
-        for name in std::iter::once(EscrowRef::Id(escrow.id)).chain(escrow.delivery.map(EscrowRef::Delivery))
-        {
-            if let Some((key, mut connection)) = self.key_and_connection(&name).await {
-                connection.run::<()>(redis::cmd("DEL").arg(key)).await.ok();
+    /// Drops the escrow on every node, and keeps a reader who has just read it from putting it back.
+    /// Returns whether every node that is up has done so.
+    pub async fn bar(&self, id: Id, delivery: Option<Id>) -> bool {
+        let names = std::iter::once(EscrowRef::Id(id)).chain(delivery.map(EscrowRef::Delivery));
+        let mut is_done = true;
+        for key in names.filter_map(|name| self.key(&name)) {
+            for node in self.redis.ready_nodes() {
+                let mut bar = redis::cmd("SET");
+                bar.arg(&key).arg(CHANGING).arg("EX").arg(BAR_SECONDS);
+                is_done &= match node.connection().await {
+                    Ok(mut connection) => connection.run::<()>(&bar).await.is_ok(),
+                    Err(_) => false,
+                };
             }
+        }
+        is_done
+    }
+
+    fn key(&self, name: &EscrowRef) -> Option<String> {
+        match name {
+            _ if self.ttl.is_zero() => None,
+            EscrowRef::Id(id) => Some(format!("escrow:cache:{id}")),
+            EscrowRef::Delivery(id) => Some(format!("escrow:cache:delivery:{id}")),
+            // A contract can gain a second escrow, which changes the answer.
+            EscrowRef::Contract(_) => None,
         }
     }
 
     async fn key_and_connection(&self, name: &EscrowRef) -> Option<(String, Connection)> {
-        let key = match name {
-            _ if self.ttl.is_zero() => return None,
-            EscrowRef::Id(id) => format!("escrow:cache:{id}"),
-            EscrowRef::Delivery(id) => format!("escrow:cache:delivery:{id}"),
-            // A contract can gain a second escrow, which changes the answer.
-            EscrowRef::Contract(_) => return None,
-        };
-        Some((key, self.redis.ready_nodes().next()?.connection().await.ok()?))
+        Some((self.key(name)?, self.redis.ready_nodes().next()?.connection().await.ok()?))
     }
 }
 
 fn belongs(escrow: &Escrow, name: &EscrowRef) -> bool {
     matches!(escrow.state, State::Released | State::Refunded)
+        && escrow.corrections.is_empty()
         && match name {
             EscrowRef::Id(id) => escrow.id == *id,
             EscrowRef::Delivery(id) => escrow.delivery == Some(*id),

@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 use serde_with::{As, DisplayFromStr};
 
-use crate::domain::{Amount, Escrow, Id, Settlement, State, Timestamp, Transaction};
+use crate::domain::{Amount, Correction, Escrow, Id, Settlement, State, Timestamp, Transaction};
 
 #[derive(Serialize, Deserialize)]
 pub struct Record(#[serde(with = "Fields")] pub Escrow);
@@ -33,6 +33,9 @@ struct Fields {
     resolution_notes: Option<String>,
     settlement: Option<Settlement>,
     transactions: Vec<Transaction>,
+    /// A corrected escrow is never cached.
+    #[serde(skip)]
+    corrections: Vec<Correction>,
     created_at: Option<Timestamp>,
     updated_at: Option<Timestamp>,
 }

@@ -8,6 +8,13 @@ use crate::{
 
 const ACKNOWLEDGE: &str = "acknowledge_discrepancy";
 
+pub struct Closed {
+    pub discrepancy: RaisedDiscrepancy,
+    pub was_open: bool,
+    /// Who had closed it before, and their note. None if it closed by itself.
+    pub earlier: Option<(String, String)>,
+}
+
 impl Admin {
     pub async fn discrepancies(
         &self,
@@ -23,13 +30,7 @@ impl Admin {
     }
 
     /// Acknowledging one that is closed changes nothing. The discrepancy itself also keeps who, when and why.
-    pub async fn acknowledge(
-        &self,
-        call: &Call,
-        admin: Caller,
-        id: Id,
-        note: &str,
-    ) -> Result<RaisedDiscrepancy, Error> {
+    pub async fn acknowledge(&self, call: &Call, admin: Caller, id: Id, note: &str) -> Result<Closed, Error> {
         let (found, was_open) = self
             .store
             .discrepancies
@@ -48,6 +49,8 @@ impl Admin {
             )
             .await;
         }
-        Ok(found.into())
+        let earlier =
+            found.acknowledged.as_ref().map(|it| (it.by.clone(), it.note.clone())).filter(|_| !was_open);
+        Ok(Closed { discrepancy: found.into(), was_open, earlier })
     }
 }

@@ -40,7 +40,9 @@ impl Admin {
         };
         let limit = filter.limit;
         filter.limit += 1;
-        Ok(Page::of(self.store.audit.page(filter, call.deadline).await?, limit, |entry| entry.id))
+        let (entries, searched_to) = self.store.audit.page(filter, call.deadline).await?;
+        let page = Page::of(entries, limit, |entry| entry.id);
+        Ok(Page { next_cursor: page.next_cursor.or(searched_to), ..page })
     }
 
     /// Stores the entry of something that has been done: before the reply if it can, and otherwise later.

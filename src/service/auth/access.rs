@@ -20,6 +20,7 @@ const ACCOUNT_MAX_AGE: Duration = Duration::from_secs(3);
 const SHARED_LOOKUP_WAIT: Duration = Duration::from_millis(500);
 /// A limiter that has been idle this long is full again, so forgetting it changes nothing.
 const LIMITER_IDLE_TIME: Duration = Duration::from_secs(60);
+const OUTAGE_WAIT: Duration = Duration::from_secs(2);
 const MAX_REMEMBERED_CALLERS: u64 = 50_000;
 
 pub struct Access {
@@ -74,6 +75,14 @@ impl Access {
             return Err(Refusal::Forbidden("This account is suspended, banned, inactive or deleted").into());
         }
         Ok(caller)
+    }
+
+    /// For what operators need most while MongoDB is away. The token's own role then counts.
+    pub async fn admit_despite_outage(&self, call: &Call) -> Result<Caller, Error> {
+        match timeout(OUTAGE_WAIT, self.admit(call)).await {
+            Err(_) | Ok(Err(Error::Database(_))) => Ok(call.claimed.clone()),
+            Ok(admitted) => admitted,
+        }
     }
 
     async fn account(&self, user_id: &String, deadline: Instant) -> Result<Account, Error> {

@@ -1,3 +1,5 @@
 //! Background work that keeps the books equal to the chain.
 
 pub mod follow;
+pub mod reconcile;
+mod step;

@@ -1,5 +1,6 @@
 //! Every change to an escrow: admit the caller, find the escrow, verify, lock, apply, unlock.
 
+mod correct;
 mod locate;
 mod locking;
 mod outcome;
@@ -18,7 +19,7 @@ use crate::{
         Action, Actor, AuditEntry, Caller, Command, LockWait, Policy, Refusal, Request, Stamp, check_role,
     },
     runtime::Metrics,
-    store::{Applied, Store},
+    store::{Applied, Store, StoreError},
 };
 
 pub struct Changes {
@@ -51,7 +52,10 @@ impl Changes {
     ) -> Result<Applied, Error> {
         let task = async move {
             let began = Instant::now();
-            let result = self.report(action, began, self.attempt(&call, action, request).await);
+            let contract_id = request.as_ref().ok().and_then(Request::contract_id).cloned();
+            let mut attempt = self.attempt(&call, action, request).await;
+            attempt.entry.contract_id = contract_id;
+            let result = self.report(action, began, attempt);
             drop(call);
             result
         };
@@ -115,6 +119,9 @@ impl Changes {
 
     /// The chain is asked before the lock is taken, because it may be slow.
     async fn verify_and_apply(&self, command: &Command, deadline: Instant) -> Attempt {
+        if command.action() == Action::Correct {
+            return Box::pin(self.correct(command, deadline)).await;
+        }
         let Some(verifier) = &self.verifier else { return self.apply(command.clone(), deadline).await };
         let result = match Box::pin(verifier.verify(command, deadline)).await {
             Ok(Verification::Verified(command)) => return self.apply(*command, deadline).await,
@@ -131,21 +138,27 @@ impl Changes {
             .instrument(info_span!("lock wait", escrow_id = %command.escrow_id))
             .await;
         let command = Command { lock_wait, ..command };
-        let write = || async {
-            Ok(self.store.writer.apply(command.clone(), deadline).instrument(info_span!("commit")).await?)
-        };
+        let write = || self.write(&command, deadline).instrument(info_span!("commit"));
         let result = match lock {
             LockOutcome::Locked(guard) => guard.hold_during(write(), deadline).await,
             LockOutcome::Skipped => write().await,
             LockOutcome::Replay(escrow) => Ok(Applied::replay(*escrow)),
             LockOutcome::Failed(error) => Err(error),
         };
-        if let Ok(Applied { escrow, is_replay: false }) = &result
-            && self.policy.has_full_proof
-            && escrow.is_settled()
-        {
-            Box::pin(self.reads.cache.forget(escrow)).await;
+        if let Ok(Applied { escrow, is_revision: true, .. }) = &result {
+            Box::pin(self.reads.cache.bar(escrow.id, escrow.delivery)).await;
         }
         Attempt { entry: AuditEntry::of(&command, Stamp::now()), result }
+    }
+
+    async fn write(&self, command: &Command, deadline: Instant) -> Result<Applied, Error> {
+        let result = self.store.writer.apply(command.clone(), deadline).await;
+        // The key may be held by a change that a correction has undone.
+        if let (Err(StoreError::Refused(Refusal::HashReused)), Some(evidence)) = (&result, &command.evidence)
+            && Box::pin(self.store.audit.free_if_undone(evidence.idempotency_key(), deadline)).await?
+        {
+            return Ok(Box::pin(self.store.writer.apply(command.clone(), deadline)).await?);
+        }
+        Ok(result?)
     }
 }

@@ -166,7 +166,7 @@ async fn number_on_chain(
     escrow: &Escrow,
     deadline: Instant,
 ) -> Result<Option<u64>, ChainError> {
-    let funding = escrow.transactions.iter().rfind(|entry| entry.is(TransactionKind::Fund));
+    let funding = escrow.latest(TransactionKind::Fund);
     let Some(hash) = funding.and_then(|entry| TxHash::parse(&entry.hash)).filter(TxHash::is_hex) else {
         return Ok(None);
     };
@@ -177,7 +177,7 @@ async fn number_on_chain(
     }
 }
 
-async fn events_in(
+pub(super) async fn events_in(
     chain: &Chain,
     contract: &str,
     hash: &TxHash,
@@ -195,6 +195,6 @@ fn check_hex(hash: &TxHash) -> Result<(), Error> {
     if hash.is_hex() { Ok(()) } else { Err(Error::invalid(message)) }
 }
 
-fn mismatch(why: impl Into<String>) -> Error {
+pub(super) fn mismatch(why: impl Into<String>) -> Error {
     Refusal::Mismatch(why.into()).into()
 }

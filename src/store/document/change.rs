@@ -7,11 +7,12 @@ use bson::{
 };
 
 use super::{
-    encode::{entry, every_field, fields, put},
+    encode::{entry, every_field, fields},
     escrow::StoredEscrow,
     fields::VERSION,
     has_usable_version,
     layout::{self, Layout, PENDING_WRITES, SECOND_STATE, SHARED_TRANSACTIONS, SYNCED_STATE},
+    values::put,
 };
 use crate::{
     domain::{Escrow, Plan, State, Transaction, TransactionKind, TxHash},
@@ -90,24 +91,35 @@ fn update(stored: &StoredEscrow, plan: &Plan, pending: Option<&RawDocument>) -> 
     let before = stored.escrow.as_ref().ok();
     // The newest backend would take a first-layout escrow for unfunded, so funding adds its fields.
     let was_pending = before.is_some_and(|before| before.state == State::Pending);
-    let layout = if was_pending && stored.layout == Layout::First { Layout::Synced } else { stored.layout };
+    // A correction writes every field for both generations, whatever either has left in its own.
+    let is_correction = before.is_some_and(|before| before.corrections.len() < escrow.corrections.len());
+    let layout = if is_correction || (was_pending && stored.layout == Layout::First) {
+        Layout::Synced
+    } else {
+        stored.layout
+    };
 
-    let old = before.map(|before| fields(before, stored.layout)).unwrap_or_default();
+    let old = before
+        .map(|before| fields(before, if is_correction { layout } else { stored.layout }))
+        .unwrap_or_default();
     let mut set = RawDocumentBuf::new();
     let (new, mut unset) = (fields(escrow, layout), RawDocumentBuf::new());
     for (name, _) in old.iter().filter(|(name, _)| new.iter().all(|(kept, _)| kept != name)) {
         unset.append(name, "");
     }
-    for (name, value) in new.into_iter().filter(|field| !old.contains(field)) {
+    for (name, value) in new.into_iter().filter(|field| is_correction || !old.contains(field)) {
         set.append(name, value);
     }
     put(&mut set, PENDING_WRITES, pending.map(ToOwned::to_owned));
+    if is_correction {
+        relist(&mut set, &stored.document, plan);
+    }
 
     let is_new = |entry: &&Transaction| before.is_none_or(|before| !before.transactions.contains(entry));
     let push = escrow
         .transactions
         .last()
-        .filter(is_new)
+        .filter(|entry| !is_correction && is_new(entry))
         .and_then(|new| list(&mut set, &stored.document, list_name(plan), new));
     // No index covers the shared list, so the first layout borrows the second's field for the hash.
     if plan.is_hash_shared
@@ -127,6 +139,33 @@ fn update(stored: &StoredEscrow, plan: &Plan, pending: Option<&RawDocument>) -> 
     update
 }
 
+fn is_entry_of(stored: &RawDocument, transaction: &Transaction) -> bool {
+    stored.get_str("type").is_ok_and(|kind| kind == transaction.kind)
+        && stored.get_str("hash").is_ok_and(|hash| TxHash::key_of(hash) == TxHash::key_of(&transaction.hash))
+}
+
+/// Sets both lists to the transactions that stand. An entry that stays is kept as it is stored.
+fn relist(set: &mut RawDocumentBuf, document: &RawDocument, plan: &Plan) {
+    let mut unlisted: Vec<&Transaction> = plan.escrow.transactions.iter().collect();
+    let mut lists = [cstr!("transactions"), SHARED_TRANSACTIONS].map(|name| {
+        let stored =
+            document.get_array(name).into_iter().flatten().flatten().filter_map(RawBsonRef::as_document);
+        let stays = |entry: &&RawDocument| {
+            unlisted.iter().position(|it| is_entry_of(entry, it)).map(|at| unlisted.remove(at)).is_some()
+        };
+        (name, stored.filter(stays).map(ToOwned::to_owned).collect::<Vec<_>>())
+    });
+    for (name, entries) in &mut lists {
+        if *name == list_name(plan) {
+            // One that only a hash field holds may stay there.
+            entries.extend(unlisted.iter().filter(|it| it.is_settlement()).map(|it| entry(it)));
+        }
+        if !entries.is_empty() || document.get_array(*name).is_ok() {
+            set.append(*name, RawArrayBuf::from_iter(entries.drain(..)));
+        }
+    }
+}
+
 /// Adds a transaction to `set`, or returns what to `$push`.
 fn list(
     set: &mut RawDocumentBuf,
@@ -140,11 +179,8 @@ fn list(
         return None;
     };
     // A pending escrow may already list its funding.
-    let is_same = |entry: &RawDocument| {
-        entry.get_str("type").is_ok_and(|kind| kind == new.kind)
-            && entry.get_str("hash").is_ok_and(|hash| TxHash::key_of(hash) == TxHash::key_of(&new.hash))
-    };
-    let Some(position) = listed.into_iter().flatten().position(|it| it.as_document().is_some_and(is_same))
+    let Some(position) =
+        listed.into_iter().flatten().position(|it| it.as_document().is_some_and(|it| is_entry_of(it, new)))
     else {
         return Some(RawDocumentBuf::from_iter([(name, entry(new))]));
     };

@@ -1,6 +1,10 @@
 //! A delivery: the few fields that are read, and the updates that follow its escrow.
 
-use bson::{Document, RawArrayBuf, RawBsonRef, RawDocument, raw::cstr, rawdoc};
+use bson::{
+    Document, RawArrayBuf, RawBsonRef, RawDocument,
+    raw::{CStr, cstr},
+    rawdoc,
+};
 
 use super::{
     Fields,
@@ -15,6 +19,9 @@ use crate::{
 pub const CUSTOMER_FIELDS: [&str; 3] = ["userId", "sender", "recipient"];
 pub const DRIVER_FIELDS: [&str; 2] = ["driverId", "driver"];
 pub const PARTY_FIELDS: [&str; 5] = ["userId", "sender", "recipient", "driverId", "driver"];
+
+/// How many corrections its escrow had when one last set its status.
+const CORRECTIONS: &CStr = cstr!("escrowCorrections");
 
 pub fn projection() -> Document {
     let others =
@@ -51,24 +58,30 @@ fn holds_something(value: RawBsonRef<'_>) -> bool {
     }
 }
 
-/// The writes that take these deliveries one step. Running one again, however late,
-/// never takes a delivery backwards.
-pub fn writes(step: &DeliveryStep, ids: &[Id], now: Timestamp) -> Vec<Write> {
+/// The writes that take these deliveries one step. Running one again, however late, never takes a delivery
+/// backwards. For that, a writer that may be late says how many `corrections` their escrows had then.
+pub fn writes(step: &DeliveryStep, ids: &[Id], now: Timestamp, corrections: Option<i32>) -> Vec<Write> {
     let only_if = match step {
         DeliveryStep::CreateFunded(new) => return ids.iter().map(|id| creation(*id, new, now)).collect(),
         DeliveryStep::Fund => Some(rawdoc! { "$in": ["pending", null] }),
         DeliveryStep::Complete | DeliveryStep::CancelRegardless => None,
+        DeliveryStep::Correct { .. } => None,
         DeliveryStep::Cancel => Some(rawdoc! { "$nin": RawArrayBuf::from_iter(Delivery::FINISHED) }),
     };
     let mut filter = rawdoc! { "_id": { "$in": RawArrayBuf::from_iter(ids.iter().map(|id| id.0)) } };
     if let Some(condition) = only_if {
         filter.append(cstr!("status"), condition);
     }
-    vec![Write::update(
-        UpdateMode::ManyById,
-        filter,
-        rawdoc! { "$set": { "status": step.status(), "updatedAt": now.0 }, "$inc": { VERSION: 1 } },
-    )]
+    let mut set = rawdoc! { "status": step.status(), "updatedAt": now.0 };
+    if let DeliveryStep::Correct { corrections, .. } = step {
+        set.append(CORRECTIONS, *corrections);
+    }
+    // A correction's own step is taken once, and any other only while no later correction has been made.
+    if let Some(count) = corrections {
+        let is_correction = matches!(step, DeliveryStep::Correct { .. });
+        filter.append(CORRECTIONS, rawdoc! { "$not": { "$gt": count - i32::from(is_correction) } });
+    }
+    vec![Write::update(UpdateMode::ManyById, filter, rawdoc! { "$set": set, "$inc": { VERSION: 1 } })]
 }
 
 /// Goes before [`writes`], which would fail on a version that is not a number.

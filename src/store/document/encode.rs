@@ -1,12 +1,17 @@
 //! An escrow's fields as they are stored.
 
 use bson::{
-    Decimal128, RawBson, RawDocumentBuf,
+    RawBson, RawDocumentBuf,
     raw::{CStr, cstr},
     rawdoc,
 };
 
-use super::layout::{self, FIRST_STATE, Layout, SECOND_STATE, SYNCED_STATE};
+use super::{
+    correction,
+    layout::{self, FIRST_STATE, Layout, SECOND_STATE, SYNCED_STATE},
+    number,
+    values::put,
+};
 use crate::domain::{Escrow, Settlement, Transaction, TransactionKind};
 
 /// Those of [`every_field`] that have a value.
@@ -37,6 +42,7 @@ pub fn every_field(escrow: &Escrow, layout: Layout) -> Vec<(&'static CStr, Optio
         resolution_notes,
         settlement: shares,
         transactions,
+        corrections,
         created_at,
         updated_at,
     } = escrow;
@@ -50,6 +56,7 @@ pub fn every_field(escrow: &Escrow, layout: Layout) -> Vec<(&'static CStr, Optio
         (cstr!("assetIssuer"), text(asset_issuer)),
         (cstr!("payeeAddress"), text(payee_address)),
         (cstr!("settlement"), shares.as_ref().map(|shares| settlement(shares).into())),
+        (cstr!("corrections"), correction::encode(corrections)),
         (cstr!("resolvedBy"), text(resolved_by)),
         (cstr!("resolutionNotes"), text(resolution_notes)),
     ];
@@ -95,20 +102,4 @@ pub fn entry(transaction: &Transaction) -> RawDocumentBuf {
     put(&mut entry, cstr!("ledger"), transaction.ledger.map(number));
     put(&mut entry, cstr!("recordedAt"), transaction.recorded_at.map(|time| time.0));
     entry
-}
-
-pub fn put(document: &mut RawDocumentBuf, name: &CStr, value: Option<impl Into<RawBson>>) {
-    if let Some(value) = value {
-        document.append(name, value.into());
-    }
-}
-
-/// The type that Node would write, or a Decimal128 where a double would round.
-pub fn number(value: impl ToString) -> RawBson {
-    let digits = value.to_string();
-    let as_double = || digits.parse::<f64>().ok().filter(|double| double.to_string() == digits);
-    (digits.parse().ok().map(RawBson::Int32))
-        .or_else(|| as_double().map(RawBson::Double))
-        .or_else(|| digits.parse::<Decimal128>().ok().map(RawBson::Decimal128))
-        .unwrap_or(RawBson::String(digits))
 }

@@ -3,7 +3,7 @@
 use bson::{RawDocument, RawDocumentBuf};
 
 use super::{
-    Fields,
+    Fields, correction,
     layout::{self, Layout, PENDING_WRITES, SHARED_TRANSACTIONS},
 };
 use crate::domain::{Escrow, Id, Settlement, Transaction, TransactionKind, TxHash, Unreadable};
@@ -54,6 +54,7 @@ fn escrow(fields: &Fields<'_>) -> Result<Escrow, Unreadable> {
             .transpose()?,
         state: Layout::of(fields).state(fields)?,
         transactions: transactions(fields)?,
+        corrections: correction::read(fields)?,
         contract_id: text("contractId"),
         on_chain_id: fields.whole_number("onChainId").unwrap_or_default(),
         asset_issuer: text("assetIssuer"),
@@ -84,19 +85,14 @@ fn settlement(fields: &Fields<'_>) -> Option<Settlement> {
 }
 
 fn listed(fields: &Fields<'_>, name: &str) -> Result<Vec<Transaction>, Unreadable> {
-    let mut list = Vec::new();
-    for entry in fields.read(name, |value| value.as_array())?.into_iter().flatten() {
-        let entry = entry.ok().and_then(|entry| entry.as_document());
-        let entry =
-            Fields::of("escrow", entry.ok_or_else(|| fields.unreadable(name))?).under("transactions.");
-        list.push(Transaction {
+    fields.each(name, "transactions.", |entry| {
+        Ok(Transaction {
             hash: entry.required("hash", Fields::text)?,
             kind: entry.required("type", Fields::text)?,
             ledger: entry.whole_number("ledger").unwrap_or_default(),
             recorded_at: entry.time("recordedAt").unwrap_or_default(),
-        });
-    }
-    Ok(list)
+        })
+    })
 }
 
 /// The list, with each of the second layout's hashes that it lacks.

@@ -31,7 +31,7 @@ impl<'a> Fields<'a> {
     }
 
     /// For a nested document, whose fields are reported as `path` and their name.
-    pub fn under(self, path: &'static str) -> Self {
+    fn under(self, path: &'static str) -> Self {
         Self { path, ..self }
     }
 
@@ -57,6 +57,23 @@ impl<'a> Fields<'a> {
 
     pub fn read<T>(&self, name: &str, convert: impl FnOnce(RawBsonRef<'a>) -> Option<T>) -> Field<T> {
         self.get(name).map(|value| convert(value).ok_or_else(|| self.unreadable(name))).transpose()
+    }
+
+    /// Reads each document in a list. Their fields are reported under `path`.
+    pub fn each<T>(
+        &self,
+        name: &str,
+        path: &'static str,
+        read: impl Fn(&Self) -> Result<T, Unreadable>,
+    ) -> Result<Vec<T>, Unreadable> {
+        let entries = self.read(name, RawBsonRef::as_array)?.into_iter().flatten();
+        entries
+            .map(|entry| {
+                let entry =
+                    entry.ok().and_then(RawBsonRef::as_document).ok_or_else(|| self.unreadable(name))?;
+                read(&Self::of(self.record, entry).under(path))
+            })
+            .collect()
     }
 
     pub fn text(&self, name: &str) -> Field<String> {

@@ -1,17 +1,19 @@
 //! The main backend's documents, to and from the domain's types.
 
 pub mod change;
+mod correction;
 pub mod delivery;
 mod encode;
 pub mod escrow;
 mod fields;
 pub mod layout;
+mod values;
 
 use bson::{Bson, Document, RawDocument, doc};
 
 pub use self::{
-    encode::number,
     fields::{Fields, has_usable_version},
+    values::number,
 };
 use crate::domain::Id;
 

@@ -100,6 +100,8 @@ impl BatchPermit {
     }
 }
 
+const IDLE_ROUND: Duration = Duration::from_secs(30);
+
 /// Starts each batch as a task of its own.
 struct Batcher<T, F> {
     queue: mpsc::Receiver<T>,
@@ -115,7 +117,9 @@ where
     Task: Future<Output = ()> + Send + 'static,
 {
     async fn round(&mut self) -> Round {
-        let Some(first) = self.queue.recv().await else { return pending().await };
+        // An idle round ends too, which shows that the worker lives.
+        let Ok(first) = timeout(IDLE_ROUND, self.queue.recv()).await else { return Ok(Duration::ZERO) };
+        let Some(first) = first else { return pending().await };
         let mut batch = vec![first];
         let mut acquire = pin!(Arc::clone(&self.one_at_a_time).acquire_owned());
         let permit = loop {

@@ -102,12 +102,12 @@ fn ranges(period: Period, cursor: Option<ListCursor>) -> Vec<Document> {
     };
     let mut ranges = match cursor {
         None => vec![doc! { "createdAt": within(None) }],
-        Some(ListCursor { created_at: Some(time), id }) => {
+        Some(ListCursor { time: Some(time), id }) => {
             let same_time =
                 period.contains(time).then(|| doc! { "createdAt": time.0, "_id": { "$lt": id.0 } });
             same_time.into_iter().chain([doc! { "createdAt": within(Some(time)) }]).collect()
         }
-        Some(ListCursor { created_at: None, id }) => {
+        Some(ListCursor { time: None, id }) => {
             return Vec::from_iter(
                 period.is_all_time().then(|| doc! { "createdAt": null, "_id": { "$lt": id.0 } }),
             );
@@ -145,7 +145,7 @@ async fn page(
                     break;
                 }
                 let created_at = created_at(&document);
-                cursor = id_of(&document).map(|id| ListCursor { created_at, id }).or(cursor);
+                cursor = id_of(&document).map(|id| ListCursor { time: created_at, id }).or(cursor);
                 match escrow::parse(&document) {
                     Ok(escrow) => page.escrows.extend(filter.keeps(&escrow, now).then_some(escrow)),
                     Err(_) => page.unreadable.push(shown_id(&document)),

@@ -117,6 +117,10 @@ impl Escrows {
         self.0.run(deadline, |db| async move { escrows(&db, &name).await }).await
     }
 
+    pub async fn readable(&self, id: Id, deadline: Instant) -> Result<Option<Escrow>, StoreError> {
+        Ok(self.find(EscrowRef::Id(id), deadline).await?.pop().and_then(|it| it.escrow.ok()))
+    }
+
     /// Some of the escrows that list this hash.
     pub async fn find_by_hash(&self, hash: TxHash, deadline: Instant) -> Result<Vec<Found>, StoreError> {
         self.0.run(deadline, |db| async move { escrows_with_hash(&db, &hash).await }).await

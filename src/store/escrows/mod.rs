@@ -4,5 +4,6 @@ mod facts;
 mod list;
 pub mod lookup;
 pub mod records;
+mod scan;
 
 pub use self::facts::FactsBatch;

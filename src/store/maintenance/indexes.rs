@@ -146,9 +146,10 @@ fn needed(topology: Topology, features: Features) -> Vec<Needed> {
             Needed { collection: DISCREPANCIES, keys: doc! { flag: 1, "order": 1 }, options }
         };
         let options = IndexOptions::builder().name("escrow_release_on_chain".to_owned()).build();
+        let by_change = own(ESCROWS, "escrow_release_changed", doc! { "updatedAt": 1, "_id": 1 }, None);
         let on_chain =
             Needed { collection: ESCROWS, keys: doc! { "contractId": 1, "onChainId": 1 }, options };
-        indexes.extend([on_chain, flagged("isOpen"), flagged("isWaiting")]);
+        indexes.extend([on_chain, flagged("isOpen"), flagged("isWaiting"), flagged("isStanding"), by_change]);
     }
     indexes
 }

@@ -1,11 +1,12 @@
 //! A read-only pass over every escrow, in constant memory.
 
-use std::{collections::BTreeSet, future::ready};
+use std::collections::BTreeSet;
 
 use bson::{Document, doc};
-use futures_util::{Stream, StreamExt, TryStreamExt};
+use futures_util::{StreamExt, TryStreamExt};
 use mongodb::options::FindOptions;
 use serde::Serialize;
+use strum::IntoEnumIterator;
 
 use super::{
     Sample,
@@ -14,7 +15,7 @@ use super::{
     sample::SAMPLE_SIZE,
 };
 use crate::{
-    domain::{Delivery, Escrow, Id, State, TransactionKind},
+    domain::{Action, Delivery, Escrow, Id, State, TransactionKind},
     store::{
         document::{
             delivery,
@@ -23,7 +24,7 @@ use crate::{
             layout::{self, Layout},
             shown_id,
         },
-        driver::{DELIVERIES, Database, DbError, ESCROWS, StoreError},
+        driver::{AUDIT, DELIVERIES, Database, DbError, ESCROWS, StoreError},
         escrows::records,
     },
 };
@@ -56,6 +57,8 @@ pub struct Inspection {
     pub pending_to_newest_backend: Sample,
     /// Deliveries whose escrow is open, and which only staff can release.
     pub deliveries_without_customer: Sample,
+    /// Escrows that are gone, though the audit trail shows a change to them.
+    pub vanished: Sample,
     pub unique_contract_index: bool,
     pub no_escrows: bool,
 }
@@ -112,6 +115,10 @@ impl Inspection {
             self.check_readable(shown_id(it), &delivery::read(it))
         })
         .await?;
+        let mut gone = db.collection(AUDIT).aggregate(vanished()).allow_disk_use(true).await?;
+        while let Some(escrow) = gone.try_next().await? {
+            self.vanished.add(escrow.get_object_id("_id").map(|id| id.to_hex()).unwrap_or_default());
+        }
         self.find_reused_hashes(db).await
     }
 
@@ -125,13 +132,7 @@ impl Inspection {
             Layout::Second => self.second_layout.add(escrow.id),
             Layout::Both | Layout::Synced => self.both_layouts.add(escrow.id),
         }
-        if escrow
-            .transactions
-            .iter()
-            .filter(|entry| entry.is(TransactionKind::Release) || entry.is(TransactionKind::Refund))
-            .count()
-            > 1
-        {
+        if escrow.transactions.iter().filter(|entry| entry.is_settlement()).count() > 1 {
             self.double_releases.add(escrow.id);
         }
         Some(escrow)
@@ -203,14 +204,15 @@ impl Inspection {
     }
 }
 
-/// The readable escrows of these contracts, in constant memory.
-pub async fn escrows_in_contracts(
-    db: &Database,
-    contracts: &[String],
-) -> Result<impl Stream<Item = Result<Escrow, StoreError>> + use<>, StoreError> {
-    let cursor = db.bounded(db.collection(ESCROWS).find(doc! { "contractId": { "$in": contracts } })).await?;
-    let documents = cursor.map_err(|error| DbError::from(error).into());
-    Ok(documents.try_filter_map(|document| ready(Ok(escrow::parse(&document).ok()))))
+/// The escrows that the audit trail shows a change to, and that do not exist.
+fn vanished() -> Vec<Document> {
+    let changes: Vec<&str> = Action::iter().map(Action::name).collect();
+    vec![
+        doc! { "$match": { "outcome": "success", "action": { "$in": changes } } },
+        doc! { "$group": { "_id": "$escrowId" } },
+        doc! { "$lookup": { "from": ESCROWS, "localField": "_id", "foreignField": "_id", "pipeline": [{ "$project": { "_id": 1 } }], "as": "found" } },
+        doc! { "$match": { "found": [] } },
+    ]
 }
 
 /// Hash keys that more than one pair of escrow and kind has used.

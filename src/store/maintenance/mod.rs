@@ -6,9 +6,4 @@ mod migration;
 mod retirement;
 mod sample;
 
-pub use self::{
-    inspection::{Inspection, escrows_in_contracts},
-    migration::Migration,
-    retirement::retire,
-    sample::Sample,
-};
+pub use self::{inspection::Inspection, migration::Migration, retirement::retire, sample::Sample};

@@ -36,7 +36,7 @@ async fn set_aside(db: &Database, contract: &str, retired_id: &str) -> Result<()
     move_under_new_ids(db, AUDIT, audit, |entry| Some(doc! { "_id": entry.get("id")? })).await?;
     let closed = |found: &Document| {
         Some(
-            doc! { "_id": found.get("order")?, "isOpen": false, "isWaiting": false, "retiredAs": retired_id },
+            doc! { "_id": found.get("order")?, "isOpen": false, "isWaiting": false, "isStanding": false, "retiredAs": retired_id },
         )
     };
     let discrepancies = doc! { "subject.contractId": contract, "retiredAs": { "$exists": false } };

@@ -13,7 +13,7 @@ use tokio::{
 use tracing::Span;
 
 use crate::{
-    domain::{Command, Escrow},
+    domain::{Command, Escrow, Plan},
     runtime::{Metrics, telemetry::TraceContext},
     store::{
         driver::{DbError, Job, Reconnecting},
@@ -34,15 +34,17 @@ pub const LAST_ATTEMPT_TIME: Duration = Duration::from_millis(250);
 pub struct Applied {
     pub escrow: Escrow,
     pub is_replay: bool,
+    /// Whether this changed an escrow that was settled already.
+    pub is_revision: bool,
 }
 
 impl Applied {
-    pub fn change(escrow: Escrow) -> Self {
-        Self { escrow, is_replay: false }
+    pub fn change(plan: Plan) -> Self {
+        Self { escrow: plan.escrow, is_replay: false, is_revision: plan.was_settled }
     }
 
     pub fn replay(escrow: Escrow) -> Self {
-        Self { escrow, is_replay: true }
+        Self { escrow, is_replay: true, is_revision: false }
     }
 }
 

@@ -134,7 +134,7 @@ async fn read_decide_write(
             Ok(Decision::Apply(plan)) => {
                 writes.add(position, command, &plan, batch.stored(command))?;
                 writes.events.extend(StoredEvent::of(&plan, render_event, &job.request.trace)?);
-                BatchOutcome::Done(Box::new(Applied::change(plan.escrow)))
+                BatchOutcome::Done(Box::new(Applied::change(*plan)))
             }
         });
     }
@@ -209,7 +209,8 @@ impl Writes {
             + delivery_ids.len()
             + self.audit_entries.len()
             + self.discrepancies.len();
-        let deliveries = self.delivery_steps.iter().flat_map(|(step, ids)| delivery::writes(step, ids, now));
+        let deliveries =
+            self.delivery_steps.iter().flat_map(|(step, ids)| delivery::writes(step, ids, now, None));
         // Deliveries go first. Other writers and validators meet them most, and an early failure wastes less.
         let lists = [
             (DELIVERIES, deliveries.collect()),

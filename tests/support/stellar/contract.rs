@@ -181,6 +181,18 @@ impl Node {
         world.app_with(&[&self.full_proof(), settings].concat()).await
     }
 
+    /// Sets the contract's balance of USDC.
+    pub fn holds(&self, whole: i128) {
+        let mut funding = recorded("fund-1");
+        let owner = ScVal::Address(address("escrowContract").parse().unwrap());
+        funding.entries.retain(|(_, it)| it.key == tuple(vec![symbol("Balance"), owner.clone()]));
+        self.ledger
+            .lock()
+            .unwrap()
+            .storage
+            .extend(funding.storing("amount", (whole * 10_000_000).into()).storage());
+    }
+
     /// What `check` says of the chain.
     pub async fn check(&self, world: &World, settings: Settings<'_>) -> Value {
         let servers = [("MONGODB_URI", world.uri.as_str()), ("REDIS_URL", &world.redis.url())];

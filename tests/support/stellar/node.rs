@@ -78,21 +78,13 @@ impl Node {
 
     /// Known to `getTransaction` and in storage, so a caller can report it before the follower sees it.
     pub fn execute(&self, transaction: &ChainTransaction) {
-        let (mut ledger, meta) = (self.ledger.lock().unwrap(), transaction.meta());
-        let mut reply =
-            transaction.inner_hash.as_ref().map_or_else(|| success(&meta), |inner| fee_bumped(&meta, inner));
-        (reply["ledger"], reply["createdAt"]) =
-            (json!(transaction.ledger), json!(transaction.close_time.to_string()));
-        for hash in [Some(&transaction.hash), transaction.inner_hash.as_ref()].into_iter().flatten() {
-            ledger.transactions.insert(hash.clone(), reply.clone());
-        }
-        ledger.storage.extend(transaction.storage());
+        self.ledger.lock().unwrap().execute(transaction);
     }
 
     /// Also lists its events, in its own ledger or, if that has closed, the next.
     pub fn publish(&self, transaction: &ChainTransaction) {
-        self.execute(transaction);
         let mut ledger = self.ledger.lock().unwrap();
+        ledger.execute(transaction);
         let number = transaction.ledger.max(ledger.latest + 1);
         ledger.latest = number;
         for (index, event) in (0..).zip(&transaction.events) {
@@ -121,6 +113,18 @@ impl Node {
 }
 
 impl Ledger {
+    fn execute(&mut self, transaction: &ChainTransaction) {
+        let meta = transaction.meta();
+        let mut reply =
+            transaction.inner_hash.as_ref().map_or_else(|| success(&meta), |inner| fee_bumped(&meta, inner));
+        (reply["ledger"], reply["createdAt"]) =
+            (json!(transaction.ledger), json!(transaction.close_time.to_string()));
+        for hash in [Some(&transaction.hash), transaction.inner_hash.as_ref()].into_iter().flatten() {
+            self.transactions.insert(hash.clone(), reply.clone());
+        }
+        self.storage.extend(transaction.storage());
+    }
+
     /// An error is its JSON-RPC code.
     fn result(&mut self, method: &str, params: &Value) -> Result<Value, i32> {
         Ok(match method {

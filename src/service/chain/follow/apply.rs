@@ -16,7 +16,7 @@ use crate::{
         Operation, State, TransactionKind, TxHash, on_chain_id_from_funding,
     },
     runtime::RoundError,
-    service::{changes::Changes, error::Error},
+    service::{chain::step::step_deadline, changes::Changes, error::Error},
     stellar::{Chain, ChainError, Outage, with_backoff},
     store::{Found, Store},
 };
@@ -24,16 +24,10 @@ use crate::{
 /// Enough to fill the shared transactions.
 const CONCURRENT_ESCROWS: usize = 128;
 
-/// For each step that touches MongoDB.
-const STEP_TIMEOUT: Duration = Duration::from_secs(8);
 /// Short, because an event that runs out of it is kept and tried again.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(3);
 /// Another node of a provider's pool may answer the next time.
 const LOOKUP_ATTEMPTS: usize = 3;
-
-pub fn step_deadline() -> Instant {
-    Instant::now() + STEP_TIMEOUT
-}
 
 #[derive(Clone)]
 pub struct Applier {
@@ -72,6 +66,19 @@ impl Applier {
 
     pub async fn raise(&self, discrepancy: Discrepancy) -> Result<(), RoundError> {
         Ok(self.store.discrepancies.raise(discrepancy, step_deadline()).await?)
+    }
+
+    /// Keeps the event with the discrepancy, to be applied once the record is corrected.
+    async fn contradict(
+        &self,
+        kind: DiscrepancyKind,
+        event: &ChainEvent,
+        escrow: &Escrow,
+        detail: String,
+    ) -> Result<(), RoundError> {
+        let discrepancy = Discrepancy::of(kind, event, Some(escrow.id), detail);
+        let event = Some(event).filter(|_| kind == DiscrepancyKind::ContradictsRecord);
+        Ok(self.store.discrepancies.raise_condition(&discrepancy, event, step_deadline()).await?)
     }
 
     /// Each escrow's events in order, and many escrows at once.
@@ -131,7 +138,10 @@ impl Applier {
                 Effect::Disputed => "It is disputed".to_owned(),
             };
             let detail = format!("No funded, readable escrow has this number on chain. {news}");
-            let discrepancy = Discrepancy::of(DiscrepancyKind::UnrecordedFunding, event, None, detail);
+            let mut discrepancy = Discrepancy::of(DiscrepancyKind::UnrecordedFunding, event, None, detail);
+            if let Effect::Funded(Ok(deposit)) = &event.effect {
+                discrepancy = discrepancy.with_deposit(deposit);
+            }
             self.store.discrepancies.keep_event(&discrepancy, is_unrecorded, event, step_deadline()).await?;
         }
         Ok(())
@@ -158,13 +168,7 @@ impl Applier {
                         "Escrows {} and {} both have this number on chain, so neither was changed",
                         one.id, other.id
                     );
-                    self.raise(Discrepancy::of(
-                        DiscrepancyKind::ContradictsRecord,
-                        event,
-                        Some(one.id),
-                        detail,
-                    ))
-                    .await?;
+                    self.contradict(DiscrepancyKind::ContradictsRecord, event, one, detail).await?;
                 }
             }
         }
@@ -219,7 +223,7 @@ impl Applier {
                     .await;
             }
         };
-        self.raise(Discrepancy::of(kind, event, Some(escrow.id), detail)).await
+        self.contradict(kind, event, escrow, detail).await
     }
 
     /// A refusal becomes a discrepancy. After any other failure, the event is kept.
@@ -260,13 +264,7 @@ impl Applier {
                     "The contract {} the escrow{shares}, and the record was not changed: {error}",
                     action.past_tense()
                 );
-                self.raise(Discrepancy::of(
-                    DiscrepancyKind::ContradictsRecord,
-                    event,
-                    Some(escrow.id),
-                    detail,
-                ))
-                .await
+                self.contradict(DiscrepancyKind::ContradictsRecord, event, escrow, detail).await
             }
             Err(error) => Err(error.cause().into()),
         }

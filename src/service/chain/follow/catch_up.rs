@@ -10,10 +10,11 @@ use futures_util::{StreamExt, stream};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::apply::{Applier, step_deadline};
+use super::apply::Applier;
 use crate::{
     domain::{ChainEvent, Discrepancy, DiscrepancyKind, Escrow, Id, TxHash},
     runtime::RoundError,
+    service::chain::step::step_deadline,
     store::StoredDiscrepancy,
 };
 

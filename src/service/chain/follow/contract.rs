@@ -2,10 +2,11 @@
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::apply::{Applier, step_deadline};
+use super::apply::Applier;
 use crate::{
     domain::{Discrepancy, DiscrepancyKind},
     runtime::RoundError,
+    service::chain::step::step_deadline,
     stellar::{ChainError, EventPage, Outage, PageRequest, with_backoff},
     store::FollowerPosition,
 };
@@ -126,7 +127,7 @@ impl ContractFollower {
     async fn stop(&self, position: &FollowerPosition, why: &str) -> Result<bool, RoundError> {
         if !position.is_lost {
             let store = &self.applier.store;
-            store.discrepancies.raise_condition(&self.network_changed(why), step_deadline()).await?;
+            store.discrepancies.raise_condition(&self.network_changed(why), None, step_deadline()).await?;
             store
                 .follower
                 .advance(

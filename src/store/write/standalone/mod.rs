@@ -144,7 +144,7 @@ impl Standalone {
         if let Err(error) = self.finish(Arc::new(pending), job.deadline).await {
             warn!(escrow_id = %command.escrow_id, cause = %error, "Committed; the sweep will write the delivery, the audit entry and the event");
         }
-        Ok(Applied::change(plan.escrow))
+        Ok(Applied::change(*plan))
     }
 
     async fn finish(&self, writes: Arc<PendingWrites>, deadline: Instant) -> Result<(), DbError> {

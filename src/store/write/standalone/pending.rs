@@ -34,6 +34,9 @@ pub struct PendingWrites {
     #[serde(with = "StoredEntry")]
     entry: AuditEntry,
     delivery: Option<DeliveryChange>,
+    /// How many the escrow had.
+    #[serde(default)]
+    corrections: i32,
     #[serde(skip_serializing_if = "Option::is_none")]
     event: Option<StoredEvent>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -42,8 +45,16 @@ pub struct PendingWrites {
 
 impl PendingWrites {
     pub fn of(plan: &Plan, event: Option<StoredEvent>) -> Self {
-        let Plan { escrow, delivery, audit, idempotency_key, event: _, is_hash_shared: _, discrepancy } =
-            plan;
+        let Plan {
+            escrow,
+            delivery,
+            audit,
+            idempotency_key,
+            event: _,
+            is_hash_shared: _,
+            was_settled: _,
+            discrepancy,
+        } = plan;
         Self {
             event,
             since: audit.at,
@@ -51,6 +62,7 @@ impl PendingWrites {
             idempotency_key: idempotency_key.clone(),
             entry: audit.clone(),
             delivery: delivery.clone(),
+            corrections: escrow.correction_count(),
             discrepancy: discrepancy.clone(),
         }
     }
@@ -87,7 +99,7 @@ pub async fn take_over(db: &Database, stored: &RawDocument) -> Result<(), DbErro
 }
 
 pub async fn finish(db: &Database, all: &[&PendingWrites]) -> Result<(), DbError> {
-    let (mut steps, mut entries) = (HashMap::<&DeliveryStep, Vec<Id>>::new(), Vec::new());
+    let (mut steps, mut entries) = (HashMap::<(&DeliveryStep, i32), Vec<Id>>::new(), Vec::new());
     let raised = all
         .iter()
         .filter_map(|it| it.discrepancy.as_ref())
@@ -98,16 +110,19 @@ pub async fn finish(db: &Database, all: &[&PendingWrites]) -> Result<(), DbError
         // A batch for each event, so that finishing twice, in any company, stores it once.
         batches.extend(batch_of(pending.event.as_slice())?);
         if let Some(delivery) = &pending.delivery {
-            steps.entry(&delivery.step).or_default().push(delivery.id);
+            steps.entry((&delivery.step, pending.corrections)).or_default().push(delivery.id);
         }
         entries.push(audit::upsert(&pending.entry, pending.idempotency_key.as_deref())?);
     }
     let latest = all.iter().map(|it| it.since).max().unwrap_or_else(Timestamp::now);
     let repair = delivery::version_repair(&steps.values().flatten().copied().collect::<Vec<_>>());
-    let deliveries = repair
-        .into_iter()
-        .chain(steps.iter().flat_map(|(step, ids)| delivery::writes(step, ids, latest)))
-        .collect();
+    let deliveries =
+        repair
+            .into_iter()
+            .chain(steps.iter().flat_map(|((step, corrections), ids)| {
+                delivery::writes(step, ids, latest, Some(*corrections))
+            }))
+            .collect();
     // Side by side, so that a delivery that MongoDB rejects does not cost the change its entry.
     let (delivered, recorded, announced, raised) = tokio::join!(
         commands::send(db, Durability::Durable, DELIVERIES, deliveries),

@@ -1,5 +1,7 @@
 //! Property tests of the decision function, over any sequence of commands.
 
+mod corrections;
+
 use std::collections::BTreeSet;
 
 use proptest::{

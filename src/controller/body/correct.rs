@@ -1,0 +1,77 @@
+//! The body of a correction.
+
+use serde::Deserialize;
+use utoipa::ToSchema;
+
+use super::{
+    BodyError,
+    field::{Field, required},
+};
+use crate::domain::{Amendment, Delivery, Evidence, Operation, Request, State, Timestamp};
+
+/// A field that is left out stays as it is. An unknown one is refused, since a misspelt field would ask for something else.
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schema(example = json!({
+    "escrowId": "CEXAMPLE", "reason": "Released by mistake", "updatedAt": "2026-01-15T10:30:00.000Z",
+    "lockStatus": "locked", "deliveryStatus": "in_progress",
+}))]
+pub struct CorrectBody {
+    #[schema(value_type = String, pattern = r"^\s*([0-9a-fA-F]{24}|C[!-~]{0,255})\s*$")]
+    escrow_id: Field,
+    #[schema(value_type = String, max_length = 2000, pattern = r"\S")]
+    reason: Field,
+    /// The escrow's, as last read. It is required if the escrow has one.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    updated_at: Field,
+    /// `pending` undoes the funding.
+    #[schema(value_type = Option<String>, pattern = r"^\s*(pending|locked|released|refunded|disputed|expired|resolved)?\s*$")]
+    lock_status: Field,
+    #[schema(required = false, schema_with = super::schema::amount)]
+    amount: Field,
+    #[schema(value_type = Option<String>, max_length = 256, pattern = r"^[^\x00-\x1f\x7f-\x9f]*$")]
+    asset: Field,
+    #[schema(value_type = Option<String>, max_length = 256, pattern = r"^[^\x00-\x1f\x7f-\x9f]*$")]
+    asset_issuer: Field,
+    #[schema(value_type = Option<String>, pattern = r"^\s*(C[!-~]{0,255})?\s*$")]
+    contract_id: Field,
+    #[schema(required = false, schema_with = super::schema::on_chain_id)]
+    on_chain_id: Field,
+    /// The settlement's.
+    #[schema(value_type = Option<String>, pattern = r"^\s*[!-~]{0,256}\s*$")]
+    transaction_hash: Field,
+    #[schema(required = false, schema_with = super::schema::payer_amount)]
+    payer_amount: Field,
+    #[schema(value_type = Option<String>, pattern = r"^\s*(pending|funded|assigned|in_progress|completed|cancelled)?\s*$")]
+    delivery_status: Field,
+}
+
+impl CorrectBody {
+    pub fn into_request(self) -> Result<Request, BodyError> {
+        let target = self.escrow_id.escrow()?;
+        let statuses = format!("deliveryStatus must be one of: {}", Delivery::STATUSES.join(", "));
+        let amendment = Amendment {
+            reason: required("reason", self.reason.prose("reason")?)?,
+            read_at: self
+                .updated_at
+                .text("updatedAt must be an RFC 3339 time, as the escrow has it", Timestamp::parse)?,
+            state: self
+                .lock_status
+                .text(&format!("lockStatus must be one of: {}", State::NAMES), State::known)?,
+            amount: self.amount.amount()?,
+            asset: self.asset.label("asset")?,
+            asset_issuer: self.asset_issuer.label("assetIssuer")?,
+            contract_id: self.contract_id.contract_id()?,
+            on_chain_id: self.on_chain_id.on_chain_id()?,
+            settlement_hash: self.transaction_hash.optional_hash()?,
+            payer_amount: self.payer_amount.payer_amount()?,
+            delivery_status: self.delivery_status.text(&statuses, |text| {
+                let text = text.to_lowercase().replace("canceled", "cancelled").replace([' ', '-'], "_");
+                Delivery::STATUSES.into_iter().find(|status| *status == text)
+            })?,
+            on_chain: None,
+        };
+        let evidence = amendment.settlement_hash.clone().map(|hash| Evidence::claimed(hash, None));
+        Ok(Request { target, operation: Operation::Correct(Box::new(amendment)), evidence })
+    }
+}

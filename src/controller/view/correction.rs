@@ -1,0 +1,38 @@
+//! A correction.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::domain::{self, Amount, FieldValues, Timestamp};
+
+#[derive(Serialize, ToSchema)]
+pub struct Correction {
+    at: Timestamp,
+    /// The admin's user id.
+    by: String,
+    reason: String,
+    /// The fields that changed. One that had no value is absent.
+    before: BTreeMap<String, Changed>,
+    after: BTreeMap<String, Changed>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+pub enum Changed {
+    Text(String),
+    Number(Amount),
+}
+
+impl From<domain::Correction> for Correction {
+    fn from(domain::Correction { at, by, reason, before, after, .. }: domain::Correction) -> Self {
+        let show = |value| match value {
+            domain::FieldValue::Text(text) => Changed::Text(text),
+            domain::FieldValue::Number(amount) => Changed::Number(amount),
+            domain::FieldValue::Time(time) => Changed::Text(time.to_rfc3339()),
+        };
+        let all = |values: FieldValues| values.into_iter().map(|(name, value)| (name, show(value))).collect();
+        Self { at, by, reason, before: all(before), after: all(after) }
+    }
+}

@@ -1,0 +1,209 @@
+//! The rules of a correction, and what it does to an escrow.
+
+use super::{
+    Amendment, Asset, ChainEvent, Command, Correction, DeliveryStep, Escrow, Facts, FieldValues, OnChain,
+    Refusal, Settlement, State, Timestamp, Transaction, TransactionKind, correction::MAX_CORRECTIONS,
+    is_same_code,
+};
+
+/// The escrow afterwards, with the correction on its record, and its delivery's step.
+pub(super) fn amend(
+    command: &Command,
+    asked: &Amendment,
+    escrow: &Escrow,
+    facts: &Facts,
+    now: Timestamp,
+) -> Result<(Escrow, Option<DeliveryStep>), Refusal> {
+    let amendment = adopted(asked, escrow);
+    let mut corrected = Escrow { updated_at: Some(now), ..escrow.clone() };
+    set_terms(&mut corrected, &amendment)?;
+    set_state(&mut corrected, escrow, &amendment, now)?;
+    if facts.hash_used_elsewhere && command.proof().is_none() {
+        return Err(Refusal::HashReused);
+    }
+
+    let status = facts.delivery.as_ref().and_then(|it| it.status.as_deref().ok());
+    let is_unfunded = corrected.state == State::Pending && status == Some("funded");
+    let new_status = amendment.delivery_status.or(is_unfunded.then_some("pending"));
+    if new_status.is_some() && facts.delivery.is_none() {
+        return Err(Refusal::DeliveryBlocked("is missing"));
+    }
+    let (old, new) = (escrow.field_values(status), corrected.field_values(new_status.or(status)));
+    if old == new {
+        return Err(invalid("This correction would change nothing"));
+    }
+    let changed = |these: &FieldValues, those: &FieldValues| {
+        these.clone().into_iter().filter(|(name, value)| those.get(name) != Some(value)).collect()
+    };
+    corrected.corrections.push(Correction {
+        at: now,
+        by: command.actor.as_caller().user_id,
+        reason: asked.reason.clone(),
+        before: changed(&old, &new),
+        after: changed(&new, &old),
+        fingerprint: asked.fingerprint(),
+        left_as: corrected.state.clone(),
+        booked: escrow.booked_by_correction(&corrected, now),
+    });
+    let step = new_status.map(|status| DeliveryStep::Correct {
+        status: status.to_owned(),
+        corrections: corrected.correction_count(),
+    });
+    Ok((corrected, step))
+}
+
+/// The guard that keeps a correction from undoing a change which its admin has not seen.
+pub(super) fn check_unchanged(amendment: &Amendment, escrow: &Escrow) -> Result<(), Refusal> {
+    match (amendment.read_at, escrow.updated_at) {
+        (None, Some(_)) => Err(invalid("updatedAt is required: send the escrow's, as you last read it")),
+        (read, stored) if read != stored => Err(Refusal::EscrowChanged),
+        _ if escrow.corrections.len() >= MAX_CORRECTIONS => Err(Refusal::TooManyCorrections),
+        _ => Ok(()),
+    }
+}
+
+/// A request that sets nothing asks for what the chain shows.
+fn adopted(asked: &Amendment, escrow: &Escrow) -> Amendment {
+    let Some(OnChain { state, amount, asset, payout }) =
+        asked.on_chain.clone().filter(|_| asked.sets_nothing())
+    else {
+        return asked.clone();
+    };
+    let asset = Some(asset)
+        .filter(|it| escrow.named_asset() != Some(Asset::canonical(&it.code, it.issuer.as_deref())));
+    Amendment {
+        state: Some(state),
+        amount: Some(amount),
+        asset_issuer: asset.as_ref().and_then(|it| it.issuer.clone()),
+        asset: asset.map(|it| it.code),
+        settlement_hash: payout.map(|event| event.hash),
+        ..asked.clone()
+    }
+}
+
+fn set_terms(escrow: &mut Escrow, amendment: &Amendment) -> Result<(), Refusal> {
+    let Amendment { amount, asset, asset_issuer, contract_id, on_chain_id, .. } = amendment.clone();
+    if amendment.state == Some(State::Pending) && (contract_id.is_some() || on_chain_id.is_some()) {
+        return Err(invalid("A pending escrow has no contractId or onChainId"));
+    }
+    // An issuer belongs to its asset.
+    let is_same_asset =
+        asset.as_ref().zip(escrow.asset.as_ref()).is_none_or(|(new, old)| is_same_code(new, old));
+    escrow.asset_issuer = asset_issuer.or(escrow.asset_issuer.take().filter(|_| is_same_asset));
+    escrow.asset = asset.or(escrow.asset.take());
+    escrow.amount = amount.unwrap_or_else(|| escrow.amount.clone());
+    escrow.contract_id = contract_id.or(escrow.contract_id.take());
+    escrow.on_chain_id = on_chain_id.or(escrow.on_chain_id);
+    Ok(())
+}
+
+fn set_state(
+    escrow: &mut Escrow,
+    before: &Escrow,
+    amendment: &Amendment,
+    now: Timestamp,
+) -> Result<(), Refusal> {
+    let shares = shares(escrow, before, amendment)?;
+    escrow.state = amendment
+        .state
+        .clone()
+        .or(shares.as_ref().map(Settlement::state))
+        .unwrap_or_else(|| before.state.clone());
+    if shares.as_ref().is_some_and(|it| it.state() != escrow.state) {
+        return Err(invalid(
+            "lockStatus does not fit payerAmount: 0 is released, all of it refunded, and a part resolved",
+        ));
+    }
+    if escrow.state != before.state && (before.is_settled() || !escrow.state.is_held()) {
+        (escrow.released_at, escrow.refunded_at, escrow.resolved_at) = (None, None, None);
+        (escrow.resolved_by, escrow.resolution_notes) = (None, None);
+    }
+    escrow.settlement = shares;
+    escrow.transactions.retain(|entry| !entry.is_settlement());
+    if escrow.state == State::Pending {
+        escrow.transactions.clear();
+        (escrow.contract_id, escrow.on_chain_id, escrow.funded_by, escrow.payee_address) =
+            (None, None, None, None);
+        (escrow.locked_at, escrow.expires_at) = (None, None);
+    } else if before.state == State::Pending {
+        escrow.locked_at = Some(now);
+    }
+    match (escrow.is_settled(), &amendment.settlement_hash) {
+        (true, _) => settle(escrow, before, amendment, now),
+        (false, Some(_)) => {
+            Err(invalid("transactionHash is a settlement's, and the escrow would not be settled"))
+        }
+        (false, None) => Ok(()),
+    }
+}
+
+/// Who got what, if the record will say: as proved, as asked, or as before if that still fits.
+fn shares(escrow: &Escrow, before: &Escrow, amendment: &Amendment) -> Result<Option<Settlement>, Refusal> {
+    let proved = proof(amendment).and_then(ChainEvent::payout).map(|it| it.shares.clone());
+    let fits = |shares: &Settlement| {
+        shares.total() == escrow.amount
+            && amendment
+                .payer_amount
+                .as_ref()
+                .map_or(amendment.state.as_ref().is_none_or(|it| *it == shares.state()), |it| {
+                    *it == shares.payer_amount
+                })
+    };
+    let kept = before.settlement.clone().filter(|_| before.is_settled());
+    match (proved, kept.filter(fits), &amendment.payer_amount) {
+        (Some(proved), ..) if !fits(&proved) => Err(Refusal::Mismatch(format!("it paid {proved}"))),
+        (Some(shares), ..) | (None, Some(shares), _) => Ok(Some(shares)),
+        (.., Some(payer)) if *payer > escrow.amount => {
+            Err(invalid(format!("payerAmount must be at most the escrow's {}", escrow.amount)))
+        }
+        (.., Some(payer)) => Ok(Some(Settlement::split(&escrow.amount, payer.clone()))),
+        (.., None) => Ok(None),
+    }
+}
+
+/// The settlement on chain, if it is the one that the correction names.
+fn proof(amendment: &Amendment) -> Option<&ChainEvent> {
+    amendment.on_chain.as_ref()?.payout.as_ref().filter(|_| amendment.settlement_hash.is_some())
+}
+
+/// Leaves at most one settlement listed, of the kind that the state needs.
+fn settle(
+    escrow: &mut Escrow,
+    before: &Escrow,
+    amendment: &Amendment,
+    now: Timestamp,
+) -> Result<(), Refusal> {
+    if escrow.state == State::Resolved && escrow.settlement.is_none() {
+        return Err(invalid("payerAmount is required, because the money was split"));
+    }
+    let kind =
+        if escrow.state == State::Released { TransactionKind::Release } else { TransactionKind::Refund };
+    let proof = proof(amendment);
+    let entry = match &amendment.settlement_hash {
+        None => before.latest(kind).cloned(),
+        Some(hash) if before.lists(TransactionKind::Fund, hash) => return Err(Refusal::HashReused),
+        Some(hash) => before.transactions.iter().find(|it| hash.same_as(&it.hash)).cloned().or_else(|| {
+            let ledger = proof.map(|event| event.ledger.into());
+            Some(Transaction {
+                hash: hash.as_sent().to_owned(),
+                kind: String::new(),
+                ledger,
+                recorded_at: Some(now),
+            })
+        }),
+    };
+    escrow.transactions.extend(entry.map(|entry| Transaction { kind: kind.name().to_owned(), ..entry }));
+    escrow.payee_address =
+        proof.and_then(|event| event.payout()?.payee.clone()).or(escrow.payee_address.take());
+    let at = proof.map(|event| event.closed_at).or(before.settled_at()).or(Some(now));
+    match escrow.state {
+        State::Released => escrow.released_at = at,
+        State::Refunded => escrow.refunded_at = at,
+        _ => escrow.resolved_at = at,
+    }
+    Ok(())
+}
+
+fn invalid(message: impl Into<String>) -> Refusal {
+    Refusal::Invalid(message.into())
+}

@@ -1,0 +1,94 @@
+//! Lives that mix corrections with every other command.
+
+use std::time::Duration;
+
+use proptest::{prelude::*, sample::select, test_runner::RngSeed};
+
+use super::{ID, NOW};
+use crate::domain::{
+    amount::Amount,
+    audit::Stamp,
+    caller::Role,
+    command::{Command, Operation},
+    correction::Amendment,
+    decide::decide,
+    escrow::Escrow,
+    evidence::Evidence,
+    facts::Facts,
+    hash::TxHash,
+    plan::Decision,
+    state::State,
+};
+
+pub const DAY: Duration = Duration::from_secs(86_400);
+
+prop_compose! {
+    fn amendments()(
+        state in prop::option::weighted(0.7, select(vec![State::Pending, State::Locked, State::Locked, State::Released, State::Refunded])),
+        amount in prop::option::weighted(0.2, select(vec![7u64, 10])),
+        asset in prop::option::weighted(0.1, select(vec!["XLM", "USDC"])),
+        hash in prop::option::weighted(0.15, select(vec!["a", "b", "z"])),
+        payer_amount in prop::option::weighted(0.15, select(vec![0u64, 4, 10])),
+        reason: u32,
+    ) -> Amendment {
+        let (amount, payer_amount) = (amount.map(Amount::from), payer_amount.map(Amount::from));
+        Amendment { reason: reason.to_string(), state, amount, asset: asset.map(Into::into), settlement_hash: hash.and_then(TxHash::parse), payer_amount, ..Amendment::default() }
+    }
+}
+
+/// The changes that were made, one day apart: each command, the escrow before it, and the escrow after it.
+/// Some corrections come from an admin who read the escrow too long ago.
+pub fn histories() -> impl Strategy<Value = Vec<(Command, Escrow, Escrow)>> {
+    let steps = (
+        super::commands(),
+        prop::option::weighted(0.3, (amendments(), prop::bool::weighted(0.8))),
+        super::surroundings(),
+    );
+    prop::collection::vec(steps, 1..80).prop_map(|steps| {
+        let (mut escrow, mut changes) = (Escrow::pending(ID, ID, 10.into(), NOW), Vec::new());
+        for (day, (mut command, correction, facts)) in (1..).zip(steps) {
+            let at = NOW.plus(DAY * day);
+            if let Some((amendment, is_current)) = correction {
+                command.evidence =
+                    amendment.settlement_hash.clone().map(|hash| Evidence::claimed(hash, None));
+                let read_at = if is_current { escrow.updated_at } else { Some(NOW) };
+                command.operation = Operation::Correct(Box::new(Amendment { read_at, ..amendment }));
+            } else if let Some(proof) =
+                command.evidence.as_mut().and_then(|it| it.verified.as_mut()?.proof.as_mut())
+            {
+                proof.closed_at = at;
+            }
+            if let Ok(Decision::Apply(plan)) =
+                decide(&command, &Facts { escrow: Ok(Some(escrow.clone())), ..facts }, Stamp { id: ID, at })
+            {
+                changes.push((command, std::mem::replace(&mut escrow, plan.escrow.clone()), plan.escrow));
+            }
+        }
+        changes
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn at_most_one_settlement_stands_and_any_earlier_one_was_undone_by_an_admin_who_saw_it(history in histories()) {
+        for (command, before, after) in history {
+            prop_assert!(after.transactions.iter().filter(|it| it.is_settlement()).count() <= usize::from(after.is_settled()));
+            prop_assert_eq!(&after.true_state(false), &after.state);
+            prop_assert!(after.settlement.as_ref().is_none_or(|it| it.total() == after.amount));
+            prop_assert!(after.corrections.starts_with(&before.corrections));
+            for entry in &before.transactions {
+                let hash = TxHash::parse(&entry.hash).unwrap();
+                prop_assert!(after.has_undone(&hash) || after.transactions.iter().any(|it| hash.same_as(&it.hash)));
+            }
+            if let Operation::Correct(amendment) = &command.operation {
+                prop_assert_eq!((command.actor.as_caller().role, amendment.read_at), (Role::Admin, before.updated_at));
+                prop_assert_eq!(&after.corrections[before.corrections.len()].reason, &amendment.reason);
+            } else {
+                prop_assert!(!before.is_settled() || (after.state == before.state && command.proof().is_some()));
+                prop_assert!(command.payout().is_some() || command.hashes().all(|hash| !before.has_undone(hash)));
+            }
+        }
+    }
+}

@@ -1,0 +1,291 @@
+//! One comparison of the books with the contracts' storage. It only reads, and `check` uses it too.
+//!
+//! Storage is read at one ledger, and the books may be behind or ahead of that. So a difference is only
+//! a suspicion at first. It is looked at again once the follower has passed that ledger.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use futures_util::future::try_join_all;
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    domain::{
+        Amount, Asset, Discrepancy, DiscrepancyKind, Escrow, EscrowFilter, Id, ListCursor, State, Timestamp,
+        TransactionKind,
+    },
+    runtime::RoundError,
+    service::chain::step::step_deadline,
+    stellar::{Chain, MAX_KEYS, StoredRecord, ledger_of, with_backoff},
+    store::Books,
+};
+
+/// Any more are found once these have been put right.
+const MAX_SUSPECTS: usize = 10_000;
+pub const PAGE_SIZE: u16 = 1000;
+const FOLLOWER_WAIT: Duration = Duration::from_secs(60);
+const FOLLOWER_POLL: Duration = Duration::from_millis(200);
+/// The follower gets this long to apply an event that it has kept.
+const CATCH_UP_TIME: Duration = Duration::from_secs(30);
+
+/// A contract's id, and an asset's name.
+type Holding = (String, Asset);
+
+pub struct Comparison<'a> {
+    books: &'a Books,
+    chain: &'a Chain,
+    /// The latest at which storage was read.
+    ledger: u32,
+    suspects: BTreeMap<Id, Option<StoredRecord>>,
+    owed: BTreeMap<Holding, Amount>,
+    /// Codes are stored in upper case, so a record is the surest way to an asset's token.
+    tokens: BTreeMap<Asset, String>,
+    pub compared: u64,
+}
+
+impl<'a> Comparison<'a> {
+    pub fn new(books: &'a Books, chain: &'a Chain) -> Self {
+        Self {
+            books,
+            chain,
+            ledger: 0,
+            suspects: BTreeMap::new(),
+            owed: BTreeMap::new(),
+            tokens: BTreeMap::new(),
+            compared: 0,
+        }
+    }
+
+    pub fn is_listed(&self, escrow: &Escrow) -> bool {
+        escrow.contract_id.as_ref().is_some_and(|id| self.chain.config.contracts.contains(id))
+    }
+
+    pub fn suspects(&self, id: Id) -> bool {
+        self.suspects.contains_key(&id)
+    }
+
+    /// Compares those of the escrows that have a number in a listed contract.
+    pub async fn add(&mut self, escrows: &[Escrow]) -> Result<(), RoundError> {
+        let tied = escrows.iter().filter(|it| self.is_listed(it) && it.state != State::Pending);
+        let tied: Vec<(&Escrow, (&str, u64))> =
+            tied.filter_map(|it| Some((it, it.contract_id.as_deref().zip(it.on_chain_id)?))).collect();
+        let names: Vec<(&str, u64)> = tied.iter().map(|(_, name)| *name).collect();
+        let chain = self.chain;
+        let calls: Vec<_> = names
+            .chunks(MAX_KEYS)
+            .map(|names| with_backoff(move |deadline| chain.records(names, deadline)))
+            .collect();
+        let replies = try_join_all(calls).await.map_err(|error| error.cause())?;
+        self.ledger = replies.iter().map(|(_, ledger)| *ledger).fold(self.ledger, u32::max);
+        for ((escrow, _), record) in
+            tied.into_iter().zip(replies.into_iter().flat_map(|(records, _)| records))
+        {
+            self.compared += 1;
+            if let Some((asset, record)) = escrow
+                .named_asset()
+                .zip(record.as_ref())
+                .filter(|(asset, record)| !self.tokens.contains_key(asset) && record.is_in(asset))
+            {
+                self.tokens.insert(asset, record.token());
+            }
+            if difference(escrow, record.as_ref()).is_some() && self.suspects.len() < MAX_SUSPECTS {
+                self.suspects.insert(escrow.id, record);
+            }
+        }
+        Ok(())
+    }
+
+    /// Compares every unsettled escrow, and adds up what each contract owes.
+    pub async fn add_unsettled(&mut self) -> Result<(), RoundError> {
+        let mut pages = Unsettled::default();
+        while let Some(escrows) = pages.next(self.books).await? {
+            self.add(&escrows).await?;
+            self.add_debts(&escrows);
+        }
+        Ok(())
+    }
+
+    pub fn add_debts(&mut self, escrows: &[Escrow]) {
+        for (holding, amount) in
+            escrows.iter().filter(|it| it.state.is_held()).filter_map(|it| debt(it, self.chain))
+        {
+            *self.owed.entry(holding).or_default() += amount;
+        }
+    }
+
+    /// What still differs. Unless `needs_follower`, a follower that is not running is not waited for.
+    pub async fn findings(&mut self, needs_follower: bool) -> Result<Vec<Discrepancy>, RoundError> {
+        let (balances_at, short) = (Timestamp::now(), self.short_balances().await?);
+        if self.suspects.is_empty() && short.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.wait_for_follower(needs_follower).await?;
+        let (mut found, mut under_way) = (Vec::new(), Vec::new());
+        for (id, earlier) in &self.suspects {
+            let Some(escrow) = self.books.escrows.readable(*id, step_deadline()).await? else {
+                continue;
+            };
+            let Some((contract, number)) = escrow.contract_id.as_deref().zip(escrow.on_chain_id) else {
+                continue;
+            };
+            if difference(&escrow, earlier.as_ref()).is_none() {
+                continue;
+            }
+            let name = [(contract, number)];
+            let (mut records, ledger) = with_backoff(|deadline| self.chain.records(&name, deadline))
+                .await
+                .map_err(|error| error.cause())?;
+            let record = records.pop().flatten();
+            let Some(why) =
+                difference(&escrow, record.as_ref()).filter(|_| !is_ahead(&escrow, record.as_ref(), ledger))
+            else {
+                continue;
+            };
+            let is_fresh = escrow.updated_at.is_some_and(|at| at.elapsed() < CATCH_UP_TIME);
+            let is_waiting =
+                is_fresh && self.books.discrepancies.is_waiting(contract, number, step_deadline()).await?;
+            if is_waiting
+                || self.books.escrows.readable(*id, step_deadline()).await?.as_ref() != Some(&escrow)
+            {
+                under_way.push(escrow.id);
+                continue;
+            }
+            let finding = Discrepancy::in_contract(
+                DiscrepancyKind::ContradictsRecord,
+                contract,
+                format!("Escrow {id} differs: {why}"),
+            );
+            found.push(Discrepancy {
+                escrow_id: Some(*id),
+                on_chain_id: Some(number.to_string()),
+                ..finding
+            });
+        }
+        found.extend(self.shortfalls(short, balances_at, &under_way).await?);
+        Ok(found)
+    }
+
+    async fn short_balances(&mut self) -> Result<BTreeMap<Holding, Amount>, RoundError> {
+        let mut short = BTreeMap::new();
+        for ((contract, asset), owed) in &self.owed {
+            let derived = self.chain.token_of(asset, step_deadline()).await.map_err(|error| error.cause())?;
+            let Some(token) = self.tokens.get(asset).or(derived.as_ref()) else { continue };
+            let (balance, ledger) = with_backoff(|deadline| self.chain.balance(contract, token, deadline))
+                .await
+                .map_err(|error| error.cause())?;
+            self.ledger = self.ledger.max(ledger);
+            short.extend((balance < *owed).then(|| ((contract.clone(), asset.clone()), balance)));
+        }
+        Ok(short)
+    }
+
+    /// Adds the books up again, without what was funded after the balances were read.
+    async fn shortfalls(
+        &self,
+        balances: BTreeMap<Holding, Amount>,
+        read_at: Timestamp,
+        under_way: &[Id],
+    ) -> Result<Vec<Discrepancy>, RoundError> {
+        let (mut owed, mut pages) = (BTreeMap::<Holding, Amount>::new(), Unsettled::default());
+        while !balances.is_empty()
+            && let Some(escrows) = pages.next(self.books).await?
+        {
+            let is_later = |escrow: &Escrow| {
+                escrow.latest(TransactionKind::Fund).is_some_and(|it| it.recorded_at >= Some(read_at))
+            };
+            for (holding, amount) in escrows
+                .iter()
+                .filter(|it| !is_later(it) && !under_way.contains(&it.id))
+                .filter_map(|it| debt(it, self.chain))
+            {
+                *owed.entry(holding).or_default() += amount;
+            }
+        }
+        let shortfall = |(holding, balance): (Holding, Amount)| {
+            let (owed, (contract, asset)) = (owed.get(&holding).filter(|owed| **owed > balance)?, holding);
+            let detail =
+                format!("The contract holds {balance} {asset}, and its unsettled escrows add up to {owed}");
+            let finding = Discrepancy::in_contract(DiscrepancyKind::ContractShortfall, &contract, detail);
+            Some(Discrepancy { amount: Some(owed - &balance), asset: Some(asset), ..finding })
+        };
+        Ok(balances.into_iter().filter_map(shortfall).collect())
+    }
+
+    async fn wait_for_follower(&self, is_needed: bool) -> Result<(), RoundError> {
+        let until = Instant::now() + FOLLOWER_WAIT;
+        for contract in &self.chain.config.contracts {
+            loop {
+                let position = self.books.follower.get(contract, step_deadline()).await?;
+                let is_lost = position.as_ref().is_some_and(|it| it.is_lost);
+                let has_passed = position
+                    .as_ref()
+                    .and_then(|it| ledger_of(&it.cursor).ok())
+                    .is_some_and(|read| read >= (self.ledger, true));
+                let is_running = position.is_some_and(|it| it.read_until.elapsed() < FOLLOWER_WAIT)
+                    && Instant::now() < until;
+                match is_needed {
+                    true if is_lost => return Err("the node is on another network".into()),
+                    _ if has_passed => break,
+                    false if !is_running => break,
+                    true if Instant::now() >= until => {
+                        return Err(format!("the follower has not reached ledger {}", self.ledger).into());
+                    }
+                    _ => sleep(FOLLOWER_POLL).await,
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn difference(escrow: &Escrow, record: Option<&StoredRecord>) -> Option<String> {
+    let shares =
+        escrow.settlement.as_ref().filter(|shares| escrow.is_settled() && shares.total() != escrow.amount);
+    match record {
+        None => Some("the contract has no escrow with its number".to_owned()),
+        Some(record) => record
+            .difference(escrow)
+            .or_else(|| Some(format!("its shares add up to {}, not {}", shares?.total(), escrow.amount))),
+    }
+}
+
+/// Whether the books have just recorded something from a ledger that the answering node has yet to see.
+fn is_ahead(escrow: &Escrow, record: Option<&StoredRecord>, ledger: u32) -> bool {
+    let unseen = match record {
+        None => escrow.latest(TransactionKind::Fund),
+        Some(record) => escrow.settling_transaction().filter(|_| escrow.is_proved() && !record.is_settled()),
+    };
+    unseen.is_some_and(|it| {
+        it.ledger > Some(ledger.into()) && it.recorded_at.is_some_and(|at| at.elapsed() < FOLLOWER_WAIT)
+    })
+}
+
+/// What a listed contract owes for an unsettled escrow. Without its issuer, an asset's token is unknown.
+fn debt<'e>(escrow: &'e Escrow, chain: &Chain) -> Option<(Holding, &'e Amount)> {
+    let contract = escrow.contract_id.clone().filter(|id| chain.config.contracts.contains(id))?;
+    let asset = escrow.named_asset().filter(|asset| asset.issuer.is_some() || asset.is_native())?;
+    Some(((contract, asset), &escrow.amount))
+}
+
+/// The escrows whose money is held, page by page.
+struct Unsettled {
+    /// Taken from the end, so that an escrow which moves on meanwhile is not counted twice.
+    states: Vec<State>,
+    cursor: Option<ListCursor>,
+}
+
+impl Default for Unsettled {
+    fn default() -> Self {
+        Self { states: vec![State::Locked, State::Expired, State::Disputed], cursor: None }
+    }
+}
+
+impl Unsettled {
+    async fn next(&mut self, books: &Books) -> Result<Option<Vec<Escrow>>, RoundError> {
+        let Some(state) = self.states.last().cloned() else { return Ok(None) };
+        let filter = EscrowFilter { state: Some(state), ..EscrowFilter::default() };
+        let page = books.escrows.list(filter, self.cursor, PAGE_SIZE, step_deadline()).await?;
+        self.cursor = page.next;
+        self.states.pop_if(|_| page.next.is_none());
+        Ok(Some(page.escrows))
+    }
+}

@@ -1,0 +1,154 @@
+//! Compares the books with the contracts' storage at every interval, whoever changed either.
+//!
+//! A round takes every unsettled escrow, those changed since the last round, those that differed before,
+//! and the next stretch of all the others.
+
+mod comparison;
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+pub use self::comparison::{Comparison, PAGE_SIZE};
+use super::step::step_deadline;
+use crate::{
+    domain::{ChainEvent, Discrepancy, Escrow, Id, ListCursor, Timestamp},
+    runtime::{Round, RoundError, Worker},
+    service::{dependencies::Dependencies, lease::Leased},
+    stellar::Chain,
+    store::{LastRound, Store, StoredDiscrepancy},
+};
+
+/// Of the pass over all escrows.
+const PAGES_PER_ROUND: usize = 20;
+/// Of the escrows that have changed. The pass over all finds any more.
+const MAX_CHANGED_PAGES: usize = 2000;
+const MAX_STANDING: u16 = 20_000;
+/// Other writers' clocks may be behind.
+const CLOCK_MARGIN: Duration = Duration::from_secs(60);
+/// The worker wakes this often, to show that it lives.
+const MAX_PAUSE: Duration = Duration::from_secs(30);
+/// Rounds are far apart, so the lease need not be renewed often.
+const LEASE_LENGTH: Duration = Duration::from_secs(10);
+
+struct Reconciler {
+    store: Store,
+    chain: Arc<Chain>,
+    interval: Duration,
+}
+
+pub fn start(Dependencies { store, chain, workers, .. }: &Dependencies) {
+    let Some(chain) = chain
+        .as_ref()
+        .filter(|it| !it.config.contracts.is_empty() && !it.config.reconcile_interval.is_zero())
+    else {
+        return;
+    };
+    let reconciler = Reconciler {
+        store: store.clone(),
+        chain: Arc::new(chain.for_background()),
+        interval: chain.config.reconcile_interval,
+    };
+    workers.spawn("reconciler", Leased::new(store.clone(), "reconciler", reconciler).lasting(LEASE_LENGTH));
+}
+
+impl Worker for Reconciler {
+    async fn round(&mut self) -> Round {
+        let began_at = Timestamp::now();
+        let after = match self.store.reconciliations.last(step_deadline()).await? {
+            Some(last) if last.began_at.elapsed() < self.interval => {
+                return Ok(self.interval.saturating_sub(last.began_at.elapsed()).min(MAX_PAUSE));
+            }
+            Some(last) => self.reconcile(last).await?,
+            // The follower has its history to read first.
+            None => None,
+        };
+        self.store.reconciliations.finish(LastRound { began_at, after }, step_deadline()).await?;
+        Ok(Duration::ZERO)
+    }
+}
+
+impl Reconciler {
+    /// Returns where the pass over all escrows goes on.
+    async fn reconcile(&self, last: LastRound) -> Result<Option<Id>, RoundError> {
+        let (books, discrepancies) = (self.store.books(), &self.store.discrepancies);
+        let mut comparison = Comparison::new(&books, &self.chain);
+        let standing = discrepancies.standing(MAX_STANDING, step_deadline()).await?;
+        let mut known = Vec::new();
+        for id in standing.iter().filter_map(|it| it.subject.escrow_id) {
+            known.extend(books.escrows.readable(id, step_deadline()).await?);
+        }
+        for escrows in known.chunks(PAGE_SIZE.into()) {
+            comparison.add(escrows).await?;
+        }
+        comparison.add_unsettled().await?;
+        self.add_settled(&mut comparison, Some(last.began_at.minus(CLOCK_MARGIN)), None, MAX_CHANGED_PAGES)
+            .await?;
+        let after = self.add_settled(&mut comparison, None, last.after, PAGES_PER_ROUND).await?;
+        let findings = comparison.findings(true).await?;
+
+        // The follower's own report of an escrow says more, so none is added to it.
+        let mut reported = HashSet::new();
+        for old in &standing {
+            let escrow = known.iter().find(|it| Some(it.id) == old.subject.escrow_id);
+            if self.has_cleared(old, escrow, &comparison, &findings).await? {
+                discrepancies.clear_condition(&old.subject, step_deadline()).await?;
+            }
+        }
+        for open in discrepancies.standing(MAX_STANDING, step_deadline()).await? {
+            reported.extend(open.subject.escrow_id.filter(|_| open.subject.transaction_hash.is_some()));
+        }
+        for finding in findings.iter().filter(|it| it.escrow_id.is_none_or(|id| !reported.contains(&id))) {
+            discrepancies.raise_condition(finding, None, step_deadline()).await?;
+        }
+        Ok(after)
+    }
+
+    async fn add_settled(
+        &self,
+        comparison: &mut Comparison<'_>,
+        changed_since: Option<Timestamp>,
+        after: Option<Id>,
+        pages: usize,
+    ) -> Result<Option<Id>, RoundError> {
+        let mut cursor = after.map(|id| ListCursor { time: None, id });
+        for _ in 0..pages {
+            let mut page = self.store.escrows.scan(changed_since, cursor, PAGE_SIZE, step_deadline()).await?;
+            page.escrows.retain(|it| !it.state.is_held());
+            comparison.add(&page.escrows).await?;
+            cursor = page.next;
+            if cursor.is_none() {
+                break;
+            }
+        }
+        Ok(cursor.map(|it| it.id))
+    }
+
+    async fn has_cleared(
+        &self,
+        old: &StoredDiscrepancy,
+        escrow: Option<&Escrow>,
+        comparison: &Comparison<'_>,
+        findings: &[Discrepancy],
+    ) -> Result<bool, RoundError> {
+        let subject = &old.subject;
+        if subject.transaction_hash.is_none() {
+            let is_same = |it: &Discrepancy| {
+                (&it.kind, &it.contract_id, &it.asset)
+                    == (&subject.kind, &subject.contract_id, &subject.asset)
+                    && (it.asset.is_some() || it.detail == subject.detail)
+            };
+            return Ok(!findings.iter().any(is_same));
+        }
+        // The follower raised it, perhaps for something that storage does not show.
+        let Some(escrow) = escrow.filter(|it| comparison.is_listed(it) && !comparison.suspects(it.id)) else {
+            return Ok(false);
+        };
+        let fits = |event: &ChainEvent| {
+            event.check_terms(escrow).is_ok() && event.payout().is_none_or(|it| it.is_like(escrow))
+        };
+        let Some((contract, number)) = escrow.contract_id.clone().zip(escrow.on_chain_id) else {
+            return Ok(false);
+        };
+        let sharing = self.store.escrows.find_on_chain(contract, vec![number], step_deadline()).await?;
+        Ok(sharing.len() == 1 && old.waiting_events().0.iter().all(fits))
+    }
+}

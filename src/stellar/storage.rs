@@ -1,0 +1,161 @@
+//! What the contracts and their tokens store now, to hold the books against.
+
+use std::sync::{Arc, atomic::Ordering};
+
+use stellar_xdr::{LedgerEntryData, ScVal};
+use tokio::time::Instant;
+
+use super::{
+    Chain, ChainError,
+    record::{self, Record, Status},
+    token::Network,
+    xdr,
+};
+use crate::domain::{Amount, Asset, Escrow, State};
+
+/// The node's limit for `getLedgerEntries`.
+pub const MAX_KEYS: usize = 200;
+
+/// An escrow's record on chain.
+#[derive(Clone)]
+pub struct StoredRecord {
+    record: Record,
+    network: Arc<Network>,
+}
+
+impl StoredRecord {
+    pub fn amount(&self) -> Amount {
+        Amount::from_chain_units(self.record.units)
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.record.status.is_settled()
+    }
+
+    pub fn token(&self) -> String {
+        self.record.token.to_string()
+    }
+
+    pub fn is_in(&self, asset: &Asset) -> bool {
+        self.network.is_token_of(&self.token(), asset.clone())
+    }
+
+    /// How the books differ from it, if they do.
+    pub fn difference(&self, escrow: &Escrow) -> Option<String> {
+        let other_state =
+            || format!("the contract stores it as {}, and the books as {}", self.record.status, escrow.state);
+        self.other_terms(escrow).or_else(|| (!self.allows_state_of(escrow)).then(other_state))
+    }
+
+    pub fn other_terms(&self, escrow: &Escrow) -> Option<String> {
+        // Without its issuer, an asset's token is unknown.
+        let asset = escrow.named_asset().filter(|asset| asset.issuer.is_some() || asset.is_native());
+        match asset.filter(|asset| !self.is_in(asset)) {
+            _ if self.amount() != escrow.amount => Some(format!(
+                "the contract stores the amount {}, and the books {}",
+                self.amount(),
+                escrow.amount
+            )),
+            Some(asset) => Some(format!(
+                "the contract stores the token {}, which is not the books' asset {asset}",
+                self.token()
+            )),
+            None => None,
+        }
+    }
+
+    /// The escrow's own state if that agrees, and otherwise the nearest.
+    pub fn state_for(&self, escrow: &Escrow) -> State {
+        match self.record.status {
+            Status::Unknown(_) => escrow.state.clone(),
+            _ if self.allows_state_of(escrow) => escrow.state.clone(),
+            Status::Locked | Status::Holdback => State::Locked,
+            Status::Paused => State::Disputed,
+            Status::Released => State::Released,
+            Status::Refunded => State::Refunded,
+            Status::Split => State::Resolved,
+        }
+    }
+
+    /// Expiry and some disputes exist only in the backend, so those states agree with `Locked`.
+    fn allows_state_of(&self, escrow: &Escrow) -> bool {
+        let is_proved_split = escrow.resolved_at.is_some() && escrow.is_proved();
+        match self.record.status {
+            Status::Locked | Status::Holdback => escrow.state.is_held(),
+            Status::Paused => escrow.state == State::Disputed,
+            Status::Released => {
+                escrow.is_settled() && escrow.payer_share().is_none_or(|share| share.is_zero())
+            }
+            Status::Refunded => matches!(escrow.state, State::Refunded | State::Resolved) || is_proved_split,
+            Status::Split => escrow.is_settled(),
+            Status::Unknown(_) => false,
+        }
+    }
+}
+
+impl Chain {
+    pub async fn stored(
+        &self,
+        contract: &str,
+        number: u64,
+        deadline: Instant,
+    ) -> Result<Option<StoredRecord>, ChainError> {
+        Ok(self.records(&[(contract, number)], deadline).await?.0.pop().flatten())
+    }
+
+    /// In the order of `names`, which are at most [`MAX_KEYS`] contract ids and numbers, and the latest ledger
+    /// that they reflect. What one shape of key does not find is asked for with the other. A node returns
+    /// archived entries like any other.
+    pub async fn records(
+        &self,
+        names: &[(&str, u64)],
+        deadline: Instant,
+    ) -> Result<(Vec<Option<StoredRecord>>, u32), ChainError> {
+        let network = self.network(deadline).await?;
+        let (mut records, mut ledger) = (vec![None; names.len()], 0);
+        let first_shape = self.is_key_wrapped.load(Ordering::Relaxed);
+        for is_wrapped in [first_shape, !first_shape] {
+            let missing = names.iter().zip(&mut records).filter(|(_, record)| record.is_none());
+            let keyed = missing.map(|((contract, number), record)| {
+                Ok((record::key(contract, *number, is_wrapped)?, record))
+            });
+            let keyed: Vec<(String, &mut Option<StoredRecord>)> = keyed.collect::<Result<_, ChainError>>()?;
+            let (entries, read_at) =
+                self.rpc.ledger_entries(keyed.iter().map(|(key, _)| key).collect(), deadline).await?;
+            for (key, found) in keyed {
+                if let Some(value) = value_of(entries.get(&key))? {
+                    *found = Record::decode(&value)
+                        .map(|record| StoredRecord { record, network: Arc::clone(&network) });
+                    self.is_key_wrapped.store(is_wrapped, Ordering::Relaxed);
+                }
+            }
+            ledger = ledger.max(read_at);
+        }
+        Ok((records, ledger))
+    }
+
+    /// The id of the asset's own token, if its code can have one.
+    pub async fn token_of(&self, asset: &Asset, deadline: Instant) -> Result<Option<String>, ChainError> {
+        Ok(self.network(deadline).await?.token_of(asset).map(|id| id.to_string()))
+    }
+
+    /// What the contract holds of the token, and at which ledger.
+    pub async fn balance(
+        &self,
+        contract: &str,
+        token: &str,
+        deadline: Instant,
+    ) -> Result<(Amount, u32), ChainError> {
+        let key = record::storage_key(token, "Balance", ScVal::Address(contract.parse()?))?;
+        let (entries, ledger) = self.rpc.ledger_entries([&key].into_iter().collect(), deadline).await?;
+        let units = value_of(entries.get(&key))?.and_then(|value| xdr::units(xdr::field(&value, "amount")?));
+        Ok((Amount::from_chain_units(units.unwrap_or(0)), ledger))
+    }
+}
+
+fn value_of(entry: Option<&String>) -> Result<Option<ScVal>, ChainError> {
+    Ok(match entry.map(|it| xdr::decode(it)).transpose()? {
+        Some(LedgerEntryData::ContractData(entry)) => Some(entry.val),
+        _ => None,
+    })
+}

@@ -1,0 +1,169 @@
+use crate::support::{stellar::*, *};
+
+const OFTEN: app::Settings = &[("RECONCILE_INTERVAL_MS", "100")];
+
+async fn shows(app: &App, expected: &[&str]) {
+    eventually(&format!("the discrepancies are {expected:?}"), async || {
+        app.discrepancies().await == expected
+    })
+    .await;
+}
+
+async fn rounds(world: &World, count: usize) {
+    for _ in 0..count {
+        let last = world.all("escrow_state", doc! { "_id": "reconciliation" }).await;
+        eventually("a round has ended", async || {
+            world.all("escrow_state", doc! { "_id": "reconciliation" }).await != last
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn whatever_another_writer_changes_is_reported_and_closes_once_it_is_put_back_or_adopted() {
+    let (world, node) = (World::new().await, Node::start().await);
+    let app = node.app(&world, OFTEN).await;
+    let (held, _) = node.fund(&app, 2).await;
+    let (settled, _) = node.fund(&app, 1).await;
+    node.publish(&recorded("release-1"));
+    node.holds(1000);
+    node.followed(&world).await;
+    let issuer = world.stored("escrows", held).await.get_str("assetIssuer").unwrap().to_owned();
+
+    for (id, number, wrong, right) in [
+        (held, 2, doc! { "status": "released" }, doc! { "status": "locked" }),
+        (held, 2, doc! { "status": "released" }, doc! { "status": "locked" }),
+        (held, 2, doc! { "amount": 41 }, doc! { "amount": 40 }),
+        (
+            held,
+            2,
+            doc! { "asset": "XLM", "assetIssuer": null, "amount": 0 },
+            doc! { "asset": "USDC", "assetIssuer": &issuer, "amount": 40 },
+        ),
+        (settled, 1, doc! { "settlement.feeAmount": 3 }, doc! { "settlement.feeAmount": 2.5 }),
+    ] {
+        world.set("escrows", id, wrong).await;
+        shows(&app, &[&format!("contradicts_record {number}")]).await;
+        world.set("escrows", id, right).await;
+        shows(&app, &[]).await;
+    }
+
+    world.set("escrows", held, doc! { "status": "refunded", "amount": 45 }).await;
+    shows(&app, &["contradicts_record 2"]).await;
+    assert_eq!(node.check(&world, &node.full_proof()).await["differing"]["ids"], json!([held.to_hex()]));
+    app.correct(held, json!({ "lockStatus": "locked" }))
+        .await
+        .fails(422, "transaction_mismatch")
+        .mentions("amount 40");
+    let adopted = app.correct(held, json!({})).await;
+    assert_eq!(
+        adopted.is(200).escrow()["corrections"][0]["after"],
+        json!({ "lockStatus": "locked", "amount": 40 })
+    );
+    shows(&app, &[]).await;
+    app.correct(settled, json!({ "lockStatus": "locked" })).await.fails(422, "transaction_mismatch");
+    app.correct(held, json!({ "onChainId": 1 })).await.fails(422, "transaction_mismatch");
+}
+
+#[tokio::test]
+async fn a_settlement_that_the_follower_has_yet_to_reach_is_no_alarm() {
+    let (world, node) = (World::new().await, Node::start().await);
+    let app = node.app(&world, &[OFTEN, &[("STELLAR_POLL_INTERVAL_MS", "1500")]].concat()).await;
+    for number in [1, 2] {
+        node.fund(&app, number).await;
+    }
+    node.publish(&recorded("release-1"));
+    node.publish(&recorded("refund-2"));
+    node.holds(0);
+
+    node.followed(&world).await;
+    rounds(&world, 2).await;
+
+    assert_eq!(books(&world).await.len(), 2);
+    let alarms = world.all("escrow_discrepancies", doc! {}).await;
+    assert!(alarms.is_empty(), "{alarms:?}");
+}
+
+#[tokio::test]
+async fn a_contract_that_holds_too_little_is_reported_until_it_holds_enough() {
+    let (world, node) = (World::new().await, Node::start().await);
+    let app = node.app(&world, OFTEN).await;
+    for number in [1, 2] {
+        node.fund(&app, number).await;
+    }
+    rounds(&world, 2).await;
+    shows(&app, &[]).await;
+
+    node.holds(139);
+
+    shows(&app, &["contract_shortfall"]).await;
+    let entry = &app.get("/api/v1/admin/discrepancies").await.body["data"]["entries"][0];
+    assert_eq!((&entry["amount"], &entry["asset"]), (&json!(1), &json!("USDC")));
+    assert_eq!(app.metric("escrow_contract_shortfalls").await, 1.0);
+    let unlisted = world.escrow().await;
+    let report = node.check(&world, &node.full_proof()).await;
+    assert!(report["shortfalls"][0].as_str().unwrap().contains("holds 139 USDC"), "{report}");
+    assert_eq!(report["inUnlistedContract"]["ids"], json!([unlisted.id.to_hex()]));
+    node.holds(140);
+    shows(&app, &[]).await;
+}
+
+#[tokio::test]
+async fn after_a_correction_the_follower_applies_what_it_had_kept() {
+    for world in World::both().await {
+        let node = Node::start().await;
+        let app = node.app(&world, &[]).await;
+        let mut ids = Vec::new();
+        for (number, mistake) in [
+            (1, doc! { "amount": 10 }),
+            (2, doc! { "status": "released" }),
+            (5, doc! { "amount": 1, "onChainId": 50 }),
+        ] {
+            ids.push(node.fund(&app, number).await.0);
+            world.set("escrows", ids[ids.len() - 1], mistake).await;
+        }
+        for name in ["release-1", "refund-2", "resolve-5-split-6000-bps"] {
+            node.publish(&recorded(name));
+        }
+        shows(&app, &["contradicts_record 1", "contradicts_record 2", "unrecorded_funding 5"]).await;
+        node.ledger.lock().unwrap().transactions.clear();
+
+        app.correct(ids[0], json!({ "amount": 100 })).await.is(200);
+        app.correct(ids[1], json!({})).await.is(200);
+        app.correct(ids[2], json!({ "onChainId": 5, "amount": "100.0000001" })).await.is(200);
+
+        let right = [
+            "1 released completed 2 0 97.5 2.5",
+            "2 refunded funded 2 40 0 0",
+            "5 resolved funded 2 60 40.0000001 0",
+        ];
+        eventually("the books are right", async || books(&world).await == right).await;
+        node.followed(&world).await;
+        assert!(app.discrepancies().await.is_empty());
+    }
+}
+
+#[tokio::test]
+async fn an_unrecorded_funding_says_enough_to_record_it_and_can_move_to_another_delivery() {
+    let (world, node) = (World::new().await, Node::start().await);
+    let app = node.app(&world, &[]).await;
+    node.publish(&recorded("fund-1"));
+    node.followed(&world).await;
+    node.publish(&recorded("release-1"));
+    node.followed(&world).await;
+    let mut body = app.get("/api/v1/admin/discrepancies").await.body["data"]["entries"][0].clone();
+    assert_eq!((&body["amount"], &body["payer"]), (&json!(100), &json!(address("sender"))));
+    (body["deliveryId"], body["createDelivery"]) = (json!(ObjectId::new().to_hex()), json!({}));
+    let wrong = app.post("fund", &body).await.is(201).escrow()["_id"].as_str().unwrap().to_owned();
+    shows(&app, &[]).await;
+
+    app.correct(&wrong, json!({ "lockStatus": "pending", "deliveryStatus": "pending" })).await.is(200);
+
+    app.post("fund", &body).await.fails(409, "hash_reused");
+    body["deliveryId"] = json!(ObjectId::new().to_hex());
+    let right = app.post("fund", &body).await.is(201).escrow()["_id"].as_str().unwrap().to_owned();
+    assert_eq!(
+        app.release(right, &recorded("release-1").hash).await.is(200).escrow()["lockStatus"],
+        "released"
+    );
+}
