@@ -76,8 +76,6 @@ function chainNode(recording, latestLedger = CHAIN_EVENTS) {
     return (number) => [xdr(`0000000${kind} 00000000`), entry.subarray(0, at), u64(number), entry.subarray(at + 12), xdr('00000000')];
   };
   const [before, after] = [change(3, 'fund-1'), change(1, 'release-1')];
-  const balance = recording.transactions.find((it) => it.name === 'fund-1').entriesAfter.map((it) => Buffer.from(it.xdr, 'base64')).find((it) => it.includes('clawback'));
-  balance.fill(0x7f, balance.indexOf('amount') + 12, balance.indexOf('amount') + 13);
   const cursor = (ledger, within) => `${((BigInt(ledger) << 32n) | within).toString().padStart(19, '0')}-0000000000`;
   const range = { oldestLedger: 1, latestLedger };
   const methods = {
@@ -89,13 +87,13 @@ function chainNode(recording, latestLedger = CHAIN_EVENTS) {
       const listed = (ledger) => ({ ledger, txHash: ledger.toString(16).padStart(64, '0') });
       return { events: ledgers.map(listed), cursor: cursor(ledgers.at(-1) ?? latestLedger, 0xffffffffn), ...range };
     },
-    // Each key is an escrow's, which is locked, or else the balance's, which is ample.
+    // Every escrow is locked.
     getLedgerEntries({ keys }) {
       const entryFor = (key) => {
-        const at = key.lastIndexOf(xdr('00000005'), -16);
-        return key.includes('Balance') ? balance : Buffer.concat(before(key.readBigUInt64BE(at + 4)).slice(1, -1));
+        const at = key.length - 16;
+        return Buffer.concat(before(key.readBigUInt64BE(at + 4)).slice(1, -1));
       };
-      return { entries: keys.map((key) => ({ key, xdr: entryFor(Buffer.from(key, 'base64')).toString('base64') })), latestLedger };
+      return { entries: keys.filter((key) => Buffer.from(key, 'base64').includes('Escrow')).map((key) => ({ key, xdr: entryFor(Buffer.from(key, 'base64')).toString('base64') })), latestLedger };
     },
     getTransaction({ hash }) {
       const ledger = parseInt(hash, 16);

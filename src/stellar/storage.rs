@@ -139,17 +139,17 @@ impl Chain {
         Ok(self.network(deadline).await?.token_of(asset).map(|id| id.to_string()))
     }
 
-    /// What the contract holds of the token, and at which ledger.
+    /// What the contract holds of the token if the node has that entry, and at which ledger.
     pub async fn balance(
         &self,
         contract: &str,
         token: &str,
         deadline: Instant,
-    ) -> Result<(Amount, u32), ChainError> {
+    ) -> Result<(Option<Amount>, u32), ChainError> {
         let key = record::storage_key(token, "Balance", ScVal::Address(contract.parse()?))?;
         let (entries, ledger) = self.rpc.ledger_entries([&key].into_iter().collect(), deadline).await?;
         let units = value_of(entries.get(&key))?.and_then(|value| xdr::units(xdr::field(&value, "amount")?));
-        Ok((Amount::from_chain_units(units.unwrap_or(0)), ledger))
+        Ok((units.map(Amount::from_chain_units), ledger))
     }
 }
 

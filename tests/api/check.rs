@@ -42,6 +42,7 @@ async fn check_counts_each_kind_of_trouble_and_writes_nothing() {
         "deliveriesWithoutCustomer": { "count": 2, "ids": [sound.delivery.to_hex(), copycat.delivery.to_hex()] },
         "uniqueContractIndex": false,
         "noEscrows": false,
+        "vanished": sample(0, &[]),
     });
     assert_eq!((code, &report), (1, &expected));
     assert!(report["missingIndexes"].to_string().contains("transactions.hash"));

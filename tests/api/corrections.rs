@@ -54,7 +54,8 @@ async fn a_reader_that_was_overtaken_does_not_put_the_mistake_back_in_the_cache(
     let ((slow, proxy), app, escrow) =
         (world.app_behind_proxy(&[]).await, world.app().await, world.escrow().await);
     let released = app.release(&escrow, &new_hash()).await;
-    let held = proxy.trap(&escrow.contract, proxy::Effect::HoldReply);
+    let held = proxy
+        .trap_bytes(move |request| request.windows(12).any(|it| it == escrow.id.bytes()), Effect::HoldReply);
     let correct = async {
         held.sprung().await;
         let request = json!({ "escrowId": escrow.id.to_hex(), "reason": "x", "updatedAt": released.escrow()["updatedAt"], "lockStatus": "locked" });

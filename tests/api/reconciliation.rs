@@ -91,6 +91,7 @@ async fn a_contract_that_holds_too_little_is_reported_until_it_holds_enough() {
     for number in [1, 2] {
         node.fund(&app, number).await;
     }
+    node.holds(140);
     rounds(&world, 2).await;
     shows(&app, &[]).await;
 

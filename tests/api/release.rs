@@ -184,7 +184,9 @@ async fn bad_input_names_its_field_and_changes_nothing() {
     ];
     let not_ledgers =
         [json!(-1), json!(1.5), json!(4_294_967_296_u64), json!("1,000"), json!(true), json!([1])];
-    cases.extend(not_ledgers.map(|value| (ledger(value), "ledger must be a non-negative integer")));
+    cases.extend(
+        not_ledgers.map(|value| (ledger(value), "ledger must be a non-negative integer, at most 4294967295")),
+    );
     for (body, message) in cases {
         app.post("release", &body).await.fails(400, "invalid_request").says(message);
     }

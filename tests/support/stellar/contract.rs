@@ -181,11 +181,18 @@ impl Node {
         world.app_with(&[&self.full_proof(), settings].concat()).await
     }
 
-    /// Sets the contract's balance of USDC.
+    /// Sets the contract's balance of USDC. June's recording has no balances, so the entry is August's.
     pub fn holds(&self, whole: i128) {
-        let mut funding = recorded("fund-1");
-        let owner = ScVal::Address(address("escrowContract").parse().unwrap());
-        funding.entries.retain(|(_, it)| it.key == tuple(vec![symbol("Balance"), owner.clone()]));
+        let mut funding = recorded_in(&AUGUST, "fund-1");
+        let key = |version: &Value| {
+            tuple(vec![
+                symbol("Balance"),
+                ScVal::Address(version["addresses"]["escrowContract"].as_str().unwrap().parse().unwrap()),
+            ])
+        };
+        funding.entries.retain(|(_, it)| it.key == key(&AUGUST));
+        (funding.entries[0].1.key, funding.entries[0].1.contract) =
+            (key(&RECORDING), address("usdcToken").parse().unwrap());
         self.ledger
             .lock()
             .unwrap()

@@ -66,8 +66,7 @@ impl<'a> Comparison<'a> {
     /// Compares those of the escrows that have a number in a listed contract.
     pub async fn add(&mut self, escrows: &[Escrow]) -> Result<(), RoundError> {
         let tied = escrows.iter().filter(|it| self.is_listed(it) && it.state != State::Pending);
-        let tied: Vec<(&Escrow, (&str, u64))> =
-            tied.filter_map(|it| Some((it, it.contract_id.as_deref().zip(it.on_chain_id)?))).collect();
+        let tied: Vec<(&Escrow, (&str, u64))> = tied.filter_map(with_name).collect();
         let names: Vec<(&str, u64)> = tied.iter().map(|(_, name)| *name).collect();
         let chain = self.chain;
         let calls: Vec<_> = names
@@ -120,48 +119,53 @@ impl<'a> Comparison<'a> {
         }
         self.wait_for_follower(needs_follower).await?;
         let (mut found, mut under_way) = (Vec::new(), Vec::new());
-        for (id, earlier) in &self.suspects {
-            let Some(escrow) = self.books.escrows.readable(*id, step_deadline()).await? else {
-                continue;
-            };
-            let Some((contract, number)) = escrow.contract_id.as_deref().zip(escrow.on_chain_id) else {
-                continue;
-            };
-            if difference(&escrow, earlier.as_ref()).is_none() {
-                continue;
+        for suspects in Vec::from_iter(&self.suspects).chunks(MAX_KEYS) {
+            let mut escrows = Vec::new();
+            for (id, earlier) in suspects {
+                escrows.extend(
+                    self.books
+                        .escrows
+                        .readable(**id, step_deadline())
+                        .await?
+                        .filter(|it| difference(it, earlier.as_ref()).is_some()),
+                );
             }
-            let name = [(contract, number)];
-            let (mut records, ledger) = with_backoff(|deadline| self.chain.records(&name, deadline))
+            let (escrows, names): (Vec<&Escrow>, Vec<(&str, u64)>) =
+                escrows.iter().filter_map(with_name).unzip();
+            let (records, ledger) = with_backoff(|deadline| self.chain.records(&names, deadline))
                 .await
                 .map_err(|error| error.cause())?;
-            let record = records.pop().flatten();
-            let Some(why) =
-                difference(&escrow, record.as_ref()).filter(|_| !is_ahead(&escrow, record.as_ref(), ledger))
-            else {
-                continue;
-            };
-            let is_fresh = escrow.updated_at.is_some_and(|at| at.elapsed() < CATCH_UP_TIME);
-            let is_waiting =
-                is_fresh && self.books.discrepancies.is_waiting(contract, number, step_deadline()).await?;
-            if is_waiting
-                || self.books.escrows.readable(*id, step_deadline()).await?.as_ref() != Some(&escrow)
-            {
-                under_way.push(escrow.id);
-                continue;
+            for ((escrow, (contract, number)), record) in escrows.into_iter().zip(&names).zip(records) {
+                let Some(why) = difference(escrow, record.as_ref())
+                    .filter(|_| !is_ahead(escrow, record.as_ref(), ledger))
+                else {
+                    continue;
+                };
+                if self.is_under_way(escrow, contract, *number).await? {
+                    under_way.push(escrow.id);
+                } else {
+                    let finding = Discrepancy::in_contract(
+                        DiscrepancyKind::ContradictsRecord,
+                        contract,
+                        format!("Escrow {} differs: {why}", escrow.id),
+                    );
+                    found.push(Discrepancy {
+                        escrow_id: Some(escrow.id),
+                        on_chain_id: Some(number.to_string()),
+                        ..finding
+                    });
+                }
             }
-            let finding = Discrepancy::in_contract(
-                DiscrepancyKind::ContradictsRecord,
-                contract,
-                format!("Escrow {id} differs: {why}"),
-            );
-            found.push(Discrepancy {
-                escrow_id: Some(*id),
-                on_chain_id: Some(number.to_string()),
-                ..finding
-            });
         }
         found.extend(self.shortfalls(short, balances_at, &under_way).await?);
         Ok(found)
+    }
+
+    /// Whether the follower is about to change the escrow, or has just done so.
+    async fn is_under_way(&self, escrow: &Escrow, contract: &str, number: u64) -> Result<bool, RoundError> {
+        let is_fresh = escrow.updated_at.is_some_and(|at| at.elapsed() < CATCH_UP_TIME);
+        Ok((is_fresh && self.books.discrepancies.is_waiting(contract, number, step_deadline()).await?)
+            || self.books.escrows.readable(escrow.id, step_deadline()).await?.as_ref() != Some(escrow))
     }
 
     async fn short_balances(&mut self) -> Result<BTreeMap<Holding, Amount>, RoundError> {
@@ -173,7 +177,11 @@ impl<'a> Comparison<'a> {
                 .await
                 .map_err(|error| error.cause())?;
             self.ledger = self.ledger.max(ledger);
-            short.extend((balance < *owed).then(|| ((contract.clone(), asset.clone()), balance)));
+            // A token never deletes a balance. If a record shows that there was one, the node has only lost it.
+            let balance = balance.or((!self.tokens.contains_key(asset)).then(Amount::default));
+            short.extend(
+                balance.filter(|it| it < owed).map(|balance| ((contract.clone(), asset.clone()), balance)),
+            );
         }
         Ok(short)
     }
@@ -235,6 +243,11 @@ impl<'a> Comparison<'a> {
         }
         Ok(())
     }
+}
+
+/// With its contract and its number there.
+fn with_name(escrow: &Escrow) -> Option<(&Escrow, (&str, u64))> {
+    Some((escrow, escrow.contract_id.as_deref().zip(escrow.on_chain_id)?))
 }
 
 fn difference(escrow: &Escrow, record: Option<&StoredRecord>) -> Option<String> {
