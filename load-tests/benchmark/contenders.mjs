@@ -14,7 +14,9 @@ export const here = (/** @type {string} */ path) => fileURLToPath(new URL(path, 
 
 // Started in the run's folder, where there is no .env to change the defaults.
 const production = { cwd: RUN_DIR, env: { ...process.env, NODE_ENV: 'production', SHUTDOWN_DELAY_MS: '0', JWT_SECRET: randomBytes(32).toString('hex') } };
-export const token = execFileSync(SERVICE, ['token', '--role', 'admin', '--expires-in', '1d'], production).toString().trim();
+/** @param {string} user @param {string} role */
+export const tokenFor = (user, role) => execFileSync(SERVICE, ['token', '--role', role, '--user', user, '--expires-in', '1d'], production).toString().trim();
+export const token = tokenFor('operator', 'admin');
 
 export const OURS = { name: 'escrow-release', command: [SERVICE], isAudited: true };
 export const EARLIER = [['0.2', process.env.RELEASE_0_2], ['0.1', process.env.RELEASE_0_1]].map(([name, path]) => ({ name, command: [path], isAudited: true }));

@@ -43,8 +43,8 @@ export function lockedNumbers() {
 }
 
 /** Empties the database, then stores locked escrows as the newest backend does, under its indexes.
- * @param {string} uri @param {number} count @param {(n: number) => object} [changes] */
-export const seed = (uri, count, changes = () => ({})) => withDatabase(uri, async (db, client) => {
+ * @param {string} uri @param {number} count @param {(n: number) => object} [changes] @param {(n: number) => object} [deliveryChanges] */
+export const seed = (uri, count, changes = () => ({}), deliveryChanges = () => ({})) => withDatabase(uri, async (db, client) => {
   await db.dropDatabase();
   const now = new Date();
   const times = { createdAt: now, updatedAt: now, __v: 0 };
@@ -59,7 +59,7 @@ export const seed = (uri, count, changes = () => ({})) => withDatabase(uri, asyn
       }))),
       db.collection('deliveries').insertMany(numbers.map((n) => ({
         _id: deliveryId(n), status: 'in_progress', userId: `user-${n}`, driverId: `driver-${n}`, ...times,
-        escrowAmount: 1000, escrowAsset: { code: 'XLM', _id: new ObjectId() }, isDeleted: false, deletedAt: null,
+        escrowAmount: 1000, escrowAsset: { code: 'XLM', _id: new ObjectId() }, isDeleted: false, deletedAt: null, ...deliveryChanges(n),
       }))),
     ]);
   }

@@ -71,7 +71,7 @@ enum Command {
     },
     /// Print a token signed with JWT_SECRET
     Token {
-        /// user, driver, enterprise, admin or service
+        /// user, driver, enterprise, admin, service or finance
         #[arg(long, value_parser = role)]
         role: Role,
         /// The token's userId, which audit entries show
@@ -165,7 +165,7 @@ fn print(text: &str) -> Exit {
 }
 
 fn role(text: &str) -> Result<Role, &'static str> {
-    text.trim().to_lowercase().parse().map_err(|_| "use user, driver, enterprise, admin or service")
+    text.trim().to_lowercase().parse().map_err(|_| "use user, driver, enterprise, admin, service or finance")
 }
 
 fn lifetime(text: &str) -> Result<Duration, humantime::DurationError> {

@@ -9,8 +9,8 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{
     ApiError, App,
-    extract::{Admin, Authenticated, Segment},
-    query::{self, Params, accept, given},
+    extract::{Admin, Authenticated, BookReader, Segment},
+    query::{self, NoParams, Params, accept, given},
     reply::Success,
     view::{AuditEntry, HeldLock, HeldLocks},
 };
@@ -21,7 +21,7 @@ use crate::{
 
 /// A blank parameter counts as absent.
 #[derive(Deserialize, IntoParams)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct AuditParams {
     /// An ObjectId or a contract id.
@@ -50,6 +50,7 @@ pub struct AuditParams {
 }
 
 #[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct UnlockParams {
     /// Unlock only if this is still the holder.
@@ -88,10 +89,10 @@ impl From<Page<domain::AuditEntry, Id>> for AuditPage {
 )]
 pub async fn audit(
     State(app): State<App>,
-    Admin(call, admin): Admin,
+    BookReader(call, reader): BookReader,
     params: Params<AuditParams>,
 ) -> Result<Success<AuditPage>, ApiError> {
-    let page = app.admin.audit(&call, &admin, audit_query(params, false)?).await?;
+    let page = app.admin.audit(&call, &reader, audit_query(params, false)?).await?;
     Ok(Success::new("Audit entries retrieved successfully", page.into()))
 }
 
@@ -116,9 +117,14 @@ pub async fn lock_history(
 #[utoipa::path(get, path = "/api/v1/admin/locks", tag = "admin", operation_id = "listLocks",
     responses((status = 200, description = "The locks, by key", body = Success<HeldLocks>)),
 )]
-pub async fn locks(State(app): State<App>, caller: Authenticated) -> Result<Success<HeldLocks>, ApiError> {
+pub async fn locks(
+    State(app): State<App>,
+    caller: Authenticated,
+    params: Params<NoParams>,
+) -> Result<Success<HeldLocks>, ApiError> {
     let call = caller.begin(&app, Lane::Admin).await?;
     app.access.admit_despite_outage(&call).await?.may_administer().map_err(Error::from)?;
+    accept(params)?;
     Ok(Success::new("Locks retrieved successfully", app.admin.active_locks(&call).await?.into()))
 }
 

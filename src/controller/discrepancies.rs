@@ -7,7 +7,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::{
     ApiError, App,
     body::{self, AcknowledgeBody},
-    extract::{Admin, Authenticated, Segment},
+    extract::{Admin, Authenticated, BookReader, Segment},
     query::{self, Params},
     reply::Success,
     view::Discrepancy,
@@ -51,7 +51,7 @@ pub struct DiscrepancyData {
 )]
 pub async fn list(
     State(app): State<App>,
-    Admin(call, _): Admin,
+    BookReader(call, _): BookReader,
     params: Params<PageParams>,
 ) -> Result<Success<DiscrepancyPage>, ApiError> {
     let PageParams { limit, cursor } = query::accept(params)?;

@@ -86,6 +86,20 @@ impl FromRequestParts<App> for Admin {
     }
 }
 
+/// A call by an admin, or by someone in finance.
+pub struct BookReader(pub Call, pub Caller);
+
+impl FromRequestParts<App> for BookReader {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, ApiError> {
+        let call = Authenticated::from_request_parts(parts, app).await?.begin(app, Lane::Admin).await?;
+        let reader = app.access.admit(&call).await?;
+        reader.may_read_books().map_err(Error::from)?;
+        Ok(Self(call, reader))
+    }
+}
+
 fn bearer_token(parts: &Parts) -> Option<&str> {
     let (scheme, token) = parts.headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())

@@ -13,6 +13,7 @@ pub mod pages;
 mod query;
 mod reply;
 pub mod reports;
+pub mod statements;
 pub mod status;
 pub mod view;
 pub mod webhooks;

@@ -29,7 +29,7 @@ use crate::domain::{ErrorCode, *};
     tags(
         (name = "escrow", description = "Any request may be repeated safely. A failure with `Retry-After` is worth repeating."),
         (name = "events", description = "Every change, as a feed and as webhooks."),
-        (name = "admin", description = "For the role `admin`."),
+        (name = "admin", description = "For the role `admin`. `finance` may read all but the locks."),
         (name = "status", description = "No token needed."),
     ),
 )]

@@ -17,8 +17,9 @@ macro_rules! embedded {
 }
 #[rustfmt::skip]
 const SCRIPTS: &[(&str, &str)] = embedded![
-    "api.js", "attention.js", "corrections.js", "discrepancies.js", "dom.js", "entries.js", "escrows.js", "health.js", "history.js",
-    "locks.js", "lookup.js", "main.js", "paging.js", "plot.js", "totals.js", "view.js", "webhooks.js"
+    "api.js", "attention.js", "corrections.js", "discrepancies.js", "dom.js", "download.js", "entries.js", "escrows.js",
+    "health.js", "history.js", "locks.js", "lookup.js", "main.js", "paging.js", "plot.js", "statement.js", "totals.js",
+    "view.js", "webhooks.js"
 ];
 
 pub async fn dashboard() -> Response {

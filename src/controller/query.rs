@@ -4,7 +4,7 @@ use axum::extract::{Query, rejection::QueryRejection};
 use serde::Deserialize;
 
 use crate::{
-    domain::{Period, Timestamp, TxHash},
+    domain::{Parties, Period, Timestamp, TxHash},
     service::Error,
 };
 
@@ -37,6 +37,10 @@ pub fn text(param: Option<String>) -> Option<String> {
 
 pub fn flag(name: &str, param: Option<String>) -> Result<Option<bool>, Error> {
     given(param, &format!("{name} must be true or false"), |text| text.to_lowercase().parse().ok())
+}
+
+pub fn parties(user_id: Option<String>, driver_id: Option<String>) -> Parties {
+    Parties { customer: text(user_id), driver: text(driver_id), caller: None }
 }
 
 pub fn page_size(limit: Option<String>) -> Result<u16, Error> {

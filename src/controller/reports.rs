@@ -1,24 +1,20 @@
 //! The escrow list, its export, totals, and the dashboard's status.
 
-use axum::{
-    extract::State,
-    http::header,
-    response::{IntoResponse, Response},
-};
+use axum::{extract::State, response::Response};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
     ApiError, App,
-    extract::Admin,
+    extract::{Authenticated, BookReader},
     query::{self, NoParams, Params, given},
     reply::Success,
     view::{Escrow, csv},
 };
 use crate::{
     domain::{self, Caller, EscrowFilter},
-    service::{Call, Error},
+    service::{Error, Lane},
 };
 
 pub const TOTALS_PATH: &str = "/api/v1/admin/totals";
@@ -56,25 +52,17 @@ pub struct ListParams {
 
 impl ListParams {
     fn into_filter(self) -> Result<EscrowFilter, Error> {
-        let text = |param| given(param, "", |text| Some(text.to_owned()));
-        let known = |text: &str| {
-            Some(domain::State::from(text.to_lowercase())).filter(|it| !matches!(it, domain::State::Other(_)))
-        };
         Ok(EscrowFilter {
             state: given(
                 self.status,
-                "status must be one of: pending, locked, released, refunded, disputed, expired, resolved",
-                known,
+                &format!("status must be one of: {}", domain::State::NAMES),
+                domain::State::known,
             )?,
             hash: query::transaction_hash(self.transaction_hash)?,
-            contract_id: text(self.contract_id)?,
-            asset: text(self.asset)?,
-            customer: text(self.user_id)?,
-            driver: text(self.driver_id)?,
-            party: None,
-            is_overdue: given(self.overdue, "overdue must be true or false", |text| {
-                text.to_lowercase().parse().ok()
-            })?,
+            contract_id: query::text(self.contract_id),
+            asset: query::text(self.asset),
+            parties: query::parties(self.user_id, self.driver_id),
+            is_overdue: query::flag("overdue", self.overdue)?,
             created: query::period(self.from, self.to)?,
         })
     }
@@ -94,15 +82,16 @@ pub struct EscrowPage {
 
 /// List escrows
 ///
-/// `admin` and `service` see all of them. Anyone else sees those of which they are a customer or the driver.
+/// `admin`, `service` and `finance` see all of them. Anyone else sees those of which they are a customer or the driver.
 #[utoipa::path(get, path = "/api/v1/escrows", tag = "escrow", operation_id = "listEscrows", params(ListParams),
     responses((status = 200, description = "One page", body = Success<EscrowPage>)),
 )]
 pub async fn list(
     State(app): State<App>,
-    call: Call,
+    caller: Authenticated,
     params: Params<ListParams>,
 ) -> Result<Success<EscrowPage>, ApiError> {
+    let call = caller.begin(&app, Lane::List).await?;
     let caller = app.access.admit(&call).await?;
     let mut params = query::accept(params)?;
     let (cursor, limit) = (query::cursor(params.cursor.take())?, query::page_size(params.limit.take())?);
@@ -123,15 +112,11 @@ pub async fn list(
 )]
 pub async fn export(
     State(app): State<App>,
-    Admin(call, _): Admin,
+    BookReader(call, _): BookReader,
     params: Params<ListParams>,
 ) -> Result<Response, ApiError> {
     let pages = app.reports.export(&call, query::accept(params)?.into_filter()?).await?;
-    let headers = [
-        (header::CONTENT_TYPE, "text/csv; charset=utf-8"),
-        (header::CONTENT_DISPOSITION, r#"attachment; filename="escrows.csv""#),
-    ];
-    Ok((headers, csv::body(pages)).into_response())
+    Ok(csv::escrows(pages))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -176,14 +161,14 @@ pub struct Totals {
 )]
 pub async fn totals(
     State(app): State<App>,
-    Admin(call, _): Admin,
+    BookReader(call, _): BookReader,
     params: Params<PeriodParams>,
 ) -> Result<Success<Totals>, ApiError> {
     let PeriodParams { from, to } = query::accept(params)?;
     let domain::Totals { assets, unreadable } = app.reports.totals(&call, query::period(from, to)?).await?;
     let assets = assets.into_iter().map(|(domain::Asset { code: asset, issuer: asset_issuer }, sums)| {
         let [held, released, refunded, fees] =
-            [sums.held, sums.released, sums.refunded, sums.fees].map(|sum| sum.to_string());
+            [sums.held, sums.moved.released, sums.moved.refunded, sums.moved.fees].map(|sum| sum.to_string());
         AssetTotals { asset, asset_issuer, held, released, refunded, fees }
     });
     Ok(Success::new("Totals retrieved successfully", Totals { assets: assets.collect(), unreadable }))
@@ -213,7 +198,7 @@ pub struct ChainStatus {
 )]
 pub async fn status(
     State(app): State<App>,
-    Admin(call, caller): Admin,
+    BookReader(call, caller): BookReader,
     params: Params<NoParams>,
 ) -> Result<Success<Status>, ApiError> {
     query::accept(params)?;

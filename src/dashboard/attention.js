@@ -39,7 +39,7 @@ export function refreshAttention() {
   const noOtherFilter = Object.fromEntries([...document.querySelectorAll('#escrows [name]')].map((field) => [field.name, '']));
   return Promise.allSettled([
     count(`admin/audit?outcome=failed&from=${since}`, 'entries').then((failed) => flag('failures', failed, 'Failed in the last 15 min')),
-    count('escrows?overdue=true', 'escrows').then((overdue) => flag('escrows', overdue, 'Overdue escrows', () => view({ ...noOtherFilter, overdue: 'true' }))),
+    count('escrows?overdue=true', 'escrows').then((overdue) => flag('escrows', overdue, 'Overdue escrows', () => view({ ...noOtherFilter, overdue: 'true', page: '' }))),
   ]);
 }
 

@@ -1,5 +1,5 @@
 // How the parts of escrows and audit entries are shown.
-import { element, state } from './dom.js';
+import { code, element, state } from './dom.js';
 import { view } from './view.js';
 
 const OUTCOME_TONES = { success: 'good', replayed: '', refused: 'warn', failed: 'bad' };
@@ -21,6 +21,9 @@ export const escrowState = ({ lockStatus }) => state(STATE_TONES[lockStatus] ?? 
 
 /** @param {{amount: string, asset?: string}} escrow */
 export const money = ({ amount, asset }) => `${amount} ${asset ?? ''}`;
+
+/** @param {{asset: string, assetIssuer?: string}} figures */
+export const assetName = ({ asset, assetIssuer }) => element('div', {}, asset, element('div', { className: 'hint' }, assetIssuer ? code(assetIssuer) : ''));
 
 /** @param {string} name */
 export function escrowLink(name) {

@@ -20,4 +20,5 @@ const entries = (id, empty, describe) => pagedTable(document.getElementById(id),
 const showHistory = entries('history', 'Nobody has had to wait for a lock.', event);
 const showFailures = entries('failures', 'No attempt has failed.', (entry) => entry.action.replaceAll('_', ' '));
 
-export const refreshHistory = () => Promise.all([showHistory('admin/locks/history?'), showFailures('admin/audit?outcome=failed')]);
+export const refreshHistory = () => showHistory('admin/locks/history?');
+export const refreshFailures = () => showFailures('admin/audit?outcome=failed');

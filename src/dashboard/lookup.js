@@ -26,6 +26,7 @@ let newest = 0;
 let shown = '';
 /** A search of the trail may be long, so a refresh does not repeat it. */
 let searched = null;
+let scrolledTo = '';
 
 section.querySelector('form').onsubmit = (event) => {
   event.preventDefault();
@@ -41,8 +42,10 @@ export function openLookup() {
   searched = null;
   input.value = viewed().get('find') ?? '';
   show({ message: input.value && 'Looking…' });
-  if (input.value) section.scrollIntoView({ block: 'nearest' });
-  return refreshLookup();
+  const isNew = input.value && input.value !== scrolledTo;
+  scrolledTo = input.value;
+  // Once it has its content, since the page may have been too short before.
+  return refreshLookup().then(() => isNew && section.scrollIntoView());
 }
 
 export async function refreshLookup() {
@@ -104,7 +107,7 @@ function show(found) {
     shown = JSON.stringify(found);
     describe(summary, escrow ? facts(escrow) : []);
     Object.assign(correctButton, { hidden: !escrow, onclick: () => correct(section, escrow._id).then(refreshLookup) });
-    const all = element('button', { type: 'button', onclick: () => view(filter) }, 'Show all in the list below');
+    const all = element('button', { type: 'button', onclick: () => view({ ...filter, page: '' }) }, 'Show all in the list below');
     const items = (list?.escrows ?? []).map((match) => [escrowLink(match._id), escrowState(match), money(match)]);
     matches.replaceChildren(...[...items, ...(list?.nextCursor || list?.unreadable ? [[all]] : [])].map((parts) => element('li', {}, ...parts)));
     note(section, error ?? message ?? (list ? 'Several escrows match.' : ''), Boolean(error));

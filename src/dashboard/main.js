@@ -6,10 +6,11 @@ import { note } from './dom.js';
 import { caller } from './entries.js';
 import { openEscrows, refreshEscrows } from './escrows.js';
 import { refreshHealth } from './health.js';
-import { refreshHistory } from './history.js';
+import { refreshFailures, refreshHistory } from './history.js';
 import { countDown, refreshLocks } from './locks.js';
 import { openLookup, refreshLookup } from './lookup.js';
 import { refreshPlots } from './plot.js';
+import './statement.js';
 import './totals.js';
 import { refreshWebhooks } from './webhooks.js';
 
@@ -18,7 +19,10 @@ const COUNTDOWN_MS = 100;
 const THEME_KEY = 'escrow-release-theme';
 const byId = (/** @type {string} */ id) => document.getElementById(id);
 
-const REFRESHES = [refreshStatus, refreshLocks, refreshLookup, refreshEscrows, refreshHistory, refreshAttention, refreshWebhooks];
+const forAdmin = (/** @type {() => unknown} */ refresh) => () => knownCaller()?.role === 'admin' && refresh();
+/** The parts that do not depend on the address. */
+const PANELS = [refreshFailures, refreshAttention, ...[refreshLocks, refreshHistory, refreshWebhooks].map(forAdmin)];
+const REFRESHES = [refreshStatus, refreshLookup, refreshEscrows, ...PANELS];
 
 /** `unknown` until the service has accepted or refused the token, or the lack of one.
  * @type {'unknown' | 'in' | 'out'} */
@@ -53,10 +57,11 @@ async function refreshStatus() {
 
 function enter() {
   byId('who').textContent = `Signed in as ${caller({ caller: knownCaller() })}`;
+  document.body.dataset.role = knownCaller().role;
   if (standing !== 'unknown') return;
   showSession('in', '');
   openView();
-  for (const refresh of [refreshLocks, refreshHistory, refreshAttention, refreshWebhooks]) refresh();
+  for (const refresh of PANELS) refresh();
 }
 
 const openView = () => standing === 'in' && [openLookup(), openEscrows()];

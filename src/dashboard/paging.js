@@ -1,13 +1,16 @@
 // A table that shows one page of a list, with buttons for the others.
 import { call, session } from './api.js';
 import { element, note, rows } from './dom.js';
+import { addressWith, viewed } from './view.js';
 
 /** @param {Element} section
- * @param {{field: string, size: number, empty: string, cellsOf: (item: any) => (Node | string)[]}} options */
-export function pagedTable(section, { field, size, empty, cellsOf }) {
+ * @param {{field: string, size: number, empty: string, cellsOf: (item: any) => (Node | string)[], addressPart?: string}} options
+ * With `addressPart`, the page is kept in the address under that name. */
+export function pagedTable(section, { field, size, empty, cellsOf, addressPart }) {
   /** The cursors that led to this page. */
   let [path, trail, newest] = [null, [], 0];
-  const button = (text, turn) => element('button', { type: 'button', onclick: () => { turn(); refresh(); } }, text);
+  const remember = () => addressPart && history.replaceState(null, '', addressWith({ [addressPart]: trail.join(' ') }));
+  const button = (text, turn) => element('button', { type: 'button', onclick: () => { turn(); remember(); refresh(); } }, text);
   const [newer, older] = [button('Newer', () => trail.pop()), button('Older', () => trail.push(older.dataset.cursor))];
   const pager = element('div', { className: 'actions', hidden: true }, newer, older);
   section.append(pager);
@@ -21,7 +24,7 @@ export function pagedTable(section, { field, size, empty, cellsOf }) {
     rows(section, page[field] ?? [], JSON.stringify, cellsOf);
     const unreadable = page.unreadable ? `${page.unreadable} more cannot be read; escrow-release check lists them.` : '';
     if (page.error) note(section, `This cannot be read. ${page.error.message}.`, true);
-    else note(section, unreadable || (page[field].length ? '' : empty), Boolean(unreadable));
+    else note(section, unreadable || (page[field].length ? '' : page.nextCursor ? 'Nothing so far. Older ones have yet to be searched.' : empty), Boolean(unreadable));
     [newer.disabled, older.disabled, older.dataset.cursor] = [trail.length === 0, !page.nextCursor, page.nextCursor];
     pager.hidden = newer.disabled && older.disabled;
   }
@@ -34,6 +37,7 @@ export function pagedTable(section, { field, size, empty, cellsOf }) {
       rows(section, []);
       note(section, '');
     }
+    if (addressPart) trail = viewed().get(addressPart)?.split(' ').map(encodeURIComponent) ?? [];
     return refresh();
   }
 

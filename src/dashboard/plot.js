@@ -58,7 +58,7 @@ function draw(id, field, unit, isCurrent) {
 }
 
 /** @param {string} tag @param {string} coordinates */
-function shape(tag, coordinates) {
+export function shape(tag, coordinates) {
   const node = document.createElementNS('http://www.w3.org/2000/svg', tag);
   node.setAttribute('points', coordinates);
   return node;

@@ -39,6 +39,10 @@ impl Amount {
         self.0.is_positive() && decimals <= DECIMALS && whole_digits <= MAX_WHOLE_DIGITS
     }
 
+    pub fn fits_double(&self) -> bool {
+        self.0.digits() <= f64::DIGITS.into()
+    }
+
     pub fn is_zero(&self) -> bool {
         self.0.is_zero()
     }

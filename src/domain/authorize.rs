@@ -1,14 +1,15 @@
 //! Whether a command may be asked for: by this actor, from this state, for this delivery.
 
 use super::{
-    Action, Actor, Caller, Command, Delivery, Escrow, Facts, Funding, Operation, Policy, Refusal, State,
-    Timestamp, Transaction, TransactionKind,
+    Action, Actor, Caller, Command, Delivery, Escrow, Facts, Funding, Operation, Policy, Refusal, Role,
+    State, Timestamp, Transaction, TransactionKind,
 };
 
 /// What can be refused before anything is read.
 pub fn check_role(caller: &Caller, action: Action, policy: Policy) -> Result<(), Refusal> {
     match action {
         Action::Dispute | Action::Link => Err(Refusal::Forbidden("Only the chain reports this")),
+        _ if caller.role == Role::Finance => Err(Refusal::Forbidden("The role finance can change nothing")),
         Action::Correct => caller.may_administer(),
         _ if caller.is_staff() => Ok(()),
         Action::Release => Ok(()),

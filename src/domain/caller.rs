@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantNames};
 
-use super::{Delivery, Id, Refusal};
+use super::{Delivery, Party, Refusal};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, EnumString, VariantNames)]
 #[serde(rename_all = "lowercase")]
@@ -14,6 +14,8 @@ pub enum Role {
     Enterprise,
     Admin,
     Service,
+    /// Reads the books, and changes nothing.
+    Finance,
 }
 
 impl Role {
@@ -42,9 +44,20 @@ impl Caller {
         matches!(self.role, Role::Admin | Role::Service)
     }
 
+    pub fn sees_every_escrow(&self) -> bool {
+        self.is_staff() || self.role == Role::Finance
+    }
+
+    pub fn may_read_books(&self) -> Result<(), Refusal> {
+        match self.role {
+            Role::Admin | Role::Finance => Ok(()),
+            _ => Err(Refusal::Forbidden("Only an admin or finance may read this")),
+        }
+    }
+
     pub fn may_read(&self, delivery: Option<&Delivery>) -> Result<(), Refusal> {
-        let is_driver = delivery.is_some_and(|delivery| delivery.drivers.iter().any(|id| self.is(id)));
-        if self.is_staff() || self.is_customer(delivery) || is_driver {
+        let is_driver = delivery.is_some_and(|it| it.names(&self.user_id, Party::Driver));
+        if self.sees_every_escrow() || self.is_customer(delivery) || is_driver {
             Ok(())
         } else {
             Err(Refusal::Forbidden("You may not see this escrow"))
@@ -67,12 +80,6 @@ impl Caller {
     }
 
     pub(super) fn is_customer(&self, delivery: Option<&Delivery>) -> bool {
-        delivery.is_some_and(|delivery| delivery.customers.iter().any(|id| self.is(id)))
-    }
-
-    /// Letter case means nothing in an ObjectId, and may in any other id.
-    fn is(&self, user_id: &str) -> bool {
-        self.user_id == user_id
-            || (self.user_id.eq_ignore_ascii_case(user_id) && user_id.parse::<Id>().is_ok())
+        delivery.is_some_and(|it| it.names(&self.user_id, Party::Customer))
     }
 }

@@ -1,5 +1,7 @@
 //! What an escrow needs to know of its delivery, and what it may do to it.
 
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Amount, Asset, Id, Timestamp, Unreadable};
@@ -19,6 +21,19 @@ pub struct Delivery {
     pub fund_by: Result<Option<Timestamp>, Unreadable>,
 }
 
+pub type Deliveries = HashMap<Id, Delivery>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Party {
+    Customer,
+    Driver,
+}
+
+/// Letter case means nothing in an ObjectId, and may in any other id.
+pub fn canonical_user_id(id: &str) -> String {
+    id.parse::<Id>().map_or_else(|_| id.to_owned(), |id| id.to_string())
+}
+
 /// What the customer agreed to pay, as far as the delivery says.
 #[derive(Clone, Debug, Default)]
 pub struct Terms {
@@ -32,6 +47,21 @@ impl Delivery {
         ["pending", "funded", "assigned", "in_progress", "completed", "cancelled"];
     /// Statuses that a refund leaves alone.
     pub const FINISHED: [&str; 3] = ["completed", "delivered", "cancelled"];
+
+    fn people(&self, party: Party) -> impl Iterator<Item = String> {
+        let ids = if party == Party::Customer { &self.customers } else { &self.drivers };
+        ids.iter().filter(|id| !id.is_empty()).map(|id| canonical_user_id(id))
+    }
+
+    pub fn names(&self, user_id: &str, party: Party) -> bool {
+        let wanted = canonical_user_id(user_id);
+        self.people(party).any(|id| id == wanted)
+    }
+
+    /// The one under whom its money is counted, should it name several.
+    pub fn party(&self, party: Party) -> Option<String> {
+        self.people(party).next()
+    }
 
     pub fn status_is(&self, status: &str) -> bool {
         self.status.as_deref() == Ok(status)

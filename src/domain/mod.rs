@@ -30,6 +30,7 @@ mod repeat;
 mod search;
 mod settlement;
 mod state;
+mod statement;
 mod timestamp;
 mod totals;
 mod transition;
@@ -47,7 +48,7 @@ pub use self::{
     command::{Action, Actor, Command, Funding, Operation, Policy, Request, Resolution},
     correction::{Amendment, Correction, FieldValue, FieldValues, OnChain},
     decide::{Screened, decide, screen},
-    delivery::{Delivery, DeliveryChange, DeliveryStep, NewDelivery, Terms},
+    delivery::{Deliveries, Delivery, DeliveryChange, DeliveryStep, NewDelivery, Party, Terms},
     discrepancy::{Discrepancy, DiscrepancyKind, RaisedDiscrepancy},
     escrow::{Escrow, Transaction, TransactionKind},
     event::{Event, FeedPosition},
@@ -59,9 +60,10 @@ pub use self::{
     movement::Movement,
     plan::{Decision, Plan},
     refusal::Refusal,
-    search::{EscrowFilter, ListCursor, ListPage, Period},
+    search::{EscrowFilter, ListCursor, ListPage, Parties, Period},
     settlement::Settlement,
     state::State,
+    statement::{Figures, FiguresByAsset, Grouping, MovementPage, Statement, StatementFilter},
     timestamp::Timestamp,
     totals::Totals,
     unreadable::Unreadable,

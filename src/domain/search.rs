@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use super::{Escrow, Id, State, Timestamp, TxHash, is_same_code};
+use super::{Delivery, Escrow, Id, Party, State, Timestamp, TxHash, is_same_code};
 
 /// `from` is inclusive, and `to` exclusive.
 #[derive(Clone, Copy, Debug, Default)]
@@ -16,8 +16,39 @@ impl Period {
         self.from.is_none() && self.to.is_none()
     }
 
+    /// Its start, and the end of each of `steps` equal parts. None unless it has both ends.
+    pub fn divide(self, steps: u32) -> Option<Vec<Timestamp>> {
+        let (from, to) = self.from.zip(self.to)?;
+        let length = to.0.saturating_duration_since(from.0);
+        Some((0..=steps).map(|step| from.plus(length * step / steps.max(1))).collect())
+    }
+
     pub fn contains(self, time: Timestamp) -> bool {
         self.from.is_none_or(|from| from <= time) && self.to.is_none_or(|to| time < to)
+    }
+}
+
+/// Whom an escrow's delivery must name.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Parties {
+    pub customer: Option<String>,
+    pub driver: Option<String>,
+    /// As either. Set for a caller who may see only their own.
+    pub caller: Option<String>,
+}
+
+impl Parties {
+    pub fn is_anyone(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn are_named_by(&self, delivery: &Delivery) -> bool {
+        self.customer.as_ref().is_none_or(|id| delivery.names(id, Party::Customer))
+            && self.driver.as_ref().is_none_or(|id| delivery.names(id, Party::Driver))
+            && self
+                .caller
+                .as_ref()
+                .is_none_or(|id| delivery.names(id, Party::Customer) || delivery.names(id, Party::Driver))
     }
 }
 
@@ -27,10 +58,7 @@ pub struct EscrowFilter {
     pub hash: Option<TxHash>,
     pub contract_id: Option<String>,
     pub asset: Option<String>,
-    pub customer: Option<String>,
-    pub driver: Option<String>,
-    /// Set for a caller who may see only their own.
-    pub party: Option<String>,
+    pub parties: Parties,
     pub is_overdue: Option<bool>,
     pub created: Period,
 }

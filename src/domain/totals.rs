@@ -2,14 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::{Amount, Asset, Escrow, Period, Settlement, State};
+use super::{Amount, Asset, Escrow, Figures, Period, State};
 
 #[derive(Default)]
 pub struct AssetTotals {
     pub held: Amount,
-    pub released: Amount,
-    pub refunded: Amount,
-    pub fees: Amount,
+    pub moved: Figures,
 }
 
 #[derive(Default)]
@@ -20,37 +18,23 @@ pub struct Totals {
 }
 
 impl Totals {
-    /// What is held counts as of now, and settlements only within `period`.
-    pub fn add(&mut self, escrow: Escrow, period: Period) {
+    /// What is held counts as of now, and settlements only within `period`. One that was undone does not count.
+    pub fn add(&mut self, escrow: &Escrow, period: Period) {
         if escrow.state.is_held() {
-            let totals = self.of(&escrow);
-            totals.held = &totals.held + &escrow.amount;
+            self.assets.entry(escrow.booked_asset()).or_default().held += &escrow.amount;
             return;
         }
-        let settled_at = match escrow.state {
-            State::Pending => return,
-            State::Released => escrow.released_at,
-            State::Refunded => escrow.refunded_at,
-            _ => None,
-        };
-        let shares = escrow.payer_share().map(|payer| {
-            escrow.settlement.clone().unwrap_or_else(|| Settlement::split(&escrow.amount, payer))
-        });
         let is_in_period =
-            settled_at.or(escrow.resolved_at).or(escrow.updated_at).map(|at| period.contains(at));
-        match (is_in_period.or(period.is_all_time().then_some(true)), shares) {
-            (Some(false), _) => {}
-            (Some(true), Some(shares)) => {
-                let totals = self.of(&escrow);
-                totals.released = &totals.released + &shares.payee_amount;
-                totals.refunded = &totals.refunded + &shares.payer_amount;
-                totals.fees = &totals.fees + &shares.fee_amount.unwrap_or_default();
-            }
-            _ => self.unreadable += 1,
+            escrow.settled_at().map(|at| period.contains(at)).or(period.is_all_time().then_some(true));
+        if escrow.state == State::Pending || is_in_period == Some(false) {
+            return;
         }
-    }
-
-    fn of(&mut self, escrow: &Escrow) -> &mut AssetTotals {
-        self.assets.entry(escrow.named_asset().unwrap_or_else(|| Asset::canonical("", None))).or_default()
+        match is_in_period.and(escrow.standing_movements()) {
+            Some(movements) => {
+                let totals = self.assets.entry(escrow.booked_asset()).or_default();
+                movements.iter().for_each(|it| totals.moved.add(it));
+            }
+            None => self.unreadable += 1,
+        }
     }
 }

@@ -13,7 +13,7 @@ use tracing::{Instrument, Span, field::Empty, info_span};
 use uuid::Uuid;
 
 use crate::{
-    controller::{ApiError, RequestContext, events, pages, reports},
+    controller::{ApiError, RequestContext, events, pages, reports, statements},
     domain::is_word,
     runtime::{Metrics, telemetry::TraceContext},
     service::{Error, TOTALS_TIMEOUT},
@@ -92,7 +92,7 @@ async fn answer(settings: Settings, route: String, mut request: Request, next: N
 
     let extra_time = match route.as_str() {
         events::PATH => events::MAX_WAIT,
-        reports::TOTALS_PATH => TOTALS_TIMEOUT,
+        reports::TOTALS_PATH | statements::PATH => TOTALS_TIMEOUT,
         _ => Duration::ZERO,
     };
     let hang_up = HangUpCounter(Some(&settings.metrics));

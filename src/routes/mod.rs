@@ -26,8 +26,8 @@ use self::context::Settings;
 use crate::{
     config::HttpConfig,
     controller::{
-        ApiError, App, MAX_BODY_BYTES, admin, discrepancies, escrow, events, openapi, pages, reports, status,
-        webhooks,
+        ApiError, App, MAX_BODY_BYTES, admin, discrepancies, escrow, events, openapi, pages, reports,
+        statements, status, webhooks,
     },
     domain::ErrorCode,
 };
@@ -58,6 +58,8 @@ fn api() -> OpenApiRouter<App> {
         .routes(routes!(webhooks::replay))
         .routes(routes!(reports::export))
         .routes(routes!(reports::totals))
+        .routes(routes!(statements::statement))
+        .routes(routes!(statements::movements))
         .routes(routes!(reports::status))
         .routes(routes!(status::health))
         .routes(routes!(status::ready))

@@ -15,6 +15,8 @@ use super::Error;
 
 /// Operators get permits of their own: they need the dashboard most under overload.
 const ADMIN_PERMITS: usize = 32;
+/// Lists wait for their turn, and must not keep releases from a permit meanwhile.
+const LIST_PERMITS: usize = 512;
 /// Lets a burst through. It also slows callers who retry at once, whose 503s would otherwise take
 /// the CPU from the requests that have a permit.
 const PERMIT_WAIT: Duration = Duration::from_millis(100);
@@ -23,6 +25,7 @@ const PERMIT_WAIT: Duration = Duration::from_millis(100);
 pub enum Lane {
     Escrow,
     Admin,
+    List,
 }
 
 /// A request's permit. It lasts as long as the work does, even if the client has hung up.
@@ -35,6 +38,7 @@ pub struct InFlight {
     capacity: usize,
     escrow_permits: Arc<Semaphore>,
     admin_permits: Arc<Semaphore>,
+    list_permits: Arc<Semaphore>,
     tasks: TaskTracker,
     /// Cancelled when the drain begins.
     pub closing: CancellationToken,
@@ -47,6 +51,7 @@ impl InFlight {
             capacity,
             escrow_permits: permits(capacity),
             admin_permits: permits(ADMIN_PERMITS),
+            list_permits: permits(LIST_PERMITS),
             tasks,
             closing: CancellationToken::new(),
         }
@@ -57,6 +62,7 @@ impl InFlight {
         let permits = match lane {
             Lane::Escrow => &self.escrow_permits,
             Lane::Admin => &self.admin_permits,
+            Lane::List => &self.list_permits,
         };
         // Most of the request's time is kept for its work.
         let wait = PERMIT_WAIT.min(deadline.saturating_duration_since(Instant::now()) / 4);

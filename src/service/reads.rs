@@ -4,7 +4,7 @@ use tokio::time::Instant;
 
 use super::Error;
 use crate::{
-    domain::{Caller, Escrow, EscrowRef, Id, Refusal},
+    domain::{Caller, Escrow, EscrowFilter, EscrowRef, Id, Parties, Refusal},
     redis::Cache,
     store::{Found, Store},
 };
@@ -37,10 +37,13 @@ impl Reads {
     ) -> Result<Found, Error> {
         let mut matches = self.store.escrows.find(name.clone(), deadline).await?;
         if let (EscrowRef::Contract(contract), 2..) = (name, matches.len()) {
-            if !caller.is_staff()
-                && !self.store.escrows.is_party(caller.user_id.clone(), contract, deadline).await?
-            {
-                caller.may_read(None)?;
+            if !caller.sees_every_escrow() {
+                let parties = Parties { caller: Some(caller.user_id.clone()), ..Parties::default() };
+                let filter = EscrowFilter { contract_id: Some(contract), parties, ..EscrowFilter::default() };
+                let own = self.store.escrows.list(filter, None, 1, deadline).await?;
+                if own.escrows.is_empty() && own.unreadable.is_empty() {
+                    caller.may_read(None)?;
+                }
             }
             return Err(Refusal::AmbiguousContract.into());
         }
@@ -54,10 +57,11 @@ impl Reads {
         delivery: Option<Id>,
         deadline: Instant,
     ) -> Result<(), Error> {
-        if caller.is_staff() {
+        if caller.sees_every_escrow() {
             return Ok(());
         }
-        Ok(caller
-            .may_read(self.store.escrows.deliveries(Vec::from_iter(delivery), deadline).await?.first())?)
+        Ok(caller.may_read(
+            self.store.escrows.deliveries(Vec::from_iter(delivery), deadline).await?.values().next(),
+        )?)
     }
 }

@@ -36,7 +36,7 @@ use self::{
 pub use self::{
     discrepancies::StoredDiscrepancy,
     driver::{Database, StoreError},
-    escrows::lookup::Found,
+    escrows::{Pass, lookup::Found},
     events::{FeedPage, LastError, ReceiverState, Retry, StoredEvent},
     follower::FollowerPosition,
     maintenance::{Inspection, Migration, Sample, indexes::Features, retire},

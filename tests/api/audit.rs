@@ -32,7 +32,7 @@ async fn every_attempt_is_recorded_and_only_successes_are_kept_forever() {
         let expected = json!({
             "id": success["id"], "at": success["at"], "action": "release", "outcome": "success",
             "caller": { "userId": "operator", "role": "admin" }, "requestId": released.header("x-request-id"),
-            "escrowId": escrow.to_string(), "amount": 1000, "asset": "XLM", "transactionHash": "hash", "verified": false, "lockWaitMs": success["lockWaitMs"].as_u64().unwrap(),
+            "escrowId": escrow.to_string(), "amount": 1000, "amountText": "1000", "asset": "XLM", "transactionHash": "hash", "verified": false, "lockWaitMs": success["lockWaitMs"].as_u64().unwrap(),
         });
         assert_eq!(success, &expected);
 

@@ -41,6 +41,7 @@ mod rollouts;
 mod secrets;
 mod settings;
 mod standalone;
+mod statements;
 mod states;
 mod stored_data;
 mod traces;

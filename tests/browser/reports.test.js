@@ -150,3 +150,52 @@ test("the viewer's fund example and then its release example work", async (t) =>
     assert.equal(reply.status(), status);
   }
 });
+
+test("finance gets a month's statement in its time zone, with a plot, the drivers and the file, and no control", async (t) => {
+  const [asset, driverId] = [`S${hex(4)}`.toUpperCase(), hex(4)];
+  const escrow = await fund({ asset, amount: '30.5', createDelivery: { driverId } });
+  await fund({ asset, amount: 12 });
+  await post('release', { escrowId: escrow._id, transactionHash: hex(32) });
+  const page = await newPage(t);
+  const statement = page.locator('#statement');
+  await page.goto(`${BASE_URL}/admin#find=${escrow._id}`);
+  await signIn(page, tokenFor('finance'));
+
+  await page.getByRole('button', { name: 'Show statement' }).click();
+  await sees(statement, `${asset} held`);
+  assert.deepEqual(await statement.locator('tr', { hasText: asset }).first().locator('td').allTextContents(), [asset, '0', '42.5', '30.5', '0', '0', '0', '12']);
+  await sees(statement.locator('#drivers tr', { hasText: driverId }), '30.5');
+  const [file] = await Promise.all([page.waitForEvent('download'), page.getByRole('button', { name: 'Movements CSV' }).click()]);
+  assert.equal(readFileSync(await file.path(), 'utf8').split(asset).length - 1, 3);
+
+  await statement.getByLabel('Month').fill('2026-03');
+  await statement.getByLabel('Time zone').selectOption('America/New_York');
+  const [asked] = await Promise.all([page.waitForRequest('**/admin/statement?*'), page.getByRole('button', { name: 'Show statement' }).click()]);
+  assert.match(decodeURIComponent(asked.url()), /from=2026-03-01T05:00:00.000Z&to=2026-04-01T04:00:00.000Z/);
+  await sees(page.locator('#lookup'), escrow.delivery);
+  assert.equal(await page.getByRole('button', { name: /Correct|Unlock|Replay|Acknowledge/ }).or(page.getByRole('heading', { name: /lock(s| history)/i })).count(), 0);
+  assert.deepEqual(page.problems, []);
+});
+
+test('the export takes a filter that is only typed, a reload keeps the page, and a phone shows a shared escrow', async (t) => {
+  const asset = `P${hex(4)}`.toUpperCase();
+  const oldest = await fund({ asset });
+  for (let i = 0; i < 10; i++) await fund({ asset });
+  const page = await dashboard(t, PHONE);
+  const list = page.locator('#escrows');
+
+  await list.getByLabel('Asset').fill(asset);
+  const [file] = await Promise.all([page.waitForEvent('download'), page.getByRole('button', { name: 'Export CSV' }).click()]);
+  assert.equal(readFileSync(await file.path(), 'utf8').trim().split('\n').length, 12);
+  await page.waitForResponse(new RegExp(`escrows\\?.*${asset}`));
+  await list.getByRole('button', { name: 'Older' }).click();
+  await page.reload();
+  await sees(list, oldest._id);
+
+  await page.goto('about:blank');
+  await page.goto(`${BASE_URL}/admin#find=${oldest._id}`);
+  await page.waitForFunction(() => {
+    const { top, height } = document.querySelector('#lookup dl').getBoundingClientRect();
+    return height > 0 && top > 0 && top < innerHeight / 2;
+  });
+});

@@ -28,6 +28,8 @@ pub struct AuditEntry {
     transaction_hash: Option<String>,
     /// The escrow's, after a change. Entries of versions before 0.3 lack it.
     amount: Option<Amount>,
+    /// The same as text, of which JavaScript loses no digit.
+    amount_text: Option<String>,
     asset: Option<String>,
     asset_issuer: Option<String>,
     /// Whether the Stellar network confirmed the transaction.
@@ -70,6 +72,7 @@ impl From<domain::AuditEntry> for AuditEntry {
             count,
         } = entry;
         Self {
+            amount_text: amount.as_ref().map(Amount::to_string),
             id,
             at,
             action,

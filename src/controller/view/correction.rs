@@ -13,7 +13,7 @@ pub struct Correction {
     /// The admin's user id.
     by: String,
     reason: String,
-    /// The fields that changed. One that had no value is absent.
+    /// The fields that changed. One that had no value is absent, and a number that JavaScript would round is text.
     before: BTreeMap<String, Changed>,
     after: BTreeMap<String, Changed>,
 }
@@ -29,7 +29,8 @@ impl From<domain::Correction> for Correction {
     fn from(domain::Correction { at, by, reason, before, after, .. }: domain::Correction) -> Self {
         let show = |value| match value {
             domain::FieldValue::Text(text) => Changed::Text(text),
-            domain::FieldValue::Number(amount) => Changed::Number(amount),
+            domain::FieldValue::Number(amount) if amount.fits_double() => Changed::Number(amount),
+            domain::FieldValue::Number(amount) => Changed::Text(amount.to_string()),
             domain::FieldValue::Time(time) => Changed::Text(time.to_rfc3339()),
         };
         let all = |values: FieldValues| values.into_iter().map(|(name, value)| (name, show(value))).collect();

@@ -1,15 +1,22 @@
-//! Escrows as a CSV file that a spreadsheet opens safely.
+//! Escrows and movements as CSV files that a spreadsheet opens safely.
 
 use std::{io, time::Duration};
 
-use axum::body::Body;
+use axum::{
+    body::Body,
+    http::header,
+    response::{IntoResponse, Response},
+};
 use csv::{Terminator, WriterBuilder};
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::time::sleep;
 use tracing::error;
 
 use crate::{
-    domain::{Amount, Escrow, ListPage, Timestamp, TransactionKind},
+    domain::{
+        Amount, Deliveries, Escrow, ListPage, Movement, MovementPage, Party, Period, Timestamp,
+        TransactionKind,
+    },
     service::Error,
 };
 
@@ -21,7 +28,7 @@ const FLUSH_TIME: Duration = Duration::from_secs(1);
 
 type Column = (&'static str, fn(&Escrow) -> Option<String>);
 
-const COLUMNS: [Column; 21] = [
+const ESCROW_COLUMNS: [Column; 21] = [
     ("id", |it| Some(it.id.to_string())),
     ("status", |it| Some(text(&it.state.to_string()))),
     ("delivery", |it| Some(it.delivery?.to_string())),
@@ -45,26 +52,112 @@ const COLUMNS: [Column; 21] = [
     ("resolvedAt", |it| it.resolved_at.map(Timestamp::to_rfc3339)),
 ];
 
+const PARTY_COLUMNS: [&str; 2] = ["customer", "driver"];
+const MOVEMENT_COLUMNS: [&str; 10] = [
+    "at",
+    "type",
+    "amount",
+    "asset",
+    "assetIssuer",
+    "escrow",
+    "delivery",
+    "customer",
+    "driver",
+    "transactionHash",
+];
+const UNREADABLE: &str = "unreadable";
+/// With their full-width forms, which spreadsheets in East Asian locales take for the same.
+const FORMULA_STARTS: [char; 11] = ['=', '+', '-', '@', '＝', '＋', '－', '＠', '\t', '\r', '\n'];
+
+pub fn escrows(
+    pages: impl Stream<Item = Result<(ListPage, Deliveries), Error>> + Send + 'static,
+) -> Response {
+    let columns = ESCROW_COLUMNS.iter().map(|(name, _)| *name).chain(PARTY_COLUMNS).collect();
+    file(
+        "escrows.csv",
+        columns,
+        pages.map_ok(|(page, deliveries)| {
+            let row = |escrow| {
+                ESCROW_COLUMNS
+                    .iter()
+                    .map(|(_, cell)| cell(escrow).unwrap_or_default())
+                    .chain(parties(escrow, &deliveries))
+                    .collect()
+            };
+            page.escrows
+                .iter()
+                .map(row)
+                .chain(page.unreadable.iter().map(|id| vec![text(id), UNREADABLE.to_owned()]))
+                .collect()
+        }),
+    )
+}
+
+pub fn movements(
+    period: Period,
+    pages: impl Stream<Item = Result<MovementPage, Error>> + Send + 'static,
+) -> Response {
+    file(
+        "movements.csv",
+        MOVEMENT_COLUMNS.to_vec(),
+        pages.map_ok(move |page| {
+            let mut rows = Vec::new();
+            for (escrow, movements) in &page.escrows {
+                for Movement { kind, at, amount, asset, hash } in
+                    movements.iter().filter(|it| it.at >= period.from)
+                {
+                    let [customer, driver] = parties(escrow, &page.deliveries);
+                    let [issuer, hash] =
+                        [&asset.issuer, hash].map(|it| it.as_deref().map(text).unwrap_or_default());
+                    let (at, delivery) = (
+                        at.map(Timestamp::to_rfc3339).unwrap_or_default(),
+                        escrow.delivery.map(|id| id.to_string()).unwrap_or_default(),
+                    );
+                    rows.push(vec![
+                        at,
+                        <&str>::from(kind).to_owned(),
+                        amount.to_string(),
+                        text(&asset.code),
+                        issuer,
+                        escrow.id.to_string(),
+                        delivery,
+                        customer,
+                        driver,
+                        hash,
+                    ]);
+                }
+            }
+            rows.extend(page.unplaced.iter().map(|id| ["", UNREADABLE, "", "", "", id].map(text).to_vec()));
+            rows
+        }),
+    )
+}
+
+fn parties(escrow: &Escrow, deliveries: &Deliveries) -> [String; 2] {
+    let delivery = escrow.delivery.and_then(|id| deliveries.get(&id));
+    [Party::Customer, Party::Driver]
+        .map(|party| text(&delivery.and_then(|it| it.party(party)).unwrap_or_default()))
+}
+
 /// A leading apostrophe keeps a spreadsheet from running stored text as a formula. Where the
 /// locale's separator is `;`, text after one starts a cell too.
 fn text(stored: &str) -> String {
     let guard = |part: &str| {
-        let is_formula =
-            part.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@', '\t', '\r', '\n']);
+        let is_formula = part.trim_start_matches([' ', '\u{3000}', '"']).starts_with(FORMULA_STARTS);
         format!("{}{part}", if is_formula { "'" } else { "" })
     };
     stored.split(';').map(guard).collect::<Vec<_>>().join(";")
 }
 
 fn hash(escrow: &Escrow, kind: TransactionKind) -> Option<String> {
-    escrow.transactions.iter().rfind(|entry| entry.is(kind)).map(|entry| text(&entry.hash))
+    escrow.latest(kind).map(|entry| text(&entry.hash))
 }
 
 /// Short rows are padded, so that every row has every column.
-fn encode(start: &[u8], rows: impl IntoIterator<Item = Vec<String>>) -> io::Result<Vec<u8>> {
+fn encode(start: &[u8], width: usize, rows: impl IntoIterator<Item = Vec<String>>) -> io::Result<Vec<u8>> {
     let mut writer = WriterBuilder::new().terminator(Terminator::CRLF).from_writer(start.to_vec());
     for mut row in rows {
-        row.resize(COLUMNS.len(), String::new());
+        row.resize(width, String::new());
         writer.write_record(row)?;
     }
     writer.into_inner().map_err(|error| error.into_error())
@@ -72,29 +165,31 @@ fn encode(start: &[u8], rows: impl IntoIterator<Item = Vec<String>>) -> io::Resu
 
 /// After a failure the connection is cut, which HTTP clients report. A row says so too, for a file
 /// that was saved all the same.
-pub fn body(pages: impl Stream<Item = Result<ListPage, Error>> + Send + 'static) -> Body {
-    let header = encode(BYTE_ORDER_MARK, [COLUMNS.map(|(name, _)| name.to_owned()).to_vec()]);
-    let chunks = pages.flat_map(|page| {
-        stream::iter(match page {
-            Ok(ListPage { escrows, unreadable, .. }) => {
-                let readable = escrows
-                    .iter()
-                    .map(|escrow| COLUMNS.iter().map(|(_, cell)| cell(escrow).unwrap_or_default()).collect());
-                vec![encode(
-                    b"",
-                    readable.chain(unreadable.iter().map(|id| vec![text(id), "unreadable".to_owned()])),
-                )]
-            }
+fn file(
+    name: &str,
+    columns: Vec<&str>,
+    pages: impl Stream<Item = Result<Vec<Vec<String>>, Error>> + Send + 'static,
+) -> Response {
+    let width = columns.len();
+    let first = encode(BYTE_ORDER_MARK, width, [columns.into_iter().map(str::to_owned).collect()]);
+    let chunks = pages.flat_map(move |rows| {
+        stream::iter(match rows {
+            Ok(rows) => vec![encode(b"", width, rows)],
             Err(failure) => {
                 error!(cause = failure.cause(), "An export failed halfway");
-                vec![encode(b"", [vec![INCOMPLETE.to_owned()]]), Err(io::Error::other(failure))]
+                vec![encode(b"", width, [vec![INCOMPLETE.to_owned()]]), Err(io::Error::other(failure))]
             }
         })
     });
-    Body::from_stream(stream::iter([header]).chain(chunks).then(|chunk| async {
+    let body = Body::from_stream(stream::iter([first]).chain(chunks).then(|chunk| async {
         if chunk.is_err() {
             sleep(FLUSH_TIME).await;
         }
         chunk
-    }))
+    }));
+    let headers = [
+        (header::CONTENT_TYPE, "text/csv; charset=utf-8".to_owned()),
+        (header::CONTENT_DISPOSITION, format!(r#"attachment; filename="{name}""#)),
+    ];
+    (headers, body).into_response()
 }

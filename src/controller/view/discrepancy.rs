@@ -23,6 +23,8 @@ pub struct Discrepancy {
     transaction_hash: Option<String>,
     /// What an `unrecorded_funding` paid in, or what a `contract_shortfall` lacked when it was found.
     amount: Option<Amount>,
+    /// The same as text, of which JavaScript loses no digit.
+    amount_text: Option<String>,
     asset: Option<String>,
     asset_issuer: Option<String>,
     payer: Option<String>,
@@ -44,6 +46,7 @@ impl From<RaisedDiscrepancy> for Discrepancy {
         let on_chain_id = on_chain_id.and_then(|id| id.parse().ok());
         let (asset, issuer) = asset.map(|it| (it.code, it.issuer)).unzip();
         Self {
+            amount_text: amount.as_ref().map(Amount::to_string),
             id,
             kind,
             detail,

@@ -19,6 +19,8 @@ pub struct Escrow {
     /// The escrow's number inside its contract.
     on_chain_id: Option<u64>,
     amount: Amount,
+    /// The same as text, of which JavaScript loses no digit.
+    amount_text: String,
     #[schema(example = "XLM")]
     asset: Option<String>,
     asset_issuer: Option<String>,
@@ -74,6 +76,7 @@ impl From<domain::Escrow> for Escrow {
             delivery,
             contract_id,
             on_chain_id,
+            amount_text: amount.to_string(),
             amount,
             asset,
             asset_issuer,
@@ -105,11 +108,22 @@ pub struct Settlement {
     payee_amount: Amount,
     /// Known only under full proof.
     fee_amount: Option<Amount>,
+    /// The same as text, of which JavaScript loses no digit.
+    payer_amount_text: String,
+    payee_amount_text: String,
+    fee_amount_text: Option<String>,
 }
 
 impl From<domain::Settlement> for Settlement {
     fn from(domain::Settlement { payer_amount, payee_amount, fee_amount }: domain::Settlement) -> Self {
-        Self { payer_amount, payee_amount, fee_amount }
+        Self {
+            payer_amount_text: payer_amount.to_string(),
+            payee_amount_text: payee_amount.to_string(),
+            fee_amount_text: fee_amount.as_ref().map(Amount::to_string),
+            payer_amount,
+            payee_amount,
+            fee_amount,
+        }
     }
 }
 

@@ -37,7 +37,7 @@ schemas! {
         text().pattern(Some("^[0-9a-f]{24}$")).examples(["507f1f77bcf86cd799439011"]);
     Timestamp: "UTC with milliseconds." =>
         text().format(Some(SchemaFormat::KnownFormat(KnownFormat::DateTime))).examples(["2024-01-15T10:30:00.000Z"]);
-    Amount: "An exact decimal. A whole amount has no `.0`." => ObjectBuilder::new().schema_type(Type::Number).examples([1000]);
+    Amount: "An exact decimal. JavaScript rounds it beyond 15 digits, so read the field of the same name that ends in `Text`." => ObjectBuilder::new().schema_type(Type::Number).examples([1000]);
     Caller: "Who made a request." =>
         ObjectBuilder::new().property("userId", text()).required("userId").property("role", Role::schema()).required("role");
     Role: "What a caller may do." => one_of::<Role>();

@@ -1,6 +1,7 @@
 //! Property tests of the decision function, over any sequence of commands.
 
 mod corrections;
+mod statements;
 
 use std::collections::BTreeSet;
 
@@ -45,8 +46,10 @@ fn resolution(payer_amount: &str) -> Operation {
 fn proof_of(operation: &Operation, hash: TxHash) -> ChainEvent {
     let (amount, asset) = (Amount::parse("10").unwrap(), Asset::canonical("XLM", None));
     let paying = |payer_amount: Amount, is_resolution| {
+        let shares = Settlement::split(&amount, payer_amount);
+        let fee = Amount::from(u64::from(!shares.payee_amount.is_zero()));
         let shares =
-            Settlement { fee_amount: Some(Amount::default()), ..Settlement::split(&amount, payer_amount) };
+            Settlement { payee_amount: &shares.payee_amount - &fee, fee_amount: Some(fee), ..shares };
         Effect::Settled(Ok(Payout { shares, asset: asset.clone(), payee: None, is_resolution }))
     };
     let effect = match operation {

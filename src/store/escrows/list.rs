@@ -1,28 +1,31 @@
-//! Lists and totals over all escrows, in both layouts.
+//! Lists of escrows, in both layouts.
 //!
 //! A list is newest first: by `createdAt` and then `_id`, with the escrows that have no `createdAt` last.
 //! Every index that it uses ends in those two fields.
+//!
+//! No index leads from a person to their escrows in that order. For someone with few deliveries, all their
+//! escrows are read and sorted. For someone with many, the list is walked and the others' escrows are left out.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use bson::{Bson, Document, RawDocument, RawDocumentBuf, doc};
 use mongodb::options::FindOptions;
 use tokio::time::Instant;
 
-use super::lookup::{Escrows, of_deliveries_naming};
+use super::{lookup::Escrows, parties::if_few, records};
 use crate::{
-    domain::{EscrowFilter, ListCursor, ListPage, Period, Timestamp, Totals, is_same_code},
+    domain::{EscrowFilter, Id, ListCursor, ListPage, Parties, Period, Timestamp, is_same_code},
     store::{
-        document::{
-            delivery::{CUSTOMER_FIELDS, DRIVER_FIELDS, PARTY_FIELDS},
-            escrow, id_of, layout, shown_id,
-        },
+        document::{Fields, escrow, id_of, layout, shown_id},
         driver::{Database, DbError, ESCROWS, StoreError},
     },
 };
 
 /// A page may come back short, with a cursor, if this many queries have not filled it.
 const MAX_QUERIES_PER_PAGE: usize = 10;
+/// Each query of a page reads twice as many as the last, up to this.
+const MAX_PER_QUERY: usize = 2000;
+const FEW_DELIVERIES: RangeInclusive<u64> = 200..=20_000;
 const MAX_MISDATED: i64 = 10_000;
 
 /// A condition that holds if any of these does.
@@ -50,15 +53,6 @@ async fn conditions(db: &Database, filter: &EscrowFilter, now: Timestamp) -> Res
     }
     all.extend(filter.contract_id.iter().map(|contract| vec![doc! { "contractId": contract }]));
     all.extend(filter.hash.iter().map(|hash| vec![layout::listing_any(&hash.spellings())]));
-    for (user, fields) in [
-        (&filter.customer, &CUSTOMER_FIELDS[..]),
-        (&filter.driver, &DRIVER_FIELDS),
-        (&filter.party, &PARTY_FIELDS),
-    ] {
-        if let Some(user) = user {
-            all.push(vec![doc! { "delivery": of_deliveries_naming(db, user, fields).await? }]);
-        }
-    }
     Ok(all)
 }
 
@@ -117,6 +111,22 @@ fn ranges(period: Period, cursor: Option<ListCursor>) -> Vec<Document> {
     ranges
 }
 
+/// Whether each of the escrows belongs to the people. With None, the query has seen to that.
+async fn belong(
+    db: &Database,
+    documents: &[RawDocumentBuf],
+    parties: Option<&Parties>,
+) -> Result<Vec<bool>, DbError> {
+    let Some(parties) = parties else { return Ok(vec![true; documents.len()]) };
+    let ids: Vec<Option<Id>> =
+        documents.iter().map(|it| Fields::of("escrow", it).id("delivery").unwrap_or_default()).collect();
+    let deliveries = records::deliveries(db, ids.iter().flatten().copied().collect()).await?;
+    Ok(ids
+        .iter()
+        .map(|id| id.and_then(|id| deliveries.get(&id)).is_some_and(|it| parties.are_named_by(it)))
+        .collect())
+}
+
 async fn page(
     db: &Database,
     filter: &EscrowFilter,
@@ -124,43 +134,62 @@ async fn page(
     limit: usize,
 ) -> Result<ListPage, DbError> {
     let (now, mut page) = (Timestamp::now(), ListPage::default());
-    let conditions = conditions(db, filter, now).await?;
+    let mut conditions = conditions(db, filter, now).await?;
+    let mut to_check = Some(&filter.parties).filter(|it| !it.is_anyone());
+    if let Some(parties) = to_check {
+        // Sorting reads n escrows and walking about limit × stored / n, which are equal at this n.
+        let stored = db.bounded(db.collection(ESCROWS).estimated_document_count()).await?;
+        let most = (stored * limit as u64).isqrt().clamp(*FEW_DELIVERIES.start(), *FEW_DELIVERIES.end());
+        if let Some(deliveries) = if_few(db, parties, most).await? {
+            conditions.push(vec![doc! { "delivery": deliveries }]);
+            to_check = None;
+        }
+    }
     if cursor.is_none() {
         // An escrow whose `createdAt` is not a date has no place in the order, so the first page reports it.
         let misdated = doc! { "createdAt": { "$type": ["string", "number", "bool", "object", "timestamp"] } };
-        let options = FindOptions::builder().limit(MAX_MISDATED).build();
-        db.for_each(None, ESCROWS, doc! { "$or": queries(&conditions, misdated) }, options, |document| {
-            page.unreadable.push(shown_id(document))
+        let (mut found, options) = (
+            Vec::new(),
+            FindOptions::builder().limit(MAX_MISDATED).projection(doc! { "delivery": 1 }).build(),
+        );
+        db.for_each(None, ESCROWS, doc! { "$or": queries(&conditions, misdated) }, options, |it| {
+            found.push(it.to_owned())
         })
         .await?;
+        page.unreadable.extend(
+            found
+                .iter()
+                .zip(belong(db, &found, to_check).await?)
+                .filter(|(_, belongs)| *belongs)
+                .map(|(it, _)| shown_id(it)),
+        );
     }
+    // One more than fits tells whether there is another page.
+    let mut count = limit + 1;
     for _ in 0..MAX_QUERIES_PER_PAGE {
-        let (mut seen, mut is_full) = (0, false);
+        let mut documents = Vec::new();
         for range in ranges(filter.created, cursor) {
-            // One more than fits tells whether there is another page.
-            for document in newest(db, queries(&conditions, range), limit + 1 - seen).await? {
-                seen += 1;
-                is_full = page.escrows.len() == limit;
-                if is_full {
-                    break;
-                }
-                let created_at = created_at(&document);
-                cursor = id_of(&document).map(|id| ListCursor { time: created_at, id }).or(cursor);
-                match escrow::parse(&document) {
-                    Ok(escrow) => page.escrows.extend(filter.keeps(&escrow, now).then_some(escrow)),
-                    Err(_) => page.unreadable.push(shown_id(&document)),
-                }
-            }
-            if is_full || seen > limit {
-                break;
+            if documents.len() < count {
+                documents.extend(newest(db, queries(&conditions, range), count - documents.len()).await?);
             }
         }
-        page.next = cursor.filter(|_| is_full || seen > limit);
-        if is_full || page.next.is_none() {
-            break;
+        for (document, belongs) in documents.iter().zip(belong(db, &documents, to_check).await?) {
+            if page.escrows.len() == limit {
+                return Ok(ListPage { next: cursor, ..page });
+            }
+            cursor = id_of(document).map(|id| ListCursor { time: created_at(document), id }).or(cursor);
+            match belongs.then(|| escrow::parse(document)) {
+                Some(Ok(escrow)) => page.escrows.extend(filter.keeps(&escrow, now).then_some(escrow)),
+                Some(Err(_)) => page.unreadable.push(shown_id(document)),
+                None => {}
+            }
         }
+        if documents.len() < count {
+            return Ok(page);
+        }
+        count = MAX_PER_QUERY.min(count * 2);
     }
-    Ok(page)
+    Ok(ListPage { next: cursor, ..page })
 }
 
 impl Escrows {
@@ -172,23 +201,5 @@ impl Escrows {
         deadline: Instant,
     ) -> Result<ListPage, StoreError> {
         self.0.run(deadline, |db| async move { page(&db, &filter, cursor, limit.into()).await }).await
-    }
-
-    /// Reads every escrow once, in constant memory. The adding is done here, because MongoDB would
-    /// round doubles and cannot tell which state field decides.
-    pub async fn totals(&self, period: Period, deadline: Instant) -> Result<Totals, StoreError> {
-        self.0
-            .run(deadline, |db| async move {
-                let mut totals = Totals::default();
-                db.for_each(None, ESCROWS, doc! {}, FindOptions::default(), |document| {
-                    match escrow::parse(document) {
-                        Ok(escrow) => totals.add(escrow, period),
-                        Err(_) => totals.unreadable += 1,
-                    }
-                })
-                .await?;
-                Ok(totals)
-            })
-            .await
     }
 }

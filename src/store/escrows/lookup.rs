@@ -6,15 +6,14 @@ use tokio::time::Instant;
 
 use super::records;
 use crate::{
-    domain::{Delivery, Escrow, EscrowRef, Id, State, TxHash, Unreadable},
+    domain::{Deliveries, Escrow, EscrowRef, Id, State, TxHash, Unreadable},
     store::{
         document::{
             any_reference_to,
-            delivery::PARTY_FIELDS,
             escrow::{self, StoredEscrow},
-            id_of, layout, number, reference_spellings,
+            id_of, layout, number,
         },
-        driver::{DELIVERIES, Database, DbError, ESCROWS, Runner, StoreError},
+        driver::{Database, DbError, ESCROWS, Runner, StoreError},
     },
 };
 
@@ -22,8 +21,6 @@ use crate::{
 const MAX_MATCHES: i64 = 50;
 /// More than a page of the follower's events can name.
 const MAX_UNNUMBERED: i64 = 20_000;
-/// Their ids go into one query.
-const MAX_DELIVERIES_PER_USER: i64 = 100_000;
 
 pub struct Found {
     pub id: Id,
@@ -80,34 +77,6 @@ async fn matching_up_to(db: &Database, filter: Document, limit: i64) -> Result<V
     Ok(found)
 }
 
-/// Starts from the user's deliveries, since a contract may hold any number of escrows.
-pub async fn is_party(db: &Database, user_id: &str, contract: &str) -> Result<bool, DbError> {
-    let deliveries = of_deliveries_naming(db, user_id, &PARTY_FIELDS).await?;
-    Ok(!matching(db, doc! { "delivery": deliveries, "contractId": contract }).await?.is_empty())
-}
-
-/// A condition on an escrow's `delivery`: that it has this user in any of `fields`.
-pub async fn of_deliveries_naming(
-    db: &Database,
-    user_id: &str,
-    fields: &[&str],
-) -> Result<Document, DbError> {
-    let spellings = reference_spellings(user_id);
-    let any_field: Vec<Document> =
-        fields.iter().map(|field| doc! { *field: { "$in": &spellings } }).collect();
-    let options = FindOptions::builder().projection(doc! { "_id": 1 }).limit(MAX_DELIVERIES_PER_USER).build();
-    let mut ids = Vec::new();
-    db.for_each(None, DELIVERIES, doc! { "$or": any_field }, options, |delivery| ids.extend(id_of(delivery)))
-        .await?;
-    // Text spellings make the query five times as large, so they are added only where they can match.
-    let has_text = !matching_up_to(db, doc! { "delivery": { "$gte": "" } }, 1).await?.is_empty();
-    Ok(if has_text {
-        any_reference_to(&ids)
-    } else {
-        doc! { "$in": Vec::from_iter(ids.iter().map(|id| id.0)) }
-    })
-}
-
 #[derive(Clone)]
 pub struct Escrows(pub(in crate::store) Runner);
 
@@ -156,23 +125,8 @@ impl Escrows {
         self.0.run(deadline, |db| async move { escrows_on_chain(&db, &contract, &numbers).await }).await
     }
 
-    /// Whether the user is a customer or the driver of any of the contract's escrows.
-    pub async fn is_party(
-        &self,
-        user_id: String,
-        contract: String,
-        deadline: Instant,
-    ) -> Result<bool, StoreError> {
-        self.0.run(deadline, |db| async move { is_party(&db, &user_id, &contract).await }).await
-    }
-
     /// Those of the deliveries that exist.
-    pub async fn deliveries(&self, ids: Vec<Id>, deadline: Instant) -> Result<Vec<Delivery>, StoreError> {
-        self.0
-            .run(
-                deadline,
-                |db| async move { Ok(records::deliveries(&db, ids).await?.into_values().collect()) },
-            )
-            .await
+    pub async fn deliveries(&self, ids: Vec<Id>, deadline: Instant) -> Result<Deliveries, StoreError> {
+        self.0.run(deadline, |db| async move { records::deliveries(&db, ids).await }).await
     }
 }

@@ -3,7 +3,9 @@
 mod facts;
 mod list;
 pub mod lookup;
+mod parties;
+mod pass;
 pub mod records;
 mod scan;
 
-pub use self::facts::FactsBatch;
+pub use self::{facts::FactsBatch, pass::Pass};

@@ -9,7 +9,7 @@ use mongodb::{
 };
 
 use crate::{
-    domain::{Delivery, Id},
+    domain::{Deliveries, Id},
     store::{
         document::{
             Fields, any_reference_to, delivery,
@@ -21,8 +21,6 @@ use crate::{
 };
 
 const NO_ID: ObjectId = ObjectId::from_bytes([0; 12]);
-
-type Deliveries = HashMap<Id, Delivery>;
 
 #[derive(Default)]
 pub struct Records {
