@@ -7,6 +7,8 @@ metadata:
   name: escrow-release
 spec:
   replicas: 2
+  # Above the startup probe's half hour, or a first start would fail the rollout while it builds indexes.
+  progressDeadlineSeconds: 2100
   strategy:
     rollingUpdate:
       maxUnavailable: 0

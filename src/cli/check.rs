@@ -59,7 +59,7 @@ pub async fn run(config: Config, as_json: bool) -> Exit {
         Ok(database) => {
             let inspection =
                 Inspection::run(&database, features(&config), progress::lines(stderr().is_terminal())).await;
-            let error = inspection.as_ref().err().map(ToString::to_string);
+            let error = database.too_old().or(inspection.as_ref().err().map(ToString::to_string));
             report.mongodb = Server { reachable: true, topology: Some(database.topology.to_string()), error };
             report.inspection = inspection.ok();
             if let Some(chain) = config.chain.filter(|_| config.policy.has_full_proof) {

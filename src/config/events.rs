@@ -17,11 +17,20 @@ pub struct EventsConfig {
     pub retention: Duration,
     /// These may hold credentials, so they are never shown whole.
     pub receivers: Vec<Url>,
-    pub signing_keys: Vec<SecretSlice<u8>>,
+    /// One list for all receivers, or one for each.
+    pub signing_keys: Vec<Vec<SecretSlice<u8>>>,
 }
 
 impl EventsConfig {
     pub fn read(source: &Source) -> Result<Self, ConfigError> {
+        let runs_on =
+            |text: &&str| text.split([' ', '\t', '\r', '\n', ';']).skip(1).any(|rest| rest.contains("://"));
+        if source.list("WEBHOOK_URL").iter().any(runs_on) {
+            return Err(ConfigError::setting(
+                "WEBHOOK_URL",
+                "has URLs with only a space or a semicolon between them; use commas",
+            ));
+        }
         let is_web = |url: &Url| matches!(url.scheme(), "http" | "https");
         let receivers: Option<Vec<Url>> =
             source.list("WEBHOOK_URL").into_iter().map(|text| Url::parse(text).ok().filter(is_web)).collect();
@@ -30,22 +39,39 @@ impl EventsConfig {
             ConfigError::setting("WEBHOOK_URL", "must list up to 16 http:// or https:// URLs, with commas")
         })?;
         // Without a receiver, the variable may be the backend's own.
-        let signing_keys = if receivers.is_empty() { Vec::new() } else { signing_keys(source)? };
+        let signing_keys =
+            if receivers.is_empty() { Vec::new() } else { signing_keys(source, receivers.len())? };
         let days: u64 = source.number("EVENT_RETENTION_DAYS", 30, 1..=3650)?;
         Ok(Self { retention: Duration::from_secs(days * 24 * 60 * 60), receivers, signing_keys })
     }
 }
 
-fn signing_keys(source: &Source) -> Result<Vec<SecretSlice<u8>>, ConfigError> {
+fn signing_keys(source: &Source, receivers: usize) -> Result<Vec<Vec<SecretSlice<u8>>>, ConfigError> {
+    let lists: Vec<&str> =
+        source.text("WEBHOOK_SECRET").unwrap_or_default().trim_end_matches(';').split(';').collect();
+    if ![1, receivers].contains(&lists.len()) {
+        return Err(ConfigError::setting(
+            "WEBHOOK_SECRET",
+            format!(
+                "has {} parts between semicolons, and WEBHOOK_URL has {receivers} receivers",
+                lists.len()
+            ),
+        ));
+    }
+    lists.into_iter().map(keys_in).collect()
+}
+
+fn keys_in(list: &str) -> Result<Vec<SecretSlice<u8>>, ConfigError> {
     let decode = |secret: &str| {
         BASE64_STANDARD
             .decode(secret.strip_prefix("whsec_").unwrap_or(secret))
             .ok()
             .filter(|key| key.len() >= MIN_KEY_BYTES)
     };
-    let keys: Option<Vec<_>> = source
-        .list("WEBHOOK_SECRET")
-        .into_iter()
+    let keys: Option<Vec<_>> = list
+        .split(',')
+        .map(str::trim)
+        .filter(|secret| !secret.is_empty())
         .map(|secret| decode(secret).map(SecretSlice::from))
         .collect();
     keys.filter(|keys| !keys.is_empty()).ok_or_else(|| {

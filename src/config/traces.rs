@@ -38,6 +38,18 @@ impl TracesConfig {
                 .map(|name| format!("{name} in .env has no effect; set it in the environment")),
         );
 
+        for suffix in ["CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY"] {
+            let names = ["", "TRACES_"].map(|signal| format!("OTEL_EXPORTER_OTLP_{signal}{suffix}"));
+            let set = names.into_iter().filter(|name| source.has_foreign(name));
+            warnings.extend(set.map(|name| format!("{name} is not supported: the collector must have a certificate that the system trusts, and ask for none")));
+        }
+        if source.list("OTEL_PROPAGATORS").iter().any(|name| !name.eq_ignore_ascii_case("tracecontext")) {
+            warnings.push(
+                "OTEL_PROPAGATORS has no effect: only tracecontext is supported, and it is always on"
+                    .to_owned(),
+            );
+        }
+
         let header = |pair: &str| {
             let (name, value) = pair.split_once('=')?;
             Some((name.trim().to_owned(), percent_decode_str(value.trim()).decode_utf8_lossy().into_owned()))

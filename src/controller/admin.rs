@@ -37,10 +37,8 @@ pub struct AuditParams {
     user_id: Option<String>,
     request_id: Option<String>,
     /// A date or an RFC 3339 time; inclusive.
-    #[param(example = "2026-01-15")]
     from: Option<String>,
     /// A date or an RFC 3339 time; exclusive.
-    #[param(example = "2026-01-15")]
     to: Option<String>,
     #[param(value_type = Option<u16>, minimum = 1, maximum = 500, default = 50)]
     limit: Option<String>,

@@ -19,6 +19,7 @@ pub enum Routes {
     /// Changes, and the admin's routes for locks.
     Locks,
     EndingIn(&'static str),
+    Under(&'static str),
 }
 
 impl Routes {
@@ -32,6 +33,7 @@ impl Routes {
             Self::Changes => is_about_escrow && has_body,
             Self::Locks => Self::Changes.include(path, has_body) || path.contains("/locks"),
             Self::EndingIn(end) => path.ends_with(end),
+            Self::Under(start) => path.starts_with(start),
         }
     }
 }
@@ -47,7 +49,7 @@ pub fn describe(code: ErrorCode) -> (u16, Routes, &'static str) {
         DeliveryNotFound => (404, EndingIn("/escrow/fund"), "Delivery not found"),
         LockNotFound => (404, EndingIn("/locks/{escrowId}"), "No lock is held on this escrow"),
         DiscrepancyNotFound => (404, EndingIn("/acknowledge"), "Discrepancy not found"),
-        ReceiverNotFound => (404, EndingIn("/replay"), "No such webhook receiver is configured"),
+        ReceiverNotFound => (404, Under("/api/v1/admin/webhooks/"), "No such webhook receiver is configured"),
         RouteNotFound => (404, Parameters, "Route not found"),
         MethodNotAllowed => (405, Parameters, "Method not allowed"),
         RequestTimeout => (408, Bodies, "The request body did not arrive in time"),

@@ -167,7 +167,7 @@ async fn change<Body: DeserializeOwned>(
 /// Allowed for those who may release it, and for the delivery's driver.
 #[utoipa::path(get, path = "/api/v1/escrow/{id}", tag = "escrow", operation_id = "getEscrow",
     params(("id" = String, Path, description = "An ObjectId or a contract id",
-        pattern = r"^\s*([0-9a-fA-F]{24}|C[!-~]{0,255})\s*$", example = "507f1f77bcf86cd799439011")),
+        pattern = r"^\s*([0-9a-fA-F]{24}|C[!-~]{0,255})\s*$", example = "65a50a283f0011ffff0000d0")),
     responses((status = 200, description = "The escrow", body = Success<EscrowData>)),
 )]
 pub async fn by_id(
@@ -181,7 +181,7 @@ pub async fn by_id(
 
 /// Read a delivery's escrow
 #[utoipa::path(get, path = "/api/v1/escrow/delivery/{id}", tag = "escrow", operation_id = "getEscrowByDelivery",
-    params(("id" = String, Path, pattern = r"^\s*[0-9a-fA-F]{24}\s*$", example = "507f191e810c19729de860ea")),
+    params(("id" = String, Path, pattern = r"^\s*[0-9a-fA-F]{24}\s*$", example = "65a50a28c0ffee00000000d0")),
     responses((status = 200, description = "The escrow itself as `data`", body = Success<Escrow>)),
 )]
 pub async fn by_delivery(
@@ -195,7 +195,7 @@ pub async fn by_delivery(
 
 /// Read a contract's escrow
 #[utoipa::path(get, path = "/api/v1/escrow/contract/{id}", tag = "escrow", operation_id = "getEscrowByContract",
-    params(("id" = String, Path, pattern = r"^\s*[!-~]{1,256}\s*$", example = "CABC123")),
+    params(("id" = String, Path, pattern = r"^\s*[!-~]{1,256}\s*$", example = "CEXAMPLE")),
     responses((status = 200, description = "The escrow itself as `data`", body = Success<Escrow>)),
 )]
 pub async fn by_contract(

@@ -28,7 +28,7 @@ pub struct FeedParams {
     #[param(value_type = Option<u16>, minimum = 1, maximum = 500, default = 50)]
     limit: Option<String>,
     /// The previous reply's `nextCursor`. Without it, reading starts at the oldest event.
-    #[param(pattern = r"^\s*([0-9]{1,18}-[0-9]{1,18})?\s*$")]
+    #[param(pattern = r"^\s*([0-9]{1,18}(-[0-9]{1,18}){1,2})?\s*$")]
     cursor: Option<String>,
     /// Seconds for which to wait if there is no event yet.
     #[param(value_type = Option<u8>, minimum = 0, maximum = 60, default = 0)]
@@ -62,12 +62,8 @@ pub async fn feed(
     let seconds = |text: &str| text.parse().ok().map(Duration::from_secs).filter(|wait| *wait <= MAX_WAIT);
     let wait =
         given(wait, "wait must be a whole number of seconds from 0 to 60", seconds)?.unwrap_or_default();
-    let page = app.feed.read(call, query::cursor(cursor)?, query::page_size(limit)?, wait).await?;
-    let events: Result<_, _> =
-        page.events.into_iter().map(|(_, event)| RawValue::from_string(event.body)).collect();
+    let (events, next) = app.feed.read(call, query::cursor(cursor)?, query::page_size(limit)?, wait).await?;
+    let events: Result<_, _> = events.into_iter().map(|event| RawValue::from_string(event.body)).collect();
     let events = events.map_err(|_| ApiError::new(ErrorCode::InvalidRecord, "A stored event is not JSON"))?;
-    Ok(Success::new(
-        "Events retrieved successfully",
-        EventPage { events, next_cursor: page.next.to_string() },
-    ))
+    Ok(Success::new("Events retrieved successfully", EventPage { events, next_cursor: next.to_string() }))
 }

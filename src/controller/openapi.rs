@@ -25,6 +25,7 @@ use crate::domain::{ErrorCode, *};
     info(title = "escrow-release", description = "Releases a delivery's escrowed payment exactly once.\n\n\
         If `JWT_SECRET` is set, make a token with `escrow-release token --role admin --user YOUR_NAME`, \
         and paste it under Authorize."),
+    servers((url = ".", description = "Where this description is served")),
     components(schemas(ErrorReply, Role)),
     tags(
         (name = "escrow", description = "Any request may be repeated safely. A failure with `Retry-After` is worth repeating."),

@@ -61,7 +61,10 @@ pub fn period(from: Option<String>, to: Option<String>) -> Result<Period, Error>
             Timestamp::parse,
         )
     };
-    Ok(Period { from: time("from", from)?, to: time("to", to)? })
+    match (time("from", from)?, time("to", to)?) {
+        (Some(from), Some(to)) if from > to => Err(Error::invalid("from must not be after to")),
+        (from, to) => Ok(Period { from, to }),
+    }
 }
 
 pub fn transaction_hash(hash: Option<String>) -> Result<Option<TxHash>, Error> {

@@ -37,10 +37,8 @@ pub struct ListParams {
     #[param(value_type = Option<bool>)]
     overdue: Option<String>,
     /// Created at or after this date or RFC 3339 time.
-    #[param(example = "2026-01-15")]
     from: Option<String>,
     /// Created before it.
-    #[param(example = "2026-01-15")]
     to: Option<String>,
     /// The export ignores it.
     #[param(value_type = Option<u16>, minimum = 1, maximum = 500, default = 50)]
@@ -124,10 +122,8 @@ pub async fn export(
 #[into_params(parameter_in = Query)]
 pub struct PeriodParams {
     /// Settled at or after this date or RFC 3339 time.
-    #[param(example = "2026-01-15")]
     from: Option<String>,
     /// Settled before it.
-    #[param(example = "2026-01-15")]
     to: Option<String>,
 }
 

@@ -11,13 +11,13 @@ use utoipa::ToSchema;
 use super::{
     ApiError, App,
     body::{self, ReplayBody},
-    extract::{Admin, Authenticated},
+    extract::{Admin, Authenticated, Segment},
     query::{self, NoParams, Params},
     reply::Success,
 };
 use crate::{
     domain::Timestamp,
-    service::{Error, ReceiverStatus},
+    service::{Error, ReceiverStatus, RemovedReceiver},
 };
 
 #[skip_serializing_none]
@@ -58,6 +58,24 @@ impl From<ReceiverStatus> for Receiver {
 #[derive(Serialize, ToSchema)]
 pub struct Receivers {
     receivers: Vec<Receiver>,
+    /// Those that are no longer in `WEBHOOK_URL`, and were not sent all their events.
+    removed: Vec<Removed>,
+}
+
+#[skip_serializing_none]
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Removed {
+    id: String,
+    url: Option<String>,
+    backlog: i64,
+    oldest_unsent_at: Timestamp,
+}
+
+impl From<RemovedReceiver> for Removed {
+    fn from(RemovedReceiver { id, url, backlog, oldest_unsent }: RemovedReceiver) -> Self {
+        Self { id, url, backlog, oldest_unsent_at: oldest_unsent }
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -76,7 +94,23 @@ pub async fn list(
 ) -> Result<Success<Receivers>, ApiError> {
     query::accept(params)?;
     let receivers = app.webhooks.statuses(call.deadline).await?.into_iter().map(Receiver::from).collect();
-    Ok(Success::new("Webhooks retrieved successfully", Receivers { receivers }))
+    let removed = app.webhooks.removed(call.deadline).await?.into_iter().map(Removed::from).collect();
+    Ok(Success::new("Webhooks retrieved successfully", Receivers { receivers, removed }))
+}
+
+/// Dismiss a removed receiver
+///
+/// Gives up its unsent events, and is audited. Replay them to its new URL first.
+#[utoipa::path(delete, path = "/api/v1/admin/webhooks/removed/{receiverId}", tag = "events", operation_id = "dismissWebhook",
+    params(("receiverId" = String, Path, description = "As `removed` lists it")),
+    responses((status = 200, description = "What was given up", body = Success<Removed>)),
+)]
+pub async fn dismiss(
+    State(app): State<App>,
+    Admin(call, admin): Admin,
+    Segment(id): Segment,
+) -> Result<Success<Removed>, ApiError> {
+    Ok(Success::new("Receiver dismissed successfully", app.webhooks.dismiss(&call, admin, &id).await?.into()))
 }
 
 /// Send events again

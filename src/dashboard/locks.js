@@ -16,7 +16,10 @@ const keyOf = (/** @type {Lock} */ lock) => JSON.stringify([lock.key, lock.holde
 /** It outlives a reload. @type {Map<string, {firstSeen: number, expiry: number}>} */
 let known = new Map(JSON.parse(sessionStorage.getItem(KNOWN_KEY)));
 
-session.addEventListener('changed', () => rows(section, []));
+session.addEventListener('changed', () => {
+  rows(section, []);
+  sessionStorage.removeItem(KNOWN_KEY);
+});
 
 export async function refreshLocks() {
   try {
@@ -47,7 +50,7 @@ export async function refreshLocks() {
 export function countDown() {
   for (const row of section.querySelector('tbody').rows) {
     const left = known.get(row.dataset.key).expiry - Date.now();
-    row.cells[2].textContent = left === Infinity ? 'never' : left > MAX_USUAL_TTL_MS ? duration(left / 1000) : left > 0 ? `${(left / 1000).toFixed(1)} s` : 'expired';
+    row.cells[2].textContent = left === Infinity ? 'never' : left > 10 * MAX_USUAL_TTL_MS ? duration(left / 1000) : left > 0 ? `${(left / 1000).toFixed(1)} s` : 'expired';
     row.cells[2].className = left > MAX_USUAL_TTL_MS ? 'bad' : '';
   }
 }

@@ -7,27 +7,36 @@ const section = document.getElementById('webhooks');
 
 session.addEventListener('changed', () => rows(section, []));
 
-function condition({ stoppedAt, retrying, lastError, lastErrorAt }) {
+function condition({ id, stoppedAt, retrying, lastError, lastErrorAt }) {
+  if (id) return element('div', {}, state('bad', 'removed'), element('div', { className: 'hint' }, 'Replay its events to the new URL, and dismiss it.'));
   const label = stoppedAt ? state('bad', 'stopped') : retrying ? state('warn', 'retrying') : state('good', 'sending');
   return element('div', {}, label, element('div', { className: 'hint' }, lastError ? `${time(lastErrorAt)}: ${lastError}` : ''));
 }
 
 export async function refreshWebhooks() {
   try {
-    const { receivers } = await call('admin/webhooks');
+    const { receivers: current, removed } = await call('admin/webhooks');
+    const receivers = [...current, ...removed];
     section.hidden = receivers.length === 0;
     rows(section, receivers, JSON.stringify, (receiver) => [
       code(receiver.url),
       condition(receiver),
       String(receiver.backlog),
       time(receiver.oldestUnsentAt),
-      element('button', { type: 'button', ariaLabel: `Replay to ${receiver.url}`, onclick: () => replay(receiver) }, 'Replay'),
+      receiver.id
+        ? element('button', { type: 'button', onclick: () => dismiss(receiver) }, 'Dismiss')
+        : element('button', { type: 'button', ariaLabel: `Replay to ${receiver.url}`, onclick: () => replay(receiver) }, 'Replay'),
     ]);
     note(section, '');
     flagWebhooks(receivers);
   } catch (error) {
     note(section, `The receivers cannot be read. ${error.message}.`, true);
   }
+}
+
+async function dismiss({ id, url, backlog }) {
+  if (!(await ask('confirm-dismiss', [['Receiver', code(url)], ['Unsent events', String(backlog)]]))) return;
+  await report(section, change(`admin/webhooks/removed/${id}`, undefined, 'DELETE'), 'Dismissed.');
 }
 
 async function replay({ url }) {

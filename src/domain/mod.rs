@@ -1,10 +1,12 @@
 //! The types and rules of an escrow. Nothing here does I/O.
 
 mod amend;
+mod amendment;
 mod amount;
 mod asset;
 mod audit;
 mod authorize;
+mod booking;
 mod caller;
 mod chain_event;
 mod claim;
@@ -18,6 +20,7 @@ mod escrow;
 mod event;
 mod evidence;
 mod facts;
+mod feed;
 mod hash;
 mod id;
 mod lock_wait;
@@ -34,9 +37,11 @@ mod statement;
 mod timestamp;
 mod totals;
 mod transition;
+mod undone;
 mod unreadable;
 
 pub use self::{
+    amendment::{Amendment, OnChain},
     amount::{Amount, whole_number},
     asset::{Asset, is_same_code},
     audit::{AuditEntry, AuditFilter, FORCE_UNLOCK, Outcome, Stamp},
@@ -46,14 +51,15 @@ pub use self::{
     claim::{Wallets, check_customers_funding, on_chain_id_from_funding, prove_funding, prove_settlement},
     code::ErrorCode,
     command::{Action, Actor, Command, Funding, Operation, Policy, Request, Resolution},
-    correction::{Amendment, Correction, FieldValue, FieldValues, OnChain},
+    correction::{Correction, FieldValue, FieldValues},
     decide::{Screened, decide, screen},
     delivery::{Deliveries, Delivery, DeliveryChange, DeliveryStep, NewDelivery, Party, Terms},
     discrepancy::{Discrepancy, DiscrepancyKind, RaisedDiscrepancy},
     escrow::{Escrow, Transaction, TransactionKind},
-    event::{Event, FeedPosition},
+    event::Event,
     evidence::{Evidence, Verified},
     facts::Facts,
+    feed::{FeedCursor, FeedPosition},
     hash::TxHash,
     id::{EscrowRef, Id, is_contract_id, is_word},
     lock_wait::{LockEvent, LockWait},

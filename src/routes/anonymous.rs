@@ -1,4 +1,4 @@
-//! Bounds the connections that have sent data but no valid token.
+//! Bounds connections that have shown no valid token.
 //!
 //! Each may hold a buffer of unfinished headers. A genuine client is in that state only for a
 //! moment, so when there are too many, the oldest is closed.
@@ -10,17 +10,27 @@ use std::{
 
 use tokio_util::sync::CancellationToken;
 
-const MAX_ANONYMOUS: usize = 512;
-
 /// By order of arrival.
-#[derive(Clone, Default)]
-pub struct AnonymousConnections(Arc<Mutex<BTreeMap<u64, CancellationToken>>>);
+#[derive(Clone)]
+pub struct AnonymousConnections {
+    all: Arc<Mutex<BTreeMap<u64, CancellationToken>>>,
+    limit: usize,
+}
 
 impl AnonymousConnections {
+    pub fn up_to(limit: usize) -> Self {
+        Self { all: Arc::default(), limit }
+    }
+
+    /// Returns whether there was one.
+    pub fn evict_oldest(&self) -> bool {
+        self.lock().pop_first().inspect(|(_, oldest)| oldest.cancel()).is_some()
+    }
+
     /// `number` must be higher for each later connection.
     pub fn add(&self, number: u64) -> Peer {
         let (evicted, mut all) = (CancellationToken::new(), self.lock());
-        if all.len() >= MAX_ANONYMOUS
+        if all.len() >= self.limit
             && let Some((_, oldest)) = all.pop_first()
         {
             oldest.cancel();
@@ -30,7 +40,7 @@ impl AnonymousConnections {
     }
 
     fn lock(&self) -> MutexGuard<'_, BTreeMap<u64, CancellationToken>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.all.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

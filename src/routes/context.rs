@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     extract::{MatchedPath, Request, State},
-    http::{HeaderName, HeaderValue, Method, StatusCode, header},
+    http::{HeaderName, HeaderValue, Method, StatusCode, Version, header, uri::Authority},
     middleware::Next,
     response::{IntoResponse, Response},
 };
@@ -20,6 +20,8 @@ use crate::{
 };
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+const KNOWN_METHODS: [&str; 9] =
+    ["GET", "HEAD", "POST", "PUT", "DELETE", "CONNECT", "OPTIONS", "TRACE", "PATCH"];
 /// Work stops at this share of the time-out, so that each step can still say what went wrong.
 const WORK_SHARE: f64 = 0.9;
 /// If the handler misses this share, an error is sent in its place.
@@ -54,29 +56,44 @@ pub async fn wrap(State(settings): State<Settings>, request: Request, next: Next
     let response = answer(settings, route, request, next).instrument(span.clone()).await;
     span.record("http.response.status_code", i64::from(response.status().as_u16()));
     if response.status().is_server_error() {
-        span.record("otel.status_code", "error");
+        span.record("otel.status_code", "error").record("error.type", response.status().as_str());
     }
     response
 }
 
 /// Its names are those of OpenTelemetry's conventions for HTTP servers.
 fn span(request: &Request, route: &str) -> Span {
+    let (method, headers) = (request.method().as_str(), request.headers());
+    let is_known = KNOWN_METHODS.contains(&method);
+    let text = |name| headers.get(name)?.to_str().ok();
+    let host = || text("host")?.parse::<Authority>().ok();
     let span = info_span!(
         "request",
-        otel.name = format!("{} {route}", request.method()),
+        otel.name = format!("{} {route}", if is_known { method } else { "HTTP" }),
         otel.kind = "server",
         otel.status_code = Empty,
-        http.request.method = request.method().as_str(),
+        error.type = Empty,
+        http.request.method = if is_known { method } else { "_OTHER" },
+        http.request.method_original = (!is_known).then_some(method),
         http.route = route,
         http.response.status_code = Empty,
+        network.protocol.version = if request.version() == Version::HTTP_10 { "1.0" } else { "1.1" },
+        server.address = host().map(|it| it.host().to_owned()),
+        server.port = host().and_then(|it| it.port_u16()).map(i64::from),
         url.path = request.uri().path(),
+        url.query = request.uri().query(),
         url.scheme = "http",
+        user_agent.original = text("user-agent"),
         request_id = Empty,
     );
     if span.is_disabled() {
         return span;
     }
-    TraceContext::from_headers(|name| request.headers().get(name)?.to_str().ok()).adopt(span)
+    TraceContext::from_headers(
+        text("traceparent"),
+        headers.get_all("tracestate").iter().flat_map(HeaderValue::to_str),
+    )
+    .adopt(span)
 }
 
 async fn answer(settings: Settings, route: String, mut request: Request, next: Next) -> Response {

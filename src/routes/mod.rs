@@ -5,22 +5,18 @@ mod context;
 mod cors;
 mod header_timer;
 pub mod server;
+mod viewer;
 
 use axum::{
     Router,
-    body::{Body, to_bytes},
     extract::DefaultBodyLimit,
-    http::{HeaderValue, header},
     middleware,
-    response::{IntoResponse, Redirect, Response},
+    response::{IntoResponse, Redirect},
     routing::get,
 };
-use tower_http::{
-    catch_panic::CatchPanicLayer, normalize_path::NormalizePath, set_header::SetResponseHeaderLayer,
-};
+use tower_http::{catch_panic::CatchPanicLayer, normalize_path::NormalizePath};
 use utoipa::openapi::OpenApi;
 use utoipa_axum::{router::OpenApiRouter, routes};
-use utoipa_swagger_ui::{Config as ViewerConfig, SwaggerUi};
 
 use self::context::Settings;
 use crate::{
@@ -31,9 +27,6 @@ use crate::{
     },
     domain::ErrorCode,
 };
-
-const VIEWER_POLICY: &str =
-    "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; frame-ancestors 'none'";
 
 /// Each handler states its own method and path, from which the API description is made too.
 fn api() -> OpenApiRouter<App> {
@@ -56,6 +49,7 @@ fn api() -> OpenApiRouter<App> {
         .routes(routes!(discrepancies::acknowledge))
         .routes(routes!(webhooks::list))
         .routes(routes!(webhooks::replay))
+        .routes(routes!(webhooks::dismiss))
         .routes(routes!(reports::export))
         .routes(routes!(reports::totals))
         .routes(routes!(statements::statement))
@@ -77,7 +71,7 @@ pub fn router(app: App, config: &HttpConfig) -> Router {
         .route("/admin", get(pages::dashboard))
         .route("/admin/", get(Redirect::permanent("../admin")))
         .route("/admin/{file}", get(pages::dashboard_file))
-        .merge(viewer())
+        .merge(viewer::routes(description()))
         .fallback(pages::not_found)
         .method_not_allowed_fallback(pages::wrong_method)
         .layer((
@@ -94,31 +88,4 @@ pub fn router(app: App, config: &HttpConfig) -> Router {
         Some(cors) => routes.layer(cors),
         None => routes,
     }
-}
-
-/// `/docs` and `/openapi.json`. By default the viewer would send the description to an outside validator.
-fn viewer() -> Router<App> {
-    let config = ViewerConfig::default().validator_url("none").use_base_layout();
-    let policy = HeaderValue::from_static(VIEWER_POLICY);
-    Router::from(SwaggerUi::new("/docs").url("/openapi.json", description()).config(config))
-        .layer(middleware::map_response(with_our_title))
-        .layer(SetResponseHeaderLayer::overriding(header::CONTENT_SECURITY_POLICY, policy))
-}
-
-/// The viewer has no setting for its page's title.
-async fn with_our_title(response: Response) -> Response {
-    if !response
-        .headers()
-        .get(header::CONTENT_TYPE)
-        .is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"))
-    {
-        return response;
-    }
-    let (mut parts, body) = response.into_parts();
-    let page = to_bytes(body, MAX_BODY_BYTES).await.unwrap_or_default();
-    parts.headers.remove(header::CONTENT_LENGTH);
-    Response::from_parts(
-        parts,
-        Body::from(String::from_utf8_lossy(&page).replace("Swagger UI", "escrow-release API")),
-    )
 }

@@ -1,6 +1,12 @@
 //! The accept loop. `axum::serve` has no time-out for a client that sends or reads slowly.
 
-use std::{io, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
+use std::{
+    io::{self, Write},
+    net::SocketAddr,
+    pin::pin,
+    sync::Arc,
+    time::Duration,
+};
 
 use axum::{Router, serve::Listener};
 use futures_util::TryFutureExt;
@@ -34,6 +40,9 @@ use crate::controller::OnAuthenticated;
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HEADER_BYTES: usize = 32 * 1024;
 const MAX_CONNECTIONS: usize = 10_000;
+/// Of those that have sent data but no valid token.
+const MAX_ANONYMOUS: usize = 512;
+const EVICTION_WAIT: Duration = Duration::from_millis(100);
 const BACKLOG: u32 = 4096;
 /// The work is done by then; this is only for the last replies to leave.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -44,6 +53,20 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.set_nodelay(true)?;
     socket.bind(address)?;
     socket.listen(BACKLOG)
+}
+
+/// As far as the socket takes it at once, so that a refusal holds nothing.
+fn refuse(socket: TcpStream) {
+    let body = format!(
+        r#"{{"status":"error","message":"This instance has {MAX_CONNECTIONS} connections, which is its limit","code":"overloaded"}}"#
+    );
+    let head = "HTTP/1.1 503 Service Unavailable\r\nContent-Type: application/json\r\nRetry-After: 1\r\nConnection: close";
+    socket
+        .into_std()
+        .and_then(|mut socket| {
+            socket.write_all(format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes())
+        })
+        .ok();
 }
 
 #[derive(Clone)]
@@ -58,22 +81,37 @@ impl Server {
     /// Serves until `stop` completes, then closes every connection once its reply is out.
     pub async fn serve(self, mut listener: TcpListener, stop: impl Future<Output = ()>) {
         let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        let (graceful, anonymous) = (GracefulShutdown::new(), AnonymousConnections::default());
+        let (graceful, anonymous) = (GracefulShutdown::new(), AnonymousConnections::up_to(MAX_ANONYMOUS));
+        let silent = AnonymousConnections::up_to(MAX_CONNECTIONS);
         let mut stop = pin!(stop);
         for number in 0.. {
             // Axum's `accept` waits out errors such as running short of file descriptors.
-            let next = async {
-                (Arc::clone(&permits).acquire_owned().await, Listener::accept(&mut listener).await.0)
-            };
-            let (permit, socket) = tokio::select! {
-                next = next => next,
+            let socket = tokio::select! {
+                (socket, _) = Listener::accept(&mut listener) => socket,
                 () = &mut stop => break,
             };
+            let is_full = permits.available_permits() == 0;
+            let has_room = !is_full || silent.evict_oldest() || anonymous.evict_oldest();
+            let permit = if has_room {
+                timeout(EVICTION_WAIT, Arc::clone(&permits).acquire_owned()).await.ok()
+            } else {
+                None
+            };
+            let Some(permit) = permit else {
+                refuse(socket);
+                continue;
+            };
+            let unheard = silent.add(number);
             let (server, anonymous, watcher) = (self.clone(), anonymous.clone(), graceful.watcher());
             tokio::spawn(async move {
                 // A connection gets its buffers only once it has sent something. Tokio takes a new
                 // socket for readable, so `readable` would not wait.
-                if timeout(server.keep_alive_timeout, socket.peek(&mut [0])).await.is_ok() {
+                let spoke = unheard
+                    .evicted
+                    .run_until_cancelled(timeout(server.keep_alive_timeout, socket.peek(&mut [0])))
+                    .await;
+                drop(unheard);
+                if matches!(spoke, Some(Ok(_))) {
                     Box::pin(server.serve_connection(socket, Arc::new(anonymous.add(number)), watcher)).await;
                 }
                 drop(permit);

@@ -34,6 +34,10 @@ pub enum Error {
     ReceiverNotFound,
     #[error("Events after this cursor have expired; start again without a cursor")]
     CursorExpired,
+    #[error(
+        "The feed has gone back, as after a restore, and no longer has this cursor's event; start again without a cursor"
+    )]
+    FeedWentBack,
     #[error("The lock has another holder now, and was left alone")]
     HolderChanged,
     #[error("The database is unavailable; nothing was changed")]
@@ -61,7 +65,7 @@ impl Error {
             Self::LockNotFound => ErrorCode::LockNotFound,
             Self::DiscrepancyNotFound => ErrorCode::DiscrepancyNotFound,
             Self::ReceiverNotFound => ErrorCode::ReceiverNotFound,
-            Self::CursorExpired => ErrorCode::CursorExpired,
+            Self::CursorExpired | Self::FeedWentBack => ErrorCode::CursorExpired,
             Self::HolderChanged => ErrorCode::HolderChanged,
             Self::Database(_) | Self::Rejected(_) => ErrorCode::DatabaseUnavailable,
             Self::OutcomeUnknown(_) => ErrorCode::OutcomeUnknown,

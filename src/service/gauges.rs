@@ -29,7 +29,11 @@ impl StoredGauges {
             return;
         }
         let deadline = Instant::now() + TIMEOUT;
-        let (chain, receivers) = tokio::join!(reports.chain_status(deadline), webhooks.statuses(deadline));
+        let (chain, receivers, removed) = tokio::join!(
+            reports.chain_status(deadline),
+            webhooks.statuses(deadline),
+            webhooks.removed(deadline)
+        );
         *read_at = Some(Instant::now());
 
         if let Ok(Some(ChainStatus {
@@ -52,6 +56,21 @@ impl StoredGauges {
             if let Some(at) = reconciled_at.filter(|_| !self.reconcile_interval.is_zero()) {
                 let overdue = at.elapsed().saturating_sub(self.reconcile_interval);
                 metrics.reconciliation_overdue_seconds.get_or_create(&Vec::new()).set(overdue.as_secs_f64());
+            }
+        }
+        if let Ok(removed) = removed {
+            let label = vec![("receiver".to_owned(), "removed".to_owned())];
+            metrics.webhook_backlog.remove(&label);
+            metrics.webhook_oldest_unsent_seconds.remove(&label);
+            if let Some(oldest) = removed.iter().map(|it| it.oldest_unsent).min() {
+                metrics
+                    .webhook_backlog
+                    .get_or_create(&label)
+                    .set(removed.iter().map(|it| it.backlog as f64).sum());
+                metrics
+                    .webhook_oldest_unsent_seconds
+                    .get_or_create(&label)
+                    .set(oldest.elapsed().as_secs_f64());
             }
         }
         for status in receivers.unwrap_or_default() {

@@ -15,7 +15,11 @@ use crate::{
 /// It is renewed when half of it has passed. Other instances ask for it four times as often as it lasts.
 const LEASE_LENGTH: Duration = Duration::from_secs(4);
 
+/// A holder whose rounds have all failed for this long lets another instance try.
+const PATIENCE: Duration = Duration::from_secs(3);
+
 pub struct Leased<W> {
+    failing_since: Option<Instant>,
     lease: Lease,
     worker: W,
 }
@@ -40,6 +44,7 @@ impl<W> Leased<W> {
                 renew_at: None,
             },
             worker,
+            failing_since: None,
         }
     }
 
@@ -60,6 +65,18 @@ impl Lease {
         Ok(self.renew_at.is_some())
     }
 
+    /// Stays away long enough for every other instance to ask.
+    async fn give_up(&mut self) {
+        self.renew_at = None;
+        // If this fails, the lease runs out by itself.
+        self.store
+            .leases
+            .take(&self.name, &self.holder, Duration::ZERO, Instant::now() + self.length / 4)
+            .await
+            .ok();
+        sleep(self.length * 3 / 4).await;
+    }
+
     async fn keep_until_lost(&mut self) -> Round {
         while let Some(at) = self.renew_at {
             sleep_until(at).await;
@@ -74,6 +91,7 @@ impl<W: Worker> Worker for Leased<W> {
         if !self.lease.is_held().await? {
             return Ok(self.lease.length / 4);
         }
+        let began = Instant::now();
         // The pause is spent here, so that the lease is kept through it.
         let work = async {
             let pause = self.worker.round().await?;
@@ -82,9 +100,14 @@ impl<W: Worker> Worker for Leased<W> {
             }
             Ok(Duration::ZERO)
         };
-        tokio::select! {
+        let round = tokio::select! {
             round = work => round,
             lost = self.lease.keep_until_lost() => lost,
+        };
+        self.failing_since = round.is_err().then(|| self.failing_since.unwrap_or(began));
+        if self.failing_since.take_if(|since| since.elapsed() >= PATIENCE).is_some() {
+            self.lease.give_up().await;
         }
+        round
     }
 }

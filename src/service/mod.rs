@@ -3,6 +3,7 @@
 mod admin;
 mod audit_queue;
 mod auth;
+mod cached;
 mod call;
 mod chain;
 mod changes;
@@ -24,6 +25,7 @@ use tokio_util::task::TaskTracker;
 use self::{
     admin::Admin,
     audit_queue::AuditQueue,
+    cached::CachedEscrows,
     chain::{follow, reconcile},
     changes::{Changes, Locker, Verifier, count_from_zero},
     events::{Feed, Webhooks, receivers},
@@ -40,7 +42,7 @@ pub use self::{
     chain::reconcile::{Comparison, PAGE_SIZE},
     dependencies::Dependencies,
     error::Error,
-    events::ReceiverStatus,
+    events::{ReceiverStatus, RemovedReceiver},
     in_flight::Lane,
     page::Page,
     reports::TOTALS_TIMEOUT,
@@ -85,7 +87,8 @@ impl Services {
             Arc::new(Locks::new(redis.clone(), config.redis.lock, Arc::clone(metrics), tasks.clone()));
         let audit = AuditQueue::start(store.clone(), Arc::clone(metrics), tasks, workers);
         let cache = Cache::new(redis.clone(), config.redis.cache_ttl, Arc::clone(metrics));
-        let reads = Arc::new(Reads { store: store.clone(), cache });
+        let reads =
+            Arc::new(Reads { store: store.clone(), cached: CachedEscrows::new(cache, store.clone()) });
         count_from_zero(metrics);
         let changes = Changes {
             access: Arc::clone(&access),

@@ -2,29 +2,30 @@
 
 use tokio::time::Instant;
 
-use super::Error;
+use super::{Error, cached::CachedEscrows};
 use crate::{
     domain::{Caller, Escrow, EscrowFilter, EscrowRef, Id, Parties, Refusal},
-    redis::Cache,
     store::{Found, Store},
 };
 
 pub struct Reads {
     pub store: Store,
-    pub cache: Cache,
+    pub cached: CachedEscrows,
 }
 
 impl Reads {
     pub async fn escrow(&self, caller: &Caller, name: EscrowRef, deadline: Instant) -> Result<Escrow, Error> {
-        if let Some(escrow) = self.cache.get(&name).await {
-            self.check_may_read(caller, escrow.delivery, deadline).await?;
-            return Ok(escrow);
-        }
+        let generation = match self.cached.get(&name).await {
+            Ok(escrow) => {
+                return self.check_may_read(caller, escrow.delivery, deadline).await.map(|()| escrow);
+            }
+            Err(generation) => generation,
+        };
         let found = self.find_one(name.clone(), caller, deadline).await?;
         self.check_may_read(caller, found.delivery, deadline).await?;
         let escrow = found.escrow?;
-        if found.is_durable {
-            self.cache.fill(&name, &escrow).await;
+        if let Some(generation) = generation.filter(|_| found.is_durable) {
+            self.cached.fill(&name, &escrow, &generation).await;
         }
         Ok(escrow)
     }

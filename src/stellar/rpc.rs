@@ -9,11 +9,15 @@ use reqwest::{Client, StatusCode, header, redirect::Policy};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::time::Instant;
-use tracing::{Instrument, field::Empty, info_span};
+use tracing::{Instrument, Span, field::Empty, info_span};
 use url::Url;
 
 use super::{ChainError, Outage};
-use crate::{config::ChainConfig, domain::Timestamp, runtime::telemetry::within_trace};
+use crate::{
+    config::ChainConfig,
+    domain::Timestamp,
+    runtime::telemetry::{TraceContext, within_trace},
+};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(4);
 /// A node allows itself 10 s for `getEvents`.
@@ -213,7 +217,12 @@ impl Rpc {
         }
         // Half of what is left at most: the lock and the write need the rest.
         let timeout = self.call_timeout.min(deadline.saturating_duration_since(Instant::now()) / 2);
-        let response = self.client.post(self.url.clone()).json(&request).timeout(timeout).send().await?;
+        let post = self.client.post(self.url.clone()).json(&request).timeout(timeout);
+        let response = TraceContext::of(&Span::current())
+            .headers()
+            .fold(post, |post, (name, value)| post.header(name, value))
+            .send()
+            .await?;
         if response.status() == StatusCode::TOO_MANY_REQUESTS {
             let seconds = response
                 .headers()

@@ -37,7 +37,7 @@ pub use self::{
     discrepancies::StoredDiscrepancy,
     driver::{Database, StoreError},
     escrows::{Pass, lookup::Found},
-    events::{FeedPage, LastError, ReceiverState, Retry, StoredEvent},
+    events::{LastError, ReceiverState, Retry, StoredEvent},
     follower::FollowerPosition,
     maintenance::{Inspection, Migration, Sample, indexes::Features, retire},
     reconciliation::LastRound,
@@ -97,6 +97,8 @@ impl Store {
         metrics: Arc<Metrics>,
         workers: &Workers,
     ) -> Result<Self, ConnectError> {
+        // A warning, since an earlier version may have run on it. It comes before any failure that it explains.
+        db.too_old().inspect(|problem| tracing::warn!("{problem}"));
         indexes::create_missing(&db, features).await?;
         let runner = Runner::new(Reconnecting::new(db));
         workers.spawn("MongoDB reconnection", runner.client.clone());

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bson::{doc, rawdoc};
-use mongodb::options::FindOptions;
+use mongodb::options::{FindOptions, ReturnDocument, WriteConcern};
 use tokio::time::Instant;
 
 use super::{
@@ -25,7 +25,7 @@ async fn read(db: &Database) -> Result<(), DbError> {
 
 /// The update of nothing reaches every shard, and waits until its earlier writes are durable. Only
 /// a real write notices that writes are blocked, as Atlas does on a full disk.
-async fn write(db: &Database) -> Result<(), DbError> {
+pub async fn write(db: &Database) -> Result<(), DbError> {
     let nothing =
         Write::update(UpdateMode::ManyById, rawdoc! { "_id": { "$lte": "" } }, rawdoc! { "$set": {} });
     let touch = Write::update(
@@ -48,6 +48,26 @@ impl Probes {
     /// Whether the primary answers a query.
     pub async fn read(&self) -> Result<(), StoreError> {
         self.0.run(Instant::now() + PROBE_TIMEOUT, |db| async move { read(&db).await }).await
+    }
+
+    /// Raises a counter, which goes back only if the database does.
+    pub async fn next_number(&self, deadline: Instant) -> Result<i64, StoreError> {
+        self.0
+            .run(deadline, |db| async move {
+                let state = db.collection(STATE);
+                let raise =
+                    state.find_one_and_update(doc! { "_id": "cache" }, doc! { "$inc": { "number": 1_i64 } });
+                let raised = db
+                    .bounded(
+                        raise
+                            .upsert(true)
+                            .return_document(ReturnDocument::After)
+                            .write_concern(WriteConcern::nodes(1)),
+                    )
+                    .await?;
+                Ok(raised.ok_or(DbError::Stale)?.get_i64("number")?)
+            })
+            .await
     }
 
     /// Whether a write would be confirmed: a primary without a majority still answers queries.

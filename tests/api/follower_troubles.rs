@@ -174,3 +174,23 @@ async fn after_a_reset_the_contract_is_retired_and_its_numbers_are_used_again() 
     discrepancies_become(&app, &[]).await;
     assert_eq!(world.all("escrow_audit", doc! { "action": "release", "outcome": "success" }).await.len(), 2);
 }
+
+#[tokio::test]
+async fn an_instance_that_cannot_reach_the_node_hands_the_work_to_one_that_can() {
+    for trouble in [Trouble::Answers(502, String::new()), Trouble::Silent] {
+        let (world, node, unreachable) = (World::new().await, Node::start().await, Node::start().await);
+        unreachable.suffer(Some(trouble));
+        let _sick = unreachable.app(&world, &[]).await;
+        eventually("it has the lease", async || {
+            !world.all("escrow_state", doc! { "_id": "lease follower" }).await.is_empty()
+        })
+        .await;
+        let healthy = node.app(&world, &[]).await;
+        node.fund(&healthy, 1).await;
+
+        node.publish(&recorded("release-1"));
+
+        eventually("the release is followed", async || books(&world).await[0].starts_with("1 released"))
+            .await;
+    }
+}

@@ -181,3 +181,45 @@ async fn on_a_standalone_server_a_rejected_delivery_does_not_leave_the_others_un
         world.assert_released_once(escrow).await;
     }
 }
+
+#[tokio::test]
+async fn while_mongodb_refuses_everything_a_batch_stays_whole_and_waits() {
+    let mongo = Mongo::replica_set(&mongo::mongod()).await;
+    let world = World::on(&mongo).await;
+    let (app, escrows) = (world.app_with(&[("REQUEST_TIMEOUT_MS", "4000")]).await, world.escrows(128).await);
+    // LockTimeout, which a transaction may try again. The delay lets the requests gather into batches.
+    let refusal = doc! { "errorCode": 24, "blockConnection": true, "blockTimeMS": 30, "namespace": format!("{}.escrows", world.db.name()) };
+    mongo.members[0].fail_commands(&["aggregate"], refusal).await;
+
+    let replies = futures_util::future::join_all(
+        escrows.iter().map(async |escrow| app.release(escrow, &new_hash()).await),
+    )
+    .await;
+
+    let off = mongo.members[0]
+        .admin()
+        .await
+        .run_command(doc! { "configureFailPoint": "failCommand", "mode": "off" })
+        .await
+        .unwrap();
+    assert!(replies.iter().all(|reply| reply.code() == "database_unavailable"));
+    // Halved down to lone commands, each would make about twenty.
+    assert!((1..128 * 8).contains(&off.get_i64("count").unwrap()), "{off}");
+}
+
+#[tokio::test]
+async fn a_living_instances_stalled_transaction_is_aborted_and_its_release_is_still_made_once() {
+    let world = World::new().await;
+    let ((app, proxy), escrow) =
+        (world.app_behind_proxy(&[("REQUEST_TIMEOUT_MS", "60000")]).await, world.escrow().await);
+    let stall = proxy.trap("commitTransaction", Effect::HoldRequest);
+    let (release, aborted) = (app.begin_release(&escrow, "hash"), world.collection("escrows"));
+    stall.sprung().await;
+
+    // This write waits for the transaction, whichever instance's reaper ends it.
+    aborted.update_one(doc! { "_id": escrow.id }, doc! { "$set": { "note": "x" } }).await.unwrap();
+    drop(stall);
+
+    release.await.unwrap().unwrap().is(200);
+    world.assert_released_once(&escrow).await;
+}

@@ -46,3 +46,28 @@ async fn beyond_the_bound_requests_are_shed_while_health_and_operators_are_serve
     drop(write);
     app.release_patiently(&second, "second").await.is(200);
 }
+
+#[tokio::test]
+async fn limits_name_themselves_and_silent_connections_make_room_for_a_caller() {
+    let world = World::new().await;
+    let app = world.app().await;
+    let too_long = client::funding(json!({ "contractId": "C".repeat(257) }));
+    app.post("fund", &too_long).await.fails(400, "invalid_request").mentions("256");
+    app.get("/api/v1/admin/totals?from=2026-02-01&to=2026-01-01")
+        .await
+        .fails(400, "invalid_request")
+        .mentions("after");
+    for (count, status) in [(90, 200), (101, 431)] {
+        let request = (0..count)
+            .fold(app.request(reqwest::Method::GET, "/health"), |it, n| it.header(format!("x-{n}"), "x"));
+        assert_eq!(Reply::to(request).await.unwrap().status, status);
+    }
+
+    let mut silent = Vec::new();
+    for _ in 0..10_050 {
+        silent.push(tokio::net::TcpStream::connect(("127.0.0.1", app.port)).await.unwrap());
+    }
+
+    Client::new(app.port).get("/health/live").await.is(200);
+    assert_eq!(silent[0].peek(&mut [0]).await.unwrap(), 0);
+}

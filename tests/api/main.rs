@@ -37,6 +37,7 @@ mod refund;
 mod release;
 mod reports;
 mod resolve;
+mod restore;
 mod rollouts;
 mod secrets;
 mod settings;

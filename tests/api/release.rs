@@ -12,7 +12,7 @@ async fn a_release_completes_the_delivery_and_a_repeat_changes_nothing() {
         let (then, now) = ("2024-01-15T10:30:00.000Z", &first.escrow()["releasedAt"]);
         let expected = json!({
             "_id": escrow.to_string(), "delivery": escrow.delivery.to_hex(), "contractId": escrow.contract,
-            "amount": 1000, "asset": "XLM", "lockStatus": "released", "lockedAt": then, "releasedAt": now,
+            "amount": 1000, "amountText": "1000", "asset": "XLM", "lockStatus": "released", "lockedAt": then, "releasedAt": now,
             "transactions": [
                 { "hash": escrow.funding_hash, "type": "fund", "recordedAt": then },
                 { "hash": "0xabc123", "type": "release", "ledger": 12345, "recordedAt": now },

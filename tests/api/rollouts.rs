@@ -153,3 +153,32 @@ async fn an_idle_connection_lasts_as_long_as_the_setting_and_unfinished_headers_
     }
     ask(&mut idle).await;
 }
+
+#[tokio::test]
+async fn behind_nginx_a_failed_retry_does_not_deny_the_first_instances_commit() {
+    let world = World::new().await;
+    let ((first, to_first), (second, to_second)) =
+        (world.app_behind_proxy(&[]).await, world.app_behind_proxy(&[("REQUEST_TIMEOUT_MS", "1000")]).await);
+    let (mut instances, escrow) = ([first, second], world.escrow().await);
+    let (_nginx, front) = nginx(&instances).await;
+    let commit = to_first.trap("commitTransaction", Effect::HoldReply);
+    let release = front.begin_release(&escrow, "hash");
+    commit.sprung().await;
+    to_second.cut();
+
+    instances[0].process.kill();
+
+    assert!(release.await.unwrap().unwrap().fails(500, "outcome_unknown").header("retry-after").is_some());
+    to_second.restore();
+    front.release_patiently(&escrow, "hash").await.replays();
+    front.release(&escrow, "another").await.fails(409, "already_released");
+}
+
+#[test]
+fn a_rollout_waits_longer_than_a_first_start_may_take() {
+    let manifest = include_str!("../../ops/kubernetes.yml");
+    let first = |name: &str| {
+        manifest.lines().find_map(|line| line.trim().strip_prefix(name)?.parse::<u32>().ok()).unwrap()
+    };
+    assert!(first("progressDeadlineSeconds: ") > first("periodSeconds: ") * first("failureThreshold: "));
+}

@@ -120,3 +120,46 @@ async fn without_a_usable_collector_nothing_is_traced() {
             && !app.process.output().contains("trace_id")
     );
 }
+
+#[tokio::test]
+async fn a_server_span_follows_the_conventions_keeps_all_of_tracestate_and_unusable_variables_are_named() {
+    let (world, collector) = (World::new().await, Collector::start().await);
+    let unusable = [
+        ("OTEL_EXPORTER_OTLP_TRACES_CLIENT_KEY", "key.pem"),
+        ("OTEL_EXPORTER_OTLP_CERTIFICATE", "ca.pem"),
+        ("OTEL_PROPAGATORS", "b3"),
+    ];
+    let app = world.app_with(&[&collector.settings()[..], &unusable].concat()).await;
+    let escrow = world.escrow_with(doc! { "amount": "many" }, doc! {}).await;
+    let request = app
+        .request(reqwest::Method::GET, &format!("/api/v1/escrow/{escrow}?a=b"))
+        .header("traceparent", format!("00-{TRACE}-{CALLER}-01"));
+    let long = format!("c={0},d={0},e={0}", "x".repeat(200));
+
+    Reply::to(
+        request
+            .header("tracestate", "a=1")
+            .header("tracestate", format!("b=2, {long}"))
+            .header("user-agent", "tests"),
+    )
+    .await
+    .unwrap();
+
+    let span = collector.span("GET /api/v1/escrow/{id}").await;
+    assert_eq!(Vec::from_iter(span.trace_state.split(',').map(|entry| &entry[..1])), ["a", "b", "c", "d"]);
+    for (name, value) in [
+        ("error.type", "500"),
+        ("url.query", "a=b"),
+        ("server.address", "127.0.0.1"),
+        ("network.protocol.version", "1.1"),
+        ("user_agent.original", "tests"),
+    ] {
+        assert!(
+            span.attributes.iter().any(|it| it.key == name && format!("{:?}", it.value).contains(value)),
+            "{name}"
+        );
+    }
+    for (name, _) in unusable {
+        app.logged(name).await;
+    }
+}

@@ -99,3 +99,53 @@ async fn a_forced_unlock_that_redis_did_not_confirm_stays_unknown() {
 
     world.audit_entry(doc! { "action": "force_unlock", "code": "outcome_unknown" }).await;
 }
+
+#[tokio::test]
+async fn a_standalone_release_whose_delivery_is_rejected_is_still_a_replay_when_repeated() {
+    let world = World::standalone().await;
+    let (app, escrow) = (world.app().await, world.escrow().await);
+    let validate =
+        async |rule| world.db.run_command(doc! { "collMod": "deliveries", "validator": rule }).await.unwrap();
+    validate(doc! { "status": "in_progress" }).await;
+
+    app.release(&escrow, "hash").await.is(200);
+
+    app.release(&escrow, "hash").await.replays();
+    app.release(&escrow, "another").await.fails(409, "already_released");
+    validate(doc! {}).await;
+    app.release(&escrow, "hash").await.replays();
+    world.assert_released_once(&escrow).await;
+}
+
+#[tokio::test]
+async fn an_old_mongodb_is_named_at_start_and_by_check() {
+    use tokio::{
+        io::{AsyncReadExt, AsyncWriteExt},
+        net::{TcpListener, TcpStream},
+    };
+    let (world, listener) = (World::standalone().await, TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let (real, port) = (world.mongo_port, listener.local_addr().unwrap().port());
+    // A relay that lowers the version in the server's greeting to that of 6.0.
+    tokio::spawn(async move {
+        while let Ok((client, _)) = listener.accept().await {
+            let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
+                (client.into_split(), TcpStream::connect(("127.0.0.1", real)).await.unwrap().into_split());
+            tokio::spawn(async move { tokio::io::copy(&mut from_client, &mut to_server).await });
+            tokio::spawn(async move {
+                let (mut reply, name) = (vec![0; 65_536], b"maxWireVersion\0");
+                while let Ok(size @ 1..) = from_server.read(&mut reply).await {
+                    if let Some(at) = reply[..size].windows(name.len()).position(|it| it == name) {
+                        reply[at + name.len()] = 17;
+                    }
+                    to_client.write_all(&reply[..size]).await.ok();
+                }
+            });
+        }
+    });
+    let uri = world.uri.replace(&format!(":{real}"), &format!(":{port}"));
+
+    world.app_with(&[("MONGODB_URI", &uri)]).await.logged("MongoDB 6, and 7.0 or later").await;
+    let (status, report) =
+        app::run(&["check"], &[("MONGODB_URI", &uri), ("REDIS_URL", &world.redis.url())]).await;
+    assert!(status == 1 && report.contains("MongoDB 6, and 7.0 or later"), "{report}");
+}

@@ -201,3 +201,99 @@ async fn the_documented_receiver_verifies_signatures_and_ignores_duplicates() {
         .json(&app.events("", 1).await.0[0]);
     assert_eq!(Reply::to(forged).await.unwrap().status, 401);
 }
+
+#[tokio::test]
+async fn a_changed_urls_unsent_events_stay_in_sight_until_they_are_replayed_and_dismissed() {
+    let (world, receiver) = (World::new().await, Receiver::start().await);
+    let with_key = async |key: &str| {
+        world
+            .app_with(&[
+                ("WEBHOOK_URL", &format!("{}?key={key}", receiver.url)),
+                ("WEBHOOK_SECRET", WEBHOOK_SECRET),
+            ])
+            .await
+    };
+    receiver.answer_with(|_, _| Some(401));
+    let old = with_key("old").await;
+    release_many(&world, &old, 3).await;
+    status_with(&old, "retrying", json!(3)).await;
+    status_with(&old, "backlog", json!(3)).await;
+    drop(old);
+    receiver.answer_with(|_, _| Some(200));
+
+    let app = with_key("new").await;
+
+    app.logged("has unsent events").await;
+    let removed = async || app.get("/api/v1/admin/webhooks").await.body["data"]["removed"].clone();
+    let former = removed().await[0].clone();
+    assert_eq!(
+        (&former["backlog"], app.metric(r#"escrow_webhook_backlog{receiver="removed"}"#).await),
+        (&json!(3), 3.0)
+    );
+    app.admin_post("webhooks/replay", &json!({ "since": former["oldestUnsentAt"] })).await.is(202);
+    receiver.accepts(3).await;
+    app.delete(&format!("/api/v1/admin/webhooks/removed/{}", former["id"].as_str().unwrap())).await.is(200);
+    assert_eq!(removed().await, json!([]));
+}
+
+#[tokio::test]
+async fn each_receiver_can_have_its_own_secret_and_urls_that_run_together_are_refused() {
+    let (world, receivers) = (World::new().await, [Receiver::start().await, Receiver::start().await]);
+    let secrets = [WEBHOOK_SECRET, "whsec_YW5vdGhlci1zZWNyZXQtZm9yLXRlc3RzLTAxMjM0NTY3ODk="];
+    let urls = |between: &str| format!("{}{between}{}", receivers[0].url, receivers[1].url);
+    let app = world.app_with(&[("WEBHOOK_URL", &urls(", ")), ("WEBHOOK_SECRET", &secrets.join("; "))]).await;
+
+    release_many(&world, &app, 1).await;
+
+    for (receiver, own) in receivers.iter().zip(secrets) {
+        receiver.accepts(1).await;
+        let sent = &receiver.requests()[0];
+        assert_eq!(
+            secrets.map(|it| standardwebhooks::Webhook::new(it)
+                .unwrap()
+                .verify(&sent.body, &sent.headers)
+                .is_ok()),
+            secrets.map(|it| it == own)
+        );
+    }
+    for (url, secret, cause) in [
+        (urls(" "), secrets[0].to_owned(), "use commas"),
+        (receivers[0].url.clone(), secrets.join(";"), "2 parts"),
+    ] {
+        let (status, output) = app::run(&[], &[("WEBHOOK_URL", &url), ("WEBHOOK_SECRET", &secret)]).await;
+        assert!(status == 1 && output.contains(cause), "{output}");
+    }
+}
+
+#[tokio::test]
+async fn the_first_sign_of_overload_slows_all_sending() {
+    for status in [429, 502, 504] {
+        let (world, receiver) = (World::new().await, Receiver::start().await);
+        let app = world.app_with(&receiver.settings()).await;
+        receiver.answer_with(move |_, _| Some(status));
+        release_many(&world, &app, 1).await;
+        status_with(&app, "retrying", json!(1)).await;
+
+        release_many(&world, &app, 20).await;
+
+        eventually("more are tried", async || receiver.requests().len() >= 4).await;
+        // A first attempt and a retry may go together.
+        let times: Vec<_> = receiver.requests().iter().map(|it| it.at).collect();
+        assert!(times.windows(3).all(|three| (three[2] - three[0]).as_millis() >= 1000));
+        receiver.answer_with(|_, _| Some(200));
+        receiver.accepts(21).await;
+    }
+}
+
+#[tokio::test]
+async fn an_instance_that_cannot_reach_a_receiver_lets_another_send() {
+    let (world, receiver) = (World::new().await, Receiver::start().await);
+    let dead_proxy = format!("http://127.0.0.1:{}", free_port());
+    let sick = world.app_with(&[&receiver.settings()[..], &[("HTTP_PROXY", &dead_proxy)]].concat()).await;
+    release_many(&world, &sick, 1).await;
+    status_with(&sick, "retrying", json!(1)).await;
+
+    let _healthy = world.app_with(&receiver.settings()).await;
+
+    receiver.accepts(1).await;
+}

@@ -1,6 +1,8 @@
 // Support's and finance's questions on the dashboard, and the optional parts.
 import assert from 'node:assert/strict';
+import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
+import { createServer, request as forward } from 'node:http';
 import test, { after, beforeEach } from 'node:test';
 import Redis from 'ioredis';
 import { BASE_URL, dashboard, fund, hex, lookUp, newPage, post, sees, signIn, tokenFor } from './support.js';
@@ -132,9 +134,16 @@ test('with the chain and webhooks on, their trouble is flagged and can be dealt 
   assert.deepEqual(page.problems, []);
 });
 
-test("the viewer's fund example and then its release example work", async (t) => {
-  const page = await newPage(t);
-  await page.goto(`${BASE_URL}/docs`);
+test("the viewer's examples work in order, on a phone and under a path prefix", async (t) => {
+  const proxy = createServer((request, response) => {
+    if (!request.url.startsWith('/pay/')) return response.writeHead(404).end();
+    const pass = (reply) => reply.pipe(response.writeHead(reply.statusCode, reply.headers));
+    request.pipe(forward(BASE_URL + request.url.slice(4), { method: request.method, headers: request.headers }, pass));
+  }).listen(0, '127.0.0.1');
+  await once(proxy, 'listening');
+  t.after(() => proxy.close().closeAllConnections());
+  const page = await newPage(t, { ...PHONE, isMobile: true });
+  await page.goto(`http://127.0.0.1:${proxy.address().port}/pay/docs`);
   await sees(page, 'escrow-release token');
   assert.equal(await page.title(), 'escrow-release API');
   await page.getByRole('button', { name: 'Authorize' }).first().click();
@@ -142,13 +151,15 @@ test("the viewer's fund example and then its release example work", async (t) =>
   await page.locator('.modal-ux .authorize').click();
   await page.locator('.modal-ux .btn-done').click();
 
-  for (const [operation, status] of [['fund', 201], ['release', 200]]) {
+  for (const [operation, status] of [['fund', 201], ...['release', 'getEscrow', 'getEscrowByDelivery', 'getEscrowByContract', 'listEscrows'].map((name) => [name, 200])]) {
     const block = page.locator(`#operations-escrow-${operation}`);
     await block.locator('.opblock-summary-control').click();
     await block.getByRole('button', { name: 'Try it out' }).click();
-    const [reply] = await Promise.all([page.waitForResponse(`**/escrow/${operation}`), block.getByRole('button', { name: 'Execute' }).click()]);
+    const [reply] = await Promise.all([page.waitForResponse('**/pay/api/**'), block.getByRole('button', { name: 'Execute' }).click()]);
     assert.equal(reply.status(), status);
+    assert.match(await reply.text(), /CEXAMPLE/);
   }
+  assert.deepEqual(await page.evaluate(() => [innerWidth, document.documentElement.scrollWidth]), [360, 360]);
 });
 
 test("finance gets a month's statement in its time zone, with a plot, the drivers and the file, and no control", async (t) => {

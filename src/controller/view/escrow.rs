@@ -19,8 +19,6 @@ pub struct Escrow {
     /// The escrow's number inside its contract.
     on_chain_id: Option<u64>,
     amount: Amount,
-    /// The same as text, of which JavaScript loses no digit.
-    amount_text: String,
     #[schema(example = "XLM")]
     asset: Option<String>,
     asset_issuer: Option<String>,
@@ -42,6 +40,8 @@ pub struct Escrow {
     corrections: Option<Vec<Correction>>,
     created_at: Option<Timestamp>,
     updated_at: Option<Timestamp>,
+    /// `amount` as text, of which JavaScript loses no digit.
+    amount_text: String,
 }
 
 impl From<domain::Escrow> for Escrow {

@@ -6,11 +6,11 @@ use proptest::{prelude::*, sample::select, test_runner::RngSeed};
 
 use super::{ID, NOW};
 use crate::domain::{
+    amendment::Amendment,
     amount::Amount,
     audit::Stamp,
     caller::Role,
     command::{Command, Operation},
-    correction::Amendment,
     decide::decide,
     escrow::Escrow,
     evidence::Evidence,

@@ -25,11 +25,23 @@ impl TraceContext {
         Self(headers)
     }
 
-    pub fn from_headers<'a>(header: impl Fn(&str) -> Option<&'a str>) -> Self {
-        let read = |name: &str| {
-            Some((name.to_owned(), header(name).filter(|it| it.len() <= MAX_HEADER_BYTES)?.to_owned()))
-        };
-        Self(["traceparent", "tracestate"].into_iter().filter_map(read).collect())
+    /// `tracestate` may come in several headers. If it is too long, entries are dropped from its end.
+    pub fn from_headers<'a>(parent: Option<&str>, states: impl Iterator<Item = &'a str>) -> Self {
+        let mut room = MAX_HEADER_BYTES + 1;
+        let entries =
+            states.flat_map(|state| state.split(',')).map(str::trim).filter(|entry| !entry.is_empty());
+        let fitting: Vec<&str> = entries
+            .take_while(|entry| room.checked_sub(entry.len() + 1).map(|left| room = left).is_some())
+            .collect();
+        let parent = parent.filter(|it| it.len() <= MAX_HEADER_BYTES).unwrap_or_default();
+        let headers = [("traceparent", parent.to_owned()), ("tracestate", fitting.join(","))];
+        Self(
+            headers
+                .into_iter()
+                .filter(|(_, value)| !value.is_empty())
+                .map(|(name, value)| (name.to_owned(), value))
+                .collect(),
+        )
     }
 
     pub fn headers(&self) -> impl Iterator<Item = (&String, &String)> {

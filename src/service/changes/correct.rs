@@ -53,7 +53,9 @@ impl Changes {
         let decision = decide(&checked, &facts, Stamp::now())?;
         let before = facts.escrow?.ok_or(Refusal::EscrowNotFound)?;
         // Before the commit, so that no crash can leave the mistake cached.
-        if matches!(decision, Decision::Apply(_)) && !self.reads.cache.bar(before.id, before.delivery).await {
+        if matches!(decision, Decision::Apply(_))
+            && !self.reads.cached.cache.bar(before.id, before.delivery).await
+        {
             return Err(Error::CacheNotCleared);
         }
         Ok((checked, before))

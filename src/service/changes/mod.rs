@@ -146,7 +146,7 @@ impl Changes {
             LockOutcome::Failed(error) => Err(error),
         };
         if let Ok(Applied { escrow, is_revision: true, .. }) = &result {
-            Box::pin(self.reads.cache.bar(escrow.id, escrow.delivery)).await;
+            Box::pin(self.reads.cached.cache.bar(escrow.id, escrow.delivery)).await;
         }
         Attempt { entry: AuditEntry::of(&command, Stamp::now()), result }
     }

@@ -8,10 +8,10 @@ use tokio::{
 };
 
 use crate::{
-    domain::FeedPosition,
+    domain::FeedCursor,
     runtime::{Round, Worker},
     service::{call::Call, dependencies::Dependencies, error::Error, in_flight::InFlight},
-    store::{FeedPage, Store},
+    store::{Store, StoredEvent},
 };
 
 /// The least time between two rounds of numbering, which lets a busy instance number several batches at once.
@@ -56,37 +56,48 @@ impl Feed {
     pub async fn read(
         &self,
         call: Call,
-        from: Option<FeedPosition>,
+        from: Option<FeedCursor>,
         limit: u16,
         wait: Duration,
-    ) -> Result<FeedPage, Error> {
+    ) -> Result<(Vec<StoredEvent>, FeedCursor), Error> {
         let (until, time_to_read) =
             (Instant::now() + wait, call.deadline.saturating_duration_since(Instant::now()));
-        let page = self.page(from, limit, call.deadline).await?;
-        if !page.events.is_empty() || wait.is_zero() {
-            return Ok(page);
+        let (events, next) = self.page(from, limit, call.deadline).await?;
+        if !events.is_empty() || wait.is_zero() {
+            return Ok((events, next));
         }
         if self.head.receiver_count() >= MAX_WAITERS {
             return Err(Error::Overloaded);
         }
         drop(call);
         let mut head = self.head();
-        let news = timeout_at(until, async { head.wait_for(|head| *head >= page.next.batch).await.is_ok() });
+        let news =
+            timeout_at(until, async { head.wait_for(|head| *head >= next.position.batch).await.is_ok() });
         match self.in_flight.closing.run_until_cancelled(news).await {
-            Some(Ok(true)) => self.page(Some(page.next), limit, Instant::now() + time_to_read).await,
-            _ => Ok(page),
+            Some(Ok(true)) => self.page(Some(next), limit, Instant::now() + time_to_read).await,
+            _ => Ok((events, next)),
         }
     }
 
     async fn page(
         &self,
-        from: Option<FeedPosition>,
+        from: Option<FeedCursor>,
         limit: u16,
         deadline: Instant,
-    ) -> Result<FeedPage, Error> {
-        Some(self.store.events.page(from, limit, deadline).await?)
-            .filter(|page| !page.has_gap)
-            .ok_or(Error::CursorExpired)
+    ) -> Result<(Vec<StoredEvent>, FeedCursor), Error> {
+        let events = &self.store.events;
+        if let Some(cursor) = from
+            && events.has_gone_back(cursor, deadline).await?
+        {
+            return Err(Error::FeedWentBack);
+        }
+        let page = events.page(from.map(|it| it.position), limit, deadline).await?;
+        let next = match from {
+            _ if page.has_gap => return Err(Error::CursorExpired),
+            Some(same) if same.position == page.next && same.mark.is_some() => same,
+            _ => events.cursor_at(page.next, deadline).await?,
+        };
+        Ok((page.events.into_iter().map(|(_, event)| event).collect(), next))
     }
 }
 

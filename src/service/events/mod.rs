@@ -5,5 +5,5 @@ mod webhooks;
 
 pub use self::{
     feed::Feed,
-    webhooks::{ReceiverStatus, Webhooks, receivers},
+    webhooks::{ReceiverStatus, RemovedReceiver, Webhooks, receivers},
 };

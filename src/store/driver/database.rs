@@ -33,6 +33,7 @@ const POOL_SIZE: u32 = 64;
 /// Undoing a failed attempt may take this long past the deadline.
 const CLEANUP_TIMEOUT: Duration = Duration::from_secs(1);
 const SILENCE: Duration = Duration::from_millis(500);
+const WIRE_VERSION_7_0: i32 = 21;
 const WIRE_VERSION_8_0: i32 = 25;
 const MAJORITY_TIMEOUT: Duration = Duration::from_secs(2);
 /// A first batch is 101 documents unless asked otherwise, and each further one is a round trip.
@@ -69,6 +70,7 @@ pub struct Database {
     pub connections: Arc<Connections>,
     pub bulk_write: Arc<BulkWrite>,
     pub topology: Topology,
+    wire_version: i32,
     /// None at start-up and in commands such as `check`, which take as long as the data needs.
     deadline: Option<Instant>,
 }
@@ -107,9 +109,20 @@ impl Database {
         };
         let durable = DatabaseOptions::builder().write_concern(topology.durable()).build();
         let handle = handle.client().database_with_options(handle.name(), durable);
-        let is_version_8 = hello.get_i32("maxWireVersion").is_ok_and(|version| version >= WIRE_VERSION_8_0);
-        let bulk_write = Arc::new(BulkWrite::new(is_version_8));
-        Ok(Self { handle, connections, bulk_write, topology, deadline: None })
+        let wire_version = hello.get_i32("maxWireVersion").unwrap_or(WIRE_VERSION_7_0);
+        let bulk_write = Arc::new(BulkWrite::new(wire_version >= WIRE_VERSION_8_0));
+        Ok(Self { handle, connections, bulk_write, topology, wire_version, deadline: None })
+    }
+
+    /// Says so if the server is older than any that is supported.
+    pub fn too_old(&self) -> Option<String> {
+        let version = match self.wire_version {
+            WIRE_VERSION_7_0.. => return None,
+            17.. => "6",
+            13.. => "5",
+            _ => "4",
+        };
+        Some(format!("This server is MongoDB {version}, and 7.0 or later is needed"))
     }
 
     pub fn until(&self, deadline: Instant) -> Self {

@@ -7,8 +7,11 @@ use tokio::time::Instant;
 
 use super::{StoredEvent, reader::Reader};
 use crate::{
-    domain::{FeedPosition, Timestamp},
-    store::driver::{Database, DbError, EVENTS, Runner, STATE, StoreError, Topology},
+    domain::{FeedCursor, FeedPosition, Id, Timestamp},
+    store::{
+        driver::{Database, DbError, EVENTS, Runner, STATE, StoreError, Topology},
+        probe,
+    },
 };
 
 /// The document in `escrow_state` that holds the last number which readers may see.
@@ -26,6 +29,8 @@ pub struct FeedPage {
 /// A batch without its events.
 #[derive(Deserialize)]
 pub struct Summary {
+    #[serde(rename = "_id")]
+    id: Id,
     pub number: i64,
     pub count: i64,
     /// How many events came before it. It serves only to count a backlog.
@@ -62,7 +67,7 @@ async fn summaries(
 }
 
 pub async fn last_batch(reader: &mut Reader) -> Result<Option<Summary>, DbError> {
-    Ok(summaries(reader, doc! { "number": { "$lte": i64::MAX } }, doc! { "number": -1 }, 1).await?.pop())
+    at_or_before(reader, i64::MAX).await
 }
 
 async fn page(db: &Database, from: Option<FeedPosition>, limit: usize) -> Result<FeedPage, DbError> {
@@ -104,6 +109,20 @@ async fn page(db: &Database, from: Option<FeedPosition>, limit: usize) -> Result
     Ok(page)
 }
 
+/// The batch with this number or, if that is gone, the nearest before it.
+async fn at_or_before(reader: &mut Reader, number: i64) -> Result<Option<Summary>, DbError> {
+    Ok(summaries(reader, doc! { "number": { "$lte": number } }, doc! { "number": -1 }, 1).await?.pop())
+}
+
+/// Whether the cursor has read something that the feed never had. What has only expired does not count.
+async fn is_ahead(db: &Database, cursor: FeedCursor) -> Result<bool, DbError> {
+    let reader = &mut Reader::start(db).await?;
+    Ok(match (cursor.mark, at_or_before(reader, cursor.last_batch()).await?) {
+        (Some(mark), Some(batch)) => FeedCursor::mark_of(batch.id) != mark,
+        _ => cursor.last_batch() > head(reader).await?,
+    })
+}
+
 #[derive(Clone)]
 pub struct Events(pub(in crate::store) Runner);
 
@@ -116,6 +135,34 @@ impl Events {
         deadline: Instant,
     ) -> Result<FeedPage, StoreError> {
         self.0.run(deadline, |db| async move { page(&db, from, limit.into()).await }).await
+    }
+
+    /// Whether the database has been restored to before this cursor.
+    pub async fn has_gone_back(&self, cursor: FeedCursor, deadline: Instant) -> Result<bool, StoreError> {
+        self.0
+            .run(deadline, |db| async move {
+                // A new primary may show older data until it has made a durable write of its own.
+                Ok(is_ahead(&db, cursor).await?
+                    && probe::write(&db).await.map(|()| true)?
+                    && is_ahead(&db, cursor).await?)
+            })
+            .await
+    }
+
+    pub async fn cursor_at(
+        &self,
+        position: FeedPosition,
+        deadline: Instant,
+    ) -> Result<FeedCursor, StoreError> {
+        let number = FeedCursor::from(position).last_batch();
+        let batch = self
+            .0
+            .run(deadline, |db| async move { at_or_before(&mut Reader::start(&db).await?, number).await })
+            .await?;
+        Ok(FeedCursor {
+            position,
+            mark: batch.filter(|it| it.number == number).map(|it| FeedCursor::mark_of(it.id)),
+        })
     }
 
     /// The number of the last batch that can be read.

@@ -13,7 +13,7 @@ mod retries;
 
 pub use self::{
     batch::{RenderEvent, StoredEvent, batch_of},
-    feed::{Events, FeedPage},
+    feed::Events,
     receivers::{LastError, ReceiverState, ReceiverStates},
     retries::{Retries, Retry},
 };

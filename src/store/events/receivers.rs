@@ -8,7 +8,10 @@ use tokio::time::Instant;
 use super::Events;
 use crate::{
     domain::{FeedPosition, Timestamp},
-    store::driver::{Runner, STATE, StoreError, UpdateMode, Write},
+    store::driver::{
+        Runner, STATE, StoreError, UpdateMode, WEBHOOK_RETRIES, Write,
+        commands::{self, Durability},
+    },
 };
 
 #[derive(Clone, Deserialize)]
@@ -29,6 +32,21 @@ pub struct LastError {
     pub at: Timestamp,
 }
 
+/// One that is no longer in `WEBHOOK_URL`.
+#[derive(Deserialize)]
+pub struct FormerReceiver {
+    #[serde(rename = "_id")]
+    pub id: String,
+    /// Version 0.2 stored none.
+    pub url: Option<String>,
+    pub position: FeedPosition,
+    /// When its last sender's lease ended. It is owed no later event.
+    #[serde(skip)]
+    pub served_until: Option<Timestamp>,
+}
+
+const MAX_FORMER: i64 = 100;
+
 fn state_id(receiver: &str) -> String {
     format!("webhook {receiver}")
 }
@@ -41,15 +59,67 @@ fn stored(position: FeedPosition) -> RawDocumentBuf {
 pub struct ReceiverStates(pub(in crate::store) Runner);
 
 impl ReceiverStates {
-    /// A new receiver gets the events from now on.
-    pub async fn register(&self, receiver: &str, deadline: Instant) -> Result<(), StoreError> {
-        let fields = rawdoc! { "position": stored(FeedPosition::start_of(Events(self.0.clone()).head(deadline).await? + 1)), "replays": 0_i64 };
-        let register = Write::update(
+    /// A new receiver gets the events from now on, or those `since` a time. One that a restore has left
+    /// ahead of the feed is moved back to its end.
+    pub async fn register(
+        &self,
+        receiver: &str,
+        url: &str,
+        since: Option<Timestamp>,
+        deadline: Instant,
+    ) -> Result<(), StoreError> {
+        let events = Events(self.0.clone());
+        let end = FeedPosition::start_of(events.head(deadline).await? + 1);
+        let first = match since {
+            Some(since) => events.position_at(since, deadline).await?.unwrap_or(end),
+            None => end,
+        };
+        let change = |change, mode| Write::update(mode, rawdoc! { "_id": state_id(receiver) }, change);
+        let register = change(
+            rawdoc! { "$setOnInsert": { "position": stored(first), "replays": 0_i64 }, "$set": { "url": url } },
             UpdateMode::Upsert,
-            rawdoc! { "_id": state_id(receiver) },
-            rawdoc! { "$setOnInsert": fields },
         );
-        self.0.write(STATE, register, deadline).await.map(drop)
+        let move_back = change(rawdoc! { "$min": { "position": stored(end) } }, UpdateMode::One);
+        self.0
+            .run(deadline, |db| async move {
+                commands::send(&db, Durability::Durable, STATE, vec![register, move_back]).await.map(drop)
+            })
+            .await
+    }
+
+    /// The receivers that have a state, and are not among these.
+    pub async fn others(
+        &self,
+        known: Vec<&str>,
+        deadline: Instant,
+    ) -> Result<Vec<FormerReceiver>, StoreError> {
+        let known: Vec<String> = known.into_iter().map(state_id).collect();
+        self.0
+            .run(deadline, |db| async move {
+                let filter = doc! { "_id": { "$gte": state_id(""), "$lt": "webhook!", "$nin": known } };
+                let mut others: Vec<FormerReceiver> =
+                    db.find_all(STATE, filter, FindOptions::builder().limit(MAX_FORMER).build()).await?;
+                for other in &mut others {
+                    let lease = db
+                        .bounded(db.collection(STATE).find_one(doc! { "_id": format!("lease {}", other.id) }))
+                        .await?;
+                    other.served_until = lease.and_then(|it| it.get_datetime("until").ok()).map(Timestamp);
+                    other.id = other.id.replacen(&state_id(""), "", 1);
+                }
+                Ok(others)
+            })
+            .await
+    }
+
+    /// With its retries.
+    pub async fn forget(&self, receiver: &str, deadline: Instant) -> Result<(), StoreError> {
+        let (retries, state) = (doc! { "receiver": receiver }, doc! { "_id": state_id(receiver) });
+        self.0
+            .run(deadline, |db| async move {
+                db.bounded(db.collection(WEBHOOK_RETRIES).delete_many(retries)).await?;
+                db.bounded(db.collection(STATE).delete_one(state)).await.map(drop)
+            })
+            .await
     }
 
     pub async fn get(&self, receiver: &str, deadline: Instant) -> Result<ReceiverState, StoreError> {
@@ -59,9 +129,7 @@ impl ReceiverStates {
             .run(deadline, |db| async move { db.find_all(STATE, filter, FindOptions::default()).await })
             .await?
             .pop();
-        found.ok_or_else(|| {
-            StoreError::Unavailable("the receiver's state was removed; restart the service".to_owned())
-        })
+        found.ok_or_else(|| StoreError::Unavailable("the receiver's state is missing".to_owned()))
     }
 
     /// Does nothing if a replay or another sender has changed the state since it was `read`.

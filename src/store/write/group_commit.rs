@@ -6,11 +6,12 @@
 //! If MongoDB rejects a document, its command fails and the rest run again. A conflict is usually with a
 //! passing write to a delivery, so the whole batch is tried again, and claims its deliveries before it reads. If
 //! that keeps failing, or after any other failure, the batch is halved, and the halves run side by side until the command that caused it is alone.
+//! While MongoDB itself is in passing trouble, the batch stays whole and waits longer each time.
 
-use std::{mem::take, sync::Arc};
+use std::{mem::take, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use tracing::{Instrument, field::Empty, info_span};
 
 use super::{
@@ -28,6 +29,7 @@ use crate::{
 /// A lone command's escrow counts as contended after this many conflicts, including those of the batches that it was in.
 const CONFLICTS_BEFORE_CONTENDED: u32 = 4;
 const CONFLICTS_BEFORE_HALVING: u32 = 3;
+const PAUSE_BEFORE_HALVING: Duration = Duration::from_millis(25);
 
 struct GroupCommit {
     context: Arc<Context>,
@@ -85,7 +87,15 @@ impl GroupCommit {
                     if !lone.wait_to_retry(&error).await {
                         return fail_all(batch, error);
                     }
+                } else if is_refusing_everyone(&error) {
+                    // The first has waited longest. Once its time is up, the next one sets the pace.
+                    if !batch[0].wait_to_retry(&error).await {
+                        batch.remove(0).reply(Err(error));
+                    }
                 } else if conflicts >= CONFLICTS_BEFORE_HALVING || !error.is_conflict() {
+                    if !error.is_conflict() && !matches!(error, DbError::DuplicateKey) {
+                        sleep(PAUSE_BEFORE_HALVING).await;
+                    }
                     claims.clear();
                     let half = batch.split_off(batch.len() / 2);
                     tokio::spawn(Arc::clone(&self).run_batch(half, BatchPermit::default(), conflicts));
@@ -150,6 +160,11 @@ fn reply_or_keep((job, outcome): (WriteJob, BatchOutcome)) -> Option<WriteJob> {
         BatchOutcome::Deferred => return Some(job),
     }
     None
+}
+
+/// A failure that passes, and that no document caused. Halving would only send more.
+fn is_refusing_everyone(error: &DbError) -> bool {
+    error.is_transient() && !error.is_conflict()
 }
 
 /// No single command causes an outage, and after an unconfirmed commit the writes must never run again.

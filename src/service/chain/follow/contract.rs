@@ -38,8 +38,9 @@ impl ContractFollower {
     pub async fn follow(&mut self) -> Result<bool, RoundError> {
         let Applier { chain, store, .. } = self.applier.clone();
         let position = store.follower.get(&self.contract, step_deadline()).await?;
+        // With little time, so that an instance to which the node is silent soon hands the work over.
         let network =
-            with_backoff(|deadline| chain.passphrase(deadline)).await.map_err(|error| error.cause())?;
+            with_backoff(|_| chain.passphrase(step_deadline())).await.map_err(|error| error.cause())?;
         if let Some(position) =
             position.as_ref().filter(|it| it.network.as_ref().is_some_and(|it| *it != network))
         {

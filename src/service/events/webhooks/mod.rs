@@ -1,7 +1,9 @@
 //! Webhooks: one sender for each receiver, and what operators see of them.
 
 mod courier;
+mod pace;
 mod receiver;
+mod removed;
 mod sender;
 
 use std::sync::Arc;
@@ -9,8 +11,8 @@ use std::sync::Arc;
 use tokio::time::Instant;
 use url::Url;
 
-pub use self::receiver::receivers;
 use self::{courier::step_deadline, receiver::Receiver, sender::Sender};
+pub use self::{receiver::receivers, removed::RemovedReceiver};
 use super::Feed;
 use crate::{
     domain::{AuditEntry, Caller, Stamp, Timestamp},
@@ -45,14 +47,16 @@ impl Webhooks {
         let Dependencies { store, metrics, workers, .. } = dependencies;
         for receiver in &receivers {
             // Before the first request, so that a new receiver misses none of this instance's events.
-            store.receivers.register(&receiver.id, step_deadline()).await?;
+            store.receivers.register(&receiver.id, &receiver.shown_url(), None, step_deadline()).await?;
             let sender = Sender::new(Arc::clone(receiver), store.clone(), feed.head(), Arc::clone(metrics));
             workers.spawn(
                 "webhook sender",
                 Leased::new(store.clone(), format!("webhook {}", receiver.id), sender),
             );
         }
-        Ok(Self { receivers, store: store.clone(), admin })
+        let webhooks = Self { receivers, store: store.clone(), admin };
+        webhooks.warn_of_removed().await;
+        Ok(webhooks)
     }
 
     pub async fn statuses(&self, deadline: Instant) -> Result<Vec<ReceiverStatus>, Error> {

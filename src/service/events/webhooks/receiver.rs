@@ -39,18 +39,19 @@ pub enum FailureKind {
     Rejected,
     /// Any other event would have failed too.
     Unavailable,
+    /// It, or a proxy before it, asks for less.
+    Overloaded,
+    /// No connection could be made, which may be this instance's fault.
+    Unreachable,
     /// 410: the receiver wants no more.
     Gone,
 }
 
 pub fn receivers(config: &EventsConfig) -> Result<Vec<Arc<Receiver>>, Box<dyn Error>> {
-    let signers: Vec<Hmac<Sha256>> = config
-        .signing_keys
-        .iter()
-        .map(|key| Hmac::new_from_slice(key.expose_secret()))
-        .collect::<Result<_, _>>()?;
     let mut receivers: Vec<Arc<Receiver>> = Vec::new();
-    for (number, url) in config.receivers.iter().enumerate() {
+    for (number, (url, keys)) in config.receivers.iter().zip(config.signing_keys.iter().cycle()).enumerate() {
+        let signers =
+            keys.iter().map(|key| Hmac::new_from_slice(key.expose_secret())).collect::<Result<_, _>>()?;
         let identity = format!("{}{}", url.origin().ascii_serialization(), &url[url::Position::BeforePath..]);
         let id = BASE64_URL_SAFE_NO_PAD.encode(&Sha256::digest(identity)[..12]);
         let agent = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
@@ -61,13 +62,7 @@ pub fn receivers(config: &EventsConfig) -> Result<Vec<Arc<Receiver>>, Box<dyn Er
             .connect_timeout(CONNECT_TIMEOUT)
             .build()?;
         if receivers.iter().all(|known| known.id != id) {
-            receivers.push(Arc::new(Receiver {
-                id,
-                number,
-                url: url.clone(),
-                client,
-                signers: signers.clone(),
-            }));
+            receivers.push(Arc::new(Receiver { id, number, url: url.clone(), client, signers }));
         }
     }
     Ok(receivers)
@@ -103,7 +98,7 @@ impl Receiver {
             let root = std::iter::successors(Some(&error as &dyn Error), |cause| (*cause).source()).last();
             SendFailure {
                 message: root.map(ToString::to_string).unwrap_or_default(),
-                kind: FailureKind::Unavailable,
+                kind: if error.is_connect() { FailureKind::Unreachable } else { FailureKind::Unavailable },
                 retry_after: None,
             }
         })?;
@@ -116,10 +111,10 @@ impl Receiver {
         let kind = match response.status() {
             status if status.is_success() => return Ok(()),
             StatusCode::GONE => FailureKind::Gone,
-            StatusCode::TOO_MANY_REQUESTS
-            | StatusCode::BAD_GATEWAY
-            | StatusCode::SERVICE_UNAVAILABLE
-            | StatusCode::GATEWAY_TIMEOUT => FailureKind::Unavailable,
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT => {
+                FailureKind::Overloaded
+            }
+            StatusCode::SERVICE_UNAVAILABLE => FailureKind::Unavailable,
             _ => FailureKind::Rejected,
         };
         Err(SendFailure {

@@ -21,6 +21,7 @@ use tracing::{error, warn};
 
 use super::{
     courier::{Courier, step_deadline},
+    pace::Pace,
     receiver::{FailureKind, Receiver, SendFailure},
 };
 use crate::{
@@ -29,15 +30,11 @@ use crate::{
     store::{LastError, ReceiverState, Store, StoreError, StoredEvent},
 };
 
-const WINDOW: usize = 64;
 const PAGE_SIZE: u16 = 256;
 /// How often the position is stored, and replays and due retries are looked for.
 const SYNC_INTERVAL: Duration = Duration::from_millis(500);
 /// The same, while nothing is being sent.
 const IDLE_SYNC_INTERVAL: Duration = Duration::from_secs(2);
-/// This many failures in a row, of the kind that any event would meet, make an outage.
-const OUTAGE_FAILURES: u32 = 32;
-const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 enum Origin {
     Feed(FeedPosition),
@@ -50,6 +47,7 @@ type Finished = (Origin, Result<Option<SendFailure>, StoreError>);
 pub struct Sender {
     courier: Courier,
     head: watch::Receiver<i64>,
+    started_at: Timestamp,
     /// None until the stored state has been read, and after any failure.
     progress: Option<Progress>,
 }
@@ -63,10 +61,9 @@ struct Progress {
     retrying: BTreeSet<String>,
     tasks: JoinSet<Finished>,
     has_due_retries: bool,
-    failures_in_a_row: u32,
+    pace: Pace,
     unsaved_failure: Option<SendFailure>,
     sync_at: Instant,
-    probe_at: Instant,
 }
 
 impl Sender {
@@ -79,7 +76,7 @@ impl Sender {
         let courier = Courier { receiver, store, metrics };
         // So that the first one shows Prometheus an increase.
         courier.count("abandoned", 0);
-        Self { courier, head, progress: None }
+        Self { courier, head, started_at: Timestamp::now(), progress: None }
     }
 }
 
@@ -89,7 +86,14 @@ impl Worker for Sender {
         // Taken out, so that a failed or interrupted round starts afresh from what is stored.
         let mut progress = match self.progress.take() {
             Some(progress) => progress,
-            None => Progress::new(store.receivers.get(&receiver.id, step_deadline()).await?),
+            None => {
+                // A restore may have taken the receiver's state away, and then it gets every event since this start.
+                store
+                    .receivers
+                    .register(&receiver.id, &receiver.shown_url(), Some(self.started_at), step_deadline())
+                    .await?;
+                Progress::new(store.receivers.get(&receiver.id, step_deadline()).await?)
+            }
         };
         if Instant::now() >= progress.sync_at {
             progress = progress.sync(&self.courier).await?;
@@ -106,8 +110,10 @@ impl Worker for Sender {
             progress.finish(outcome?, &self.courier).await?;
             finished = progress.tasks.try_join_next();
         }
+        let is_unreachable = progress.pace.is_unreachable();
         self.progress = Some(progress);
-        Ok(Duration::ZERO)
+        // A failure, so that an instance which can reach the receiver gets its turn.
+        if is_unreachable { Err("the receiver cannot be reached".into()) } else { Ok(Duration::ZERO) }
     }
 }
 
@@ -121,10 +127,9 @@ impl Progress {
             retrying: BTreeSet::new(),
             tasks: JoinSet::new(),
             has_due_retries: true,
-            failures_in_a_row: 0,
+            pace: Pace::new(),
             unsaved_failure: None,
             sync_at: Instant::now() + SYNC_INTERVAL,
-            probe_at: Instant::now(),
         }
     }
 
@@ -149,23 +154,18 @@ impl Progress {
         if (stored.position, stored.replays) != (position, self.stored.replays) {
             return Ok(Self::new(stored));
         }
-        let is_idle = position == self.stored.position && self.tasks.is_empty() && !self.is_in_outage();
+        let is_idle = position == self.stored.position
+            && self.tasks.is_empty()
+            && self.page.is_empty()
+            && !self.pace.is_in_outage();
         let sync_at = Instant::now() + if is_idle { IDLE_SYNC_INTERVAL } else { SYNC_INTERVAL };
         Ok(Self { stored, has_due_retries: true, sync_at, ..self })
     }
 
-    fn is_in_outage(&self) -> bool {
-        self.failures_in_a_row >= OUTAGE_FAILURES
-    }
-
     async fn fill_windows(&mut self, courier: &Courier, head: i64) -> Result<(), StoreError> {
-        let window = match self.is_in_outage() {
-            _ if self.stored.stopped_at.is_some() => return Ok(()),
-            true if Instant::now() < self.probe_at => return Ok(()),
-            true => 1,
-            false => WINDOW,
+        let Some(window) = self.pace.take_turn().filter(|_| self.stored.stopped_at.is_none()) else {
+            return Ok(());
         };
-        self.probe_at = Instant::now() + PROBE_INTERVAL;
 
         if self.page.is_empty() && head >= self.next.batch {
             let page = courier.store.events.page(Some(self.next), PAGE_SIZE, step_deadline()).await?;
@@ -200,25 +200,18 @@ impl Progress {
 
     async fn finish(&mut self, (source, result): Finished, courier: &Courier) -> Result<(), StoreError> {
         self.sync_at = self.sync_at.min(Instant::now() + SYNC_INTERVAL);
-        match result? {
+        let failure = result?;
+        if failure.is_none() && self.pace.is_in_outage() {
+            courier.store.retries.make_due(&courier.receiver.id, step_deadline()).await?;
+        }
+        self.pace.note(failure.as_ref());
+        match failure {
             Some(failure) if failure.kind == FailureKind::Gone => {
                 (self.stored.stopped_at, self.sync_at) = (Some(Timestamp::now()), Instant::now());
                 self.unsaved_failure = Some(failure);
             }
-            Some(failure) => {
-                let is_unavailable = failure.kind == FailureKind::Unavailable;
-                self.failures_in_a_row =
-                    if is_unavailable { self.failures_in_a_row.saturating_add(1) } else { 0 };
-                if self.stored.stopped_at.is_none() {
-                    self.unsaved_failure = Some(failure);
-                }
-            }
-            None => {
-                if self.is_in_outage() {
-                    courier.store.retries.make_due(&courier.receiver.id, step_deadline()).await?;
-                }
-                self.failures_in_a_row = 0;
-            }
+            Some(failure) if self.stored.stopped_at.is_none() => self.unsaved_failure = Some(failure),
+            _ => {}
         }
         match source {
             Origin::Feed(position) => self.sending.remove(&position),

@@ -6,7 +6,10 @@ use bson::{RawArrayBuf, RawDocument, RawDocumentBuf, rawdoc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    domain::{AuditEntry, Command, DeliveryChange, DeliveryStep, Discrepancy, Id, Plan, Timestamp},
+    domain::{
+        AuditEntry, Command, Decision, DeliveryChange, DeliveryStep, Discrepancy, Facts, Id, Plan, Stamp,
+        Timestamp, decide,
+    },
     store::{
         audit::{self, StoredEntry},
         discrepancies,
@@ -80,11 +83,21 @@ pub async fn finish_then_read(db: &Database, command: &Command) -> Result<FactsB
     for _ in 0..MAX_READS {
         let batch = FactsBatch::read(db, None, &[command]).await?;
         match batch.pending_writes(command) {
-            Some(pending) => take_over(db, pending).await?,
+            Some(pending) => match take_over(db, pending).await {
+                // The change is durable, though its delivery must wait. Only a further change has to wait too.
+                Err(DbError::Rejected { .. }) if is_answered_by_record(command, &batch.facts(command)?) => {
+                    return Ok(batch);
+                }
+                finished => finished?,
+            },
             None => return Ok(batch),
         }
     }
     Err(DbError::Stale)
+}
+
+fn is_answered_by_record(command: &Command, facts: &Facts) -> bool {
+    !matches!(decide(command, facts, Stamp::now()), Ok(Decision::Apply(_)))
 }
 
 /// Finishes someone else's change. A commit can be read before it is on disk, and then be lost

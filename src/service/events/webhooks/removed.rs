@@ -1,0 +1,89 @@
+//! Events that were never sent to a receiver whose URL has since been changed or removed. They stay in
+//! sight until an operator has decided.
+
+use tokio::time::Instant;
+use tracing::warn;
+
+use super::{Webhooks, courier::step_deadline};
+use crate::{
+    domain::{AuditEntry, Caller, Stamp, Timestamp},
+    service::{call::Call, error::Error},
+    store::Store,
+};
+
+const DISMISS: &str = "dismiss_webhooks";
+
+pub struct RemovedReceiver {
+    pub id: String,
+    pub url: Option<String>,
+    pub backlog: i64,
+    pub oldest_unsent: Timestamp,
+}
+
+impl Webhooks {
+    /// Only those that are still owed events.
+    pub async fn removed(&self, deadline: Instant) -> Result<Vec<RemovedReceiver>, Error> {
+        let (Store { receivers, events, retries, .. }, mut removed) = (&self.store, Vec::new());
+        for former in
+            receivers.others(self.receivers.iter().map(|it| it.id.as_str()).collect(), deadline).await?
+        {
+            let mut untried = events.backlog(former.position, deadline).await?;
+            if let Some(until) = former.served_until
+                && let Some(end) = events.position_at(until, deadline).await?
+            {
+                let later = events.backlog(end, deadline).await?.map_or(0, |(count, _)| count);
+                untried =
+                    untried.map(|(count, oldest)| (count - later, oldest)).filter(|(count, _)| *count > 0);
+            }
+            let owed: Vec<(i64, Timestamp)> =
+                untried.into_iter().chain(retries.backlog(&former.id, deadline).await?).collect();
+            if let Some(oldest_unsent) = owed.iter().map(|(_, oldest)| *oldest).min() {
+                removed.push(RemovedReceiver {
+                    id: former.id,
+                    url: former.url,
+                    backlog: owed.iter().map(|(count, _)| count).sum(),
+                    oldest_unsent,
+                });
+            }
+        }
+        Ok(removed)
+    }
+
+    pub(super) async fn warn_of_removed(&self) {
+        for it in self.removed(step_deadline()).await.unwrap_or_default() {
+            let since = it.oldest_unsent.to_rfc3339();
+            warn!(
+                id = it.id,
+                unsent = it.backlog,
+                since,
+                "A receiver that is no longer in WEBHOOK_URL has unsent events; replay them to its new URL, and dismiss it"
+            );
+        }
+    }
+
+    pub async fn dismiss(&self, call: &Call, admin: Caller, id: &str) -> Result<RemovedReceiver, Error> {
+        let removed = self
+            .removed(call.deadline)
+            .await?
+            .into_iter()
+            .find(|it| it.id == id)
+            .ok_or(Error::ReceiverNotFound)?;
+        self.store.receivers.forget(id, call.deadline).await?;
+        let detail = Some(format!(
+            "{} unsent events since {}, to {}",
+            removed.backlog,
+            removed.oldest_unsent.to_rfc3339(),
+            removed.url.as_deref().unwrap_or(id)
+        ));
+        self.admin
+            .record(
+                call,
+                AuditEntry {
+                    detail,
+                    ..AuditEntry::new(DISMISS, admin, call.request_id.clone(), Stamp::now())
+                },
+            )
+            .await;
+        Ok(removed)
+    }
+}
