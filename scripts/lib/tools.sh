@@ -11,10 +11,32 @@ die() {
 }
 has() { command -v "$1" >/dev/null 2>&1; }
 
+MICROMAMBA_VERSION=2.9.0
+
+# Puts conda-forge's build of micromamba on PATH. MICROMAMBA_URL may name a mirror of that one package.
+fetch_micromamba() {
+  local folder=$ROOT/.tools/micromamba platform checksum
+  case $(uname -sm) in
+    'Linux x86_64') platform=linux-64 checksum=8761c382127e6363bd9e0a2451aa3ef90d071a79133f736e2f759a3bf13040dd ;;
+    'Linux aarch64') platform=linux-aarch64 checksum=e705ffeed90ce0659eb546e4b1e1028c9eaf0bc9cc854867b19ac5ce0ba5852f ;;
+    *) return 1 ;;
+  esac
+  if [[ ! -x $folder/bin/micromamba ]]; then
+    say "Fetching micromamba $MICROMAMBA_VERSION into .tools/micromamba"
+    mkdir -p "$folder"
+    curl --fail --silent --show-error --location --max-time 300 --output "$folder/package" \
+      "${MICROMAMBA_URL:-https://micro.mamba.pm/api/micromamba/$platform/$MICROMAMBA_VERSION}" || return 1
+    [[ $(sha256sum <"$folder/package") == "$checksum "* ]] || die "the micromamba that was fetched has the wrong checksum"
+    tar -xjf "$folder/package" -C "$folder" bin/micromamba || die "micromamba cannot be unpacked; is bzip2 installed?"
+  fi
+  export PATH=$PATH:$folder/bin MAMBA_ROOT_PREFIX=$folder
+}
+
 # install_tool FOLDER PROGRAM PACKAGE: makes .tools/FOLDER/bin/PROGRAM exist. Fails without an installer.
 install_tool() {
   local prefix=$ROOT/.tools/$1 installer
   [[ -x $prefix/bin/$2 ]] && return
+  has micromamba || has mamba || has conda || fetch_micromamba || return 1
   for installer in micromamba mamba conda; do
     has "$installer" || continue
     say "Installing $3 in .tools/$1 with $installer"

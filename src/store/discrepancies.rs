@@ -21,7 +21,8 @@ use super::{
     driver::{DISCREPANCIES, DbError, Runner, UpdateMode, Write, commands},
 };
 use crate::domain::{
-    Asset, Caller, ChainEvent, Discrepancy, DiscrepancyKind, Escrow, Id, RaisedDiscrepancy, Stamp, Timestamp,
+    Asset, Caller, ChainEvent, Discrepancy, DiscrepancyKind, Effect, Escrow, Id, RaisedDiscrepancy, Stamp,
+    Timestamp,
 };
 
 /// More than one escrow raises in its life.
@@ -59,7 +60,19 @@ impl StoredDiscrepancy {
 }
 
 impl From<StoredDiscrepancy> for RaisedDiscrepancy {
-    fn from(StoredDiscrepancy { id, at, subject, .. }: StoredDiscrepancy) -> Self {
+    fn from(stored: StoredDiscrepancy) -> Self {
+        let (events, StoredDiscrepancy { id, at, mut subject, .. }) = (stored.waiting_events().0, stored);
+        // The funding's own terms and hash, whichever of its escrow's events came last.
+        for event in &events {
+            if let Effect::Funded(Ok(deposit)) = &event.effect
+                && subject.is(DiscrepancyKind::UnrecordedFunding)
+            {
+                subject = Discrepancy {
+                    transaction_hash: Some(event.hash.key().to_owned()),
+                    ..subject.with_deposit(deposit)
+                };
+            }
+        }
         Self { id, at, subject }
     }
 }
@@ -229,20 +242,15 @@ impl Discrepancies {
         deadline: Instant,
     ) -> Result<(), StoreError> {
         let event = as_json(event)?;
-        // A later event leaves the funding's terms and hash in place.
-        let mut fields = RawDocumentBuf::new();
-        let (new, mut if_first) = (new_fields(discrepancy, is_open)?, RawDocumentBuf::new());
-        for (name, value) in new.iter().flatten() {
-            if name.as_str() == "subject" && discrepancy.amount.is_none() {
-                &mut if_first
-            } else {
-                &mut fields
-            }
-            .append(name, value);
-        }
+        let mut fields = new_fields(discrepancy, is_open)?;
         fields.append(cstr!("isWaiting"), true);
         let without_it = rawdoc! { "_id": id_for(discrepancy), "waiting": { "$ne": event.as_str() } };
-        self.upsert(without_it, rawdoc! { "$set": fields, "$setOnInsert": if_first, "$unset": { "acknowledged": "" }, "$push": { "waiting": event } }, deadline).await
+        self.upsert(
+            without_it,
+            rawdoc! { "$set": fields, "$unset": { "acknowledged": "" }, "$push": { "waiting": event } },
+            deadline,
+        )
+        .await
     }
 
     /// Raises it, and has the follower ask for its transaction again.

@@ -1,4 +1,4 @@
-//! `tests/fixtures/format-1.json` is a database exactly as version 0.1 left it on standalone MongoDB.
+//! `tests/fixtures/format-1.json` and `format-2.json` are databases exactly as versions 0.1 and 0.2 left them.
 
 use futures_util::future::join_all;
 
@@ -8,17 +8,26 @@ const LOCKED: &str = "65a50a283f0011ffff000003";
 const LOCKED_DELIVERY: &str = "65a50a28c0ffee0000000003";
 
 async fn format_1() -> World {
-    let world = World::standalone().await;
-    let fixture: Value = serde_json::from_str(include_str!("../fixtures/format-1.json")).unwrap();
+    filled(World::standalone().await, include_str!("../fixtures/format-1.json")).await
+}
+
+async fn filled(world: World, fixture: &str) -> World {
+    let fixture: Value = serde_json::from_str(fixture).unwrap();
     let Ok(Bson::Document(fixture)) = Bson::try_from(fixture) else { panic!("the fixture is no document") };
     for (name, documents) in fixture.get_document("collections").unwrap() {
-        let mut documents: Vec<Document> = bson::deserialize_from_bson(documents.clone()).unwrap();
-        // Or the refusal would expire, once the fixture is 90 days old.
-        documents.iter_mut().for_each(|document| drop(document.remove("expiresAt")));
-        world.collection(name).insert_many(documents).await.unwrap();
+        let documents: Vec<Document> = bson::deserialize_from_bson(documents.clone()).unwrap();
+        for mut document in documents {
+            // Or refusals and events would expire, once the fixture is old.
+            if name != "escrows" {
+                document.remove("expiresAt");
+            }
+            world.insert(name, document).await;
+        }
     }
     for (name, indexes) in fixture.get_document("indexes").unwrap() {
-        world.db.run_command(doc! { "createIndexes": name, "indexes": indexes }).await.unwrap();
+        if !indexes.as_array().unwrap().is_empty() {
+            world.db.run_command(doc! { "createIndexes": name, "indexes": indexes }).await.unwrap();
+        }
     }
     world
 }
@@ -154,4 +163,41 @@ async fn an_escrow_that_is_released_while_migrate_writes_ends_released_for_both(
             3
         );
     }
+}
+
+#[tokio::test]
+async fn format_2_opens_whole_before_and_after_migrating() {
+    let mut views = Vec::new();
+    for migrates in [false, true] {
+        let (world, node) = (
+            filled(World::new().await, include_str!("../fixtures/format-2.json")).await,
+            stellar::Node::start().await,
+        );
+        node.ledger.lock().unwrap().latest = 1025;
+        if migrates {
+            assert_eq!(world.run(&["migrate", "--apply"]).await.0, 0);
+        }
+        let app = node.app(&world, &[]).await;
+
+        let (escrows, trail) = everything(&world, &app).await;
+
+        let (events, _) = app.events("", 16).await;
+        assert_eq!((escrows.len(), trail.as_array().unwrap().len(), events.len()), (8, 17, 16));
+        assert_eq!(app.events("12-1", 4).await.0, events[12..]);
+        assert_eq!(app.get("/api/v1/admin/webhooks").await.body["data"]["removed"][0]["backlog"], 16);
+        let statement = &app.get("/api/v1/admin/statement").await.body["data"];
+        assert_eq!((&statement["assets"][0]["closing"], &statement["unreadable"]), (&json!("85"), &json!(0)));
+        assert_eq!(app.discrepancies().await.len(), 5);
+        let open = app.get("/api/v1/admin/discrepancies").await.body["data"]["entries"].take();
+        let mut funding = open.as_array().unwrap().iter().find(|it| it["onChainId"] == 4).unwrap().clone();
+        (funding["deliveryId"], funding["createDelivery"]) = (json!(ObjectId::new().to_hex()), json!({}));
+        node.execute(&stellar::recorded("fund-4"));
+        let id = app.post("fund", &funding).await.is(201).escrow()["_id"].as_str().unwrap().to_owned();
+        eventually("its kept events are applied", async || {
+            app.read(&id).await.escrow()["lockStatus"] == "refunded"
+        })
+        .await;
+        views.push((escrows, trail, events));
+    }
+    assert_eq!(views[0], views[1]);
 }

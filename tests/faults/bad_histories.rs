@@ -11,13 +11,20 @@ use crate::{
 /// One escrow, funded and released.
 fn sound() -> History {
     let (id, delivery) = (ObjectId::new(), ObjectId::new());
-    let escrow =
-        StoredEscrow { id, delivery, state: "released".into(), transactions: Vec::new(), owes_writes: false };
+    let escrow = StoredEscrow {
+        id,
+        delivery,
+        state: "released".into(),
+        transactions: Vec::new(),
+        owes_writes: false,
+        amount: 0,
+    };
     let stored = Stored {
         escrows: vec![escrow],
         delivery_statuses: [(delivery, "completed".into())].into(),
         audit: Vec::new(),
         alarms: Vec::new(),
+        statement: [0; 4],
     };
     let mut history = History {
         attempts: Vec::new(),
@@ -103,6 +110,16 @@ fn a_second_settlement_passes_only_after_a_correction_of_the_first() {
 }
 
 #[test]
+fn a_statement_that_is_not_the_history_and_a_false_alarm_are_caught() {
+    let with = |statement| {
+        move |it: &mut History| (it.stored.escrows[0].amount, it.stored.statement) = (5, statement)
+    };
+    assert_eq!(broken_by(with([5, 5, 0, 0])), []);
+    assert_eq!(broken_by(with([5, 0, 0, 5])), [Broken::WrongStatement]);
+    assert_eq!(broken_by(|it| it.stored.alarms.push(Default::default())), [Broken::FalseAlarm]);
+}
+
+#[test]
 fn a_hash_used_twice_is_caught() {
     let release_with_the_funding_hash = |it: &mut History| {
         it.attempts[1].hash = "in".into();
@@ -117,7 +134,13 @@ fn a_hash_used_twice_is_caught() {
 fn a_lost_acknowledged_change_is_caught() {
     let roll_everything_back = |it: &mut History| {
         (it.feed, it.webhooks) = (vec![], vec![]);
-        it.stored = Stored { escrows: vec![], delivery_statuses: [].into(), audit: vec![], alarms: vec![] }
+        it.stored = Stored {
+            escrows: vec![],
+            delivery_statuses: [].into(),
+            audit: vec![],
+            alarms: vec![],
+            statement: [0; 4],
+        }
     };
     assert_eq!(broken_by(roll_everything_back), [Broken::AcknowledgedButLost]);
     assert_eq!(

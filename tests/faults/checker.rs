@@ -7,7 +7,7 @@ use std::{
 };
 
 use crate::{
-    history::{Answer, Attempt, Heard, History, LOCK_TTL, MAX_HOLD, REQUEST_TIMEOUT},
+    history::{Answer, Attempt, Heard, History, LOCK_TTL, MAX_HOLD, REQUEST_TIMEOUT, StoredEscrow},
     support::ObjectId,
 };
 
@@ -19,6 +19,7 @@ pub enum Broken {
     DoneTwice,
     UndoneUnseen,
     FalseAlarm,
+    WrongStatement,
     HashUsedTwice,
     AcknowledgedButLost,
     HalfWritten,
@@ -46,6 +47,7 @@ pub fn check(history: &History) -> Vec<Violation> {
         (Broken::UndoneUnseen, undone_unseen),
         (Broken::FalseAlarm, |history| described(&history.stored.alarms)),
         (Broken::HashUsedTwice, |history| repeated(standing(history).map(|(_, _, hash)| hash))),
+        (Broken::WrongStatement, wrong_statement),
         (Broken::AcknowledgedButLost, acknowledged_but_lost),
         (Broken::HalfWritten, half_written),
         (Broken::NotOneAuditEntry, not_one_audit_entry),
@@ -91,6 +93,19 @@ fn undone_unseen(history: &History) -> Vec<String> {
     described(
         pairs.filter(|pair| pair[1].0 == "correct" && !pair[1].1.starts_with(&format!("{} ", pair[0].1))),
     )
+}
+
+/// Every funding and settlement counts, also one that was undone, and each correction gives the money back.
+fn wrong_statement(history: &History) -> Vec<String> {
+    let sum = |actions: &[&str]| -> i64 {
+        let times = |escrow: &StoredEscrow| {
+            escrow.transactions.iter().filter(|(action, _)| actions.contains(&action.as_str())).count() as i64
+        };
+        history.stored.escrows.iter().map(|escrow| escrow.amount * times(escrow)).sum()
+    };
+    let (funded, paid, given_back) = (sum(&["fund"]), sum(&["release", "refund"]), sum(&["correct"]));
+    let expected = [funded, paid, given_back, funded - paid + given_back];
+    described((history.stored.statement != expected).then_some((history.stored.statement, expected)))
 }
 
 fn undone(history: &History) -> HashSet<Change<'_>> {

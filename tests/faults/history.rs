@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::support::{Document, ObjectId, Value, World, doc};
+use crate::support::{Client, Document, ObjectId, Value, World, doc};
 
 pub const LOCK_TTL: Duration = Duration::from_millis(600);
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
@@ -99,6 +99,8 @@ pub struct Stored {
     pub delivery_statuses: HashMap<ObjectId, String>,
     /// What reconciliation has ever called a contradiction.
     pub alarms: Vec<Document>,
+    /// The statement of all time, in whole units: funded, paid out, adjustments and closing.
+    pub statement: [i64; 4],
     /// Successes only.
     pub audit: Vec<Entry>,
 }
@@ -111,6 +113,7 @@ pub struct StoredEscrow {
     /// Action and hash, in order. Each correction comes after the settlement that it undid.
     pub transactions: Vec<(String, String)>,
     pub owes_writes: bool,
+    pub amount: i64,
 }
 
 #[derive(Clone, Debug)]
@@ -122,7 +125,16 @@ pub struct Entry {
 }
 
 impl Stored {
-    pub async fn read(world: &World) -> Self {
+    pub async fn read(world: &World, instance: &Client) -> Self {
+        let statement = instance.get("/api/v1/admin/statement").await.is(200).body["data"].clone();
+        let sum = |names: &[&str]| {
+            let figures = statement["assets"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .flat_map(|asset| names.iter().map(move |name| &asset[name]));
+            figures.map(|it| it.as_str().unwrap().parse::<f64>().unwrap()).sum::<f64>() as i64
+        };
         let text = |document: &Document, field| document.get_str(field).unwrap().to_owned();
         let id = |document: &Document, field| document.get_object_id(field).unwrap();
         let hash = |document: &Document, field| plain(&text(document, field));
@@ -152,6 +164,7 @@ impl Stored {
                 state: text(it, "lockStatus"),
                 transactions,
                 owes_writes: it.contains_key("owedWrites"),
+                amount: it.get_i32("amount").unwrap().into(),
             }
         };
         let entry = |it: &Document| Entry {
@@ -168,6 +181,12 @@ impl Stored {
                 .iter()
                 .map(|it| (id(it, "_id"), text(it, "status")))
                 .collect(),
+            statement: [
+                sum(&["funded"]),
+                sum(&["released", "refunded", "fees"]),
+                sum(&["adjustments"]),
+                sum(&["closing"]),
+            ],
             alarms: world.all("escrow_discrepancies", doc! { "subject.kind": "contradicts_record" }).await,
             audit: world.all("escrow_audit", doc! { "outcome": "success" }).await.iter().map(entry).collect(),
         }

@@ -44,12 +44,16 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
     let least_requests = setting("FAULT_REQUESTS", 500) as usize;
     println!("{storage:?}, following the chain: {}, seed {seed}", node.is_some());
     let receiver = listeners::flaky_receiver().await;
-    let settings = Vec::from_iter(
+    let contracts = [0, 1, 2]
+        .map(|it| workload::version_of(it)["addresses"]["escrowContract"].as_str().unwrap())
+        .join(",");
+    let mut settings = Vec::from_iter(
         node.iter()
             .flat_map(stellar::Node::full_proof)
             .chain(receiver.settings())
             .chain([("RECONCILE_INTERVAL_MS", "2000")]),
     );
+    settings.extend(node.is_some().then_some(("STELLAR_CONTRACT_IDS", contracts.as_str())));
     let rig = Rig::start(storage, &settings).await;
     let listeners = Listeners::start(receiver, rig.clients.clone());
     let workload = Arc::new(Workload::new(&rig, node));
@@ -91,7 +95,7 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
     }
     rig.let_settle().await;
     let on_chain = std::mem::take(&mut *workload.on_chain.lock().unwrap());
-    let stored = Stored::read(&rig.world).await;
+    let stored = Stored::read(&rig.world, &rig.clients[0]).await;
     let (feed, webhooks) =
         listeners.finish(stored.escrows.iter().map(|escrow| escrow.transactions.len()).sum()).await;
     let history = History {
@@ -118,7 +122,12 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
 
     println!("  events: {} in the feed, {} as webhooks", history.feed.len(), history.webhooks.len());
     let violations = checker::check(&history);
-    println!("  escrows: {}, violations: {}", history.stored.escrows.len(), violations.len());
+    let corrections = history.stored.audit.iter().filter(|it| it.action == "correct").count();
+    println!(
+        "  escrows: {}, corrections: {corrections}, violations: {}",
+        history.stored.escrows.len(),
+        violations.len()
+    );
     assert!(violations.is_empty(), "seed {seed}: {:#?}", &violations[..violations.len().min(10)]);
     assert!(history.attempts.len() >= least_requests && history.stored.escrows.len() >= least_requests / 50);
 }

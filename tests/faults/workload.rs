@@ -16,12 +16,17 @@ use crate::{
     rig::Rig,
     support::{
         client::funding,
-        stellar::{Node, funding_of, recorded},
+        stellar::{AUGUST, MAY, Node, RECORDING, funding_of, recorded_in},
         *,
     },
 };
 
 const MAX_TRIES: usize = 8;
+
+/// The escrows take turns in the contract's three versions.
+pub fn version_of(number: u64) -> &'static Value {
+    [&*MAY, &*RECORDING, &*AUGUST][number as usize % 3]
+}
 
 pub struct Workload {
     instances: Vec<Client>,
@@ -136,23 +141,19 @@ impl Workload {
     /// A funding on chain, and the order that reports it.
     fn fund_on_chain(&self, node: &Node, delivery: ObjectId) -> (u64, Order) {
         let number = self.next_number.fetch_add(1, Ordering::Relaxed);
-        let funded = recorded("fund-1").for_number(number);
+        let funded = recorded_in(version_of(number), "fund-1").for_number(number);
+        let mut terms = funding_of(&funded, number, "100", delivery);
+        terms["contractId"] = version_of(number)["addresses"]["escrowContract"].clone();
         node.publish(&funded);
-        (
-            number,
-            Order {
-                terms: Some(funding_of(&funded, number, "100", delivery)),
-                hash: funded.hash,
-                ..Order::new("fund", delivery)
-            },
-        )
+        (number, Order { terms: Some(terms), hash: funded.hash, ..Order::new("fund", delivery) })
     }
 
     /// The release comes before or after the funding is reported, and is itself reported half the time.
     async fn life_on_chain(&self, node: &Node, random: &mut Rng) {
         let delivery = ObjectId::new();
         let (number, funding) = self.fund_on_chain(node, delivery);
-        let (released, is_early) = (recorded("release-1").for_number(number), random.u8(..4) == 0);
+        let (released, is_early) =
+            (recorded_in(version_of(number), "release-1").for_number(number), random.u8(..4) == 0);
         self.on_chain.lock().unwrap().push((delivery, "release", released.hash.clone()));
         if is_early {
             node.publish(&released);

@@ -100,10 +100,25 @@ pub fn symbol(name: &str) -> ScVal {
 impl ChainTransaction {
     /// The same call for another escrow, under a new hash.
     pub fn for_number(mut self, number: u64) -> Self {
-        self.edit(self.events.len() - 1, |body| match body.topics.as_slice() {
-            [name, _] => body.topics = vec![name.clone(), number.into()].try_into().unwrap(),
-            _ => set_field(&mut body.data, "delivery_id", number.into()),
-        });
+        let contract = self
+            .entries
+            .iter()
+            .find(|(_, it)| format!("{:?}", it.key).contains("(Escrow)"))
+            .unwrap()
+            .1
+            .contract
+            .clone();
+        for event in self
+            .events
+            .iter_mut()
+            .filter(|it| it.contract_id.clone().map(ScAddress::Contract).as_ref() == Some(&contract))
+        {
+            let ContractEventBody::V0(body) = &mut event.body;
+            match body.topics.as_slice() {
+                [name, _] => body.topics = vec![name.clone(), number.into()].try_into().unwrap(),
+                _ => set_field(&mut body.data, "delivery_id", number.into()),
+            }
+        }
         for entry in self.entries.iter_mut().flat_map(|(before, after)| before.iter_mut().chain([after])) {
             let ScVal::Vec(Some(key)) = &entry.key else { continue };
             if key[0] == symbol("Escrow") {
@@ -221,15 +236,17 @@ impl Node {
     pub async fn followed(&self, world: &World) {
         let end = format!("{:019}", self.ledger.lock().unwrap().latest << 32 | u64::from(u32::MAX));
         eventually("the follower has caught up", async || {
-            !world.all("escrow_state", doc! { "cursor": { "$gt": &end } }).await.is_empty()
+            let positions = world.all("escrow_state", doc! { "cursor": { "$exists": true } }).await;
+            !positions.is_empty() && positions.iter().all(|it| it.get_str("cursor").unwrap() > end.as_str())
         })
         .await;
-        let calls = self.calls("getEvents");
-        eventually("the follower has gone round", async || self.calls("getEvents") >= calls + 3).await;
+        let contracts = world.all("escrow_state", doc! { "cursor": { "$exists": true } }).await.len();
+        let (so_far, rounds_made) =
+            (self.calls("getEvents"), |since| (self.calls("getEvents") - since) / contracts);
+        eventually("the follower has gone round", async || rounds_made(so_far) >= 3).await;
         // A pass over the events that wait for their escrows takes a round for every 200.
         let rounds = 2 * (world.all("escrow_discrepancies", doc! { "isWaiting": true }).await.len() / 200);
-        eventually("the waiting events are tried", async || self.calls("getEvents") >= calls + 3 + rounds)
-            .await;
+        eventually("the waiting events are tried", async || rounds_made(so_far) >= 3 + rounds).await;
     }
 }
 

@@ -138,10 +138,7 @@ impl Applier {
                 Effect::Disputed => "It is disputed".to_owned(),
             };
             let detail = format!("No funded, readable escrow has this number on chain. {news}");
-            let mut discrepancy = Discrepancy::of(DiscrepancyKind::UnrecordedFunding, event, None, detail);
-            if let Effect::Funded(Ok(deposit)) = &event.effect {
-                discrepancy = discrepancy.with_deposit(deposit);
-            }
+            let discrepancy = Discrepancy::of(DiscrepancyKind::UnrecordedFunding, event, None, detail);
             self.store.discrepancies.keep_event(&discrepancy, is_unrecorded, event, step_deadline()).await?;
         }
         Ok(())
