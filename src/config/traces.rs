@@ -38,8 +38,12 @@ impl TracesConfig {
                 .map(|name| format!("{name} in .env has no effect; set it in the environment")),
         );
 
-        for suffix in ["CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY"] {
-            let names = ["", "TRACES_"].map(|signal| format!("OTEL_EXPORTER_OTLP_{signal}{suffix}"));
+        for name in [
+            "OTEL_EXPORTER_OTLP_CERTIFICATE",
+            "OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE",
+            "OTEL_EXPORTER_OTLP_CLIENT_KEY",
+        ] {
+            let names = [name.to_owned(), name.replace("OTEL_EXPORTER_OTLP_", "OTEL_EXPORTER_OTLP_TRACES_")];
             let set = names.into_iter().filter(|name| source.has_foreign(name));
             warnings.extend(set.map(|name| format!("{name} is not supported: the collector must have a certificate that the system trusts, and ask for none")));
         }

@@ -60,6 +60,7 @@ impl ListParams {
             contract_id: query::text(self.contract_id),
             asset: query::text(self.asset),
             parties: query::parties(self.user_id, self.driver_id),
+            ids: None,
             is_overdue: query::flag("overdue", self.overdue)?,
             created: query::period(self.from, self.to)?,
         })

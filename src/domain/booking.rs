@@ -79,7 +79,12 @@ impl Escrow {
 
     /// What a correction must keep: whatever has moved since the last one, and its own adjustment.
     pub(super) fn booked_by_correction(&self, corrected: &Self, now: Timestamp) -> Vec<Movement> {
-        let mut all = self.movements().unwrap_or_else(|| self.booked_before());
+        // What could not be placed before is booked today, as corrected.
+        let placed_today =
+            corrected.unbooked_movements().into_iter().flatten().map(|it| Movement { at: Some(now), ..it });
+        let mut all = self
+            .movements()
+            .unwrap_or_else(|| self.booked_before().into_iter().chain(placed_today).collect());
         all.extend(corrected.adjustments(&all, Some(now)));
         all.split_off(self.booked_before().len())
     }

@@ -1,6 +1,6 @@
 //! The transaction that moved a command's money, and what is known of it.
 
-use super::{ChainEvent, Effect, TxHash};
+use super::{ChainEvent, Effect, Timestamp, TxHash};
 
 #[derive(Clone, Debug)]
 pub struct Evidence {
@@ -32,6 +32,14 @@ impl Evidence {
             proof: Some(Box::new(event.clone())),
         };
         Self { hash: event.hash.clone(), ledger: None, verified: Some(verified) }
+    }
+
+    /// Until a correction took it off another escrow, the money was booked there, and must not count twice.
+    pub fn counting_from(mut self, undone_at: Timestamp) -> Self {
+        if let Some(proof) = self.verified.as_mut().and_then(|it| it.proof.as_mut()) {
+            proof.closed_at = proof.closed_at.max(undone_at);
+        }
+        self
     }
 
     pub fn proof(&self) -> Option<&ChainEvent> {

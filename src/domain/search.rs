@@ -59,6 +59,7 @@ pub struct EscrowFilter {
     pub contract_id: Option<String>,
     pub asset: Option<String>,
     pub parties: Parties,
+    pub ids: Option<Vec<Id>>,
     pub is_overdue: Option<bool>,
     pub created: Period,
 }

@@ -50,13 +50,17 @@ impl Escrow {
         values
     }
 
-    /// Whether a correction took this transaction off the escrow, and it has not come back.
     pub fn has_undone(&self, hash: &TxHash) -> bool {
+        self.undone_at(hash).is_some()
+    }
+
+    /// When a correction took this transaction off the escrow, unless it has come back.
+    pub fn undone_at(&self, hash: &TxHash) -> Option<Timestamp> {
         let is_it = |(name, value): (&String, &FieldValue)| {
             (name == FUNDING_HASH || name.starts_with(SETTLEMENT_HASH))
                 && matches!(value, FieldValue::Text(text) if hash.same_as(text))
         };
-        self.corrections.iter().flat_map(|it| &it.before).any(is_it)
-            && !self.transactions.iter().any(|entry| hash.same_as(&entry.hash))
+        let correction = self.corrections.iter().rfind(|it| it.before.iter().any(is_it))?;
+        (!self.transactions.iter().any(|entry| hash.same_as(&entry.hash))).then_some(correction.at)
     }
 }

@@ -15,12 +15,12 @@ use crate::{
         Caller, Deliveries, EscrowFilter, ListCursor, ListPage, MovementPage, Parties, Period, Statement,
         StatementFilter, Totals,
     },
-    store::{Pass, Store, StoreError},
+    store::{ListExport, Pass, Store, StoreError},
 };
 
 /// Totals and statements read every escrow, so they get longer than other requests.
 pub const TOTALS_TIMEOUT: Duration = Duration::from_secs(60);
-const EXPORT_PAGE_SIZE: u16 = 1000;
+
 const PAGE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Totals, statements and exports together.
 const MAX_SCANS: usize = 2;
@@ -118,20 +118,7 @@ impl Reports {
         call: &Call,
         filter: EscrowFilter,
     ) -> Result<impl Stream<Item = Result<(ListPage, Deliveries), Error>> + use<>, Error> {
-        let store = self.store.clone();
-        self.scan(call, None, move |cursor| {
-            let (store, filter) = (store.clone(), filter.clone());
-            async move {
-                let page = store.escrows.list(filter, cursor, EXPORT_PAGE_SIZE, page_deadline()).await?;
-                let deliveries = store
-                    .escrows
-                    .deliveries(page.escrows.iter().filter_map(|it| it.delivery).collect(), page_deadline())
-                    .await?;
-                let next = page.next.map(Some);
-                Ok(((page, deliveries), next))
-            }
-        })
-        .await
+        self.scan(call, self.store.escrows.export(filter), ListExport::next).await
     }
 
     /// None unless the chain is followed.

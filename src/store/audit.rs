@@ -109,22 +109,23 @@ async fn key_owner(db: &Database, idempotency_key: &str) -> Result<Option<Id>, D
 }
 
 /// Moves the entry that holds the key under its own id, if a correction has undone its change.
-async fn free_if_undone(db: &Database, key: &str) -> Result<bool, DbError> {
+async fn free_if_undone(db: &Database, key: &str) -> Result<Option<Timestamp>, DbError> {
     let holder = doc! { "_id": key, "outcome": "success" };
     let Some(Record(entry)) = db.find_all(AUDIT, holder, FindOptions::default()).await?.pop() else {
-        return Ok(false);
+        return Ok(None);
     };
     let Some((id, hash)) = entry.escrow_id.zip(entry.transaction_hash.as_deref().and_then(TxHash::parse))
     else {
-        return Ok(false);
+        return Ok(None);
     };
     let found = lookup::escrows(db, &EscrowRef::Id(id)).await?.pop();
-    if !found.is_some_and(|it| it.is_durable && it.escrow.is_ok_and(|escrow| escrow.has_undone(&hash))) {
-        return Ok(false);
+    let undone_at = found.filter(|it| it.is_durable).and_then(|it| it.escrow.ok()?.undone_at(&hash));
+    if undone_at.is_none() {
+        return Ok(None);
     }
     commands::send_one(db, AUDIT, upsert(&entry, None)?).await?;
     db.bounded(db.collection(AUDIT).delete_one(doc! { "_id": key, "id": entry.id.0 })).await?;
-    Ok(true)
+    Ok(undone_at)
 }
 
 /// An index of callers or requests would slow each release, so one page searches only so many entries for them.
@@ -229,8 +230,12 @@ impl AuditTrail {
         self.0.run(deadline, |db| async move { key_owner(&db, &key).await }).await
     }
 
-    /// Returns whether the key can be taken again. An undone change keeps its key until another needs it.
-    pub async fn free_if_undone(&self, key: String, deadline: Instant) -> Result<bool, StoreError> {
+    /// Returns when its change was undone, if the key can be taken again. An undone change keeps its key until another needs it.
+    pub async fn free_if_undone(
+        &self,
+        key: String,
+        deadline: Instant,
+    ) -> Result<Option<Timestamp>, StoreError> {
         self.0.run(deadline, |db| async move { free_if_undone(&db, &key).await }).await
     }
 

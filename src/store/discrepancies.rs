@@ -253,16 +253,21 @@ impl Discrepancies {
         .await
     }
 
-    /// Raises it, and has the follower ask for its transaction again.
+    /// Has the follower ask for its transaction again.
     pub async fn keep_transaction(
         &self,
         discrepancy: &Discrepancy,
+        is_open: bool,
         deadline: Instant,
     ) -> Result<(), StoreError> {
-        let mut fields = new_fields(discrepancy, true)?;
+        let mut fields = new_fields(discrepancy, is_open)?;
         fields.append(cstr!("isWaiting"), true);
-        self.upsert(rawdoc! { "_id": id_for(discrepancy) }, rawdoc! { "$setOnInsert": fields }, deadline)
-            .await
+        self.upsert(
+            rawdoc! { "_id": id_for(discrepancy), "isWaiting": { "$ne": true } },
+            rawdoc! { "$set": fields },
+            deadline,
+        )
+        .await
     }
 
     /// Does nothing if the document exists and does not match.

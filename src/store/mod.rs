@@ -36,7 +36,7 @@ use self::{
 pub use self::{
     discrepancies::StoredDiscrepancy,
     driver::{Database, StoreError},
-    escrows::{Pass, lookup::Found},
+    escrows::{ListExport, Pass, lookup::Found},
     events::{LastError, ReceiverState, Retry, StoredEvent},
     follower::FollowerPosition,
     maintenance::{Inspection, Migration, Sample, indexes::Features, retire},

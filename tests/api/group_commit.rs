@@ -204,7 +204,7 @@ async fn while_mongodb_refuses_everything_a_batch_stays_whole_and_waits() {
         .unwrap();
     assert!(replies.iter().all(|reply| reply.code() == "database_unavailable"));
     // Halved down to lone commands, each would make about twenty.
-    assert!((1..128 * 8).contains(&off.get_i64("count").unwrap()), "{off}");
+    assert!((1..128 * 8).contains(&off.get_i32("count").unwrap()), "{off}");
 }
 
 #[tokio::test]

@@ -62,6 +62,13 @@ async fn whatever_another_writer_changes_is_reported_and_closes_once_it_is_put_b
     );
     shows(&app, &[]).await;
     app.correct(settled, json!({ "lockStatus": "locked" })).await.fails(422, "transaction_mismatch");
+    let (split, _) = node.fund(&app, 5).await;
+    node.publish(&recorded("resolve-5-split-6000-bps"));
+    node.followed(&world).await;
+    app.correct(split, json!({ "payerAmount": 1 }))
+        .await
+        .fails(422, "transaction_mismatch")
+        .mentions("paid 60");
     app.correct(held, json!({ "onChainId": 1 })).await.fails(422, "transaction_mismatch");
 }
 
@@ -101,9 +108,19 @@ async fn a_contract_that_holds_too_little_is_reported_until_it_holds_enough() {
     let entry = &app.get("/api/v1/admin/discrepancies").await.body["data"]["entries"][0];
     assert_eq!((&entry["amount"], &entry["asset"]), (&json!(1), &json!("USDC")));
     assert_eq!(app.metric("escrow_contract_shortfalls").await, 1.0);
+    app.admin_post(
+        &format!("discrepancies/{}/acknowledge", entry["id"].as_str().unwrap()),
+        &json!({ "note": "Small" }),
+    )
+    .await
+    .is(200);
+    rounds(&world, 2).await;
+    shows(&app, &[]).await;
+    node.holds(39);
+    shows(&app, &["contract_shortfall"]).await;
     let unlisted = world.escrow().await;
     let report = node.check(&world, &node.full_proof()).await;
-    assert!(report["shortfalls"][0].as_str().unwrap().contains("holds 139 USDC"), "{report}");
+    assert!(report["shortfalls"][0].as_str().unwrap().contains("holds 39 USDC"), "{report}");
     assert_eq!(report["inUnlistedContract"]["ids"], json!([unlisted.id.to_hex()]));
     node.holds(140);
     shows(&app, &[]).await;
@@ -158,13 +175,19 @@ async fn an_unrecorded_funding_says_enough_to_record_it_and_can_move_to_another_
     let wrong = app.post("fund", &body).await.is(201).escrow()["_id"].as_str().unwrap().to_owned();
     shows(&app, &[]).await;
 
+    let closed_month =
+        async || app.get("/api/v1/admin/statement?to=2026-12-01").await.body["data"]["assets"].take();
+    let as_closed = closed_month().await;
+    assert_eq!(as_closed[0]["released"], "97.5");
+
     app.correct(&wrong, json!({ "lockStatus": "pending", "deliveryStatus": "pending" })).await.is(200);
 
+    shows(&app, &["unrecorded_funding 1"]).await;
     app.post("fund", &body).await.fails(409, "hash_reused");
+    app.correct(&wrong, json!({ "lockStatus": "released" })).await.fails(422, "transaction_mismatch");
     body["deliveryId"] = json!(ObjectId::new().to_hex());
     let right = app.post("fund", &body).await.is(201).escrow()["_id"].as_str().unwrap().to_owned();
-    assert_eq!(
-        app.release(right, &recorded("release-1").hash).await.is(200).escrow()["lockStatus"],
-        "released"
-    );
+    eventually("its release follows", async || app.read(&right).await.escrow()["lockStatus"] == "released")
+        .await;
+    assert_eq!(closed_month().await, as_closed);
 }

@@ -86,6 +86,14 @@ async fn a_month_adds_up_in_the_statement_its_groups_and_its_file_and_a_correcti
         lines(&statement(&finance, "from=2025-04-01&asset=XLM").await["assets"]),
         ["XLM 0.2 0 0.2 3 0 3 0"]
     );
+
+    // One that could not be placed is booked on the day on which it is put right.
+    app.correct(&escrows[6], json!({ "payerAmount": 300 })).await.is(200);
+    assert_eq!(statement(&finance, &format!("{march}&steps=31")).await["assets"], whole["assets"]);
+    assert_eq!(
+        lines(&statement(&finance, "from=2025-04-01&asset=XLM").await["assets"]),
+        ["XLM 0.2 1000 700.2 303 0 3 0"]
+    );
 }
 
 #[tokio::test]
@@ -151,7 +159,8 @@ async fn a_large_customer_gets_whole_results_in_order_and_a_page_reads_few_docum
     assert_eq!(large.listed("").await, theirs);
     assert_eq!(large.listed("driverId=d1").await.len(), 6);
     assert_eq!(large.listed("userId=other").await.len(), 0);
-    assert_eq!(app.get("/api/v1/admin/escrows.csv?userId=large").await.text.lines().count(), 4501);
+    let file = app.get("/api/v1/admin/escrows.csv?userId=large&status=locked").await.text;
+    assert_eq!(Vec::from_iter(file.lines().skip(1).map(|row| &row[..24])), theirs);
     assert_eq!(statement(&app, "userId=large").await["assets"][0]["closing"], "4500");
 
     world.db.run_command(doc! { "profile": 2 }).await.unwrap();

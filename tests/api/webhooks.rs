@@ -239,25 +239,23 @@ async fn a_changed_urls_unsent_events_stay_in_sight_until_they_are_replayed_and_
 #[tokio::test]
 async fn each_receiver_can_have_its_own_secret_and_urls_that_run_together_are_refused() {
     let (world, receivers) = (World::new().await, [Receiver::start().await, Receiver::start().await]);
-    let secrets = [WEBHOOK_SECRET, "whsec_YW5vdGhlci1zZWNyZXQtZm9yLXRlc3RzLTAxMjM0NTY3ODk="];
+    let own = "whsec_YW5vdGhlci1zZWNyZXQtZm9yLXRlc3RzLTAxMjM0NTY3ODk=";
+    let secrets = [WEBHOOK_SECRET.to_owned(), format!("{own},{WEBHOOK_SECRET}")];
     let urls = |between: &str| format!("{}{between}{}", receivers[0].url, receivers[1].url);
     let app = world.app_with(&[("WEBHOOK_URL", &urls(", ")), ("WEBHOOK_SECRET", &secrets.join("; "))]).await;
 
     release_many(&world, &app, 1).await;
 
-    for (receiver, own) in receivers.iter().zip(secrets) {
+    for (receiver, has_own) in receivers.iter().zip([false, true]) {
         receiver.accepts(1).await;
         let sent = &receiver.requests()[0];
         assert_eq!(
-            secrets.map(|it| standardwebhooks::Webhook::new(it)
-                .unwrap()
-                .verify(&sent.body, &sent.headers)
-                .is_ok()),
-            secrets.map(|it| it == own)
+            standardwebhooks::Webhook::new(own).unwrap().verify(&sent.body, &sent.headers).is_ok(),
+            has_own
         );
     }
     for (url, secret, cause) in [
-        (urls(" "), secrets[0].to_owned(), "use commas"),
+        (urls(" "), secrets[0].clone(), "use commas"),
         (receivers[0].url.clone(), secrets.join(";"), "2 parts"),
     ] {
         let (status, output) = app::run(&[], &[("WEBHOOK_URL", &url), ("WEBHOOK_SECRET", &secret)]).await;
@@ -267,7 +265,7 @@ async fn each_receiver_can_have_its_own_secret_and_urls_that_run_together_are_re
 
 #[tokio::test]
 async fn the_first_sign_of_overload_slows_all_sending() {
-    for status in [429, 502, 504] {
+    let with = async |status| {
         let (world, receiver) = (World::new().await, Receiver::start().await);
         let app = world.app_with(&receiver.settings()).await;
         receiver.answer_with(move |_, _| Some(status));
@@ -281,8 +279,9 @@ async fn the_first_sign_of_overload_slows_all_sending() {
         let times: Vec<_> = receiver.requests().iter().map(|it| it.at).collect();
         assert!(times.windows(3).all(|three| (three[2] - three[0]).as_millis() >= 1000));
         receiver.answer_with(|_, _| Some(200));
-        receiver.accepts(21).await;
-    }
+        receiver.accepts(12).await;
+    };
+    join_all([429, 502, 504].map(with)).await;
 }
 
 #[tokio::test]

@@ -1,5 +1,6 @@
 //! Every change to an escrow: admit the caller, find the escrow, verify, lock, apply, unlock.
 
+mod adopt;
 mod correct;
 mod locate;
 mod locking;
@@ -155,9 +156,12 @@ impl Changes {
         let result = self.store.writer.apply(command.clone(), deadline).await;
         // The key may be held by a change that a correction has undone.
         if let (Err(StoreError::Refused(Refusal::HashReused)), Some(evidence)) = (&result, &command.evidence)
-            && Box::pin(self.store.audit.free_if_undone(evidence.idempotency_key(), deadline)).await?
+            && let Some(undone_at) =
+                Box::pin(self.store.audit.free_if_undone(evidence.idempotency_key(), deadline)).await?
         {
-            return Ok(Box::pin(self.store.writer.apply(command.clone(), deadline)).await?);
+            let command =
+                Command { evidence: Some(evidence.clone().counting_from(undone_at)), ..command.clone() };
+            return Ok(Box::pin(self.store.writer.apply(command, deadline)).await?);
         }
         Ok(result?)
     }

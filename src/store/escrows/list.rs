@@ -9,7 +9,7 @@
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use bson::{Bson, Document, RawDocument, RawDocumentBuf, doc};
-use mongodb::options::FindOptions;
+use mongodb::options::{FindOptions, Hint};
 use tokio::time::Instant;
 
 use super::{lookup::Escrows, parties::if_few, records};
@@ -52,6 +52,12 @@ async fn conditions(db: &Database, filter: &EscrowFilter, now: Timestamp) -> Res
         all.push(vec![layout::may_be_overdue(now)]);
     }
     all.extend(filter.contract_id.iter().map(|contract| vec![doc! { "contractId": contract }]));
+    all.extend(
+        filter
+            .ids
+            .iter()
+            .map(|ids| vec![doc! { "_id": { "$in": Vec::from_iter(ids.iter().map(|id| id.0)) } }]),
+    );
     all.extend(filter.hash.iter().map(|hash| vec![layout::listing_any(&hash.spellings())]));
     Ok(all)
 }
@@ -74,11 +80,19 @@ fn created_at(document: &RawDocument) -> Option<Timestamp> {
 
 /// The newest escrows that match any of the queries. They are merged here, because MongoDB plans
 /// each branch of an `$or` without regard to the order, and may then read and sort every escrow.
-async fn newest(db: &Database, queries: Vec<Document>, count: usize) -> Result<Vec<RawDocumentBuf>, DbError> {
+async fn newest(
+    db: &Database,
+    queries: Vec<Document>,
+    count: usize,
+    is_by_id: bool,
+) -> Result<Vec<RawDocumentBuf>, DbError> {
     let mut found = BTreeMap::new();
     for query in queries {
-        let options =
-            FindOptions::builder().sort(doc! { "createdAt": -1, "_id": -1 }).limit(count as i64).build();
+        let options = FindOptions::builder()
+            .sort(doc! { "createdAt": -1, "_id": -1 })
+            .limit(count as i64)
+            .hint(is_by_id.then(|| Hint::Name("_id_".to_owned())))
+            .build();
         db.for_each(None, ESCROWS, query, options, |document| {
             // The last part tells apart escrows whose `_id` is not an ObjectId.
             found.insert((created_at(document), id_of(document), shown_id(document)), document.to_owned());
@@ -170,7 +184,10 @@ async fn page(
         let mut documents = Vec::new();
         for range in ranges(filter.created, cursor) {
             if documents.len() < count {
-                documents.extend(newest(db, queries(&conditions, range), count - documents.len()).await?);
+                documents.extend(
+                    newest(db, queries(&conditions, range), count - documents.len(), filter.ids.is_some())
+                        .await?,
+                );
             }
         }
         for (document, belongs) in documents.iter().zip(belong(db, &documents, to_check).await?) {

@@ -1,5 +1,6 @@
 //! Reading `escrows`, and the deliveries and disputes that belong to them.
 
+mod export;
 mod facts;
 mod list;
 pub mod lookup;
@@ -8,4 +9,4 @@ mod pass;
 pub mod records;
 mod scan;
 
-pub use self::{facts::FactsBatch, pass::Pass};
+pub use self::{export::ListExport, facts::FactsBatch, pass::Pass};

@@ -60,7 +60,7 @@ impl Applier {
             format!("A transaction could not be read, because {why}. It is asked for again for a week");
         let discrepancy = Discrepancy::in_contract(DiscrepancyKind::UnreadableEvent, contract, detail);
         let discrepancy = Discrepancy { transaction_hash: Some(TxHash::key_of(&listed)), ..discrepancy };
-        self.store.discrepancies.keep_transaction(&discrepancy, step_deadline()).await?;
+        self.store.discrepancies.keep_transaction(&discrepancy, true, step_deadline()).await?;
         Ok(Vec::new())
     }
 

@@ -8,11 +8,9 @@ use std::{collections::BTreeMap, time::Duration};
 use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep};
 
+use super::unsettled::Unsettled;
 use crate::{
-    domain::{
-        Amount, Asset, Discrepancy, DiscrepancyKind, Escrow, EscrowFilter, Id, ListCursor, State, Timestamp,
-        TransactionKind,
-    },
+    domain::{Amount, Asset, Discrepancy, DiscrepancyKind, Escrow, Id, State, Timestamp, TransactionKind},
     runtime::RoundError,
     service::chain::step::step_deadline,
     stellar::{Chain, MAX_KEYS, StoredRecord, ledger_of, with_backoff},
@@ -21,7 +19,6 @@ use crate::{
 
 /// Any more are found once these have been put right.
 const MAX_SUSPECTS: usize = 10_000;
-pub const PAGE_SIZE: u16 = 1000;
 const FOLLOWER_WAIT: Duration = Duration::from_secs(60);
 const FOLLOWER_POLL: Duration = Duration::from_millis(200);
 /// The follower gets this long to apply an event that it has kept.
@@ -39,6 +36,8 @@ pub struct Comparison<'a> {
     owed: BTreeMap<Holding, Amount>,
     /// Codes are stored in upper case, so a record is the surest way to an asset's token.
     tokens: BTreeMap<Asset, String>,
+    /// Those whose balance the node does not have.
+    unknown: Vec<Holding>,
     pub compared: u64,
 }
 
@@ -51,12 +50,21 @@ impl<'a> Comparison<'a> {
             suspects: BTreeMap::new(),
             owed: BTreeMap::new(),
             tokens: BTreeMap::new(),
+            unknown: Vec::new(),
             compared: 0,
         }
     }
 
     pub fn is_listed(&self, escrow: &Escrow) -> bool {
         escrow.contract_id.as_ref().is_some_and(|id| self.chain.config.contracts.contains(id))
+    }
+
+    pub fn lacks_balance(&self, shortfall: &Discrepancy) -> bool {
+        shortfall
+            .contract_id
+            .clone()
+            .zip(shortfall.asset.clone())
+            .is_some_and(|holding| self.unknown.contains(&holding))
     }
 
     pub fn suspects(&self, id: Id) -> bool {
@@ -179,6 +187,7 @@ impl<'a> Comparison<'a> {
             self.ledger = self.ledger.max(ledger);
             // A token never deletes a balance. If a record shows that there was one, the node has only lost it.
             let balance = balance.or((!self.tokens.contains_key(asset)).then(Amount::default));
+            self.unknown.extend(balance.is_none().then(|| (contract.clone(), asset.clone())));
             short.extend(
                 balance.filter(|it| it < owed).map(|balance| ((contract.clone(), asset.clone()), balance)),
             );
@@ -277,28 +286,4 @@ fn debt<'e>(escrow: &'e Escrow, chain: &Chain) -> Option<(Holding, &'e Amount)> 
     let contract = escrow.contract_id.clone().filter(|id| chain.config.contracts.contains(id))?;
     let asset = escrow.named_asset().filter(|asset| asset.issuer.is_some() || asset.is_native())?;
     Some(((contract, asset), &escrow.amount))
-}
-
-/// The escrows whose money is held, page by page.
-struct Unsettled {
-    /// Taken from the end, so that an escrow which moves on meanwhile is not counted twice.
-    states: Vec<State>,
-    cursor: Option<ListCursor>,
-}
-
-impl Default for Unsettled {
-    fn default() -> Self {
-        Self { states: vec![State::Locked, State::Expired, State::Disputed], cursor: None }
-    }
-}
-
-impl Unsettled {
-    async fn next(&mut self, books: &Books) -> Result<Option<Vec<Escrow>>, RoundError> {
-        let Some(state) = self.states.last().cloned() else { return Ok(None) };
-        let filter = EscrowFilter { state: Some(state), ..EscrowFilter::default() };
-        let page = books.escrows.list(filter, self.cursor, PAGE_SIZE, step_deadline()).await?;
-        self.cursor = page.next;
-        self.states.pop_if(|_| page.next.is_none());
-        Ok(Some(page.escrows))
-    }
 }

@@ -4,13 +4,16 @@
 //! and the next stretch of all the others.
 
 mod comparison;
+mod unsettled;
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
-pub use self::comparison::{Comparison, PAGE_SIZE};
+use tokio::time::Instant;
+
+pub use self::{comparison::Comparison, unsettled::PAGE_SIZE};
 use super::step::step_deadline;
 use crate::{
-    domain::{ChainEvent, Discrepancy, Escrow, Id, ListCursor, Timestamp},
+    domain::{ChainEvent, Discrepancy, DiscrepancyKind, Escrow, Id, ListCursor, Timestamp},
     runtime::{Round, RoundError, Worker},
     service::{dependencies::Dependencies, lease::Leased},
     stellar::Chain,
@@ -28,11 +31,14 @@ const CLOCK_MARGIN: Duration = Duration::from_secs(60);
 const MAX_PAUSE: Duration = Duration::from_secs(30);
 /// Rounds are far apart, so the lease need not be renewed often.
 const LEASE_LENGTH: Duration = Duration::from_secs(10);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(120);
 
 struct Reconciler {
     store: Store,
     chain: Arc<Chain>,
     interval: Duration,
+    /// Until then, a round that failed is not made again.
+    retry_at: Instant,
 }
 
 pub fn start(Dependencies { store, chain, workers, .. }: &Dependencies) {
@@ -46,6 +52,7 @@ pub fn start(Dependencies { store, chain, workers, .. }: &Dependencies) {
         store: store.clone(),
         chain: Arc::new(chain.for_background()),
         interval: chain.config.reconcile_interval,
+        retry_at: Instant::now(),
     };
     workers.spawn("reconciler", Leased::new(store.clone(), "reconciler", reconciler).lasting(LEASE_LENGTH));
 }
@@ -57,7 +64,11 @@ impl Worker for Reconciler {
             Some(last) if last.began_at.elapsed() < self.interval => {
                 return Ok(self.interval.saturating_sub(last.began_at.elapsed()).min(MAX_PAUSE));
             }
-            Some(last) => self.reconcile(last).await?,
+            Some(_) if Instant::now() < self.retry_at => return Err("its last round failed".into()),
+            Some(last) => self
+                .reconcile(last)
+                .await
+                .inspect_err(|_| self.retry_at = Instant::now() + self.interval.min(PAUSE_AFTER_FAILURE))?,
             // The follower has its history to read first.
             None => None,
         };
@@ -134,9 +145,15 @@ impl Reconciler {
             let is_same = |it: &Discrepancy| {
                 (&it.kind, &it.contract_id, &it.asset)
                     == (&subject.kind, &subject.contract_id, &subject.asset)
-                    && (it.asset.is_some() || it.detail == subject.detail)
+                    // A shortfall that has grown is news, even if the old one was acknowledged.
+&& if it.asset.is_some() { it.amount <= subject.amount } else { it.detail == subject.detail }
             };
-            return Ok(!findings.iter().any(is_same));
+            let was_compared = if subject.escrow_id.is_some() {
+                escrow.is_some()
+            } else {
+                !comparison.lacks_balance(subject)
+            };
+            return Ok(was_compared && !findings.iter().any(is_same));
         }
         // The follower raised it, perhaps for something that storage does not show.
         let Some(escrow) = escrow.filter(|it| comparison.is_listed(it) && !comparison.suspects(it.id)) else {
@@ -149,6 +166,7 @@ impl Reconciler {
             return Ok(false);
         };
         let sharing = self.store.escrows.find_on_chain(contract, vec![number], step_deadline()).await?;
-        Ok(sharing.len() == 1 && old.waiting_events().0.iter().all(fits))
+        let is_explained = !subject.is(DiscrepancyKind::UnexplainedTransfer) || escrow.settlement.is_some();
+        Ok(is_explained && sharing.len() == 1 && old.waiting_events().0.iter().all(fits))
     }
 }

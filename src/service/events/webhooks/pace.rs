@@ -11,7 +11,9 @@ const MAX_WINDOW: usize = 64;
 const OUTAGE_FAILURES: u32 = 32;
 /// Between two probes in an outage, and the least that an overloaded receiver is left alone.
 const PAUSE: Duration = Duration::from_secs(1);
-const MAX_PAUSE: Duration = Duration::from_secs(60);
+const MAX_PAUSE: Duration = Duration::from_secs(5);
+/// So many requests that hang do not hold up the others after an overload.
+const MAX_STRAGGLERS: usize = 3;
 /// Long enough for the lease to go to another instance.
 const UNREACHABLE_FOR: Duration = Duration::from_secs(5);
 
@@ -48,7 +50,7 @@ impl Pace {
         Some(self.window)
     }
 
-    pub fn note(&mut self, failure: Option<&SendFailure>) {
+    pub fn note(&mut self, failure: Option<&SendFailure>, under_way: usize) {
         let now = Instant::now();
         let kind = failure.map(|it| it.kind);
         self.unreachable_at = (kind == Some(FailureKind::Unreachable)).then_some(now);
@@ -59,7 +61,8 @@ impl Pace {
         self.failures_in_a_row = if is_general { self.failures_in_a_row.saturating_add(1) } else { 0 };
         if let Some(overload) = failure.filter(|it| it.kind == FailureKind::Overloaded) {
             let pause = overload.retry_after.unwrap_or(PAUSE).clamp(PAUSE, MAX_PAUSE);
-            (self.window, self.paused_until) = (1, self.paused_until.max(now + pause));
+            (self.window, self.paused_until) =
+                (1 + under_way.min(MAX_STRAGGLERS), self.paused_until.max(now + pause));
         } else if !is_general && now >= self.paused_until {
             self.window = MAX_WINDOW.min(self.window + 1);
         }

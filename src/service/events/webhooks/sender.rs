@@ -204,7 +204,7 @@ impl Progress {
         if failure.is_none() && self.pace.is_in_outage() {
             courier.store.retries.make_due(&courier.receiver.id, step_deadline()).await?;
         }
-        self.pace.note(failure.as_ref());
+        self.pace.note(failure.as_ref(), self.tasks.len());
         match failure {
             Some(failure) if failure.kind == FailureKind::Gone => {
                 (self.stored.stopped_at, self.sync_at) = (Some(Timestamp::now()), Instant::now());

@@ -1,0 +1,38 @@
+//! The escrows whose money is held, page by page.
+
+use crate::{
+    domain::{Escrow, EscrowFilter, ListCursor, State},
+    runtime::RoundError,
+    service::chain::step::step_deadline,
+    store::Books,
+};
+
+pub const PAGE_SIZE: u16 = 1000;
+
+pub struct Unsettled {
+    /// Taken from the end, so that an escrow which moves on meanwhile is not counted twice.
+    states: Vec<State>,
+    cursor: Option<ListCursor>,
+}
+
+impl Default for Unsettled {
+    fn default() -> Self {
+        Self { states: vec![State::Locked, State::Expired, State::Disputed], cursor: None }
+    }
+}
+
+impl Unsettled {
+    pub async fn next(&mut self, books: &Books) -> Result<Option<Vec<Escrow>>, RoundError> {
+        let Some(state) = self.states.last().cloned() else { return Ok(None) };
+        let filter = EscrowFilter { state: Some(state.clone()), ..EscrowFilter::default() };
+        let mut page = books.escrows.list(filter, self.cursor, PAGE_SIZE, step_deadline()).await?;
+        // A list has no place for one whose `createdAt` is text, though it can be read.
+        for id in page.unreadable.iter().filter_map(|id| id.parse().ok()) {
+            page.escrows
+                .extend(books.escrows.readable(id, step_deadline()).await?.filter(|it| it.state == state));
+        }
+        self.cursor = page.next;
+        self.states.pop_if(|_| page.next.is_none());
+        Ok(Some(page.escrows))
+    }
+}

@@ -1,0 +1,79 @@
+//! Every page of a list, for a file.
+//!
+//! Each page of one person's list would look their escrows up again. So these are found once, which takes 32 bytes
+//! of memory for each, and then read a page at a time by id.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{Pass, lookup::Escrows};
+use crate::{
+    domain::{Deliveries, EscrowFilter, Id, ListCursor, ListPage, Timestamp},
+    store::driver::StoreError,
+};
+
+const PAGE_SIZE: u16 = 1000;
+const PAGE_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct ListExport {
+    escrows: Escrows,
+    filter: EscrowFilter,
+    place: Place,
+}
+
+enum Place {
+    After(Option<ListCursor>),
+    Finding(Box<Pass>, Vec<(Option<Timestamp>, Id)>),
+    /// Oldest first.
+    Found(Vec<(Option<Timestamp>, Id)>),
+}
+
+impl Escrows {
+    pub fn export(&self, mut filter: EscrowFilter) -> ListExport {
+        let parties = std::mem::take(&mut filter.parties);
+        let place = if parties.is_anyone() {
+            Place::After(None)
+        } else {
+            Place::Finding(Box::new(self.pass(parties)), Vec::new())
+        };
+        ListExport { escrows: self.clone(), filter, place }
+    }
+}
+
+impl ListExport {
+    /// The next escrows, if any, with their deliveries, and the export again unless it is done.
+    pub async fn next(self) -> Result<((ListPage, Deliveries), Option<Self>), StoreError> {
+        let (Self { escrows, filter, place }, deadline) = (self, Instant::now() + PAGE_TIMEOUT);
+        let (page, place) = match place {
+            Place::After(cursor) => {
+                let page = escrows.list(filter.clone(), cursor, PAGE_SIZE, deadline).await?;
+                let next = page.next.map(|cursor| Place::After(Some(cursor)));
+                (page, next)
+            }
+            Place::Finding(pass, mut found) => {
+                let (ListPage { escrows: theirs, unreadable, .. }, pass) = pass.next().await?;
+                found.extend(theirs.iter().map(|it| (it.created_at, it.id)));
+                let next = match pass {
+                    Some(pass) => Place::Finding(Box::new(pass), found),
+                    None => {
+                        found.sort_unstable();
+                        Place::Found(found)
+                    }
+                };
+                (ListPage { unreadable, ..ListPage::default() }, Some(next))
+            }
+            Place::Found(mut found) => {
+                let ids =
+                    found.drain(found.len().saturating_sub(PAGE_SIZE.into())..).map(|(_, id)| id).collect();
+                let page = escrows
+                    .list(EscrowFilter { ids: Some(ids), ..filter.clone() }, None, PAGE_SIZE, deadline)
+                    .await?;
+                (page, (!found.is_empty()).then_some(Place::Found(found)))
+            }
+        };
+        let deliveries =
+            escrows.deliveries(page.escrows.iter().filter_map(|it| it.delivery).collect(), deadline).await?;
+        Ok(((page, deliveries), place.map(|place| Self { escrows, filter, place })))
+    }
+}
