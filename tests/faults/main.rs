@@ -95,7 +95,7 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
     }
     rig.let_settle().await;
     let on_chain = std::mem::take(&mut *workload.on_chain.lock().unwrap());
-    let stored = Stored::read(&rig.world, &rig.clients[0]).await;
+    let stored = Stored::read(&rig.world, &rig.clients[0].acting_as("accountant", "finance")).await;
     let (feed, webhooks) =
         listeners.finish(stored.escrows.iter().map(|escrow| escrow.transactions.len()).sum()).await;
     let history = History {
@@ -129,6 +129,7 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
         violations.len()
     );
     assert!(violations.is_empty(), "seed {seed}: {:#?}", &violations[..violations.len().min(10)]);
+    assert!(corrections > 0 || workload.node.is_some(), "nothing was corrected");
     assert!(history.attempts.len() >= least_requests && history.stored.escrows.len() >= least_requests / 50);
 }
 

@@ -230,8 +230,9 @@ impl Workload {
             _ => json!({ "escrowId": order.name, "transactionHash": spelling }),
         };
         let (request_id, sent) = (ObjectId::new().to_hex(), Instant::now());
-        let request =
-            self.instances[instance].change(order.action).header("x-request-id", &request_id).json(&body);
+        let client = &self.instances[instance];
+        let client = if order.action == "correct" { &client.acting_as("operator", "admin") } else { client };
+        let request = client.change(order.action).header("x-request-id", &request_id).json(&body);
         let reply = Reply::to(request.timeout(patience.unwrap_or(PATIENCE))).await;
         let answer = match &reply {
             Ok(reply) if reply.is_replay() => Answer::Replayed,
