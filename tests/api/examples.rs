@@ -81,5 +81,6 @@ async fn scripts_dev_serves_the_examples_in_order_and_then_stops_everything() {
     // The forced unlock finds no lock.
     assert_eq!(dev.failures_of("docs/api.md"), ["404"]);
     assert_eq!(dev.failures_of("docs/events.md"), [""; 0]);
+    assert_eq!(dev.failures_of("docs/statements.md"), [""; 0]);
     assert_eq!(dev.failures_of("docs/chain-verification.md"), [""; 0]);
 }

@@ -81,6 +81,18 @@ async fn main() {
     })
     .await;
     app.correct(ids.last().unwrap(), json!({ "deliveryStatus": "in_progress" })).await.is(200);
+    // As the backend would have made it, for the funding that nobody reported.
+    let db = mongodb::Client::with_uri_str(env::var("MONGODB_URI").unwrap())
+        .await
+        .unwrap()
+        .default_database()
+        .unwrap();
+    let delivery = ObjectId::new();
+    db.collection("deliveries")
+        .insert_one(doc! { "_id": delivery, "status": "pending", "userId": "customer-1" })
+        .await
+        .unwrap();
+    println!("\n  One funding is unrecorded. You can record it for the delivery {delivery}");
     fs::write(done, "").unwrap();
     std::future::pending::<()>().await;
 }
