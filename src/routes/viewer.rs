@@ -20,6 +20,7 @@ const FOR_PHONES: &str = r#"<meta name="viewport" content="width=device-width, i
 <style>@media (max-width: 44rem) {
   .swagger-ui .wrapper { padding: 0 8px }
   .swagger-ui .table-container, .swagger-ui .responses-inner, .swagger-ui section.models { overflow-x: auto }
+  .swagger-ui .schemes-server-container { display: none !important }
   .swagger-ui .opblock-tag { flex-wrap: wrap }
   .swagger-ui .opblock { overflow-x: auto }
   .swagger-ui .opblock-summary-path { max-width: 100%; min-width: 0; overflow-wrap: anywhere }
