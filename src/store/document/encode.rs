@@ -41,7 +41,7 @@ pub fn every_field(escrow: &Escrow, layout: Layout) -> Vec<(&'static CStr, Optio
         resolved_by,
         resolution_notes,
         settlement: shares,
-        transactions,
+        transactions: _,
         corrections,
         created_at,
         updated_at,
@@ -80,7 +80,7 @@ pub fn every_field(escrow: &Escrow, layout: Layout) -> Vec<(&'static CStr, Optio
         fields.push((cstr!("assetCode"), escrow.named_asset().map(|asset| asset.code.into())));
         fields.push((cstr!("payerAddress"), text(funded_by)));
         for kind in TransactionKind::ALL {
-            let latest = transactions.iter().rfind(|entry| entry.is(kind));
+            let latest = escrow.latest(kind);
             fields.push((layout::hash_field(kind), latest.map(|entry| entry.hash.as_str().into())));
         }
     }

@@ -143,10 +143,15 @@ impl Reconciler {
         let subject = &old.subject;
         if subject.transaction_hash.is_none() {
             let is_same = |it: &Discrepancy| {
-                (&it.kind, &it.contract_id, &it.asset)
-                    == (&subject.kind, &subject.contract_id, &subject.asset)
-                    // A shortfall that has grown is news, even if the old one was acknowledged.
-&& if it.asset.is_some() { it.amount <= subject.amount } else { it.detail == subject.detail }
+                // A shortfall that has grown is news, even if the old one was acknowledged.
+                let is_no_news = if it.asset.is_some() {
+                    it.amount <= subject.amount
+                } else {
+                    it.detail == subject.detail
+                };
+                is_no_news
+                    && (&it.kind, &it.contract_id, &it.asset)
+                        == (&subject.kind, &subject.contract_id, &subject.asset)
             };
             let was_compared = if subject.escrow_id.is_some() {
                 escrow.is_some()
