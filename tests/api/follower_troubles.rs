@@ -145,6 +145,7 @@ async fn another_network_is_raised_until_the_right_one_is_back() {
     node.ledger.lock().unwrap().passphrase = Some("Another network");
 
     discrepancies_become(&app, &["network_changed"]).await;
+    eventually("the gauge says so", async || app.metric("escrow_network_changed").await == 1.0).await;
     eventually("the lag is unknown", async || app.metric("escrow_follower_lag_ledgers").await.is_infinite())
         .await;
     node.ledger.lock().unwrap().passphrase = None;

@@ -73,6 +73,59 @@ async fn whatever_another_writer_changes_is_reported_and_closes_once_it_is_put_b
 }
 
 #[tokio::test]
+async fn a_quiet_edit_is_found_behind_more_settled_escrows_than_one_round_reads() {
+    let (world, node) = (World::new().await, Node::start().await);
+    let app = node.app(&world, OFTEN).await;
+    let (id, _) = node.fund(&app, 1).await;
+    node.publish(&recorded("release-1"));
+    node.followed(&world).await;
+    let earlier = (0..21_000).map(|n| {
+        doc! { "_id": ObjectId::parse_str(format!("{n:024x}")).unwrap(), "amount": 1, "status": "released" }
+    });
+    world.collection("escrows").insert_many(earlier).await.unwrap();
+    rounds(&world, 1).await;
+
+    world.set("escrows", id, doc! { "amount": 99, "updatedAt": bson::DateTime::from_millis(0) }).await;
+
+    shows(&app, &["contradicts_record 1"]).await;
+}
+
+#[tokio::test]
+async fn an_imported_escrow_with_its_dates_as_text_counts_as_owed() {
+    let (world, node) = (World::new().await, Node::start().await);
+    let app = node.app(&world, OFTEN).await;
+    node.holds(100);
+    let (id, _) = node.fund(&app, 1).await;
+    world.set("escrows", id, doc! { "createdAt": "2026-01-15T10:30:00.000Z" }).await;
+    rounds(&world, 2).await;
+
+    node.holds(99);
+
+    shows(&app, &["contract_shortfall"]).await;
+}
+
+#[tokio::test]
+async fn a_discrepancy_stays_open_and_the_round_shows_as_overdue_while_the_node_fails() {
+    let (world, node) = (World::new().await, Node::start().await);
+    let app = node.app(&world, OFTEN).await;
+    node.holds(100);
+    let (id, _) = node.fund(&app, 1).await;
+    world.set("escrows", id, doc! { "amount": 99 }).await;
+    shows(&app, &["contradicts_record 1"]).await;
+
+    node.suffer(Some(Trouble::Answers(500, String::new())));
+
+    eventually("a round is overdue", async || {
+        app.metric("escrow_reconciliation_overdue_seconds").await > 3.0
+    })
+    .await;
+    assert_eq!(app.discrepancies().await, ["contradicts_record 1"]);
+    node.suffer(None);
+    world.set("escrows", id, doc! { "amount": 100 }).await;
+    shows(&app, &[]).await;
+}
+
+#[tokio::test]
 async fn a_settlement_that_the_follower_has_yet_to_reach_is_no_alarm() {
     let (world, node) = (World::new().await, Node::start().await);
     let app = node.app(&world, &[OFTEN, &[("STELLAR_POLL_INTERVAL_MS", "1500")]].concat()).await;

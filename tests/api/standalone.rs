@@ -97,3 +97,22 @@ async fn a_commit_does_not_bring_back_an_escrow_that_was_deleted_after_it_was_re
     assert_eq!(world.all("escrows", doc! {}).await, []);
     app.release(world.escrow().await, "hash").await.is(200);
 }
+
+#[tokio::test]
+async fn a_release_whose_last_write_arrives_late_does_not_undo_a_correction_of_the_delivery() {
+    let world = World::standalone().await;
+    let ((slow, proxy), other) = (world.app_behind_proxy(&PATIENT).await, world.app().await);
+    let escrow = world.escrow().await;
+    let is_completion = |request: &str| request.contains("completed\0") && !request.contains("owedWrites");
+    let completion = proxy.trap_when(is_completion, Effect::HoldRequest);
+    let release = slow.begin_release(&escrow, "hash");
+    completion.sprung().await;
+    other.delete(&format!("/api/v1/admin/locks/{}", escrow.id)).await.is(200);
+
+    other.correct(&escrow, json!({ "lockStatus": "locked", "deliveryStatus": "in_progress" })).await.is(200);
+    drop(completion);
+
+    release.await.unwrap().unwrap().is(200);
+    let (state, delivery_status, ..) = world.outcome(&escrow).await;
+    assert_eq!((state.as_str(), delivery_status.as_str()), ("locked", "in_progress"));
+}
