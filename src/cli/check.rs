@@ -4,10 +4,8 @@ use std::{
     fmt::Write,
     io::{IsTerminal, stderr},
     process::ExitCode,
-    sync::Arc,
 };
 
-use secrecy::ExposeSecret;
 use serde::Serialize;
 use strum::Display;
 
@@ -15,9 +13,8 @@ use super::{Exit, check_chain::ChainReport, features, print, progress};
 use crate::{
     config::{Config, RedisConfig, RedisTopology},
     redis::{Redis, RedisState},
-    runtime::Metrics,
     stellar::Chain,
-    store::{Database, Inspection, Sample},
+    store::{Inspection, Sample},
 };
 
 #[derive(Serialize)]
@@ -55,7 +52,7 @@ pub async fn run(config: Config, as_json: bool) -> Exit {
         inspection: None,
         chain: None,
     };
-    match Database::connect(config.mongodb_uri.expose_secret(), Arc::new(Metrics::new())).await {
+    match super::connect(&config).await {
         Ok(database) => {
             let inspection =
                 Inspection::run(&database, features(&config), progress::lines(stderr().is_terminal())).await;

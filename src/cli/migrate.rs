@@ -1,21 +1,15 @@
 //! `migrate`: brings what earlier versions stored up to date.
 
-use std::{process::ExitCode, sync::Arc};
-
-use secrecy::ExposeSecret;
+use std::process::ExitCode;
 
 use super::{Exit, features, print, progress};
-use crate::{
-    config::Config,
-    runtime::Metrics,
-    store::{Database, Migration},
-};
+use crate::{config::Config, store::Migration};
 
 /// An escrow that changes under one pass is picked up by the next.
 const MAX_PASSES: usize = 5;
 
 pub async fn run(config: Config, applies: bool) -> Exit {
-    let database = Database::connect(config.mongodb_uri.expose_secret(), Arc::new(Metrics::new())).await?;
+    let database = super::connect(&config).await?;
     let mut pass = Migration::run(&database, applies, progress::lines(true)).await?;
     print(&format!("Escrows that lack the newest backend's fields: {}", pass.outdated))?;
     if pass.unreadable.count > 0 {

@@ -12,10 +12,12 @@ use std::{
     error::Error,
     io::{self, Write},
     process::ExitCode,
+    sync::Arc,
     time::Duration,
 };
 
 use clap::{Parser, Subcommand};
+use secrecy::ExposeSecret;
 use tokio::runtime::Builder;
 
 use self::signals::Signals;
@@ -23,8 +25,9 @@ use crate::{
     config::{AuthConfig, Config, ConfigError, EXAMPLE, Source},
     domain::{Caller, Role},
     routes,
+    runtime::Metrics,
     service::Tokens,
-    store::Features,
+    store::{Database, Features},
 };
 
 const MAX_WORKERS: usize = 4;
@@ -125,6 +128,11 @@ async fn initiate_replica_set(port: u16) -> Exit {
         mongodb::Client::with_uri_str(format!("mongodb://127.0.0.1:{port}/?directConnection=true")).await?;
     client.database("admin").run_command(bson::doc! { "replSetInitiate": {} }).await?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// For a command whose metrics nobody reads.
+async fn connect(config: &Config) -> Result<Database, Box<dyn Error>> {
+    Ok(Database::connect(config.mongodb_uri.expose_secret(), Arc::new(Metrics::new())).await?)
 }
 
 fn features(config: &Config) -> Features {

@@ -1,19 +1,14 @@
 //! `retire`: the way on after a test network was reset.
 
-use std::sync::Arc;
-
-use secrecy::ExposeSecret;
-
 use super::{Exit, print};
 use crate::{
     config::Config,
     domain::{AuditEntry, Caller, Role, Stamp},
-    runtime::Metrics,
-    store::{Database, retire},
+    store::retire,
 };
 
 pub async fn run(config: Config, contract: String, applies: bool) -> Exit {
-    let database = Database::connect(config.mongodb_uri.expose_secret(), Arc::new(Metrics::new())).await?;
+    let database = super::connect(&config).await?;
     let (contract, stamp) = (contract.trim().to_uppercase(), Stamp::now());
     let retired_id = format!("{contract}-retired-{}", stamp.at.to_rfc3339());
     let entry = AuditEntry {

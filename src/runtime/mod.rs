@@ -1,6 +1,7 @@
-//! What every part runs on: background workers, probes, metrics, logs and traces.
+//! What every part runs on: background workers, probes, metrics, logs, traces and outgoing requests.
 
 mod metrics;
+pub mod outgoing;
 mod probe;
 pub mod telemetry;
 mod worker;

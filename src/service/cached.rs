@@ -41,7 +41,7 @@ impl CachedEscrows {
         let mut known = self.generation.lock().await;
         let has_just_failed =
             !known.was_answered && known.asked_at.is_some_and(|at| at.elapsed() < TIMEOUT + MAX_AGE);
-        if self.cache.is_on() && !has_just_failed && (known.asked_at.is_none() || known.asked_at < since) {
+        if !has_just_failed && (known.asked_at.is_none() || known.asked_at < since) {
             let now = Instant::now();
             let name = self
                 .cache
@@ -58,6 +58,9 @@ impl CachedEscrows {
 
     /// The escrow if it is cached. Otherwise the generation, for [`CachedEscrows::fill`].
     pub async fn get(&self, name: &EscrowRef) -> Result<Escrow, Option<String>> {
+        if !self.cache.may_hold(name) {
+            return Err(None);
+        }
         let generation = self.generation_since(Instant::now().checked_sub(MAX_AGE)).await.name.ok_or(None)?;
         self.cache.get(name, &generation).await.ok_or(Some(generation))
     }

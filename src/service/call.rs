@@ -3,7 +3,7 @@
 use tokio::time::Instant;
 
 use super::in_flight::Permit;
-use crate::domain::Caller;
+use crate::domain::{AuditEntry, Caller, Stamp};
 
 /// Who makes it, and by when it must be done.
 pub struct Call {
@@ -12,4 +12,11 @@ pub struct Call {
     pub request_id: String,
     pub deadline: Instant,
     pub _permit: Permit,
+}
+
+impl Call {
+    /// Its success, with nothing known yet but who asked.
+    pub fn entry(&self, action: &str, caller: Caller) -> AuditEntry {
+        AuditEntry::new(action, caller, self.request_id.clone(), Stamp::now())
+    }
 }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::runtime::outgoing;
+
 #[derive(Debug, thiserror::Error)]
 pub enum ChainError {
     #[error(
@@ -54,11 +56,7 @@ impl ChainError {
 
 impl From<reqwest::Error> for ChainError {
     fn from(error: reqwest::Error) -> Self {
-        // The URL may hold an API key.
-        let error = error.without_url();
-        let root =
-            std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source()).last();
-        Outage::Other(root.map(ToString::to_string).unwrap_or_default()).into()
+        Outage::Other(outgoing::root_cause(error)).into()
     }
 }
 

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use reqwest::{Client, StatusCode, header, redirect::Policy};
+use reqwest::{Client, StatusCode, header};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -18,6 +18,8 @@ use crate::{
     domain::Timestamp,
     runtime::telemetry::{TraceContext, within_trace},
 };
+
+use crate::runtime::outgoing;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(4);
 /// A node allows itself 10 s for `getEvents`.
@@ -108,10 +110,8 @@ struct RpcError {
 
 impl Rpc {
     pub fn new(config: &ChainConfig) -> reqwest::Result<Self> {
-        let agent = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
-        let client = Client::builder().user_agent(agent).default_headers(config.headers.clone());
         Ok(Self {
-            client: client.redirect(Policy::none()).build()?,
+            client: outgoing::client().default_headers(config.headers.clone()).build()?,
             call_timeout: CALL_TIMEOUT,
             url: config.rpc_url.clone(),
         })

@@ -98,9 +98,7 @@ async fn record(db: &Database, entries: &[AuditEntry]) -> Result<(), DbError> {
 }
 
 async fn insert(db: &Database, entry: &AuditEntry) -> Result<(), DbError> {
-    commands::send(db, Durability::Durable, AUDIT, vec![Write::Insert(document(entry, None)?)])
-        .await
-        .map(drop)
+    commands::send_one(db, AUDIT, Write::Insert(document(entry, None)?)).await.map(drop)
 }
 
 async fn key_owner(db: &Database, idempotency_key: &str) -> Result<Option<Id>, DbError> {

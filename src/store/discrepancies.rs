@@ -133,7 +133,7 @@ pub struct Discrepancies(pub(in crate::store) Runner);
 
 impl Discrepancies {
     pub async fn raise(&self, discrepancy: Discrepancy, deadline: Instant) -> Result<(), StoreError> {
-        self.0.write(DISCREPANCIES, raising(&discrepancy)?, deadline).await.map(drop)
+        self.0.write(DISCREPANCIES, raising(&discrepancy)?, deadline).await
     }
 
     /// For a condition that comes and goes. It is opened again only if it has cleared since it was last raised.
@@ -313,7 +313,7 @@ impl Discrepancies {
         let close = rawdoc! { "$unset": { "isOpen": "", "isWaiting": "", "waiting": "" } };
         let close =
             Write::update(UpdateMode::One, rawdoc! { "_id": read.id.0, "order": read.order.0 }, close);
-        self.0.write(DISCREPANCIES, close, deadline).await.map(drop)
+        self.0.write(DISCREPANCIES, close, deadline).await
     }
 
     /// Newest first.

@@ -57,6 +57,6 @@ impl FollowerPositions {
         };
         let advance =
             Write::update(UpdateMode::Upsert, rawdoc! { "_id": format!("follower {contract}") }, change);
-        self.0.write(STATE, advance, deadline).await.map(drop)
+        self.0.write(STATE, advance, deadline).await
     }
 }

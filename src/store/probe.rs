@@ -36,7 +36,7 @@ pub async fn write(db: &Database) -> Result<(), DbError> {
     let nothing = Vec::from_iter((db.topology == Topology::Sharded).then_some(nothing));
     let (everywhere, for_real) = tokio::join!(
         commands::send(db, Durability::Durable, ESCROWS, nothing),
-        commands::send(db, Durability::Durable, STATE, vec![touch]),
+        commands::send_one(db, STATE, touch),
     );
     everywhere.and(for_real).map(drop)
 }

@@ -36,6 +36,6 @@ impl Reconciliations {
     pub async fn finish(&self, round: LastRound, deadline: Instant) -> Result<(), StoreError> {
         let fields = bson::serialize_to_raw_document_buf(&round).map_err(DbError::from)?;
         let finish = Write::update(UpdateMode::Upsert, rawdoc! { "_id": ID }, rawdoc! { "$set": fields });
-        self.0.write(STATE, finish, deadline).await.map(drop)
+        self.0.write(STATE, finish, deadline).await
     }
 }

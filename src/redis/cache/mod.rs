@@ -85,11 +85,11 @@ impl Cache {
     }
 
     pub fn would_keep(&self, name: &EscrowRef, escrow: &Escrow) -> bool {
-        self.is_on() && belongs(escrow, name)
+        self.may_hold(name) && belongs(escrow, name)
     }
 
-    pub fn is_on(&self) -> bool {
-        !self.ttl.is_zero()
+    pub fn may_hold(&self, name: &EscrowRef) -> bool {
+        self.key(name).is_some()
     }
 
     /// Takes the next number from a counter in the database, and returns the generation. That is a new one

@@ -2,7 +2,7 @@
 
 use super::Admin;
 use crate::{
-    domain::{AuditEntry, Caller, Id, RaisedDiscrepancy, Stamp},
+    domain::{AuditEntry, Caller, Id, RaisedDiscrepancy},
     service::{call::Call, error::Error, page::Page},
 };
 
@@ -44,7 +44,7 @@ impl Admin {
                     escrow_id: found.subject.escrow_id,
                     transaction_hash: found.subject.transaction_hash.clone(),
                     detail: Some(format!("{} {id}: {note}", found.subject.kind)),
-                    ..AuditEntry::new(ACKNOWLEDGE, admin, call.request_id.clone(), Stamp::now())
+                    ..call.entry(ACKNOWLEDGE, admin)
                 },
             )
             .await;

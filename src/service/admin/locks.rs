@@ -6,7 +6,7 @@ use tracing::warn;
 
 use super::Admin;
 use crate::{
-    domain::{AuditEntry, Caller, ErrorCode, FORCE_UNLOCK, Id, LockEvent, Stamp},
+    domain::{AuditEntry, Caller, ErrorCode, FORCE_UNLOCK, Id, LockEvent},
     redis::{ActiveLock, ActiveLocks},
     service::{call::Call, error::Error},
 };
@@ -34,7 +34,7 @@ impl Admin {
                 lock_event: Some(LockEvent::Forced),
                 lock_key: Some(lock.key.clone()),
                 holder: Some(lock.holder.clone()),
-                ..AuditEntry::new(FORCE_UNLOCK, admin, call.request_id.clone(), Stamp::now())
+                ..call.entry(FORCE_UNLOCK, admin)
             };
             self.remove_audited(&lock, success, &call).await.map(|()| lock)
         });

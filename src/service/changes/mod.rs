@@ -7,7 +7,7 @@ mod locking;
 mod outcome;
 mod verify;
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc};
 
 use tokio::time::Instant;
 use tracing::{Instrument, info_span};
@@ -51,7 +51,8 @@ impl Changes {
         action: Action,
         request: Result<Request, Error>,
     ) -> Result<Applied, Error> {
-        let task = async move {
+        // Boxed where it is made, since spawning would copy its several kilobytes again and again.
+        let task = Box::pin(async move {
             let began = Instant::now();
             let contract_id = request.as_ref().ok().and_then(Request::contract_id).cloned();
             let mut attempt = self.attempt(&call, action, request).await;
@@ -59,7 +60,7 @@ impl Changes {
             let result = self.report(action, began, attempt);
             drop(call);
             result
-        };
+        });
         tokio::spawn(task.in_current_span())
             .await
             .unwrap_or_else(|panic| Err(Error::OutcomeUnknown(panic.to_string())))
@@ -92,7 +93,7 @@ impl Changes {
             }
             Err(error) => {
                 let transaction_hash = hash.map(|hash| hash.as_sent().to_owned());
-                let entry = AuditEntry::new(action.name(), caller, call.request_id.clone(), Stamp::now());
+                let entry = call.entry(action.name(), caller);
                 Attempt { entry: AuditEntry { escrow_id, transaction_hash, ..entry }, result: Err(error) }
             }
         }
@@ -141,7 +142,7 @@ impl Changes {
         let command = Command { lock_wait, ..command };
         let write = || self.write(&command, deadline).instrument(info_span!("commit"));
         let result = match lock {
-            LockOutcome::Locked(guard) => guard.hold_during(write(), deadline).await,
+            LockOutcome::Locked(guard) => guard.hold_during(pin!(write()), deadline).await,
             LockOutcome::Skipped => write().await,
             LockOutcome::Replay(escrow) => Ok(Applied::replay(*escrow)),
             LockOutcome::Failed(error) => Err(error),

@@ -1,7 +1,7 @@
 //! A delivery: the few fields that are read, and the updates that follow its escrow.
 
 use bson::{
-    Document, RawArrayBuf, RawBsonRef, RawDocument,
+    Document, RawArrayBuf, RawBsonRef, RawDocument, RawDocumentBuf,
     raw::{CStr, cstr},
     rawdoc,
 };
@@ -64,11 +64,10 @@ pub fn writes(step: &DeliveryStep, ids: &[Id], now: Timestamp, corrections: Opti
     let only_if = match step {
         DeliveryStep::CreateFunded(new) => return ids.iter().map(|id| creation(*id, new, now)).collect(),
         DeliveryStep::Fund => Some(rawdoc! { "$in": ["pending", null] }),
-        DeliveryStep::Complete | DeliveryStep::CancelRegardless => None,
-        DeliveryStep::Correct { .. } => None,
+        DeliveryStep::Complete | DeliveryStep::CancelRegardless | DeliveryStep::Correct { .. } => None,
         DeliveryStep::Cancel => Some(rawdoc! { "$nin": RawArrayBuf::from_iter(Delivery::FINISHED) }),
     };
-    let mut filter = rawdoc! { "_id": { "$in": RawArrayBuf::from_iter(ids.iter().map(|id| id.0)) } };
+    let mut filter = by_id(ids);
     if let Some(condition) = only_if {
         filter.append(cstr!("status"), condition);
     }
@@ -86,19 +85,19 @@ pub fn writes(step: &DeliveryStep, ids: &[Id], now: Timestamp, corrections: Opti
 
 /// Goes before [`writes`], which would fail on a version that is not a number.
 pub fn version_repair(ids: &[Id]) -> Option<Write> {
-    let filter = rawdoc! {
-        "_id": { "$in": RawArrayBuf::from_iter(ids.iter().map(|id| id.0)) },
-        VERSION: { "$exists": true, "$not": { "$type": ["int", "long", "double"] } },
-    };
+    let mut filter = by_id(ids);
+    filter.append(VERSION, rawdoc! { "$exists": true, "$not": { "$type": ["int", "long", "double"] } });
     (!ids.is_empty()).then(|| Write::update(UpdateMode::ManyById, filter, rawdoc! { "$set": { VERSION: 0 } }))
 }
 
 /// A write that only takes hold of these deliveries for a transaction. MongoDB skips one that changes nothing.
-pub fn claim(ids: &[Id]) -> Vec<Write> {
-    let filter = rawdoc! { "_id": { "$in": RawArrayBuf::from_iter(ids.iter().map(|id| id.0)) } };
-    let touch =
-        Write::update(UpdateMode::ManyById, filter, rawdoc! { "$set": { "updatedAt": Timestamp::now().0 } });
-    if ids.is_empty() { Vec::new() } else { vec![touch] }
+pub fn claim(ids: &[Id]) -> Option<Write> {
+    let touch = || rawdoc! { "$set": { "updatedAt": Timestamp::now().0 } };
+    (!ids.is_empty()).then(|| Write::update(UpdateMode::ManyById, by_id(ids), touch()))
+}
+
+fn by_id(ids: &[Id]) -> RawDocumentBuf {
+    rawdoc! { "_id": { "$in": RawArrayBuf::from_iter(ids.iter().map(|id| id.0)) } }
 }
 
 fn creation(id: Id, new: &NewDelivery, now: Timestamp) -> Write {

@@ -2,7 +2,7 @@
 //! two state fields to believe.
 
 use bson::{
-    Document, RawDocument, doc,
+    Bson, Document, RawDocument, doc,
     raw::{CStr, cstr},
 };
 
@@ -134,8 +134,8 @@ pub fn time_field(kind: TransactionKind) -> &'static CStr {
 }
 
 /// A filter for the escrows that have any of these hashes, spelled exactly so.
-pub fn listing_any(spellings: &[String]) -> Document {
-    doc! { "$or": HASH_PATHS.map(|path| doc! { path: { "$in": spellings } }).to_vec() }
+pub fn listing_any(spellings: &[impl Clone + Into<Bson>]) -> Document {
+    doc! { "$or": HASH_PATHS.map(|path| doc! { path: { "$in": spellings } }).into_iter().collect::<Bson>() }
 }
 
 /// Every hash in a document, however unreadable the rest of it is.

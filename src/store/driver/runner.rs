@@ -49,13 +49,14 @@ impl Runner {
         }
     }
 
-    /// One durable write. Returns how many documents it inserted or matched.
+    /// One durable write.
     pub async fn write(
         &self,
         collection: &'static str,
         write: Write,
         deadline: Instant,
-    ) -> Result<usize, StoreError> {
-        self.run(deadline, |db| async move { commands::send_one(&db, collection, write).await }).await
+    ) -> Result<(), StoreError> {
+        self.run(deadline, |db| async move { commands::send_one(&db, collection, write).await.map(drop) })
+            .await
     }
 }

@@ -4,28 +4,26 @@
 //! them conflict. Other escrows' hashes are only read, which no snapshot guards, so they are fetched
 //! alongside and as fresh as the primary has them.
 
-use std::collections::HashMap;
-
-use bson::{Bson, RawDocument};
+use bson::RawDocument;
 use mongodb::ClientSession;
 
 use super::{
+    hashes::{self, Holders},
     lookup::rank_for_delivery,
-    records::{Records, latest},
+    records::Records,
 };
 use crate::{
     domain::{Actor, Command, Decision, Facts, Id, Refusal, Stamp, TxHash, decide},
     store::{
-        document::{escrow::StoredEscrow, id_of, layout},
-        driver::{Database, DbError, ESCROWS, HASH_PATHS},
+        document::escrow::StoredEscrow,
+        driver::{Database, DbError},
     },
 };
 
 /// What was read for a list of commands.
 pub struct FactsBatch {
     records: Records,
-    /// For each hash key, up to two escrows that hold it: enough to find one that is not ours.
-    hash_holders: HashMap<String, Vec<Option<Id>>>,
+    hash_holders: Holders,
 }
 
 impl FactsBatch {
@@ -36,9 +34,10 @@ impl FactsBatch {
     ) -> Result<Self, DbError> {
         let escrows = commands.iter().map(|command| command.escrow_id).collect();
         let deliveries = commands.iter().filter_map(|command| command.named_delivery()).collect();
+        let hashes: Vec<&TxHash> = commands.iter().flat_map(|command| command.hashes()).collect();
         // `join!`, not `try_join!`, which would drop the driver's other future midway.
         let (records, hash_holders) =
-            tokio::join!(Records::read(db, session, escrows, deliveries), hash_holders(db, commands));
+            tokio::join!(Records::read(db, session, escrows, deliveries), hashes::holders(db, &hashes));
         Ok(Self { records: records?, hash_holders: hash_holders? })
     }
 
@@ -80,28 +79,4 @@ impl FactsBatch {
         let candidates = self.records.escrows.iter().filter(|(_, stored)| stored.delivery == Some(delivery));
         candidates.max_by_key(|(id, stored)| rank_for_delivery(**id, &stored.escrow)).map(|(id, _)| *id)
     }
-}
-
-/// Finds hashes that the main backend stored. This service's own are also held by a unique key.
-async fn hash_holders(
-    db: &Database,
-    commands: &[&Command],
-) -> Result<HashMap<String, Vec<Option<Id>>>, DbError> {
-    let hashes = || commands.iter().flat_map(|command| command.hashes());
-    let mut holders: HashMap<String, Vec<Option<Id>>> =
-        hashes().map(|hash| (hash.key().to_owned(), Vec::new())).collect();
-    let spellings: Vec<String> = hashes().flat_map(TxHash::spellings).collect();
-    let filter = layout::listing_any(&spellings);
-    let projection = HASH_PATHS.into_iter().map(|path| (path.to_owned(), Bson::Int32(1))).collect();
-    db.for_each(None, ESCROWS, filter, latest(projection), |document| {
-        let holder = id_of(document);
-        for hash in layout::hashes(document) {
-            let known = holders.get_mut(&TxHash::key_of(hash));
-            if let Some(known) = known.filter(|known| known.len() < 2 && !known.contains(&holder)) {
-                known.push(holder);
-            }
-        }
-    })
-    .await?;
-    Ok(holders)
 }

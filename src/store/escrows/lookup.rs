@@ -87,7 +87,15 @@ impl Escrows {
     }
 
     pub async fn readable(&self, id: Id, deadline: Instant) -> Result<Option<Escrow>, StoreError> {
-        Ok(self.find(EscrowRef::Id(id), deadline).await?.pop().and_then(|it| it.escrow.ok()))
+        Ok(self.all_readable(vec![id], deadline).await?.pop())
+    }
+
+    /// Those of the escrows that exist and can be read.
+    pub async fn all_readable(&self, ids: Vec<Id>, deadline: Instant) -> Result<Vec<Escrow>, StoreError> {
+        let (limit, filter) = (ids.len() as i64, records::by_id(ids));
+        let found =
+            self.0.run(deadline, |db| async move { matching_up_to(&db, filter, limit).await }).await?;
+        Ok(found.into_iter().flat_map(|it| it.escrow).collect())
     }
 
     /// Some of the escrows that list this hash.

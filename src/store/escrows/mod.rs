@@ -2,6 +2,7 @@
 
 mod export;
 mod facts;
+mod hashes;
 mod list;
 pub mod lookup;
 mod parties;

@@ -152,7 +152,7 @@ fn object_ids(ids: &[Id]) -> Vec<ObjectId> {
 }
 
 /// By `_id` alone: any further condition tempts the planner to scan another index.
-fn by_id(ids: Vec<Id>) -> Document {
+pub fn by_id(ids: Vec<Id>) -> Document {
     doc! { "_id": { "$in": object_ids(&ids) } }
 }
 

@@ -82,7 +82,7 @@ impl Events {
             // Only now may readers see them: a standalone server shows a write before it is on disk.
             if number > head {
                 let publish = Write::update(UpdateMode::Upsert, rawdoc! { "_id": HEAD }, rawdoc! { "$max": { "head": number } });
-                commands::send(&db, Durability::Durable, STATE, vec![publish]).await?;
+                commands::send_one(&db, STATE, publish).await?;
             }
             Ok((number > head).then_some(number))
         })

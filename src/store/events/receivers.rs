@@ -149,7 +149,6 @@ impl ReceiverStates {
                 deadline,
             )
             .await
-            .map(drop)
     }
 
     pub async fn note_error(
@@ -174,7 +173,6 @@ impl ReceiverStates {
                 deadline,
             )
             .await
-            .map(drop)
     }
 
     /// Moves the position back, never forward, and starts a stopped receiver again.
@@ -194,6 +192,5 @@ impl ReceiverStates {
                 deadline,
             )
             .await
-            .map(drop)
     }
 }

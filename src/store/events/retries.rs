@@ -48,7 +48,6 @@ impl Retries {
                 deadline,
             )
             .await
-            .map(drop)
     }
 
     pub async fn remove(&self, retry: &Retry, deadline: Instant) -> Result<(), StoreError> {

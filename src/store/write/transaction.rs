@@ -116,7 +116,14 @@ async fn read_decide_write(
     claims: &[Id],
     render_event: RenderEvent,
 ) -> Result<Vec<BatchOutcome>, BatchFailure> {
-    match commands::send(db, Durability::Transaction(session), DELIVERIES, delivery::claim(claims)).await {
+    match commands::send(
+        db,
+        Durability::Transaction(session),
+        DELIVERIES,
+        Vec::from_iter(delivery::claim(claims)),
+    )
+    .await
+    {
         // A validator may reject the claim and yet accept the real change, so that is left to the next attempt.
         Err(DbError::Rejected { .. }) => return Err(DbError::Stale.into()),
         claimed => claimed?,

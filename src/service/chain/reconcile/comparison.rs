@@ -127,17 +127,9 @@ impl<'a> Comparison<'a> {
         }
         self.wait_for_follower(needs_follower).await?;
         let (mut found, mut under_way) = (Vec::new(), Vec::new());
-        for suspects in Vec::from_iter(&self.suspects).chunks(MAX_KEYS) {
-            let mut escrows = Vec::new();
-            for (id, earlier) in suspects {
-                escrows.extend(
-                    self.books
-                        .escrows
-                        .readable(**id, step_deadline())
-                        .await?
-                        .filter(|it| difference(it, earlier.as_ref()).is_some()),
-                );
-            }
+        for ids in Vec::from_iter(self.suspects.keys().copied()).chunks(MAX_KEYS) {
+            let mut escrows = self.books.escrows.all_readable(ids.to_vec(), step_deadline()).await?;
+            escrows.retain(|it| difference(it, self.suspects.get(&it.id).and_then(Option::as_ref)).is_some());
             let (escrows, names): (Vec<&Escrow>, Vec<(&str, u64)>) =
                 escrows.iter().filter_map(with_name).unzip();
             let (records, ledger) = with_backoff(|deadline| self.chain.records(&names, deadline))

@@ -6,7 +6,11 @@
 mod comparison;
 mod unsettled;
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use tokio::time::Instant;
 
@@ -83,12 +87,13 @@ impl Reconciler {
         let (books, discrepancies) = (self.store.books(), &self.store.discrepancies);
         let mut comparison = Comparison::new(&books, &self.chain);
         let standing = discrepancies.standing(MAX_STANDING, step_deadline()).await?;
-        let mut known = Vec::new();
-        for id in standing.iter().filter_map(|it| it.subject.escrow_id) {
-            known.extend(books.escrows.readable(id, step_deadline()).await?);
-        }
-        for escrows in known.chunks(PAGE_SIZE.into()) {
-            comparison.add(escrows).await?;
+        let mut known = HashMap::new();
+        for ids in
+            Vec::from_iter(standing.iter().filter_map(|it| it.subject.escrow_id)).chunks(PAGE_SIZE.into())
+        {
+            let escrows = books.escrows.all_readable(ids.to_vec(), step_deadline()).await?;
+            comparison.add(&escrows).await?;
+            known.extend(escrows.into_iter().map(|it| (it.id, it)));
         }
         comparison.add_unsettled().await?;
         self.add_settled(&mut comparison, Some(last.began_at.minus(CLOCK_MARGIN)), None, MAX_CHANGED_PAGES)
@@ -99,11 +104,12 @@ impl Reconciler {
         // The follower's own report of an escrow says more, so none is added to it.
         let mut reported = HashSet::new();
         for old in &standing {
-            let escrow = known.iter().find(|it| Some(it.id) == old.subject.escrow_id);
+            let escrow = old.subject.escrow_id.and_then(|id| known.get(&id));
             if self.has_cleared(old, escrow, &comparison, &findings).await? {
                 discrepancies.clear_condition(&old.subject, step_deadline()).await?;
             }
         }
+        // Read again, because the follower may have raised more during the round.
         for open in discrepancies.standing(MAX_STANDING, step_deadline()).await? {
             reported.extend(open.subject.escrow_id.filter(|_| open.subject.transaction_hash.is_some()));
         }

@@ -15,7 +15,7 @@ use self::{courier::step_deadline, receiver::Receiver, sender::Sender};
 pub use self::{receiver::receivers, removed::RemovedReceiver};
 use super::Feed;
 use crate::{
-    domain::{AuditEntry, Caller, Stamp, Timestamp},
+    domain::{AuditEntry, Caller, Timestamp},
     service::{admin::Admin, call::Call, dependencies::Dependencies, error::Error, lease::Leased},
     store::{ReceiverState, Store, StoreError},
 };
@@ -96,15 +96,7 @@ impl Webhooks {
         }
         let urls: Vec<String> = chosen.iter().map(|receiver| receiver.shown_url()).collect();
         let detail = Some(format!("Since {}, to {}", since.to_rfc3339(), urls.join(", ")));
-        self.admin
-            .record(
-                call,
-                AuditEntry {
-                    detail,
-                    ..AuditEntry::new(REPLAY, admin, call.request_id.clone(), Stamp::now())
-                },
-            )
-            .await;
+        self.admin.record(call, AuditEntry { detail, ..call.entry(REPLAY, admin) }).await;
         Ok(urls)
     }
 }

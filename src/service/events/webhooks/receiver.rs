@@ -4,12 +4,15 @@ use std::{error::Error, sync::Arc, time::Duration};
 
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use hmac::{Hmac, KeyInit, Mac};
-use reqwest::{Client, Response, StatusCode, header, redirect::Policy};
+use reqwest::{Client, Response, StatusCode, header};
 use secrecy::ExposeSecret;
 use sha2::{Digest, Sha256};
 use url::Url;
 
-use crate::{config::EventsConfig, runtime::telemetry::TraceContext};
+use crate::{
+    config::EventsConfig,
+    runtime::{outgoing, telemetry::TraceContext},
+};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -54,13 +57,7 @@ pub fn receivers(config: &EventsConfig) -> Result<Vec<Arc<Receiver>>, Box<dyn Er
             keys.iter().map(|key| Hmac::new_from_slice(key.expose_secret())).collect::<Result<_, _>>()?;
         let identity = format!("{}{}", url.origin().ascii_serialization(), &url[url::Position::BeforePath..]);
         let id = BASE64_URL_SAFE_NO_PAD.encode(&Sha256::digest(identity)[..12]);
-        let agent = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
-        let client = Client::builder()
-            .user_agent(agent)
-            .redirect(Policy::none())
-            .timeout(TIMEOUT)
-            .connect_timeout(CONNECT_TIMEOUT)
-            .build()?;
+        let client = outgoing::client().timeout(TIMEOUT).connect_timeout(CONNECT_TIMEOUT).build()?;
         if receivers.iter().all(|known| known.id != id) {
             receivers.push(Arc::new(Receiver { id, number, url: url.clone(), client, signers }));
         }
@@ -94,13 +91,8 @@ impl Receiver {
             .header("webhook-signature", self.signers.iter().map(sign).collect::<Vec<_>>().join(" "));
         let request = trace.headers().fold(request, |request, (name, value)| request.header(name, value));
         let mut response = request.body(body).send().await.map_err(|error| {
-            let error = error.without_url();
-            let root = std::iter::successors(Some(&error as &dyn Error), |cause| (*cause).source()).last();
-            SendFailure {
-                message: root.map(ToString::to_string).unwrap_or_default(),
-                kind: if error.is_connect() { FailureKind::Unreachable } else { FailureKind::Unavailable },
-                retry_after: None,
-            }
+            let kind = if error.is_connect() { FailureKind::Unreachable } else { FailureKind::Unavailable };
+            SendFailure { message: outgoing::root_cause(error), kind, retry_after: None }
         })?;
         let mut read = 0;
         while read < MAX_REPLY_BYTES

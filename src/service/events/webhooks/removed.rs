@@ -6,7 +6,7 @@ use tracing::warn;
 
 use super::{Webhooks, courier::step_deadline};
 use crate::{
-    domain::{AuditEntry, Caller, Stamp, Timestamp},
+    domain::{AuditEntry, Caller, Timestamp},
     service::{call::Call, error::Error},
     store::Store,
 };
@@ -75,15 +75,7 @@ impl Webhooks {
             removed.oldest_unsent.to_rfc3339(),
             removed.url.as_deref().unwrap_or(id)
         ));
-        self.admin
-            .record(
-                call,
-                AuditEntry {
-                    detail,
-                    ..AuditEntry::new(DISMISS, admin, call.request_id.clone(), Stamp::now())
-                },
-            )
-            .await;
+        self.admin.record(call, AuditEntry { detail, ..call.entry(DISMISS, admin) }).await;
         Ok(removed)
     }
 }

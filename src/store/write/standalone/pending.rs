@@ -105,7 +105,7 @@ fn is_answered_by_record(command: &Command, facts: &Facts) -> bool {
 pub async fn take_over(db: &Database, stored: &RawDocument) -> Result<(), DbError> {
     let pending: PendingWrites = bson::deserialize_from_slice(stored.as_bytes())?;
     let touch = update_holders(&[&pending], rawdoc! { "$inc": { "owedWrites.takeovers": 1 } });
-    match commands::send(db, Durability::Durable, ESCROWS, vec![touch]).await? {
+    match commands::send_one(db, ESCROWS, touch).await? {
         0 => Ok(()),
         _ => finish(db, &[&pending]).await,
     }

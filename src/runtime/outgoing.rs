@@ -1,0 +1,18 @@
+//! What the requests to the Stellar node and to webhook receivers have in common.
+
+use std::error::Error;
+
+use reqwest::{Client, ClientBuilder, redirect::Policy};
+
+/// It follows no redirect, which could take a secret to another host.
+pub fn client() -> ClientBuilder {
+    let agent = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
+    Client::builder().user_agent(agent).redirect(Policy::none())
+}
+
+/// Without the URL, which may hold a key.
+pub fn root_cause(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let causes = std::iter::successors(Some(&error as &dyn Error), |cause| (*cause).source());
+    causes.last().map(ToString::to_string).unwrap_or_default()
+}
