@@ -5,7 +5,7 @@
 mod context;
 mod export;
 
-use std::io::{self, IsTerminal};
+use std::io::{self, BufWriter, IsTerminal};
 
 use tracing::{Metadata, level_filters::LevelFilter, warn};
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
@@ -32,8 +32,10 @@ pub struct Guard {
 }
 
 pub fn start(config: &LogConfig, traces: Option<&TracesConfig>) -> Guard {
-    let (writer, log) =
-        NonBlockingBuilder::default().buffered_lines_limit(MAX_BUFFERED_LINES).finish(io::stdout());
+    // The log's thread flushes whenever it has caught up, so only a burst of lines shares one write.
+    let (writer, log) = NonBlockingBuilder::default()
+        .buffered_lines_limit(MAX_BUFFERED_LINES)
+        .finish(BufWriter::new(io::stdout()));
     let lines = fmt::layer().with_writer(writer).with_target(false);
     let lines = match config.format {
         LogFormat::Text => lines.with_ansi(io::stdout().is_terminal()).boxed(),

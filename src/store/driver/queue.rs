@@ -24,8 +24,8 @@ use crate::runtime::{Round, Worker, Workers};
 
 /// Bounds the work that can pile up behind a database that has stopped answering.
 pub const MAX_WAITING: usize = 8192;
-/// Larger batches measure no faster, and take more memory.
-const FULL_BATCH: usize = 64;
+/// A larger batch spreads a transaction's fixed costs further, and takes more memory.
+const FULL_BATCH: usize = 128;
 /// A batch is large enough when the items at work are at most this many times its own.
 const OVERLAP: usize = 3;
 /// A batch that takes longer is waiting for something, and gives up the permit.
