@@ -206,15 +206,19 @@ impl Discrepancies {
         self.0.run(deadline, |db| async move { list(&db, filter, doc! { "order": 1 }, limit).await }).await
     }
 
-    /// Whether the follower is still trying to apply events of this escrow on chain.
-    pub async fn is_waiting(
+    /// Since when the follower has been trying to apply events of this escrow on chain, if it is.
+    pub async fn waiting_since(
         &self,
         contract: &str,
         number: u64,
         deadline: Instant,
-    ) -> Result<bool, StoreError> {
+    ) -> Result<Option<Timestamp>, StoreError> {
         let filter = doc! { "isWaiting": true, "subject.contractId": contract, "subject.onChainId": number.to_string() };
-        Ok(!self.0.run(deadline, |db| async move { list(&db, filter, doc! {}, 1).await }).await?.is_empty())
+        let kept = self
+            .0
+            .run(deadline, |db| async move { list(&db, filter, doc! {}, MAX_PER_ESCROW).await })
+            .await?;
+        Ok(kept.iter().map(|it| it.at).max())
     }
 
     /// What the follower has read of this escrow on chain and could not apply.

@@ -145,6 +145,33 @@ async fn a_settlement_that_the_follower_has_yet_to_reach_is_no_alarm() {
 }
 
 #[tokio::test]
+async fn a_settlement_that_waits_for_an_old_escrows_lock_is_an_alarm_only_after_five_minutes() {
+    let (world, node) = (World::new().await, Node::start().await);
+    let app = node.app(&world, OFTEN).await;
+    let (stuck, _) = node.fund(&app, 1).await;
+    let minutes_ago = |minutes: i64| {
+        bson::DateTime::from_millis(bson::DateTime::now().timestamp_millis() - minutes * 60_000)
+    };
+    world.set("escrows", stuck, doc! { "updatedAt": minutes_ago(60) }).await;
+    let key = format!("escrow:release:{stuck}");
+    world.redis.set(&key, "node").await;
+    node.publish(&recorded("release-1"));
+    node.holds(1000);
+    node.followed(&world).await;
+
+    let discrepancies = world.collection("escrow_discrepancies");
+    for (minutes, expected) in [(4, &[][..]), (6, &["contradicts_record 1"])] {
+        let age = doc! { "$set": { "at": minutes_ago(minutes) } };
+        discrepancies.update_many(doc! { "isWaiting": true }, age).await.unwrap();
+        rounds(&world, 2).await;
+        assert_eq!(app.discrepancies().await, expected);
+    }
+
+    world.redis.run::<()>(&["DEL", &key]).await;
+    shows(&app, &[]).await;
+}
+
+#[tokio::test]
 async fn a_contract_that_holds_too_little_is_reported_until_it_holds_enough() {
     let (world, node) = (World::new().await, Node::start().await);
     let app = node.app(&world, OFTEN).await;

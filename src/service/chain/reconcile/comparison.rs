@@ -21,8 +21,8 @@ use crate::{
 const MAX_SUSPECTS: usize = 10_000;
 const FOLLOWER_WAIT: Duration = Duration::from_secs(60);
 const FOLLOWER_POLL: Duration = Duration::from_millis(200);
-/// The follower gets this long to apply an event that it has kept.
-const CATCH_UP_TIME: Duration = Duration::from_secs(30);
+/// The follower gets this long to apply an event that it has kept, which is enough for MongoDB to restart.
+const CATCH_UP_TIME: Duration = Duration::from_secs(300);
 
 /// A contract's id, and an asset's name.
 type Holding = (String, Asset);
@@ -163,8 +163,10 @@ impl<'a> Comparison<'a> {
 
     /// Whether the follower is about to change the escrow, or has just done so.
     async fn is_under_way(&self, escrow: &Escrow, contract: &str, number: u64) -> Result<bool, RoundError> {
-        let is_fresh = escrow.updated_at.is_some_and(|at| at.elapsed() < CATCH_UP_TIME);
-        Ok((is_fresh && self.books.discrepancies.is_waiting(contract, number, step_deadline()).await?)
+        let kept_at = self.books.discrepancies.waiting_since(contract, number, step_deadline()).await?;
+        // An event that was kept before the funding was recorded has had no chance until then.
+        let mut times = kept_at.into_iter().chain(kept_at.and(escrow.updated_at));
+        Ok(times.any(|at| at.elapsed() < CATCH_UP_TIME)
             || self.books.escrows.readable(escrow.id, step_deadline()).await?.as_ref() != Some(escrow))
     }
 
