@@ -103,3 +103,49 @@ test("Stellar's health is shown, up and down", async (t) => {
 
   await sees(page, 'Ready to release');
 });
+
+test('a discrepancy leads to recording its funding with every digit, or to correcting its escrow', async (t) => {
+  const [escrow, deliveryId, transactionHash] = [await fund(), hex(12), hex(32)];
+  const wrong = await fund({ deliveryId, createDelivery: {} });
+  const headers = { 'Content-Type': 'application/json', Authorization: `Bearer ${tokenFor('admin')}` };
+  const undo = { escrowId: wrong._id, updatedAt: wrong.updatedAt, reason: 'Another delivery', lockStatus: 'pending' };
+  await fetch(`${BASE_URL}/api/v1/escrow/correct`, { method: 'POST', headers, body: JSON.stringify(undo) });
+  const unrecorded = { id: hex(12), kind: 'unrecorded_funding', contractId: `C${hex(8)}`, onChainId: 7, amount: 'DIGITS', asset: 'XLM', transactionHash };
+  const entries = [unrecorded, { id: hex(12), kind: 'contradicts_record', escrowId: escrow._id }].map((entry) => ({ detail: '', ...entry }));
+  const page = await newPage(t);
+  // Only the two lists are made up. The buttons reach the real service.
+  await page.route('**/admin/status', (route) => route.fulfill({ json: { data: { caller: { userId: 'operator', role: 'admin' }, chain: { openDiscrepancies: 2 } } } }));
+  await page.route('**/admin/discrepancies?*', (route) => route.fulfill({ body: JSON.stringify({ data: { entries, nextCursor: null } }).replace('"DIGITS"', '123456789012.1234567') }));
+  await page.goto(`${BASE_URL}/admin`);
+  await signIn(page, tokenFor('admin'));
+  const section = page.locator('#discrepancies');
+
+  await section.getByRole('button', { name: 'Record' }).click();
+  await page.getByLabel('For the delivery with id').fill(deliveryId);
+  await press(page, 'Record funding');
+  await sees(section, 'Recorded.');
+  await section.getByRole('button', { name: 'Correct' }).click();
+  await page.locator('#edit-correction').getByLabel('Reason').fill('A typing error');
+  await page.locator('#edit-correction [name=amount]').fill('100');
+  await press(page, 'Preview');
+  await press(page, 'Store correction');
+  await sees(section, 'Corrected.');
+
+  const stored = async (id) => (await (await fetch(`${BASE_URL}/api/v1/escrow/${id}`, { headers })).json()).data.escrow;
+  assert.deepEqual([(await stored(wrong._id)).amountText, (await stored(escrow._id)).amountText], ['123456789012.1234567', '100']);
+  assert.deepEqual(page.problems, []);
+});
+
+test("a removed receiver's events are dismissed only after a confirmation", async (t) => {
+  const page = await newPage(t);
+  const removed = [{ id: 'old', url: 'https://backend.example/hook', backlog: 3, oldestUnsentAt: '2026-01-15T10:30:00.000Z' }];
+  await page.route('**/admin/webhooks', (route) => route.fulfill({ json: { data: { receivers: [], removed } } }));
+  await page.goto(`${BASE_URL}/admin`);
+  await signIn(page, tokenFor('admin'));
+
+  await press(page, 'Dismiss');
+  const [reply] = await Promise.all([page.waitForResponse('**/admin/webhooks/removed/old'), press(page, 'Give them up')]);
+
+  assert.deepEqual([reply.request().method(), (await reply.json()).code], ['DELETE', 'receiver_not_found']);
+  await sees(page.locator('#webhooks'), 'No such webhook receiver');
+});
