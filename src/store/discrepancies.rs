@@ -206,18 +206,14 @@ impl Discrepancies {
         self.0.run(deadline, |db| async move { list(&db, filter, doc! { "order": 1 }, limit).await }).await
     }
 
-    /// Since when the follower has been trying to apply events of this escrow on chain, if it is.
-    pub async fn waiting_since(
+    /// When the newest entry was made that the follower is still trying to apply for this escrow on chain.
+    pub async fn last_kept_at(
         &self,
         contract: &str,
         number: u64,
         deadline: Instant,
     ) -> Result<Option<Timestamp>, StoreError> {
-        let filter = doc! { "isWaiting": true, "subject.contractId": contract, "subject.onChainId": number.to_string() };
-        let kept = self
-            .0
-            .run(deadline, |db| async move { list(&db, filter, doc! {}, MAX_PER_ESCROW).await })
-            .await?;
+        let kept = self.of_escrow(doc! { "isWaiting": true }, contract, number, deadline).await?;
         Ok(kept.iter().map(|it| it.at).max())
     }
 
@@ -228,13 +224,19 @@ impl Discrepancies {
         number: u64,
         deadline: Instant,
     ) -> Result<Vec<ChainEvent>, StoreError> {
-        let mut filter = flagged(&["isWaiting", "isStanding"]);
-        filter.extend(doc! { "subject.contractId": contract, "subject.onChainId": number.to_string() });
-        let kept = self
-            .0
-            .run(deadline, |db| async move { list(&db, filter, doc! {}, MAX_PER_ESCROW).await })
-            .await?;
+        let kept = self.of_escrow(flagged(&["isWaiting", "isStanding"]), contract, number, deadline).await?;
         Ok(kept.iter().flat_map(|it| it.waiting_events().0).collect())
+    }
+
+    async fn of_escrow(
+        &self,
+        mut filter: Document,
+        contract: &str,
+        number: u64,
+        deadline: Instant,
+    ) -> Result<Vec<StoredDiscrepancy>, StoreError> {
+        filter.extend(doc! { "subject.contractId": contract, "subject.onChainId": number.to_string() });
+        self.0.run(deadline, |db| async move { list(&db, filter, doc! {}, MAX_PER_ESCROW).await }).await
     }
 
     /// Keeps the event until it can be applied. A new event opens the discrepancy again if it was closed.

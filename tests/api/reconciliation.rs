@@ -160,8 +160,9 @@ async fn a_settlement_that_waits_for_an_old_escrows_lock_is_an_alarm_only_after_
     node.followed(&world).await;
 
     let discrepancies = world.collection("escrow_discrepancies");
-    for (minutes, expected) in [(4, &[][..]), (6, &["contradicts_record 1"])] {
-        let age = doc! { "$set": { "at": minutes_ago(minutes) } };
+    for (kept, changed, expected) in [(4, 60, &[][..]), (6, 4, &[]), (6, 60, &["contradicts_record 1"])] {
+        world.set("escrows", stuck, doc! { "updatedAt": minutes_ago(changed) }).await;
+        let age = doc! { "$set": { "at": minutes_ago(kept) } };
         discrepancies.update_many(doc! { "isWaiting": true }, age).await.unwrap();
         rounds(&world, 2).await;
         assert_eq!(app.discrepancies().await, expected);

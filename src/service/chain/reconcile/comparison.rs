@@ -163,10 +163,10 @@ impl<'a> Comparison<'a> {
 
     /// Whether the follower is about to change the escrow, or has just done so.
     async fn is_under_way(&self, escrow: &Escrow, contract: &str, number: u64) -> Result<bool, RoundError> {
-        let kept_at = self.books.discrepancies.waiting_since(contract, number, step_deadline()).await?;
+        let kept_at = self.books.discrepancies.last_kept_at(contract, number, step_deadline()).await?;
+        let is_recent = |at: Timestamp| at.elapsed() < CATCH_UP_TIME;
         // An event that was kept before the funding was recorded has had no chance until then.
-        let mut times = kept_at.into_iter().chain(kept_at.and(escrow.updated_at));
-        Ok(times.any(|at| at.elapsed() < CATCH_UP_TIME)
+        Ok(kept_at.is_some_and(|at| is_recent(at) || escrow.updated_at.is_some_and(is_recent))
             || self.books.escrows.readable(escrow.id, step_deadline()).await?.as_ref() != Some(escrow))
     }
 
