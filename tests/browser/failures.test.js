@@ -107,9 +107,9 @@ test("Stellar's health is shown, up and down", async (t) => {
 test('a discrepancy leads to recording its funding with every digit, or to correcting its escrow', async (t) => {
   const [escrow, deliveryId, transactionHash] = [await fund(), hex(12), hex(32)];
   const wrong = await fund({ deliveryId, createDelivery: {} });
-  const headers = { 'Content-Type': 'application/json', Authorization: `Bearer ${tokenFor('admin')}` };
+  const admin = tokenFor('admin');
   const undo = { escrowId: wrong._id, updatedAt: wrong.updatedAt, reason: 'Another delivery', lockStatus: 'pending' };
-  await fetch(`${BASE_URL}/api/v1/escrow/correct`, { method: 'POST', headers, body: JSON.stringify(undo) });
+  assert.equal((await post('correct', undo, admin)).status, 'success');
   const unrecorded = { id: hex(12), kind: 'unrecorded_funding', contractId: `C${hex(8)}`, onChainId: 7, amount: 'DIGITS', asset: 'XLM', transactionHash };
   const entries = [unrecorded, { id: hex(12), kind: 'contradicts_record', escrowId: escrow._id }].map((entry) => ({ detail: '', ...entry }));
   const page = await newPage(t);
@@ -131,6 +131,7 @@ test('a discrepancy leads to recording its funding with every digit, or to corre
   await press(page, 'Store correction');
   await sees(section, 'Corrected.');
 
+  const headers = { Authorization: `Bearer ${admin}` };
   const stored = async (id) => (await (await fetch(`${BASE_URL}/api/v1/escrow/${id}`, { headers })).json()).data.escrow;
   assert.deepEqual([(await stored(wrong._id)).amountText, (await stored(escrow._id)).amountText], ['123456789012.1234567', '100']);
   assert.deepEqual(page.problems, []);

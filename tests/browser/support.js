@@ -13,8 +13,8 @@ export const tokenFor = (role, user = 'operator') => execFileSync(SERVICE, ['tok
 export const hex = (bytes) => randomBytes(bytes).toString('hex');
 const serviceToken = tokenFor('service', 'indexer');
 
-export async function post(action, body) {
-  const headers = { 'Content-Type': 'application/json', Authorization: `Bearer ${serviceToken}` };
+export async function post(action, body, token = serviceToken) {
+  const headers = { 'Content-Type': 'application/json', Authorization: `Bearer ${token}` };
   return (await fetch(`${BASE_URL}/api/v1/escrow/${action}`, { method: 'POST', headers, body: JSON.stringify(body) })).json();
 }
 
