@@ -59,7 +59,8 @@ export const seed = (uri, count, changes = () => ({}), deliveryChanges = () => (
       }))),
       db.collection('deliveries').insertMany(numbers.map((n) => ({
         _id: deliveryId(n), status: 'in_progress', userId: `user-${n}`, driverId: `driver-${n}`, ...times,
-        escrowAmount: 1000, escrowAsset: { code: 'XLM', _id: new ObjectId() }, isDeleted: false, deletedAt: null, ...deliveryChanges(n),
+        escrowAmount: 1000, escrowAsset: { code: 'XLM', _id: new ObjectId() }, proofOfDelivery: { storageKey: 'key' },
+        isDeleted: false, deletedAt: null, ...deliveryChanges(n),
       }))),
     ]);
   }

@@ -4,6 +4,7 @@ use std::{
     fmt::Write,
     io::{IsTerminal, stderr},
     process::ExitCode,
+    time::Duration,
 };
 
 use serde::Serialize;
@@ -17,9 +18,12 @@ use crate::{
     store::{Inspection, Sample},
 };
 
+const LONG_CACHE_TTL: Duration = Duration::from_secs(10);
+
 #[derive(Serialize)]
 struct Report {
     ok: bool,
+    settings: Vec<Line>,
     redis: Server,
     mongodb: Server,
     /// Absent when MongoDB could not be read.
@@ -47,6 +51,7 @@ pub async fn run(config: Config, as_json: bool) -> Exit {
     };
     let mut report = Report {
         ok: false,
+        settings: settings_lines(&config),
         redis,
         mongodb: Server { reachable: false, topology: None, error: None },
         inspection: None,
@@ -59,7 +64,7 @@ pub async fn run(config: Config, as_json: bool) -> Exit {
             let error = database.too_old().or(inspection.as_ref().err().map(ToString::to_string));
             report.mongodb = Server { reachable: true, topology: Some(database.topology.to_string()), error };
             report.inspection = inspection.ok();
-            if let Some(chain) = config.chain.filter(|_| config.policy.has_full_proof) {
+            if let Some(chain) = config.chain {
                 report.chain = Some(ChainReport::run(&database, &Chain::new(chain)?.for_background()).await);
             }
         }
@@ -79,7 +84,8 @@ fn redis_topology(config: &RedisConfig) -> String {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Display)]
+#[derive(Clone, Copy, PartialEq, Display, Serialize)]
+#[serde(rename_all = "lowercase")]
 enum Level {
     #[strum(to_string = "ok")]
     Ok,
@@ -108,10 +114,55 @@ fn lines(report: &Report) -> Vec<Line> {
     });
     let (stored, on_chain) =
         (report.inspection.iter().flat_map(stored_lines), report.chain.iter().flat_map(chain_lines));
-    servers.into_iter().chain(stored).chain(on_chain).collect()
+    servers.into_iter().chain(report.settings.clone()).chain(stored).chain(on_chain).collect()
 }
 
-fn chain_lines(chain: &ChainReport) -> [Line; 5] {
+fn settings_lines(config: &Config) -> Vec<Line> {
+    let (tokens_level, tokens) = match config.check_safe_to_serve() {
+        Err(refusal) => (Level::Fail, refusal.to_string()),
+        Ok(()) if config.auth.has_sample_secret() => (
+            Level::Fail,
+            "JWT_SECRET is a sample, with which anyone can sign a token; replace it here and in the backend"
+                .to_owned(),
+        ),
+        Ok(()) if config.auth.jwt_secret.is_none() => {
+            (Level::Note, "JWT_SECRET is not set, so only this machine is served".to_owned())
+        }
+        Ok(()) => (Level::Ok, "required".to_owned()),
+    };
+    let (proof_level, proof) = match &config.chain {
+        Some(chain) if chain.assets.is_empty() => (
+            Level::Note,
+            "on; without STELLAR_ASSETS, the delivery or staff must name the issuer of any asset but XLM",
+        ),
+        Some(_) => (Level::Ok, "on"),
+        None if config.policy.trusts_customers => {
+            (Level::Note, "off, and a customer's word is enough for a release")
+        }
+        None => (
+            Level::Note,
+            "off, so only staff can report a release; see STELLAR_CONTRACT_IDS and TRUST_CUSTOMER_REPORTS",
+        ),
+    };
+    let mut lines = vec![(tokens_level, "Tokens", tokens), (proof_level, "Proof on chain", proof.to_owned())];
+    if config.policy.needs_proof_of_delivery == Some(false) {
+        lines.push((
+            Level::Note,
+            "Proof of delivery",
+            "off, although the newest backend always asks for it; unset REQUIRE_PROOF_OF_DELIVERY".to_owned(),
+        ));
+    }
+    if config.redis.cache_ttl > LONG_CACHE_TTL {
+        lines.push((
+            Level::Note,
+            "Cache",
+            "the backend's edits stay unseen for REDIS_CACHE_TTL_SECONDS; unset it".to_owned(),
+        ));
+    }
+    lines
+}
+
+fn chain_lines(chain: &ChainReport) -> [Line; 7] {
     [
         match &chain.error {
             None => (Level::Ok, "Compared with the chain", chain.compared.to_string()),
@@ -120,6 +171,13 @@ fn chain_lines(chain: &ChainReport) -> [Line; 5] {
             }
         },
         counted(Level::Fail, "Differing from the chain", &chain.differing, "; --json lists up to 10,000"),
+        counted(
+            Level::Fail,
+            "Unrecorded fundings",
+            &chain.unrecorded_fundings,
+            "; report each for its delivery",
+        ),
+        counted(Level::Fail, "Open discrepancies", &chain.open_discrepancies, "; the dashboard lists them"),
         match chain.shortfalls.as_slice() {
             [] => (Level::Ok, "Shortfalls", "0".to_owned()),
             shortfalls => (Level::Fail, "Shortfalls", shortfalls.join("; ")),
@@ -170,6 +228,19 @@ fn stored_lines(inspection: &Inspection) -> Vec<Line> {
             &inspection.unreadable_by_backend,
             "; run migrate, then correct any assetCode that is missing or too long",
         ),
+        counted(Level::Fail, "Stored in an earlier form", &inspection.outdated, "; run migrate"),
+        counted(
+            Level::Note,
+            "Asset codes that Stellar cannot have",
+            &inspection.impossible_assets,
+            "; no request can name these any more",
+        ),
+        counted(
+            Level::Note,
+            "Awaiting proof of delivery",
+            &inspection.awaiting_proof_of_delivery,
+            "; their release needs it, unless REQUIRE_PROOF_OF_DELIVERY is false",
+        ),
         counted(Level::Fail, "Double releases", &inspection.double_releases, ""),
         counted(
             Level::Fail,
@@ -203,7 +274,7 @@ fn stored_lines(inspection: &Inspection) -> Vec<Line> {
 fn describe(report: &Report) -> Result<String, std::fmt::Error> {
     let mut text = String::new();
     for (level, label, detail) in lines(report) {
-        writeln!(text, "{level:<4}  {label:<33} {detail}")?;
+        writeln!(text, "{level:<4}  {label:<36} {detail}")?;
     }
     Ok(text + if report.ok { "\nNo findings." } else { "\nSee the lines marked FAIL." })
 }

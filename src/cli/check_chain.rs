@@ -7,9 +7,9 @@ use serde::Serialize;
 use tokio::time::Instant;
 
 use crate::{
-    domain::{ListPage, State},
+    domain::{DiscrepancyKind, ListPage},
     runtime::RoundError,
-    service::{Comparison, PAGE_SIZE},
+    service::{Comparison, PAGE_SIZE, unread_fundings},
     stellar::Chain,
     store::{Books, Database, Sample},
 };
@@ -30,6 +30,9 @@ pub struct ChainReport {
     pub shortfalls: Vec<String>,
     /// Unsettled, in a contract that is not one of `STELLAR_CONTRACT_IDS`.
     pub in_unlisted_contract: Sample,
+    /// The numbers of fundings that the follower has yet to read, and that no escrow records.
+    pub unrecorded_fundings: Sample,
+    pub open_discrepancies: Sample,
     /// Why the comparison stopped early.
     pub error: Option<String>,
 }
@@ -38,16 +41,21 @@ impl ChainReport {
     pub async fn run(db: &Database, chain: &Chain) -> Self {
         let (mut report, books) = (Self::default(), Books::open(db.clone()));
         let mut comparison = Comparison::new(&books, chain);
-        report.error = report.fill(&books, &mut comparison).await.err().map(|error| error.to_string());
+        report.error = report.fill(&books, chain, &mut comparison).await.err().map(|error| error.to_string());
         Self { compared: comparison.compared, ..report }
     }
 
-    async fn fill(&mut self, books: &Books, comparison: &mut Comparison<'_>) -> Result<(), RoundError> {
+    async fn fill(
+        &mut self,
+        books: &Books,
+        chain: &Chain,
+        comparison: &mut Comparison<'_>,
+    ) -> Result<(), RoundError> {
         let mut cursor = None;
         loop {
             let ListPage { escrows, next, .. } =
                 books.escrows.scan(None, cursor, PAGE_SIZE, Instant::now() + PAGE_TIMEOUT).await?;
-            for escrow in escrows.iter().filter(|it| it.state != State::Pending) {
+            for escrow in escrows.iter().filter(|it| it.is_funded()) {
                 match (comparison.is_listed(escrow), escrow.on_chain_id) {
                     (true, None) => self.without_on_chain_id.add(escrow.id),
                     (false, _) if escrow.state.is_held() => self.in_unlisted_contract.add(escrow.id),
@@ -61,20 +69,31 @@ impl ChainReport {
                 break;
             }
         }
-        for finding in comparison.findings(false).await? {
-            match finding.escrow_id {
-                Some(id) => {
-                    self.differing.add_up_to(MAX_LISTED, id);
-                    self.differences
-                        .extend((self.differences.len() < MAX_EXPLAINED).then_some(finding.detail));
-                }
-                None => self.shortfalls.push(format!(
+        comparison.add_unclaimed().await?;
+        for finding in comparison.findings().await? {
+            if finding.is(DiscrepancyKind::ContractShortfall) {
+                self.shortfalls.push(format!(
                     "{}: {}",
                     finding.contract_id.unwrap_or_default(),
                     finding.detail
-                )),
+                ));
+            } else {
+                let number = format!("number {}", finding.on_chain_id.unwrap_or_default());
+                self.differing.add_up_to(MAX_LISTED, finding.escrow_id.map_or(number, |id| id.to_string()));
+                self.differences.extend((self.differences.len() < MAX_EXPLAINED).then_some(finding.detail));
             }
         }
+        // In this order, so that a funding which the follower reads meanwhile shows in at least one.
+        for contract in &chain.config.contracts {
+            for number in unread_fundings(books, chain, contract).await? {
+                self.unrecorded_fundings.add_up_to(MAX_LISTED, number);
+            }
+        }
+        let deadline = Instant::now() + PAGE_TIMEOUT;
+        for open in books.discrepancies.open(None, MAX_EXPLAINED as u16, deadline).await? {
+            self.open_discrepancies.add_up_to(MAX_EXPLAINED, open.subject.kind);
+        }
+        self.open_discrepancies.count = books.discrepancies.count_open(None, deadline).await?;
         Ok(())
     }
 }

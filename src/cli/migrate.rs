@@ -11,7 +11,7 @@ const MAX_PASSES: usize = 5;
 pub async fn run(config: Config, applies: bool) -> Exit {
     let database = super::connect(&config).await?;
     let mut pass = Migration::run(&database, applies, progress::lines(true)).await?;
-    print(&format!("Escrows that lack the newest backend's fields: {}", pass.outdated))?;
+    print(&format!("Escrows that an earlier version stored differently: {}", pass.outdated))?;
     if pass.unreadable.count > 0 {
         print(&format!("Left alone because they are unreadable: {}", pass.unreadable))?;
     }

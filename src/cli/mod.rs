@@ -7,6 +7,7 @@ mod progress;
 mod retire;
 mod serve;
 mod signals;
+mod token;
 
 use std::{
     error::Error,
@@ -22,11 +23,10 @@ use tokio::runtime::Builder;
 
 use self::signals::Signals;
 use crate::{
-    config::{AuthConfig, Config, ConfigError, EXAMPLE, Source},
+    config::{Config, EXAMPLE},
     domain::{Caller, Role},
     routes,
     runtime::Metrics,
-    service::Tokens,
     store::{Database, Features},
 };
 
@@ -72,11 +72,14 @@ enum Command {
         #[arg(long)]
         apply: bool,
     },
-    /// Print a token signed with JWT_SECRET
+    /// Print a token signed with JWT_SECRET, or revoke tokens
     Token {
         /// user, driver, enterprise, admin, service or finance
-        #[arg(long, value_parser = role)]
-        role: Role,
+        #[arg(long, value_parser = role, required_unless_present = "revoke")]
+        role: Option<Role>,
+        /// End every token that was issued to this userId until now
+        #[arg(long, value_name = "NAME", conflicts_with_all = ["role", "user", "expires_in"], value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        revoke: Option<String>,
         /// The token's userId, which audit entries show
         #[arg(long, default_value = "cli", value_parser = clap::builder::NonEmptyStringValueParser::new())]
         user: String,
@@ -110,12 +113,9 @@ fn execute(command: Command) -> Exit {
             block_on(until_signal(retire::run(Config::load()?, contract, apply)))
         }
         Command::Check { json } => block_on(until_signal(check::run(Config::load()?, json))),
-        Command::Token { role, user, expires_in } => {
-            let secret = AuthConfig::read(&Source::load()?)?.jwt_secret;
-            let secret = secret.ok_or_else(|| {
-                ConfigError::setting("JWT_SECRET", "is not set, so there is nothing to sign with")
-            })?;
-            print(&Tokens::new(&secret, None)?.issue(&Caller { user_id: user, role }, expires_in)?)
+        Command::Token { revoke: Some(name), .. } => block_on(token::revoke(Config::load()?, name)),
+        Command::Token { role, user, expires_in, .. } => {
+            token::issue(&Caller { user_id: user, role: role.ok_or("--role is required")? }, expires_in)
         }
         Command::InitiateReplicaSet { port } => block_on(initiate_replica_set(port)),
         Command::Openapi => print(&routes::description().to_pretty_json()?),

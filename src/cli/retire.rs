@@ -3,23 +3,15 @@
 use super::{Exit, print};
 use crate::{
     config::Config,
-    domain::{AuditEntry, Caller, Role, Stamp},
+    domain::{AuditEntry, Timestamp},
     store::retire,
 };
 
 pub async fn run(config: Config, contract: String, applies: bool) -> Exit {
     let database = super::connect(&config).await?;
-    let (contract, stamp) = (contract.trim().to_uppercase(), Stamp::now());
-    let retired_id = format!("{contract}-retired-{}", stamp.at.to_rfc3339());
-    let entry = AuditEntry {
-        detail: Some(format!("{contract} became {retired_id}")),
-        ..AuditEntry::new(
-            "retire_contract",
-            Caller { user_id: "cli".to_owned(), role: Role::Admin },
-            stamp.id.to_string(),
-            stamp,
-        )
-    };
+    let contract = contract.trim().to_uppercase();
+    let retired_id = format!("{contract}-retired-{}", Timestamp::now().to_rfc3339());
+    let entry = AuditEntry::by_operator("retire_contract", format!("{contract} became {retired_id}"));
     let count = retire(&database, &contract, &retired_id, applies.then_some(entry)).await?;
     print(&if applies {
         format!("{count} escrows now name {retired_id}. The follower starts afresh.")

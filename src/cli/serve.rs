@@ -26,7 +26,7 @@ const DRAIN_GRACE: Duration = Duration::from_secs(1);
 
 pub async fn run(config: Config) -> Exit {
     let mut signals = Signals::install()?;
-    config.auth.check_safe_to_serve(config.is_production, config.http.address.ip())?;
+    config.check_safe_to_serve()?;
     let _flush_on_exit = telemetry::start(&config.log, config.traces.as_ref());
     for warning in &config.warnings {
         warn!("{warning}");
@@ -110,7 +110,11 @@ async fn assemble(
         Store::open(database, features(config), view::render_event, Arc::clone(&metrics), &workers).await?;
 
     if tokens.is_none() {
-        warn!("JWT_SECRET is not set: every caller is treated as an admin");
+        warn!("JWT_SECRET is not set: only this machine is served, and every caller is treated as an admin");
+    }
+    match &config.chain {
+        Some(chain) => info!(contracts = chain.contracts.join(","), "Payments are proved on chain"),
+        None => info!("Payments are not proved on chain"),
     }
     let access = Access::new(&config.auth, tokens, store.clone());
     Services::start(config, access, Dependencies { store, redis, chain, metrics, workers }).await

@@ -52,6 +52,11 @@ impl AuthConfig {
             .then_some("JWT_SECRET_PREVIOUS is shorter than 32 bytes; remove it once its tokens have expired")
     }
 
+    /// Whether a secret is one from an example, with which anyone can sign a token.
+    pub fn has_sample_secret(&self) -> bool {
+        self.jwt_secret.iter().chain(&self.previous_secret).any(|it| is_placeholder(it.expose_secret()))
+    }
+
     /// Refuses to serve where strangers could move money.
     pub fn check_safe_to_serve(&self, is_production: bool, host: IpAddr) -> Result<(), ConfigError> {
         if is_production && self.previous_secret.as_ref().is_some_and(|it| is_placeholder(it.expose_secret()))
@@ -70,7 +75,12 @@ impl AuthConfig {
             }
             _ => return Ok(()),
         };
-        Err(ConfigError::setting("JWT_SECRET", format!("{problem}; use the main backend's secret")))
+        let why = if is_production && !host.is_loopback() {
+            ". A HOST beyond loopback means production, unless APP_ENV says otherwise"
+        } else {
+            ""
+        };
+        Err(ConfigError::setting("JWT_SECRET", format!("{problem}; use the main backend's secret{why}")))
     }
 }
 

@@ -1,28 +1,25 @@
-//! Verification on the Stellar network.
+//! Proof on the Stellar network. Where our own names for the node and the contracts are unset, the backend's count.
 
 use std::time::Duration;
 
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
-use stellar_xdr::{AccountId, AssetCode, ContractId};
+use stellar_xdr::{AccountId, ContractId};
 use url::Url;
 
 use super::{ConfigError, Source};
 use crate::domain::Asset;
 
-const MAX_SYMBOL_BYTES: usize = 32;
+const BACKENDS_CONTRACT_NAMES: [&str; 2] = ["ESCROW_CONTRACT_ID", "SOROBAN_ESCROW_CONTRACT_ID"];
 
 #[derive(Clone)]
 #[cfg_attr(test, derive(Debug))]
 pub struct ChainConfig {
     /// Providers put API keys in the URL, so it is never shown.
     pub rpc_url: Url,
-    pub fund_event: String,
-    pub release_event: String,
-    pub refund_event: String,
     pub headers: HeaderMap,
-    /// The real escrow contracts. With any, transactions are proved in full and the contracts are followed.
+    /// The real escrow contracts. There is at least one.
     pub contracts: Vec<String>,
-    /// Empty allows any real asset.
+    /// The only assets that may fund an escrow, unless it is empty.
     pub assets: Vec<Asset>,
     pub poll_interval: Duration,
     /// Zero is never.
@@ -30,28 +27,23 @@ pub struct ChainConfig {
 }
 
 impl ChainConfig {
+    pub fn lists(&self, contract: &str) -> bool {
+        self.contracts.iter().any(|listed| listed == contract)
+    }
+
     pub fn read(source: &Source) -> Result<Option<Self>, ConfigError> {
         let (contracts, assets) = (contracts(source)?, assets(source)?);
-        if contracts.is_empty() && !assets.is_empty() {
-            return Err(ConfigError::setting("STELLAR_ASSETS", "needs STELLAR_CONTRACT_IDS"));
-        }
-        let Some(text) = source.text("STELLAR_RPC_URL") else {
-            let is_needed = !contracts.is_empty();
-            return if is_needed {
-                Err(ConfigError::setting("STELLAR_CONTRACT_IDS", "needs STELLAR_RPC_URL"))
-            } else {
-                Ok(None)
-            };
+        let our_node = source.text("STELLAR_RPC_URL").map(|url| ("STELLAR_RPC_URL", url));
+        let backends_node = source.foreign("SOROBAN_RPC_URL").map(|url| ("SOROBAN_RPC_URL", url));
+        let Some((name, url)) = our_node.or(backends_node).filter(|_| !contracts.is_empty()) else {
+            return check_none_is_wanted(source).map(|()| None);
         };
-        let rpc_url = Url::parse(text)
+        let rpc_url = Url::parse(url)
             .ok()
             .filter(|url| matches!(url.scheme(), "http" | "https"))
-            .ok_or_else(|| ConfigError::setting("STELLAR_RPC_URL", "must be an http:// or https:// URL"))?;
+            .ok_or_else(|| ConfigError::setting(name, "must be an http:// or https:// URL"))?;
         Ok(Some(Self {
             rpc_url,
-            fund_event: symbol(source, "STELLAR_FUND_EVENT", "escrow_funded")?,
-            release_event: symbol(source, "STELLAR_RELEASE_EVENT", "escrow_released")?,
-            refund_event: symbol(source, "STELLAR_REFUND_EVENT", "escrow_refunded")?,
             headers: source.text("STELLAR_RPC_HEADER").map(header).transpose()?.into_iter().collect(),
             poll_interval: source.millis("STELLAR_POLL_INTERVAL_MS", 5000, 10..=600_000)?,
             reconcile_interval: source.millis("RECONCILE_INTERVAL_MS", 600_000, 0..=604_800_000)?,
@@ -61,12 +53,31 @@ impl ChainConfig {
     }
 }
 
+/// The backend's names may be half filled in, as in its sample file. Ours were set in order to get proof.
+fn check_none_is_wanted(source: &Source) -> Result<(), ConfigError> {
+    let needs = [
+        (
+            "STELLAR_RPC_URL",
+            "needs STELLAR_CONTRACT_IDS: set that, or the backend's ESCROW_CONTRACT_ID, to the id of the escrow contract",
+        ),
+        ("STELLAR_CONTRACT_IDS", "needs STELLAR_RPC_URL, or the backend's SOROBAN_RPC_URL"),
+        ("STELLAR_ASSETS", "needs STELLAR_CONTRACT_IDS and STELLAR_RPC_URL"),
+    ];
+    let unmet = needs.into_iter().find(|(name, _)| source.text(name).is_some());
+    unmet.map_or(Ok(()), |(name, problem)| Err(ConfigError::setting(name, problem)))
+}
+
 fn contracts(source: &Source) -> Result<Vec<String>, ConfigError> {
+    let is_valid = |id: &String| id.parse::<ContractId>().is_ok();
     let mut contracts: Vec<String> =
         source.list("STELLAR_CONTRACT_IDS").into_iter().map(str::to_uppercase).collect();
+    if contracts.is_empty() {
+        let backends = BACKENDS_CONTRACT_NAMES.into_iter().filter_map(|name| source.foreign(name));
+        contracts.extend(backends.map(str::to_uppercase).filter(is_valid));
+    }
     contracts.sort();
     contracts.dedup();
-    if contracts.iter().all(|id| id.parse::<ContractId>().is_ok()) {
+    if contracts.iter().all(is_valid) {
         Ok(contracts)
     } else {
         Err(ConfigError::setting(
@@ -78,11 +89,13 @@ fn contracts(source: &Source) -> Result<Vec<String>, ConfigError> {
 
 fn assets(source: &Source) -> Result<Vec<Asset>, ConfigError> {
     let is_valid = |asset: &Asset| {
-        asset.code.parse::<AssetCode>().is_ok()
-            && asset.issuer.as_ref().is_none_or(|issuer| issuer.parse::<AccountId>().is_ok())
+        asset.is_native() || asset.issuer.as_ref().is_some_and(|issuer| issuer.parse::<AccountId>().is_ok())
     };
-    let assets: Option<_> =
-        source.list("STELLAR_ASSETS").into_iter().map(|text| Asset::parse(text).filter(is_valid)).collect();
+    let assets: Option<_> = source
+        .list("STELLAR_ASSETS")
+        .into_iter()
+        .map(|text| Asset::requested(text, None).ok().filter(is_valid))
+        .collect();
     assets.ok_or_else(|| {
         ConfigError::setting(
             "STELLAR_ASSETS",
@@ -99,14 +112,4 @@ fn header(text: &str) -> Result<(HeaderName, HeaderValue), ConfigError> {
         .ok_or_else(|| ConfigError::setting("STELLAR_RPC_HEADER", "must look like X-Api-Key: secret"))?;
     value.set_sensitive(true);
     Ok((name, value))
-}
-
-fn symbol(source: &Source, name: &'static str, default: &str) -> Result<String, ConfigError> {
-    let text = source.text(name).unwrap_or(default);
-    if text.len() <= MAX_SYMBOL_BYTES && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
-    {
-        Ok(text.to_owned())
-    } else {
-        Err(ConfigError::setting(name, "must be a Soroban symbol: up to 32 letters, digits and underscores"))
-    }
 }

@@ -3,6 +3,8 @@
 //! The file is cut into variables where Node's dotenv would cut it, so that nothing inside someone
 //! else's value is taken for a setting. dotenvy then parses the variables that are ours.
 
+use std::collections::BTreeMap;
+
 use regex_lite::Regex;
 
 use super::ConfigError;
@@ -19,8 +21,8 @@ const DOLLAR: &str = "\u{e000}";
 #[derive(Default)]
 pub struct File {
     pub ours: Vec<Variable>,
-    /// The names of the other variables that have a value.
-    pub foreign: Vec<String>,
+    /// The other variables, as Node reads them.
+    pub foreign: BTreeMap<String, String>,
 }
 
 pub struct Variable {
@@ -42,8 +44,7 @@ pub fn parse(bytes: &[u8], is_ours: impl Fn(&str) -> bool) -> Result<File, Confi
         let mut length = line.len();
         match found {
             Some(found) if !is_ours(&found["name"]) => {
-                let has_value = !found["value"].trim_matches([' ', '"', '\'']).is_empty();
-                file.foreign.extend(has_value.then(|| found["name"].to_owned()));
+                file.foreign.insert(found["name"].to_owned(), as_node_reads(found["value"].trim()));
                 (length, is_in_foreign_value) = (found[0].len(), true);
             }
             Some(found) => {
@@ -77,12 +78,18 @@ fn parse_line(line: &str) -> Option<Option<(String, String)>> {
 }
 
 /// `written` is the value as far as Node reads it, with its quotes.
-fn disagreement(written: &str, ours: &str) -> Option<&'static str> {
+fn as_node_reads(written: &str) -> String {
     let inside = |quote: char| written.strip_prefix(quote)?.strip_suffix(quote);
-    let nodes = inside('"').map(|text| text.replace(r"\n", "\n").replace(r"\r", "\r"));
-    if nodes.as_deref().or(inside('\'')).or(inside('`')).unwrap_or(written) == ours {
+    match inside('"') {
+        Some(text) => text.replace(r"\n", "\n").replace(r"\r", "\r"),
+        None => inside('\'').or(inside('`')).unwrap_or(written).to_owned(),
+    }
+}
+
+fn disagreement(written: &str, ours: &str) -> Option<&'static str> {
+    if as_node_reads(written) == ours {
         None
-    } else if inside('`').is_some() {
+    } else if written.starts_with('`') {
         Some("Node takes backticks for quotes, and this service keeps them")
     } else if ours.contains('#') && !written.contains('#') {
         Some("Node ends an unquoted value at #, and this service keeps the rest")

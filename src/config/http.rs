@@ -22,15 +22,18 @@ pub struct HttpConfig {
 }
 
 impl HttpConfig {
-    pub fn read(source: &Source, is_production: bool) -> Result<Self, ConfigError> {
+    pub fn address(source: &Source) -> Result<SocketAddr, ConfigError> {
         let host = source.text("HOST").unwrap_or("127.0.0.1").trim_matches(['[', ']']);
-        let address = (host, source.number("PORT", 3000, 0..=u16::MAX)?)
+        (host, source.number("PORT", 3000, 0..=u16::MAX)?)
             .to_socket_addrs()
             .ok()
             .and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6))
             .ok_or_else(|| {
                 ConfigError::setting("HOST", "must be an IP address or a host name, without a port")
-            })?;
+            })
+    }
+
+    pub fn read(source: &Source, address: SocketAddr, is_production: bool) -> Result<Self, ConfigError> {
         Ok(Self {
             address,
             request_timeout: source.millis("REQUEST_TIMEOUT_MS", 8000, 100..=600_000)?,

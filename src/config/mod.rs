@@ -55,19 +55,24 @@ impl Config {
     }
 
     fn read(source: &Source) -> Result<Self, ConfigError> {
-        let environment = source.text("APP_ENV").or(source.text("NODE_ENV")).unwrap_or("development");
-        let is_production = !matches!(environment.to_lowercase().as_str(), "development" | "test");
+        let (address, chain) = (HttpConfig::address(source)?, ChainConfig::read(source)?);
+        let is_lenient = |name: &str| matches!(name.to_lowercase().as_str(), "development" | "test");
+        // The backend's sample file says development, so NODE_ENV cannot open the service to a network.
+        let is_production = match source.text("APP_ENV") {
+            Some(environment) => !is_lenient(environment),
+            None => !address.ip().is_loopback() || !source.text("NODE_ENV").is_none_or(is_lenient),
+        };
         let mut warnings = source.warnings.clone();
         let mut config = Self {
             is_production,
-            http: HttpConfig::read(source, is_production)?,
+            http: HttpConfig::read(source, address, is_production)?,
             auth: AuthConfig::read(source)?,
             mongodb_uri: source.text("MONGODB_URI").unwrap_or("mongodb://localhost:27017/swiftchain").into(),
             redis: RedisConfig::read(source)?,
-            chain: ChainConfig::read(source)?,
             events: EventsConfig::read(source)?,
             log: LogConfig::read(source, is_production)?,
-            policy: policy(source)?,
+            policy: policy(source, chain.is_some())?,
+            chain,
             traces: TracesConfig::read(source, &mut warnings),
             probe_interval: source
                 .text("PROBE_INTERVAL_MS")
@@ -76,43 +81,20 @@ impl Config {
             warnings,
         };
         config.warnings.extend(config.auth.warning().map(str::to_owned));
-        if config.chain.is_none() && source.has_foreign("SOROBAN_RPC_URL") {
-            let warning = "SOROBAN_RPC_URL is set and STELLAR_RPC_URL is not: the backend asks a Stellar node, and this service does not";
-            config.warnings.push(warning.to_owned());
-        }
-        if config.chain.as_ref().is_some_and(|chain| !chain.contracts.is_empty() && chain.assets.is_empty()) {
-            let warning = "STELLAR_ASSETS is not set, so staff can record a funding in any asset, and anyone can issue one called USDC";
-            config.warnings.push(warning.to_owned());
-        }
-        if is_production {
-            config.warnings.extend(config.protections_off().map(str::to_owned));
-        }
         Ok(config)
     }
 
-    fn protections_off(&self) -> impl Iterator<Item = &'static str> + use<> {
-        [
-            (
-                self.chain.is_none(),
-                "Chain verification is off, so any text passes as a transaction hash; set STELLAR_RPC_URL",
-            ),
-            (
-                !self.policy.needs_proof_of_delivery,
-                "Proof of delivery is off, so a release needs none; set REQUIRE_PROOF_OF_DELIVERY=true",
-            ),
-        ]
-        .into_iter()
-        .filter_map(|(is_off, warning)| is_off.then_some(warning))
+    pub fn check_safe_to_serve(&self) -> Result<(), ConfigError> {
+        self.auth.check_safe_to_serve(self.is_production, self.http.address.ip())
     }
 }
 
-fn policy(source: &Source) -> Result<Policy, ConfigError> {
+fn policy(source: &Source, has_full_proof: bool) -> Result<Policy, ConfigError> {
     let lifetime = source.number("ESCROW_LOCK_TTL_SECONDS", 86_400, 0..=TEN_YEARS_IN_SECONDS)?;
     Ok(Policy {
-        needs_proof_of_delivery: source
-            .parsed("REQUIRE_PROOF_OF_DELIVERY", "true or false")?
-            .unwrap_or(false),
-        has_full_proof: !source.list("STELLAR_CONTRACT_IDS").is_empty(),
+        needs_proof_of_delivery: source.parsed("REQUIRE_PROOF_OF_DELIVERY", "true or false")?,
+        trusts_customers: source.parsed("TRUST_CUSTOMER_REPORTS", "true or false")?.unwrap_or(false),
+        has_full_proof,
         escrow_lifetime: (lifetime > 0).then(|| Duration::from_secs(lifetime)),
     })
 }
@@ -126,7 +108,7 @@ mod tests {
     #[test]
     fn every_value_in_the_example_is_the_default() {
         // With the optional parts on, so that their defaults count too.
-        let optional = "STELLAR_RPC_URL=http://node\n";
+        let optional = "STELLAR_RPC_URL=http://node\nESCROW_CONTRACT_ID=CCUEG6CDZLJO4FZ2CETCWQ65BDRESPMU32JQZPV32XWULAN73B2LUDJ5\n";
         let [defaults, example] = [optional.to_owned(), format!("{EXAMPLE}{optional}")].map(|file| {
             let config = Config::read(&Source::of(file.as_bytes(), std::iter::empty()).unwrap()).unwrap();
             format!("{config:#?} {}", config.mongodb_uri.expose_secret())

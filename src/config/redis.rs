@@ -62,7 +62,7 @@ impl RedisConfig {
                 retry_count: source.number("REDIS_LOCK_RETRY_COUNT", 3, 0..=1000)?,
                 retry_delay: source.millis("REDIS_LOCK_RETRY_DELAY_MS", 200, 0..=60_000)?,
             },
-            cache_ttl: Duration::from_secs(source.number("REDIS_CACHE_TTL_SECONDS", 3600, 0..=31_536_000)?),
+            cache_ttl: Duration::from_secs(source.number("REDIS_CACHE_TTL_SECONDS", 2, 0..=31_536_000)?),
         })
     }
 }

@@ -23,7 +23,7 @@ pub const EXAMPLE: &str = include_str!("../../.env.example");
 pub struct Source {
     values: HashMap<String, String>,
     /// Variables in `.env` that are someone else's, and have a value.
-    foreign: Vec<String>,
+    foreign: BTreeMap<String, String>,
     /// For the log, which does not exist yet. None holds a value.
     pub warnings: Vec<String>,
 }
@@ -74,17 +74,17 @@ impl Source {
                 "JWT_SECRET_ENV_FILE cannot be read, so a JWT_SECRET that holds $ must be in single quotes: {error}"
             )),
         }
-        Ok(Self { values, foreign: file.foreign, warnings })
+        Ok(Self { values, foreign: file.foreign.into_iter().filter(is_set).collect(), warnings })
     }
 
     /// The variables in `.env` that start so, and that this service does not read from there.
     pub fn skipped(&self, prefix: &str) -> impl Iterator<Item = &String> {
-        self.foreign.iter().filter(move |name| name.starts_with(prefix) && !self.values.contains_key(*name))
+        self.foreign.keys().filter(move |name| name.starts_with(prefix) && !self.values.contains_key(*name))
     }
 
-    /// Whether one of the backend's own variables has a value.
-    pub fn has_foreign(&self, name: &str) -> bool {
-        self.values.contains_key(name) || self.foreign.iter().any(|foreign| foreign == name)
+    /// A variable that is another program's, such as the backend's.
+    pub fn foreign(&self, name: &str) -> Option<&str> {
+        self.values.get(name).or(self.foreign.get(name)).map(|value| value.trim())
     }
 
     /// The value with its spaces, which count in a secret.

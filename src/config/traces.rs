@@ -44,7 +44,7 @@ impl TracesConfig {
             "OTEL_EXPORTER_OTLP_CLIENT_KEY",
         ] {
             let names = [name.to_owned(), name.replace("OTEL_EXPORTER_OTLP_", "OTEL_EXPORTER_OTLP_TRACES_")];
-            let set = names.into_iter().filter(|name| source.has_foreign(name));
+            let set = names.into_iter().filter(|name| source.foreign(name).is_some());
             warnings.extend(set.map(|name| format!("{name} is not supported: the collector must have a certificate that the system trusts, and ask for none")));
         }
         if source.list("OTEL_PROPAGATORS").iter().any(|name| !name.eq_ignore_ascii_case("tracecontext")) {

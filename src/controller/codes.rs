@@ -61,6 +61,7 @@ pub fn describe(code: ErrorCode) -> (u16, Routes, &'static str) {
         DeliveryBlocked => (409, Changes, "The escrow's delivery is cancelled"),
         AmbiguousContract => (409, Lookups, "This contract id matches several escrows; name the escrow by its id"),
         ContractInUse => (409, Changes, "Another escrow has this contractId, and the database allows only one"),
+        ContractShortfall => (409, EndingIn("/escrow/fund"), "The contract holds less than it owes, so nothing more should be paid into it"),
         HolderChanged => (409, EndingIn("/locks/{escrowId}"), "The lock has another holder now, and was left alone"),
         CursorExpired => (410, EndingIn("/events"), "Events after this cursor have expired; start again without a cursor"),
         BodyTooLarge => (413, Bodies, "The request body is larger than 64 KiB"),

@@ -8,11 +8,14 @@ use super::{
     ApiError, App,
     body::{self, AcknowledgeBody},
     extract::{Admin, Authenticated, BookReader, Segment},
-    query::{self, Params},
+    query::{self, NoParams, Params},
     reply::Success,
     view::Discrepancy,
 };
-use crate::{domain::Id, service::Error};
+use crate::{
+    domain::{Acknowledgement, Id},
+    service::Error,
+};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -45,7 +48,7 @@ pub struct DiscrepancyData {
 
 /// List open discrepancies
 ///
-/// Where the chain and the books differ. It is empty unless `STELLAR_CONTRACT_IDS` is set.
+/// Where the chain and the books differ. It is empty unless payments are proved on chain.
 #[utoipa::path(get, path = "/api/v1/admin/discrepancies", tag = "admin", operation_id = "listDiscrepancies", params(PageParams),
     responses((status = 200, description = "One page", body = Success<DiscrepancyPage>)),
 )]
@@ -65,26 +68,30 @@ pub async fn list(
 
 /// Acknowledge a discrepancy
 ///
-/// Closes it, and is audited. It changes no escrow.
+/// Keeps the note, and is audited. It closes any kind but `contract_shortfall`, and changes no escrow.
 #[utoipa::path(post, path = "/api/v1/admin/discrepancies/{id}/acknowledge", tag = "admin", operation_id = "acknowledgeDiscrepancy",
     params(("id" = String, Path, pattern = r"^\s*[0-9a-fA-F]{24}\s*$", example = "507f1f77bcf86cd799439011")),
     request_body = AcknowledgeBody,
-    responses((status = 200, description = "It is closed", body = Success<DiscrepancyData>)),
+    responses((status = 200, description = "It is acknowledged", body = Success<DiscrepancyData>)),
 )]
 pub async fn acknowledge(
     State(app): State<App>,
     caller: Authenticated,
     Segment(id): Segment,
+    params: Params<NoParams>,
     http: Request,
 ) -> Result<Success<DiscrepancyData>, ApiError> {
     let note =
         body::read::<AcknowledgeBody>(http, caller.deadline).await.and_then(AcknowledgeBody::into_note);
     let Admin(call, admin) = caller.into_admin(&app).await?;
+    query::accept(params)?;
     let id = id.parse().map_err(|_| Error::invalid("Invalid discrepancy id format"))?;
     let closed = app.admin.acknowledge(&call, admin, id, &note.map_err(Error::from)?).await?;
-    let message = match (closed.was_open, closed.earlier) {
+    let message = match (closed.was_open, &closed.discrepancy.acknowledged) {
         (true, _) => "Discrepancy acknowledged successfully".to_owned(),
-        (false, Some((by, note))) => format!("It was already closed by {by}, who noted: {note}"),
+        (false, Some(Acknowledgement { by, note, .. })) => {
+            format!("It was already closed by {by}, who noted: {note}")
+        }
         (false, None) => "It had already closed by itself".to_owned(),
     };
     Ok(Success::new(

@@ -3,18 +3,18 @@
 use std::sync::Arc;
 
 use axum::{
-    extract::{Request as HttpRequest, State},
+    extract::{Query, Request as HttpRequest, State},
     http::{HeaderName, StatusCode},
     response::{IntoResponse, Response},
 };
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use utoipa::{IntoParams, ToSchema};
+use serde::{Serialize, de::DeserializeOwned};
+use utoipa::ToSchema;
 
 use super::{
     ApiError, App,
     body::{self, BodyError, CorrectBody, FundBody, ResolveBody, SettleBody},
     extract::{Authenticated, Segment},
-    query::{self, Params},
+    query::{self, ChangeParams},
     reply::Success,
     view::Escrow,
 };
@@ -29,13 +29,16 @@ const RETRIEVED: &str = "Escrow retrieved successfully";
 #[derive(Serialize, ToSchema)]
 pub struct EscrowData {
     escrow: Escrow,
+    /// Present if nothing was stored, because the request only asked.
+    #[serde(rename = "dryRun", skip_serializing_if = "Option::is_none")]
+    dry_run: Option<bool>,
 }
 
 /// Release an escrow
 ///
 /// Moves a `locked` escrow to `released` and completes its delivery, exactly once. Allowed for
-/// `admin`, `service`, and the delivery's `userId`, `sender` or `recipient`.
-#[utoipa::path(post, path = "/api/v1/escrow/release", tag = "escrow", request_body = SettleBody, responses(
+/// `admin` and `service`. Under proof it may also be `expired`, and the delivery's customer may report it.
+#[utoipa::path(post, path = "/api/v1/escrow/release", tag = "escrow", request_body = SettleBody, params(ChangeParams), responses(
     (status = 200, description = "Released, now or by an earlier request with the same hash", body = Success<EscrowData>,
         headers(("Idempotent-Replayed" = String, description = "`true` on a repeat, which changed nothing"))),
 ))]
@@ -44,8 +47,8 @@ pub async fn release(
     caller: Authenticated,
     http: HttpRequest,
 ) -> Result<Response, ApiError> {
-    change(app, caller, http, Action::Release, |body: SettleBody| {
-        body.into_request(|amount| Operation::Release { amount })
+    change(app, caller, http, Action::Release, |body: SettleBody, is_dry_run| {
+        body.into_request(|amount| Operation::Release { amount }, is_dry_run)
     })
     .await
 }
@@ -54,7 +57,7 @@ pub async fn release(
 ///
 /// Moves a `locked`, `disputed` or `expired` escrow to `refunded` and cancels its delivery unless
 /// that is finished. Allowed for `admin` and `service`.
-#[utoipa::path(post, path = "/api/v1/escrow/refund", tag = "escrow", request_body = SettleBody, responses(
+#[utoipa::path(post, path = "/api/v1/escrow/refund", tag = "escrow", request_body = SettleBody, params(ChangeParams), responses(
     (status = 200, description = "Refunded, now or by an earlier request with the same hash", body = Success<EscrowData>,
         headers(("Idempotent-Replayed" = String, description = "`true` on a repeat, which changed nothing"))),
 ))]
@@ -63,8 +66,8 @@ pub async fn refund(
     caller: Authenticated,
     http: HttpRequest,
 ) -> Result<Response, ApiError> {
-    change(app, caller, http, Action::Refund, |body: SettleBody| {
-        body.into_request(|amount| Operation::Refund { amount })
+    change(app, caller, http, Action::Refund, |body: SettleBody, is_dry_run| {
+        body.into_request(|amount| Operation::Refund { amount }, is_dry_run)
     })
     .await
 }
@@ -73,7 +76,7 @@ pub async fn refund(
 ///
 /// Records who got what from a `locked`, `disputed` or `expired` escrow. It ends as `released` if the payer
 /// got nothing, `refunded` if everything, and otherwise `resolved`. Allowed for `admin` and `service`.
-#[utoipa::path(post, path = "/api/v1/escrow/resolve", tag = "escrow", request_body = ResolveBody, responses(
+#[utoipa::path(post, path = "/api/v1/escrow/resolve", tag = "escrow", request_body = ResolveBody, params(ChangeParams), responses(
     (status = 200, description = "Resolved, now or by an earlier request with the same hash", body = Success<EscrowData>,
         headers(("Idempotent-Replayed" = String, description = "`true` on a repeat, which changed nothing"))),
 ))]
@@ -90,7 +93,7 @@ pub async fn resolve(
 /// Records a `locked` escrow for a delivery, or locks its `pending` one, and moves a `pending`
 /// delivery to `funded`. A delivery has one escrow. Allowed for `admin` and `service`, and
 /// under full proof also for the delivery's customer.
-#[utoipa::path(post, path = "/api/v1/escrow/fund", tag = "escrow", request_body = FundBody, responses(
+#[utoipa::path(post, path = "/api/v1/escrow/fund", tag = "escrow", request_body = FundBody, params(ChangeParams), responses(
     (status = 201, description = "Funded", body = Success<EscrowData>),
     (status = 200, description = "Funded by an earlier request with the same hash", body = Success<EscrowData>,
         headers(("Idempotent-Replayed" = String, description = "`true`"))),
@@ -103,40 +106,20 @@ pub async fn fund(
     change(app, caller, http, Action::Fund, FundBody::into_request).await
 }
 
-#[derive(Deserialize, IntoParams)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub struct CorrectParams {
-    /// Return what would be stored, and store nothing.
-    #[param(value_type = Option<bool>)]
-    dry_run: Option<String>,
-}
-
 /// Correct an escrow
 ///
 /// Puts a mistake right, and adds what changed to the escrow's `corrections`. Under full proof the result
 /// must agree with the chain, and a request that sets no field adopts what the chain shows. Allowed for `admin`.
-#[utoipa::path(post, path = "/api/v1/escrow/correct", tag = "escrow", request_body = CorrectBody, params(CorrectParams), responses(
+#[utoipa::path(post, path = "/api/v1/escrow/correct", tag = "escrow", request_body = CorrectBody, params(ChangeParams), responses(
     (status = 200, description = "Corrected, now or by an earlier request like this one", body = Success<EscrowData>,
         headers(("Idempotent-Replayed" = String, description = "`true` on a repeat, which changed nothing"))),
 ))]
 pub async fn correct(
     State(app): State<App>,
     caller: Authenticated,
-    params: Params<CorrectParams>,
     http: HttpRequest,
 ) -> Result<Response, ApiError> {
-    // A bare `?dryRun` must not be taken for the real thing.
-    let dry_run =
-        query::accept(params)?.dry_run.map(|text| if text.is_empty() { "true".to_owned() } else { text });
-    if query::flag("dryRun", dry_run)? != Some(true) {
-        return change(app, caller, http, Action::Correct, CorrectBody::into_request).await;
-    }
-    let request = body::read(http, caller.deadline).await.and_then(CorrectBody::into_request);
-    let call = caller.begin(&app, Lane::Admin).await?;
-    let escrow = app.changes.preview(&call, request.map_err(Error::from)).await?.escrow.into();
-    Ok(Success::new("This is what the correction would store; nothing was changed", EscrowData { escrow })
-        .into_response())
+    change(app, caller, http, Action::Correct, |body: CorrectBody, _| body.into_request()).await
 }
 
 async fn change<Body: DeserializeOwned>(
@@ -144,17 +127,25 @@ async fn change<Body: DeserializeOwned>(
     caller: Authenticated,
     http: HttpRequest,
     action: Action,
-    into_request: impl FnOnce(Body) -> Result<Request, BodyError>,
+    into_request: impl FnOnce(Body, bool) -> Result<Request, BodyError>,
 ) -> Result<Response, ApiError> {
-    let request = body::read(http, caller.deadline).await.and_then(into_request);
+    let is_dry_run = query::is_dry_run(Query::try_from_uri(http.uri()));
+    let (body, is_dry_run) = (body::read(http, caller.deadline).await, is_dry_run?);
+    let request = body.and_then(|body| into_request(body, is_dry_run)).map_err(Error::from);
     let call = caller.begin(&app, Lane::Escrow).await?;
-    let applied = Arc::clone(&app.changes)
-        .submit(call, action, request.map_err(Error::from))
-        .await
-        .map_err(ApiError::logged)?;
-    let status = if action == Action::Fund { StatusCode::CREATED } else { StatusCode::OK };
-    let message = format!("Escrow {} successfully", action.past_tense());
-    let reply = Success::new(message, EscrowData { escrow: applied.escrow.into() });
+    let (applied, message) = if is_dry_run {
+        let applied = Box::pin(app.changes.preview(&call, action, request)).await?;
+        (applied, "This is what would be stored; nothing was changed".to_owned())
+    } else {
+        let applied =
+            Arc::clone(&app.changes).submit(call, action, request).await.map_err(ApiError::logged)?;
+        (applied, format!("Escrow {} successfully", action.past_tense()))
+    };
+    let status = if action == Action::Fund && !is_dry_run { StatusCode::CREATED } else { StatusCode::OK };
+    let reply = Success::new(
+        message,
+        EscrowData { escrow: applied.escrow.into(), dry_run: is_dry_run.then_some(true) },
+    );
     Ok(if applied.is_replay {
         ([(REPLAYED, "true")], reply).into_response()
     } else {
@@ -176,7 +167,7 @@ pub async fn by_id(
     Segment(id): Segment,
 ) -> Result<Success<EscrowData>, ApiError> {
     let name = EscrowRef::parse(&id).ok_or_else(|| Error::invalid("Invalid escrowId format"))?;
-    Ok(Success::new(RETRIEVED, EscrowData { escrow: read(&app, &call, name).await? }))
+    Ok(Success::new(RETRIEVED, EscrowData { escrow: read(&app, &call, name).await?, dry_run: None }))
 }
 
 /// Read a delivery's escrow

@@ -5,6 +5,7 @@ use std::time::Duration;
 use axum::extract::State;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use tokio::time::Instant;
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
@@ -62,7 +63,16 @@ pub async fn feed(
     let seconds = |text: &str| text.parse().ok().map(Duration::from_secs).filter(|wait| *wait <= MAX_WAIT);
     let wait =
         given(wait, "wait must be a whole number of seconds from 0 to 60", seconds)?.unwrap_or_default();
+    let (claimed, time) = (call.claimed.clone(), call.deadline.saturating_duration_since(Instant::now()));
     let (events, next) = app.feed.read(call, query::cursor(cursor)?, query::page_size(limit)?, wait).await?;
+    if !wait.is_zero() {
+        // The token may have been revoked during the wait.
+        app.access
+            .admit_identity(&claimed, Instant::now() + time)
+            .await?
+            .may_read_events()
+            .map_err(Error::from)?;
+    }
     let events: Result<_, _> = events.into_iter().map(|event| RawValue::from_string(event.body)).collect();
     let events = events.map_err(|_| ApiError::new(ErrorCode::InvalidRecord, "A stored event is not JSON"))?;
     Ok(Success::new("Events retrieved successfully", EventPage { events, next_cursor: next.to_string() }))

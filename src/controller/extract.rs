@@ -8,10 +8,10 @@ use axum::{
 };
 use tokio::time::Instant;
 
-use super::ApiError;
+use super::{ApiError, locality};
 use crate::{
     domain::{Caller, ErrorCode},
-    service::{Call, Error, Lane, Services},
+    service::{Call, Error, Identity, Lane, Services},
 };
 
 pub type App = Arc<Services>;
@@ -29,7 +29,7 @@ pub struct OnAuthenticated(pub Arc<dyn Fn() + Send + Sync>);
 
 /// A request with a valid token, which holds no permit yet.
 pub struct Authenticated {
-    claimed: Caller,
+    claimed: Identity,
     request_id: String,
     pub deadline: Instant,
 }
@@ -56,6 +56,12 @@ impl FromRequestParts<App> for Authenticated {
         let Some(RequestContext { request_id, deadline }) = parts.extensions.remove() else {
             return Err(ApiError::new(ErrorCode::InternalError, "The request has no deadline"));
         };
+        if let Some(sign) = app.access.is_unguarded.then(|| locality::sign_of_elsewhere(parts)).flatten() {
+            let message = format!(
+                "JWT_SECRET is unset or a sample, so only requests made on this machine are served, and {sign}"
+            );
+            return Err(ApiError::new(ErrorCode::Forbidden, message));
+        }
         let claimed = app.access.identify(bearer_token(parts));
         let claimed =
             claimed.map_err(|error| ApiError::new(ErrorCode::Unauthenticated, error.to_string()))?;

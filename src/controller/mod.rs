@@ -8,6 +8,7 @@ mod error;
 pub mod escrow;
 pub mod events;
 mod extract;
+mod locality;
 pub mod openapi;
 pub mod pages;
 mod query;

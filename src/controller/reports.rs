@@ -28,7 +28,7 @@ pub struct ListParams {
     #[param(pattern = r"^\s*[!-~]{0,256}\s*$")]
     transaction_hash: Option<String>,
     contract_id: Option<String>,
-    /// A code, in any letter case.
+    /// A code in any letter case, or `CODE:ISSUER`.
     asset: Option<String>,
     /// The delivery's `userId`, `sender` or `recipient`.
     user_id: Option<String>,
@@ -58,7 +58,7 @@ impl ListParams {
             )?,
             hash: query::transaction_hash(self.transaction_hash)?,
             contract_id: query::text(self.contract_id),
-            asset: query::text(self.asset),
+            asset: query::asset(self.asset)?,
             parties: query::parties(self.user_id, self.driver_id),
             ids: None,
             is_overdue: query::flag("overdue", self.overdue)?,
@@ -94,7 +94,8 @@ pub async fn list(
     let caller = app.access.admit(&call).await?;
     let mut params = query::accept(params)?;
     let (cursor, limit) = (query::cursor(params.cursor.take())?, query::page_size(params.limit.take())?);
-    let page = app.reports.list(&call, &caller, params.into_filter()?, cursor, limit).await?;
+    let mut page = app.reports.list(&call, &caller, params.into_filter()?, cursor, limit).await?;
+    app.reads.explain_corrections(&caller, &mut page.escrows, call.deadline).await?;
     let page = EscrowPage {
         escrows: page.escrows.into_iter().map(Escrow::from).collect(),
         unreadable: page.unreadable.len(),
@@ -187,6 +188,8 @@ pub struct ChainStatus {
     lag_ledgers: Option<u32>,
     lag_seconds: Option<u64>,
     open_discrepancies: u64,
+    /// How many of them say that a contract holds less than it owes.
+    shortfalls: u64,
 }
 
 /// Show who is signed in, and how the follower is doing
@@ -201,7 +204,12 @@ pub async fn status(
     query::accept(params)?;
     let chain = app.reports.chain_status(call.deadline).await?.map(|status| {
         let (lag_ledgers, lag_seconds) = status.lag.map(|(ledgers, time)| (ledgers, time.as_secs())).unzip();
-        ChainStatus { lag_ledgers, lag_seconds, open_discrepancies: status.open_discrepancies }
+        ChainStatus {
+            lag_ledgers,
+            lag_seconds,
+            open_discrepancies: status.open_discrepancies,
+            shortfalls: status.shortfalls,
+        }
     });
     Ok(Success::new("Status retrieved successfully", Status { caller, chain }))
 }

@@ -31,7 +31,7 @@ pub struct MovementParams {
     from: Option<String>,
     /// The same; exclusive.
     to: Option<String>,
-    /// A code, in any letter case.
+    /// A code in any letter case, or `CODE:ISSUER`.
     asset: Option<String>,
     /// The delivery's `userId`, `sender` or `recipient`.
     user_id: Option<String>,
@@ -42,7 +42,7 @@ impl MovementParams {
     fn into_filter(self) -> Result<StatementFilter, Error> {
         Ok(StatementFilter {
             period: query::period(self.from, self.to)?,
-            asset: query::text(self.asset),
+            asset: query::asset(self.asset)?,
             parties: query::parties(self.user_id, self.driver_id),
         })
     }
@@ -56,7 +56,7 @@ pub struct StatementParams {
     from: Option<String>,
     /// The same; exclusive.
     to: Option<String>,
-    /// A code, in any letter case.
+    /// A code in any letter case, or `CODE:ISSUER`.
     asset: Option<String>,
     /// The delivery's `userId`, `sender` or `recipient`.
     user_id: Option<String>,

@@ -109,7 +109,9 @@ pub async fn dismiss(
     State(app): State<App>,
     Admin(call, admin): Admin,
     Segment(id): Segment,
+    params: Params<NoParams>,
 ) -> Result<Success<Removed>, ApiError> {
+    query::accept(params)?;
     Ok(Success::new("Receiver dismissed successfully", app.webhooks.dismiss(&call, admin, &id).await?.into()))
 }
 
@@ -122,10 +124,12 @@ pub async fn dismiss(
 pub async fn replay(
     State(app): State<App>,
     caller: Authenticated,
+    params: Params<NoParams>,
     http: Request,
 ) -> Result<(StatusCode, Success<Replay>), ApiError> {
     let body = body::read::<ReplayBody>(http, caller.deadline).await.and_then(ReplayBody::into_parts);
     let Admin(call, admin) = caller.into_admin(&app).await?;
+    query::accept(params)?;
     let (since, url) = body.map_err(Error::from)?;
     let urls = app.webhooks.replay(&call, admin, since, url).await?;
     Ok((StatusCode::ACCEPTED, Success::new("Replay started", Replay { urls })))

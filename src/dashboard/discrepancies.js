@@ -4,6 +4,7 @@ import { flagChain } from './attention.js';
 import { correct } from './corrections.js';
 import { ask, code, element, report, state, time } from './dom.js';
 import { escrowLink, money } from './entries.js';
+import { noteShortfalls } from './health.js';
 import { pagedTable } from './paging.js';
 
 const section = document.getElementById('discrepancies');
@@ -14,12 +15,15 @@ const show = pagedTable(section, {
   empty: 'No discrepancy is open.',
   cellsOf: (entry) => [
     time(entry.at),
-    element('div', {}, state('warn', entry.kind), element('div', { className: 'hint' }, entry.detail)),
+    element('div', {}, state('warn', entry.kind), ...[entry.detail, noteOn(entry)].filter(Boolean).map((text) => element('div', { className: 'hint' }, text))),
     entry.escrowId ? escrowLink(entry.escrowId) : entry.onChainId && `On-chain id ${entry.onChainId}`,
     code(entry.transactionHash),
     element('div', { className: 'actions admin-only' }, ...actionsOn(entry)),
   ],
 });
+
+/** @param {{acknowledged?: {by: string, note: string}}} entry */
+const noteOn = ({ acknowledged }) => acknowledged && `Acknowledged by ${acknowledged.by}: ${acknowledged.note}`;
 
 function actionsOn(entry) {
   const button = (text, act) => element('button', { type: 'button', onclick: () => act().then(() => show(PATH)) }, text);
@@ -31,7 +35,7 @@ function actionsOn(entry) {
 }
 
 async function record({ contractId, onChainId, amount, asset, assetIssuer, payer, transactionHash }) {
-  const subject = [['Amount', money({ amount, asset })], ['Payer', code(payer)], ['On-chain id', onChainId], ['Hash', code(transactionHash)]];
+  const subject = [['Amount', money({ amount, asset })], ['Issuer', code(assetIssuer)], ['Payer', code(payer)], ['On-chain id', onChainId], ['Hash', code(transactionHash)]];
   const answer = await ask('confirm-funding', subject);
   if (!answer) return;
   const funding = { ...answer, contractId, onChainId, amount, asset, assetIssuer, transactionHash };
@@ -52,5 +56,6 @@ export async function refreshDiscrepancies(chain) {
   section.hidden = !chain;
   if (!chain) return;
   flagChain(chain);
+  noteShortfalls(chain.shortfalls);
   await show(PATH);
 }

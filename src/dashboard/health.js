@@ -19,6 +19,13 @@ function announce(tone, text) {
   if (summary.textContent !== text) Object.assign(summary, { className: `state ${tone}`, textContent: text });
 }
 
+let hasShortfall = false;
+
+/** `/health` is public, so only the signed-in status tells of missing money. @param {number} shortfalls */
+export function noteShortfalls(shortfalls) {
+  hasShortfall = shortfalls > 0;
+}
+
 export async function refreshHealth() {
   const list = document.getElementById('dependencies');
   const health = await reach('health').then((reply) => reply.json()).catch(() => null);
@@ -27,6 +34,7 @@ export async function refreshHealth() {
     return describe(list, []);
   }
   if (health.code) announce('bad', `Releases are stopped: ${CAUSES[health.code]}`);
+  else if (hasShortfall) announce('bad', 'A contract holds less than it owes');
   else if (health.redis !== 'ready') announce('warn', 'Releasing without a lock');
   else announce('good', 'Ready to release');
   describe(list, [

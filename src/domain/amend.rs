@@ -1,9 +1,9 @@
 //! The rules of a correction, and what it does to an escrow.
 
 use super::{
-    Amendment, Asset, ChainEvent, Command, Correction, DeliveryStep, Escrow, Facts, FieldValues, OnChain,
-    Refusal, Settlement, State, Timestamp, Transaction, TransactionKind, correction::MAX_CORRECTIONS,
-    is_same_code,
+    Amendment, Asset, ChainEvent, Command, Correction, DeliveryStep, Escrow, Explanation, Facts, FieldValues,
+    OnChain, Refusal, Settlement, State, Timestamp, Transaction, TransactionKind,
+    correction::MAX_CORRECTIONS, is_same_code,
 };
 
 /// The escrow afterwards, with the correction on its record, and its delivery's step.
@@ -18,6 +18,9 @@ pub(super) fn amend(
     let mut corrected = Escrow { updated_at: Some(now), ..escrow.clone() };
     set_terms(&mut corrected, &amendment)?;
     set_state(&mut corrected, escrow, &amendment, now)?;
+    if corrected.state == State::Locked && escrow.state != State::Locked {
+        corrected.expires_at = command.policy.expiry(corrected.expires_at, now);
+    }
     if facts.hash_used_elsewhere && command.proof().is_none() {
         return Err(Refusal::HashReused);
     }
@@ -37,12 +40,18 @@ pub(super) fn amend(
     };
     corrected.corrections.push(Correction {
         at: now,
-        by: command.actor.as_caller().user_id,
-        reason: asked.reason.clone(),
+        explanation: Some(Explanation {
+            by: command.actor.as_caller().user_id,
+            reason: asked.reason.clone(),
+        }),
         before: changed(&old, &new),
         after: changed(&new, &old),
         fingerprint: asked.fingerprint(),
-        left_as: corrected.state.clone(),
+        left_as: match &corrected.state {
+            _ if !corrected.is_funded() => State::Pending,
+            State::Resolved if corrected.is_held() => State::Locked,
+            state => state.clone(),
+        },
         booked: escrow.booked_by_correction(&corrected, now),
     });
     let step = new_status.map(|status| DeliveryStep::Correct {
@@ -74,7 +83,7 @@ fn adopted(asked: &Amendment, escrow: &Escrow) -> Amendment {
     Amendment {
         state: Some(state),
         amount: Some(amount),
-        asset_issuer: asset.as_ref().and_then(|it| it.issuer.clone()),
+        asset_issuer: asset.as_ref().map(|it| it.issuer.clone()),
         asset: asset.map(|it| it.code),
         settlement_hash: payout.map(|event| event.hash),
         ..asked.clone()
@@ -86,10 +95,11 @@ fn set_terms(escrow: &mut Escrow, amendment: &Amendment) -> Result<(), Refusal> 
     if amendment.state == Some(State::Pending) && (contract_id.is_some() || on_chain_id.is_some()) {
         return Err(invalid("A pending escrow has no contractId or onChainId"));
     }
-    // An issuer belongs to its asset.
-    let is_same_asset =
-        asset.as_ref().zip(escrow.asset.as_ref()).is_none_or(|(new, old)| is_same_code(new, old));
-    escrow.asset_issuer = asset_issuer.or(escrow.asset_issuer.take().filter(|_| is_same_asset));
+    // An issuer belongs to its asset, and the native one has none.
+    let keeps_issuer = asset.as_ref().is_none_or(|new| {
+        !Asset::read(new, None).is_native() && escrow.asset.as_ref().is_none_or(|old| is_same_code(new, old))
+    });
+    escrow.asset_issuer = asset_issuer.unwrap_or(escrow.asset_issuer.take().filter(|_| keeps_issuer));
     escrow.asset = asset.or(escrow.asset.take());
     escrow.amount = amount.unwrap_or_else(|| escrow.amount.clone());
     escrow.contract_id = contract_id.or(escrow.contract_id.take());
@@ -125,7 +135,7 @@ fn set_state(
         (escrow.contract_id, escrow.on_chain_id, escrow.funded_by, escrow.payee_address) =
             (None, None, None, None);
         (escrow.locked_at, escrow.expires_at) = (None, None);
-    } else if before.state == State::Pending {
+    } else if !before.is_funded() && amendment.state.is_some() {
         escrow.locked_at = Some(now);
     }
     match (escrow.is_settled(), &amendment.settlement_hash) {

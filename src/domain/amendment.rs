@@ -13,7 +13,8 @@ pub struct Amendment {
     pub state: Option<State>,
     pub amount: Option<Amount>,
     pub asset: Option<String>,
-    pub asset_issuer: Option<String>,
+    /// `Some(None)` takes the issuer away.
+    pub asset_issuer: Option<Option<String>>,
     pub contract_id: Option<String>,
     pub on_chain_id: Option<u64>,
     pub settlement_hash: Option<TxHash>,
@@ -39,7 +40,7 @@ impl Amendment {
             self.state.as_ref().map(State::to_string),
             self.amount.as_ref().map(Amount::to_string),
             self.asset.clone(),
-            self.asset_issuer.clone(),
+            self.asset_issuer.clone().map(|it| it.unwrap_or_else(|| "none".to_owned())),
             self.contract_id.clone(),
             self.on_chain_id.map(|id| id.to_string()),
             self.settlement_hash.as_ref().map(|hash| hash.key().to_owned()),

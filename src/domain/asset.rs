@@ -5,6 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 const NATIVE_CODE: &str = "XLM";
+const MAX_CODE_LENGTH: usize = 12;
+const ADDRESS_LENGTH: usize = 56;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Asset {
@@ -14,26 +16,54 @@ pub struct Asset {
 }
 
 impl Asset {
-    /// The one spelling that the backend stores: in upper case, and `XLM` for the native asset.
-    pub fn canonical(code: &str, issuer: Option<&str>) -> Self {
-        let issuer = issuer.map(str::trim).filter(|issuer| !issuer.is_empty());
-        let code = if issuer.is_none() && is_native(code) { NATIVE_CODE } else { code.trim() };
-        Self { code: code.to_uppercase(), issuer: issuer.map(str::to_owned) }
+    /// The one way in which an asset is read, from a request, a record or the chain. `CODE:ISSUER` names
+    /// both, and `native` is `XLM`. The code keeps its letter case, which counts on chain.
+    pub fn read(text: &str, issuer: Option<&str>) -> Self {
+        let (code, joined) = text.split_once(':').map_or((text, None), |(code, issuer)| (code, Some(issuer)));
+        let issuer = [issuer, joined].into_iter().flatten().map(str::trim).find(|it| !it.is_empty());
+        let is_named_native = issuer.is_none() && code.trim().eq_ignore_ascii_case("native");
+        Self {
+            code: if is_named_native { NATIVE_CODE } else { code.trim() }.to_owned(),
+            issuer: issuer
+                .map(|it| if it.len() == ADDRESS_LENGTH { it.to_uppercase() } else { it.to_owned() }),
+        }
     }
 
-    /// Reads `CODE:ISSUER`, and `native` or `XLM`.
-    pub fn parse(text: &str) -> Option<Self> {
-        match text.split_once(':') {
-            Some((code, issuer)) => {
-                Some(Self { code: code.trim().to_owned(), issuer: Some(issuer.trim().to_owned()) })
-            }
-            None => is_native(text).then(|| Self::canonical(text, None)),
+    /// With its code in upper case, as the backend stores it.
+    pub fn canonical(text: &str, issuer: Option<&str>) -> Self {
+        let Self { code, issuer } = Self::read(text, issuer);
+        Self { code: code.to_uppercase(), issuer }
+    }
+
+    /// What is already stored is read whatever it is, but a request must name an asset that can exist.
+    pub fn requested(text: &str, issuer: Option<&str>) -> Result<Self, &'static str> {
+        let (asset, joined) = (Self::read(text, issuer), Self::read(text, None));
+        let is_code = (1..=MAX_CODE_LENGTH).contains(&asset.code.len())
+            && asset.code.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        if !is_code || (text.contains(':') && joined.issuer.as_ref().is_none_or(|it| it.contains(':'))) {
+            Err("asset must be a code of 1 to 12 letters and digits, or CODE:ISSUER")
+        } else if joined.issuer.is_some() && joined.issuer != asset.issuer {
+            Err("asset and assetIssuer name different issuers")
+        } else if asset.code.eq_ignore_ascii_case("native") {
+            Err("asset is native, which has no issuer")
+        } else {
+            Ok(asset)
         }
+    }
+
+    /// Whether it says which token it is: it is the native one, or has an issuer.
+    pub fn is_exact(&self) -> bool {
+        self.issuer.is_some() || self.is_native()
+    }
+
+    /// As a filter: without an issuer, it finds every asset that has its code.
+    pub fn finds(&self, other: &Self) -> bool {
+        is_same_code(&self.code, &other.code) && (self.issuer.is_none() || self.issuer == other.issuer)
     }
 
     /// Anyone can issue an asset called XLM, so that code without an issuer means only the native one.
     pub fn is_native(&self) -> bool {
-        self.issuer.is_none() && is_native(&self.code)
+        self.issuer.is_none() && is_same_code(&self.code, NATIVE_CODE)
     }
 
     /// Whether this is what a caller or a record means. Without an issuer, `name` fits any that has its code.
@@ -52,11 +82,7 @@ impl fmt::Display for Asset {
     }
 }
 
-fn is_native(code: &str) -> bool {
-    [NATIVE_CODE, "native"].iter().any(|name| code.trim().eq_ignore_ascii_case(name))
-}
-
 /// The backend stores codes in upper case, whatever it was sent, so letter case does not count.
 pub fn is_same_code(one: &str, other: &str) -> bool {
-    Asset::canonical(one, None) == Asset::canonical(other, None)
+    Asset::canonical(one, None).code == Asset::canonical(other, None).code
 }

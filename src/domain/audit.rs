@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use strum::{EnumString, IntoStaticStr, VariantNames};
 
 use super::{
-    Amount, Caller, Command, ErrorCode, Escrow, Id, LockEvent, Operation, Period, Timestamp, TxHash,
+    Amount, Caller, Command, ErrorCode, Escrow, Id, LockEvent, Operation, Period, Role, Timestamp, TxHash,
 };
 
 /// An audited action that is not an operation on an escrow.
@@ -70,13 +70,19 @@ impl AuditEntry {
         }
     }
 
+    /// Something that was done on the command line.
+    pub fn by_operator(action: &str, detail: String) -> Self {
+        let (caller, stamp) = (Caller { user_id: "cli".to_owned(), role: Role::Admin }, Stamp::now());
+        Self { detail: Some(detail), ..Self::new(action, caller, stamp.id.to_string(), stamp) }
+    }
+
     /// The command's success.
     pub fn of(command: &Command, stamp: Stamp) -> Self {
         let evidence = command.evidence.as_ref();
         Self {
             escrow_id: Some(command.escrow_id),
             transaction_hash: evidence.map(|evidence| evidence.hash.as_sent().to_owned()),
-            verified: evidence.is_some_and(|evidence| evidence.verified.is_some()),
+            verified: command.proof().is_some(),
             lock_wait_ms: command.lock_wait.millis,
             lock_event: command.lock_wait.event,
             detail: if let Operation::Correct(amendment) = &command.operation {

@@ -1,8 +1,8 @@
 //! Whether a command may be asked for: by this actor, from this state, for this delivery.
 
 use super::{
-    Action, Actor, Caller, Command, Delivery, Escrow, Facts, Funding, Operation, Policy, Refusal, Role,
-    State, Timestamp, Transaction, TransactionKind,
+    Action, Actor, Asset, Caller, Command, Delivery, Escrow, Facts, Funding, Operation, Policy, Refusal,
+    Role, State, Timestamp, Transaction, TransactionKind, is_same_code,
 };
 
 /// What can be refused before anything is read.
@@ -12,7 +12,10 @@ pub fn check_role(caller: &Caller, action: Action, policy: Policy) -> Result<(),
         _ if caller.role == Role::Finance => Err(Refusal::Forbidden("The role finance can change nothing")),
         Action::Correct => caller.may_administer(),
         _ if caller.is_staff() => Ok(()),
-        Action::Release => Ok(()),
+        Action::Release if policy.has_full_proof || policy.trusts_customers => Ok(()),
+        Action::Release => Err(Refusal::Forbidden(
+            "Only an admin or a service may report a release, because payments are not proved on chain here",
+        )),
         Action::Fund if policy.has_full_proof => Ok(()),
         Action::Fund | Action::Refund => {
             Err(Refusal::Forbidden("Only an admin or a service may fund or refund an escrow"))
@@ -78,7 +81,7 @@ pub(super) fn check_rules(
     facts: &Facts,
     now: Timestamp,
 ) -> Result<(), Refusal> {
-    check_state(command.action(), escrow.state.clone())?;
+    check_state(command, escrow)?;
     // With proof, the transaction is known to concern this escrow, whichever others it concerns.
     if command.proof().is_none() && command.action() != Action::Correct {
         check_hash_unused(command, escrow, facts)?;
@@ -112,15 +115,20 @@ pub(super) fn check_rules(
     }
 }
 
-fn check_state(action: Action, state: State) -> Result<(), Refusal> {
+fn check_state(command: &Command, escrow: &Escrow) -> Result<(), Refusal> {
+    let (action, state) = (command.action(), escrow.state.clone());
     let is_allowed = match action {
-        Action::Fund => state == State::Pending,
-        Action::Release => state == State::Locked,
+        Action::Correct => true,
+        Action::Fund => !escrow.is_funded() && !state.is_settled(),
+        _ if !escrow.is_funded() && state.is_held() => return Err(Refusal::NeverFunded(action.past_tense())),
+        // The contract knows nothing of the backend's expiry.
+        Action::Release => {
+            state == State::Locked || (state == State::Expired && command.policy.has_full_proof)
+        }
         Action::Refund | Action::Resolve => state.is_held(),
         Action::Dispute => matches!(state, State::Locked | State::Expired),
         Action::Annotate => state.is_settled(),
-        Action::Link => state != State::Pending,
-        Action::Correct => true,
+        Action::Link => escrow.is_funded(),
     };
     if is_allowed { Ok(()) } else { Err(wrong_state(action, state)) }
 }
@@ -152,10 +160,19 @@ fn check_planned_terms(command: &Command, funding: &Funding, planned: &Escrow) -
             field: "pending escrow's amount",
             agreed: planned.amount.to_string(),
         }),
-        Some(asset) if command.proof().is_some() && !funding.named_asset().is_meant_by(&asset) => {
+        Some(asset) if !paid_asset(command, funding, Some(&asset)).is_meant_by(&asset) => {
             Err(Refusal::TermsMismatch { field: "pending escrow's asset", agreed: asset.to_string() })
         }
         _ => Ok(()),
+    }
+}
+
+/// Where neither the request nor the chain names an issuer, it is the one that was agreed.
+pub(super) fn paid_asset(command: &Command, funding: &Funding, agreed: Option<&Asset>) -> Asset {
+    let agreed = agreed.filter(|it| command.proof().is_none() && is_same_code(&it.code, &funding.asset));
+    Asset {
+        code: funding.asset.clone(),
+        issuer: funding.asset_issuer.clone().or_else(|| agreed?.issuer.clone()),
     }
 }
 
@@ -169,11 +186,7 @@ fn check_fundable(
     if let Some(agreed) = terms.amount.filter(|amount| *amount != funding.amount) {
         return Err(Refusal::TermsMismatch { field: "escrowAmount", agreed: agreed.to_string() });
     }
-    let mut paid = funding.named_asset();
-    if command.proof().is_none() {
-        paid.issuer = paid.issuer.or_else(|| terms.asset.as_ref()?.issuer.clone());
-    }
-    if let Some(agreed) = terms.asset.filter(|agreed| !paid.is_meant_by(agreed)) {
+    if let Some(agreed) = terms.asset.filter(|it| !paid_asset(command, funding, Some(it)).is_meant_by(it)) {
         return Err(Refusal::TermsMismatch { field: "escrowAsset", agreed: agreed.to_string() });
     }
     check_active(delivery)?;
@@ -188,7 +201,9 @@ fn check_releasable(command: &Command, delivery: Option<&Delivery>, facts: &Fact
     check_active(delivery)?;
     if facts.has_open_dispute {
         Err(Refusal::DeliveryBlocked("has an open dispute"))
-    } else if command.policy.needs_proof_of_delivery && !delivery.has_proof_of_delivery {
+    } else if command.policy.needs_proof_of_delivery.unwrap_or(delivery.is_from_newest_backend)
+        && !delivery.has_proof_of_delivery
+    {
         Err(Refusal::ProofRequired)
     } else {
         Ok(())

@@ -41,7 +41,7 @@ impl Escrow {
             hash: entry.map(|it| it.hash.clone()),
         };
         let mut movements = Vec::new();
-        if self.state != State::Pending {
+        if self.is_funded() {
             movements.push(movement(
                 MovementKind::Funded,
                 self.funded_at(),
@@ -49,7 +49,7 @@ impl Escrow {
                 self.latest(TransactionKind::Fund),
             ));
         }
-        if self.state != State::Pending && !self.state.is_held() {
+        if self.is_funded() && !self.is_held() {
             let payer_amount = self.payer_share()?;
             let shares =
                 self.settlement.clone().unwrap_or_else(|| Settlement::split(&self.amount, payer_amount));
@@ -111,7 +111,7 @@ impl Escrow {
 
     /// What makes `movements` add up to the money that this escrow holds.
     fn adjustments(&self, movements: &[Movement], at: Option<Timestamp>) -> Vec<Movement> {
-        let held = self.state.is_held().then(|| (self.booked_asset(), self.amount.clone()));
+        let held = self.is_held().then(|| (self.booked_asset(), self.amount.clone()));
         let mut missing: BTreeMap<Asset, Amount> = held.into_iter().collect();
         for movement in movements {
             let sum = missing.entry(movement.asset.clone()).or_default();

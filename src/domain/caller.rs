@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantNames};
 
-use super::{Delivery, Party, Refusal};
+use super::{Delivery, Party, Refusal, Timestamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, EnumString, VariantNames)]
 #[serde(rename_all = "lowercase")]
@@ -32,11 +32,15 @@ pub struct Caller {
     pub role: Role,
 }
 
-/// The main backend's record of a user, which overrules their token.
-#[derive(Clone, Copy, Debug, Default)]
+/// What the database says of a token's user, which overrules the token.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Account {
     pub role: Option<Role>,
     pub is_blocked: bool,
+    /// The id is of the backend's kind, and its `users` no longer has it.
+    pub is_gone: bool,
+    /// Tokens that were issued before this time have been revoked.
+    pub valid_from: Option<Timestamp>,
 }
 
 impl Caller {

@@ -41,6 +41,8 @@ pub struct Payout {
     pub shares: Settlement,
     pub asset: Asset,
     pub payee: Option<String>,
+    /// Whom the contract's record names. An event that an earlier version kept does not say.
+    pub driver: Option<String>,
     /// Whether it ended a dispute.
     pub is_resolution: bool,
 }
@@ -52,6 +54,11 @@ pub(super) fn mismatch<T>(why: impl Into<String>) -> Result<T, Refusal> {
 impl ChainEvent {
     pub fn payout(&self) -> Option<&Payout> {
         if let Effect::Settled(Ok(payout)) = &self.effect { Some(payout) } else { None }
+    }
+
+    /// A fee-bumped transaction has two.
+    pub fn hashes(&self) -> impl Iterator<Item = &TxHash> {
+        std::iter::once(&self.hash).chain(&self.inner_hash)
     }
 
     pub fn is_about(&self, escrow: &Escrow) -> bool {

@@ -6,11 +6,9 @@ use super::{
 };
 
 /// Finds the funding's event among a transaction's, and completes the funding with what it proves.
-/// An empty `allowed` allows any asset.
 pub fn prove_funding<'a>(
     funding: &Funding,
     events: &'a [ChainEvent],
-    allowed: &[Asset],
 ) -> Result<(Funding, &'a ChainEvent), Refusal> {
     let mut candidates = fundings_in(&funding.contract_id, events)
         .filter(|(event, _)| funding.on_chain_id.is_none_or(|id| id == event.on_chain_id));
@@ -27,9 +25,6 @@ pub fn prove_funding<'a>(
     let claimed = funding.named_asset();
     if !asset.is_meant_by(&claimed) {
         return mismatch(format!("its asset and issuer are {asset}, not {claimed}"));
-    }
-    if !allowed.is_empty() && !allowed.iter().any(|it| asset.is_meant_by(it)) {
-        return mismatch(format!("its asset {asset} is not one of STELLAR_ASSETS"));
     }
     if let Some(claimed) = funding.funded_by.as_ref().filter(|claimed| **claimed != payer) {
         return mismatch(format!("its payer is {payer}, not {claimed}"));
@@ -49,28 +44,33 @@ pub struct Wallets {
     pub is_payer_someone_elses: bool,
 }
 
-/// A customer, unlike staff, is not trusted to report only their own payment, in an asset of value.
-/// `funding` is as proved.
-pub fn check_customers_funding(
-    funding: &Funding,
-    delivery: Option<&Delivery>,
+impl Wallets {
+    /// A customer, unlike staff, is not trusted to report only their own payment.
+    pub fn check_payer(&self, payer: &str) -> Result<(), Refusal> {
+        if self.callers_own.as_ref().is_some_and(|own| own != payer) || self.is_payer_someone_elses {
+            return Err(Refusal::Forbidden("This funding was not paid from your wallet"));
+        }
+        Ok(())
+    }
+}
+
+/// Anyone can issue an asset called USDC, so someone who is trusted must have named its issuer: the operator
+/// in `allowed`, the delivery, or staff in their request.
+pub fn check_asset(
+    asset: &Asset,
     allowed: &[Asset],
-    wallets: &Wallets,
+    delivery: Option<&Delivery>,
+    is_named_by_staff: bool,
 ) -> Result<(), Refusal> {
-    let is_issuer_agreed =
-        delivery.and_then(Delivery::agreed_asset).is_some_and(|asset| asset.issuer.is_some());
-    if funding.asset_issuer.is_some() && allowed.is_empty() && !is_issuer_agreed {
-        return mismatch(format!(
-            "neither STELLAR_ASSETS nor the delivery names the issuer of {}",
-            funding.named_asset()
-        ));
+    let is_agreed = delivery.and_then(Delivery::agreed_asset).is_some_and(|it| it.issuer.is_some());
+    match allowed {
+        [] if asset.is_native() || is_agreed || is_named_by_staff => Ok(()),
+        [] => mismatch(format!(
+            "neither STELLAR_ASSETS nor the delivery names the issuer of {asset}; staff may name it as assetIssuer"
+        )),
+        _ if allowed.iter().any(|it| it.is_meant_by(asset)) => Ok(()),
+        _ => mismatch(format!("its asset {asset} is not one of STELLAR_ASSETS")),
     }
-    let has_another_wallet =
-        wallets.callers_own.as_ref().is_some_and(|own| Some(own) != funding.funded_by.as_ref());
-    if has_another_wallet || wallets.is_payer_someone_elses {
-        return Err(Refusal::Forbidden("This funding was not paid from your wallet"));
-    }
-    Ok(())
 }
 
 /// Finds the event that settled this on-chain escrow, if it shares the money out as `claim` says.

@@ -28,6 +28,7 @@ pub enum ErrorCode {
     DeliveryBlocked,
     AmbiguousContract,
     ContractInUse,
+    ContractShortfall,
     HolderChanged,
     CursorExpired,
     BodyTooLarge,

@@ -6,7 +6,7 @@ use strum::{EnumDiscriminants, EnumIter, IntoStaticStr};
 
 use super::{
     Amendment, Amount, Asset, Caller, ChainEvent, DeliveryStep, EscrowRef, Evidence, Id, LockWait,
-    NewDelivery, Payout, Role, State, TxHash,
+    NewDelivery, Payout, Role, State, Timestamp, TxHash,
 };
 
 /// [`Action`] is an operation's name alone, as audit entries and metrics spell it.
@@ -153,7 +153,7 @@ pub struct Command {
     pub escrow_id: Id,
     pub actor: Actor,
     pub operation: Operation,
-    /// None if no money moved.
+    /// None if no money moved, or if the caller only asks whether it may.
     pub evidence: Option<Evidence>,
     pub policy: Policy,
     pub request_id: String,
@@ -163,10 +163,20 @@ pub struct Command {
 /// The settings that change what the rules say.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Policy {
-    pub needs_proof_of_delivery: bool,
+    /// None asks for it where the backend does: for the deliveries of its newest generation.
+    pub needs_proof_of_delivery: Option<bool>,
     pub has_full_proof: bool,
-    /// How long after its funding an escrow expires.
+    /// Whether a customer's word is enough for a release that nothing proves.
+    pub trusts_customers: bool,
+    /// How long after it was locked here an escrow expires.
     pub escrow_lifetime: Option<Duration>,
+}
+
+impl Policy {
+    /// Expiry is the backend's clock, so it runs from the moment that the backend can see the escrow as locked.
+    pub fn expiry(self, planned: Option<Timestamp>, now: Timestamp) -> Option<Timestamp> {
+        self.escrow_lifetime.map(|it| now.plus(it)).or(planned.filter(|it| *it > now))
+    }
 }
 
 impl Command {

@@ -16,11 +16,18 @@ pub enum FieldValue {
 /// By their names in the API. A field that had no value is absent.
 pub type FieldValues = BTreeMap<String, FieldValue>;
 
+/// Who made a correction, and why. It is for staff and finance.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Explanation {
+    pub by: String,
+    pub reason: String,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Correction {
     pub at: Timestamp,
-    pub by: String,
-    pub reason: String,
+    /// The backend shows an escrow's whole document to its callers, so this is stored in the audit trail alone.
+    pub explanation: Option<Explanation>,
     pub before: FieldValues,
     pub after: FieldValues,
     pub fingerprint: String,

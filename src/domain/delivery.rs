@@ -1,10 +1,13 @@
 //! What an escrow needs to know of its delivery, and what it may do to it.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Amount, Asset, Id, Timestamp, Unreadable};
+use super::{Amount, Asset, Escrow, Id, State, Timestamp, Unreadable};
+
+/// The backend's expiry job flags all overdue escrows, and then cancels their deliveries one by one.
+const EXPIRY_JOB_TIME: Duration = Duration::from_secs(15 * 60);
 
 /// Each field is readable or not by itself, so that a bad one stops only an operation that needs it.
 #[derive(Clone, Debug)]
@@ -16,6 +19,9 @@ pub struct Delivery {
     /// Its `driverId` and `driver`. Different routes of the backend write each.
     pub drivers: Vec<String>,
     pub has_proof_of_delivery: bool,
+    /// Whether the backend's newest generation has written it. That one releases nothing without proof of delivery.
+    pub is_from_newest_backend: bool,
+    pub updated_at: Option<Timestamp>,
     pub terms: Result<Terms, Unreadable>,
     /// From then on it cannot be funded, if it is still pending.
     pub fund_by: Result<Option<Timestamp>, Unreadable>,
@@ -48,7 +54,7 @@ impl Delivery {
     /// Statuses that a refund leaves alone.
     pub const FINISHED: [&str; 3] = ["completed", "delivered", "cancelled"];
 
-    fn people(&self, party: Party) -> impl Iterator<Item = String> {
+    pub fn people(&self, party: Party) -> impl Iterator<Item = String> {
         let ids = if party == Party::Customer { &self.customers } else { &self.drivers };
         ids.iter().filter(|id| !id.is_empty()).map(|id| canonical_user_id(id))
     }
@@ -74,6 +80,19 @@ impl Delivery {
             (_, "cancelled") => Some("is cancelled"),
             _ => None,
         })
+    }
+
+    /// Whether it was the backend's expiry job that cancelled it, and not a person. Only its last change tells,
+    /// so after a later one it takes proof of delivery too.
+    pub fn was_cancelled_by_expiry(&self, escrow: &Escrow) -> bool {
+        let is_untouched = |at: &Timestamp| escrow.state == State::Expired && escrow.resolved_at < Some(*at);
+        let Some((expired_at, changed_at)) = escrow.expired_at.filter(is_untouched).zip(self.updated_at)
+        else {
+            return false;
+        };
+        self.status_is("cancelled")
+            && changed_at >= expired_at
+            && (self.has_proof_of_delivery || changed_at < expired_at.plus(EXPIRY_JOB_TIME))
     }
 
     /// A field that would stop its release, or its funding if it is pending.

@@ -17,6 +17,7 @@ pub enum DiscrepancyKind {
     UnreadableEvent,
     NetworkChanged,
     ContractShortfall,
+    WrongPayee,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -42,6 +43,14 @@ pub struct RaisedDiscrepancy {
     pub id: Id,
     pub at: Timestamp,
     pub subject: Discrepancy,
+    pub acknowledged: Option<Acknowledgement>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Acknowledgement {
+    pub by: String,
+    pub note: String,
+    pub at: Timestamp,
 }
 
 impl Discrepancy {

@@ -21,6 +21,8 @@ pub struct Escrow {
     pub state: State,
     pub locked_at: Option<Timestamp>,
     pub expires_at: Option<Timestamp>,
+    /// When the backend's expiry job flagged it. This service only reads it.
+    pub expired_at: Option<Timestamp>,
     pub released_at: Option<Timestamp>,
     pub refunded_at: Option<Timestamp>,
     pub resolved_at: Option<Timestamp>,
@@ -50,6 +52,7 @@ impl Escrow {
             state: State::Pending,
             locked_at: None,
             expires_at: None,
+            expired_at: None,
             released_at: None,
             refunded_at: None,
             resolved_at: None,
@@ -104,19 +107,37 @@ impl Escrow {
     /// The backend's writes are unconditional and may overwrite a settled state, so a listed settlement
     /// outranks the field. And when its admin cancels an expired escrow, it writes `resolved` although
     /// no money has moved.
-    pub fn true_state(&self, has_expired: bool) -> State {
+    pub fn true_state(&self) -> State {
         let (released, refunded) =
             (self.lists_any(TransactionKind::Release), self.lists_any(TransactionKind::Refund));
         match (&self.state, &self.settlement) {
             (State::Released, _) if released => State::Released,
             (State::Refunded, None) if refunded => State::Refunded,
-            (State::Resolved, shares) if shares.is_some() || !has_expired => State::Resolved,
+            (State::Resolved, shares) if shares.is_some() || self.expired_at.is_none() => State::Resolved,
             _ if released => State::Released,
             (_, Some(shares)) if refunded && shares.state() == State::Resolved => State::Resolved,
             _ if refunded => State::Refunded,
             (State::Resolved, _) => State::Expired,
             (state, _) => state.clone(),
         }
+    }
+
+    /// Whether money has ever gone in. The backend's expiry job also ends pending escrows, and its admin can
+    /// then lock or settle one, so the state alone does not tell.
+    pub fn is_funded(&self) -> bool {
+        let has_expired_unfunded = match self.locked_at {
+            None => self.expired_at.is_some() || self.state == State::Expired,
+            // The admin's retry sets both times at once.
+            locked_at => locked_at == self.resolved_at && self.corrections.is_empty(),
+        };
+        self.state != State::Pending && !(has_expired_unfunded && self.transactions.is_empty())
+    }
+
+    /// Money counts as held until the record says where it went, which `resolved` alone does not.
+    pub fn is_held(&self) -> bool {
+        let is_unexplained =
+            self.state == State::Resolved && self.settlement.is_none() && !self.lists_settlement();
+        self.is_funded() && (self.state.is_held() || is_unexplained)
     }
 
     /// What went back to the payer, if the escrow is settled and says.

@@ -7,6 +7,8 @@ use super::{Delivery, Escrow, Unreadable};
 pub struct Facts {
     pub escrow: Result<Option<Escrow>, Unreadable>,
     pub delivery: Option<Delivery>,
+    /// Those of the delivery's drivers. They are read only for a proved payout.
+    pub driver_wallets: Vec<String>,
     pub has_open_dispute: bool,
     pub hash_used_elsewhere: bool,
 }

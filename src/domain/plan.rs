@@ -24,5 +24,5 @@ pub struct Plan {
     pub idempotency_key: Option<String>,
     /// Whether another escrow already lists the new transaction, which moved the money of both.
     pub is_hash_shared: bool,
-    pub discrepancy: Option<Discrepancy>,
+    pub discrepancies: Vec<Discrepancy>,
 }

@@ -16,6 +16,8 @@ pub enum Refusal {
     AlreadyReleased,
     #[error("Escrow cannot be {done} from status: {state}")]
     InvalidState { done: &'static str, state: State },
+    #[error("Escrow cannot be {0}: it expired before it was funded, and never held money")]
+    NeverFunded(&'static str),
     #[error("This transaction hash has already funded or settled an escrow")]
     HashReused,
     /// For staff.
@@ -41,6 +43,8 @@ pub enum Refusal {
     AmbiguousContract,
     #[error("Another escrow has this contractId, and the database allows only one")]
     ContractInUse,
+    #[error("The contract holds less than it owes, so nothing more should be paid into it")]
+    ContractShortfall,
     /// The service then repeats the command for that escrow, so a caller hears this only if it keeps changing.
     #[error("The delivery has another escrow by now")]
     DeliveryHasEscrow(Id),
@@ -70,9 +74,10 @@ impl Refusal {
             Self::EscrowNotFound => ErrorCode::EscrowNotFound,
             Self::DeliveryNotFound => ErrorCode::DeliveryNotFound,
             Self::AlreadyReleased => ErrorCode::AlreadyReleased,
-            Self::InvalidState { .. } | Self::DeliveryHasEscrow(_) | Self::TooManyCorrections => {
-                ErrorCode::InvalidState
-            }
+            Self::InvalidState { .. }
+            | Self::NeverFunded(_)
+            | Self::DeliveryHasEscrow(_)
+            | Self::TooManyCorrections => ErrorCode::InvalidState,
             Self::EscrowChanged => ErrorCode::EscrowChanged,
             Self::HashReused
             | Self::HashReusedBy(_)
@@ -84,6 +89,7 @@ impl Refusal {
             Self::DeliveryBlocked(_) => ErrorCode::DeliveryBlocked,
             Self::AmbiguousContract => ErrorCode::AmbiguousContract,
             Self::ContractInUse => ErrorCode::ContractInUse,
+            Self::ContractShortfall => ErrorCode::ContractShortfall,
             Self::ProofRequired => ErrorCode::ProofRequired,
             Self::Unreadable(_) => ErrorCode::InvalidRecord,
         }

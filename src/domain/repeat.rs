@@ -13,12 +13,10 @@ pub(super) fn is_repeat(command: &Command, escrow: &Escrow) -> Result<bool, Refu
     }
     let lists = |kind| command.evidence.as_ref().is_some_and(|evidence| escrow.lists(kind, &evidence.hash));
     match &command.operation {
-        Operation::Fund(funding) if escrow.state != State::Pending && lists(TransactionKind::Fund) => {
+        Operation::Fund(funding) if escrow.is_funded() && lists(TransactionKind::Fund) => {
             first_difference(funding, escrow).map_or(Ok(true), |field| Err(Refusal::FundedDifferently(field)))
         }
-        Operation::Fund(_) => {
-            Ok(escrow.state != State::Pending && command.proof().is_some_and(|it| it.is_about(escrow)))
-        }
+        Operation::Fund(_) => Ok(escrow.is_funded() && command.proof().is_some_and(|it| it.is_about(escrow))),
         Operation::Release { .. } => Ok(escrow.state == State::Released && lists(TransactionKind::Release)),
         Operation::Refund { .. } => Ok(escrow.state == State::Refunded && lists(TransactionKind::Refund)),
         Operation::Resolve(resolution)

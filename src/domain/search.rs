@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use super::{Delivery, Escrow, Id, Party, State, Timestamp, TxHash, is_same_code};
+use super::{Asset, Delivery, Escrow, Id, Party, State, Timestamp, TxHash};
 
 /// `from` is inclusive, and `to` exclusive.
 #[derive(Clone, Copy, Debug, Default)]
@@ -57,7 +57,7 @@ pub struct EscrowFilter {
     pub state: Option<State>,
     pub hash: Option<TxHash>,
     pub contract_id: Option<String>,
-    pub asset: Option<String>,
+    pub asset: Option<Asset>,
     pub parties: Parties,
     pub ids: Option<Vec<Id>>,
     pub is_overdue: Option<bool>,
@@ -67,12 +67,12 @@ pub struct EscrowFilter {
 impl EscrowFilter {
     /// The conditions that a query can only narrow down, because they depend on the layout.
     pub fn keeps(&self, escrow: &Escrow, now: Timestamp) -> bool {
-        let is_overdue = escrow.state.is_held() && escrow.expires_at.is_some_and(|expiry| expiry < now);
+        let is_overdue = escrow.is_held() && escrow.expires_at.is_some_and(|expiry| expiry < now);
         self.state.as_ref().is_none_or(|state| *state == escrow.state)
             && self
                 .asset
                 .as_ref()
-                .is_none_or(|code| escrow.asset.as_ref().is_some_and(|it| is_same_code(it, code)))
+                .is_none_or(|wanted| escrow.named_asset().is_some_and(|it| wanted.finds(&it)))
             && self.is_overdue.is_none_or(|wanted| wanted == is_overdue)
     }
 }

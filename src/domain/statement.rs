@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Amount, Asset, Deliveries, Escrow, Movement, Parties, Party, Period, Timestamp, is_same_code,
-    movement::MovementKind,
+    Amount, Asset, Deliveries, Escrow, Movement, Parties, Party, Period, Timestamp, movement::MovementKind,
 };
 
 /// So many of the escrows that cannot be placed are named.
@@ -13,20 +12,19 @@ const MAX_NAMED: usize = 100;
 #[derive(Clone, Debug, Default)]
 pub struct StatementFilter {
     pub period: Period,
-    pub asset: Option<String>,
+    pub asset: Option<Asset>,
     pub parties: Parties,
 }
 
 impl StatementFilter {
     /// The escrow's movements that bear on the period. None if its money cannot be placed.
     pub fn movements_of(&self, escrow: &Escrow) -> Option<Vec<Movement>> {
-        let is_wanted =
-            |asset: &Asset| self.asset.as_ref().is_none_or(|code| is_same_code(code, &asset.code));
+        let is_wanted = |asset: &Asset| self.asset.as_ref().is_none_or(|wanted| wanted.finds(asset));
         let Some(mut movements) = escrow.movements() else {
             return (!is_wanted(&escrow.booked_asset())).then(Vec::new);
         };
         // One that came and went before the period adds nothing even to its opening balance.
-        if !escrow.state.is_held() && movements.iter().all(|it| it.at < self.period.from) {
+        if !escrow.is_held() && movements.iter().all(|it| it.at < self.period.from) {
             return Some(Vec::new());
         }
         movements.retain(|it| is_wanted(&it.asset) && self.period.to.is_none_or(|to| it.at < Some(to)));

@@ -14,6 +14,10 @@ impl Timestamp {
         Self(bson::DateTime::now())
     }
 
+    pub fn from_millis(millis: i64) -> Self {
+        Self(bson::DateTime::from_millis(millis))
+    }
+
     /// Reads an RFC 3339 time, or a date as its midnight in UTC.
     pub fn parse(text: &str) -> Option<Self> {
         // In a query string, an offset's `+` that was not encoded arrives as a space.

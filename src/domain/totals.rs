@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Amount, Asset, Escrow, Figures, Period, State};
+use super::{Amount, Asset, Escrow, Figures, Period};
 
 #[derive(Default)]
 pub struct AssetTotals {
@@ -20,13 +20,13 @@ pub struct Totals {
 impl Totals {
     /// What is held counts as of now, and settlements only within `period`. One that was undone does not count.
     pub fn add(&mut self, escrow: &Escrow, period: Period) {
-        if escrow.state.is_held() {
+        if escrow.is_held() {
             self.assets.entry(escrow.booked_asset()).or_default().held += &escrow.amount;
             return;
         }
         let is_in_period =
             escrow.settled_at().map(|at| period.contains(at)).or(period.is_all_time().then_some(true));
-        if escrow.state == State::Pending || is_in_period == Some(false) {
+        if !escrow.is_funded() || is_in_period == Some(false) {
             return;
         }
         match is_in_period.and(escrow.standing_movements()) {

@@ -3,7 +3,7 @@
 
 use super::{
     Actor, Command, Delivery, DeliveryStep, Escrow, Facts, Funding, Operation, Refusal, Resolution,
-    Settlement, State, Timestamp, Transaction, TransactionKind, amend::amend, is_same_code,
+    Settlement, State, Timestamp, Transaction, TransactionKind, amend::amend, authorize::paid_asset,
 };
 
 pub(super) fn transition(
@@ -17,9 +17,9 @@ pub(super) fn transition(
     let step = match &command.operation {
         Operation::Correct(amendment) => return amend(command, amendment, &escrow, facts, now),
         Operation::Fund(funding) => {
-            take_terms(&mut escrow, funding, delivery);
+            take_terms(&mut escrow, command, funding, delivery);
             (escrow.state, escrow.locked_at) = (State::Locked, Some(at));
-            escrow.expires_at = command.policy.escrow_lifetime.map(|it| at.plus(it)).or(escrow.expires_at);
+            escrow.expires_at = command.policy.expiry(escrow.expires_at, now);
             list(&mut escrow, TransactionKind::Fund, command, now);
             match delivery {
                 Some(delivery) => delivery.status_is("pending").then_some(DeliveryStep::Fund),
@@ -96,14 +96,13 @@ fn settle(
 }
 
 /// A pending escrow holds what was planned; the funding says what really moved.
-fn take_terms(escrow: &mut Escrow, funding: &Funding, delivery: Option<&Delivery>) {
-    let planned = escrow.named_asset().filter(|asset| is_same_code(&asset.code, &funding.asset));
-    let agreed = delivery.and_then(Delivery::agreed_asset).and_then(|asset| asset.issuer.clone());
+fn take_terms(escrow: &mut Escrow, command: &Command, funding: &Funding, delivery: Option<&Delivery>) {
+    let agreed = delivery.and_then(Delivery::agreed_asset).filter(|it| it.issuer.is_some()).cloned();
+    escrow.asset_issuer = paid_asset(command, funding, agreed.or(escrow.named_asset()).as_ref()).issuer;
     escrow.contract_id = Some(funding.contract_id.clone());
     escrow.on_chain_id = funding.on_chain_id.or(escrow.on_chain_id);
     escrow.amount = funding.amount.clone();
     escrow.asset = Some(funding.asset.clone());
-    escrow.asset_issuer = funding.asset_issuer.clone().or(agreed).or_else(|| planned?.issuer);
     escrow.funded_by = funding.funded_by.clone().or(escrow.funded_by.take());
 }
 
@@ -114,7 +113,7 @@ fn list(escrow: &mut Escrow, kind: TransactionKind, command: &Command, now: Time
     escrow.transactions.push(Transaction {
         hash: evidence.hash.as_sent().to_owned(),
         kind: kind.name().to_owned(),
-        ledger: evidence.ledger().map(u64::from),
+        ledger: evidence.ledger.map(u64::from),
         recorded_at: Some(now),
     });
 }

@@ -2,13 +2,13 @@
 
 use tokio::time::Instant;
 
-use super::in_flight::Permit;
+use super::{Identity, in_flight::Permit};
 use crate::domain::{AuditEntry, Caller, Stamp};
 
 /// Who makes it, and by when it must be done.
 pub struct Call {
     /// As the token has it; see [`Access::admit`].
-    pub claimed: Caller,
+    pub claimed: Identity,
     pub request_id: String,
     pub deadline: Instant,
     pub _permit: Permit,

@@ -24,8 +24,8 @@ pub enum Error {
     Lock { key: String, cause: LockError },
     #[error("Redis is unavailable")]
     Redis(#[from] LockError),
-    #[error("Redis did not drop the cached escrow; nothing was changed")]
-    CacheNotCleared,
+    #[error("{0}")]
+    Unauthenticated(&'static str),
     #[error("No lock is held on this escrow")]
     LockNotFound,
     #[error("Discrepancy not found")]
@@ -61,7 +61,8 @@ impl Error {
             Self::BadRequest { code, .. } => *code,
             Self::RateLimited { .. } => ErrorCode::RateLimited,
             Self::Overloaded => ErrorCode::Overloaded,
-            Self::Lock { .. } | Self::Redis(_) | Self::CacheNotCleared => ErrorCode::LockUnavailable,
+            Self::Lock { .. } | Self::Redis(_) => ErrorCode::LockUnavailable,
+            Self::Unauthenticated(_) => ErrorCode::Unauthenticated,
             Self::LockNotFound => ErrorCode::LockNotFound,
             Self::DiscrepancyNotFound => ErrorCode::DiscrepancyNotFound,
             Self::ReceiverNotFound => ErrorCode::ReceiverNotFound,
@@ -71,7 +72,6 @@ impl Error {
             Self::OutcomeUnknown(_) => ErrorCode::OutcomeUnknown,
             Self::Unverified(ChainError::NotFound) => ErrorCode::TransactionNotFound,
             Self::Unverified(ChainError::Failed) => ErrorCode::TransactionFailed,
-            Self::Unverified(ChainError::Mismatch(_)) => ErrorCode::TransactionMismatch,
             Self::Unverified(ChainError::Unavailable(_)) => ErrorCode::ChainUnavailable,
         }
     }

@@ -3,7 +3,6 @@
 mod admin;
 mod audit_queue;
 mod auth;
-mod cached;
 mod call;
 mod chain;
 mod changes;
@@ -25,7 +24,6 @@ use tokio_util::task::TaskTracker;
 use self::{
     admin::Admin,
     audit_queue::AuditQueue,
-    cached::CachedEscrows,
     chain::{follow, reconcile},
     changes::{Changes, Locker, Verifier, count_from_zero},
     events::{Feed, Webhooks, receivers},
@@ -37,9 +35,12 @@ use self::{
 };
 pub use self::{
     admin::AuditQuery,
-    auth::{Access, Tokens},
+    auth::{Access, Identity, Tokens},
     call::Call,
-    chain::reconcile::{Comparison, PAGE_SIZE},
+    chain::{
+        follow::unread_fundings,
+        reconcile::{Comparison, PAGE_SIZE},
+    },
     dependencies::Dependencies,
     error::Error,
     events::{ReceiverStatus, RemovedReceiver},
@@ -87,8 +88,7 @@ impl Services {
             Arc::new(Locks::new(redis.clone(), config.redis.lock, Arc::clone(metrics), tasks.clone()));
         let audit = AuditQueue::start(store.clone(), Arc::clone(metrics), tasks, workers);
         let cache = Cache::new(redis.clone(), config.redis.cache_ttl, Arc::clone(metrics));
-        let reads =
-            Arc::new(Reads { store: store.clone(), cached: CachedEscrows::new(cache, store.clone()) });
+        let reads = Arc::new(Reads { store: store.clone(), cache });
         count_from_zero(metrics);
         let changes = Changes {
             access: Arc::clone(&access),

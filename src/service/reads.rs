@@ -2,32 +2,54 @@
 
 use tokio::time::Instant;
 
-use super::{Error, cached::CachedEscrows};
+use super::Error;
 use crate::{
     domain::{Caller, Escrow, EscrowFilter, EscrowRef, Id, Parties, Refusal},
+    redis::Cache,
     store::{Found, Store},
 };
 
 pub struct Reads {
     pub store: Store,
-    pub cached: CachedEscrows,
+    pub cache: Cache,
 }
 
 impl Reads {
     pub async fn escrow(&self, caller: &Caller, name: EscrowRef, deadline: Instant) -> Result<Escrow, Error> {
-        let generation = match self.cached.get(&name).await {
-            Ok(escrow) => {
-                return self.check_may_read(caller, escrow.delivery, deadline).await.map(|()| escrow);
-            }
-            Err(generation) => generation,
-        };
+        if let Some(escrow) = self.cache.get(&name).await {
+            return self.check_may_read(caller, escrow.delivery, deadline).await.map(|()| escrow);
+        }
         let found = self.find_one(name.clone(), caller, deadline).await?;
         self.check_may_read(caller, found.delivery, deadline).await?;
-        let escrow = found.escrow?;
-        if let Some(generation) = generation.filter(|_| found.is_durable) {
-            self.cached.fill(&name, &escrow, &generation).await;
+        let mut escrow = found.escrow?;
+        if found.is_durable {
+            self.cache.fill(&name, &escrow).await;
         }
+        self.explain_corrections(caller, std::slice::from_mut(&mut escrow), deadline).await?;
         Ok(escrow)
+    }
+
+    /// Shows staff and finance who made each correction and why, and hides that from anyone else.
+    pub async fn explain_corrections(
+        &self,
+        caller: &Caller,
+        escrows: &mut [Escrow],
+        deadline: Instant,
+    ) -> Result<(), Error> {
+        let corrected: Vec<Id> =
+            escrows.iter().filter(|it| !it.corrections.is_empty()).map(|it| it.id).collect();
+        if !caller.sees_every_escrow() {
+            escrows.iter_mut().flat_map(|it| &mut it.corrections).for_each(|it| it.explanation = None);
+        } else if !corrected.is_empty() {
+            let mut audited = self.store.audit.explanations(corrected, deadline).await?;
+            for Escrow { id, corrections, .. } in escrows {
+                for correction in corrections {
+                    correction.explanation =
+                        audited.remove(&(*id, correction.at)).or(correction.explanation.take());
+                }
+            }
+        }
+        Ok(())
     }
 
     pub async fn find_one(

@@ -7,6 +7,9 @@ use super::xdr;
 
 pub const RESOLUTION_EVENT: &str = "dispute_resolved";
 
+/// The events that say that money moved.
+pub const MONEY_EVENTS: [&str; 4] = ["escrow_funded", "escrow_released", "escrow_refunded", RESOLUTION_EVENT];
+
 pub fn name(event: &ContractEventV0) -> Option<&str> {
     event.topics.first().and_then(xdr::symbol)
 }
@@ -14,12 +17,4 @@ pub fn name(event: &ContractEventV0) -> Option<&str> {
 /// The escrow's number: the second topic, or a field of the data.
 pub fn number(event: &ContractEventV0) -> Option<u64> {
     xdr::number(event.topics.get(1).or_else(|| xdr::field(&event.data, "delivery_id"))?)
-}
-
-/// A funding's data is `(sender, recipient, amount)`, or a map.
-pub fn funded_units(event: &ContractEventV0) -> Option<i128> {
-    match xdr::tuple(&event.data) {
-        [_, _, units] => xdr::units(units),
-        _ => xdr::units(xdr::field(&event.data, "amount")?),
-    }
 }

@@ -13,8 +13,6 @@ pub enum ChainError {
     NotFound,
     #[error("The transaction failed on the Stellar network")]
     Failed,
-    #[error("The transaction does not match: {0}")]
-    Mismatch(String),
     /// The cause is for the log.
     #[error("The Stellar RPC node is unavailable; nothing was changed")]
     Unavailable(Outage),
@@ -42,10 +40,6 @@ impl From<Outage> for ChainError {
 }
 
 impl ChainError {
-    pub fn mismatch(what: impl Into<String>) -> Self {
-        Self::Mismatch(what.into())
-    }
-
     pub fn cause(&self) -> String {
         match self {
             Self::Unavailable(cause) => cause.to_string(),

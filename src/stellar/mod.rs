@@ -2,7 +2,6 @@
 
 mod announcement;
 mod error;
-mod expected;
 mod paging;
 #[cfg(test)]
 mod properties;
@@ -31,10 +30,10 @@ pub use self::{
     paging::{EventPage, PageRequest, ledger_of},
     storage::{MAX_KEYS, StoredRecord},
 };
-use self::{expected::Expected, rpc::Rpc, token::Network};
+use self::{rpc::Rpc, token::Network};
 use crate::{
     config::ChainConfig,
-    domain::{Action, ChainEvent, Escrow, TxHash, Verified},
+    domain::{ChainEvent, TxHash},
 };
 
 /// A call may take half of its time.
@@ -71,46 +70,16 @@ impl Chain {
         Self { rpc, config, contracts, network, is_key_wrapped: true.into(), rate_limited_probes: 0.into() }
     }
 
-    /// Basic verification of the transaction against `escrow`, as it will be after the action.
-    pub async fn verify(
-        &self,
-        action: Action,
-        hash: &TxHash,
-        escrow: &Escrow,
-        deadline: Instant,
-    ) -> Result<Verified, ChainError> {
-        let expected = Expected {
-            contract: escrow
-                .contract_id
-                .as_deref()
-                .ok_or(ChainError::mismatch("the escrow has no contractId"))?,
-            event: match action {
-                Action::Fund => &self.config.fund_event,
-                Action::Release => &self.config.release_event,
-                Action::Refund => &self.config.refund_event,
-                Action::Resolve => announcement::RESOLUTION_EVENT,
-                Action::Dispute | Action::Link | Action::Annotate | Action::Correct => {
-                    return Err(ChainError::mismatch("this moves no money"));
-                }
-            },
-            on_chain_id: escrow.on_chain_id,
-            amount: (action == Action::Fund).then_some(&escrow.amount),
-        };
-        expected.check(&self.rpc.successful_transaction(hash.key(), deadline).await?)
-    }
-
-    /// Full proof: everything that the transaction did to the listed contracts' escrows.
+    /// Everything that the transaction did to the listed contracts' escrows.
     pub async fn events_of(&self, hash: &TxHash, deadline: Instant) -> Result<Vec<ChainEvent>, ChainError> {
         let network = self.network(deadline).await?;
         let transaction = self.rpc.successful_transaction(hash.key(), deadline).await?;
         let closed_at = transaction.created_at.as_ref().and_then(|time| time.timestamp());
         let closed_at = closed_at.ok_or(Outage::Undecodable("the reply has no createdAt".to_owned()))?;
-        let (meta, names) = (xdr::open(&transaction)?, &self.config);
-        let money_events =
-            [&names.fund_event, &names.release_event, &names.refund_event, announcement::RESOLUTION_EVENT];
+        let meta = xdr::open(&transaction)?;
         let mut proved = Vec::new();
         for (contract, contract_id) in self.contracts.iter().zip(&self.config.contracts) {
-            proved.extend(reading::effects(&meta, contract, &network, &money_events).into_iter().map(
+            proved.extend(reading::effects(&meta, contract, &network).into_iter().map(
                 |(on_chain_id, effect)| ChainEvent {
                     contract_id: contract_id.clone(),
                     on_chain_id,

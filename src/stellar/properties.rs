@@ -181,7 +181,7 @@ proptest! {
         let numbered = || (first..).map(|number| number % 6).zip(&calls);
         numbered().for_each(|(number, call)| builder.add(number, call, are_events_maps));
 
-        let effects = reading::effects(&builder.meta, &ScAddress::Contract(CONTRACT), &builder.network, &[]);
+        let effects = reading::effects(&builder.meta, &ScAddress::Contract(CONTRACT), &builder.network);
 
         prop_assert_eq!(effects.len(), calls.len());
         for (number, call) in numbered() {

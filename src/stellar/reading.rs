@@ -3,7 +3,7 @@
 //! A change to a stored record is the fact. The real token's transfers must bear it out, and each
 //! transfer serves one escrow. The contract's events only tell apart payouts that look alike.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
 use stellar_xdr::{ContractEventBody, ContractEventV0, LedgerEntryChange, LedgerEntryData, ScAddress, ScVal};
 
@@ -39,13 +39,8 @@ struct Reading<'a> {
     events: Vec<&'a ContractEventV0>,
 }
 
-/// By escrow number, and each escrow's in order. `money_events` are the names that announce a movement.
-pub fn effects(
-    meta: &Meta,
-    contract: &ScAddress,
-    network: &Network,
-    money_events: &[&str],
-) -> Vec<(u64, Effect)> {
+/// By escrow number, and each escrow's in order.
+pub fn effects(meta: &Meta, contract: &ScAddress, network: &Network) -> Vec<(u64, Effect)> {
     let (mut transfers, mut events_before, mut events) = (Vec::new(), Vec::new(), Vec::new());
     for event in &meta.events {
         let ContractEventBody::V0(body) = &event.body;
@@ -77,8 +72,10 @@ pub fn effects(
             reading.effects_of(*number, change, &changes).into_iter().map(|effect| (*number, effect)),
         );
     }
-    for event in
-        reading.events.iter().filter(|it| announcement::name(it).is_some_and(|it| money_events.contains(&it)))
+    for event in reading
+        .events
+        .iter()
+        .filter(|it| announcement::name(it).is_some_and(|it| announcement::MONEY_EVENTS.contains(&it)))
     {
         if let Some(number) = announcement::number(event).filter(|it| !changes.contains_key(it)) {
             effects.push((
@@ -161,6 +158,16 @@ impl Reading<'_> {
         }
     }
 
+    /// The transfers from `start` on that add up to exactly `units`, if any do.
+    fn run_of(&self, units: i128, start: usize) -> Option<Range<usize>> {
+        let mut total: i128 = 0;
+        let last = self.outgoing.get(start..)?.iter().position(|it| {
+            total = total.saturating_add(it.transfer.units);
+            total >= units
+        })?;
+        (total == units).then_some(start..start + last + 1)
+    }
+
     fn payout(
         &mut self,
         number: u64,
@@ -171,7 +178,7 @@ impl Reading<'_> {
         let event_after = |run: &[Outgoing<'_>]| self.events.get(run.last()?.next_event?).copied();
         let is_ever_named = self.events.iter().any(|event| announcement::number(event) == Some(number));
         let mut fitting = Vec::new();
-        for range in (0..self.outgoing.len()).flat_map(|start| [start..start + 1, start..start + 2]) {
+        for range in (0..self.outgoing.len()).filter_map(|start| self.run_of(record.units, start)) {
             let Some(run) = self.outgoing.get(range.clone()) else { continue };
             let named = event_after(run).and_then(announcement::number);
             // Where the contract names this escrow at all, what precedes an event about none is a sweep or the like.
@@ -217,6 +224,7 @@ impl Reading<'_> {
                 || self.events.iter().any(is_announced_as_resolution),
             shares: Settlement { payer_amount, payee_amount, fee_amount: Some(fee) },
             payee: shares.paid_to.map(|address| address.to_string()),
+            driver: Some(record.driver.to_string()),
             asset,
         })
     }

@@ -1,7 +1,7 @@
 //! Who got what of a settled escrow, from the real token's transfers.
 //!
-//! The contract pays one escrow out with one or two transfers in a row: the payee and then the fee, or
-//! the payer and then the payee. Any other pattern explains nothing, and nothing is guessed.
+//! The contract pays one escrow out with transfers in a row: to the payer, to the payee, and then the fee.
+//! It leaves out whoever gets nothing. Any other pattern explains nothing, and nothing is guessed.
 
 use stellar_xdr::ScAddress;
 
@@ -24,23 +24,38 @@ pub fn explain(record: &Record, run: &[&Transfer], all: &[Transfer]) -> Option<S
     if total != record.units || run.iter().any(|transfer| transfer.token != record.token) {
         return None;
     }
-    let to_payer = |transfer: &Transfer| (transfer.to == record.sender).then_some(transfer.units);
-    let paying = |payer, payee: &Transfer, fee| {
-        Some(Shares { payer, payee: payee.units, fee, paid_to: Some(payee_of(record, payee, all)?) })
+    let (to_payer, rest) = run.split_at(payers_transfers(record, run)?);
+    let Some((last, _)) = rest.split_last() else {
+        return Some(Shares { payer: total, payee: 0, fee: 0, paid_to: None });
     };
-    match (&record.status, run) {
-        (Status::Released, [payee]) => paying(0, payee, 0),
-        // A fee is the smaller part. That tells two releases in a row from the pair that lies between them.
-        (Status::Released, [payee, fee]) if payee.to == record.driver || fee.units < payee.units => {
-            paying(0, payee, fee.units)
-        }
-        // One address has both roles, and the status does not say in which it was paid.
-        (Status::Split, [_]) if record.sender == record.driver => None,
-        (Status::Refunded | Status::Split, [only]) => match to_payer(only) {
-            Some(payer) => Some(Shares { payer, payee: 0, fee: 0, paid_to: None }),
-            None => paying(0, only, 0).filter(|_| only.to == record.driver),
-        },
-        (Status::Refunded | Status::Split, [payer, payee]) => paying(to_payer(payer)?, payee, 0),
+    let first = rest.first()?;
+    // The fee comes last, also where its collector is the payee.
+    let payees = rest.iter().take_while(|it| it.to == first.to).count().min(rest.len() - 1).max(1);
+    let (to_payee, fees) = rest.split_at(payees);
+    let [payer, payee, fee] = [to_payer, to_payee, fees].map(|part| part.iter().map(|it| it.units).sum());
+    let is_driver = first.to == record.driver;
+    let is_plausible = match record.status {
+        // A split that gives a stranger everything in one transfer could be anything.
+        Status::Refunded | Status::Split if fees.is_empty() => is_driver || payer > 0,
+        // The versions that store a split as a refund take no fee from it.
+        Status::Refunded => false,
+        // This could as well be the payer's share, out of order.
+        Status::Split if payer == 0 && last.to == record.sender => false,
+        // A fee is the smaller part. That tells two payouts in a row from the pair that lies between them.
+        _ => (is_driver || fee < payee) && fees.iter().all(|it| it.to == last.to),
+    };
+    is_plausible.then_some(Shares { payer, payee, fee, paid_to: Some(payee_of(record, first, all)?) })
+}
+
+/// How many of the first transfers are the payer's share.
+fn payers_transfers(record: &Record, run: &[&Transfer]) -> Option<usize> {
+    let count = run.iter().take_while(|it| it.to == record.sender).count();
+    match record.status {
+        Status::Released => Some(0),
+        Status::Refunded | Status::Split if record.sender != record.driver => Some(count),
+        // One address has both roles, so only the order tells in which it was paid.
+        Status::Refunded => Some(count.min(1)),
+        Status::Split => (count == 2).then_some(1),
         _ => None,
     }
 }

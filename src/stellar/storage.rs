@@ -42,6 +42,12 @@ impl StoredRecord {
 
     /// How the books differ from it, if they do.
     pub fn difference(&self, escrow: &Escrow) -> Option<String> {
+        if !escrow.is_funded() {
+            return Some(format!(
+                "the contract stores it as {}, and the books as never funded",
+                self.record.status
+            ));
+        }
         let other_state =
             || format!("the contract stores it as {}, and the books as {}", self.record.status, escrow.state);
         self.other_terms(escrow).or_else(|| (!self.allows_state_of(escrow)).then(other_state))
@@ -49,7 +55,7 @@ impl StoredRecord {
 
     pub fn other_terms(&self, escrow: &Escrow) -> Option<String> {
         // Without its issuer, an asset's token is unknown.
-        let asset = escrow.named_asset().filter(|asset| asset.issuer.is_some() || asset.is_native());
+        let asset = escrow.named_asset().filter(Asset::is_exact);
         match asset.filter(|asset| !self.is_in(asset)) {
             _ if self.amount() != escrow.amount => Some(format!(
                 "the contract stores the amount {}, and the books {}",

@@ -79,7 +79,8 @@ impl Network {
     pub fn transfer(&self, event: &ContractEvent) -> Option<Transfer> {
         let ContractEventBody::V0(body) = &event.body;
         let [name, parties @ .., ScVal::String(asset)] = body.topics.as_slice() else { return None };
-        let asset = Asset::parse(str::from_utf8(asset.as_slice()).ok()?)?;
+        let asset =
+            Some(Asset::read(str::from_utf8(asset.as_slice()).ok()?, None)).filter(Asset::is_exact)?;
         let issuer = || asset.issuer.as_ref()?.parse().ok();
         let (from, to) = match (xdr::symbol(name)?, parties) {
             ("transfer", [from, to]) => (xdr::address(from)?, xdr::address(to)?),

@@ -3,7 +3,7 @@
 //! A change's entry has its idempotency key as `_id`, which MongoDB keeps unique on a sharded
 //! cluster too. Any other entry has its own id there.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use bson::{Document, RawBson, RawDocumentBuf, doc, raw::cstr, rawdoc};
 use mongodb::options::{FindOptions, Hint};
@@ -18,13 +18,14 @@ use super::{
         AUDIT, DbError, Runner, UpdateMode, Write,
         commands::{self, Durability},
     },
-    escrows::lookup,
+    escrows::lookup::{self, Found},
     maintenance::indexes::{
         AUDIT_BY_ESCROW, AUDIT_BY_OUTCOME, LOCK_EVENTS_BY_ESCROW, LOCK_EVENTS_BY_OUTCOME, REFUSALS_BY_HASH,
     },
 };
 use crate::domain::{
-    Amount, AuditEntry, AuditFilter, Caller, EscrowRef, Id, LockEvent, Outcome, Stamp, Timestamp, TxHash,
+    Action, Amount, AuditEntry, AuditFilter, Caller, EscrowRef, Explanation, Id, LockEvent, Outcome, Stamp,
+    Timestamp, TxHash,
 };
 
 /// How long anything but a success is kept.
@@ -116,8 +117,16 @@ async fn free_if_undone(db: &Database, key: &str) -> Result<Option<Timestamp>, D
     else {
         return Ok(None);
     };
-    let found = lookup::escrows(db, &EscrowRef::Id(id)).await?.pop();
-    let undone_at = found.filter(|it| it.is_durable).and_then(|it| it.escrow.ok()?.undone_at(&hash));
+    // The chain proves that such a change is true, so it may be recorded again if another writer has lost it.
+    let lost = Some(Timestamp(bson::DateTime::MIN)).filter(|_| key.contains(' '));
+    let undone_at = match lookup::escrows(db, &EscrowRef::Id(id)).await?.pop() {
+        None => lost,
+        Some(Found { escrow: Ok(escrow), is_durable: true, .. }) => {
+            let is_listed = escrow.is_funded() && escrow.transactions.iter().any(|it| hash.same_as(&it.hash));
+            escrow.undone_at(&hash).or(lost.filter(|_| !is_listed))
+        }
+        Some(_) => None,
+    };
     if undone_at.is_none() {
         return Ok(None);
     }
@@ -209,6 +218,19 @@ async fn newest(db: &Database, query: Document, index: &str, limit: u16) -> Resu
     Ok(db.find_all(AUDIT, query, options.build()).await?.into_iter().map(|Record(entry)| entry).collect())
 }
 
+/// Who made each correction of these escrows, and why, by escrow and time.
+pub async fn explanations(
+    db: &Database,
+    escrows: &[Id],
+) -> Result<BTreeMap<(Id, Timestamp), Explanation>, DbError> {
+    let ids = Vec::from_iter(escrows.iter().map(|id| id.0));
+    let filter = doc! { "escrowId": { "$in": ids }, "outcome": "success", "action": Action::Correct.name() };
+    let explained = |Record(entry): Record| {
+        Some(((entry.escrow_id?, entry.at), Explanation { by: entry.caller.user_id, reason: entry.detail? }))
+    };
+    Ok(db.find_all(AUDIT, filter, FindOptions::default()).await?.into_iter().filter_map(explained).collect())
+}
+
 #[derive(Clone)]
 pub struct AuditTrail(pub(in crate::store) Runner);
 
@@ -221,6 +243,14 @@ impl AuditTrail {
     /// Stores an entry that a later one with its id will replace. If it arrives late, it fails.
     pub async fn record_intent(&self, entry: AuditEntry, deadline: Instant) -> Result<(), StoreError> {
         self.0.run(deadline, |db| async move { insert(&db, &entry).await }).await
+    }
+
+    pub async fn explanations(
+        &self,
+        escrows: Vec<Id>,
+        deadline: Instant,
+    ) -> Result<BTreeMap<(Id, Timestamp), Explanation>, StoreError> {
+        self.0.run(deadline, |db| async move { explanations(&db, &escrows).await }).await
     }
 
     /// The escrow whose change took, or reserved, this idempotency key.

@@ -21,18 +21,12 @@ use super::{
     driver::{DISCREPANCIES, DbError, Runner, UpdateMode, Write, commands},
 };
 use crate::domain::{
-    Asset, Caller, ChainEvent, Discrepancy, DiscrepancyKind, Effect, Escrow, Id, RaisedDiscrepancy, Stamp,
-    Timestamp,
+    Acknowledgement, Asset, Caller, ChainEvent, Discrepancy, DiscrepancyKind, Effect, Escrow, Id,
+    RaisedDiscrepancy, Stamp, Timestamp,
 };
 
 /// More than one escrow raises in its life.
 const MAX_PER_ESCROW: u16 = 50;
-
-#[derive(Deserialize)]
-pub struct Acknowledgement {
-    pub by: String,
-    pub note: String,
-}
 
 #[derive(Deserialize)]
 pub struct StoredDiscrepancy {
@@ -61,7 +55,8 @@ impl StoredDiscrepancy {
 
 impl From<StoredDiscrepancy> for RaisedDiscrepancy {
     fn from(stored: StoredDiscrepancy) -> Self {
-        let (events, StoredDiscrepancy { id, at, mut subject, .. }) = (stored.waiting_events().0, stored);
+        let (events, StoredDiscrepancy { id, at, mut subject, acknowledged, .. }) =
+            (stored.waiting_events().0, stored);
         // The funding's own terms and hash, whichever of its escrow's events came last.
         for event in &events {
             if let Effect::Funded(Ok(deposit)) = &event.effect
@@ -73,7 +68,7 @@ impl From<StoredDiscrepancy> for RaisedDiscrepancy {
                 };
             }
         }
-        Self { id, at, subject }
+        Self { id, at, subject, acknowledged }
     }
 }
 
@@ -152,6 +147,25 @@ impl Discrepancies {
         self.upsert(rawdoc! { "_id": id_for(discrepancy), "hasCleared": true }, reopen, deadline).await
     }
 
+    /// A shortfall is open, with its present figures, for as long as the money is missing.
+    pub async fn raise_shortfall(
+        &self,
+        shortfall: &Discrepancy,
+        deadline: Instant,
+    ) -> Result<(), StoreError> {
+        self.raise_condition(shortfall, None, deadline).await?;
+        let subject = bson::serialize_to_raw_document_buf(shortfall).map_err(DbError::from)?;
+        let refresh = rawdoc! { "$set": { "isOpen": true, "subject": subject } };
+        let refresh = Write::update(UpdateMode::One, rawdoc! { "_id": id_for(shortfall) }, refresh);
+        self.0.write(DISCREPANCIES, refresh, deadline).await
+    }
+
+    pub async fn has_shortfall(&self, contract: &str, deadline: Instant) -> Result<bool, StoreError> {
+        let kind: &str = DiscrepancyKind::ContractShortfall.into();
+        let filter = doc! { "isStanding": true, "subject.kind": kind, "subject.contractId": contract };
+        self.0.run(deadline, |db| async move { Ok(!list(&db, filter, doc! {}, 1).await?.is_empty()) }).await
+    }
+
     pub async fn clear_condition(
         &self,
         discrepancy: &Discrepancy,
@@ -206,15 +220,14 @@ impl Discrepancies {
         self.0.run(deadline, |db| async move { list(&db, filter, doc! { "order": 1 }, limit).await }).await
     }
 
-    /// When the newest entry was made that the follower is still trying to apply for this escrow on chain.
-    pub async fn last_kept_at(
+    /// What the follower is still trying to apply for this escrow on chain.
+    pub async fn waiting_for(
         &self,
         contract: &str,
         number: u64,
         deadline: Instant,
-    ) -> Result<Option<Timestamp>, StoreError> {
-        let kept = self.of_escrow(doc! { "isWaiting": true }, contract, number, deadline).await?;
-        Ok(kept.iter().map(|it| it.at).max())
+    ) -> Result<Vec<StoredDiscrepancy>, StoreError> {
+        self.of_escrow(doc! { "isWaiting": true }, contract, number, deadline).await
     }
 
     /// What the follower has read of this escrow on chain and could not apply.
@@ -348,7 +361,7 @@ impl Discrepancies {
             .await
     }
 
-    /// Closes it if it is open. Returns it, with whether this call closed it.
+    /// Notes it if it is open, and closes it unless it is a shortfall. Returns it, with whether it was open.
     pub async fn acknowledge(
         &self,
         id: Id,
@@ -357,16 +370,16 @@ impl Discrepancies {
         deadline: Instant,
     ) -> Result<Option<(StoredDiscrepancy, bool)>, StoreError> {
         let acknowledged = rawdoc! { "by": by.user_id.as_str(), "note": note, "at": Timestamp::now().0 };
-        let close = rawdoc! { "$unset": { "isOpen": "" }, "$set": { "acknowledged": acknowledged } };
         self.0
             .run(deadline, |db| async move {
-                let closed = commands::send_one(
-                    &db,
-                    DISCREPANCIES,
-                    Write::update(UpdateMode::One, rawdoc! { "_id": id.0, "isOpen": true }, close),
-                )
-                .await?;
-                Ok(list(&db, doc! { "_id": id.0 }, doc! {}, 1).await?.pop().map(|found| (found, closed == 1)))
+                let read =
+                    async || list(&db, doc! { "_id": id.0 }, doc! {}, 1).await.map(|mut all| all.pop());
+                let Some(found) = read().await? else { return Ok(None) };
+                let stays_open = found.subject.is(DiscrepancyKind::ContractShortfall);
+                let change = rawdoc! { "$set": { "acknowledged": acknowledged, "isOpen": stays_open } };
+                let change = Write::update(UpdateMode::One, rawdoc! { "_id": id.0, "isOpen": true }, change);
+                let was_open = commands::send_one(&db, DISCREPANCIES, change).await? == 1;
+                Ok(read().await?.map(|found| (found, was_open)))
             })
             .await
     }

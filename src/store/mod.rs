@@ -12,6 +12,7 @@ mod events;
 mod follower;
 mod leases;
 mod maintenance;
+mod numbers;
 mod probe;
 mod reconciliation;
 mod users;
@@ -28,6 +29,7 @@ use self::{
     follower::FollowerPositions,
     leases::Leases,
     maintenance::indexes,
+    numbers::Numbers,
     probe::Probes,
     reconciliation::Reconciliations,
     users::Users,
@@ -40,7 +42,9 @@ pub use self::{
     events::{LastError, ReceiverState, Retry, StoredEvent},
     follower::FollowerPosition,
     maintenance::{Inspection, Migration, Sample, indexes::Features, retire},
+    numbers::NumberCursor,
     reconciliation::LastRound,
+    users::revoke_tokens,
     write::Applied,
 };
 use crate::runtime::{Metrics, Traffic, Workers};
@@ -68,6 +72,7 @@ pub struct Books {
     pub escrows: Escrows,
     pub discrepancies: Discrepancies,
     pub follower: FollowerPositions,
+    pub numbers: Numbers,
 }
 
 impl Books {
@@ -80,6 +85,7 @@ impl Books {
             escrows: Escrows(runner.clone()),
             discrepancies: Discrepancies(runner.clone()),
             follower: FollowerPositions(runner.clone()),
+            numbers: Numbers(runner.clone()),
         }
     }
 }

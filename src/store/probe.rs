@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bson::{doc, rawdoc};
-use mongodb::options::{FindOptions, ReturnDocument, WriteConcern};
+use mongodb::options::FindOptions;
 use tokio::time::Instant;
 
 use super::{
@@ -48,26 +48,6 @@ impl Probes {
     /// Whether the primary answers a query.
     pub async fn read(&self) -> Result<(), StoreError> {
         self.0.run(Instant::now() + PROBE_TIMEOUT, |db| async move { read(&db).await }).await
-    }
-
-    /// Raises a counter, which goes back only if the database does.
-    pub async fn next_number(&self, deadline: Instant) -> Result<i64, StoreError> {
-        self.0
-            .run(deadline, |db| async move {
-                let state = db.collection(STATE);
-                let raise =
-                    state.find_one_and_update(doc! { "_id": "cache" }, doc! { "$inc": { "number": 1_i64 } });
-                let raised = db
-                    .bounded(
-                        raise
-                            .upsert(true)
-                            .return_document(ReturnDocument::After)
-                            .write_concern(WriteConcern::nodes(1)),
-                    )
-                    .await?;
-                Ok(raised.ok_or(DbError::Stale)?.get_i64("number")?)
-            })
-            .await
     }
 
     /// Whether a write would be confirmed: a primary without a majority still answers queries.

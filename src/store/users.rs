@@ -1,15 +1,17 @@
-//! The backend's `users`, which are only read.
+//! The backend's `users`, which are only read, and the names whose tokens have been revoked.
 
-use bson::{Document, doc};
+use std::collections::HashMap;
+
+use bson::{Bson, Document, doc, rawdoc};
 use mongodb::options::FindOptions;
 use tokio::time::Instant;
 
 use super::{
-    Database, StoreError,
+    Database, StoreError, audit,
     document::{Fields, reference_spellings},
-    driver::{DbError, Runner, USERS},
+    driver::{AUDIT, DbError, Runner, STATE, USERS, UpdateMode, Write, commands},
 };
-use crate::domain::{Account, Role, Wallets};
+use crate::domain::{Account, AuditEntry, Id, Role, Timestamp, Wallets, canonical_user_id};
 
 /// The caller under each spelling of their id, and one other user.
 const MAX_WALLETS: i64 = 5;
@@ -33,7 +35,7 @@ impl Users {
         let is_caller = |user: &&Document| user.get("_id").is_some_and(|id| ids.contains(id));
         let own = users.iter().filter(is_caller).find_map(|user| user.get_str("walletAddress").ok());
         Ok(Wallets {
-            callers_own: own.map(str::trim).filter(|address| !address.is_empty()).map(str::to_owned),
+            callers_own: own.and_then(address),
             is_payer_someone_elses: users.iter().any(|user| !is_caller(&user)),
         })
     }
@@ -43,14 +45,67 @@ impl Users {
     }
 }
 
-/// A user whom `users` does not hold is whoever their token says.
+fn address(stored: &str) -> Option<String> {
+    Some(stored.trim().to_uppercase()).filter(|address| !address.is_empty())
+}
+
+/// The wallet of each of these users who has one.
+pub async fn wallets_of(db: &Database, user_ids: Vec<String>) -> Result<HashMap<String, String>, DbError> {
+    let mut wallets = HashMap::new();
+    if !user_ids.is_empty() {
+        let ids: Vec<Bson> = user_ids.iter().flat_map(|id| reference_spellings(id)).collect();
+        let options = FindOptions::builder().projection(doc! { "walletAddress": 1 }).build();
+        db.for_each(None, USERS, doc! { "_id": { "$in": ids } }, options, |document| {
+            let id = Fields::of("user", document).person("_id").map(|id| canonical_user_id(&id));
+            wallets.extend(id.zip(document.get_str("walletAddress").ok().and_then(address)));
+        })
+        .await?;
+    }
+    Ok(wallets)
+}
+
+fn revocation_id(user_id: &str) -> String {
+    format!("revoked {}", canonical_user_id(user_id))
+}
+
+/// Ends every token that was issued to this name before `valid_from`.
+pub async fn revoke_tokens(
+    db: &Database,
+    user_id: &str,
+    valid_from: Timestamp,
+    entry: &AuditEntry,
+) -> Result<(), StoreError> {
+    let (name, change) =
+        (rawdoc! { "_id": revocation_id(user_id) }, rawdoc! { "$max": { "validFrom": valid_from.0 } });
+    commands::send_one(db, STATE, Write::update(UpdateMode::Upsert, name, change)).await?;
+    Ok(commands::send_one(db, AUDIT, audit::upsert(entry, None)?).await.map(drop)?)
+}
+
 async fn account(db: &Database, user_id: &str) -> Result<Account, DbError> {
+    let state = db.collection(STATE);
+    let (record, revocation) =
+        tokio::join!(record(db, user_id), db.bounded(state.find_one(doc! { "_id": revocation_id(user_id) })));
+    let valid_from = revocation?.and_then(|it| it.get_datetime("validFrom").ok()).map(Timestamp);
+    let account = match record? {
+        Some(account) => account,
+        // A machine goes by a name, which can have no record. Nor can anyone where no backend keeps users.
+        None if user_id.parse::<Id>().is_err() => Account::default(),
+        None => {
+            let anyone =
+                db.bounded(db.collection(USERS).find_one(doc! {}).projection(doc! { "_id": 1 })).await?;
+            Account { is_gone: anyone.is_some(), ..Account::default() }
+        }
+    };
+    Ok(Account { valid_from, ..account })
+}
+
+async fn record(db: &Database, user_id: &str) -> Result<Option<Account>, DbError> {
     let ids = reference_spellings(user_id);
     let options =
         FindOptions::builder().projection(doc! { "role": 1, "status": 1, "isActive": 1, "isDeleted": 1 });
-    let mut account = Account::default();
+    let mut found: Option<Account> = None;
     db.for_each(None, USERS, doc! { "_id": { "$in": ids } }, options.build(), |document| {
-        let user = Fields::of("user", document);
+        let (user, account) = (Fields::of("user", document), found.get_or_insert_default());
         account.role = user.get("role").map(|role| Role::or_user(role.as_str().unwrap_or_default()));
         // A flag that cannot be read blocks, too.
         account.is_blocked |= matches!(document.get_str("status"), Ok("suspended" | "banned"))
@@ -58,5 +113,5 @@ async fn account(db: &Database, user_id: &str) -> Result<Account, DbError> {
             || !matches!(user.flag("isDeleted"), Ok(None | Some(false)));
     })
     .await?;
-    Ok(account)
+    Ok(found)
 }

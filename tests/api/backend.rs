@@ -98,7 +98,7 @@ async fn a_pending_escrow_of_the_older_backend_is_locked_for_both() {
 #[tokio::test]
 async fn a_delivery_that_mongoose_made_is_funded_and_released_here_and_earned_there() {
     for world in &World::both().await {
-        let app = world.app_with(&[("REQUIRE_PROOF_OF_DELIVERY", "true")]).await;
+        let app = world.app_with(&[("TRUST_CUSTOMER_REPORTS", "true")]).await;
         let (backend, delivery, customer) =
             (Backend { generation: "newest", world }, ObjectId::new(), ObjectId::new());
         backend.does("createUser", customer, "{}").await;

@@ -10,7 +10,8 @@ fn sample(suffix: &str) -> String {
 
 async fn with_samples(world: &World) -> App {
     world.load(include_str!("../fixtures/backend-documents.json")).await;
-    world.app().await
+    // A driver must be refused for being a driver, and the samples have no proof of delivery.
+    world.app_with(&[("TRUST_CUSTOMER_REPORTS", "true"), ("REQUIRE_PROOF_OF_DELIVERY", "false")]).await
 }
 
 async fn fund(app: &App, delivery: impl ToString, mut terms: Value) -> Reply {
@@ -82,7 +83,10 @@ async fn a_driver_that_the_update_route_set_sees_the_escrow_and_cannot_release_i
 #[tokio::test]
 async fn an_escrow_whose_delivery_is_text_is_that_deliverys_only_escrow() {
     for world in World::both().await {
-        let (app, escrow) = (world.app().await, world.escrow_with(doc! {}, doc! { "userId": "ann" }).await);
+        let (app, escrow) = (
+            world.app_with(&[("TRUST_CUSTOMER_REPORTS", "true")]).await,
+            world.escrow_with(doc! {}, doc! { "userId": "ann" }).await,
+        );
         world.set("escrows", escrow.id, doc! { "delivery": escrow.delivery.to_hex() }).await;
 
         fund(&app, escrow.delivery, json!({})).await.fails(409, "invalid_state");

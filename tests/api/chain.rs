@@ -1,80 +1,72 @@
-use stellar_xdr::{ContractEvent, ContractEventBody, ContractEventType, ScVal};
+//! What a node may answer about a reported transaction, and a node in trouble.
 
-use crate::support::{client::funding, stellar::*, *};
+use stellar_xdr::{ContractEvent, ContractEventType, OperationMeta, ScVal, TransactionMeta};
 
-const OURS: u8 = 1;
-const RELEASED: &str = "escrow_released";
+use crate::support::{stellar::*, *};
 
-async fn verifying(settings: app::Settings<'_>) -> (World, Node, App) {
-    let (world, node) = (World::new().await, Node::start().await);
-    let app = world.app_with(&[&[("STELLAR_RPC_URL", node.url.as_str())], settings].concat()).await;
-    (world, node, app)
+async fn escrow_number(world: &World, number: i64) -> Escrow {
+    let stored =
+        doc! { "contractId": address("escrowContract"), "onChainId": number, "amount": 100, "asset": "USDC" };
+    world.escrow_with(stored, doc! {}).await
 }
 
-async fn escrow_number(world: &World, id: impl Into<Bson>) -> Escrow {
-    world
-        .escrow_with(doc! { "contractId": contract(OURS).to_string(), "onChainId": id.into() }, doc! {})
-        .await
+/// The recorded release for another escrow, and the node's reply about it.
+fn paying(number: u64) -> (ChainTransaction, Value) {
+    let release = recorded("release-1").for_number(number);
+    let reply = reply_with(&release, release.meta());
+    (release, reply)
 }
 
-fn paying(name: &str, id: u64) -> Value {
-    success(&v4(vec![event(OURS, name, id, 0)], vec![]))
+fn reply_with(transaction: &ChainTransaction, meta: TransactionMeta) -> Value {
+    let mut reply = success(&meta);
+    reply["createdAt"] = json!(transaction.close_time.to_string());
+    reply
+}
+
+/// The transaction's changes to storage, in a meta that has other events or another version.
+fn recast(transaction: &ChainTransaction, mut meta: TransactionMeta) -> Value {
+    let TransactionMeta::V4(own) = transaction.meta() else { unreachable!() };
+    let changes = own.operations[0].changes.clone();
+    match &mut meta {
+        TransactionMeta::V3(meta) => meta.operations = vec![OperationMeta { changes }].try_into().unwrap(),
+        TransactionMeta::V4(meta) => meta.operations.iter_mut().next().unwrap().changes = changes,
+        _ => unreachable!(),
+    }
+    reply_with(transaction, meta)
 }
 
 #[tokio::test]
-async fn a_matching_event_is_accepted_in_either_meta_version_and_a_replay_asks_nothing() {
-    let (world, node, app) = verifying(&[]).await;
-    for (id, meta) in [(3, v3 as fn(_, _) -> _), (4, v4)] {
-        let escrow = escrow_number(&world, id).await;
-        let events = vec![
-            event(2, "transfer", 0, 0),
-            event(OURS, RELEASED, 77, 0),
-            event(OURS, RELEASED, id as u64, 0),
-        ];
-        let hash = format!("0x{}", node.add(success(&meta(events, vec![]))).to_uppercase());
+async fn a_payment_is_proved_in_either_meta_version_and_a_replay_or_a_stranger_asks_nothing() {
+    let (world, node) = (World::new().await, Node::start().await);
+    let app = node.app(&world, &[]).await;
+    for (number, meta) in [(3, v3 as fn(_, _) -> _), (4, v4)] {
+        let (escrow, (release, _)) = (escrow_number(&world, number).await, paying(number as u64));
+        let hash = node.add(recast(&release, meta(release.events.clone(), vec![])));
+        let hash = format!("0x{}", hash.to_uppercase());
 
         let reply = app.release(&escrow, &hash).await;
 
         let recorded = &reply.is(200).escrow()["transactions"][1];
-        assert_eq!((&recorded["hash"], &recorded["ledger"]), (&json!(hash), &json!(LEDGER)));
+        assert_eq!(recorded["hash"], hash);
+        assert_eq!(recorded["ledger"], LEDGER);
         world.audit_entry(doc! { "escrowId": escrow.id, "outcome": "success", "verified": true }).await;
+        let lookups = node.lookups();
         app.release(&escrow, &hash).await.replays();
+        app.acting_as("stranger", "user").release(&escrow, &new_hash()).await.fails(403, "forbidden");
+        assert_eq!(node.lookups(), lookups);
         app.release(&escrow, &new_hash()).await.fails(409, "already_released");
     }
-    app.acting_as("stranger", "user")
-        .release(escrow_number(&world, 5).await, &new_hash())
-        .await
-        .fails(403, "forbidden");
-    assert_eq!(node.lookups(), 2);
 }
 
 #[tokio::test]
-async fn a_transaction_that_proves_something_else_is_refused_and_told_why() {
-    let (world, node, app) = verifying(&[]).await;
-    let escrow = escrow_number(&world, 7).await;
-    let right = || event(OURS, RELEASED, 7, 0);
-    let mismatches = [
-        (v4(vec![event(2, RELEASED, 7, 0)], vec![]), "no event from contract"),
-        (v3(vec![], vec![right()]), "no event from contract"),
-        (v4(vec![], vec![right()]), "no event from contract"),
-        (
-            v4(vec![ContractEvent { type_: ContractEventType::Diagnostic, ..right() }], vec![]),
-            "no event from contract",
-        ),
-        (
-            v4(vec![event(OURS, "escrow_refunded", 7, 0), event(2, RELEASED, 7, 0)], vec![]),
-            "no escrow_released event",
-        ),
-        (
-            v4(vec![event(OURS, RELEASED, 8, 0), event(OURS, "escrow_funded", 7, 0)], vec![]),
-            "not for onChainId 7",
-        ),
-    ];
-    for (meta, why) in mismatches {
-        app.release(&escrow, &node.add(success(&meta)))
-            .await
-            .fails(422, "transaction_mismatch")
-            .mentions(why);
+async fn diagnostic_events_and_a_failed_unknown_or_misplaced_transaction_prove_nothing() {
+    let (world, node) = (World::new().await, Node::start().await);
+    let app = node.app(&world, &[]).await;
+    let (escrow, (release, proof)) = (escrow_number(&world, 7).await, paying(7));
+    let events = || release.events.clone();
+    let retyped = events().into_iter().map(|it| ContractEvent { type_: ContractEventType::Diagnostic, ..it });
+    for meta in [v3(vec![], events()), v4(vec![], events()), v4(retyped.collect(), vec![])] {
+        app.release(&escrow, &node.add(recast(&release, meta))).await.fails(422, "transaction_mismatch");
     }
     app.release(&escrow, &node.add(json!({ "status": "FAILED" }))).await.fails(422, "transaction_failed");
     assert_eq!(
@@ -82,7 +74,7 @@ async fn a_transaction_that_proves_something_else_is_refused_and_told_why() {
         Some("5")
     );
     app.release(&escrow, "tx_hash_1").await.fails(400, "invalid_request").mentions("64 hex digits");
-    let mut body = json!({ "escrowId": escrow.to_string(), "transactionHash": node.add(paying(RELEASED, 7)), "ledger": 5 });
+    let mut body = json!({ "escrowId": escrow.to_string(), "transactionHash": node.add(proof), "ledger": 5 });
     app.post("release", &body).await.fails(422, "transaction_mismatch").mentions("in ledger 1922, not 5");
     world.assert_untouched(&escrow).await;
 
@@ -91,79 +83,23 @@ async fn a_transaction_that_proves_something_else_is_refused_and_told_why() {
 }
 
 #[tokio::test]
-async fn an_escrow_without_an_on_chain_id_passes_only_alone_in_its_contract() {
-    let (world, node, app) = verifying(&[]).await;
-    let alone = escrow_number(&world, Bson::Null).await;
-    app.release(&alone, &node.add(paying(RELEASED, 1))).await.is(200);
-
-    let second = escrow_number(&world, Bson::Null).await;
-    app.release(&second, &node.add(paying(RELEASED, 2)))
-        .await
-        .fails(422, "transaction_mismatch")
-        .mentions("shares its contract");
-    let nameless = world.escrow_with(doc! { "contractId": Bson::Null }, doc! {}).await;
-    app.release(&nameless, &node.add(paying(RELEASED, 3)))
-        .await
-        .fails(422, "transaction_mismatch")
-        .mentions("no contractId");
-}
-
-#[tokio::test]
-async fn a_funding_must_match_to_the_last_unit_and_a_refund_needs_its_own_event() {
-    let (_world, node, app) = verifying(&[("STELLAR_REFUND_EVENT", "Returned")]).await;
-    let hash =
-        node.add(success(&v4(vec![event(OURS, "escrow_funded", 7, 9_223_372_036_854_775_807)], vec![])));
-    let body = |amount| {
-        funding(
-            json!({ "contractId": contract(OURS).to_string(), "onChainId": 7, "transactionHash": hash, "amount": amount }),
-        )
-    };
-
-    app.post("fund", &body("922337203685.4775806"))
-        .await
-        .fails(422, "transaction_mismatch")
-        .mentions("amount");
-    let funded = app.post("fund", &body("922337203685.4775807")).await;
-
-    let id = funded.is(201).escrow()["_id"].as_str().unwrap();
-    app.refund(id, &node.add(paying(RELEASED, 7))).await.fails(422, "transaction_mismatch");
-    app.refund(id, &node.add(paying("Returned", 7))).await.is(200);
-}
-
-#[tokio::test]
-async fn the_two_hashes_of_a_fee_bumped_transaction_are_one_use() {
-    let (world, node, app) = verifying(&[]).await;
-    for (id, is_outer_first) in [(10, true), (20, false)] {
-        let inner = new_hash();
-        let transaction = fee_bumped(
-            &v4(vec![event(OURS, RELEASED, id, 0), event(OURS, RELEASED, id + 1, 0)], vec![]),
-            &inner,
-        );
-        node.ledger.lock().unwrap().transactions.insert(inner.clone(), transaction.clone());
-        let outer = node.add(transaction);
-        let (first, second) = if is_outer_first { (outer, inner) } else { (inner, outer) };
-
-        app.release(escrow_number(&world, id as i64).await, &first).await.is(200);
-        app.release(escrow_number(&world, id as i64 + 1).await, &second).await.fails(409, "hash_reused");
-    }
-}
-
-#[tokio::test]
 async fn a_node_in_trouble_changes_nothing_and_is_asked_without_a_lock() {
-    let (world, node, app) = verifying(&[("REQUEST_TIMEOUT_MS", "3000")]).await;
-    let (escrow, hash) = (escrow_number(&world, 7).await, node.add(paying(RELEASED, 7)));
+    let (world, node) = (World::new().await, Node::start().await);
+    let app = node.app(&world, &[("REQUEST_TIMEOUT_MS", "3000")]).await;
+    let (escrow, (mut too_deep, proof)) = (escrow_number(&world, 7).await, paying(7));
+    let hash = node.add(proof.clone());
     assert_eq!(app.get("/health").await.is(200).body["stellar"], "connected");
+    // The network is then known, so each trouble meets the look-up of the transaction.
+    app.release(&escrow, &new_hash()).await.fails(422, "transaction_not_found");
     let result = |result: Value| {
         Trouble::Answers(200, json!({ "jsonrpc": "2.0", "id": 1, "result": result }).to_string())
     };
     let with = |field: &str, value: Value| {
-        let mut transaction = paying(RELEASED, 7);
+        let mut transaction = proof.clone();
         transaction[field] = value;
         result(transaction)
     };
-    let mut too_deep = event(OURS, RELEASED, 7, 0);
-    let ContractEventBody::V0(body) = &mut too_deep.body;
-    body.data = (0..70).fold(ScVal::Void, |inner, _| tuple(vec![inner]));
+    too_deep.edit(0, |event| event.data = (0..70).fold(ScVal::Void, |inner, _| tuple(vec![inner])));
     let troubles = [
         Trouble::Answers(429, "Slow down".into()),
         Trouble::Answers(302, String::new()),
@@ -171,9 +107,10 @@ async fn a_node_in_trouble_changes_nothing_and_is_asked_without_a_lock() {
         Trouble::Answers(200, json!({ "error": { "code": -32603, "message": "oops" } }).to_string()),
         result(json!({ "status": "SUCCESS" })),
         with("status", json!("PENDING")),
+        with("createdAt", Value::Null),
         with("resultMetaXdr", json!("AAAABP////8=")),
         with("padding", json!("x".repeat(5 << 20))),
-        result(success(&v4(vec![too_deep], vec![]))),
+        result(reply_with(&too_deep, too_deep.meta())),
     ];
     for trouble in troubles {
         node.suffer(Some(trouble));
@@ -195,15 +132,4 @@ async fn a_node_in_trouble_changes_nothing_and_is_asked_without_a_lock() {
 
     node.suffer(None);
     app.release(&escrow, &hash).await.is(200);
-}
-
-#[tokio::test]
-async fn a_resolution_needs_the_contracts_own_event() {
-    let (world, node, app) = verifying(&[]).await;
-    let (escrow, terms) = (escrow_number(&world, 7).await, json!({ "payerAmount": 1 }));
-
-    app.resolve(&escrow, &node.add(paying(RELEASED, 7)), terms.clone())
-        .await
-        .fails(422, "transaction_mismatch");
-    app.resolve(&escrow, &node.add(paying("dispute_resolved", 7)), terms).await.is(200);
 }

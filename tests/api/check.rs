@@ -1,4 +1,11 @@
-use crate::support::*;
+use crate::support::{stellar::*, *};
+
+/// The labels of the lines at this level.
+async fn marked(level: &str, world: &World, settings: app::Settings<'_>) -> Vec<String> {
+    let (code, output) = world.run_with(&["check"], settings).await;
+    assert_eq!(code, i32::from(output.lines().any(|line| line.starts_with("FAIL"))), "{output}");
+    output.lines().filter_map(|line| Some(line.strip_prefix(level)?.get(..38)?.trim().to_owned())).collect()
+}
 
 #[tokio::test]
 async fn check_counts_each_kind_of_trouble_and_writes_nothing() {
@@ -24,6 +31,7 @@ async fn check_counts_each_kind_of_trouble_and_writes_nothing() {
     let sample = |count: u32, escrows: &[&Escrow]| json!({ "count": count, "ids": escrows.iter().map(|it| it.to_string()).collect::<Vec<_>>() });
     let expected = json!({
         "ok": false,
+        "settings": report["settings"],
         "redis": { "reachable": true, "topology": "single", "error": null },
         "mongodb": { "reachable": true, "topology": "replica set", "error": null },
         "missingIndexes": report["missingIndexes"],
@@ -43,6 +51,9 @@ async fn check_counts_each_kind_of_trouble_and_writes_nothing() {
         "uniqueContractIndex": false,
         "noEscrows": false,
         "vanished": sample(0, &[]),
+        "awaitingProofOfDelivery": sample(0, &[]),
+        "outdated": sample(0, &[]),
+        "impossibleAssets": sample(0, &[]),
     });
     assert_eq!((code, &report), (1, &expected));
     assert!(report["missingIndexes"].to_string().contains("transactions.hash"));
@@ -66,16 +77,8 @@ async fn check_passes_a_sound_deployment_and_names_a_server_that_is_down() {
 #[tokio::test]
 async fn before_a_first_start_indexes_are_a_note_and_an_empty_database_or_a_unique_contract_fails() {
     let world = World::new().await;
-    let failures = async || {
-        let (code, output) = world.run(&["check"]).await;
-        assert_eq!(output.matches("note  Missing indexes").count(), 1, "{output}");
-        let lines: Vec<String> = output
-            .lines()
-            .filter_map(|line| Some(line.strip_prefix("FAIL")?[..35].trim().to_owned()))
-            .collect();
-        assert_eq!(code, i32::from(!lines.is_empty()));
-        lines
-    };
+    let failures = async || marked("FAIL", &world, &[]).await;
+    assert!(marked("note", &world, &[]).await.contains(&"Missing indexes".to_owned()));
     assert_eq!(failures().await, ["No escrows"]);
 
     world.escrow().await;
@@ -84,4 +87,53 @@ async fn before_a_first_start_indexes_are_a_note_and_an_empty_database_or_a_uniq
     let unique = doc! { "key": { "contractId": 1 }, "name": "contractId_1", "unique": true, "sparse": true };
     world.db.run_command(doc! { "createIndexes": "escrows", "indexes": [unique] }).await.unwrap();
     assert_eq!(failures().await, ["Unique index on contractId"]);
+}
+
+#[tokio::test]
+async fn check_fails_on_a_sample_secret_and_on_settings_with_which_the_service_would_not_start() {
+    let world = World::new().await;
+    world.escrow().await;
+    for unsafe_setting in [("JWT_SECRET", "change-me-to-a-long-and-random-secret"), ("APP_ENV", "production")]
+    {
+        assert_eq!(marked("FAIL", &world, &[unsafe_setting]).await, ["Tokens"]);
+    }
+    assert_eq!(marked("FAIL", &world, &[("APP_ENV", "production"), ("JWT_SECRET", SECRET)]).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn check_notes_the_requests_that_will_be_refused() {
+    let (world, node) = (World::new().await, Node::start().await);
+    drop(world.app().await);
+    let delivery = doc! { "userId": "ann", "escrowAsset": { "code": "XLM" } };
+    world.escrow_with(doc! { "status": "locked", "asset": "XLM.", "assetCode": "XLM." }, delivery).await;
+    let secret = [("JWT_SECRET", SECRET)];
+
+    let notes = marked("note", &world, &secret).await;
+
+    assert_eq!(
+        notes,
+        ["Proof on chain", "Asset codes that Stellar cannot have", "Awaiting proof of delivery"]
+    );
+    assert!(world.run(&["check"]).await.1.contains("TRUST_CUSTOMER_REPORTS"));
+    assert!(world.run_with(&["check"], &node.full_proof()).await.1.contains("without STELLAR_ASSETS"));
+}
+
+#[tokio::test]
+async fn check_fails_on_a_funding_that_the_books_lack_before_and_after_the_follower_has_seen_it() {
+    let (world, node) = (World::new().await, Node::start().await);
+    let mut app = node.app(&world, &[]).await;
+    node.fund(&app, 1).await;
+    node.followed(&world).await;
+    app.process.kill();
+    let failures = async || marked("FAIL", &world, &node.full_proof()).await;
+
+    ["fund-1", "fund-2"].into_iter().for_each(|name| node.publish(&recorded(name)));
+
+    assert_eq!(failures().await, ["Unrecorded fundings"]);
+    app.restart().await;
+    node.followed(&world).await;
+    assert_eq!(failures().await, ["Open discrepancies"]);
+    node.fund(&app, 2).await;
+    app.discrepancies_become(&[]).await;
+    assert_eq!(failures().await, [""; 0]);
 }

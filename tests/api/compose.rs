@@ -46,6 +46,20 @@ async fn a_secret_with_a_dollar_arrives_whole_however_it_is_quoted() {
     }
 }
 
+#[tokio::test]
+async fn with_no_settings_it_starts_and_takes_the_token_that_it_prints() {
+    let (world, project) = (World::new().await, TempDir::new().unwrap());
+    let variables = environment(&project, "");
+    let mut settings: Vec<(&str, &str)> = variables.iter().map(|(name, value)| (&**name, &**value)).collect();
+    let redis_url = world.redis.url();
+    settings.extend([("MONGODB_URI", world.uri.as_str()), ("REDIS_URL", &redis_url)]);
+
+    let service = App::start(&settings).await;
+
+    let (_, token) = app::run(&["token", "--role", "admin"], &settings).await;
+    service.with_token(Some(token.trim())).release(world.escrow().await, "hash").await.is(200);
+}
+
 #[test]
 fn production_stays_production() {
     let project = TempDir::new().unwrap();

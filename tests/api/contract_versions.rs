@@ -43,19 +43,19 @@ fn versions() -> [(&'static Value, &'static [Story]); 2] {
     [(&MAY, &MAYS), (&AUGUST, &AUGUSTS)]
 }
 
-/// Reports the recording's fundings, and its settlements if asked to. Only the first escrow of a
-/// transaction is reported if a hash can be used only once.
-async fn report(app: &App, (version, stories): (&Value, &[Story]), settles: bool, is_basic: bool) {
+/// Reports the recording's fundings, and its settlements if asked to.
+async fn report(app: &App, (version, stories): (&Value, &[Story]), settles: bool) {
     let mut ids = std::collections::HashMap::new();
     for transaction in version["transactions"].as_array().unwrap() {
         let (name, hash) = (transaction["name"].as_str().unwrap(), transaction["hash"].as_str().unwrap());
         let numbers = transaction["onChainIds"].as_array().unwrap().iter().map(|it| it.as_u64().unwrap());
-        for number in numbers.take(if is_basic { 1 } else { usize::MAX }) {
+        for number in numbers {
             let (_, amount, end) = stories.iter().find(|story| story.0 == number).unwrap();
             let (kind, end) = (name.split('-').next().unwrap(), Vec::from_iter(end.split(' ')));
             if kind == "fund" {
-                let contract = &version["addresses"]["escrowContract"];
-                let terms = json!({ "contractId": contract, "onChainId": number, "amount": amount, "asset": "USDC", "transactionHash": hash });
+                let issuer = if name.ends_with("other-issuer") { "otherIssuer" } else { "usdcIssuer" };
+                let [contract, issuer] = ["escrowContract", issuer].map(|it| &version["addresses"][it]);
+                let terms = json!({ "contractId": contract, "onChainId": number, "amount": amount, "asset": "USDC", "assetIssuer": issuer, "transactionHash": hash });
                 ids.insert(number, app.post("fund", &funding(terms)).await.is(201).escrow()["_id"].clone());
             } else if let Some(id) =
                 ids.get(&number).filter(|_| settles && !["dispute", "holdback", "freeze"].contains(&kind))
@@ -88,7 +88,7 @@ async fn every_escrow_ends_right_whether_it_is_reported_or_followed_and_check_ag
             Vec::from_iter(names_in(version).into_iter().map(|name| recorded_in(version, name)));
         transactions.iter().for_each(|it| node.execute(it));
 
-        report(&app, (version, stories), is_reported, false).await;
+        report(&app, (version, stories), is_reported).await;
         transactions.iter().for_each(|it| node.publish(it));
         node.followed(&world).await;
 
@@ -100,16 +100,6 @@ async fn every_escrow_ends_right_whether_it_is_reported_or_followed_and_check_ag
         for fleets in world.all("escrows", doc! { "onChainId": 9 }).await {
             assert_eq!(fleets.get_str("payeeAddress").ok(), version["addresses"]["fleetTreasury"].as_str());
         }
-    }
-}
-
-#[tokio::test]
-async fn basic_verification_reads_either_versions_events() {
-    for (version, stories) in versions() {
-        let (world, node) = (World::new().await, Node::start().await);
-        let app = world.app_with(&[("STELLAR_RPC_URL", &node.url)]).await;
-        names_in(version).into_iter().for_each(|name| node.execute(&recorded_in(version, name)));
-        report(&app, (version, stories), true, true).await;
     }
 }
 
@@ -131,4 +121,52 @@ async fn a_version_with_other_events_is_proved_and_a_stored_imitation_is_not() {
     app.post("fund", &funding_of(&disguised, 2, "40", ObjectId::new()))
         .await
         .fails(422, "transaction_mismatch");
+}
+
+#[tokio::test]
+async fn a_split_with_a_fee_is_read_from_its_transfers_unless_they_are_out_of_order() {
+    let (world, node) = (World::new().await, Node::start().await);
+    let app = node.app(&world, &[]).await;
+    let payouts: [&[(&str, i128)]; 5] = [
+        &[("sender", 5000), ("driver", 4875), ("admin", 125)],
+        &[("driver", 9750), ("admin", 250)],
+        &[
+            ("sender", 3000),
+            ("sender", 2000),
+            ("driver", 4000),
+            ("driver", 875),
+            ("admin", 100),
+            ("admin", 25),
+        ],
+        &[("driver", 4875), ("admin", 125), ("sender", 5000)],
+        &[("sender", 5000), ("driver", 4875), ("admin", 100), ("recipient", 25)],
+    ];
+    for (number, payout) in (21..).zip(payouts) {
+        let [fund, release] = ["fund-1", "release-1"].map(|name| recorded(name).for_number(number));
+        let mut split = release.storing("status", tuple(vec![symbol("Split")]));
+        split.events.splice(..2, vec![split.events[0].clone(); payout.len()]);
+        for (place, (role, hundredths)) in payout.iter().enumerate() {
+            split.edit(place, |transfer| {
+                let mut topics = transfer.topics.to_vec();
+                topics[2] = ScVal::Address(address(role).parse().unwrap());
+                (transfer.topics, transfer.data) =
+                    (topics.try_into().unwrap(), (hundredths * 100_000).into());
+            });
+        }
+        node.execute(&fund);
+        app.post("fund", &funding_of(&fund, number, "100", ObjectId::new())).await.is(201);
+        node.publish(&split);
+    }
+    node.followed(&world).await;
+
+    let expected = [
+        "21 resolved funded 2 50 48.75 1.25",
+        "22 released completed 2 0 97.5 2.5",
+        "23 resolved funded 2 50 48.75 1.25",
+        "24 locked funded 1",
+        "25 locked funded 1",
+    ];
+    assert_eq!(books(&world).await, expected);
+    assert_eq!(app.discrepancies().await, ["unexplained_transfer 24", "unexplained_transfer 25"]);
+    assert_eq!(node.check(&world, &node.full_proof()).await["differing"]["count"], 2);
 }

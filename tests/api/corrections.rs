@@ -18,7 +18,10 @@ async fn a_mistaken_release_is_undone_everywhere_at_once_and_cannot_come_back() 
 
         let correction = &corrected.is(200).escrow()["corrections"][0];
         assert_eq!(preview.is(200).escrow()["corrections"][0]["before"], correction["before"]);
-        assert_eq!(correction["after"], json!({ "lockStatus": "locked", "deliveryStatus": "in_progress" }));
+        assert_eq!(
+            correction["after"],
+            json!({ "lockStatus": "locked", "deliveryStatus": "in_progress", "expiresAt": corrected.escrow()["expiresAt"] })
+        );
         assert_eq!(
             (&correction["by"], &correction["before"]["transactionHash"]),
             (&json!("operator"), &json!(hash))
@@ -49,7 +52,7 @@ async fn a_mistaken_release_is_undone_everywhere_at_once_and_cannot_come_back() 
 }
 
 #[tokio::test]
-async fn a_reader_that_was_overtaken_does_not_put_the_mistake_back_in_the_cache() {
+async fn a_reader_that_was_overtaken_does_not_leave_the_mistake_in_the_cache() {
     let world = World::new().await;
     let ((slow, proxy), app, escrow) =
         (world.app_behind_proxy(&[]).await, world.app().await, world.escrow().await);
@@ -65,7 +68,57 @@ async fn a_reader_that_was_overtaken_does_not_put_the_mistake_back_in_the_cache(
     let (read, ()) = tokio::join!(slow.read(escrow.id), correct);
 
     read.is(200);
-    assert_eq!(app.read(escrow.id).await.escrow()["lockStatus"], "locked");
+    eventually("the correction shows", async || app.read(escrow.id).await.escrow()["lockStatus"] == "locked")
+        .await;
+}
+
+#[tokio::test]
+async fn only_staff_and_finance_learn_who_corrected_an_escrow_and_why() {
+    for world in World::both().await {
+        let app = world.app().await;
+        let escrow = world.escrow_with(doc! {}, doc! { "userId": "ann", "driverId": "dan" }).await;
+        for (amount, reason) in [(5, "Suspected fraud"), (6, "Suspected typo")] {
+            let mut request = app.correction(&escrow, json!({ "amount": amount })).await;
+            request["reason"] = json!(reason);
+            app.post("correct", &request).await.is(200);
+        }
+
+        // The backend returns the whole document to its callers.
+        let stored = world.stored("escrows", escrow.id).await.to_string();
+        assert!(!stored.contains("Suspected") && !stored.contains("operator"), "{stored}");
+        let explanations =
+            |escrow: &Value| json!([0, 1].map(|n| ["by", "reason"].map(|it| &escrow["corrections"][n][it])));
+        let (told, hidden) = (
+            json!([["operator", "Suspected fraud"], ["operator", "Suspected typo"]]),
+            json!([[null, null], [null, null]]),
+        );
+        for (user, role, expected) in [
+            ("a", "admin", &told),
+            ("s", "service", &told),
+            ("f", "finance", &told),
+            ("ann", "user", &hidden),
+            ("dan", "driver", &hidden),
+        ] {
+            let caller = app.acting_as(user, role);
+            for (path, place) in [
+                (format!("escrow/{escrow}"), "/data/escrow"),
+                (format!("escrow/delivery/{}", escrow.delivery), "/data"),
+                ("escrows".into(), "/data/escrows/0"),
+            ] {
+                let reply = caller.get(&format!("/api/v1/{path}")).await;
+                assert_eq!(
+                    &explanations(reply.is(200).body.pointer(place).unwrap()),
+                    expected,
+                    "{role} {path}"
+                );
+            }
+        }
+        let event = app.events("", 2).await.0[1].to_string();
+        assert!(event.contains("Suspected typo") && !event.contains("fraud"), "{event}");
+        app.release(&escrow, "hash").await.is(200);
+        let repeat = app.acting_as("ann", "user").release(&escrow, "hash").await;
+        assert!(!repeat.text.contains("Suspected"), "{}", repeat.text);
+    }
 }
 
 #[tokio::test]
@@ -95,6 +148,7 @@ async fn a_funding_moves_to_the_right_delivery_and_both_backends_read_each_corre
         assert_eq!(world.stored("deliveries", deliveries[0]).await.get_str("status").unwrap(), "pending");
         app.post("fund", &for_delivery(0)).await.fails(409, "hash_reused");
         app.post("fund", &for_delivery(2)).await.is(201);
+        backend.does("uploadProof", deliveries[2], "dan").await;
         app.release("C1", "typo").await.is(200);
         app.correct("C1", json!({ "amount": "99.5", "asset": "EURC", "transactionHash": "real" }))
             .await

@@ -21,7 +21,9 @@ fn the_code_the_example_and_the_manual_list_the_same_settings() {
     let rows = || manual.lines().filter_map(|line| line.strip_prefix("| `")?.split_once("` | "));
 
     let mut in_code = setting_names(code.split('"'));
-    assert!(in_code.remove("NODE_ENV") && in_code.remove("SOROBAN_RPC_URL"));
+    for backends in ["NODE_ENV", "SOROBAN_RPC_URL", "ESCROW_CONTRACT_ID", "SOROBAN_ESCROW_CONTRACT_ID"] {
+        assert!(in_code.remove(backends) && manual.contains(backends), "{backends}");
+    }
     // OpenTelemetry documents its other variables itself.
     in_code.retain(|name| !name.starts_with("OTEL_") || example.contains(&format!("{name}=")));
     in_code.remove("_FILE");

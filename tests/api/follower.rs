@@ -293,3 +293,33 @@ async fn one_instance_follows_and_another_takes_over() {
     second.logged("Escrow released").await;
     assert_eq!(books(&world).await, [BOOKS[0]]);
 }
+
+#[tokio::test]
+async fn a_payment_to_another_wallet_than_the_drivers_is_recorded_and_raised() {
+    let (world, node, app) = following(&[]).await;
+    for (driver, wallet) in
+        [("right", Some(address("driver"))), ("wrong", Some(address("recipient"))), ("none", None)]
+    {
+        world.insert("users", doc! { "_id": driver, "role": "driver", "walletAddress": wallet }).await;
+    }
+    for (number, driver, name) in [
+        (21, "right", "release-1"),
+        (22, "none", "release-1"),
+        (23, "wrong", "release-1"),
+        (24, "wrong", "refund-2"),
+        (25, "wrong", "resolve-5-split-6000-bps"),
+    ] {
+        let like: usize = name.split('-').nth(1).unwrap().parse().unwrap();
+        let (fund, delivery) = (recorded(&format!("fund-{like}")).for_number(number), ObjectId::new());
+        node.execute(&fund);
+        app.post("fund", &funding_of(&fund, number, AMOUNTS[like], delivery)).await.is(201);
+        world.set("deliveries", delivery, doc! { "driverId": driver }).await;
+        node.publish(&recorded(name).for_number(number));
+    }
+    node.followed(&world).await;
+
+    assert_eq!(app.discrepancies().await, ["wrong_payee 23", "wrong_payee 25"]);
+    assert_eq!(books(&world).await[2], "23 released completed 2 0 97.5 2.5");
+    let listed = app.get("/api/v1/admin/discrepancies").await.text;
+    assert!(listed.contains(address("driver")) && listed.contains(address("recipient")), "{listed}");
+}

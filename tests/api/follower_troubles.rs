@@ -14,13 +14,6 @@ async fn books_become(world: &World, expected: &[&str]) {
     eventually(&format!("the books are {expected:?}"), async || books(world).await == expected).await;
 }
 
-async fn discrepancies_become(app: &App, expected: &[&str]) {
-    eventually(&format!("the discrepancies are {expected:?}"), async || {
-        app.discrepancies().await == expected
-    })
-    .await;
-}
-
 #[tokio::test]
 async fn a_stuck_lock_delays_no_other_escrow_and_its_own_event_is_applied_in_the_end() {
     let (world, node, app) = following().await;
@@ -68,7 +61,7 @@ async fn a_refund_that_was_taken_after_the_delivery_is_raised() {
     }
 
     books_become(&world, &["21 refunded completed 2 40 0 0", "22 refunded funded 2 40 0 0"]).await;
-    discrepancies_become(&app, &["settled_against_rules 21", "settled_against_rules 22"]).await;
+    app.discrepancies_become(&["settled_against_rules 21", "settled_against_rules 22"]).await;
 }
 
 #[tokio::test]
@@ -99,12 +92,12 @@ async fn a_transaction_that_some_nodes_lack_is_asked_for_until_it_is_found() {
     node.fund(&app, 1).await;
     node.ledger.lock().unwrap().lookups_to_miss = usize::MAX;
     node.publish(&recorded("release-1"));
-    discrepancies_become(&app, &["unreadable_event"]).await;
+    app.discrepancies_become(&["unreadable_event"]).await;
 
     node.ledger.lock().unwrap().lookups_to_miss = 0;
 
     books_become(&world, &[RELEASED]).await;
-    discrepancies_become(&app, &[]).await;
+    app.discrepancies_become(&[]).await;
 }
 
 #[tokio::test]
@@ -144,12 +137,12 @@ async fn another_network_is_raised_until_the_right_one_is_back() {
 
     node.ledger.lock().unwrap().passphrase = Some("Another network");
 
-    discrepancies_become(&app, &["network_changed"]).await;
+    app.discrepancies_become(&["network_changed"]).await;
     eventually("the gauge says so", async || app.metric("escrow_network_changed").await == 1.0).await;
     eventually("the lag is unknown", async || app.metric("escrow_follower_lag_ledgers").await.is_infinite())
         .await;
     node.ledger.lock().unwrap().passphrase = None;
-    discrepancies_become(&app, &[]).await;
+    app.discrepancies_become(&[]).await;
 }
 
 #[tokio::test]
@@ -159,7 +152,7 @@ async fn after_a_reset_the_contract_is_retired_and_its_numbers_are_used_again() 
     ["release-1", "refund-2"].into_iter().for_each(|name| node.publish(&recorded(name)));
     node.followed(&world).await;
     *node.ledger.lock().unwrap() = Ledger { oldest: 1, latest: 5, ..Ledger::default() };
-    discrepancies_become(&app, &["network_changed", "unrecorded_funding 2"]).await;
+    app.discrepancies_become(&["network_changed", "unrecorded_funding 2"]).await;
     assert!(app.get("/api/v1/admin/discrepancies").await.text.contains("escrow-release retire"));
 
     assert_eq!(world.run(&["retire", address("escrowContract"), "--apply"]).await.0, 0);
@@ -172,7 +165,7 @@ async fn after_a_reset_the_contract_is_retired_and_its_numbers_are_used_again() 
     }
     node.publish(&again("release-1", 1));
     books_become(&world, &[RELEASED, RELEASED, "2 locked funded 1"]).await;
-    discrepancies_become(&app, &[]).await;
+    app.discrepancies_become(&[]).await;
     assert_eq!(world.all("escrow_audit", doc! { "action": "release", "outcome": "success" }).await.len(), 2);
 }
 

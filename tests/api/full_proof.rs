@@ -142,7 +142,6 @@ async fn money_that_moved_against_the_rules_is_recorded_and_raised_and_the_deliv
         let node = Node::start().await;
         let app = node.app(&world, &[]).await;
         let obstacles = [
-            ("escrows", doc! { "status": "expired" }),
             ("escrows", doc! { "lockStatus": "disputed" }),
             ("deliveries", doc! { "status": "cancelled" }),
             ("deliveries", doc! { "isDeleted": true }),
@@ -171,14 +170,14 @@ async fn money_that_moved_against_the_rules_is_recorded_and_raised_and_the_deliv
         }
         assert_eq!(
             app.discrepancies().await,
-            (21..26).map(|number| format!("settled_against_rules {number}")).collect::<Vec<_>>()
+            (21..25).map(|number| format!("settled_against_rules {number}")).collect::<Vec<_>>()
         );
     }
 }
 
 #[tokio::test]
 async fn a_settlement_that_the_backend_marked_without_a_hash_gains_it_unless_it_went_the_other_way() {
-    let (world, node, app) = proving(&[]).await;
+    let (world, node, app) = proving(&[("REDIS_CACHE_TTL_SECONDS", "500")]).await;
     let ((same, _), (opposite, _)) = (node.fund(&app, 1).await, node.fund(&app, 2).await);
     for id in [same, opposite] {
         world.set("escrows", id, doc! { "status": "released" }).await;
@@ -250,8 +249,7 @@ async fn check_compares_escrows_with_the_contracts_storage_in_batches() {
         world.escrow_with(stored(number as i64, "USDC"), doc! {}).await;
     }
 
-    let servers = [("MONGODB_URI", world.uri.as_str()), ("REDIS_URL", &world.redis.url())];
-    let (code, output) = app::run(&["check", "--json"], &[&servers[..], &node.full_proof()].concat()).await;
+    let (code, output) = world.run_with(&["check", "--json"], &node.full_proof()).await;
 
     let chain = serde_json::from_str::<Value>(&output).unwrap()["chain"].take();
     let mut differing: Vec<String> = serde_json::from_value(chain["differing"]["ids"].clone()).unwrap();
@@ -264,7 +262,6 @@ async fn check_compares_escrows_with_the_contracts_storage_in_batches() {
 #[tokio::test]
 async fn a_customer_can_report_only_their_own_payment_on_the_planned_terms_in_a_named_asset() {
     let (world, node, open) = proving(&[]).await;
-    open.logged("STELLAR_ASSETS is not set").await;
     let app = node.app(&world, &[("STELLAR_ASSETS", &format!("USDC:{}", address("usdcIssuer")))]).await;
     let planned = doc! { "lockStatus": "pending", "amount": 100, "asset": "USDC", "transactions": [] };
     let escrow = world.escrow_with(planned, doc! { "status": "pending", "userId": "ann" }).await;

@@ -56,10 +56,12 @@ async fn no_secret_or_token_reaches_a_log_or_an_error() {
         ("MONGODB_URI", mongodb_uri.as_str()),
         ("REDIS_URL", &redis_url),
         ("STELLAR_RPC_URL", &rpc_url),
+        ("STELLAR_CONTRACT_IDS", stellar::address("escrowContract")),
         ("LOG_LEVEL", "trace"),
     ];
     let mut service = world.app_with(&settings).await;
-    let (good, escrow) = (token("someone", "admin"), world.escrow().await);
+    let on_chain = doc! { "contractId": stellar::address("escrowContract"), "onChainId": 1 };
+    let (good, escrow) = (token("someone", "admin"), world.escrow_with(on_chain, doc! {}).await);
     let mut seen = String::new();
 
     redis.process.kill();
@@ -75,12 +77,18 @@ async fn no_secret_or_token_reaches_a_log_or_an_error() {
     service.process.exit().await;
     seen += &service.process.output();
     seen += &app::run(&["check"], &settings).await.1;
-    let lenient = [("REDIS_URL", redis_url.as_str()), ("MONGODB_URI", &mongodb_uri)];
+    let lenient = [
+        ("REDIS_URL", redis_url.as_str()),
+        ("MONGODB_URI", &mongodb_uri),
+        ("SOROBAN_RPC_URL", &rpc_url),
+        ("ESCROW_CONTRACT_ID", stellar::address("escrowContract")),
+    ];
     let broken = [
         ("MONGODB_URI", mongodb_uri.replace("mongo@", "wrong@")),
         ("MONGODB_URI", "mongodb://escrow:hunter2/x@127.0.0.1/db".to_owned()),
         ("REDIS_URL", "redis://:hunter2/x@127.0.0.1".to_owned()),
         ("STELLAR_RPC_URL", "hunter2".to_owned()),
+        ("SOROBAN_RPC_URL", "hunter2".to_owned()),
     ];
     for (name, value) in broken {
         let (code, output) = app::run(&[], &[&lenient[..], &[(name, &value)]].concat()).await;

@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod asking_first;
 mod audit;
 mod backend;
 mod backend_data;
@@ -13,9 +14,12 @@ mod compose;
 mod contract_versions;
 mod corrections;
 mod crashes;
+mod defaults;
 mod docs;
+mod doors;
 mod exactly_once;
 mod examples;
+mod expiry;
 mod feed;
 mod follower;
 mod follower_troubles;

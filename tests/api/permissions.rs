@@ -8,7 +8,7 @@ use crate::support::{
 #[tokio::test]
 async fn the_whole_table_of_callers_against_actions() {
     let world = World::new().await;
-    let app = world.app().await;
+    let app = world.app_with(&[("TRUST_CUSTOMER_REPORTS", "true")]).await;
     let (sender, recipient) = (ObjectId::new().to_hex(), ObjectId::new().to_hex());
     let people = doc! {
         "userId": "customer", "driverId": "driver",
@@ -82,7 +82,7 @@ async fn every_api_route_needs_a_token() {
 #[tokio::test]
 async fn a_stranger_learns_nothing_of_an_escrow() {
     let world = World::new().await;
-    let app = world.app().await;
+    let app = world.app_with(&[("TRUST_CUSTOMER_REPORTS", "true")]).await;
     let (released, locked_by_node) = (world.escrow().await, world.escrow().await);
     app.release(&released, "hash").await.is(200);
     world.redis.set(&locked_by_node.lock_key(), "node").await;

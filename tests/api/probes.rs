@@ -56,7 +56,7 @@ async fn one_429_from_stellar_is_no_outage_and_a_lasting_refusal_is() {
     let (world, node) = (World::new().await, Node::start().await);
     node.suffer(Some(Trouble::Answers(429, "Slow down".into())));
 
-    let app = world.app_with(&[("STELLAR_RPC_URL", &node.url)]).await;
+    let app = node.app(&world, &[]).await;
 
     assert_eq!(app.get("/health").await.is(200).body["stellar"], "connected");
     app.health_becomes("stellar", "disconnected").await.fails(503, "chain_unavailable");

@@ -2,13 +2,6 @@ use crate::support::{stellar::*, *};
 
 const OFTEN: app::Settings = &[("RECONCILE_INTERVAL_MS", "100")];
 
-async fn shows(app: &App, expected: &[&str]) {
-    eventually(&format!("the discrepancies are {expected:?}"), async || {
-        app.discrepancies().await == expected
-    })
-    .await;
-}
-
 async fn rounds(world: &World, count: usize) {
     for _ in 0..count {
         let last = world.all("escrow_state", doc! { "_id": "reconciliation" }).await;
@@ -43,13 +36,13 @@ async fn whatever_another_writer_changes_is_reported_and_closes_once_it_is_put_b
         (settled, 1, doc! { "settlement.feeAmount": 3 }, doc! { "settlement.feeAmount": 2.5 }),
     ] {
         world.set("escrows", id, wrong).await;
-        shows(&app, &[&format!("contradicts_record {number}")]).await;
+        app.discrepancies_become(&[&format!("contradicts_record {number}")]).await;
         world.set("escrows", id, right).await;
-        shows(&app, &[]).await;
+        app.discrepancies_become(&[]).await;
     }
 
     world.set("escrows", held, doc! { "status": "refunded", "amount": 45 }).await;
-    shows(&app, &["contradicts_record 2"]).await;
+    app.discrepancies_become(&["contradicts_record 2"]).await;
     assert_eq!(node.check(&world, &node.full_proof()).await["differing"]["ids"], json!([held.to_hex()]));
     app.correct(held, json!({ "lockStatus": "locked" }))
         .await
@@ -58,9 +51,9 @@ async fn whatever_another_writer_changes_is_reported_and_closes_once_it_is_put_b
     let adopted = app.correct(held, json!({})).await;
     assert_eq!(
         adopted.is(200).escrow()["corrections"][0]["after"],
-        json!({ "lockStatus": "locked", "amount": 40 })
+        json!({ "lockStatus": "locked", "amount": 40, "expiresAt": adopted.escrow()["expiresAt"] })
     );
-    shows(&app, &[]).await;
+    app.discrepancies_become(&[]).await;
     app.correct(settled, json!({ "lockStatus": "locked" })).await.fails(422, "transaction_mismatch");
     let (split, _) = node.fund(&app, 5).await;
     node.publish(&recorded("resolve-5-split-6000-bps"));
@@ -87,7 +80,7 @@ async fn a_quiet_edit_is_found_behind_more_settled_escrows_than_one_round_reads(
 
     world.set("escrows", id, doc! { "amount": 99, "updatedAt": bson::DateTime::from_millis(0) }).await;
 
-    shows(&app, &["contradicts_record 1"]).await;
+    app.discrepancies_become(&["contradicts_record 1"]).await;
 }
 
 #[tokio::test]
@@ -101,7 +94,7 @@ async fn an_imported_escrow_with_its_dates_as_text_counts_as_owed() {
 
     node.holds(99);
 
-    shows(&app, &["contract_shortfall"]).await;
+    app.discrepancies_become(&["contract_shortfall"]).await;
 }
 
 #[tokio::test]
@@ -111,7 +104,7 @@ async fn a_discrepancy_stays_open_and_the_round_shows_as_overdue_while_the_node_
     node.holds(100);
     let (id, _) = node.fund(&app, 1).await;
     world.set("escrows", id, doc! { "amount": 99 }).await;
-    shows(&app, &["contradicts_record 1"]).await;
+    app.discrepancies_become(&["contradicts_record 1"]).await;
 
     node.suffer(Some(Trouble::Answers(500, String::new())));
 
@@ -122,7 +115,7 @@ async fn a_discrepancy_stays_open_and_the_round_shows_as_overdue_while_the_node_
     assert_eq!(app.discrepancies().await, ["contradicts_record 1"]);
     node.suffer(None);
     world.set("escrows", id, doc! { "amount": 100 }).await;
-    shows(&app, &[]).await;
+    app.discrepancies_become(&[]).await;
 }
 
 #[tokio::test]
@@ -169,11 +162,11 @@ async fn a_settlement_that_waits_for_an_old_escrows_lock_is_an_alarm_only_after_
     }
 
     world.redis.run::<()>(&["DEL", &key]).await;
-    shows(&app, &[]).await;
+    app.discrepancies_become(&[]).await;
 }
 
 #[tokio::test]
-async fn a_contract_that_holds_too_little_is_reported_until_it_holds_enough() {
+async fn a_contract_that_holds_too_little_is_reported_until_it_holds_enough_even_if_it_is_acknowledged() {
     let (world, node) = (World::new().await, Node::start().await);
     let app = node.app(&world, OFTEN).await;
     for number in [1, 2] {
@@ -181,11 +174,11 @@ async fn a_contract_that_holds_too_little_is_reported_until_it_holds_enough() {
     }
     node.holds(140);
     rounds(&world, 2).await;
-    shows(&app, &[]).await;
+    app.discrepancies_become(&[]).await;
 
     node.holds(139);
 
-    shows(&app, &["contract_shortfall"]).await;
+    app.discrepancies_become(&["contract_shortfall"]).await;
     let entry = &app.get("/api/v1/admin/discrepancies").await.body["data"]["entries"][0];
     assert_eq!((&entry["amount"], &entry["asset"]), (&json!(1), &json!("USDC")));
     assert_eq!(app.metric("escrow_contract_shortfalls").await, 1.0);
@@ -196,15 +189,68 @@ async fn a_contract_that_holds_too_little_is_reported_until_it_holds_enough() {
     .await
     .is(200);
     rounds(&world, 2).await;
-    shows(&app, &[]).await;
+    let listed = async || app.get("/api/v1/admin/discrepancies").await.body["data"]["entries"][0].take();
+    let shortfalls =
+        async || app.get("/api/v1/admin/status").await.body["data"]["chain"]["shortfalls"].take();
+    let noted = listed().await["acknowledged"].take();
+    assert_eq!([&noted["by"], &noted["note"]], ["operator", "Small"]);
+    assert_eq!((app.metric("escrow_contract_shortfalls").await, shortfalls().await), (1.0, json!(1)));
     node.holds(39);
-    shows(&app, &["contract_shortfall"]).await;
+    eventually("the shortfall has grown", async || listed().await["amount"] == 101).await;
     let unlisted = world.escrow().await;
     let report = node.check(&world, &node.full_proof()).await;
     assert!(report["shortfalls"][0].as_str().unwrap().contains("holds 39 USDC"), "{report}");
     assert_eq!(report["inUnlistedContract"]["ids"], json!([unlisted.id.to_hex()]));
     node.holds(140);
-    shows(&app, &[]).await;
+    app.discrepancies_become(&[]).await;
+    eventually("the status is clear", async || shortfalls().await == 0).await;
+}
+
+#[tokio::test]
+async fn an_escrow_that_is_put_back_to_pending_is_reported_until_the_chain_is_adopted() {
+    let (world, node) = (World::new().await, Node::start().await);
+    let app = node.app(&world, OFTEN).await;
+    let (id, _) = node.fund(&app, 1).await;
+
+    world.set("escrows", id, doc! { "status": "pending", "lockStatus": "pending" }).await;
+
+    app.discrepancies_become(&["contradicts_record 1"]).await;
+    assert_eq!(node.check(&world, &node.full_proof()).await["differing"]["ids"], json!([id.to_hex()]));
+    assert_eq!(app.correct(id, json!({})).await.is(200).escrow()["lockStatus"], "locked");
+    app.discrepancies_become(&[]).await;
+    assert_eq!(app.totals().await["assets"][0]["held"], "100");
+}
+
+#[tokio::test]
+async fn a_deleted_escrow_is_reported_until_it_is_recorded_again_whoever_funded_it() {
+    for world in World::both().await {
+        let node = Node::start().await;
+        let app = node.app(&world, OFTEN).await;
+        let ((_, delivery), release) = (node.fund(&app, 1).await, recorded("release-1"));
+        node.publish(&release);
+        node.followed(&world).await;
+        node.execute(&recorded("fund-2"));
+        let terms =
+            doc! { "contractId": address("escrowContract"), "onChainId": 2, "amount": 40, "asset": "USDC" };
+        let theirs = world.stored("escrows", world.escrow_with(terms, doc! {}).await.id).await;
+        rounds(&world, 2).await;
+
+        world.collection("escrows").delete_many(doc! {}).await.unwrap();
+
+        app.discrepancies_become(&["contradicts_record 1", "contradicts_record 2"]).await;
+        assert_eq!(
+            node.check(&world, &node.full_proof()).await["differing"]["ids"],
+            json!(["number 1", "number 2"])
+        );
+        world.insert("escrows", theirs).await;
+        let again = app.post("fund", &funding_of(&recorded("fund-1"), 1, "100", delivery)).await;
+        app.release(again.is(201).escrow()["_id"].as_str().unwrap(), &release.hash).await.is(200);
+        assert_eq!(books(&world).await[0], "1 released completed 2 0 97.5 2.5");
+        eventually("nothing contradicts the books", async || {
+            !app.discrepancies().await.iter().any(|it| it.starts_with("contradicts_record"))
+        })
+        .await;
+    }
 }
 
 #[tokio::test]
@@ -224,7 +270,8 @@ async fn after_a_correction_the_follower_applies_what_it_had_kept() {
         for name in ["release-1", "refund-2", "resolve-5-split-6000-bps"] {
             node.publish(&recorded(name));
         }
-        shows(&app, &["contradicts_record 1", "contradicts_record 2", "unrecorded_funding 5"]).await;
+        app.discrepancies_become(&["contradicts_record 1", "contradicts_record 2", "unrecorded_funding 5"])
+            .await;
         node.ledger.lock().unwrap().transactions.clear();
 
         app.correct(ids[0], json!({ "amount": 100 })).await.is(200);
@@ -254,7 +301,7 @@ async fn an_unrecorded_funding_says_enough_to_record_it_and_can_move_to_another_
     assert_eq!((&body["amount"], &body["payer"]), (&json!(100), &json!(address("sender"))));
     (body["deliveryId"], body["createDelivery"]) = (json!(ObjectId::new().to_hex()), json!({}));
     let wrong = app.post("fund", &body).await.is(201).escrow()["_id"].as_str().unwrap().to_owned();
-    shows(&app, &[]).await;
+    app.discrepancies_become(&[]).await;
 
     let closed_month =
         async || app.get("/api/v1/admin/statement?to=2026-12-01").await.body["data"]["assets"].take();
@@ -263,7 +310,7 @@ async fn an_unrecorded_funding_says_enough_to_record_it_and_can_move_to_another_
 
     app.correct(&wrong, json!({ "lockStatus": "pending", "deliveryStatus": "pending" })).await.is(200);
 
-    shows(&app, &["unrecorded_funding 1"]).await;
+    app.discrepancies_become(&["unrecorded_funding 1"]).await;
     app.post("fund", &body).await.fails(409, "hash_reused");
     app.correct(&wrong, json!({ "lockStatus": "released" })).await.fails(422, "transaction_mismatch");
     body["deliveryId"] = json!(ObjectId::new().to_hex());

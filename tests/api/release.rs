@@ -245,7 +245,7 @@ async fn an_open_dispute_blocks_however_it_spells_its_delivery() {
 #[tokio::test]
 async fn a_release_by_contract_id_still_replays_once_the_contract_is_shared() {
     let world = World::new().await;
-    let app = world.app().await;
+    let app = world.app_with(&[("TRUST_CUSTOMER_REPORTS", "true")]).await;
     let first = world.escrow_with(doc! {}, doc! { "userId": "customer" }).await;
     app.release(&first.contract, "hash").await.is(200);
     let sharing = async |delivery| world.escrow_with(doc! { "contractId": &first.contract }, delivery).await;
@@ -270,7 +270,7 @@ async fn a_release_by_contract_id_still_replays_once_the_contract_is_shared() {
 #[tokio::test]
 async fn staff_are_told_which_escrow_has_a_reused_hash() {
     let world = World::new().await;
-    let (app, owner) = (world.app().await, world.escrow().await);
+    let (app, owner) = (world.app_with(&[("TRUST_CUSTOMER_REPORTS", "true")]).await, world.escrow().await);
     let escrow = world.escrow_with(doc! {}, doc! { "userId": "customer" }).await;
     // In mixed letter case, only the idempotency key finds it.
     app.release(&owner, &"aB".repeat(32)).await.is(200);

@@ -146,13 +146,14 @@ async fn totals_are_exact_and_count_what_they_leave_out() {
             doc! { "amount": 10, "status": "resolved", "resolvedAt": day(2), "settlement": { "payerAmount": 6, "payeeAmount": 4 } },
         ),
         usdc(doc! { "status": "resolved", "resolvedAt": day(1) }),
+        usdc(doc! { "status": "resolved", "resolvedAt": day(1), "refundTransactionHash": "without-shares" }),
         doc! { "amount": "ten" },
     ] {
         world.escrow_with(fields, doc! {}).await;
     }
     let expected = |released: &str, unreadable: u8| {
         json!({ "unreadable": unreadable, "assets": [
-        { "asset": "USDC", "assetIssuer": "GISSUER", "held": "0", "released": "101.5", "refunded": "6", "fees": "2.5" },
+        { "asset": "USDC", "assetIssuer": "GISSUER", "held": "1000", "released": "101.5", "refunded": "6", "fees": "2.5" },
         { "asset": "XLM", "held": "1000000000000000000000000000.2999999", "released": released, "refunded": "7", "fees": "0" },
     ] })
     };
@@ -180,8 +181,12 @@ async fn the_export_holds_every_row_and_no_formula() {
         .await
         .unwrap();
     let unreadable = world.escrow_with(doc! { "amount": "ten" }, doc! {}).await;
-    let hostile = json!({ "asset": "=1+1", "fundedBy": "é, \"x\";@SUM(A1)", "transactionHash": "-2+3", "amount": "0.0000001" });
-    app.post("fund", &funding(hostile)).await.is(201);
+    let hostile =
+        json!({ "fundedBy": "é, \"x\";@SUM(A1)", "transactionHash": "-2+3", "amount": "0.0000001" });
+    let id: ObjectId =
+        app.post("fund", &funding(hostile)).await.is(201).escrow()["_id"].as_str().unwrap().parse().unwrap();
+    // Only another writer can store such a code.
+    world.set("escrows", id, doc! { "asset": "=1+1", "assetCode": "=1+1" }).await;
 
     let file = app
         .request(reqwest::Method::GET, "/api/v1/admin/escrows.csv")

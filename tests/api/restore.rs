@@ -2,7 +2,7 @@
 
 use crate::support::{stellar::*, *};
 
-const COLLECTIONS: [&str; 7] = [
+const COLLECTIONS: [&str; 8] = [
     "escrows",
     "deliveries",
     "escrow_audit",
@@ -10,6 +10,7 @@ const COLLECTIONS: [&str; 7] = [
     "escrow_discrepancies",
     "escrow_webhook_retries",
     "escrow_state",
+    "escrow_numbers",
 ];
 
 async fn back_up(world: &World) -> Vec<Vec<Document>> {
@@ -43,7 +44,7 @@ fn the_runbook_names_every_collection() {
 }
 
 #[tokio::test]
-async fn after_a_restore_no_undone_release_is_read_a_cursor_is_told_and_webhooks_miss_nothing() {
+async fn after_a_restore_an_undone_release_leaves_the_cache_a_cursor_is_told_and_webhooks_miss_nothing() {
     for is_stopped in [false, true] {
         let (world, receiver) = (World::new().await, Receiver::start().await);
         let mut app = world.app_with(&receiver.settings()).await;
@@ -59,10 +60,11 @@ async fn after_a_restore_no_undone_release_is_read_a_cursor_is_told_and_webhooks
         let backup = back_up(&world).await;
         let ahead = release(&app, &escrows[1..3], kept.clone()).await;
         receiver.accepts(3).await;
-        for _ in 0..2 {
+        eventually("the release is cached", async || {
             assert_eq!(app.read(&escrows[1]).await.escrow()["lockStatus"], "released");
-        }
-        assert_eq!(app.metric(r#"escrow_cache_reads_total{result="hit"}"#).await, 1.0);
+            app.metric(r#"escrow_cache_reads_total{result="hit"}"#).await == 1.0
+        })
+        .await;
 
         if is_stopped {
             app.process.kill();
@@ -72,8 +74,10 @@ async fn after_a_restore_no_undone_release_is_read_a_cursor_is_told_and_webhooks
             app.restart().await;
         }
 
-        pause(300).await;
-        assert_eq!(app.read(&escrows[1]).await.escrow()["lockStatus"], "locked");
+        eventually("the release is gone", async || {
+            app.read(&escrows[1]).await.escrow()["lockStatus"] == "locked"
+        })
+        .await;
         let feed = async |cursor: &str| app.get(&format!("/api/v1/events?cursor={cursor}")).await;
         for cursor in [&ahead, "4-0"] {
             feed(cursor).await.fails(410, "cursor_expired").mentions("gone back");
@@ -106,10 +110,10 @@ async fn after_a_restore_the_follower_brings_settlements_back_and_lists_the_lost
     app.process.kill();
 
     restore(&world, &backup).await;
+    assert_eq!(node.check(&world, &node.full_proof()).await["unrecordedFundings"]["ids"], json!(["2"]));
     app.restart().await;
 
-    eventually("the lost funding is listed", async || app.discrepancies().await == ["unrecorded_funding 2"])
-        .await;
+    app.discrepancies_become(&["unrecorded_funding 2"]).await;
     node.fund(&app, 2).await;
     eventually("the books are whole again", async || {
         books(&world).await == whole && app.discrepancies().await.is_empty()

@@ -26,6 +26,7 @@ async fn a_bad_value_stops_start_up_and_names_its_variable() {
         ("CORS_ORIGIN", "example.com"),
         ("RATE_LIMIT_PER_MINUTE", "1,000"),
         ("REQUIRE_PROOF_OF_DELIVERY", "maybe"),
+        ("TRUST_CUSTOMER_REPORTS", "maybe"),
         ("STELLAR_CONTRACT_IDS", "CABC123"),
         ("STELLAR_CONTRACT_IDS", stellar::address("escrowContract")),
         ("STELLAR_ASSETS", "USDC"),
@@ -204,17 +205,15 @@ async fn a_value_that_node_reads_differently_is_kept_with_a_warning() {
 }
 
 #[tokio::test]
-async fn production_says_which_protections_are_off_and_takes_winstons_levels() {
-    let world = World::new().await;
-    let production =
-        format!("NODE_ENV=production\nJWT_SECRET={SECRET}\nSOROBAN_RPC_URL=http://127.0.0.1:1\n");
-    let warnings = ["Chain verification is off", "Proof of delivery is off", "SOROBAN_RPC_URL is set"];
+async fn production_says_whether_payments_are_proved_without_a_warning_and_takes_winstons_levels() {
+    let (world, node) = (World::new().await, stellar::Node::start().await);
+    let production = format!("NODE_ENV=production\nJWT_SECRET={SECRET}\nSOROBAN_RPC_URL={}\n", node.url);
 
     for level in ["http", "Verbose", "silly"] {
         let log = log_of_start(&world, &format!("{production}LOG_LEVEL={level}")).await;
-        assert!(warnings.iter().all(|warning| log.contains(warning)), "{log}");
+        assert!(log.contains("Payments are not proved on chain") && !log.contains("WARN"), "{log}");
     }
-    let node = stellar::Node::start().await;
-    let protected = format!("{production}REQUIRE_PROOF_OF_DELIVERY=true\nSTELLAR_RPC_URL={}", node.url);
-    assert!(!log_of_start(&world, &protected).await.contains("WARN"));
+    let proving = format!("{production}ESCROW_CONTRACT_ID={}", stellar::address("escrowContract"));
+    let log = log_of_start(&world, &proving).await;
+    assert!(log.contains("Payments are proved on chain") && !log.contains("WARN"), "{log}");
 }

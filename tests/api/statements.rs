@@ -35,7 +35,7 @@ async fn a_month_adds_up_in_the_statement_its_groups_and_its_file_and_a_correcti
         (doc! { "amount": 5, "lockStatus": "refunded", "refundedAt": on("02-20") }, "02-01", "cy"),
         (doc! { "amount": 7, "asset": "USDC", "assetIssuer": "GA", "lockedAt": on("06-01") }, "01-01", ""),
         (doc! { "amount": 8, "asset": "usdc", "assetIssuer": "GB" }, "03-31", ""),
-        (doc! { "lockStatus": "resolved" }, "03-01", "ann"),
+        (doc! { "lockStatus": "resolved", "refundTransactionHash": "without-shares" }, "03-01", "ann"),
         (doc! { "amount": "many" }, "03-01", "ann"),
     ] {
         escrow.insert("lockedAt", escrow.get_datetime("lockedAt").copied().unwrap_or(on(funded)));

@@ -28,7 +28,7 @@ fn documents() -> Vec<Document> {
             let past = bson::DateTime::from_millis(0);
             let mut document = doc! {
                 "amount": 1, "asset": "XLM", "lockStatus": first, "status": second, "syncedStatus": synced,
-                "expiresAt": second.map(|_| past), "createdAt": past, "updatedAt": past,
+                "expiresAt": second.map(|_| past), "lockedAt": past, "createdAt": past, "updatedAt": past,
             };
             document.extend(extra.clone());
             documents.extend(first.or(second).map(|_| document));
@@ -45,20 +45,22 @@ async fn lists_and_totals_agree_with_the_state_that_each_escrow_shows() {
     let file = app.get("/api/v1/admin/escrows.csv").await.text;
     let rows: Vec<Vec<&str>> = file.lines().skip(1).map(|row| row.split(',').collect()).collect();
     assert_eq!(rows.len(), documents.len());
-    let showing = |states: &[&str], must_expire: bool| -> BTreeSet<String> {
-        let fits = |row: &&Vec<&str>| states.contains(&row[1]) && !(must_expire && row[17].is_empty());
-        rows.iter().filter(fits).map(|row| row[0].to_owned()).collect()
+    let showing = |fits: &dyn Fn(&[&str]) -> bool| -> BTreeSet<String> {
+        rows.iter().filter(|row| fits(row)).map(|row| row[0].to_owned()).collect()
+    };
+    let is_held = |row: &[&str]| {
+        ["locked", "disputed", "expired"].contains(&row[1]) || (row[1] == "resolved" && row[14].is_empty())
     };
 
-    let held = ["locked", "disputed", "expired"];
-    let by_state = STATES.map(|state| (format!("status={state}"), showing(&[state], false)));
-    for (filter, expected) in by_state.into_iter().chain([("overdue=true".into(), showing(&held, true))]) {
+    let by_state = STATES.map(|state| (format!("status={state}"), showing(&|row| row[1] == state)));
+    let overdue = showing(&|row| is_held(row) && !row[17].is_empty());
+    for (filter, expected) in by_state.into_iter().chain([("overdue=true".into(), overdue)]) {
         let listed = BTreeSet::from_iter(app.listed(&filter).await);
         if let Some(id) = listed.symmetric_difference(&expected).next() {
             panic!("{filter}: {}", world.stored("escrows", id.parse().unwrap()).await);
         }
     }
-    assert_eq!(app.totals().await["assets"][0]["held"], showing(&held, false).len().to_string());
+    assert_eq!(app.totals().await["assets"][0]["held"], showing(&is_held).len().to_string());
     assert!(
         rows.iter().all(|row| row[14].is_empty() || ["released", "refunded", "resolved"].contains(&row[1]))
     );

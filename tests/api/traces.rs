@@ -69,11 +69,12 @@ async fn every_commit_is_linked_from_the_transaction_that_it_shared() {
 #[tokio::test]
 async fn a_chain_call_has_a_span_and_probes_and_unsampled_requests_have_none() {
     let (world, collector, node) = (World::new().await, Collector::start().await, Node::start().await);
-    let mut app =
-        world.app_with(&[&collector.settings()[..], &[("STELLAR_RPC_URL", &node.url)]].concat()).await;
+    let mut app = node.app(&world, &collector.settings()).await;
+    let on_chain = doc! { "contractId": address("escrowContract"), "onChainId": 1 };
+    let escrow = world.escrow_with(on_chain, doc! {}).await;
 
     for flags in ["00", "01"] {
-        traced_release(&app, &world.escrow().await, flags).await.fails(422, "transaction_not_found");
+        traced_release(&app, &escrow, flags).await.fails(422, "transaction_not_found");
     }
     app.get("/health").await.is(200);
     app.process.signal(Signal::SIGTERM);

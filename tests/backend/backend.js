@@ -42,6 +42,7 @@ const steps = {
     return released.reduce((sum, escrow) => sum + escrow.amount, 0);
   },
 
+  plan: () => Escrow.create({ delivery: id, amount: 1000, asset: 'XLM', assetCode: 'XLM', expiresAt: now }),
   fund: () => Escrow.create({
     delivery: id, contractId: `C-${id}`, amount: 100, asset: 'XLM', assetCode: 'XLM', [stateField]: 'locked',
     lockedAt: now, lockTransactionHash: argument, transactions: [{ hash: argument, type: 'fund' }],
@@ -53,9 +54,10 @@ const steps = {
     escrow.transactions.push({ hash: argument, type: 'release' });
     return escrow.set({ [stateField]: 'released', releasedAt: now, releaseTransactionHash: argument }).save();
   },
+  /** The expiry job. It also ends an escrow that was never funded. */
   async expire() {
-    await Escrow.updateMany({ delivery: id, status: { $in: ['pending', 'locked'] } }, { status: 'expired', expiredAt: now, flaggedAt: now });
-    await saveDelivery({ status: 'cancelled' });
+    const { modifiedCount } = await Escrow.updateMany({ delivery: id, status: { $in: ['pending', 'locked'] } }, { status: 'expired', expiredAt: now, flaggedAt: now });
+    if (modifiedCount > 0 && (await Delivery.findById(id)).status !== 'completed') await saveDelivery({ status: 'cancelled' });
   },
 
   adminRelease: (escrow) => asAdmin(escrow, { status: 'released', releasedAt: now }, 'completed'),

@@ -66,7 +66,7 @@ test('a lock that changes hands while the question is open is left alone', async
 
 test('a look-up shows the exact amount and the trail, and stored text stays text', async (t) => {
   const markup = '<img/src=x/onerror=alert(1)>';
-  const escrow = await fund({ amount: '922337203685.4775807', asset: markup });
+  const escrow = await fund({ amount: '922337203685.4775807', contractId: `C${markup}` });
   await post('release', { escrowId: escrow._id, transactionHash: markup });
   await redis.set(`escrow:release:${markup}`, markup);
   const page = await dashboard(t, { viewport: { width: 360, height: 740 } });
@@ -79,7 +79,7 @@ test('a look-up shows the exact amount and the trail, and stored text stays text
     await lookUp(hex(12));
     await sees(page, 'Escrow not found.');
     await lookUp(name);
-    await sees(page.locator('#lookup'), `922337203685.4775807 ${markup}`);
+    await sees(page.locator('#lookup'), '922337203685.4775807 XLM');
   }
 
   await sees(page, 'Audit trail');

@@ -104,6 +104,22 @@ test("Stellar's health is shown, up and down", async (t) => {
   await sees(page, 'Ready to release');
 });
 
+test('the headline does not say ready while a contract holds less than it owes', async (t) => {
+  const acknowledged = { by: 'operator', note: 'The owner is told' };
+  const entries = [{ id: hex(12), kind: 'contract_shortfall', detail: 'The contract holds 1 XLM', acknowledged }];
+  const chain = { openDiscrepancies: 1, shortfalls: 1 };
+  const page = await newPage(t);
+  await page.route('**/admin/status', (route) => route.fulfill({ json: { data: { caller: { userId: 'operator', role: 'admin' }, chain } } }));
+  await page.route('**/admin/discrepancies?*', (route) => route.fulfill({ json: { data: { entries, nextCursor: null } } }));
+  await page.goto(`${BASE_URL}/admin`);
+  await signIn(page, tokenFor('admin'));
+
+  await sees(page.locator('#discrepancies'), 'Acknowledged by operator: The owner is told');
+  await sees(page.locator('#health'), 'A contract holds less than it owes');
+  chain.shortfalls = 0;
+  await sees(page.locator('#health'), 'Ready to release');
+});
+
 test('a discrepancy leads to recording its funding with every digit, or to correcting its escrow', async (t) => {
   const [escrow, deliveryId, transactionHash] = [await fund(), hex(12), hex(32)];
   const wrong = await fund({ deliveryId, createDelivery: {} });

@@ -144,6 +144,7 @@ impl Workload {
         let funded = recorded_in(version_of(number), "fund-1").for_number(number);
         let mut terms = funding_of(&funded, number, "100", delivery);
         terms["contractId"] = version_of(number)["addresses"]["escrowContract"].clone();
+        terms["assetIssuer"] = version_of(number)["addresses"]["usdcIssuer"].clone();
         node.publish(&funded);
         (number, Order { terms: Some(terms), hash: funded.hash, ..Order::new("fund", delivery) })
     }

@@ -212,6 +212,13 @@ impl Client {
         lines
     }
 
+    pub async fn discrepancies_become(&self, expected: &[&str]) {
+        eventually(&format!("the discrepancies are {expected:?}"), async || {
+            self.discrepancies().await == expected
+        })
+        .await;
+    }
+
     /// The ids on every page of the list.
     pub async fn listed(&self, filter: &str) -> Vec<String> {
         let (mut ids, mut cursor) = (Vec::new(), Some(String::new()));

@@ -108,7 +108,12 @@ impl World {
 
     /// Runs a subcommand against this world's servers.
     pub async fn run(&self, arguments: &[&str]) -> (i32, String) {
-        super::app::run(arguments, &[("MONGODB_URI", &self.uri), ("REDIS_URL", &self.redis.url())]).await
+        self.run_with(arguments, &[]).await
+    }
+
+    pub async fn run_with(&self, arguments: &[&str], settings: Settings<'_>) -> (i32, String) {
+        let servers = [("MONGODB_URI", self.uri.as_str()), ("REDIS_URL", &self.redis.url())];
+        super::app::run(arguments, &[&servers, settings].concat()).await
     }
 
     pub fn collection(&self, name: &str) -> Collection<Document> {

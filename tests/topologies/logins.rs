@@ -25,7 +25,8 @@ async fn a_password_or_an_acl_user_works_and_a_wrong_one_is_reported_as_that() {
     let url = |login: &str| format!("redis://{login}127.0.0.1:{}/2", redis.port);
 
     for login in [":p%40ss%2Fword@", "escrow:PASSWORD@"] {
-        let (app, escrow) = (world.app_with(&[("REDIS_URL", &url(login))]).await, world.escrow().await);
+        let app = world.app_with(&[("REDIS_URL", &url(login)), ("REDIS_CACHE_TTL_SECONDS", "500")]).await;
+        let escrow = world.escrow().await;
         app.release(&escrow, &new_hash()).await.is(200);
         assert_eq!(app.read(&escrow).await.text, app.read(&escrow).await.text);
         assert_eq!(app.metric(r#"escrow_cache_reads_total{result="hit"}"#).await, 1.0);

@@ -35,9 +35,13 @@ async fn assert_locking_works(world: &World, app: &App, plant: impl AsyncFn(&str
     }
 
     let hits = r#"escrow_cache_reads_total{result="hit"}"#;
-    let before = app.metric(hits).await;
-    assert_eq!(app.read(&escrows[0]).await.text, app.read(&escrows[0]).await.text);
-    assert_eq!(app.metric(hits).await, before + 1.0);
+    let (before, from_database) = (app.metric(hits).await, app.read(&escrows[0]).await.text);
+    // An entry may expire between two reads.
+    eventually("a read is served from the cache", async || {
+        assert_eq!(app.read(&escrows[0]).await.text, from_database);
+        app.metric(hits).await == before + 1.0
+    })
+    .await;
 }
 
 fn urls(servers: &[RedisServer]) -> String {

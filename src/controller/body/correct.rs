@@ -7,7 +7,7 @@ use super::{
     BodyError,
     field::{Field, required},
 };
-use crate::domain::{Amendment, Delivery, Evidence, Operation, Request, State, Timestamp};
+use crate::domain::{Amendment, Asset, Delivery, Evidence, Operation, Request, State, Timestamp};
 
 /// A field that is left out stays as it is. An unknown one is refused, since a misspelt field would ask for something else.
 #[derive(Deserialize, ToSchema)]
@@ -29,8 +29,10 @@ pub struct CorrectBody {
     lock_status: Field,
     #[schema(required = false, schema_with = super::schema::amount)]
     amount: Field,
-    #[schema(value_type = Option<String>, max_length = 256, pattern = r"^[^\x00-\x1f\x7f-\x9f]*$")]
+    /// A code, `CODE:ISSUER` or `native`.
+    #[schema(value_type = Option<String>, pattern = r"^\s*([0-9A-Za-z]{1,12}(:[0-9A-Za-z]+)?)?\s*$")]
     asset: Field,
+    /// `none` takes the issuer away.
     #[schema(value_type = Option<String>, max_length = 256, pattern = r"^[^\x00-\x1f\x7f-\x9f]*$")]
     asset_issuer: Field,
     #[schema(value_type = Option<String>, pattern = r"^\s*(C[!-~]{0,255})?\s*$")]
@@ -50,6 +52,10 @@ impl CorrectBody {
     pub fn into_request(self) -> Result<Request, BodyError> {
         let target = self.escrow_id.escrow()?;
         let statuses = format!("deliveryStatus must be one of: {}", Delivery::STATUSES.join(", "));
+        let named = self.asset_issuer.label("assetIssuer")?;
+        let issuer = named.as_deref().filter(|it| !it.eq_ignore_ascii_case("none"));
+        let asset = self.asset.asset(issuer)?;
+        let issuer = asset.as_ref().map_or_else(|| Asset::read("", issuer).issuer, |it| it.issuer.clone());
         let amendment = Amendment {
             reason: required("reason", self.reason.prose("reason")?)?,
             read_at: self
@@ -59,8 +65,8 @@ impl CorrectBody {
                 .lock_status
                 .text(&format!("lockStatus must be one of: {}", State::NAMES), State::known)?,
             amount: self.amount.amount()?,
-            asset: self.asset.label("asset")?,
-            asset_issuer: self.asset_issuer.label("assetIssuer")?,
+            asset: asset.map(|it| it.code),
+            asset_issuer: (named.is_some() || issuer.is_some()).then_some(issuer),
             contract_id: self.contract_id.contract_id()?,
             on_chain_id: self.on_chain_id.on_chain_id()?,
             settlement_hash: self.transaction_hash.optional_hash()?,

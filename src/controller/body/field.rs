@@ -4,7 +4,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
 use super::BodyError;
-use crate::domain::{Amount, EscrowRef, Id, TxHash, is_contract_id, whole_number};
+use crate::domain::{Amount, Asset, EscrowRef, Evidence, Id, TxHash, is_contract_id, whole_number};
 
 const MAX_LABEL_CHARS: usize = 256;
 const MAX_PROSE_CHARS: usize = 2000;
@@ -75,8 +75,31 @@ impl Field {
         required("escrowId", self.text("Invalid escrowId format", EscrowRef::parse)?)
     }
 
-    pub fn transaction_hash(&self) -> Result<TxHash, BodyError> {
-        required("transactionHash", self.optional_hash()?)
+    /// The transaction that a report names. Only a dry run may leave it out.
+    pub fn evidence(&self, ledger: &Self, is_dry_run: bool) -> Result<Option<Evidence>, BodyError> {
+        let hash = if is_dry_run {
+            self.optional_hash()?
+        } else {
+            Some(required("transactionHash", self.optional_hash()?)?)
+        };
+        let ledger = ledger.ledger()?;
+        Ok(hash.map(|hash| Evidence::claimed(hash, ledger)))
+    }
+
+    /// Unknown fields are ignored, but ignoring this one would commit what was only a question.
+    pub fn refuse_dry_run(&self) -> Result<(), BodyError> {
+        match self.json() {
+            None | Some("false") => Ok(()),
+            Some(_) => {
+                Err(BodyError::invalid("dryRun belongs in the query, as ?dryRun=true, and not in the body"))
+            }
+        }
+    }
+
+    pub fn asset(&self, issuer: Option<&str>) -> Result<Option<Asset>, BodyError> {
+        self.label("asset")?
+            .map(|text| Asset::requested(&text, issuer).map_err(BodyError::invalid))
+            .transpose()
     }
 
     pub fn optional_hash(&self) -> Result<Option<TxHash>, BodyError> {

@@ -7,7 +7,7 @@ use super::{
     BodyError,
     field::{Field, object, required},
 };
-use crate::domain::{EscrowRef, Evidence, Funding, NewDelivery, Operation, Request};
+use crate::domain::{EscrowRef, Funding, NewDelivery, Operation, Request};
 
 /// Spaces around values and unknown fields are ignored.
 #[derive(Deserialize, ToSchema)]
@@ -21,11 +21,13 @@ pub struct FundBody {
     delivery_id: Field,
     #[schema(value_type = String, pattern = r"^\s*C[!-~]{0,255}\s*$", example = "CABC123")]
     contract_id: Field,
-    #[schema(value_type = String, pattern = r"^\s*[!-~]{1,256}\s*$", example = "0xdef456")]
+    /// Only a dry run may leave it out.
+    #[schema(value_type = Option<String>, pattern = r"^\s*[!-~]{1,256}\s*$", example = "0xdef456")]
     transaction_hash: Field,
     #[schema(schema_with = super::schema::amount)]
     amount: Field,
-    #[schema(value_type = String, max_length = 256, pattern = r"^ *[^\s\x00-\x1f\x7f-\x9f][^\x00-\x1f\x7f-\x9f]*$", example = "XLM")]
+    /// A code, `CODE:ISSUER` or `native`.
+    #[schema(value_type = String, pattern = r"^\s*[0-9A-Za-z]{1,12}(:[0-9A-Za-z]+)?\s*$", example = "XLM")]
     asset: Field,
     /// The account that issued the asset.
     #[schema(value_type = Option<String>, max_length = 256, pattern = r"^[^\x00-\x1f\x7f-\x9f]*$")]
@@ -39,6 +41,8 @@ pub struct FundBody {
     on_chain_id: Field,
     #[schema(value_type = Option<NewDeliveryBody>)]
     create_delivery: Field,
+    #[schema(ignore, value_type = Option<bool>)]
+    dry_run: Field,
 }
 
 /// Creates the delivery if it does not exist.
@@ -54,27 +58,25 @@ struct NewDeliveryBody {
 }
 
 impl FundBody {
-    pub fn into_request(self) -> Result<Request, BodyError> {
+    pub fn into_request(self, is_dry_run: bool) -> Result<Request, BodyError> {
+        self.dry_run.refuse_dry_run()?;
         let delivery = required("deliveryId", self.delivery_id.id("deliveryId")?)?;
         let contract_id = required("contractId", self.contract_id.contract_id()?)?;
-        let hash = self.transaction_hash.transaction_hash()?;
-        let amount = self.amount.amount()?;
+        let evidence = self.transaction_hash.evidence(&self.ledger, is_dry_run)?;
+        let amount = required("amount", self.amount.amount()?)?;
+        let asset = required("asset", self.asset.asset(self.asset_issuer.label("assetIssuer")?.as_deref())?)?;
         let funding = Funding {
             delivery,
             contract_id,
-            amount: required("amount", amount)?,
-            asset: required("asset", self.asset.label("asset")?)?,
-            asset_issuer: self.asset_issuer.label("assetIssuer")?,
+            amount,
+            asset: asset.code,
+            asset_issuer: asset.issuer,
             funded_by: self.funded_by.label("fundedBy")?,
             on_chain_id: self.on_chain_id.on_chain_id()?,
             create_delivery: self.create_delivery.json().map(new_delivery).transpose()?,
         };
         let operation = Operation::Fund(Box::new(funding));
-        Ok(Request {
-            target: EscrowRef::Delivery(delivery),
-            operation,
-            evidence: Some(Evidence::claimed(hash, self.ledger.ledger()?)),
-        })
+        Ok(Request { target: EscrowRef::Delivery(delivery), operation, evidence })
     }
 }
 

@@ -7,13 +7,16 @@ use super::{BodyError, FundBody, SettleBody, parse};
 use crate::domain::{Amount, ErrorCode, EscrowRef, Operation, Request};
 
 fn release(body: &str) -> Result<Request, BodyError> {
-    parse::<SettleBody>(body.as_bytes())?.into_request(|amount| Operation::Release { amount })
+    parse::<SettleBody>(body.as_bytes())?.into_request(|amount| Operation::Release { amount }, false)
 }
 
 fn funded_amount(json: &str) -> Result<Amount, BodyError> {
     let rest =
         r#""deliveryId":"507f191e810c19729de860ea","contractId":"C1","transactionHash":"h","asset":"XLM""#;
-    match parse::<FundBody>(format!(r#"{{{rest},"amount":{json}}}"#).as_bytes())?.into_request()?.operation {
+    match parse::<FundBody>(format!(r#"{{{rest},"amount":{json}}}"#).as_bytes())?
+        .into_request(false)?
+        .operation
+    {
         Operation::Fund(funding) => Ok(funding.amount),
         other => panic!("{other:?}"),
     }

@@ -7,7 +7,7 @@ use super::{
     BodyError,
     field::{Field, required},
 };
-use crate::domain::{DeliveryStep, Evidence, Operation, Request, Resolution};
+use crate::domain::{DeliveryStep, Operation, Request, Resolution};
 
 /// Spaces around values and unknown fields are ignored.
 #[derive(Deserialize, ToSchema)]
@@ -17,7 +17,8 @@ pub struct ResolveBody {
     /// An ObjectId in either letter case, or a contract id.
     #[schema(value_type = String, pattern = r"^\s*([0-9a-fA-F]{24}|C[!-~]{0,255})\s*$", example = "507f1f77bcf86cd799439011")]
     escrow_id: Field,
-    #[schema(value_type = String, pattern = r"^\s*[!-~]{1,256}\s*$", example = "0xabc123")]
+    /// Only a dry run may leave it out.
+    #[schema(value_type = Option<String>, pattern = r"^\s*[!-~]{1,256}\s*$", example = "0xabc123")]
     transaction_hash: Field,
     #[schema(required = false, schema_with = super::schema::ledger)]
     ledger: Field,
@@ -28,12 +29,15 @@ pub struct ResolveBody {
     /// `completed` or `cancelled`. Without it, a split leaves the delivery as it is.
     #[schema(value_type = Option<String>, pattern = r"^\s*(completed|cancelled)?\s*$", example = "completed")]
     delivery_status: Field,
+    #[schema(ignore, value_type = Option<bool>)]
+    dry_run: Field,
 }
 
 impl ResolveBody {
-    pub fn into_request(self) -> Result<Request, BodyError> {
+    pub fn into_request(self, is_dry_run: bool) -> Result<Request, BodyError> {
+        self.dry_run.refuse_dry_run()?;
         let target = self.escrow_id.escrow()?;
-        let evidence = Evidence::claimed(self.transaction_hash.transaction_hash()?, self.ledger.ledger()?);
+        let evidence = self.transaction_hash.evidence(&self.ledger, is_dry_run)?;
         let payer_amount = self.payer_amount.payer_amount()?;
         let delivery_status =
             self.delivery_status.text("deliveryStatus must be completed or cancelled", |text| match text
@@ -49,6 +53,6 @@ impl ResolveBody {
             reason: self.reason.prose("reason")?,
             delivery_status,
         };
-        Ok(Request { target, operation: Operation::Resolve(resolution), evidence: Some(evidence) })
+        Ok(Request { target, operation: Operation::Resolve(resolution), evidence })
     }
 }

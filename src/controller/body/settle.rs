@@ -4,7 +4,7 @@ use serde::Deserialize;
 use utoipa::ToSchema;
 
 use super::{BodyError, field::Field};
-use crate::domain::{Amount, Evidence, Operation, Request};
+use crate::domain::{Amount, Operation, Request};
 
 /// Spaces around values and unknown fields are ignored.
 #[derive(Deserialize, ToSchema)]
@@ -15,25 +15,30 @@ pub struct SettleBody {
     #[schema(value_type = String, pattern = r"^\s*([0-9a-fA-F]{24}|C[!-~]{0,255})\s*$", example = "507f1f77bcf86cd799439011")]
     escrow_id: Field,
     /// Stored as sent. Spellings of one 64-digit hex hash (letter case, `0x`) are the same hash.
-    #[schema(value_type = String, pattern = r"^\s*[!-~]{1,256}\s*$", example = "0xabc123")]
+    /// Only a dry run may leave it out.
+    #[schema(value_type = Option<String>, pattern = r"^\s*[!-~]{1,256}\s*$", example = "0xabc123")]
     transaction_hash: Field,
     #[schema(required = false, schema_with = super::schema::ledger)]
     ledger: Field,
     #[schema(required = false, schema_with = super::schema::whole_amount)]
     amount: Field,
+    #[schema(ignore, value_type = Option<bool>)]
+    dry_run: Field,
 }
 
 impl SettleBody {
-    pub fn into_request(self, operation: fn(Option<Amount>) -> Operation) -> Result<Request, BodyError> {
+    pub fn into_request(
+        self,
+        operation: fn(Option<Amount>) -> Operation,
+        is_dry_run: bool,
+    ) -> Result<Request, BodyError> {
+        self.dry_run.refuse_dry_run()?;
         Ok(Request {
             target: self.escrow_id.escrow()?,
             operation: operation(
                 self.amount.number("amount must be a number: the escrow's whole amount", Amount::parse)?,
             ),
-            evidence: Some(Evidence::claimed(
-                self.transaction_hash.transaction_hash()?,
-                self.ledger.ledger()?,
-            )),
+            evidence: self.transaction_hash.evidence(&self.ledger, is_dry_run)?,
         })
     }
 }

@@ -12,7 +12,7 @@ use crate::domain::{self, Amount, Id, RaisedDiscrepancy, Timestamp};
 pub struct Discrepancy {
     id: Id,
     /// `unrecorded_funding`, `settled_against_rules`, `contradicts_record`, `history_gap`,
-    /// `unexplained_transfer`, `unreadable_event`, `network_changed` or `contract_shortfall`.
+    /// `unexplained_transfer`, `unreadable_event`, `network_changed`, `contract_shortfall` or `wrong_payee`.
     #[schema(example = "settled_against_rules")]
     kind: String,
     detail: String,
@@ -21,17 +21,25 @@ pub struct Discrepancy {
     contract_id: Option<String>,
     on_chain_id: Option<u64>,
     transaction_hash: Option<String>,
-    /// What an `unrecorded_funding` paid in, or what a `contract_shortfall` lacked when it was found.
+    /// What an `unrecorded_funding` paid in, or what a `contract_shortfall` lacks.
     amount: Option<Amount>,
     /// The same as text, of which JavaScript loses no digit.
     amount_text: Option<String>,
     asset: Option<String>,
     asset_issuer: Option<String>,
     payer: Option<String>,
+    acknowledged: Option<Acknowledgement>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Acknowledgement {
+    by: String,
+    note: String,
+    at: Timestamp,
 }
 
 impl From<RaisedDiscrepancy> for Discrepancy {
-    fn from(RaisedDiscrepancy { id, at, subject: discrepancy }: RaisedDiscrepancy) -> Self {
+    fn from(RaisedDiscrepancy { id, at, subject: discrepancy, acknowledged }: RaisedDiscrepancy) -> Self {
         let domain::Discrepancy {
             kind,
             detail,
@@ -58,6 +66,7 @@ impl From<RaisedDiscrepancy> for Discrepancy {
             amount,
             asset,
             asset_issuer: issuer.flatten(),
+            acknowledged: acknowledged.map(|it| Acknowledgement { by: it.by, note: it.note, at: it.at }),
             payer,
         }
     }

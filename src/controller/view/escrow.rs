@@ -70,6 +70,7 @@ impl From<domain::Escrow> for Escrow {
             created_at,
             updated_at,
             resolved_by: _,
+            expired_at: _,
         } = escrow;
         Self {
             id,

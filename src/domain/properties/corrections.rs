@@ -53,10 +53,8 @@ pub fn histories() -> impl Strategy<Value = Vec<(Command, Escrow, Escrow)>> {
                     amendment.settlement_hash.clone().map(|hash| Evidence::claimed(hash, None));
                 let read_at = if is_current { escrow.updated_at } else { Some(NOW) };
                 command.operation = Operation::Correct(Box::new(Amendment { read_at, ..amendment }));
-            } else if let Some(proof) =
-                command.evidence.as_mut().and_then(|it| it.verified.as_mut()?.proof.as_mut())
-            {
-                proof.closed_at = at;
+            } else {
+                command.evidence = command.evidence.map(|it| it.counting_from(at));
             }
             if let Ok(Decision::Apply(plan)) =
                 decide(&command, &Facts { escrow: Ok(Some(escrow.clone())), ..facts }, Stamp { id: ID, at })
@@ -75,7 +73,7 @@ proptest! {
     fn at_most_one_settlement_stands_and_any_earlier_one_was_undone_by_an_admin_who_saw_it(history in histories()) {
         for (command, before, after) in history {
             prop_assert!(after.transactions.iter().filter(|it| it.is_settlement()).count() <= usize::from(after.is_settled()));
-            prop_assert_eq!(&after.true_state(false), &after.state);
+            prop_assert_eq!(&after.true_state(), &after.state);
             prop_assert!(after.settlement.as_ref().is_none_or(|it| it.total() == after.amount));
             prop_assert!(after.corrections.starts_with(&before.corrections));
             for entry in &before.transactions {
@@ -84,7 +82,7 @@ proptest! {
             }
             if let Operation::Correct(amendment) = &command.operation {
                 prop_assert_eq!((command.actor.as_caller().role, amendment.read_at), (Role::Admin, before.updated_at));
-                prop_assert_eq!(&after.corrections[before.corrections.len()].reason, &amendment.reason);
+                prop_assert_eq!(&after.corrections[before.corrections.len()].explanation.as_ref().unwrap().reason, &amendment.reason);
             } else {
                 prop_assert!(!before.is_settled() || (after.state == before.state && command.proof().is_some()));
                 prop_assert!(command.payout().is_some() || command.hashes().all(|hash| !before.has_undone(hash)));

@@ -50,7 +50,7 @@ fn proof_of(operation: &Operation, hash: TxHash) -> ChainEvent {
         let fee = Amount::from(u64::from(!shares.payee_amount.is_zero()));
         let shares =
             Settlement { payee_amount: &shares.payee_amount - &fee, fee_amount: Some(fee), ..shares };
-        Effect::Settled(Ok(Payout { shares, asset: asset.clone(), payee: None, is_resolution }))
+        Effect::Settled(Ok(Payout { shares, asset: asset.clone(), payee: None, driver: None, is_resolution }))
     };
     let effect = match operation {
         Operation::Release { .. } => paying(Amount::default(), false),
@@ -86,7 +86,7 @@ prop_compose! {
         let evidence = if is_proved { Evidence::proved_by(&proof_of(&operation, hash)) } else { Evidence::claimed(hash, None) };
         Command {
             escrow_id: ID, actor: Actor::Caller(caller), operation, evidence: Some(evidence),
-            policy: Policy { needs_proof_of_delivery, ..Policy::default() }, request_id: String::new(), lock_wait: LockWait::default(),
+            policy: Policy { needs_proof_of_delivery: Some(needs_proof_of_delivery), trusts_customers: true, ..Policy::default() }, request_id: String::new(), lock_wait: LockWait::default(),
         }
     }
 }
@@ -99,8 +99,8 @@ prop_compose! {
         [is_missing, is_deleted, has_open_dispute, hash_used_elsewhere] in [prop::bool::weighted(0.1); 4],
     ) -> Facts {
         let (customers, drivers) = (vec!["customer".into()], vec!["driver".into()]);
-        let delivery = Delivery { status: Ok(status.into()), customers, drivers, is_deleted: Ok(is_deleted), has_proof_of_delivery, fund_by: Ok(None), terms: Ok(Terms::default()) };
-        Facts { escrow: Ok(None), delivery: (!is_missing).then_some(delivery), has_open_dispute, hash_used_elsewhere }
+        let delivery = Delivery { status: Ok(status.into()), customers, drivers, is_deleted: Ok(is_deleted), has_proof_of_delivery, is_from_newest_backend: false, updated_at: None, fund_by: Ok(None), terms: Ok(Terms::default()) };
+        Facts { escrow: Ok(None), delivery: (!is_missing).then_some(delivery), driver_wallets: Vec::new(), has_open_dispute, hash_used_elsewhere }
     }
 }
 
@@ -113,7 +113,11 @@ fn lives() -> impl Strategy<Value = Vec<Step>> {
     let start = prop::option::weighted(0.7, select(states.to_vec()));
     (start, prop::collection::vec((commands(), surroundings()), 1..40)).prop_map(|(start, steps)| {
         let pending = Escrow::pending(ID, ID, Amount::parse("10").unwrap(), NOW);
-        let mut escrow = start.map(|state| Escrow { state: state.to_owned().into(), ..pending });
+        let mut escrow = start.map(|state| Escrow {
+            state: state.to_owned().into(),
+            locked_at: Some(NOW.minus(corrections::DAY)),
+            ..pending
+        });
         let take = |(command, surroundings): (Command, Facts)| {
             let facts = Facts { escrow: Ok(escrow.clone()), ..surroundings };
             let decision = decide(&command, &facts, STAMP);
@@ -141,7 +145,7 @@ fn every_allowed_transition_happens_and_no_other() {
             let from =
                 facts.escrow.clone().unwrap().map_or("nothing".into(), |escrow| escrow.state.to_string());
             // Proof may overrule a rule, or add itself to a settlement. Another property covers that.
-            if plan.discrepancy.is_none() && (command.proof().is_none() || from == "locked") {
+            if plan.discrepancies.is_empty() && (command.proof().is_none() || from == "locked") {
                 seen.insert(format!("{}: {from} > {}", command.action().name(), plan.escrow.state));
             }
         }
@@ -196,7 +200,7 @@ proptest! {
             let (before, delivery) = (facts.escrow.clone()?.unwrap(), facts.delivery.clone().unwrap());
             prop_assert!(delivery.is_deleted == Ok(false) && !delivery.status_is("cancelled"));
             prop_assert!(!facts.has_open_dispute && !facts.hash_used_elsewhere);
-            prop_assert!(delivery.has_proof_of_delivery || !command.policy.needs_proof_of_delivery);
+            prop_assert!(delivery.has_proof_of_delivery || command.policy.needs_proof_of_delivery == Some(false));
             prop_assert_eq!(&change.delivery, &Some(DeliveryChange { id: ID, step: DeliveryStep::Complete }));
             let transactions = change.escrow.transactions.clone();
             prop_assert_eq!(&transactions[..transactions.len() - 1], &before.transactions[..]);
@@ -214,11 +218,11 @@ proptest! {
             let by_word = Command { evidence: Some(Evidence::claimed(TxHash::parse("new").unwrap(), None)), ..command.clone() };
             match decide(&by_word, &Facts { hash_used_elsewhere: false, ..facts.clone() }, STAMP) {
                 Ok(_) if command.action() == Action::Refund && facts.delivery.as_ref().is_some_and(Delivery::was_delivered) => {
-                    prop_assert!(plan.discrepancy.is_some() && plan.delivery.is_none());
+                    prop_assert!(plan.discrepancies.len() == 1 && plan.delivery.is_none());
                 }
-                Ok(Decision::Apply(same)) => prop_assert_eq!((&plan.discrepancy, &plan.delivery, &plan.escrow.state), (&None, &same.delivery, &same.escrow.state)),
+                Ok(Decision::Apply(same)) => prop_assert_eq!((&plan.discrepancies, &plan.delivery, &plan.escrow.state), (&vec![], &same.delivery, &same.escrow.state)),
                 refusal => {
-                    prop_assert!(plan.discrepancy.as_ref().unwrap().detail.ends_with(&refusal.unwrap_err().to_string()));
+                    prop_assert!(plan.discrepancies[0].detail.ends_with(&refusal.unwrap_err().to_string()));
                     prop_assert_eq!(&plan.delivery, &None);
                 }
             }

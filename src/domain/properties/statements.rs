@@ -33,6 +33,8 @@ fn page(escrows: &[Escrow], period: Period) -> MovementPage {
                 customers: Vec::new(),
                 drivers,
                 has_proof_of_delivery: false,
+                is_from_newest_backend: false,
+                updated_at: None,
                 terms: Ok(Terms::default()),
                 fund_by: Ok(None),
             },

@@ -1,5 +1,4 @@
-//! An escrow as it is cached. Other versions of this service read the same keys, so fields may
-//! only be added, and only as optional ones.
+//! An escrow as it is cached. An entry in any other shape is a miss.
 
 use serde::{Deserialize, Serialize};
 use serde_with::{As, DisplayFromStr};
@@ -10,7 +9,7 @@ use crate::domain::{Amount, Correction, Escrow, Id, Settlement, State, Timestamp
 pub struct Record(#[serde(with = "Fields")] pub Escrow);
 
 #[derive(Serialize, Deserialize)]
-#[serde(remote = "Escrow", rename_all = "camelCase")]
+#[serde(remote = "Escrow", rename_all = "camelCase", deny_unknown_fields)]
 struct Fields {
     #[serde(rename = "_id")]
     id: Id,
@@ -26,6 +25,7 @@ struct Fields {
     state: State,
     locked_at: Option<Timestamp>,
     expires_at: Option<Timestamp>,
+    expired_at: Option<Timestamp>,
     released_at: Option<Timestamp>,
     refunded_at: Option<Timestamp>,
     resolved_at: Option<Timestamp>,

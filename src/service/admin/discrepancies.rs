@@ -11,8 +11,6 @@ const ACKNOWLEDGE: &str = "acknowledge_discrepancy";
 pub struct Closed {
     pub discrepancy: RaisedDiscrepancy,
     pub was_open: bool,
-    /// Who had closed it before, and their note. None if it closed by itself.
-    pub earlier: Option<(String, String)>,
 }
 
 impl Admin {
@@ -49,8 +47,6 @@ impl Admin {
             )
             .await;
         }
-        let earlier =
-            found.acknowledged.as_ref().map(|it| (it.by.clone(), it.note.clone())).filter(|_| !was_open);
-        Ok(Closed { discrepancy: found.into(), was_open, earlier })
+        Ok(Closed { discrepancy: found.into(), was_open })
     }
 }

@@ -6,7 +6,7 @@ use governor::{DefaultDirectRateLimiter, Quota, RateLimiter, clock::Clock};
 use moka::future::Cache;
 use tokio::time::{Instant, timeout};
 
-use super::{Tokens, tokens::TokenError};
+use super::{Identity, Tokens, tokens::TokenError};
 use crate::{
     config::AuthConfig,
     domain::{Account, Caller, Refusal, Role},
@@ -14,8 +14,8 @@ use crate::{
     store::Store,
 };
 
-/// With the look-up itself, a change to a user takes effect within five seconds.
-const ACCOUNT_MAX_AGE: Duration = Duration::from_secs(3);
+/// With the look-up itself, a change to a user takes effect within three seconds.
+const ACCOUNT_MAX_AGE: Duration = Duration::from_secs(2);
 /// Concurrent requests share one look-up. If that stalls, each makes its own after this long.
 const SHARED_LOOKUP_WAIT: Duration = Duration::from_millis(500);
 /// A limiter that has been idle this long is full again, so forgetting it changes nothing.
@@ -26,8 +26,12 @@ const MAX_REMEMBERED_CALLERS: u64 = 50_000;
 pub struct Access {
     /// None in development without a secret, where everyone is an admin.
     tokens: Option<Tokens>,
+    /// Whether anyone could pass for an admin, because there is no secret or everyone knows it.
+    pub is_unguarded: bool,
     store: Store,
     accounts: Cache<String, Account>,
+    /// Of callers whose token says admin, however old. They count while MongoDB is away.
+    last_known_admins: Cache<String, Account>,
     quota: Option<Quota>,
     limiters: Cache<String, Arc<DefaultDirectRateLimiter>>,
 }
@@ -35,12 +39,14 @@ pub struct Access {
 impl Access {
     pub fn new(config: &AuthConfig, tokens: Option<Tokens>, store: Store) -> Self {
         Self {
+            is_unguarded: tokens.is_none() || config.has_sample_secret(),
             tokens,
             store,
             accounts: Cache::builder()
                 .max_capacity(MAX_REMEMBERED_CALLERS)
                 .time_to_live(ACCOUNT_MAX_AGE)
                 .build(),
+            last_known_admins: Cache::new(MAX_REMEMBERED_CALLERS),
             quota: config.rate_limit_per_minute.map(Quota::per_minute),
             limiters: Cache::builder()
                 .max_capacity(MAX_REMEMBERED_CALLERS)
@@ -49,21 +55,42 @@ impl Access {
         }
     }
 
-    pub fn identify(&self, token: Option<&str>) -> Result<Caller, TokenError> {
+    pub fn identify(&self, token: Option<&str>) -> Result<Identity, TokenError> {
         match &self.tokens {
             Some(tokens) => tokens.verify(token.ok_or(TokenError::Missing)?),
-            None => Ok(Caller { user_id: "anonymous".to_owned(), role: Role::Admin }),
+            None => Ok(Identity {
+                caller: Caller { user_id: "anonymous".to_owned(), role: Role::Admin },
+                issued_at: None,
+            }),
         }
     }
 
     /// The caller as `users` has them now, which overrules their token.
     pub async fn admit(&self, call: &Call) -> Result<Caller, Error> {
-        let mut caller = call.claimed.clone();
+        self.admit_identity(&call.claimed, call.deadline).await
+    }
+
+    pub async fn admit_identity(&self, claimed: &Identity, deadline: Instant) -> Result<Caller, Error> {
         if self.tokens.is_none() {
-            return Ok(caller);
+            return Ok(claimed.caller.clone());
         }
-        let account = self.account(&caller.user_id, call.deadline).await?;
-        caller.role = account.role.unwrap_or(caller.role);
+        let account = self.account(&claimed.caller.user_id, deadline).await?;
+        if claimed.caller.role == Role::Admin
+            && self.last_known_admins.get(&claimed.caller.user_id).await != Some(account)
+        {
+            self.last_known_admins.insert(claimed.caller.user_id.clone(), account).await;
+        }
+        self.admit_as(claimed, account).await
+    }
+
+    async fn admit_as(&self, claimed: &Identity, account: Account) -> Result<Caller, Error> {
+        if account.is_gone {
+            return Err(Error::Unauthenticated("The token's user no longer exists"));
+        }
+        if claimed.issued_at < account.valid_from {
+            return Err(Error::Unauthenticated("The token has been revoked"));
+        }
+        let caller = Caller { role: account.role.unwrap_or(claimed.caller.role), ..claimed.caller.clone() };
 
         if let Some(quota) = self.quota.filter(|_| !caller.is_staff()) {
             let new_limiter = async { Arc::new(RateLimiter::direct(quota)) };
@@ -77,10 +104,13 @@ impl Access {
         Ok(caller)
     }
 
-    /// For what operators need most while MongoDB is away. The token's own role then counts.
+    /// For what operators need most while MongoDB is away. What was last known of the caller then counts.
     pub async fn admit_despite_outage(&self, call: &Call) -> Result<Caller, Error> {
         match timeout(OUTAGE_WAIT, self.admit(call)).await {
-            Err(_) | Ok(Err(Error::Database(_))) => Ok(call.claimed.clone()),
+            Err(_) | Ok(Err(Error::Database(_))) => {
+                let account = self.last_known_admins.get(&call.claimed.caller.user_id).await;
+                self.admit_as(&call.claimed, account.unwrap_or_default()).await
+            }
             Ok(admitted) => admitted,
         }
     }

@@ -3,4 +3,7 @@
 mod access;
 mod tokens;
 
-pub use self::{access::Access, tokens::Tokens};
+pub use self::{
+    access::Access,
+    tokens::{Identity, Tokens},
+};

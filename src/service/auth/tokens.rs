@@ -13,7 +13,7 @@ use serde_json::json;
 
 use crate::{
     config::ConfigError,
-    domain::{Caller, Role},
+    domain::{Caller, Role, Timestamp},
 };
 
 /// For clocks that differ a little. The library's default is a minute.
@@ -35,6 +35,14 @@ pub enum TokenError {
 struct Claims {
     user_id: String,
     role: Option<String>,
+    iat: Option<f64>,
+}
+
+/// What a valid token says.
+#[derive(Clone)]
+pub struct Identity {
+    pub caller: Caller,
+    pub issued_at: Option<Timestamp>,
 }
 
 pub struct Tokens {
@@ -62,7 +70,7 @@ impl Tokens {
         })
     }
 
-    pub fn verify(&self, token: &str) -> Result<Caller, TokenError> {
+    pub fn verify(&self, token: &str) -> Result<Identity, TokenError> {
         let decode =
             |key| jsonwebtoken::decode::<Claims>(token, key, &self.validation).map(|data| data.claims);
         let claims = match (decode(&self.verifying_key), &self.previous_key) {
@@ -72,8 +80,11 @@ impl Tokens {
             (claims, _) => claims,
         };
         match claims {
-            Ok(Claims { user_id, role }) if (1..=MAX_USER_ID_BYTES).contains(&user_id.len()) => {
-                Ok(Caller { user_id, role: Role::or_user(&role.unwrap_or_default()) })
+            Ok(Claims { user_id, role, iat }) if (1..=MAX_USER_ID_BYTES).contains(&user_id.len()) => {
+                Ok(Identity {
+                    caller: Caller { user_id, role: Role::or_user(&role.unwrap_or_default()) },
+                    issued_at: iat.map(|seconds| Timestamp::from_millis((seconds * 1000.0) as i64)),
+                })
             }
             Err(error) if matches!(error.kind(), ErrorKind::ExpiredSignature) => Err(TokenError::Expired),
             _ => Err(TokenError::Invalid),

@@ -8,8 +8,8 @@ use super::{
 };
 use crate::{
     domain::{
-        Amendment, Asset, ChainEvent, Command, Decision, Effect, Escrow, Evidence, Facts, OnChain, Operation,
-        Settlement, Stamp, State, decide,
+        Amendment, Asset, ChainEvent, Command, Decision, Delivery, Effect, Escrow, Evidence, Facts, OnChain,
+        Operation, Settlement, Stamp, State, decide,
     },
     service::error::Error,
 };
@@ -33,7 +33,10 @@ impl Verifier {
             .as_ref()
             .or(escrow.contract_id.as_ref())
             .filter(|it| self.chain.config.contracts.contains(it));
-        let is_pending = *amendment.state.as_ref().unwrap_or(&escrow.state) == State::Pending;
+        let is_pending = match &amendment.state {
+            Some(state) => *state == State::Pending,
+            None => !escrow.is_funded() && !amendment.sets_nothing(),
+        };
         let Some((contract, number)) =
             contract.zip(amendment.on_chain_id.or(escrow.on_chain_id)).filter(|_| !is_pending)
         else {
@@ -47,7 +50,7 @@ impl Verifier {
                 (false, false) if was_tied => {
                     Err(mismatch("the contract is not one of STELLAR_CONTRACT_IDS"))
                 }
-                (false, false) if escrow.state == State::Pending => {
+                (false, false) if !escrow.is_funded() => {
                     Err(mismatch("a pending escrow needs a contractId and an onChainId to be funded"))
                 }
                 (false, _) => Ok(command.clone()),
@@ -62,8 +65,11 @@ impl Verifier {
         let payout = self.find_payout(amendment, escrow, (contract, number), deadline).await?;
 
         let named = [escrow.named_asset(), payout.as_ref().and_then(|it| Some(it.payout()?.asset.clone()))];
-        let mut known =
-            named.into_iter().flatten().chain(self.chain.config.assets.clone()).chain(Asset::parse("native"));
+        let mut known = named
+            .into_iter()
+            .flatten()
+            .chain(self.chain.config.assets.clone())
+            .chain([Asset::read("native", None)]);
         let asset = known.find(|asset| stored.is_in(asset)).unwrap_or_else(|| escrow.booked_asset());
         let state = payout
             .as_ref()
@@ -80,6 +86,20 @@ impl Verifier {
         };
 
         let Decision::Apply(plan) = decide(&command, facts, Stamp::now())? else { return Ok(command) };
+        let is_new_tie = !escrow.is_funded()
+            || (&escrow.contract_id, escrow.on_chain_id, &escrow.asset, &escrow.asset_issuer)
+                != (
+                    &plan.escrow.contract_id,
+                    plan.escrow.on_chain_id,
+                    &plan.escrow.asset,
+                    &plan.escrow.asset_issuer,
+                );
+        let asset = plan.escrow.booked_asset();
+        let mut trusted =
+            self.chain.config.assets.iter().chain(facts.delivery.iter().flat_map(Delivery::agreed_asset));
+        if is_new_tie && !asset.is_exact() && !trusted.any(|it| it.is_meant_by(&asset) && stored.is_in(it)) {
+            return Err(mismatch(format!("anyone can issue {asset}, so give its assetIssuer")));
+        }
         // Once its terms are right, the follower records the settlement that it has kept.
         let is_left_to_follower =
             payout.is_some() && amendment.state.is_none() && plan.escrow.state.is_held();

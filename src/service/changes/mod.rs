@@ -7,7 +7,7 @@ mod locking;
 mod outcome;
 mod verify;
 
-use std::{pin::pin, sync::Arc};
+use std::{pin::pin, slice, sync::Arc};
 
 use tokio::time::Instant;
 use tracing::{Instrument, info_span};
@@ -17,7 +17,8 @@ pub use self::{locking::Locker, outcome::count_from_zero, verify::Verifier};
 use super::{Access, Call, Error, audit_queue::AuditQueue, reads::Reads};
 use crate::{
     domain::{
-        Action, Actor, AuditEntry, Caller, Command, LockWait, Policy, Refusal, Request, Stamp, check_role,
+        Action, Actor, AuditEntry, Caller, Command, Decision, LockWait, Policy, Refusal, Request, Stamp,
+        check_role, decide,
     },
     runtime::Metrics,
     store::{Applied, Store, StoreError},
@@ -72,7 +73,7 @@ impl Changes {
         let hash = sent.and_then(|request| request.evidence.as_ref()).map(|evidence| evidence.hash.clone());
         let (caller, command) = match self.access.admit(call).await {
             Ok(caller) => (caller.clone(), self.command(call, caller, action, request).await),
-            Err(error) => (call.claimed.clone(), Err(error)),
+            Err(error) => (call.claimed.caller.clone(), Err(error)),
         };
         match command {
             Ok(command) => {
@@ -88,6 +89,13 @@ impl Changes {
                     && let Some(owner) = Box::pin(self.hash_owner(hash, call.deadline)).await
                 {
                     *refusal = Refusal::HashReusedBy(owner);
+                }
+                if let Ok(Applied { escrow, .. }) = &mut attempt.result {
+                    // The change stands even if its reply must go without these.
+                    self.reads
+                        .explain_corrections(&caller, slice::from_mut(escrow), call.deadline)
+                        .await
+                        .ok();
                 }
                 attempt
             }
@@ -119,15 +127,54 @@ impl Changes {
         })
     }
 
+    /// What a request would store. It takes no lock and leaves no audit entry.
+    pub async fn preview(
+        &self,
+        call: &Call,
+        action: Action,
+        request: Result<Request, Error>,
+    ) -> Result<Applied, Error> {
+        let caller = self.access.admit(call).await?;
+        let mut command = self.command(call, caller.clone(), action, request).await?;
+        let facts = match self.store.writer.facts(&command, call.deadline).await {
+            Err(StoreError::Refused(Refusal::DeliveryHasEscrow(other))) => {
+                command.escrow_id = other;
+                self.store.writer.facts(&command, call.deadline).await?
+            }
+            facts => facts?,
+        };
+        if let Some(verifier) = &self.verifier
+            && let Verification::Verified(verified) = verifier.verify(&command, &facts, call.deadline).await?
+        {
+            command = *verified;
+        }
+        let mut applied = match decide(&command, &facts, Stamp::now())? {
+            Decision::Apply(plan) => Applied::change(*plan),
+            Decision::Replay(escrow) => Applied::replay(*escrow),
+        };
+        self.reads.explain_corrections(&caller, slice::from_mut(&mut applied.escrow), call.deadline).await?;
+        Ok(applied)
+    }
+
     /// The chain is asked before the lock is taken, because it may be slow.
     async fn verify_and_apply(&self, command: &Command, deadline: Instant) -> Attempt {
-        if command.action() == Action::Correct {
-            return Box::pin(self.correct(command, deadline)).await;
-        }
         let Some(verifier) = &self.verifier else { return self.apply(command.clone(), deadline).await };
-        let result = match Box::pin(verifier.verify(command, deadline)).await {
-            Ok(Verification::Verified(command)) => return self.apply(*command, deadline).await,
-            Ok(Verification::Replay(escrow)) => Ok(Applied::replay(*escrow)),
+        let verification = async {
+            let facts = self.store.writer.facts(command, deadline).await?;
+            Ok((verifier.verify(command, &facts, deadline).await?, facts.escrow))
+        };
+        let result = match Box::pin(verification).await {
+            Ok((Verification::Verified(verified), before)) => {
+                let attempt = self.apply(*verified, deadline).await;
+                if let (Ok(Some(before)), Ok(Applied { escrow, is_replay: false, .. })) =
+                    (before, &attempt.result)
+                    && command.action() == Action::Correct
+                {
+                    Box::pin(verifier.follow_up_correction(&before, escrow, deadline)).await;
+                }
+                return attempt;
+            }
+            Ok((Verification::Replay(escrow), _)) => Ok(Applied::replay(*escrow)),
             Err(error) => Err(error),
         };
         Attempt { entry: AuditEntry::of(command, Stamp::now()), result }
@@ -148,7 +195,7 @@ impl Changes {
             LockOutcome::Failed(error) => Err(error),
         };
         if let Ok(Applied { escrow, is_revision: true, .. }) = &result {
-            Box::pin(self.reads.cached.cache.bar(escrow.id, escrow.delivery)).await;
+            Box::pin(self.reads.cache.clear(escrow)).await;
         }
         Attempt { entry: AuditEntry::of(&command, Stamp::now()), result }
     }

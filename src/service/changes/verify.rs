@@ -1,4 +1,4 @@
-//! On-chain verification: the part that needs the database as well as the network.
+//! Proof of a reported payment: the part that needs the database as well as the network.
 
 use std::sync::Arc;
 
@@ -6,9 +6,9 @@ use tokio::time::Instant;
 
 use crate::{
     domain::{
-        Action, ChainEvent, Command, Decision, Escrow, EscrowRef, Evidence, Facts, Funding, Operation,
-        Refusal, Screened, Stamp, State, Timestamp, TransactionKind, TxHash, check_customers_funding, decide,
-        on_chain_id_from_funding, prove_funding, prove_settlement, screen,
+        Action, ChainEvent, Command, Escrow, Evidence, Facts, Funding, Operation, Refusal, Screened, Stamp,
+        Timestamp, TransactionKind, TxHash, check_asset, decide, on_chain_id_from_funding, prove_funding,
+        prove_settlement, screen,
     },
     service::error::Error,
     stellar::{Chain, ChainError},
@@ -28,74 +28,97 @@ pub struct Verifier {
 
 impl Verifier {
     /// The chain is asked only if its answer can matter.
-    pub async fn verify(&self, command: &Command, deadline: Instant) -> Result<Verification, Error> {
-        let Some(claimed) = &command.evidence else {
-            return Ok(Verification::Verified(Box::new(command.clone())));
-        };
-        let facts = self.store.writer.facts(command, deadline).await?;
-        let verified = if command.policy.has_full_proof {
-            let escrow = match screen(command, &facts, Timestamp::now())? {
-                Screened::New(escrow) => escrow,
-                Screened::Annotation(annotation) => return Ok(Verification::Verified(annotation)),
-                Screened::Repeat(escrow) => return Ok(Verification::Replay(Box::new(escrow))),
-            };
-            let proved = self.prove(command, &claimed.hash, &escrow, &facts, deadline).await;
-            proved.map_err(|failure| better_reason(failure, command, &facts, &escrow))?
-        } else {
-            match decide(command, &facts, Stamp::now())? {
-                Decision::Apply(plan) => self.verify_event(command, claimed, &plan.escrow, deadline).await?,
-                Decision::Replay(escrow) => return Ok(Verification::Replay(escrow)),
-            }
-        };
-        match (claimed.ledger, verified.evidence.as_ref().and_then(Evidence::ledger)) {
-            (Some(claimed), Some(real)) if claimed != real => {
-                Err(mismatch(format!("it is in ledger {real}, not {claimed}")))
-            }
-            _ => Ok(Verification::Verified(Box::new(verified))),
-        }
-    }
-
-    /// Basic verification. `escrow` is as the command would leave it.
-    async fn verify_event(
+    pub async fn verify(
         &self,
         command: &Command,
-        claimed: &Evidence,
-        escrow: &Escrow,
+        facts: &Facts,
         deadline: Instant,
-    ) -> Result<Command, Error> {
-        check_hex(&claimed.hash)?;
-        if let (None, Some(contract)) = (escrow.on_chain_id, &escrow.contract_id) {
-            let in_contract =
-                self.store.escrows.find(EscrowRef::Contract(contract.clone()), deadline).await?;
-            if in_contract.iter().any(|other| other.id != escrow.id) {
-                return Err(mismatch(
-                    "the escrow has no onChainId and shares its contract, so no event can be tied to it",
-                ));
+    ) -> Result<Verification, Error> {
+        let escrow = match screen(command, facts, Timestamp::now())? {
+            Screened::New(escrow) => escrow,
+            Screened::Annotation(annotation) => return Ok(Verification::Verified(annotation)),
+            Screened::Repeat(escrow) => return Ok(Verification::Replay(Box::new(escrow))),
+        };
+        let verified = match (&command.operation, &command.evidence) {
+            (Operation::Correct(amendment), _) => {
+                self.check_correction(command, amendment, &escrow, facts, deadline).await?
             }
-        }
-        let verified = Some(self.chain.verify(command.action(), &claimed.hash, escrow, deadline).await?);
-        Ok(Command { evidence: Some(Evidence { verified, ..claimed.clone() }), ..command.clone() })
+            (_, Some(claimed)) => {
+                let proved = self.prove(command, claimed, &escrow, facts, deadline).await;
+                proved.map_err(|failure| better_reason(failure, command, facts, &escrow))?
+            }
+            (Operation::Fund(funding), None) => {
+                self.check_intended_funding(command, funding, facts, deadline).await?;
+                command.clone()
+            }
+            (_, None) => command.clone(),
+        };
+        Ok(Verification::Verified(Box::new(verified)))
     }
 
-    /// Full proof.
     async fn prove(
         &self,
         command: &Command,
-        hash: &TxHash,
+        claimed: &Evidence,
         escrow: &Escrow,
         facts: &Facts,
         deadline: Instant,
     ) -> Result<Command, Error> {
         let (operation, event) = match &command.operation {
-            Operation::Fund(funding) => self.prove_funding(command, funding, hash, deadline).await?,
-            claim => (claim.clone(), prove_settlement_of(&self.chain, escrow, claim, hash, deadline).await?),
+            Operation::Fund(reported) => {
+                let (proved, event) = self.prove_funding(command, reported, &claimed.hash, deadline).await?;
+                self.check_payment(command, reported, &proved, facts, deadline).await?;
+                (Operation::Fund(Box::new(proved)), event)
+            }
+            claim => (
+                claim.clone(),
+                prove_settlement_of(&self.chain, escrow, claim, &claimed.hash, deadline).await?,
+            ),
         };
-        if let (Some(customer), Operation::Fund(funding)) = (command.actor.customer(), &operation) {
-            let payer = funding.funded_by.clone().unwrap_or_default();
-            let wallets = self.store.users.wallets(&customer.user_id, payer, deadline).await?;
-            check_customers_funding(funding, facts.delivery.as_ref(), &self.chain.config.assets, &wallets)?;
+        if let Some(ledger) = claimed.ledger.filter(|ledger| *ledger != event.ledger) {
+            return Err(mismatch(format!("it is in ledger {}, not {ledger}", event.ledger)));
         }
         Ok(Command { operation, evidence: Some(Evidence::proved_by(&event)), ..command.clone() })
+    }
+
+    /// Whatever would refuse the payment after it was sent, and can be known before.
+    async fn check_intended_funding(
+        &self,
+        command: &Command,
+        funding: &Funding,
+        facts: &Facts,
+        deadline: Instant,
+    ) -> Result<(), Error> {
+        decide(command, facts, Stamp::now())?;
+        check_listed(&self.chain, &funding.contract_id)?;
+        self.check_payment(command, funding, funding, facts, deadline).await?;
+        if self.store.discrepancies.has_shortfall(&funding.contract_id, deadline).await? {
+            return Err(Refusal::ContractShortfall.into());
+        }
+        Ok(())
+    }
+
+    /// Whether this caller may tie a payment in this asset, and from this account, to the delivery.
+    async fn check_payment(
+        &self,
+        command: &Command,
+        reported: &Funding,
+        paid: &Funding,
+        facts: &Facts,
+        deadline: Instant,
+    ) -> Result<(), Error> {
+        let customer = command.actor.customer();
+        let is_named_by_staff = customer.is_none() && reported.asset_issuer.is_some();
+        check_asset(
+            &paid.named_asset(),
+            &self.chain.config.assets,
+            facts.delivery.as_ref(),
+            is_named_by_staff,
+        )?;
+        if let Some((customer, payer)) = customer.zip(paid.funded_by.as_ref()) {
+            self.store.users.wallets(&customer.user_id, payer.clone(), deadline).await?.check_payer(payer)?;
+        }
+        Ok(())
     }
 
     async fn prove_funding(
@@ -104,10 +127,10 @@ impl Verifier {
         funding: &Funding,
         hash: &TxHash,
         deadline: Instant,
-    ) -> Result<(Operation, ChainEvent), Error> {
+    ) -> Result<(Funding, ChainEvent), Error> {
         let events = events_in(&self.chain, &funding.contract_id, hash, deadline).await?;
-        let (funding, event) = prove_funding(funding, &events, &self.chain.config.assets)?;
-        // Escrows that were recorded without full proof hold no idempotency key for their number.
+        let (funding, event) = prove_funding(funding, &events)?;
+        // Escrows that were recorded without proof hold no idempotency key for their number.
         let mut others = self
             .store
             .escrows
@@ -124,17 +147,14 @@ impl Verifier {
         if others.iter().any(|other| other.id != command.escrow_id) {
             return Err(Refusal::HashReused.into());
         }
-        Ok((Operation::Fund(Box::new(funding)), event.clone()))
+        Ok((funding, event.clone()))
     }
 }
 
 /// Where proof has failed, a rule that proof could not have overruled is the more useful answer.
 fn better_reason(failure: Error, command: &Command, facts: &Facts, escrow: &Escrow) -> Error {
-    let is_done = if command.action() == Action::Fund {
-        escrow.state != State::Pending
-    } else {
-        escrow.lists_settlement()
-    };
+    let is_done =
+        if command.action() == Action::Fund { escrow.is_funded() } else { escrow.lists_settlement() };
     match decide(command, facts, Stamp::now()) {
         Err(rule) if !rule.may_yield_to_proof() || (is_done && !failure.code().is_server_error()) => {
             rule.into()
@@ -183,16 +203,21 @@ pub(super) async fn events_in(
     hash: &TxHash,
     deadline: Instant,
 ) -> Result<Vec<ChainEvent>, Error> {
-    check_hex(hash)?;
-    if !chain.config.contracts.iter().any(|listed| listed == contract) {
-        return Err(mismatch(format!("the contract {contract} is not one of STELLAR_CONTRACT_IDS")));
+    if !hash.is_hex() {
+        return Err(Error::invalid(
+            "transactionHash must be 64 hex digits, since transactions are verified on chain",
+        ));
     }
+    check_listed(chain, contract)?;
     Ok(chain.events_of(hash, deadline).await?)
 }
 
-fn check_hex(hash: &TxHash) -> Result<(), Error> {
-    let message = "transactionHash must be 64 hex digits, since transactions are verified on chain";
-    if hash.is_hex() { Ok(()) } else { Err(Error::invalid(message)) }
+fn check_listed(chain: &Chain, contract: &str) -> Result<(), Error> {
+    if chain.config.lists(contract) {
+        Ok(())
+    } else {
+        Err(mismatch(format!("the contract {contract} is not one of STELLAR_CONTRACT_IDS")))
+    }
 }
 
 pub(super) fn mismatch(why: impl Into<String>) -> Error {

@@ -54,6 +54,15 @@ pub fn migration(stored: &StoredEscrow, escrow: &Escrow) -> Write {
     Write::update(UpdateMode::ManyById, unchanged(stored, escrow), rawdoc! { "$set": set })
 }
 
+/// Stores the corrections and the asset as they are written today, unless the escrow has changed since it was read.
+pub fn rewrite(stored: &StoredEscrow, escrow: &Escrow) -> Write {
+    let is_rewritten =
+        |name: &CStr| ["corrections", "asset", "assetCode", "assetIssuer"].contains(&name.as_str());
+    let set: RawDocumentBuf =
+        fields(escrow, stored.layout).into_iter().filter(|(name, _)| is_rewritten(name)).collect();
+    Write::update(UpdateMode::ManyById, unchanged(stored, escrow), rawdoc! { "$set": set })
+}
+
 /// A filter that matches while every field that was read still has its value.
 fn unchanged(stored: &StoredEscrow, escrow: &Escrow) -> RawDocumentBuf {
     let mut filter = rawdoc! { "_id": escrow.id.0 };
@@ -90,7 +99,7 @@ fn update(stored: &StoredEscrow, plan: &Plan, pending: Option<&RawDocument>) -> 
     let escrow = &plan.escrow;
     let before = stored.escrow.as_ref().ok();
     // The newest backend would take a first-layout escrow for unfunded, so funding adds its fields.
-    let was_pending = before.is_some_and(|before| before.state == State::Pending);
+    let was_pending = before.is_some_and(|before| !before.is_funded());
     // A correction writes every field for both generations, whatever either has left in its own.
     let is_correction = before.is_some_and(|before| before.corrections.len() < escrow.corrections.len());
     let layout = if is_correction || (was_pending && stored.layout == Layout::First) {

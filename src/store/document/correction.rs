@@ -7,12 +7,14 @@ use bson::{
 };
 
 use super::{Fields, number, values::put};
-use crate::domain::{Asset, Correction, FieldValue, FieldValues, Movement, Timestamp, Unreadable};
+use crate::domain::{
+    Asset, Correction, Explanation, FieldValue, FieldValues, Movement, Timestamp, Unreadable,
+};
 
 pub fn encode(corrections: &[Correction]) -> Option<RawBson> {
     let entry = |it: &Correction| {
         rawdoc! {
-            "at": it.at.0, "by": it.by.as_str(), "reason": it.reason.as_str(),
+            "at": it.at.0,
             "before": encode_values(&it.before), "after": encode_values(&it.after),
             "fingerprint": it.fingerprint.as_str(), "leftAs": it.left_as.to_string(),
             "booked": RawArrayBuf::from_iter(it.booked.iter().map(encode_movement)),
@@ -47,8 +49,11 @@ pub fn read(escrow: &Fields<'_>) -> Result<Vec<Correction>, Unreadable> {
     escrow.each("corrections", "corrections.", |it| {
         Ok(Correction {
             at: it.required("at", Fields::time)?,
-            by: it.required("by", Fields::text)?,
-            reason: it.required("reason", Fields::text)?,
+            // Format 3 has them here, until `migrate` has run.
+            explanation: it
+                .text("by")?
+                .zip(it.text("reason")?)
+                .map(|(by, reason)| Explanation { by, reason }),
             before: it.required("before", |it, name| it.read(name, read_values))?,
             after: it.required("after", |it, name| it.read(name, read_values))?,
             fingerprint: it.required("fingerprint", Fields::text)?,
@@ -78,7 +83,7 @@ fn read_movement(it: &Fields<'_>) -> Result<Movement, Unreadable> {
         kind: it.required("type", |it, name| it.read(name, |value| value.as_str()?.parse().ok()))?,
         at: it.time("at")?,
         amount: it.required("amount", Fields::amount)?,
-        asset: Asset { code: it.required("asset", Fields::text)?, issuer: it.text("assetIssuer")? },
+        asset: Asset::canonical(&it.required("asset", Fields::text)?, it.text("assetIssuer")?.as_deref()),
         hash: it.text("hash")?,
     })
 }

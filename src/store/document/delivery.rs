@@ -24,8 +24,16 @@ pub const PARTY_FIELDS: [&str; 5] = ["userId", "sender", "recipient", "driverId"
 const CORRECTIONS: &CStr = cstr!("escrowCorrections");
 
 pub fn projection() -> Document {
-    let others =
-        ["status", "isDeleted", "proofOfDelivery", "escrowAmount", "escrowAsset", "fundBy", VERSION.as_str()];
+    let others = [
+        "status",
+        "isDeleted",
+        "proofOfDelivery",
+        "escrowAmount",
+        "escrowAsset",
+        "fundBy",
+        "updatedAt",
+        VERSION.as_str(),
+    ];
     PARTY_FIELDS.into_iter().chain(others).map(|name| (name.to_owned(), 1.into())).collect()
 }
 
@@ -40,6 +48,9 @@ pub fn read(document: &RawDocument) -> Delivery {
         customers: people(&CUSTOMER_FIELDS),
         drivers: people(&DRIVER_FIELDS),
         has_proof_of_delivery: fields.get("proofOfDelivery").is_some_and(holds_something),
+        // Its schema gives every delivery this nested document. Older ones have none, or text.
+        is_from_newest_backend: fields.get("escrowAsset").is_some_and(|it| it.as_document().is_some()),
+        updated_at: fields.time("updatedAt").unwrap_or_default(),
         terms: terms(),
         fund_by: fields.time("fundBy"),
     }

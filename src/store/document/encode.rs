@@ -35,6 +35,7 @@ pub fn every_field(escrow: &Escrow, layout: Layout) -> Vec<(&'static CStr, Optio
         state,
         locked_at,
         expires_at,
+        expired_at: _,
         released_at,
         refunded_at,
         resolved_at,

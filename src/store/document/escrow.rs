@@ -6,7 +6,7 @@ use super::{
     Fields, correction,
     layout::{self, Layout, PENDING_WRITES, SHARED_TRANSACTIONS},
 };
-use crate::domain::{Escrow, Id, Settlement, Transaction, TransactionKind, TxHash, Unreadable};
+use crate::domain::{Asset, Escrow, Id, Settlement, Transaction, TransactionKind, TxHash, Unreadable};
 
 /// A stored escrow. Its delivery is known even when the rest is unreadable, so that permission can
 /// be checked first.
@@ -43,25 +43,25 @@ pub fn parse(document: &RawDocument) -> Result<Escrow, Unreadable> {
 fn escrow(fields: &Fields<'_>) -> Result<Escrow, Unreadable> {
     let (time, text) =
         (|name| fields.time(name).unwrap_or_default(), |name| fields.text(name).unwrap_or_default());
+    let code =
+        fields.text("asset").transpose().or_else(|| fields.text("assetCode").transpose()).transpose()?;
+    let asset = Asset::read(code.as_deref().unwrap_or_default(), text("assetIssuer").as_deref());
     let mut escrow = Escrow {
         id: fields.required("_id", |fields, name| fields.read(name, |id| id.as_object_id().map(Id)))?,
         delivery: fields.id("delivery")?,
         amount: fields.required("amount", Fields::amount)?,
-        asset: fields
-            .text("asset")
-            .transpose()
-            .or_else(|| fields.text("assetCode").transpose())
-            .transpose()?,
+        asset: code.and(Some(asset.code)),
         state: Layout::of(fields).state(fields)?,
         transactions: transactions(fields)?,
         corrections: correction::read(fields)?,
         contract_id: text("contractId"),
         on_chain_id: fields.whole_number("onChainId").unwrap_or_default(),
-        asset_issuer: text("assetIssuer"),
+        asset_issuer: asset.issuer,
         funded_by: fields.person("fundedBy").or_else(|| fields.person("payerAddress")),
         payee_address: fields.person("payeeAddress"),
         locked_at: time("lockedAt"),
         expires_at: time("expiresAt"),
+        expired_at: time("expiredAt"),
         released_at: time("releasedAt"),
         refunded_at: time("refundedAt"),
         resolved_at: time("resolvedAt"),
@@ -71,7 +71,7 @@ fn escrow(fields: &Fields<'_>) -> Result<Escrow, Unreadable> {
         created_at: time("createdAt"),
         updated_at: time("updatedAt"),
     };
-    escrow.state = escrow.true_state(fields.get("expiredAt").is_some());
+    escrow.state = escrow.true_state();
     Ok(escrow)
 }
 

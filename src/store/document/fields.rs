@@ -104,10 +104,7 @@ impl<'a> Fields<'a> {
     /// `{code, issuer}`, or text such as `USDC` or `USDC:G…`. Without a code, it names no asset.
     pub fn asset(&self, name: &str) -> Field<Asset> {
         let asset = self.read(name, |value| match value {
-            RawBsonRef::String(text) => Some(text.split_once(':').map_or_else(
-                || Asset::canonical(text, None),
-                |(code, issuer)| Asset::canonical(code, Some(issuer)),
-            )),
+            RawBsonRef::String(text) => Some(Asset::canonical(text, None)),
             other => {
                 let parts = Self::of(self.record, other.as_document()?);
                 let (code, issuer) = (parts.text("code").ok()?, parts.text("issuer").ok()?);

@@ -15,7 +15,7 @@ pub use self::{
     database::{CLIENT_NAME, Database, Topology},
     error::{ConnectError, DbError, StoreError, has_code},
     names::{
-        AUDIT, DELIVERIES, DISCREPANCIES, DISPUTES, ESCROWS, EVENTS, HASH_PATHS, STATE, USERS,
+        AUDIT, DELIVERIES, DISCREPANCIES, DISPUTES, ESCROWS, EVENTS, HASH_PATHS, NUMBERS, STATE, USERS,
         WEBHOOK_RETRIES,
     },
     queue::{BatchPermit, Job, Queue, fail_all, last_deadline},

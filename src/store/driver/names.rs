@@ -6,6 +6,7 @@ pub const DISPUTES: &str = "disputes";
 pub const USERS: &str = "users";
 pub const AUDIT: &str = "escrow_audit";
 pub const DISCREPANCIES: &str = "escrow_discrepancies";
+pub const NUMBERS: &str = "escrow_numbers";
 pub const EVENTS: &str = "escrow_events";
 pub const WEBHOOK_RETRIES: &str = "escrow_webhook_retries";
 /// A few small documents that instances share.

@@ -4,6 +4,8 @@
 //! them conflict. Other escrows' hashes are only read, which no snapshot guards, so they are fetched
 //! alongside and as fresh as the primary has them.
 
+use std::collections::HashMap;
+
 use bson::RawDocument;
 use mongodb::ClientSession;
 
@@ -13,10 +15,11 @@ use super::{
     records::Records,
 };
 use crate::{
-    domain::{Actor, Command, Decision, Facts, Id, Refusal, Stamp, TxHash, decide},
+    domain::{Actor, Command, Decision, Facts, Id, Party, Refusal, Stamp, TxHash, decide},
     store::{
         document::escrow::StoredEscrow,
         driver::{Database, DbError},
+        users,
     },
 };
 
@@ -24,6 +27,8 @@ use crate::{
 pub struct FactsBatch {
     records: Records,
     hash_holders: Holders,
+    /// By user id.
+    wallets: HashMap<String, String>,
 }
 
 impl FactsBatch {
@@ -38,7 +43,13 @@ impl FactsBatch {
         // `join!`, not `try_join!`, which would drop the driver's other future midway.
         let (records, hash_holders) =
             tokio::join!(Records::read(db, session, escrows, deliveries), hashes::holders(db, &hashes));
-        Ok(Self { records: records?, hash_holders: hash_holders? })
+        let mut batch = Self { records: records?, hash_holders: hash_holders?, wallets: HashMap::new() };
+        let paid =
+            commands.iter().filter(|it| it.payout().is_some()).filter_map(|it| batch.stored(it)?.delivery);
+        let drivers =
+            paid.filter_map(|id| batch.records.deliveries.get(&id)).flat_map(|it| it.people(Party::Driver));
+        batch.wallets = users::wallets_of(db, drivers.collect()).await?;
+        Ok(batch)
     }
 
     pub fn decide(&self, command: &Command) -> Result<Decision, Refusal> {
@@ -52,9 +63,13 @@ impl FactsBatch {
         let stored = self.stored(command);
         let delivery = command.named_delivery().or_else(|| stored?.delivery);
         let mut holders = command.hashes().filter_map(|hash| self.hash_holders.get(hash.key())).flatten();
+        let record = delivery.and_then(|id| self.records.deliveries.get(&id));
+        let drivers =
+            record.filter(|_| !self.wallets.is_empty()).into_iter().flat_map(|it| it.people(Party::Driver));
         Ok(Facts {
             escrow: stored.map(|stored| stored.escrow.clone()).transpose(),
-            delivery: delivery.and_then(|id| self.records.deliveries.get(&id)).cloned(),
+            delivery: record.cloned(),
+            driver_wallets: drivers.filter_map(|id| self.wallets.get(&id).cloned()).collect(),
             has_open_dispute: delivery.is_some_and(|id| self.records.disputed.contains(&id)),
             hash_used_elsewhere: holders.any(|holder| *holder != Some(command.escrow_id)),
         })

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use super::{lookup::Escrows, parties::if_few, records};
 use crate::{
-    domain::{EscrowFilter, Id, ListCursor, ListPage, Parties, Period, Timestamp, is_same_code},
+    domain::{Asset, EscrowFilter, Id, ListCursor, ListPage, Parties, Period, Timestamp, is_same_code},
     store::{
         document::{Fields, escrow, id_of, layout, shown_id},
         driver::{Database, DbError, ESCROWS, StoreError},
@@ -36,7 +36,7 @@ async fn conditions(db: &Database, filter: &EscrowFilter, now: Timestamp) -> Res
     if let Some(state) = &filter.state {
         all.push(layout::may_be_in(state));
     }
-    if let Some(code) = &filter.asset {
+    if let Some(Asset { code, .. }) = &filter.asset {
         let (first, second) = tokio::join!(stored_values(db, "asset"), stored_values(db, "assetCode"));
         let spellings = |values: Vec<Bson>| {
             Vec::from_iter(

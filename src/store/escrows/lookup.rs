@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::records;
 use crate::{
-    domain::{Deliveries, Escrow, EscrowRef, Id, State, TxHash, Unreadable},
+    domain::{Deliveries, Escrow, EscrowRef, Id, TxHash, Unreadable},
     store::{
         document::{
             any_reference_to,
@@ -49,7 +49,7 @@ pub async fn escrows(db: &Database, name: &EscrowRef) -> Result<Vec<Found>, DbEr
 
 /// Old data may give a delivery several escrows. The one that counts is the newest that has held money.
 pub fn rank_for_delivery(id: Id, escrow: &Result<Escrow, Unreadable>) -> impl Ord + use<> {
-    (!escrow.as_ref().is_ok_and(|escrow| escrow.state == State::Pending), id)
+    (escrow.as_ref().map_or(true, Escrow::is_funded), id)
 }
 
 pub async fn escrows_with_hash(db: &Database, hash: &TxHash) -> Result<Vec<Found>, DbError> {
@@ -57,10 +57,14 @@ pub async fn escrows_with_hash(db: &Database, hash: &TxHash) -> Result<Vec<Found
 }
 
 pub async fn escrows_on_chain(db: &Database, contract: &str, numbers: &[u64]) -> Result<Vec<Found>, DbError> {
-    let numbers: Vec<Bson> = numbers.iter().map(|id| number(id).try_into()).collect::<Result<_, _>>()?;
     // Two for each, so that a number that was recorded twice shows.
-    let limit = 2 * numbers.len() as i64;
-    matching_up_to(db, doc! { "contractId": contract, "onChainId": { "$in": numbers } }, limit).await
+    matching_up_to(db, with_numbers(contract, numbers)?, 2 * numbers.len() as i64).await
+}
+
+/// A filter for the escrows that have these numbers in this contract. Imported data may hold a number as text.
+pub fn with_numbers(contract: &str, numbers: &[u64]) -> Result<Document, DbError> {
+    let spellings = numbers.iter().flat_map(|it| [number(it), it.to_string().into()]).map(Bson::try_from);
+    Ok(doc! { "contractId": contract, "onChainId": { "$in": spellings.collect::<Result<Vec<_>, _>>()? } })
 }
 
 async fn matching(db: &Database, filter: Document) -> Result<Vec<Found>, DbError> {

@@ -15,7 +15,7 @@ use super::{
     sample::SAMPLE_SIZE,
 };
 use crate::{
-    domain::{Action, Delivery, Escrow, Id, State, TransactionKind},
+    domain::{Action, Asset, Delivery, Escrow, Id, State, TransactionKind},
     store::{
         document::{
             delivery,
@@ -57,6 +57,12 @@ pub struct Inspection {
     pub pending_to_newest_backend: Sample,
     /// Deliveries whose escrow is open, and which only staff can release.
     pub deliveries_without_customer: Sample,
+    /// Deliveries of the newest backend whose escrow is held, and which have no proof of delivery yet.
+    pub awaiting_proof_of_delivery: Sample,
+    /// Escrows that `migrate` rewrites.
+    pub outdated: Sample,
+    /// Escrows whose asset code no request can name.
+    pub impossible_assets: Sample,
     /// Escrows that are gone, though the audit trail shows a change to them.
     pub vanished: Sample,
     pub unique_contract_index: bool,
@@ -135,6 +141,16 @@ impl Inspection {
         if escrow.transactions.iter().filter(|entry| entry.is_settlement()).count() > 1 {
             self.double_releases.add(escrow.id);
         }
+        if migration::needs_rewrite(stored).is_some() {
+            self.outdated.add(escrow.id);
+        }
+        if escrow
+            .asset
+            .as_ref()
+            .is_some_and(|code| Asset::requested(code, escrow.asset_issuer.as_deref()).is_err())
+        {
+            self.impossible_assets.add(escrow.id);
+        }
         Some(escrow)
     }
 
@@ -151,6 +167,11 @@ impl Inspection {
                 delivery.is_some_and(|it| it.status_is("completed") || it.status_is("delivered"));
             if escrow.state == State::Released && !is_completed {
                 self.released_but_not_completed.add(escrow.id);
+            }
+            if escrow.is_held()
+                && delivery.is_some_and(|it| it.is_from_newest_backend && !it.has_proof_of_delivery)
+            {
+                self.awaiting_proof_of_delivery.add(id);
             }
             if !escrow.is_settled() && delivery.is_some_and(|delivery| delivery.customers.is_empty()) {
                 self.deliveries_without_customer.add(id);

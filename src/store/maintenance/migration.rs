@@ -11,8 +11,9 @@ use super::{
     indexes::{self, Features},
 };
 use crate::{
-    domain::Id,
+    domain::{Action, AuditEntry, Caller, Correction, Escrow, Explanation, Id, Role, Stamp},
     store::{
+        audit,
         document::{
             Fields, change,
             escrow::{self, StoredEscrow},
@@ -30,7 +31,7 @@ const ESCROWS_PER_ROUND: usize = 500;
 
 #[derive(Default)]
 pub struct Migration {
-    /// The escrows that lacked the fields.
+    /// The escrows that are not stored as they would be today.
     pub outdated: Sample,
     pub migrated: u64,
     /// Outdated too, but left alone.
@@ -95,12 +96,43 @@ impl Migration {
                     Err(_) => self.unreadable.add(id),
                 }
             }
+            let rewritten = Vec::from_iter(round.iter().filter_map(|it| Some((it, needs_rewrite(it)?))));
+            rewritten.iter().for_each(|(_, escrow)| self.outdated.add(escrow.id));
+            if applies && !rewritten.is_empty() {
+                keep_explanations(db, rewritten.iter().map(|(_, escrow)| *escrow).collect()).await?;
+                writes.extend(rewritten.iter().map(|(stored, escrow)| change::rewrite(stored, escrow)));
+            }
             self.migrated += commands::send(db, Durability::Durable, ESCROWS, writes).await? as u64;
             done += round.len() as u64;
             progress(done, total);
         }
         Ok(())
     }
+}
+
+/// The escrow, if it shows who corrected it and why, or has an issuer inside its asset's code.
+pub fn needs_rewrite(stored: &StoredEscrow) -> Option<&Escrow> {
+    let has_joined_issuer = stored.document.get_str("assetCode").is_ok_and(|code| code.contains(':'));
+    let escrow = stored.escrow.as_ref().ok()?;
+    (has_joined_issuer || escrow.corrections.iter().any(|it| it.explanation.is_some())).then_some(escrow)
+}
+
+/// A correction's audit entry holds its explanation. One that is missing, as after a partial restore, is made.
+async fn keep_explanations(db: &Database, escrows: Vec<&Escrow>) -> Result<(), DbError> {
+    let kept = audit::explanations(db, &Vec::from_iter(escrows.iter().map(|it| it.id))).await?;
+    for escrow in escrows {
+        for Correction { at, explanation, .. } in
+            escrow.corrections.iter().filter(|it| !kept.contains_key(&(escrow.id, it.at)))
+        {
+            let Some(Explanation { by, reason }) = explanation.clone() else { continue };
+            let (caller, stamp) =
+                (Caller { user_id: by, role: Role::Admin }, Stamp { at: *at, ..Stamp::now() });
+            let entry = AuditEntry::new(Action::Correct.name(), caller, "migrate".to_owned(), stamp);
+            let entry = AuditEntry { escrow_id: Some(escrow.id), detail: Some(reason), ..entry };
+            commands::send_one(db, AUDIT, audit::upsert(&entry, None)?).await?;
+        }
+    }
+    Ok(())
 }
 
 /// Those that version 0.1 funded: it either created them, which shows in their id, or locked a

@@ -8,7 +8,7 @@ use crate::{
     domain::AuditEntry,
     store::{
         audit,
-        driver::{AUDIT, DISCREPANCIES, Database, DbError, ESCROWS, STATE, StoreError, commands},
+        driver::{AUDIT, DISCREPANCIES, Database, DbError, ESCROWS, NUMBERS, STATE, StoreError, commands},
     },
 };
 
@@ -32,8 +32,9 @@ async fn set_aside(db: &Database, contract: &str, retired_id: &str) -> Result<()
     db.collection(ESCROWS).update_many(doc! { "contractId": contract }, rename).await?;
 
     // A proved change's `_id` starts with its contract and a space, and keeps its number taken.
-    let audit = doc! { "_id": { "$gte": format!("{contract} "), "$lt": format!("{contract}!") } };
-    move_under_new_ids(db, AUDIT, audit, |entry| Some(doc! { "_id": entry.get("id")? })).await?;
+    let its_numbers = doc! { "_id": { "$gte": format!("{contract} "), "$lt": format!("{contract}!") } };
+    db.collection(NUMBERS).delete_many(its_numbers.clone()).await?;
+    move_under_new_ids(db, AUDIT, its_numbers, |entry| Some(doc! { "_id": entry.get("id")? })).await?;
     let closed = |found: &Document| {
         Some(
             doc! { "_id": found.get("order")?, "isOpen": false, "isWaiting": false, "isStanding": false, "retiredAs": retired_id },

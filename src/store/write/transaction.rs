@@ -196,7 +196,9 @@ impl Writes {
         }
         self.audit_entries
             .push(Write::Insert(audit::document(&plan.audit, plan.idempotency_key.as_deref())?));
-        self.discrepancies.extend(plan.discrepancy.as_ref().map(discrepancies::raising).transpose()?);
+        for discrepancy in &plan.discrepancies {
+            self.discrepancies.push(discrepancies::raising(discrepancy)?);
+        }
         self.touched_escrows.insert(plan.escrow.id, position);
         self.touched_deliveries.extend(plan.escrow.delivery.map(|id| (id, position)));
         self.used_hashes.extend(command.hashes().map(|hash| hash.key().to_owned()));

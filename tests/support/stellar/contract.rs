@@ -179,7 +179,8 @@ impl ChainTransaction {
 pub fn funding_of(transaction: &ChainTransaction, number: u64, amount: &str, delivery: ObjectId) -> Value {
     funding(json!({
         "deliveryId": delivery.to_hex(), "contractId": address("escrowContract"), "onChainId": number, "amount": amount,
-        "asset": "USDC", "transactionHash": transaction.hash, "createDelivery": { "userId": "customer" },
+        "asset": "USDC", "assetIssuer": address("usdcIssuer"), "transactionHash": transaction.hash,
+        "createDelivery": { "userId": "customer" },
     }))
 }
 
@@ -217,9 +218,7 @@ impl Node {
 
     /// What `check` says of the chain.
     pub async fn check(&self, world: &World, settings: Settings<'_>) -> Value {
-        let servers = [("MONGODB_URI", world.uri.as_str()), ("REDIS_URL", &world.redis.url())];
-        let (_, output) =
-            crate::support::app::run(&["check", "--json"], &[&servers, settings].concat()).await;
+        let (_, output) = world.run_with(&["check", "--json"], settings).await;
         serde_json::from_str::<Value>(&output).unwrap()["chain"].take()
     }
 

@@ -13,12 +13,12 @@ use tracing::{Instrument, info_span};
 use crate::{
     domain::{
         Actor, ChainEvent, Command, Discrepancy, DiscrepancyKind, Effect, Escrow, Evidence, LockWait,
-        Operation, State, TransactionKind, TxHash, on_chain_id_from_funding,
+        Operation, TransactionKind, TxHash, on_chain_id_from_funding,
     },
     runtime::RoundError,
     service::{chain::step::step_deadline, changes::Changes, error::Error},
     stellar::{Chain, ChainError, Outage, with_backoff},
-    store::{Found, Store},
+    store::{Books, Found, Store},
 };
 
 /// Enough to fill the shared transactions.
@@ -83,7 +83,7 @@ impl Applier {
 
     /// Each escrow's events in order, and many escrows at once.
     pub async fn apply(&self, contract: &str, events: Vec<ChainEvent>) -> Result<(), RoundError> {
-        let recorded = self.recorded(contract, &events).await?;
+        let recorded = recorded(&self.store.books(), contract, &events).await?;
         let mut by_number: BTreeMap<u64, Vec<ChainEvent>> = BTreeMap::new();
         for event in events {
             by_number.entry(event.on_chain_id).or_default().push(event);
@@ -95,29 +95,6 @@ impl Applier {
             .buffer_unordered(CONCURRENT_ESCROWS)
             .try_collect()
             .await
-    }
-
-    /// The escrows that these events may be about: by their number or, lacking one, by their funding's hash.
-    pub async fn recorded(&self, contract: &str, events: &[ChainEvent]) -> Result<Vec<Escrow>, RoundError> {
-        let (escrows, mut found) = (&self.store.escrows, Vec::new());
-        let numbers: BTreeSet<u64> = events.iter().map(|event| event.on_chain_id).collect();
-        if !numbers.is_empty() {
-            found.extend(funded(
-                escrows.find_on_chain(contract.to_owned(), Vec::from_iter(numbers), step_deadline()).await?,
-            ));
-        }
-        let is_unmatched = |event: &&ChainEvent| {
-            matches!(event.effect, Effect::Funded(_)) && !found.iter().any(|it| event.is_about(it))
-        };
-        let hashes: Vec<&TxHash> = events
-            .iter()
-            .filter(is_unmatched)
-            .flat_map(|it| it.inner_hash.iter().chain([&it.hash]))
-            .collect();
-        if !hashes.is_empty() {
-            found.extend(funded(escrows.find_unnumbered(contract, hashes, step_deadline()).await?));
-        }
-        Ok(found)
     }
 
     async fn apply_or_keep(&self, events: Vec<ChainEvent>, recorded: &[Escrow]) -> Result<(), RoundError> {
@@ -181,7 +158,7 @@ impl Applier {
         let Some(funding) = events.iter().find(|event| matches!(event.effect, Effect::Funded(_))) else {
             return Ok(None);
         };
-        for hash in [Some(&funding.hash), funding.inner_hash.as_ref()].into_iter().flatten() {
+        for hash in funding.hashes() {
             for escrow in
                 recorded.iter().filter(|it| it.on_chain_id.is_none() && it.lists(TransactionKind::Fund, hash))
             {
@@ -268,7 +245,30 @@ impl Applier {
     }
 }
 
+/// The escrows that these events may be about: by their number or, lacking one, by their funding's hash.
+pub async fn recorded(
+    books: &Books,
+    contract: &str,
+    events: &[ChainEvent],
+) -> Result<Vec<Escrow>, RoundError> {
+    let (escrows, mut found) = (&books.escrows, Vec::new());
+    let numbers: BTreeSet<u64> = events.iter().map(|event| event.on_chain_id).collect();
+    if !numbers.is_empty() {
+        found.extend(funded(
+            escrows.find_on_chain(contract.to_owned(), Vec::from_iter(numbers), step_deadline()).await?,
+        ));
+    }
+    let is_unmatched = |event: &&ChainEvent| {
+        matches!(event.effect, Effect::Funded(_)) && !found.iter().any(|it| event.is_about(it))
+    };
+    let hashes: Vec<&TxHash> = events.iter().filter(is_unmatched).flat_map(ChainEvent::hashes).collect();
+    if !hashes.is_empty() {
+        found.extend(funded(escrows.find_unnumbered(contract, hashes, step_deadline()).await?));
+    }
+    Ok(found)
+}
+
 /// An unreadable or pending escrow can take no event yet, so its events wait.
 fn funded(found: Vec<Found>) -> impl Iterator<Item = Escrow> {
-    found.into_iter().filter_map(|found| found.escrow.ok()).filter(|escrow| escrow.state != State::Pending)
+    found.into_iter().filter_map(|found| found.escrow.ok()).filter(Escrow::is_funded)
 }

@@ -11,7 +11,7 @@ use crate::{
     store::FollowerPosition,
 };
 
-const CONCURRENT_LOOKUPS: usize = 16;
+pub const CONCURRENT_LOOKUPS: usize = 16;
 /// The ledgers that one call scans unless it is told otherwise.
 const FULL_SPAN: u32 = 10_000;
 /// A narrow call starts at the last ledger that was read.

@@ -7,13 +7,14 @@ mod apply;
 mod catch_up;
 mod contract;
 mod lag;
+mod unread;
 
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 
-pub use self::lag::ChainStatus;
 use self::{apply::Applier, catch_up::CatchUp, contract::ContractFollower};
+pub use self::{lag::ChainStatus, unread::unread_fundings};
 use crate::{
     runtime::{Round, Worker},
     service::{changes::Changes, dependencies::Dependencies, lease::Leased},
@@ -27,7 +28,7 @@ struct Follower {
 
 pub fn start(dependencies: &Dependencies, changes: &Arc<Changes>) {
     let Dependencies { store, chain, workers, .. } = dependencies;
-    let Some(chain) = chain.as_ref().filter(|chain| !chain.config.contracts.is_empty()) else { return };
+    let Some(chain) = chain else { return };
     let applier = Applier {
         chain: Arc::new(chain.for_background()),
         store: store.clone(),

@@ -1,20 +1,23 @@
-//! One comparison of the books with the contracts' storage. It only reads, and `check` uses it too.
+//! One comparison of the books with the contracts' storage. `check` uses it too, and then it only reads.
 //!
 //! Storage is read at one ledger, and the books may be behind or ahead of that. So a difference is only
 //! a suspicion at first. It is looked at again once the follower has passed that ledger.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep};
 
 use super::unsettled::Unsettled;
 use crate::{
-    domain::{Amount, Asset, Discrepancy, DiscrepancyKind, Escrow, Id, State, Timestamp, TransactionKind},
+    domain::{Amount, Asset, Discrepancy, DiscrepancyKind, Escrow, Id, Timestamp, TransactionKind},
     runtime::RoundError,
     service::chain::step::step_deadline,
     stellar::{Chain, MAX_KEYS, StoredRecord, ledger_of, with_backoff},
-    store::Books,
+    store::{Books, NumberCursor},
 };
 
 /// Any more are found once these have been put right.
@@ -33,6 +36,9 @@ pub struct Comparison<'a> {
     /// The latest at which storage was read.
     ledger: u32,
     suspects: BTreeMap<Id, Option<StoredRecord>>,
+    /// Numbers that a contract is known to have, and no escrow had.
+    unclaimed: Vec<(&'a str, u64)>,
+    is_in_background: bool,
     owed: BTreeMap<Holding, Amount>,
     /// Codes are stored in upper case, so a record is the surest way to an asset's token.
     tokens: BTreeMap<Asset, String>,
@@ -48,11 +54,18 @@ impl<'a> Comparison<'a> {
             chain,
             ledger: 0,
             suspects: BTreeMap::new(),
+            unclaimed: Vec::new(),
+            is_in_background: false,
             owed: BTreeMap::new(),
             tokens: BTreeMap::new(),
             unknown: Vec::new(),
             compared: 0,
         }
+    }
+
+    /// It then remembers the numbers that it meets, and waits for the follower even if that has stalled.
+    pub fn in_background(self) -> Self {
+        Self { is_in_background: true, ..self }
     }
 
     pub fn is_listed(&self, escrow: &Escrow) -> bool {
@@ -73,7 +86,7 @@ impl<'a> Comparison<'a> {
 
     /// Compares those of the escrows that have a number in a listed contract.
     pub async fn add(&mut self, escrows: &[Escrow]) -> Result<(), RoundError> {
-        let tied = escrows.iter().filter(|it| self.is_listed(it) && it.state != State::Pending);
+        let tied = escrows.iter().filter(|it| self.is_listed(it));
         let tied: Vec<(&Escrow, (&str, u64))> = tied.filter_map(with_name).collect();
         let names: Vec<(&str, u64)> = tied.iter().map(|(_, name)| *name).collect();
         let chain = self.chain;
@@ -83,10 +96,12 @@ impl<'a> Comparison<'a> {
             .collect();
         let replies = try_join_all(calls).await.map_err(|error| error.cause())?;
         self.ledger = replies.iter().map(|(_, ledger)| *ledger).fold(self.ledger, u32::max);
-        for ((escrow, _), record) in
+        let mut on_chain = Vec::new();
+        for ((escrow, name), record) in
             tied.into_iter().zip(replies.into_iter().flat_map(|(records, _)| records))
         {
             self.compared += 1;
+            on_chain.extend(record.as_ref().map(|_| name));
             if let Some((asset, record)) = escrow
                 .named_asset()
                 .zip(record.as_ref())
@@ -98,7 +113,54 @@ impl<'a> Comparison<'a> {
                 self.suspects.insert(escrow.id, record);
             }
         }
+        if self.is_in_background && !on_chain.is_empty() {
+            self.books.numbers.remember(&on_chain, step_deadline()).await?;
+        }
         Ok(())
+    }
+
+    /// Goes from the contracts to the books, which finds an escrow that was deleted or has lost its number.
+    pub async fn add_unclaimed(&mut self) -> Result<(), RoundError> {
+        for contract in &self.chain.config.contracts {
+            let (mut numbers, mut next) = (BTreeSet::new(), Some(NumberCursor::start(contract)));
+            while let Some(cursor) = next.filter(|_| numbers.len() < MAX_SUSPECTS) {
+                let (unclaimed, rest) = self.books.numbers.unclaimed(cursor, step_deadline()).await?;
+                numbers.extend(unclaimed);
+                next = rest;
+            }
+            self.unclaimed.extend(numbers.into_iter().map(|number| (contract.as_str(), number)));
+        }
+        Ok(())
+    }
+
+    async fn missing_from_books(&self) -> Result<Vec<Discrepancy>, RoundError> {
+        let mut found = Vec::new();
+        for names in self.unclaimed.chunks(MAX_KEYS) {
+            let (records, _) = with_backoff(|deadline| self.chain.records(names, deadline))
+                .await
+                .map_err(|error| error.cause())?;
+            for (&(contract, number), record) in names.iter().zip(records) {
+                let Some(record) = record else { continue };
+                // In this order, because the follower lets go of an event only once its escrow exists.
+                if !self.is_with_follower(contract, number, None).await?
+                    && self
+                        .books
+                        .escrows
+                        .find_on_chain(contract.to_owned(), vec![number], step_deadline())
+                        .await?
+                        .is_empty()
+                {
+                    let detail = format!(
+                        "The contract has escrow number {number}, of {}, and the books no longer have it. Restore its document, or report its funding again",
+                        record.amount()
+                    );
+                    let finding =
+                        Discrepancy::in_contract(DiscrepancyKind::ContradictsRecord, contract, detail);
+                    found.push(Discrepancy { on_chain_id: Some(number.to_string()), ..finding });
+                }
+            }
+        }
+        Ok(found)
     }
 
     /// Compares every unsettled escrow, and adds up what each contract owes.
@@ -112,21 +174,19 @@ impl<'a> Comparison<'a> {
     }
 
     pub fn add_debts(&mut self, escrows: &[Escrow]) {
-        for (holding, amount) in
-            escrows.iter().filter(|it| it.state.is_held()).filter_map(|it| debt(it, self.chain))
-        {
+        for (holding, amount) in escrows.iter().filter_map(|it| debt(it, self.chain)) {
             *self.owed.entry(holding).or_default() += amount;
         }
     }
 
-    /// What still differs. Unless `needs_follower`, a follower that is not running is not waited for.
-    pub async fn findings(&mut self, needs_follower: bool) -> Result<Vec<Discrepancy>, RoundError> {
+    /// What still differs.
+    pub async fn findings(&mut self) -> Result<Vec<Discrepancy>, RoundError> {
         let (balances_at, short) = (Timestamp::now(), self.short_balances().await?);
-        if self.suspects.is_empty() && short.is_empty() {
+        if self.suspects.is_empty() && self.unclaimed.is_empty() && short.is_empty() {
             return Ok(Vec::new());
         }
-        self.wait_for_follower(needs_follower).await?;
-        let (mut found, mut under_way) = (Vec::new(), Vec::new());
+        self.wait_for_follower().await?;
+        let (mut found, mut under_way) = (self.missing_from_books().await?, Vec::new());
         for ids in Vec::from_iter(self.suspects.keys().copied()).chunks(MAX_KEYS) {
             let mut escrows = self.books.escrows.all_readable(ids.to_vec(), step_deadline()).await?;
             escrows.retain(|it| difference(it, self.suspects.get(&it.id).and_then(Option::as_ref)).is_some());
@@ -163,11 +223,24 @@ impl<'a> Comparison<'a> {
 
     /// Whether the follower is about to change the escrow, or has just done so.
     async fn is_under_way(&self, escrow: &Escrow, contract: &str, number: u64) -> Result<bool, RoundError> {
-        let kept_at = self.books.discrepancies.last_kept_at(contract, number, step_deadline()).await?;
-        let is_recent = |at: Timestamp| at.elapsed() < CATCH_UP_TIME;
-        // An event that was kept before the funding was recorded has had no chance until then.
-        Ok(kept_at.is_some_and(|at| is_recent(at) || escrow.updated_at.is_some_and(is_recent))
+        Ok(self.is_with_follower(contract, number, Some(escrow)).await?
             || self.books.escrows.readable(escrow.id, step_deadline()).await?.as_ref() != Some(escrow))
+    }
+
+    /// Whether the follower has kept an event that it may still apply, or has raised the funding as unrecorded.
+    async fn is_with_follower(
+        &self,
+        contract: &str,
+        number: u64,
+        escrow: Option<&Escrow>,
+    ) -> Result<bool, RoundError> {
+        let kept = self.books.discrepancies.waiting_for(contract, number, step_deadline()).await?;
+        let is_recent = |at: Timestamp| at.elapsed() < CATCH_UP_TIME;
+        Ok(kept.iter().any(|it| match escrow.filter(|it| it.is_funded()) {
+            // An event that was kept before the funding was recorded has had no chance until then.
+            Some(escrow) => is_recent(it.at) || escrow.updated_at.is_some_and(is_recent),
+            None => is_recent(it.at) || it.subject.is(DiscrepancyKind::UnrecordedFunding),
+        }))
     }
 
     async fn short_balances(&mut self) -> Result<BTreeMap<Holding, Amount>, RoundError> {
@@ -221,7 +294,7 @@ impl<'a> Comparison<'a> {
         Ok(balances.into_iter().filter_map(shortfall).collect())
     }
 
-    async fn wait_for_follower(&self, is_needed: bool) -> Result<(), RoundError> {
+    async fn wait_for_follower(&self) -> Result<(), RoundError> {
         let until = Instant::now() + FOLLOWER_WAIT;
         for contract in &self.chain.config.contracts {
             loop {
@@ -233,7 +306,7 @@ impl<'a> Comparison<'a> {
                     .is_some_and(|read| read >= (self.ledger, true));
                 let is_running = position.is_some_and(|it| it.read_until.elapsed() < FOLLOWER_WAIT)
                     && Instant::now() < until;
-                match is_needed {
+                match self.is_in_background {
                     true if is_lost => return Err("the node is on another network".into()),
                     _ if has_passed => break,
                     false if !is_running => break,
@@ -257,7 +330,7 @@ fn difference(escrow: &Escrow, record: Option<&StoredRecord>) -> Option<String> 
     let shares =
         escrow.settlement.as_ref().filter(|shares| escrow.is_settled() && shares.total() != escrow.amount);
     match record {
-        None => Some("the contract has no escrow with its number".to_owned()),
+        None => escrow.is_funded().then(|| "the contract has no escrow with its number".to_owned()),
         Some(record) => record
             .difference(escrow)
             .or_else(|| Some(format!("its shares add up to {}, not {}", shares?.total(), escrow.amount))),
@@ -278,6 +351,8 @@ fn is_ahead(escrow: &Escrow, record: Option<&StoredRecord>, ledger: u32) -> bool
 /// What a listed contract owes for an unsettled escrow. Without its issuer, an asset's token is unknown.
 fn debt<'e>(escrow: &'e Escrow, chain: &Chain) -> Option<(Holding, &'e Amount)> {
     let contract = escrow.contract_id.clone().filter(|id| chain.config.contracts.contains(id))?;
-    let asset = escrow.named_asset().filter(|asset| asset.issuer.is_some() || asset.is_native())?;
+    let asset = escrow
+        .named_asset()
+        .filter(|asset| asset.is_exact() && escrow.is_funded() && escrow.state.is_held())?;
     Some(((contract, asset), &escrow.amount))
 }

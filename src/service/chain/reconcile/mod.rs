@@ -17,7 +17,7 @@ use tokio::time::Instant;
 pub use self::{comparison::Comparison, unsettled::PAGE_SIZE};
 use super::step::step_deadline;
 use crate::{
-    domain::{ChainEvent, Discrepancy, DiscrepancyKind, Escrow, Id, ListCursor, Timestamp},
+    domain::{ChainEvent, Discrepancy, DiscrepancyKind, Escrow, EscrowRef, Id, ListCursor, State, Timestamp},
     runtime::{Round, RoundError, Worker},
     service::{dependencies::Dependencies, lease::Leased},
     stellar::Chain,
@@ -46,10 +46,7 @@ struct Reconciler {
 }
 
 pub fn start(Dependencies { store, chain, workers, .. }: &Dependencies) {
-    let Some(chain) = chain
-        .as_ref()
-        .filter(|it| !it.config.contracts.is_empty() && !it.config.reconcile_interval.is_zero())
-    else {
+    let Some(chain) = chain.as_ref().filter(|it| !it.config.reconcile_interval.is_zero()) else {
         return;
     };
     let reconciler = Reconciler {
@@ -85,7 +82,7 @@ impl Reconciler {
     /// Returns where the pass over all escrows goes on.
     async fn reconcile(&self, last: LastRound) -> Result<Option<Id>, RoundError> {
         let (books, discrepancies) = (self.store.books(), &self.store.discrepancies);
-        let mut comparison = Comparison::new(&books, &self.chain);
+        let mut comparison = Comparison::new(&books, &self.chain).in_background();
         let standing = discrepancies.standing(MAX_STANDING, step_deadline()).await?;
         let mut known = HashMap::new();
         for ids in
@@ -99,7 +96,8 @@ impl Reconciler {
         self.add_settled(&mut comparison, Some(last.began_at.minus(CLOCK_MARGIN)), None, MAX_CHANGED_PAGES)
             .await?;
         let after = self.add_settled(&mut comparison, None, last.after, PAGES_PER_ROUND).await?;
-        let findings = comparison.findings(true).await?;
+        comparison.add_unclaimed().await?;
+        let findings = comparison.findings().await?;
 
         // The follower's own report of an escrow says more, so none is added to it.
         let mut reported = HashSet::new();
@@ -114,7 +112,11 @@ impl Reconciler {
             reported.extend(open.subject.escrow_id.filter(|_| open.subject.transaction_hash.is_some()));
         }
         for finding in findings.iter().filter(|it| it.escrow_id.is_none_or(|id| !reported.contains(&id))) {
-            discrepancies.raise_condition(finding, None, step_deadline()).await?;
+            if finding.is(DiscrepancyKind::ContractShortfall) {
+                discrepancies.raise_shortfall(finding, step_deadline()).await?;
+            } else {
+                discrepancies.raise_condition(finding, None, step_deadline()).await?;
+            }
         }
         Ok(after)
     }
@@ -129,7 +131,7 @@ impl Reconciler {
         let mut cursor = after.map(|id| ListCursor { time: None, id });
         for _ in 0..pages {
             let mut page = self.store.escrows.scan(changed_since, cursor, PAGE_SIZE, step_deadline()).await?;
-            page.escrows.retain(|it| !it.state.is_held());
+            page.escrows.retain(|it| !it.state.is_held() && it.state != State::Pending);
             comparison.add(&page.escrows).await?;
             cursor = page.next;
             if cursor.is_none() {
@@ -149,18 +151,15 @@ impl Reconciler {
         let subject = &old.subject;
         if subject.transaction_hash.is_none() {
             let is_same = |it: &Discrepancy| {
-                // A shortfall that has grown is news, even if the old one was acknowledged.
-                let is_no_news = if it.asset.is_some() {
-                    it.amount <= subject.amount
-                } else {
-                    it.detail == subject.detail
-                };
-                is_no_news
+                // A shortfall stays the same one while its figures change.
+                (it.asset.is_some() || it.detail == subject.detail)
                     && (&it.kind, &it.contract_id, &it.asset)
                         == (&subject.kind, &subject.contract_id, &subject.asset)
             };
-            let was_compared = if subject.escrow_id.is_some() {
+            let was_compared = if let Some(id) = subject.escrow_id {
+                // One that is gone has a finding of its own.
                 escrow.is_some()
+                    || self.store.escrows.find(EscrowRef::Id(id), step_deadline()).await?.is_empty()
             } else {
                 !comparison.lacks_balance(subject)
             };

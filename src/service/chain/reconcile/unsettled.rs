@@ -1,4 +1,4 @@
-//! The escrows whose money is held, page by page.
+//! The escrows that are not settled, page by page.
 
 use crate::{
     domain::{Escrow, EscrowFilter, ListCursor, State},
@@ -17,7 +17,7 @@ pub struct Unsettled {
 
 impl Default for Unsettled {
     fn default() -> Self {
-        Self { states: vec![State::Locked, State::Expired, State::Disputed], cursor: None }
+        Self { states: vec![State::Pending, State::Locked, State::Expired, State::Disputed], cursor: None }
     }
 }
 

@@ -44,6 +44,8 @@ pub struct PendingWrites {
     event: Option<StoredEvent>,
     #[serde(skip_serializing_if = "Option::is_none")]
     discrepancy: Option<Discrepancy>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    more_discrepancies: Vec<Discrepancy>,
 }
 
 impl PendingWrites {
@@ -56,7 +58,7 @@ impl PendingWrites {
             event: _,
             is_hash_shared: _,
             was_settled: _,
-            discrepancy,
+            discrepancies,
         } = plan;
         Self {
             event,
@@ -66,7 +68,8 @@ impl PendingWrites {
             entry: audit.clone(),
             delivery: delivery.clone(),
             corrections: escrow.correction_count(),
-            discrepancy: discrepancy.clone(),
+            discrepancy: discrepancies.first().cloned(),
+            more_discrepancies: discrepancies.iter().skip(1).cloned().collect(),
         }
     }
 }
@@ -115,7 +118,7 @@ pub async fn finish(db: &Database, all: &[&PendingWrites]) -> Result<(), DbError
     let (mut steps, mut entries) = (HashMap::<(&DeliveryStep, i32), Vec<Id>>::new(), Vec::new());
     let raised = all
         .iter()
-        .filter_map(|it| it.discrepancy.as_ref())
+        .flat_map(|it| it.discrepancy.iter().chain(&it.more_discrepancies))
         .map(discrepancies::raising)
         .collect::<Result<_, _>>()?;
     let mut batches = Vec::new();
