@@ -19,7 +19,7 @@ use super::{
     view::Escrow,
 };
 use crate::{
-    domain::{Action, EscrowRef, Operation, Request, is_word},
+    domain::{Action, EscrowRef, Operation, Refund, Release, Request, is_word},
     service::{Call, Error, Lane},
 };
 
@@ -48,7 +48,7 @@ pub async fn release(
     http: HttpRequest,
 ) -> Result<Response, ApiError> {
     change(app, caller, http, Action::Release, |body: SettleBody, is_dry_run| {
-        body.into_request(|amount| Operation::Release { amount }, is_dry_run)
+        body.into_request(|amount| Operation::Release(Release { amount }), is_dry_run)
     })
     .await
 }
@@ -67,7 +67,7 @@ pub async fn refund(
     http: HttpRequest,
 ) -> Result<Response, ApiError> {
     change(app, caller, http, Action::Refund, |body: SettleBody, is_dry_run| {
-        body.into_request(|amount| Operation::Refund { amount }, is_dry_run)
+        body.into_request(|amount| Operation::Refund(Refund { amount }), is_dry_run)
     })
     .await
 }
@@ -139,7 +139,7 @@ async fn change<Body: DeserializeOwned>(
     } else {
         let applied =
             Arc::clone(&app.changes).submit(call, action, request).await.map_err(ApiError::logged)?;
-        (applied, format!("Escrow {} successfully", action.past_tense()))
+        (applied, format!("Escrow {} successfully", action.profile().past_tense))
     };
     let status = if action == Action::Fund && !is_dry_run { StatusCode::CREATED } else { StatusCode::OK };
     let reply = Success::new(

@@ -1,21 +1,18 @@
 //! What the service does, without HTTP. [`Changes`] is the heart of it.
 
 mod admin;
-mod audit_queue;
 mod auth;
+mod books;
 mod call;
 mod chain;
 mod changes;
 mod dependencies;
 mod error;
 mod events;
-mod gauges;
 mod health;
 mod in_flight;
 mod lease;
-mod page;
 mod reads;
-mod reports;
 
 use std::sync::Arc;
 
@@ -23,19 +20,18 @@ use tokio_util::task::TaskTracker;
 
 use self::{
     admin::Admin,
-    audit_queue::AuditQueue,
+    books::Reports,
     chain::{follow, reconcile},
-    changes::{Changes, Locker, Verifier, count_from_zero},
+    changes::{AuditQueue, Changes, Locker, Prover, count_from_zero},
     events::{Feed, Webhooks, receivers},
-    gauges::StoredGauges,
-    health::Health,
+    health::{Health, StoredGauges},
     in_flight::InFlight,
     reads::Reads,
-    reports::Reports,
 };
 pub use self::{
     admin::AuditQuery,
     auth::{Access, Identity, Tokens},
+    books::TOTALS_TIMEOUT,
     call::Call,
     chain::{
         follow::unread_fundings,
@@ -45,8 +41,7 @@ pub use self::{
     error::Error,
     events::{ReceiverStatus, RemovedReceiver},
     in_flight::Lane,
-    page::Page,
-    reports::TOTALS_TIMEOUT,
+    reads::Page,
 };
 use crate::{
     config::Config,
@@ -100,7 +95,7 @@ impl Services {
                 metrics: Arc::clone(metrics),
                 needs_redis: config.is_production,
             },
-            verifier: chain.clone().map(|chain| Verifier { chain, store: store.clone() }),
+            prover: chain.clone().map(|chain| Prover { chain, store: store.clone() }),
             audit: audit.clone(),
             metrics: Arc::clone(metrics),
             policy: config.policy,

@@ -1,6 +1,6 @@
 //! Property tests of the reader, over transactions that mix escrows, tokens and unrelated transfers.
 
-use proptest::{prelude::*, sample::select, test_runner::RngSeed};
+use proptest::{prelude::*, sample::select};
 use stellar_xdr::*;
 
 use super::{reading, token::Network, xdr::Meta};
@@ -167,7 +167,7 @@ impl Builder {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 3000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(crate::domain::properties::config(3000))]
 
     #[test]
     fn exactly_the_true_calls_are_accepted_and_their_shares_add_up(

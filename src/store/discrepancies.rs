@@ -7,6 +7,7 @@
 //! |---|---|
 //! | `isOpen` | Operators are shown it |
 //! | `isWaiting` | The follower tries its events again |
+//! | `isDue` | It does so in its next round |
 //! | `isStanding` | Its cause still holds, even if an operator has closed it |
 //! | `hasCleared` | Its cause went away, so it opens again if that comes back |
 
@@ -18,7 +19,10 @@ use tokio::time::Instant;
 
 use super::{
     Database, StoreError,
-    driver::{DISCREPANCIES, DbError, Runner, UpdateMode, Write, commands},
+    driver::{
+        DISCREPANCIES, DbError, Runner, UpdateMode, Write,
+        commands::{self, Durability},
+    },
 };
 use crate::domain::{
     Acknowledgement, Asset, Caller, ChainEvent, Discrepancy, DiscrepancyKind, Effect, Escrow, Id,
@@ -39,6 +43,8 @@ pub struct StoredDiscrepancy {
     /// As JSON.
     #[serde(default)]
     waiting: Vec<String>,
+    #[serde(default, rename = "isWaiting")]
+    is_waiting: bool,
     pub acknowledged: Option<Acknowledgement>,
 }
 
@@ -193,7 +199,7 @@ impl Discrepancies {
     async fn clear(&self, filter: Document, deadline: Instant) -> Result<(), StoreError> {
         let has_events = doc! { "$gt": [{ "$size": { "$ifNull": ["$waiting", []] } }, 0] };
         let clear = vec![
-            doc! { "$set": { "hasCleared": true, "isWaiting": has_events } },
+            doc! { "$set": { "hasCleared": true, "isWaiting": &has_events, "isDue": has_events } },
             doc! { "$unset": ["isOpen", "isStanding"] },
         ];
         self.0
@@ -263,6 +269,7 @@ impl Discrepancies {
         let event = as_json(event)?;
         let mut fields = new_fields(discrepancy, is_open)?;
         fields.append(cstr!("isWaiting"), true);
+        fields.append(cstr!("isDue"), true);
         let without_it = rawdoc! { "_id": id_for(discrepancy), "waiting": { "$ne": event.as_str() } };
         self.upsert(
             without_it,
@@ -281,6 +288,7 @@ impl Discrepancies {
     ) -> Result<(), StoreError> {
         let mut fields = new_fields(discrepancy, is_open)?;
         fields.append(cstr!("isWaiting"), true);
+        fields.append(cstr!("isDue"), true);
         self.upsert(
             rawdoc! { "_id": id_for(discrepancy), "isWaiting": { "$ne": true } },
             rawdoc! { "$set": fields },
@@ -323,13 +331,51 @@ impl Discrepancies {
         self.0.run(deadline, |db| async move { list(&db, filter, doc! { "order": 1 }, limit).await }).await
     }
 
+    /// Has the follower try the events that it kept for this escrow on chain. Its slow pass makes up for a lost write.
+    pub async fn make_due(&self, contract: &str, number: u64, deadline: Instant) -> Result<(), StoreError> {
+        let unrecorded =
+            Discrepancy::in_contract(DiscrepancyKind::UnrecordedFunding, contract, String::new());
+        let id = id_for(&Discrepancy { on_chain_id: Some(number.to_string()), ..unrecorded });
+        let due = Write::update(
+            UpdateMode::One,
+            rawdoc! { "_id": id, "isWaiting": true },
+            rawdoc! { "$set": { "isDue": true } },
+        );
+        let send = |db| async move {
+            commands::send(&db, Durability::Buffered, DISCREPANCIES, vec![due]).await.map(drop)
+        };
+        self.0.run(deadline, send).await
+    }
+
+    /// They stop being due before they are tried, so one that becomes due meanwhile is tried again.
+    pub async fn take_due(
+        &self,
+        limit: u16,
+        deadline: Instant,
+    ) -> Result<Vec<StoredDiscrepancy>, StoreError> {
+        self.0
+            .run(deadline, |db| async move {
+                let mut due = list(&db, doc! { "isDue": true }, doc! { "order": 1 }, limit).await?;
+                if !due.is_empty() {
+                    let taken = doc! { "_id": { "$in": Vec::from_iter(due.iter().map(|it| it.id.0)) } };
+                    db.bounded(
+                        db.collection(DISCREPANCIES).update_many(taken, doc! { "$unset": { "isDue": "" } }),
+                    )
+                    .await?;
+                }
+                due.retain(|it| it.is_waiting);
+                Ok(due)
+            })
+            .await
+    }
+
     /// Closes it, unless it has gained an event since it was read.
     pub async fn close_caught_up(
         &self,
         read: &StoredDiscrepancy,
         deadline: Instant,
     ) -> Result<(), StoreError> {
-        let close = rawdoc! { "$unset": { "isOpen": "", "isWaiting": "", "waiting": "" } };
+        let close = rawdoc! { "$unset": { "isOpen": "", "isWaiting": "", "isDue": "", "waiting": "" } };
         let close =
             Write::update(UpdateMode::One, rawdoc! { "_id": read.id.0, "order": read.order.0 }, close);
         self.0.write(DISCREPANCIES, close, deadline).await

@@ -7,7 +7,7 @@ use super::{
     BodyError,
     field::{Field, required},
 };
-use crate::domain::{Amendment, Asset, Delivery, Evidence, Operation, Request, State, Timestamp};
+use crate::domain::{Asset, Correct, Delivery, Evidence, Operation, Request, State, Timestamp};
 
 /// A field that is left out stays as it is. An unknown one is refused, since a misspelt field would ask for something else.
 #[derive(Deserialize, ToSchema)]
@@ -56,7 +56,7 @@ impl CorrectBody {
         let issuer = named.as_deref().filter(|it| !it.eq_ignore_ascii_case("none"));
         let asset = self.asset.asset(issuer)?;
         let issuer = asset.as_ref().map_or_else(|| Asset::read("", issuer).issuer, |it| it.issuer.clone());
-        let amendment = Amendment {
+        let request = Correct {
             reason: required("reason", self.reason.prose("reason")?)?,
             read_at: self
                 .updated_at
@@ -77,7 +77,7 @@ impl CorrectBody {
             })?,
             on_chain: None,
         };
-        let evidence = amendment.settlement_hash.clone().map(|hash| Evidence::claimed(hash, None));
-        Ok(Request { target, operation: Operation::Correct(Box::new(amendment)), evidence })
+        let evidence = request.settlement_hash.clone().map(|hash| Evidence::claimed(hash, None));
+        Ok(Request { target, operation: Operation::Correct(Box::new(request)), evidence })
     }
 }

@@ -7,7 +7,7 @@ use super::{
     BodyError,
     field::{Field, object, required},
 };
-use crate::domain::{EscrowRef, Funding, NewDelivery, Operation, Request};
+use crate::domain::{EscrowRef, Fund, NewDelivery, Operation, Request};
 
 /// Spaces around values and unknown fields are ignored.
 #[derive(Deserialize, ToSchema)]
@@ -65,7 +65,7 @@ impl FundBody {
         let evidence = self.transaction_hash.evidence(&self.ledger, is_dry_run)?;
         let amount = required("amount", self.amount.amount()?)?;
         let asset = required("asset", self.asset.asset(self.asset_issuer.label("assetIssuer")?.as_deref())?)?;
-        let funding = Funding {
+        let funding = Fund {
             delivery,
             contract_id,
             amount,

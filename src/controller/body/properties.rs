@@ -1,13 +1,13 @@
 //! Property tests of input parsing.
 
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 use serde_json::json;
 
 use super::{BodyError, FundBody, SettleBody, parse};
-use crate::domain::{Amount, ErrorCode, EscrowRef, Operation, Request};
+use crate::domain::{Amount, ErrorCode, EscrowRef, Operation, Release, Request};
 
 fn release(body: &str) -> Result<Request, BodyError> {
-    parse::<SettleBody>(body.as_bytes())?.into_request(|amount| Operation::Release { amount }, false)
+    parse::<SettleBody>(body.as_bytes())?.into_request(|amount| Operation::Release(Release { amount }), false)
 }
 
 fn funded_amount(json: &str) -> Result<Amount, BodyError> {
@@ -23,7 +23,7 @@ fn funded_amount(json: &str) -> Result<Amount, BodyError> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(crate::domain::properties::config(256))]
 
     #[test]
     fn any_value_is_read_or_refused_as_invalid(value in r#"\PC{0,40}|"?[-+]?[0-9.]{0,40}([eE][-+]?[0-9]{1,22})?"?"#) {

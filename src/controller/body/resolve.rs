@@ -7,7 +7,7 @@ use super::{
     BodyError,
     field::{Field, required},
 };
-use crate::domain::{DeliveryStep, Operation, Request, Resolution};
+use crate::domain::{Annotate, DeliveryStep, Operation, Request, Resolve};
 
 /// Spaces around values and unknown fields are ignored.
 #[derive(Deserialize, ToSchema)]
@@ -48,10 +48,9 @@ impl ResolveBody {
                 "cancelled" | "canceled" => Some(DeliveryStep::CancelRegardless),
                 _ => None,
             })?;
-        let resolution = Resolution {
+        let resolution = Resolve {
             payer_amount: required("payerAmount", payer_amount)?,
-            reason: self.reason.prose("reason")?,
-            delivery_status,
+            notes: Annotate { reason: self.reason.prose("reason")?, delivery_status },
         };
         Ok(Request { target, operation: Operation::Resolve(resolution), evidence })
     }

@@ -2,37 +2,24 @@
 
 use std::time::Duration;
 
-use proptest::{prelude::*, sample::select, test_runner::RngSeed};
+use proptest::{prelude::*, sample::select};
 
 use super::{ID, NOW};
-use crate::domain::{
-    amendment::Amendment,
-    amount::Amount,
-    audit::Stamp,
-    caller::Role,
-    command::{Command, Operation},
-    decide::decide,
-    escrow::Escrow,
-    evidence::Evidence,
-    facts::Facts,
-    hash::TxHash,
-    plan::Decision,
-    state::State,
-};
+use crate::domain::*;
 
 pub const DAY: Duration = Duration::from_secs(86_400);
 
 prop_compose! {
-    fn amendments()(
+    fn corrections()(
         state in prop::option::weighted(0.7, select(vec![State::Pending, State::Locked, State::Locked, State::Released, State::Refunded])),
         amount in prop::option::weighted(0.2, select(vec![7u64, 10])),
         asset in prop::option::weighted(0.1, select(vec!["XLM", "USDC"])),
         hash in prop::option::weighted(0.15, select(vec!["a", "b", "z"])),
         payer_amount in prop::option::weighted(0.15, select(vec![0u64, 4, 10])),
         reason: u32,
-    ) -> Amendment {
+    ) -> Correct {
         let (amount, payer_amount) = (amount.map(Amount::from), payer_amount.map(Amount::from));
-        Amendment { reason: reason.to_string(), state, amount, asset: asset.map(Into::into), settlement_hash: hash.and_then(TxHash::parse), payer_amount, ..Amendment::default() }
+        Correct { reason: reason.to_string(), state, amount, asset: asset.map(Into::into), settlement_hash: hash.and_then(TxHash::parse), payer_amount, ..Correct::default() }
     }
 }
 
@@ -41,18 +28,17 @@ prop_compose! {
 pub fn histories() -> impl Strategy<Value = Vec<(Command, Escrow, Escrow)>> {
     let steps = (
         super::commands(),
-        prop::option::weighted(0.3, (amendments(), prop::bool::weighted(0.8))),
+        prop::option::weighted(0.3, (corrections(), prop::bool::weighted(0.8))),
         super::surroundings(),
     );
     prop::collection::vec(steps, 1..80).prop_map(|steps| {
         let (mut escrow, mut changes) = (Escrow::pending(ID, ID, 10.into(), NOW), Vec::new());
         for (day, (mut command, correction, facts)) in (1..).zip(steps) {
             let at = NOW.plus(DAY * day);
-            if let Some((amendment, is_current)) = correction {
-                command.evidence =
-                    amendment.settlement_hash.clone().map(|hash| Evidence::claimed(hash, None));
+            if let Some((request, is_current)) = correction {
+                command.evidence = request.settlement_hash.clone().map(|hash| Evidence::claimed(hash, None));
                 let read_at = if is_current { escrow.updated_at } else { Some(NOW) };
-                command.operation = Operation::Correct(Box::new(Amendment { read_at, ..amendment }));
+                command.operation = Operation::Correct(Box::new(Correct { read_at, ..request }));
             } else {
                 command.evidence = command.evidence.map(|it| it.counting_from(at));
             }
@@ -67,7 +53,7 @@ pub fn histories() -> impl Strategy<Value = Vec<(Command, Escrow, Escrow)>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(crate::domain::properties::config(256))]
 
     #[test]
     fn at_most_one_settlement_stands_and_any_earlier_one_was_undone_by_an_admin_who_saw_it(history in histories()) {
@@ -80,9 +66,9 @@ proptest! {
                 let hash = TxHash::parse(&entry.hash).unwrap();
                 prop_assert!(after.has_undone(&hash) || after.transactions.iter().any(|it| hash.same_as(&it.hash)));
             }
-            if let Operation::Correct(amendment) = &command.operation {
-                prop_assert_eq!((command.actor.as_caller().role, amendment.read_at), (Role::Admin, before.updated_at));
-                prop_assert_eq!(&after.corrections[before.corrections.len()].explanation.as_ref().unwrap().reason, &amendment.reason);
+            if let Operation::Correct(request) = &command.operation {
+                prop_assert_eq!((command.actor.as_caller().role, request.read_at), (Role::Admin, before.updated_at));
+                prop_assert_eq!(&after.corrections[before.corrections.len()].explanation.as_ref().unwrap().reason, &request.reason);
             } else {
                 prop_assert!(!before.is_settled() || (after.state == before.state && command.proof().is_some()));
                 prop_assert!(command.payout().is_some() || command.hashes().all(|hash| !before.has_undone(hash)));

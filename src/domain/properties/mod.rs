@@ -12,18 +12,21 @@ use proptest::{
     test_runner::{RngSeed, TestRunner},
 };
 
-use super::{
-    Action, Actor, Amount, Asset, Caller, ChainEvent, Command, Decision, Delivery, DeliveryChange,
-    DeliveryStep, Deposit, Effect, Escrow, Evidence, Facts, Funding, Id, LockWait, Operation, Payout, Plan,
-    Policy, Refusal, Resolution, Role, Settlement, Stamp, State, Terms, Timestamp, TxHash, decide,
-};
+use super::*;
+
+/// The seed is fixed, so that a failure in CI is the change's own. `PROPTEST_RNG_SEED` chooses another.
+pub fn config(cases: u32) -> ProptestConfig {
+    let usual = ProptestConfig::default();
+    let rng_seed = if usual.rng_seed == RngSeed::Random { RngSeed::Fixed(1) } else { usual.rng_seed };
+    ProptestConfig { cases, rng_seed, failure_persistence: None, ..usual }
+}
 
 const NOW: Timestamp = Timestamp(bson::DateTime::from_millis(1_700_000_000_000));
 const STAMP: Stamp = Stamp { id: ID, at: NOW };
 const ID: Id = Id(bson::oid::ObjectId::from_bytes([7; 12]));
 
 fn funding() -> Operation {
-    Operation::Fund(Box::new(Funding {
+    Operation::Fund(Box::new(Fund {
         delivery: ID,
         contract_id: "C1".into(),
         on_chain_id: None,
@@ -36,10 +39,9 @@ fn funding() -> Operation {
 }
 
 fn resolution(payer_amount: &str) -> Operation {
-    Operation::Resolve(Resolution {
+    Operation::Resolve(Resolve {
         payer_amount: Amount::parse(payer_amount).unwrap(),
-        reason: None,
-        delivery_status: None,
+        notes: Annotate::default(),
     })
 }
 
@@ -75,7 +77,7 @@ fn proof_of(operation: &Operation, hash: TxHash) -> ChainEvent {
 
 prop_compose! {
     fn commands()(
-        operation in select(vec![funding(), Operation::Release { amount: None }, Operation::Refund { amount: None }, resolution("0"), resolution("4"), resolution("10")]),
+        operation in select(vec![funding(), Operation::Release(Release::default()), Operation::Refund(Refund::default()), resolution("0"), resolution("4"), resolution("10")]),
         hash in select(vec!["a".into(), "b".into(), "c".into(), "ab".repeat(32), format!("0x{}", "AB".repeat(32))]),
         user_id in select(vec!["customer", "driver", "stranger"]),
         role in select(vec![Role::User, Role::Driver, Role::Enterprise, Role::Admin, Role::Service, Role::Service]),
@@ -139,7 +141,7 @@ fn changes(life: &[Step]) -> impl Iterator<Item = (&Command, &Facts, &Plan)> {
 
 #[test]
 fn every_allowed_transition_happens_and_no_other() {
-    let (mut runner, mut seen) = (TestRunner::deterministic(), BTreeSet::new());
+    let (mut runner, mut seen) = (TestRunner::new(config(0)), BTreeSet::new());
     for _ in 0..1500 {
         for (command, facts, plan) in changes(&lives().new_tree(&mut runner).unwrap().current()) {
             let from =
@@ -164,7 +166,7 @@ fn every_allowed_transition_happens_and_no_other() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(crate::domain::properties::config(256))]
 
     #[test]
     fn an_escrow_is_funded_once_then_settled_once_with_another_hash(life in lives()) {

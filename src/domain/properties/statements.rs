@@ -1,22 +1,12 @@
 //! Statements over generated histories, with splits, fees and corrections.
 
-use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+use proptest::{collection::vec, prelude::*};
 
 use super::{
     NOW,
     corrections::{DAY, histories},
 };
-use crate::domain::{
-    amount::Amount,
-    asset::Asset,
-    command::Action,
-    delivery::{Delivery, Party, Terms},
-    escrow::Escrow,
-    id::Id,
-    search::Period,
-    statement::{Figures, FiguresByAsset, Grouping, MovementPage, Statement, StatementFilter},
-    totals::Totals,
-};
+use crate::domain::*;
 
 fn page(escrows: &[Escrow], period: Period) -> MovementPage {
     let filter = StatementFilter { period, ..StatementFilter::default() };
@@ -61,7 +51,7 @@ fn of(statement: &Statement, asset: &Asset) -> Figures {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 100, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(crate::domain::properties::config(100))]
 
     #[test]
     fn periods_chain_end_at_what_is_held_and_are_the_sum_of_their_rows_and_of_their_groups(all in vec(histories(), 1..8), first in 1..40u32, length in 1..40u32) {
@@ -96,12 +86,12 @@ proptest! {
     #[test]
     fn no_change_alters_an_earlier_period_and_a_correction_is_only_an_adjustment(history in histories()) {
         for (command, before, after) in history {
-            // Proof that comes late tells a past settlement's fee.
-            if before.is_settled() && command.action() != Action::Correct {
-                continue;
-            }
+            // Proof that comes late tells a past settlement's fee, which the payee was thought to have got.
+            let is_late_proof = before.is_settled() && command.action() != Action::Correct;
+            let with_fees_paid = |it: Figures| Figures { released: &it.released + &it.fees, fees: Amount::default(), ..it };
             let figures = |escrow: &Escrow, from, to| without_zeros(statement(std::slice::from_ref(escrow), Period { from, to }, None).assets);
-            prop_assert_eq!(figures(&before, None, after.updated_at), figures(&after, None, after.updated_at));
+            let earlier = |escrow| Vec::from_iter(figures(escrow, None, after.updated_at).into_iter().map(|(asset, it)| (asset, if is_late_proof { with_fees_paid(it) } else { it })));
+            prop_assert_eq!(earlier(&before), earlier(&after));
             for day in figures(&after, after.updated_at, None).into_values().filter(|_| command.action() == Action::Correct) {
                 prop_assert_eq!(&day, &Figures { opening: day.opening.clone(), adjustments: day.adjustments.clone(), ..Figures::default() });
             }

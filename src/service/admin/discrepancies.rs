@@ -3,7 +3,7 @@
 use super::Admin;
 use crate::{
     domain::{AuditEntry, Caller, Id, RaisedDiscrepancy},
-    service::{call::Call, error::Error, page::Page},
+    service::{Page, call::Call, error::Error},
 };
 
 const ACKNOWLEDGE: &str = "acknowledge_discrepancy";

@@ -5,7 +5,7 @@ mod locks;
 
 use std::sync::Arc;
 
-use super::{Call, Error, Page, audit_queue::AuditQueue, reads::Reads};
+use super::{Call, Error, Page, changes::AuditQueue, reads::Reads};
 use crate::{
     domain::{AuditEntry, AuditFilter, Caller, EscrowRef, Id},
     redis::Locks,

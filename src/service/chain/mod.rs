@@ -2,4 +2,7 @@
 
 pub mod follow;
 pub mod reconcile;
+mod status;
 mod step;
+
+pub use self::status::ChainStatus;

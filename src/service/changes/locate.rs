@@ -57,12 +57,4 @@ impl Changes {
         let mut settled = listing.into_iter().filter(|found| found.escrow.as_ref().is_ok_and(is_settled_by));
         Ok(settled.next().filter(|_| settled.next().is_none()))
     }
-
-    /// Best effort: without it the refusal is still true.
-    pub(super) async fn hash_owner(&self, hash: TxHash, deadline: Instant) -> Option<Id> {
-        match self.store.escrows.find_by_hash(hash.clone(), deadline).await.ok()?.first() {
-            Some(found) => Some(found.id),
-            None => self.store.audit.key_owner(hash.key().to_owned(), deadline).await.ok()?,
-        }
-    }
 }

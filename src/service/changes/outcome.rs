@@ -1,4 +1,4 @@
-//! Once for each attempt: its log line, its count and, unless stored with the change, its audit entry.
+//! Reporting an attempt: what its caller is told, its log line, its count and, unless stored with the change, its audit entry.
 
 use strum::IntoEnumIterator;
 use tokio::time::Instant;
@@ -6,7 +6,7 @@ use tracing::{debug, error, info, warn};
 
 use super::{Attempt, Changes};
 use crate::{
-    domain::{Action, AuditEntry, ErrorCode, Outcome},
+    domain::{Action, AuditEntry, Caller, ErrorCode, Id, Outcome, Refusal, TxHash},
     redis::Locks,
     runtime::{Metrics, telemetry::trace_id},
     service::error::Error,
@@ -30,6 +30,33 @@ pub fn count_from_zero(metrics: &Metrics) {
 }
 
 impl Changes {
+    /// Adds what only staff are told. The outcome stands even if its reply must go without that.
+    pub(super) async fn add_details(
+        &self,
+        result: &mut Result<Applied, Error>,
+        caller: &Caller,
+        hash: Option<TxHash>,
+        deadline: Instant,
+    ) {
+        match (result, hash) {
+            (Ok(Applied { escrow, .. }), _) => {
+                self.reads.explain_corrections(caller, std::slice::from_mut(escrow), deadline).await.ok();
+            }
+            (Err(Error::Refused(refusal @ Refusal::HashReused)), Some(hash)) if caller.is_staff() => {
+                *refusal =
+                    self.hash_owner(hash, deadline).await.map_or(Refusal::HashReused, Refusal::HashReusedBy);
+            }
+            _ => {}
+        }
+    }
+
+    async fn hash_owner(&self, hash: TxHash, deadline: Instant) -> Option<Id> {
+        match self.store.escrows.find_by_hash(hash.clone(), deadline).await.ok()?.first() {
+            Some(found) => Some(found.id),
+            None => self.store.audit.key_owner(hash.key().to_owned(), deadline).await.ok()?,
+        }
+    }
+
     pub fn report(
         &self,
         action: Action,
@@ -74,7 +101,7 @@ fn log(action: Action, began: Instant, entry: &AuditEntry, error: Option<&Error>
     }
     let Some(error) = error else {
         return match entry.outcome {
-            Outcome::Success => log!(info, "Escrow {}", action.past_tense()),
+            Outcome::Success => log!(info, "Escrow {}", action.profile().past_tense),
             _ => log!(info, action = action.name(), "Replayed"),
         };
     };

@@ -149,7 +149,14 @@ fn needed(topology: Topology, features: Features) -> Vec<Needed> {
         let by_change = own(ESCROWS, "escrow_release_changed", doc! { "updatedAt": 1, "_id": 1 }, None);
         let on_chain =
             Needed { collection: ESCROWS, keys: doc! { "contractId": 1, "onChainId": 1 }, options };
-        indexes.extend([on_chain, flagged("isOpen"), flagged("isWaiting"), flagged("isStanding"), by_change]);
+        indexes.extend([
+            on_chain,
+            flagged("isOpen"),
+            flagged("isWaiting"),
+            flagged("isDue"),
+            flagged("isStanding"),
+            by_change,
+        ]);
     }
     indexes
 }

@@ -12,8 +12,8 @@ use tracing::{Instrument, info_span};
 
 use crate::{
     domain::{
-        Actor, ChainEvent, Command, Discrepancy, DiscrepancyKind, Effect, Escrow, Evidence, LockWait,
-        Operation, TransactionKind, TxHash, on_chain_id_from_funding,
+        Actor, ChainEvent, Command, Discrepancy, DiscrepancyKind, Dispute, Effect, Escrow, Evidence, Link,
+        LockWait, Operation, TransactionKind, TxHash, on_chain_id_from_funding,
     },
     runtime::RoundError,
     service::{chain::step::step_deadline, changes::Changes, error::Error},
@@ -171,8 +171,13 @@ impl Applier {
                     events => events.map_err(|error| error.cause())?,
                 };
                 if on_chain_id_from_funding(escrow, &siblings) == Some(funding.on_chain_id) {
-                    self.submit(funding, escrow, Operation::Link { on_chain_id: funding.on_chain_id }, None)
-                        .await?;
+                    self.submit(
+                        funding,
+                        escrow,
+                        Operation::Link(Link { on_chain_id: funding.on_chain_id }),
+                        None,
+                    )
+                    .await?;
                     return Ok(Some(escrow.clone()));
                 }
             }
@@ -190,7 +195,9 @@ impl Applier {
             }
             (_, Err(mismatch)) => (DiscrepancyKind::ContradictsRecord, mismatch.to_string()),
             (Effect::Funded(_), _) => return Ok(()),
-            (Effect::Disputed, _) => return self.submit(event, escrow, Operation::Dispute, None).await,
+            (Effect::Disputed, _) => {
+                return self.submit(event, escrow, Operation::Dispute(Dispute), None).await;
+            }
             (Effect::Settled(Ok(payout)), _) => {
                 return self
                     .submit(event, escrow, Operation::recording(payout), Some(Evidence::proved_by(event)))
@@ -236,7 +243,7 @@ impl Applier {
                 };
                 let detail = format!(
                     "The contract {} the escrow{shares}, and the record was not changed: {error}",
-                    action.past_tense()
+                    action.profile().past_tense
                 );
                 self.contradict(DiscrepancyKind::ContradictsRecord, event, escrow, detail).await
             }

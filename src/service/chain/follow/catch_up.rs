@@ -1,8 +1,8 @@
 //! Tries again what the follower kept: events whose escrow was unrecorded or busy, and transactions
 //! that the node did not have.
 //!
-//! After any change in the books, all of them are tried at once. Otherwise each round tries one page,
-//! which finds what the backend has recorded, and costs the same however many wait.
+//! A round costs the same however many wait. It tries one page of those that are due, because they are new or their
+//! escrow has just been recorded here. It also tries the next page of all, which finds what the backend has recorded.
 
 use std::time::Duration;
 
@@ -29,15 +29,13 @@ pub struct CatchUp {
     applier: Applier,
     /// Where the pass goes on.
     after: Option<Id>,
-    /// The feed's head when the last prompt pass began.
-    passed_head: Option<i64>,
-    is_prompt: bool,
+    has_more_due: bool,
     running: Option<AbortOnDropHandle<Result<(), RoundError>>>,
 }
 
 impl CatchUp {
     pub fn new(applier: Applier) -> Self {
-        Self { applier, after: None, passed_head: None, is_prompt: false, running: None }
+        Self { applier, after: None, has_more_due: false, running: None }
     }
 
     /// Returns whether the follower may pause.
@@ -53,19 +51,23 @@ impl CatchUp {
             Ok(result) => result??,
             Err(_) => self.running = Some(running),
         }
-        Ok(!self.is_prompt)
+        Ok(!self.has_more_due)
     }
 
     async fn next_page(&mut self) -> Result<Vec<StoredDiscrepancy>, RoundError> {
-        let store = &self.applier.store;
-        let head = Some(store.events.head(step_deadline()).await?);
-        if !self.is_prompt && self.passed_head != head {
-            (self.passed_head, self.after, self.is_prompt) = (head, None, true);
-        }
-        let page = store.discrepancies.waiting(self.after, PAGE_SIZE, step_deadline()).await?;
-        self.after = page.last().filter(|_| page.len() == usize::from(PAGE_SIZE)).map(|it| it.order);
-        self.is_prompt &= self.after.is_some();
-        Ok(page)
+        let (discrepancies, is_full) =
+            (&self.applier.store.discrepancies, |page: &Vec<_>| page.len() == usize::from(PAGE_SIZE));
+        let mut page = discrepancies.waiting(self.after, PAGE_SIZE, step_deadline()).await?;
+        let is_everything = self.after.is_none() && !is_full(&page);
+        self.after = page.last().filter(|_| is_full(&page)).map(|it| it.order);
+        let due = if is_everything {
+            Vec::new()
+        } else {
+            discrepancies.take_due(PAGE_SIZE, step_deadline()).await?
+        };
+        self.has_more_due = is_full(&due);
+        page.retain(|it| due.iter().all(|other| other.id != it.id));
+        Ok(due.into_iter().chain(page).collect())
     }
 }
 
@@ -106,8 +108,12 @@ async fn try_one(
                 .raise(Discrepancy { on_chain_id, ..Discrepancy::in_contract(kind, contract, detail) })
                 .await?;
         }
-        // An escrow that is still busy is tried again in the next pass, and fails nothing else.
-        matches!(applier.apply_if_recorded(&events, recorded).await, Ok(true)) && unreadable.is_empty()
+        let applied = applier.apply_if_recorded(&events, recorded).await;
+        // An escrow that is still busy is tried again in the next round, and fails nothing else.
+        if let (Err(_), Some(event)) = (&applied, events.first()) {
+            applier.store.discrepancies.make_due(contract, event.on_chain_id, step_deadline()).await?;
+        }
+        matches!(applied, Ok(true)) && unreadable.is_empty()
     };
     if is_done {
         applier.store.discrepancies.close_caught_up(kept, step_deadline()).await?;

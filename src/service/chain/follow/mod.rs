@@ -6,15 +6,14 @@
 mod apply;
 mod catch_up;
 mod contract;
-mod lag;
 mod unread;
 
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 
+pub use self::unread::unread_fundings;
 use self::{apply::Applier, catch_up::CatchUp, contract::ContractFollower};
-pub use self::{lag::ChainStatus, unread::unread_fundings};
 use crate::{
     runtime::{Round, Worker},
     service::{changes::Changes, dependencies::Dependencies, lease::Leased},

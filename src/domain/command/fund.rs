@@ -1,0 +1,127 @@
+//! Money goes into a delivery's escrow, which is created unless the backend has planned one.
+
+use super::{Case, Profile, Rules};
+use crate::domain::{
+    Amount, Asset, Delivery, DeliveryStep, Escrow, Id, NewDelivery, Refusal, State, TransactionKind,
+    is_same_code,
+};
+
+pub const PROFILE: Profile = Profile {
+    past_tense: "funded",
+    may_ask: |caller, policy| {
+        caller.staff_unless(policy.has_full_proof, "Only an admin or a service may fund or refund an escrow")
+    },
+    event: |_| Some("escrow.funded"),
+};
+
+#[derive(Clone, Debug)]
+pub struct Fund {
+    pub delivery: Id,
+    pub contract_id: String,
+    pub on_chain_id: Option<u64>,
+    pub amount: Amount,
+    pub asset: String,
+    pub asset_issuer: Option<String>,
+    pub funded_by: Option<String>,
+    pub create_delivery: Option<NewDelivery>,
+}
+
+impl Rules for Fund {
+    fn is_repeat(&self, case: &Case<'_>) -> Result<bool, Refusal> {
+        case.check_not_undone()?;
+        if case.escrow.is_funded() && case.is_listed_as(TransactionKind::Fund) {
+            return self
+                .first_difference(case.escrow)
+                .map_or(Ok(true), |field| Err(Refusal::FundedDifferently(field)));
+        }
+        // A contract funds each number once, so proof knows a repeat under a fee bump's other hash too.
+        Ok(case.escrow.is_funded() && case.command.proof().is_some_and(|it| it.is_about(case.escrow)))
+    }
+
+    fn check(&self, case: &Case<'_>) -> Result<(), Refusal> {
+        case.check_state(!case.escrow.is_funded() && !case.escrow.is_settled())?;
+        case.check_hash_unused()?;
+        let Some(delivery) = case.delivery() else {
+            return self.create_delivery.as_ref().map(drop).ok_or(Refusal::DeliveryNotFound);
+        };
+        // Staff may fund a pending escrow on other terms than were planned. Its customer may not.
+        if case.command.actor.customer().is_some() {
+            let names = ["pending escrow's amount", "pending escrow's asset"];
+            self.check_terms(case, Some(case.escrow.amount.clone()), case.escrow.named_asset(), names)?;
+        }
+        let agreed = delivery.terms.clone()?;
+        self.check_terms(case, agreed.amount, agreed.asset, ["escrowAmount", "escrowAsset"])?;
+        delivery.check_active()?;
+        if delivery.status_is("pending") && delivery.fund_by.clone()?.is_some_and(|last| last <= case.now) {
+            return Err(Refusal::DeliveryBlocked("was not funded before its fundBy time"));
+        }
+        Ok(())
+    }
+
+    /// A pending escrow holds what was planned; the funding says what really moved.
+    fn apply(&self, escrow: &mut Escrow, case: &Case<'_>) -> Result<Option<DeliveryStep>, Refusal> {
+        let agreed =
+            case.delivery().and_then(Delivery::agreed_asset).filter(|it| it.issuer.is_some()).cloned();
+        let asset = self.paid_asset(case, agreed.or(escrow.named_asset()).as_ref());
+        (escrow.amount, escrow.asset, escrow.asset_issuer) =
+            (self.amount.clone(), Some(asset.code), asset.issuer);
+        escrow.contract_id = Some(self.contract_id.clone());
+        escrow.on_chain_id = self.on_chain_id.or(escrow.on_chain_id);
+        escrow.funded_by = self.funded_by.clone().or(escrow.funded_by.take());
+        (escrow.state, escrow.locked_at) = (State::Locked, Some(case.moved_at()));
+        escrow.expires_at = case.command.policy.expiry(escrow.expires_at, case.now);
+        case.list_transaction(escrow, TransactionKind::Fund);
+        Ok(match case.delivery() {
+            Some(delivery) => delivery.status_is("pending").then_some(DeliveryStep::Fund),
+            None => self.create_delivery.clone().map(DeliveryStep::CreateFunded),
+        })
+    }
+}
+
+impl Fund {
+    pub fn named_asset(&self) -> Asset {
+        Asset { code: self.asset.clone(), issuer: self.asset_issuer.clone() }
+    }
+
+    /// Where neither the request nor the chain names an issuer, it is the one that was agreed.
+    fn paid_asset(&self, case: &Case<'_>, agreed: Option<&Asset>) -> Asset {
+        let agreed =
+            agreed.filter(|it| case.command.proof().is_none() && is_same_code(&it.code, &self.asset));
+        Asset {
+            code: self.asset.clone(),
+            issuer: self.asset_issuer.clone().or_else(|| agreed?.issuer.clone()),
+        }
+    }
+
+    fn check_terms(
+        &self,
+        case: &Case<'_>,
+        amount: Option<Amount>,
+        asset: Option<Asset>,
+        [amount_name, asset_name]: [&'static str; 2],
+    ) -> Result<(), Refusal> {
+        let other_amount = amount.filter(|it| *it != self.amount).map(|it| (amount_name, it.to_string()));
+        let other_asset = asset.filter(|it| !self.paid_asset(case, Some(it)).is_meant_by(it));
+        match other_amount.or(other_asset.map(|it| (asset_name, it.to_string()))) {
+            Some((field, agreed)) => Err(Refusal::TermsMismatch { field, agreed }),
+            None => Ok(()),
+        }
+    }
+
+    /// A term that only one side states is no difference.
+    fn first_difference(&self, escrow: &Escrow) -> Option<&'static str> {
+        let issuers = escrow.asset_issuer.as_ref().zip(self.asset_issuer.as_ref());
+        [
+            ("amount", escrow.amount != self.amount),
+            ("asset", escrow.asset.as_ref().is_some_and(|asset| !is_same_code(asset, &self.asset))),
+            ("assetIssuer", issuers.is_some_and(|(stored, sent)| stored != sent)),
+            ("contractId", escrow.contract_id.as_ref().is_some_and(|id| *id != self.contract_id)),
+            (
+                "onChainId",
+                escrow.on_chain_id.zip(self.on_chain_id).is_some_and(|(stored, sent)| stored != sent),
+            ),
+        ]
+        .into_iter()
+        .find_map(|(field, differs)| differs.then_some(field))
+    }
+}

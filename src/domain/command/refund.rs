@@ -1,0 +1,45 @@
+//! The payer gets the whole escrow back, and its delivery is cancelled unless it is finished.
+
+use super::{Case, Profile, Rules, rules::settlement_event};
+use crate::domain::{Amount, DeliveryStep, Escrow, Refusal, State, TransactionKind};
+
+pub const PROFILE: Profile = Profile {
+    past_tense: "refunded",
+    may_ask: |caller, _| {
+        caller.staff_unless(false, "Only an admin or a service may fund or refund an escrow")
+    },
+    event: settlement_event,
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Refund {
+    /// What the caller believes that the escrow holds.
+    pub amount: Option<Amount>,
+}
+
+impl Rules for Refund {
+    fn is_repeat(&self, case: &Case<'_>) -> Result<bool, Refusal> {
+        case.check_whole_amount(self.amount.as_ref())?;
+        case.repeats_settlement(Ok(
+            case.escrow.state == State::Refunded && case.is_listed_as(TransactionKind::Refund)
+        ))
+    }
+
+    fn check(&self, case: &Case<'_>) -> Result<(), Refusal> {
+        case.check_state(case.escrow.state.is_held())?;
+        case.check_hash_unused()?;
+        match case.delivery() {
+            // Staff may decide on such a refund, but the contract also lets the sender simply take one.
+            Some(delivery) if case.command.proof().is_some() && delivery.was_delivered() => {
+                Err(Refusal::DeliveryBlocked("was completed, or has proof of delivery"))
+            }
+            // Its status decides whether it is cancelled, so that must be readable.
+            Some(delivery) => Ok(delivery.status.clone().map(drop)?),
+            None => Ok(()),
+        }
+    }
+
+    fn apply(&self, escrow: &mut Escrow, case: &Case<'_>) -> Result<Option<DeliveryStep>, Refusal> {
+        Ok(case.settle(escrow, State::Refunded, None))
+    }
+}

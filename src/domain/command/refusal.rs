@@ -1,0 +1,97 @@
+//! Why the rules say no. A refusal changes nothing, and its text is what the caller reads.
+
+use crate::domain::{Amount, ErrorCode, Id, MAX_CORRECTIONS, State, Unreadable};
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    Forbidden(&'static str),
+    #[error("Escrow not found")]
+    EscrowNotFound,
+    #[error("Delivery not found")]
+    DeliveryNotFound,
+    #[error("Escrow has already been released")]
+    AlreadyReleased,
+    #[error("Escrow cannot be {done} from status: {state}")]
+    InvalidState { done: &'static str, state: State },
+    #[error("Escrow cannot be {0}: it expired before it was funded, and never held money")]
+    NeverFunded(&'static str),
+    #[error("This transaction hash has already funded or settled an escrow")]
+    HashReused,
+    /// For staff.
+    #[error("This transaction hash has already funded or settled an escrow: {0}")]
+    HashReusedBy(Id),
+    #[error("This transaction hash has already funded this escrow, with another {0}")]
+    FundedDifferently(&'static str),
+    #[error("This transaction hash has already settled this escrow, with a payerAmount of {0}")]
+    SettledDifferently(Amount),
+    #[error("An admin has corrected this escrow, and taken this transaction hash off it")]
+    Undone,
+    #[error("The escrow has changed since that updatedAt; read it again")]
+    EscrowChanged,
+    #[error("The escrow has had {MAX_CORRECTIONS} corrections, which is the limit")]
+    TooManyCorrections,
+    #[error("The transaction does not match: {0}")]
+    Mismatch(String),
+    #[error("The delivery's {field} is {agreed}, and the funding differs")]
+    TermsMismatch { field: &'static str, agreed: String },
+    #[error("The escrow's delivery {0}")]
+    DeliveryBlocked(&'static str),
+    #[error("This contract id matches several escrows; name the escrow by its id")]
+    AmbiguousContract,
+    #[error("Another escrow has this contractId, and the database allows only one")]
+    ContractInUse,
+    #[error("The contract holds less than it owes, so nothing more should be paid into it")]
+    ContractShortfall,
+    /// The service then repeats the command for that escrow, so a caller hears this only if it keeps changing.
+    #[error("The delivery has another escrow by now")]
+    DeliveryHasEscrow(Id),
+    #[error("The delivery has no proof of delivery yet")]
+    ProofRequired,
+    #[error(transparent)]
+    Unreadable(#[from] Unreadable),
+}
+
+impl Refusal {
+    /// Whether proof that the money moved could change this answer.
+    pub fn may_yield_to_proof(&self) -> bool {
+        matches!(
+            self,
+            Self::AlreadyReleased
+                | Self::InvalidState { .. }
+                | Self::HashReused
+                | Self::DeliveryBlocked(_)
+                | Self::ProofRequired
+        )
+    }
+
+    pub fn code(&self) -> ErrorCode {
+        match self {
+            Self::Invalid(_) => ErrorCode::InvalidRequest,
+            Self::Forbidden(_) => ErrorCode::Forbidden,
+            Self::EscrowNotFound => ErrorCode::EscrowNotFound,
+            Self::DeliveryNotFound => ErrorCode::DeliveryNotFound,
+            Self::AlreadyReleased => ErrorCode::AlreadyReleased,
+            Self::InvalidState { .. }
+            | Self::NeverFunded(_)
+            | Self::DeliveryHasEscrow(_)
+            | Self::TooManyCorrections => ErrorCode::InvalidState,
+            Self::EscrowChanged => ErrorCode::EscrowChanged,
+            Self::HashReused
+            | Self::HashReusedBy(_)
+            | Self::Undone
+            | Self::FundedDifferently(_)
+            | Self::SettledDifferently(_) => ErrorCode::HashReused,
+            Self::Mismatch(_) => ErrorCode::TransactionMismatch,
+            Self::TermsMismatch { .. } => ErrorCode::TermsMismatch,
+            Self::DeliveryBlocked(_) => ErrorCode::DeliveryBlocked,
+            Self::AmbiguousContract => ErrorCode::AmbiguousContract,
+            Self::ContractInUse => ErrorCode::ContractInUse,
+            Self::ContractShortfall => ErrorCode::ContractShortfall,
+            Self::ProofRequired => ErrorCode::ProofRequired,
+            Self::Unreadable(_) => ErrorCode::InvalidRecord,
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! What is asked for: a [`Request`] as a caller sent it, and the [`Command`] that it becomes.
+
+use std::{borrow::Cow, time::Duration};
+
+use crate::domain::{
+    Action, Annotate, Caller, ChainEvent, EscrowRef, Evidence, Id, LockWait, Operation, Payout, Refund,
+    Release, Resolve, Role, State, Timestamp, TxHash,
+};
+
+impl Operation {
+    /// What would have been asked for to record this payout.
+    pub fn recording(payout: &Payout) -> Self {
+        match payout.shares.state() {
+            State::Released if !payout.is_resolution => Self::Release(Release::default()),
+            State::Refunded if !payout.is_resolution => Self::Refund(Refund::default()),
+            _ => Self::Resolve(Resolve {
+                payer_amount: payout.shares.payer_amount.clone(),
+                notes: Annotate::default(),
+            }),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub target: EscrowRef,
+    pub operation: Operation,
+    pub evidence: Option<Evidence>,
+}
+
+impl Request {
+    pub fn contract_id(&self) -> Option<&String> {
+        match (&self.target, &self.operation) {
+            (EscrowRef::Contract(id), _) => Some(id),
+            (_, Operation::Fund(funding)) => Some(&funding.contract_id),
+            _ => None,
+        }
+    }
+}
+
+/// On whose authority a command runs.
+#[derive(Clone, Debug)]
+pub enum Actor {
+    Caller(Caller),
+    /// The follower, which reports what a listed contract did.
+    Chain,
+}
+
+impl Actor {
+    /// A caller who is not staff.
+    pub fn customer(&self) -> Option<&Caller> {
+        if let Self::Caller(caller) = self { Some(caller).filter(|it| !it.is_staff()) } else { None }
+    }
+
+    /// As the audit trail shows the actor.
+    pub fn as_caller(&self) -> Caller {
+        match self {
+            Self::Caller(caller) => caller.clone(),
+            Self::Chain => Caller { user_id: "stellar".to_owned(), role: Role::Service },
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Command {
+    pub escrow_id: Id,
+    pub actor: Actor,
+    pub operation: Operation,
+    /// None if no money moved, or if the caller only asks whether it may.
+    pub evidence: Option<Evidence>,
+    pub policy: Policy,
+    pub request_id: String,
+    pub lock_wait: LockWait,
+}
+
+/// The settings that change what the rules say.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Policy {
+    /// None asks for it where the backend does: for the deliveries of its newest generation.
+    pub needs_proof_of_delivery: Option<bool>,
+    pub has_full_proof: bool,
+    /// Whether a customer's word is enough for a release that nothing proves.
+    pub trusts_customers: bool,
+    /// How long after it was locked here an escrow expires.
+    pub escrow_lifetime: Option<Duration>,
+}
+
+impl Policy {
+    /// Expiry is the backend's clock, so it runs from the moment that the backend can see the escrow as locked.
+    pub fn expiry(self, planned: Option<Timestamp>, now: Timestamp) -> Option<Timestamp> {
+        self.escrow_lifetime.map(|it| now.plus(it)).or(planned.filter(|it| *it > now))
+    }
+}
+
+impl Command {
+    pub fn action(&self) -> Action {
+        Action::from(&self.operation)
+    }
+
+    /// The delivery that the command names itself, for when its escrow may not exist yet.
+    pub fn named_delivery(&self) -> Option<Id> {
+        if let Operation::Fund(fund) = &self.operation { Some(fund.delivery) } else { None }
+    }
+
+    pub fn proof(&self) -> Option<&ChainEvent> {
+        self.evidence.as_ref()?.proof()
+    }
+
+    /// The proved settlement that it reports. A correction only cites one.
+    pub fn payout(&self) -> Option<&Payout> {
+        self.proof().filter(|_| self.action() != Action::Correct)?.payout()
+    }
+
+    /// With the operation that the chain shows, if that is another than the one that was reported.
+    pub fn as_proved(&self) -> Cow<'_, Self> {
+        match self.payout().map(Operation::recording) {
+            Some(operation) if Action::from(&operation) != self.action() => {
+                Cow::Owned(Self { operation, ..self.clone() })
+            }
+            _ => Cow::Borrowed(self),
+        }
+    }
+
+    /// Every hash that names this command's transaction.
+    pub fn hashes(&self) -> impl Iterator<Item = &TxHash> {
+        self.evidence.iter().flat_map(Evidence::hashes)
+    }
+}

@@ -1,0 +1,162 @@
+//! What an escrow needs to know of its delivery, and what it may do to it.
+
+use std::{collections::HashMap, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use crate::domain::{Amount, Asset, Escrow, Id, Refusal, State, Timestamp, Unreadable};
+
+/// The backend's expiry job flags all overdue escrows, and then cancels their deliveries one by one.
+const EXPIRY_JOB_TIME: Duration = Duration::from_secs(15 * 60);
+
+/// Each field is readable or not by itself, so that a bad one stops only an operation that needs it.
+#[derive(Clone, Debug)]
+pub struct Delivery {
+    pub status: Result<String, Unreadable>,
+    pub is_deleted: Result<bool, Unreadable>,
+    /// Its `userId`, `sender` and `recipient`: the people whose money it is.
+    pub customers: Vec<String>,
+    /// Its `driverId` and `driver`. Different routes of the backend write each.
+    pub drivers: Vec<String>,
+    pub has_proof_of_delivery: bool,
+    /// Whether the backend's newest generation has written it. That one releases nothing without proof of delivery.
+    pub is_from_newest_backend: bool,
+    pub updated_at: Option<Timestamp>,
+    pub terms: Result<Terms, Unreadable>,
+    /// From then on it cannot be funded, if it is still pending.
+    pub fund_by: Result<Option<Timestamp>, Unreadable>,
+}
+
+pub type Deliveries = HashMap<Id, Delivery>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Party {
+    Customer,
+    Driver,
+}
+
+/// Letter case means nothing in an ObjectId, and may in any other id.
+pub fn canonical_user_id(id: &str) -> String {
+    id.parse::<Id>().map_or_else(|_| id.to_owned(), |id| id.to_string())
+}
+
+/// What the customer agreed to pay, as far as the delivery says.
+#[derive(Clone, Debug, Default)]
+pub struct Terms {
+    pub amount: Option<Amount>,
+    pub asset: Option<Asset>,
+}
+
+impl Delivery {
+    /// Those that the backend's schema allows.
+    pub const STATUSES: [&str; 6] =
+        ["pending", "funded", "assigned", "in_progress", "completed", "cancelled"];
+    /// Statuses that a refund leaves alone.
+    pub const FINISHED: [&str; 3] = ["completed", "delivered", "cancelled"];
+
+    pub fn people(&self, party: Party) -> impl Iterator<Item = String> {
+        let ids = if party == Party::Customer { &self.customers } else { &self.drivers };
+        ids.iter().filter(|id| !id.is_empty()).map(|id| canonical_user_id(id))
+    }
+
+    pub fn names(&self, user_id: &str, party: Party) -> bool {
+        let wanted = canonical_user_id(user_id);
+        self.people(party).any(|id| id == wanted)
+    }
+
+    /// The one under whom its money is counted, should it name several.
+    pub fn party(&self, party: Party) -> Option<String> {
+        self.people(party).next()
+    }
+
+    pub fn status_is(&self, status: &str) -> bool {
+        self.status.as_deref() == Ok(status)
+    }
+
+    /// One that is deleted or cancelled can be neither funded nor paid for.
+    pub fn check_active(&self) -> Result<(), Refusal> {
+        match (self.is_deleted.clone()?, self.status.clone()?.as_str()) {
+            (true, _) => Err(Refusal::DeliveryBlocked("is deleted")),
+            (_, "cancelled") => Err(Refusal::DeliveryBlocked("is cancelled")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether it was the backend's expiry job that cancelled it, and not a person. Only its last change tells,
+    /// so after a later one it takes proof of delivery too.
+    pub fn was_cancelled_by_expiry(&self, escrow: &Escrow) -> bool {
+        let is_untouched = |at: &Timestamp| escrow.state == State::Expired && escrow.resolved_at < Some(*at);
+        let Some((expired_at, changed_at)) = escrow.expired_at.filter(is_untouched).zip(self.updated_at)
+        else {
+            return false;
+        };
+        self.status_is("cancelled")
+            && changed_at >= expired_at
+            && (self.has_proof_of_delivery || changed_at < expired_at.plus(EXPIRY_JOB_TIME))
+    }
+
+    /// A field that would stop its release, or its funding if it is pending.
+    pub fn unreadable_field(&self) -> Option<Unreadable> {
+        let for_funding = self.terms.clone().and(self.fund_by.clone()).err();
+        self.is_deleted
+            .clone()
+            .and(self.status.clone())
+            .err()
+            .or(for_funding.filter(|_| self.status_is("pending")))
+    }
+
+    pub fn agreed_asset(&self) -> Option<&Asset> {
+        self.terms.as_ref().ok()?.asset.as_ref()
+    }
+
+    pub fn was_delivered(&self) -> bool {
+        self.has_proof_of_delivery || self.status_is("completed") || self.status_is("delivered")
+    }
+
+    pub fn is_finished(&self) -> bool {
+        Self::FINISHED.iter().any(|status| self.status_is(status))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NewDelivery {
+    pub user_id: Option<String>,
+    pub driver_id: Option<String>,
+    pub recipient: Option<Id>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DeliveryChange {
+    pub id: Id,
+    pub step: DeliveryStep,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum DeliveryStep {
+    CreateFunded(NewDelivery),
+    Fund,
+    Complete,
+    /// Unless it is finished.
+    Cancel,
+    /// Even if it was delivered, because a resolution says so.
+    CancelRegardless,
+    /// To any status, by the escrow's correction with this number.
+    Correct {
+        status: String,
+        corrections: i32,
+    },
+}
+
+impl DeliveryStep {
+    /// The delivery's status afterwards.
+    pub fn status(&self) -> &str {
+        match self {
+            Self::CreateFunded(_) | Self::Fund => "funded",
+            Self::Complete => "completed",
+            Self::Correct { status, .. } => status,
+            Self::Cancel | Self::CancelRegardless => "cancelled",
+        }
+    }
+}

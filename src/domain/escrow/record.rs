@@ -1,0 +1,204 @@
+//! An escrow, whichever layout it is stored in.
+
+use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
+
+use crate::domain::{Amount, Asset, Correction, Id, Settlement, State, Timestamp, TxHash};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Escrow {
+    pub id: Id,
+    pub delivery: Option<Id>,
+    pub contract_id: Option<String>,
+    /// The escrow's number inside its contract.
+    pub on_chain_id: Option<u64>,
+    pub amount: Amount,
+    pub asset: Option<String>,
+    pub asset_issuer: Option<String>,
+    pub funded_by: Option<String>,
+    pub payee_address: Option<String>,
+    /// See [`Escrow::true_state`].
+    pub state: State,
+    pub locked_at: Option<Timestamp>,
+    pub expires_at: Option<Timestamp>,
+    /// When the backend's expiry job flagged it. This service only reads it.
+    pub expired_at: Option<Timestamp>,
+    pub released_at: Option<Timestamp>,
+    pub refunded_at: Option<Timestamp>,
+    pub resolved_at: Option<Timestamp>,
+    pub resolved_by: Option<String>,
+    pub resolution_notes: Option<String>,
+    pub settlement: Option<Settlement>,
+    pub transactions: Vec<Transaction>,
+    /// Oldest first.
+    pub corrections: Vec<Correction>,
+    pub created_at: Option<Timestamp>,
+    pub updated_at: Option<Timestamp>,
+}
+
+impl Escrow {
+    /// A delivery's escrow before it is funded.
+    pub fn pending(id: Id, delivery: Id, amount: Amount, now: Timestamp) -> Self {
+        Self {
+            id,
+            delivery: Some(delivery),
+            contract_id: None,
+            on_chain_id: None,
+            amount,
+            asset: None,
+            asset_issuer: None,
+            funded_by: None,
+            payee_address: None,
+            state: State::Pending,
+            locked_at: None,
+            expires_at: None,
+            expired_at: None,
+            released_at: None,
+            refunded_at: None,
+            resolved_at: None,
+            resolved_by: None,
+            resolution_notes: None,
+            settlement: None,
+            transactions: Vec::new(),
+            corrections: Vec::new(),
+            created_at: Some(now),
+            updated_at: None,
+        }
+    }
+
+    /// As far as the record says: it may lack the issuer.
+    pub fn named_asset(&self) -> Option<Asset> {
+        Some(Asset::canonical(self.asset.as_ref()?, self.asset_issuer.as_deref()))
+    }
+
+    /// Its contract, and its number there.
+    pub fn name_on_chain(&self) -> Option<(&str, u64)> {
+        self.contract_id.as_deref().zip(self.on_chain_id)
+    }
+
+    pub fn lists(&self, kind: TransactionKind, hash: &TxHash) -> bool {
+        self.transactions.iter().any(|entry| entry.is(kind) && hash.same_as(&entry.hash))
+    }
+
+    fn lists_any(&self, kind: TransactionKind) -> bool {
+        self.transactions.iter().any(|entry| entry.is(kind))
+    }
+
+    pub fn latest(&self, kind: TransactionKind) -> Option<&Transaction> {
+        self.transactions.iter().rfind(|entry| entry.is(kind))
+    }
+
+    /// The transaction that its state rests on, should it list several.
+    pub fn settling_transaction(&self) -> Option<&Transaction> {
+        let release = self.latest(TransactionKind::Release).filter(|_| self.state == State::Released);
+        release.or_else(|| self.transactions.iter().rfind(|entry| entry.is_settlement()))
+    }
+
+    pub fn correction_count(&self) -> i32 {
+        self.corrections.len().try_into().unwrap_or(i32::MAX)
+    }
+
+    pub fn lists_settlement(&self) -> bool {
+        self.lists_any(TransactionKind::Release) || self.lists_any(TransactionKind::Refund)
+    }
+
+    pub fn is_settled_by(&self, hash: &TxHash) -> bool {
+        self.lists(TransactionKind::Release, hash) || self.lists(TransactionKind::Refund, hash)
+    }
+
+    /// The state that the whole record shows, where `state` is only what its state field says. Every
+    /// escrow is read through this, so commands, lists and totals agree.
+    ///
+    /// The backend's writes are unconditional and may overwrite a settled state, so a listed settlement
+    /// outranks the field. And when its admin cancels an expired escrow, it writes `resolved` although
+    /// no money has moved.
+    pub fn true_state(&self) -> State {
+        let (released, refunded) =
+            (self.lists_any(TransactionKind::Release), self.lists_any(TransactionKind::Refund));
+        match (&self.state, &self.settlement) {
+            (State::Released, _) if released => State::Released,
+            (State::Refunded, None) if refunded => State::Refunded,
+            (State::Resolved, shares) if shares.is_some() || self.expired_at.is_none() => State::Resolved,
+            _ if released => State::Released,
+            (_, Some(shares)) if refunded && shares.state() == State::Resolved => State::Resolved,
+            _ if refunded => State::Refunded,
+            (State::Resolved, _) => State::Expired,
+            (state, _) => state.clone(),
+        }
+    }
+
+    /// Whether money has ever gone in. The backend's expiry job also ends pending escrows, and its admin can
+    /// then lock or settle one, so the state alone does not tell.
+    pub fn is_funded(&self) -> bool {
+        let has_expired_unfunded = match self.locked_at {
+            None => self.expired_at.is_some() || self.state == State::Expired,
+            // The admin's retry sets both times at once.
+            locked_at => locked_at == self.resolved_at && self.corrections.is_empty(),
+        };
+        self.state != State::Pending && !(has_expired_unfunded && self.transactions.is_empty())
+    }
+
+    /// Money counts as held until the record says where it went, which `resolved` alone does not.
+    pub fn is_held(&self) -> bool {
+        let is_unexplained =
+            self.state == State::Resolved && self.settlement.is_none() && !self.lists_settlement();
+        self.is_funded() && (self.state.is_held() || is_unexplained)
+    }
+
+    /// What went back to the payer, if the escrow is settled and says.
+    pub fn payer_share(&self) -> Option<Amount> {
+        match (&self.settlement, &self.state) {
+            (Some(settlement), state) if state.is_settled() => Some(settlement.payer_amount.clone()),
+            (_, State::Released) => Some(Amount::default()),
+            (_, State::Refunded) => Some(self.amount.clone()),
+            _ => None,
+        }
+    }
+
+    /// Whether its settlement was proved on chain, which alone tells the fee.
+    pub fn is_proved(&self) -> bool {
+        self.settlement.as_ref().is_some_and(|shares| shares.fee_amount.is_some())
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.state.is_settled()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Transaction {
+    pub hash: String,
+    /// A [`TransactionKind`], or whatever else is stored.
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub ledger: Option<u64>,
+    pub recorded_at: Option<Timestamp>,
+}
+
+impl Transaction {
+    pub fn is(&self, kind: TransactionKind) -> bool {
+        self.kind == kind.name()
+    }
+
+    pub fn is_settlement(&self) -> bool {
+        self.is(TransactionKind::Release) || self.is(TransactionKind::Refund)
+    }
+}
+
+/// The only kinds that the backend's schema accepts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum TransactionKind {
+    Fund,
+    Release,
+    Refund,
+}
+
+impl TransactionKind {
+    pub const ALL: [Self; 3] = [Self::Fund, Self::Release, Self::Refund];
+
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+}

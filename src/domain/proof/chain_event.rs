@@ -1,0 +1,99 @@
+//! What a listed contract did to one of its escrows.
+
+use serde::{Deserialize, Serialize};
+
+use crate::domain::{Amount, Asset, Escrow, Refusal, Settlement, State, Timestamp, TxHash};
+
+/// Kept as JSON while it waits for its escrow to be recorded.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ChainEvent {
+    pub contract_id: String,
+    pub on_chain_id: u64,
+    pub hash: TxHash,
+    pub inner_hash: Option<TxHash>,
+    pub ledger: u32,
+    pub closed_at: Timestamp,
+    pub effect: Effect,
+}
+
+/// An error says why the token's transfers do not bear the contract's record out.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Effect {
+    Funded(Result<Deposit, String>),
+    Disputed,
+    Settled(Result<Payout, String>),
+    /// Something that this service cannot interpret, and why.
+    Unknown(String),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Deposit {
+    pub amount: Amount,
+    pub asset: Asset,
+    pub payer: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Payout {
+    pub shares: Settlement,
+    pub asset: Asset,
+    pub payee: Option<String>,
+    /// Whom the contract's record names. An event that an earlier version kept does not say.
+    pub driver: Option<String>,
+    /// Whether it ended a dispute.
+    pub is_resolution: bool,
+}
+
+pub(in crate::domain) fn mismatch<T>(why: impl Into<String>) -> Result<T, Refusal> {
+    Err(Refusal::Mismatch(why.into()))
+}
+
+impl ChainEvent {
+    pub fn payout(&self) -> Option<&Payout> {
+        if let Effect::Settled(Ok(payout)) = &self.effect { Some(payout) } else { None }
+    }
+
+    /// A fee-bumped transaction has two.
+    pub fn hashes(&self) -> impl Iterator<Item = &TxHash> {
+        std::iter::once(&self.hash).chain(&self.inner_hash)
+    }
+
+    pub fn is_about(&self, escrow: &Escrow) -> bool {
+        escrow.contract_id.as_ref() == Some(&self.contract_id) && escrow.on_chain_id == Some(self.on_chain_id)
+    }
+
+    /// Whether the money that moved is the escrow's amount and asset.
+    pub fn check_terms(&self, escrow: &Escrow) -> Result<(), Refusal> {
+        let (amount, asset) = match &self.effect {
+            Effect::Disputed => return Ok(()),
+            Effect::Funded(Err(why)) | Effect::Settled(Err(why)) | Effect::Unknown(why) => {
+                return mismatch(why);
+            }
+            Effect::Funded(Ok(deposit)) => (deposit.amount.clone(), &deposit.asset),
+            Effect::Settled(Ok(payout)) => (payout.shares.total(), &payout.asset),
+        };
+        if amount != escrow.amount {
+            return mismatch(format!("it moves the amount {amount}, and the escrow holds {}", escrow.amount));
+        }
+        match escrow.named_asset() {
+            Some(named) if !asset.is_meant_by(&named) => {
+                mismatch(format!("it moves the asset {asset}, which is not the escrow's {named}"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Payout {
+    /// Whether the escrow is already settled this way, as far as it says.
+    pub fn is_like(&self, escrow: &Escrow) -> bool {
+        match escrow.payer_share() {
+            Some(share) => share == self.shares.payer_amount,
+            // The backend may mark an escrow `resolved` without saying who got what.
+            None => escrow.state == State::Resolved && self.is_resolution,
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! A transaction hash, and when two of them are the same.
+
+use serde::{Deserialize, Serialize};
+
+use crate::domain::is_word;
+
+/// A hash as it was sent. Spellings of one 64-digit hex hash share a [`TxHash::key`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TxHash {
+    sent: String,
+    key: String,
+}
+
+impl TxHash {
+    pub fn parse(text: &str) -> Option<Self> {
+        let sent = text.trim();
+        is_word(sent).then(|| Self { sent: sent.to_owned(), key: Self::key_of(sent) })
+    }
+
+    /// What makes a hash unique: bare lower-case digits for a hex hash, otherwise the text itself.
+    pub fn key_of(text: &str) -> String {
+        hex_digits(text).map_or_else(|| text.to_owned(), str::to_ascii_lowercase)
+    }
+
+    pub fn as_sent(&self) -> &str {
+        &self.sent
+    }
+
+    pub fn key(&self) -> &str {
+        &self.key
+    }
+
+    pub fn is_hex(&self) -> bool {
+        hex_digits(&self.key).is_some()
+    }
+
+    pub fn same_as(&self, stored: &str) -> bool {
+        Self::key_of(stored) == self.key
+    }
+
+    /// The forms in which another program may have stored this hash.
+    pub fn spellings(&self) -> Vec<String> {
+        let mut spellings = self.bare_spellings();
+        if self.is_hex() {
+            let (lower, upper) = (&self.key, self.key.to_ascii_uppercase());
+            spellings.extend([format!("0x{lower}"), format!("0x{upper}"), format!("0X{upper}")]);
+        }
+        spellings
+    }
+
+    /// The one that was sent, and those without `0x`.
+    pub fn bare_spellings(&self) -> Vec<String> {
+        let mut spellings = vec![self.sent.clone()];
+        if self.is_hex() {
+            spellings.extend(
+                [self.key.clone(), self.key.to_ascii_uppercase()].into_iter().filter(|it| *it != self.sent),
+            );
+        }
+        spellings
+    }
+}
+
+fn hex_digits(text: &str) -> Option<&str> {
+    let digits = text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")).unwrap_or(text);
+    (digits.len() == 64 && digits.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(digits)
+}

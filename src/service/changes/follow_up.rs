@@ -1,0 +1,38 @@
+//! What a caller's change means for the discrepancies, and for the events that the follower has kept.
+
+use tokio::time::Instant;
+
+use super::Prover;
+use crate::domain::{Action, Discrepancy, DiscrepancyKind, Escrow, TxHash};
+
+impl Prover {
+    /// If any of this fails, the follower's slow pass or the next reconciliation makes up for it.
+    pub(super) async fn follow_up(
+        &self,
+        action: Action,
+        before: Option<Escrow>,
+        after: &Escrow,
+        deadline: Instant,
+    ) {
+        if let (Action::Correct, Some(before)) = (action, before) {
+            self.follow_up_correction(&before, after, deadline).await;
+        }
+        if let (Action::Fund | Action::Correct, Some((contract, number))) = (action, after.name_on_chain()) {
+            self.store.discrepancies.make_due(contract, number, deadline).await.ok();
+        }
+    }
+
+    async fn follow_up_correction(&self, before: &Escrow, after: &Escrow, deadline: Instant) {
+        self.store.discrepancies.clear_corrected(before, after, deadline).await.ok();
+        let Some((contract, number)) = before.name_on_chain() else { return };
+        // The money of an undone funding is still on chain. Read again, it shows as unrecorded.
+        for entry in before.transactions.iter().filter(|_| !after.is_funded()) {
+            let kept = Discrepancy {
+                on_chain_id: Some(number.to_string()),
+                transaction_hash: Some(TxHash::key_of(&entry.hash)),
+                ..Discrepancy::in_contract(DiscrepancyKind::UnreadableEvent, contract, String::new())
+            };
+            self.store.discrepancies.keep_transaction(&kept, false, deadline).await.ok();
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Whether a release could succeed now. Probes run in the background, so asking never waits.
+
+mod gauges;
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::future::OptionFuture;
+use tokio::{sync::watch, time::Instant};
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+pub use self::gauges::StoredGauges;
+use super::{Dependencies, in_flight::InFlight};
+use crate::{
+    config::Config,
+    domain::ErrorCode,
+    redis::{Redis, RedisState},
+    runtime::{Metrics, ProbeSchedule, Traffic, Workers},
+};
+
+const MONGODB_PROBE_INTERVAL: Duration = Duration::from_millis(300);
+const MONGODB_WRITE_PROBE_INTERVAL: Duration = Duration::from_secs(1);
+/// Public nodes ration their requests.
+const CHAIN_PROBE_INTERVAL: Duration = Duration::from_secs(3);
+
+pub struct HealthStatus {
+    /// What would stop a release now.
+    pub failure: Option<ErrorCode>,
+    pub uptime: Duration,
+    pub mongodb_is_up: bool,
+    pub redis: RedisState,
+    pub redis_nodes: Vec<(String, RedisState)>,
+    pub chain_is_up: Option<bool>,
+}
+
+pub struct Health {
+    /// Cancelled by the signal to stop. Requests are still served until the drain.
+    pub leaving: CancellationToken,
+    started: Instant,
+    mongodb: watch::Receiver<bool>,
+    mongodb_writes: watch::Receiver<bool>,
+    chain: Option<watch::Receiver<bool>>,
+    redis: Redis,
+    needs_redis: bool,
+    in_flight: Arc<InFlight>,
+    metrics: Arc<Metrics>,
+}
+
+/// Returns after the first check of `dependency`, and goes on checking.
+async fn start_probe<D, Check, E>(
+    workers: &Workers,
+    (name, subject): (&'static str, &'static str),
+    schedule: ProbeSchedule,
+    dependency: &D,
+    check: fn(D) -> Check,
+) -> watch::Receiver<bool>
+where
+    D: Clone + Send + 'static,
+    Check: Future<Output = Result<(), E>> + Send + 'static,
+    E: ToString + 'static,
+{
+    let ((is_up, mut receiver), dependency) = (watch::channel(true), dependency.clone());
+    schedule.start(name, workers, move || {
+        let (check, is_up) = (check(dependency.clone()), is_up.clone());
+        async move {
+            let failure = check.await.err().map(|error| error.to_string());
+            match (is_up.send_replace(failure.is_none()), &failure) {
+                (true, Some(cause)) => warn!(cause, "{subject} is unavailable"),
+                (false, None) => info!("{subject} is back"),
+                _ => {}
+            }
+            failure.is_none()
+        }
+    });
+    receiver.changed().await.ok();
+    receiver
+}
+
+impl Health {
+    pub async fn start(dependencies: &Dependencies, in_flight: Arc<InFlight>, config: &Config) -> Self {
+        let Dependencies { store, redis, chain, metrics, workers } = dependencies;
+        redis.start_probes(workers);
+        let idle = config.probe_interval;
+        let chain = OptionFuture::from(chain.as_ref().map(|chain| {
+            start_probe(
+                workers,
+                ("Stellar probe", "Stellar RPC"),
+                ProbeSchedule::new(
+                    &Traffic::default(),
+                    CHAIN_PROBE_INTERVAL,
+                    idle.max(Some(CHAIN_PROBE_INTERVAL)),
+                ),
+                chain,
+                |chain| async move { chain.probe().await },
+            )
+        }));
+        let (mongodb, mongodb_writes, chain) = tokio::join!(
+            start_probe(
+                workers,
+                ("MongoDB read probe", "MongoDB"),
+                ProbeSchedule::new(&store.traffic, MONGODB_PROBE_INTERVAL, idle).satisfied_by_reads(),
+                store,
+                |store| async move { store.probes.read().await }
+            ),
+            start_probe(
+                workers,
+                ("MongoDB write probe", "Writing to MongoDB"),
+                ProbeSchedule::new(&store.traffic, MONGODB_WRITE_PROBE_INTERVAL, idle),
+                store,
+                |store| async move { store.probes.write().await }
+            ),
+            chain,
+        );
+        let (redis, metrics) = (redis.clone(), Arc::clone(metrics));
+        Self {
+            leaving: CancellationToken::new(),
+            started: Instant::now(),
+            mongodb,
+            mongodb_writes,
+            chain,
+            redis,
+            needs_redis: config.is_production,
+            in_flight,
+            metrics,
+        }
+    }
+
+    /// Why a load balancer should send its requests elsewhere. Without Redis or Stellar, reads and replays
+    /// still work, and no other instance would do better.
+    pub fn why_not_ready(&self) -> Option<ErrorCode> {
+        if self.leaving.is_cancelled() {
+            Some(ErrorCode::Overloaded)
+        } else {
+            (!*self.mongodb.borrow()).then_some(ErrorCode::DatabaseUnavailable)
+        }
+    }
+
+    pub fn status(&self) -> HealthStatus {
+        let is_draining = self.leaving.is_cancelled();
+        let shown =
+            |state| if is_draining && state == RedisState::Ready { RedisState::Disconnecting } else { state };
+        let redis = shown(self.redis.state());
+        let mongodb_is_up = *self.mongodb.borrow() && *self.mongodb_writes.borrow();
+        let chain_is_up = self.chain.as_ref().map(|is_up| *is_up.borrow());
+        let failures = [
+            (is_draining, ErrorCode::Overloaded),
+            (!mongodb_is_up, ErrorCode::DatabaseUnavailable),
+            (self.needs_redis && redis != RedisState::Ready, ErrorCode::LockUnavailable),
+            (chain_is_up == Some(false), ErrorCode::ChainUnavailable),
+        ];
+        HealthStatus {
+            failure: failures.into_iter().find_map(|(applies, code)| applies.then_some(code)),
+            uptime: self.started.elapsed(),
+            mongodb_is_up,
+            redis,
+            redis_nodes: self
+                .redis
+                .nodes()
+                .iter()
+                .map(|node| (node.name().to_owned(), shown(node.state())))
+                .collect(),
+            chain_is_up,
+        }
+    }
+
+    /// Brings the gauges up to date, and renders every metric.
+    pub fn scrape(&self) -> Result<String, std::fmt::Error> {
+        let (health, metrics) = (self.status(), &self.metrics);
+        let redis_is_up = Some(health.redis == RedisState::Ready);
+        for (name, is_up) in
+            [("mongodb", Some(health.mongodb_is_up)), ("redis", redis_is_up), ("stellar", health.chain_is_up)]
+        {
+            if let Some(is_up) = is_up {
+                metrics.dependency_up.get_or_create(&[("dependency", name)]).set(is_up.into());
+            }
+        }
+        for (position, node) in self.redis.nodes().iter().enumerate() {
+            let label = [("node", position)];
+            metrics.redis_breaker_open.get_or_create(&label).set((node.state() != RedisState::Ready).into());
+            metrics.redis_connections.get_or_create(&label).set(node.pooled_connections().into());
+        }
+        metrics.requests_in_flight.set(i64::try_from(self.in_flight.count()).unwrap_or(i64::MAX));
+        metrics.render()
+    }
+}
