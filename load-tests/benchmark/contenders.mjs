@@ -19,8 +19,11 @@ export const tokenFor = (user, role) => execFileSync(SERVICE, ['token', '--role'
 export const token = tokenFor('operator', 'admin');
 
 export const OURS = { name: 'escrow-release', command: [SERVICE], isAudited: true };
-export const EARLIER = [['0.2', process.env.RELEASE_0_2], ['0.1', process.env.RELEASE_0_1]].map(([name, path]) => ({ name, command: [path], isAudited: true }));
-export const BASELINE = { name: 'baseline', command: [process.execPath, here('../baseline/server.js')], isAudited: false };
+const { OTHER_BUILD, BASELINE } = process.env;
+/** The build that OTHER_BUILD names, if it is set. */
+export const OTHER_BUILDS = OTHER_BUILD ? [{ name: 'other build', command: [OTHER_BUILD], isAudited: true }] : [];
+export const BUILDS = [OURS, ...OTHER_BUILDS];
+export const BASELINES = BASELINE === '0' ? [] : [{ name: 'baseline', command: [process.execPath, here('../baseline/server.js')], isAudited: false }];
 
 /** @typedef {{kind?: string, connections: number, seconds: number, first: number, count: number, mayShed?: boolean, mayFail?: boolean}} Load */
 

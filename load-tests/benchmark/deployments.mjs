@@ -2,14 +2,14 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { OURS, EARLIER, here, withServer } from './contenders.mjs';
+import { BUILDS, OURS, here, withServer } from './contenders.mjs';
 import { seed, withDatabase } from './data.mjs';
 import { ESCROWS, MONGODB_URI, SECONDS, WARM_UP, compare, inTurns, releases } from './runs.mjs';
 
 const FAR_MS = 15;
 const NEAR_MS = 2;
 
-const allBuilds = (load) => inTurns(...[OURS, ...EARLIER].map((contender) => () => releases(contender, load)));
+const allBuilds = (load) => inTurns(...BUILDS.map((contender) => () => releases(contender, load)));
 
 /** @param {number} milliseconds each way @param {(uri: string) => Promise<void>} work */
 async function withDelay(milliseconds, work) {

@@ -1,7 +1,7 @@
 // Releases while something else goes wrong, against the undisturbed rate.
 import { connect } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { BASE_URL, OURS, EARLIER, token } from './contenders.mjs';
+import { BASE_URL, BUILDS, OTHER_BUILDS, OURS, token } from './contenders.mjs';
 import { MongoClient, deliveryId, escrowId, lockedNumbers, newHash, withDatabase } from './data.mjs';
 import { ESCROWS, MONGODB_URI, compare, inTurns, median, percent, releases, rows } from './runs.mjs';
 
@@ -74,9 +74,9 @@ async function otherWriter() {
 /** The share of its own undisturbed rate that each build keeps. */
 async function sharesKept(cases) {
   const loads = [{}, ...Object.values(cases)];
-  const runs = await inTurns(...[OURS, ...EARLIER].flatMap((build) => loads.map((load) => () => releases(build, { connections: 256, ...load }))));
+  const runs = await inTurns(...BUILDS.flatMap((build) => loads.map((load) => () => releases(build, { connections: 256, ...load }))));
   const share = (build, i) => percent(median(runs[build * loads.length + i], 'perSecond') / median(runs[build * loads.length], 'perSecond'));
-  Object.keys(cases).forEach((label, i) => rows.push([label, share(0, i + 1), `previous: ${share(1, i + 1)}`]));
+  Object.keys(cases).forEach((label, i) => rows.push([label, share(0, i + 1), ...OTHER_BUILDS.map(({ name }) => `${name}: ${share(1, i + 1)}`)]));
 }
 
 const disturbedBy = (name, disturb, load = {}) => () => releases(OURS, { connections: 256, name, disturb, ...load });

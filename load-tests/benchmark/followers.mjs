@@ -5,7 +5,7 @@ import { readFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { json } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { BASE_URL, EARLIER, OURS, token, withServer } from './contenders.mjs';
+import { BASE_URL, BUILDS, OTHER_BUILDS, OURS, token, withServer } from './contenders.mjs';
 import { escrowId, newHash, seed, withDatabase } from './data.mjs';
 import { MONGODB_URI, SECONDS, compare, inTurns, median, precise, releases, rows, whole } from './runs.mjs';
 
@@ -165,12 +165,14 @@ export const followers = {
   proof: () => withListener(chainNode(recording, 1), async (url) => {
     const load = { connections: 256, fields: onChain };
     const proved = (contender) => () => releases(contender, { ...load, kind: 'proved', env: fullProof(url) });
-    compare('Releases/s under full proof', 'perSecond', await inTurns(proved(OURS), () => releases(OURS, { ...load, name: 'without it' }), proved(EARLIER[0])));
+    compare('Releases/s under full proof', 'perSecond', await inTurns(proved(OURS), () => releases(OURS, { ...load, name: 'without it' }), ...OTHER_BUILDS.map(proved)));
   }),
 
   idle: () => withListener(chainNode(recording, 1), async (url) => {
     for (const [label, env] of [['by default', {}], ['with webhooks and full proof', { ...fullProof(url), WEBHOOK_URL: url, WEBHOOK_SECRET: secret }]]) {
-      compare(`MongoDB requests/s from an idle instance, ${label}`, 'perSecond', [[await idle(OURS, env)], [await idle(EARLIER[0], env)]]);
+      const runs = [];
+      for (const build of BUILDS) runs.push([await idle(build, env)]);
+      compare(`MongoDB requests/s from an idle instance, ${label}`, 'perSecond', runs);
     }
   }),
 

@@ -1,5 +1,5 @@
 // The benchmark's sections. Run it with load-tests/bench.
-import { BASELINE, OURS, EARLIER, withServer } from './contenders.mjs';
+import { BASELINES, BUILDS, OURS, withServer } from './contenders.mjs';
 import { seed } from './data.mjs';
 import { deployments } from './deployments.mjs';
 import { disturbances } from './disturbances.mjs';
@@ -12,7 +12,7 @@ import {
 
 const SOAK = { minutes: 10, escrows: 4_000_000 };
 
-const sideBySide = (load) => inTurns(...[OURS, ...EARLIER, BASELINE].map((contender) => () => releases(contender, load)));
+const sideBySide = (load) => inTurns(...[...BUILDS, ...BASELINES].map((contender) => () => releases(contender, load)));
 
 const sections = {
   ...deployments,

@@ -1,6 +1,6 @@
 // Lists, totals and the export over a million escrows, and what their indexes cost a release.
 import { setTimeout as sleep } from 'node:timers/promises';
-import { BASE_URL, EARLIER, OURS, token, tokenFor, withServer } from './contenders.mjs';
+import { BASE_URL, OTHER_BUILDS, OURS, token, tokenFor, withServer } from './contenders.mjs';
 import { escrowId, newHash, seed, withDatabase } from './data.mjs';
 import { MONGODB_URI, compare, inTurns, precise, releases, rows, whole } from './runs.mjs';
 
@@ -97,7 +97,9 @@ export const reports = {
       rows.push(["A month's movements.csv in ms", whole(await timed(`admin/movements.csv?${MONTH}`)), `peak memory ${whole(server.peakMegabytes())} MB`]);
       rows.push(['Export in ms', whole(await timed('admin/escrows.csv')), `peak memory ${whole(server.peakMegabytes())} MB`]);
     });
-    await withServer(EARLIER[0], { MONGODB_URI }, async () => rows.push([`Totals in ms, ${EARLIER[0].name}`, whole(await timed('admin/totals'))]));
+    for (const build of OTHER_BUILDS) {
+      await withServer(build, { MONGODB_URI }, async () => rows.push([`Totals in ms, ${build.name}`, whole(await timed('admin/totals'))]));
+    }
   },
 
   customers,

@@ -90,18 +90,3 @@ build_service() {
     sed -n 's/.*"executable":"\([^"]*escrow-release\)".*/\1/p')
   [[ -x $SERVICE ]] || die "the build failed"
 }
-
-# build_release COMMIT PROFILE: prints the path of that commit's binary.
-build_release() {
-  local folder=$ROOT/.tools/release-$1
-  mkdir -p "$folder"
-  git archive "$1" | tar -x -C "$folder"
-  (cd "$folder" && CARGO_TARGET_DIR=target SERVICE_UNDER_TEST='' build_service "$2" && echo "$SERVICE")
-}
-
-# build_earlier_releases PROFILE: sets RELEASE_0_1 and RELEASE_0_2 to those binaries, unless they are set already.
-build_earlier_releases() {
-  RELEASE_0_1=${RELEASE_0_1:-$(build_release bde7729 "$1")}
-  RELEASE_0_2=${RELEASE_0_2:-$(build_release b14208e "$1")}
-  export RELEASE_0_1 RELEASE_0_2
-}

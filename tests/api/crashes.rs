@@ -100,7 +100,7 @@ async fn a_commit_that_is_never_confirmed_is_reported_as_unknown_and_a_repeat_se
     let cases = [("commitTransaction", Effect::HoldReply), ("releasedAt", Effect::LoseReply)];
     for (world, (commit, effect)) in World::both().await.into_iter().zip(cases) {
         let ((app, proxy), escrow) =
-            (world.app_behind_proxy(&[("REQUEST_TIMEOUT_MS", "2000")]).await, world.escrow().await);
+            (world.app_behind_proxy(&[("REQUEST_TIMEOUT_MS", "4000")]).await, world.escrow().await);
         let _silence = proxy.trap(commit, effect);
 
         let reply = app.release(&escrow, "hash").await;

@@ -131,19 +131,30 @@ async fn an_event_survives_a_kill_just_after_a_standalone_commit() {
 #[tokio::test]
 async fn a_long_poll_outlasts_the_request_deadline_holds_no_permit_and_ends_at_shutdown() {
     let world = World::new().await;
-    let mut app = world.app_with(&[("MAX_IN_FLIGHT", "1"), ("REQUEST_TIMEOUT_MS", "1500")]).await;
-    let poll = |cursor: &str| {
-        tokio::spawn(Reply::to(app.request(reqwest::Method::GET, &format!("{FEED}?wait=50&cursor={cursor}"))))
+    let (mut app, proxy) =
+        world.app_behind_proxy(&[("MAX_IN_FLIGHT", "1"), ("REQUEST_TIMEOUT_MS", "1500")]).await;
+    // The look-up of a new reader's account shows that its poll has arrived.
+    let poll = async |cursor: &str| {
+        let reader = ObjectId::new();
+        world
+            .insert("users", doc! { "_id": reader, "role": "admin", "status": "active", "isActive": true })
+            .await;
+        let (lookup, path) =
+            (proxy.trap("isActive", Effect::HoldReply), format!("{FEED}?wait=50&cursor={cursor}"));
+        let reply =
+            tokio::spawn(Reply::to(app.acting_as(reader, "admin").request(reqwest::Method::GET, &path)));
+        lookup.sprung().await;
+        reply
     };
-    let waiting = poll("");
+    let waiting = poll("").await;
+    // Lets the request deadline pass.
     pause(2000).await;
 
-    app.release(world.escrow().await, "hash").await.is(200);
+    app.release_patiently(world.escrow().await, "hash").await.is(200);
 
     let page = waiting.await.unwrap().unwrap().is(200).body["data"].clone();
     assert_eq!(page["events"][0]["type"], "escrow.released");
-    let waiting = poll(page["nextCursor"].as_str().unwrap());
-    pause(1000).await;
+    let waiting = poll(page["nextCursor"].as_str().unwrap()).await;
     app.process.signal(Signal::SIGTERM);
     assert_eq!(
         waiting.await.unwrap().unwrap().is(200).body["data"],
@@ -178,4 +189,22 @@ async fn events_expire_and_a_cursor_before_them_is_told_so() {
     expire(3).await;
     app.release(world.escrow().await, "later").await.is(200);
     assert_eq!(app.events(&cursors[3], 1).await.0.len(), 1);
+}
+
+#[tokio::test]
+async fn a_cursor_of_each_shape_that_readers_have_stored_still_works() {
+    let world = World::new().await;
+    let app = world.app().await;
+    app.release(world.escrow().await, "first").await.is(200);
+    let (_, cursor) = app.events("", 1).await;
+    app.release(world.escrow().await, "second").await.is(200);
+    let rest = app.events(&cursor, 1).await;
+    let mark: i64 = cursor.strip_prefix("2-0-").expect("a batch, an index and a mark").parse().unwrap();
+    // This shape names the batch that was read, and has a raised mark in place of an index.
+    let with_raised = |mark: i64| format!("1-{}", 100_000_000_000_000_000 + mark);
+
+    for stored in ["2-0", &with_raised(mark)] {
+        assert_eq!(app.events(stored, 1).await, rest, "{stored}");
+    }
+    app.get(&format!("{FEED}?cursor={}", with_raised(mark ^ 1))).await.fails(410, "cursor_expired");
 }

@@ -188,3 +188,54 @@ async fn an_instance_that_cannot_reach_the_node_hands_the_work_to_one_that_can()
             .await;
     }
 }
+
+#[tokio::test]
+async fn many_unrecorded_fundings_cost_a_round_two_pages_at_most_and_the_last_is_closed_promptly() {
+    const PAGE: usize = 200;
+    let (world, node) = (World::new().await, Node::start().await);
+    let fundings = Vec::from_iter((101..=700).map(|number| recorded("fund-1").for_number(number)));
+    fundings.iter().for_each(|funding| node.publish(funding));
+    let app = node.app(&world, &[("STELLAR_POLL_INTERVAL_MS", "500"), ("RECONCILE_INTERVAL_MS", "0")]).await;
+    let waiting = async || world.all("escrow_discrepancies", doc! { "isWaiting": true }).await;
+    eventually("every funding waits", async || waiting().await.len() == 600).await;
+    none_is_due(&world).await;
+    let last = waiting().await.into_iter().max_by_key(|it| it.get_object_id("order").unwrap()).unwrap();
+    let number: u64 = last.get_document("subject").unwrap().get_str("onChainId").unwrap().parse().unwrap();
+
+    let (began, before) = (std::time::Instant::now(), node.calls("getEvents"));
+    world.profile("escrow_discrepancies").await;
+    eventually("the follower has gone round beside releases", async || {
+        let number = fastrand::u64(1000..1 << 40);
+        let [fund, release] = ["fund-1", "release-1"].map(|name| recorded(name).for_number(number));
+        node.execute(&fund);
+        let funded = app.post("fund", &funding_of(&fund, number, "100", ObjectId::new())).await;
+        node.execute(&release);
+        app.release(funded.is(201).escrow()["_id"].as_str().unwrap(), &release.hash).await.is(200);
+        node.calls("getEvents") >= before + 8
+    })
+    .await;
+
+    let reads = world.all("system.profile", doc! { "op": { "$in": ["query", "getmore"] } }).await;
+    let read: usize = reads.iter().map(|it| it.get_i32("docsExamined").unwrap_or(0) as usize).sum();
+    let rounds = node.calls("getEvents") - before + 1;
+    assert!((PAGE..=2 * PAGE * rounds).contains(&read), "{read} documents in {rounds} rounds");
+    // Releases do not make it skip its pauses. A slow machine only makes fewer rounds.
+    assert!(rounds as u128 <= began.elapsed().as_millis() / 500 + 3, "{rounds} rounds");
+
+    app.post("fund", &funding_of(&fundings[number as usize - 101], number, "100", ObjectId::new()))
+        .await
+        .is(201);
+
+    // MongoDB's own times say how many pages came between, however late this test looks.
+    let (recorded_at, closing) = (
+        bson::DateTime::now(),
+        doc! { "op": "update", "command.q._id": last.get("_id"), "command.q.order": last.get("order") },
+    );
+    let closings = async || world.all("system.profile", closing.clone()).await;
+    eventually("it is closed", async || !closings().await.is_empty()).await;
+    let between = doc! { "$gt": recorded_at, "$lt": closings().await[0].get_datetime("ts").unwrap() };
+    let pages = doc! { "op": "query", "command.filter.isWaiting": true, "ts": between };
+    assert!(world.all("system.profile", pages).await.len() <= 3);
+    let left = waiting().await;
+    assert!(left.len() == 599 && left.iter().all(|it| it.get("_id") != last.get("_id")));
+}

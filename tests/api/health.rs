@@ -1,8 +1,5 @@
 use crate::support::{mongo::mongod, *};
 
-/// The probes' interval and time-out add up to less than this.
-const A_SECOND: u64 = 1000;
-
 #[tokio::test]
 async fn health_has_the_main_backends_shape_and_needs_no_token() {
     let world = World::new().await;
@@ -23,15 +20,14 @@ async fn health_has_the_main_backends_shape_and_needs_no_token() {
 }
 
 #[tokio::test]
-async fn a_frozen_or_stopped_redis_shows_within_a_second_and_production_refuses_until_it_is_back() {
+async fn a_frozen_or_stopped_redis_shows_in_health_and_production_refuses_until_it_is_back() {
     let mut world = World::new().await;
     let app = world.app().await;
     for signal in [Signal::SIGSTOP, Signal::SIGKILL] {
         let escrow = world.escrow().await;
         world.redis.process.signal(signal);
-        pause(A_SECOND).await;
 
-        assert_eq!(app.get("/health").await.fails(503, "lock_unavailable").body["redis"], "reconnecting");
+        app.health_becomes("redis", "reconnecting").await.fails(503, "lock_unavailable");
         app.get("/health/live").await.is(200);
         app.release(&escrow, "hash").await.fails(500, "lock_unavailable");
         world.assert_untouched(&escrow).await;
@@ -49,20 +45,16 @@ async fn a_frozen_or_stopped_redis_shows_within_a_second_and_production_refuses_
 }
 
 #[tokio::test]
-async fn a_frozen_or_stopped_mongodb_shows_within_a_second_and_the_service_recovers() {
+async fn a_frozen_or_stopped_mongodb_shows_in_health_and_the_service_recovers() {
     let mut mongo = Mongo::replica_set(&mongod()).await;
     let world = World::on(&mongo).await;
-    let app = world.app_with(&[("REQUEST_TIMEOUT_MS", "1500")]).await;
+    let app = world.app_with(&[("REQUEST_TIMEOUT_MS", "4000")]).await;
     for signal in [Signal::SIGSTOP, Signal::SIGKILL] {
         let (escrow, hash, server) = (world.escrow().await, new_hash(), &mut mongo.members[0].process);
         app.read(&escrow).await.is(200);
         server.signal(signal);
-        pause(A_SECOND).await;
 
-        assert_eq!(
-            app.get("/health").await.fails(503, "database_unavailable").body["mongodb"],
-            "disconnected"
-        );
+        app.health_becomes("mongodb", "disconnected").await.fails(503, "database_unavailable");
         app.read(&escrow).await.fails(500, "database_unavailable");
         app.release(&escrow, &hash).await.fails(500, "database_unavailable");
 

@@ -61,7 +61,13 @@ async fn a_lost_reply_to_set_or_unlock_leaves_no_lock_and_fails_no_release() {
 #[tokio::test]
 async fn slow_work_extends_its_lease_but_never_a_successors() {
     let world = World::new().await;
-    let (app, proxy) = world.app_behind_proxy(&[("REDIS_LOCK_TTL_MS", "900"), ("LOG_LEVEL", "debug")]).await;
+    let (app, proxy) = world
+        .app_behind_proxy(&[
+            ("REDIS_LOCK_TTL_MS", "3000"),
+            ("REQUEST_TIMEOUT_MS", "60000"),
+            ("LOG_LEVEL", "debug"),
+        ])
+        .await;
     let escrow = world.escrow().await;
     let write = proxy.trap("releasedAt", Effect::HoldRequest);
     let release = app.begin_release(&escrow, "hash");

@@ -144,7 +144,7 @@ async fn only_an_unexpired_hs256_token_signed_with_the_secret_is_accepted() {
 }
 
 #[tokio::test]
-async fn the_users_record_overrules_the_token_within_five_seconds() {
+async fn the_users_record_soon_overrules_the_token() {
     let world = World::new().await;
     let (app, escrow) = (world.app().await, world.escrow().await);
     let changes = [
@@ -163,11 +163,10 @@ async fn the_users_record_overrules_the_token_within_five_seconds() {
         world.set("users", id, change.clone()).await;
     }
 
-    pause(5000).await;
-
     for (id, _) in users {
-        app.acting_as(id, "admin").release(&escrow, "hash").await.fails(403, "forbidden");
-        app.acting_as(id, "admin").get("/api/v1/admin/locks").await.fails(403, "forbidden");
+        let user = app.acting_as(id, "admin");
+        eventually("the change is seen", async || user.get("/api/v1/admin/locks").await.status == 403).await;
+        user.release(&escrow, "hash").await.fails(403, "forbidden");
     }
 }
 

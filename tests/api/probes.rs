@@ -74,7 +74,7 @@ async fn an_idle_instance_asks_little_of_mongodb_however_much_waits() {
     let usual_pace = [("STELLAR_POLL_INTERVAL_MS", "5000")];
     let app = node.app(&world, &[&receiver.settings()[..], &usual_pace].concat()).await;
     eventually("every funding waits", async || app.metric("escrow_open_discrepancies").await == 600.0).await;
-    pause(3000).await;
+    none_is_due(&world).await;
     let admin = mongo.members[0].admin().await;
     let requests = async || {
         let status = admin.run_command(doc! { "serverStatus": 1 }).await.unwrap();

@@ -144,13 +144,14 @@ async fn an_idle_connection_lasts_as_long_as_the_setting_and_unfinished_headers_
     };
     let (mut idle, mut unfinished, mut short_lived) =
         (used(&patient).await, used(&patient).await, used(&hasty).await);
-    pause(500).await;
+    let closes = async |socket: &mut TcpStream| {
+        assert!(tokio::time::timeout(PATIENCE, socket.read_u8()).await.expect("it stayed open").is_err());
+    };
 
+    closes(&mut short_lived).await;
     unfinished.write_all(&REQUEST[..20]).await.unwrap();
 
-    for socket in [&mut short_lived, &mut unfinished] {
-        assert!(tokio::time::timeout(PATIENCE, socket.read_u8()).await.expect("it stayed open").is_err());
-    }
+    closes(&mut unfinished).await;
     ask(&mut idle).await;
 }
 

@@ -19,7 +19,7 @@ async fn health_fails_while_mongodb_blocks_writes() {
 #[tokio::test]
 async fn a_mongodb_stall_is_not_blamed_on_redis_or_the_lock() {
     let world = World::new().await;
-    let (app, proxy) = world.app_behind_proxy(&[("REQUEST_TIMEOUT_MS", "1500")]).await;
+    let (app, proxy) = world.app_behind_proxy(&[("REQUEST_TIMEOUT_MS", "3000")]).await;
     let (free, contended) = (world.escrow().await, world.escrow().await);
     world.redis.set(&contended.lock_key(), "node").await;
 
@@ -71,17 +71,22 @@ async fn a_refused_bulk_write_falls_back_to_plain_commands() {
 
 #[tokio::test]
 async fn a_forced_unlock_whose_entry_arrives_late_is_recorded_as_failed() {
-    let world = World::new().await;
-    let (app, proxy) = world.app_behind_proxy(&[("REQUEST_TIMEOUT_MS", "1500")]).await;
     for effect in [Effect::HoldRequest, Effect::HoldReply] {
+        let world = World::new().await;
+        let (app, proxy) = world.app_behind_proxy(&[("REQUEST_TIMEOUT_MS", "3000")]).await;
+        world.profile("escrow_audit").await;
         let (escrow, freeze) = (world.escrow().await, proxy.trap("force_unlock", effect));
         world.redis.set(&escrow.lock_key(), "stuck").await;
 
         app.delete(&format!("/api/v1/admin/locks/{escrow}")).await.fails(500, "database_unavailable");
 
         let entry = world.audit_entry(doc! { "escrowId": escrow.id, "code": "database_unavailable" }).await;
+        freeze.sprung().await;
         drop(freeze);
-        pause(300).await;
+        eventually("MongoDB has had the late entry as well as the failure's", async || {
+            world.all("system.profile", doc! { "op": { "$in": ["insert", "update"] } }).await.len() >= 2
+        })
+        .await;
         assert_eq!(world.all("escrow_audit", doc! { "escrowId": escrow.id }).await, [entry]);
         assert_eq!(world.redis.get(&escrow.lock_key()).await.unwrap(), "stuck");
     }

@@ -12,11 +12,10 @@ pub struct App {
     client: Client,
 }
 
-/// With no settings but those given. `SERVICE_UNDER_TEST`, there or in the environment, names another build.
+/// With no settings but those given. `SERVICE_UNDER_TEST` in the environment names another build.
 pub fn command(settings: Settings) -> Command {
-    let chosen = settings.iter().find(|(name, _)| *name == "SERVICE_UNDER_TEST").map(|(_, path)| path.into());
-    let program = (chosen.or_else(|| std::env::var_os("SERVICE_UNDER_TEST")))
-        .unwrap_or(env!("CARGO_BIN_EXE_escrow-release").into());
+    let program =
+        std::env::var_os("SERVICE_UNDER_TEST").unwrap_or(env!("CARGO_BIN_EXE_escrow-release").into());
     let mut command = Command::new(program);
     command.env_clear().envs(settings.iter().copied());
     command

@@ -146,6 +146,12 @@ impl World {
         self.collection(collection).find(filter).await.unwrap().try_collect().await.unwrap()
     }
 
+    /// Has MongoDB list in `system.profile` each operation on this collection from now on.
+    pub async fn profile(&self, collection: &str) {
+        let filter = doc! { "ns": format!("{}.{collection}", self.db.name()) };
+        self.db.run_command(doc! { "profile": 1, "filter": filter }).await.unwrap();
+    }
+
     pub async fn stored(&self, collection: &str, id: ObjectId) -> Document {
         self.all(collection, doc! { "_id": id }).await.pop().expect("the document exists")
     }

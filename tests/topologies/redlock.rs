@@ -35,23 +35,25 @@ async fn a_majority_holds_a_lock_and_a_minority_does_not() {
 #[tokio::test]
 async fn a_frozen_node_is_not_waited_for() {
     let (world, nodes) = (World::new().await, servers(3).await);
-    // The lock would be void before a call to the frozen node timed out, and there is no retry.
-    let app = world
-        .app_with(&[
-            ("REDIS_URL", &urls(&nodes)),
-            ("REDIS_LOCK_TTL_MS", "490"),
-            ("REDIS_LOCK_RETRY_COUNT", "0"),
-        ])
-        .await;
-    let escrows = world.escrows(2).await;
-    nodes[0].process.signal(Signal::SIGSTOP);
+    let link = Proxy::to(nodes[0].port).await;
+    let urls = urls(&nodes).replace(&nodes[0].url(), &format!("redis://127.0.0.1:{}", link.port));
+    // The lock would be void before a call to the frozen node timed out, and there is no retry. So a build
+    // that waits never succeeds, while a slow machine only needs another try.
+    let settings = [("REDIS_URL", &*urls), ("REDIS_LOCK_TTL_MS", "490"), ("REDIS_LOCK_RETRY_COUNT", "0")];
+    let app = world.app_with(&settings).await;
+    let is_released = async || app.release(world.escrow().await, &new_hash()).await.status == 200;
 
-    app.release(&escrows[0], "before-the-breaker-opens").await.is(200);
+    eventually("a release succeeds without the answer of a node that was asked", async || {
+        let grant = link.trap("\r\nNX\r\n", Effect::HoldReply);
+        is_released().await && grant.has_sprung()
+    })
+    .await;
+    nodes[0].process.signal(Signal::SIGSTOP);
     eventually("the node is cut off", async || node_states(&app).await == ["reconnecting", "ready", "ready"])
         .await;
-    app.release(&escrows[1], "after").await.is(200);
+    eventually("a release succeeds without the node", is_released).await;
 
-    assert_eq!(app.get("/health").await.is(200).body["redis"], "ready");
+    app.health_becomes("redis", "ready").await.is(200);
     nodes[0].process.signal(Signal::SIGCONT);
     eventually("the node is back", async || node_states(&app).await == ["ready"; 3]).await;
 }
@@ -90,7 +92,7 @@ async fn a_lock_granted_after_its_validity_is_not_used() {
     let release = app.begin_release(&escrow, "hash");
 
     grant.sprung().await;
-    pause(100).await;
+    eventually("the lock has expired", async || world.redis.lock_keys().await.is_empty()).await;
     drop(grant);
 
     release.await.unwrap().unwrap().fails(500, "lock_unavailable");

@@ -272,3 +272,11 @@ pub async fn books(world: &World) -> Vec<String> {
     lines.sort();
     lines
 }
+
+/// Waits until the follower has tried each event that it has kept.
+pub async fn none_is_due(world: &World) {
+    eventually("no discrepancy is due", async || {
+        world.all("escrow_discrepancies", doc! { "isDue": true }).await.is_empty()
+    })
+    .await;
+}

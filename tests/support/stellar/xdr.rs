@@ -6,25 +6,8 @@ use crate::support::{Value, json};
 
 pub const LEDGER: u32 = 1922;
 
-pub fn contract(number: u8) -> ContractId {
-    ContractId(Hash([number; 32]))
-}
-
 pub fn tuple(values: Vec<ScVal>) -> ScVal {
     ScVal::Vec(Some(ScVec(values.try_into().unwrap())))
-}
-
-pub fn event(from: u8, name: &str, id: u64, units: i128) -> ContractEvent {
-    let topics = vec![ScVal::Symbol(name.try_into().unwrap()), ScVal::U64(id)].try_into().unwrap();
-    let party = || ScVal::Address(ScAddress::Contract(contract(99)));
-    let body =
-        ContractEventBody::V0(ContractEventV0 { topics, data: tuple(vec![party(), party(), units.into()]) });
-    ContractEvent {
-        contract_id: Some(contract(from)),
-        type_: ContractEventType::Contract,
-        body,
-        ..Default::default()
-    }
 }
 
 fn diagnostics(events: Vec<ContractEvent>) -> VecM<DiagnosticEvent> {
