@@ -87,11 +87,8 @@ impl Chain {
     }
 
     async fn ledger_range(&self, deadline: Instant) -> Result<(u32, u32), ChainError> {
-        Ok(self
-            .rpc
-            .health(deadline)
-            .await?
-            .ok_or(Outage::Other("the node does not report its ledgers".to_owned()))?)
+        let range = self.rpc.health(deadline).await?;
+        Ok(range.ok_or(Outage::Other("the node does not report its ledgers".to_owned()))?)
     }
 
     /// A provider's events may begin later than `getHealth` says. The first ledger is tried, and then the rest is halved.
@@ -104,11 +101,8 @@ impl Chain {
     ) -> Result<u32, ChainError> {
         let (mut tried, mut high) = (low, latest.saturating_add(1));
         while low < high {
-            match self
-                .rpc
-                .events(contract, Start::Ledgers(tried, Some(tried.saturating_add(1))), 1, deadline)
-                .await
-            {
+            let one_ledger = Start::Ledgers(tried, Some(tried.saturating_add(1)));
+            match self.rpc.events(contract, one_ledger, 1, deadline).await {
                 Ok(reply) if covers(&reply, tried) => high = tried,
                 Ok(_) | Err(ChainError::Unavailable(Outage::Rpc(INVALID_REQUEST))) => {
                     low = tried.saturating_add(1)

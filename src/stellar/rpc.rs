@@ -16,10 +16,11 @@ use super::{ChainError, Outage};
 use crate::{
     config::ChainConfig,
     domain::Timestamp,
-    runtime::telemetry::{TraceContext, within_trace},
+    runtime::{
+        outgoing,
+        telemetry::{TraceContext, within_trace},
+    },
 };
-
-use crate::runtime::outgoing;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(4);
 /// A node allows itself 10 s for `getEvents`.
@@ -157,17 +158,16 @@ impl Rpc {
         deadline: Instant,
     ) -> Result<EventsReply, ChainError> {
         let filters = json!([{ "type": "contract", "contractIds": [contract] }]);
-        let params = match start {
-            Start::Ledgers(ledger, Some(end)) => {
-                json!({ "filters": filters, "startLedger": ledger, "endLedger": end, "pagination": { "limit": limit } })
+        let mut params = json!({ "filters": filters, "pagination": { "limit": limit } });
+        match start {
+            Start::Ledgers(first, end) => {
+                params["startLedger"] = first.into();
+                if let Some(end) = end {
+                    params["endLedger"] = end.into();
+                }
             }
-            Start::Ledgers(ledger, None) => {
-                json!({ "filters": filters, "startLedger": ledger, "pagination": { "limit": limit } })
-            }
-            Start::After(cursor) => {
-                json!({ "filters": filters, "pagination": { "cursor": cursor, "limit": limit } })
-            }
-        };
+            Start::After(cursor) => params["pagination"]["cursor"] = cursor.into(),
+        }
         self.call("getEvents", Some(params), deadline).await
     }
 
@@ -218,16 +218,12 @@ impl Rpc {
         // Half of what is left at most: the lock and the write need the rest.
         let timeout = self.call_timeout.min(deadline.saturating_duration_since(Instant::now()) / 2);
         let post = self.client.post(self.url.clone()).json(&request).timeout(timeout);
-        let response = TraceContext::of(&Span::current())
-            .headers()
-            .fold(post, |post, (name, value)| post.header(name, value))
-            .send()
-            .await?;
+        let trace = TraceContext::of(&Span::current());
+        let response =
+            trace.headers().fold(post, |post, (name, value)| post.header(name, value)).send().await?;
         if response.status() == StatusCode::TOO_MANY_REQUESTS {
-            let seconds = response
-                .headers()
-                .get(header::RETRY_AFTER)
-                .and_then(|value| value.to_str().ok()?.parse().ok());
+            let asked = response.headers().get(header::RETRY_AFTER);
+            let seconds = asked.and_then(|value| value.to_str().ok()?.parse().ok());
             return Err(Outage::RateLimited { retry_after: seconds.map(Duration::from_secs) }.into());
         }
         let (mut response, mut body) = (response.error_for_status()?, Vec::new());

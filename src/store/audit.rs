@@ -31,9 +31,10 @@ use crate::domain::{
 /// How long anything but a success is kept.
 const RETENTION: Duration = Duration::from_secs(90 * 24 * 60 * 60);
 
-/// Of the few escrows that list one hash.
+/// A search by hash reads at most this many successes of the escrows that list the hash.
 const MAX_SUCCESSES: u16 = 1000;
 
+/// A search by a field that has no index looks through at most this many entries for one page.
 const MAX_SEARCHED: u64 = 100_000;
 
 /// An entry as it is stored.
@@ -93,17 +94,8 @@ pub fn upsert(entry: &AuditEntry, idempotency_key: Option<&str>) -> Result<Write
     Ok(Write::update(UpdateMode::UpsertById, filter, document(entry, idempotency_key)?))
 }
 
-async fn record(db: &Database, entries: &[AuditEntry]) -> Result<(), DbError> {
-    let writes = entries.iter().map(|entry| upsert(entry, None)).collect::<Result<_, _>>()?;
-    commands::send(db, Durability::Durable, AUDIT, writes).await.map(drop)
-}
-
-async fn insert(db: &Database, entry: &AuditEntry) -> Result<(), DbError> {
-    commands::send_one(db, AUDIT, Write::Insert(document(entry, None)?)).await.map(drop)
-}
-
 async fn key_owner(db: &Database, idempotency_key: &str) -> Result<Option<Id>, DbError> {
-    let entry = db.bounded(db.collection(AUDIT).find_one(doc! { "_id": idempotency_key })).await?;
+    let entry = db.find_one(AUDIT, doc! { "_id": idempotency_key }).await?;
     Ok(entry.and_then(|entry| entry.get_object_id("escrowId").ok()).map(Id))
 }
 
@@ -131,7 +123,7 @@ async fn free_if_undone(db: &Database, key: &str) -> Result<Option<Timestamp>, D
         return Ok(None);
     }
     commands::send_one(db, AUDIT, upsert(&entry, None)?).await?;
-    db.bounded(db.collection(AUDIT).delete_one(doc! { "_id": key, "id": entry.id.0 })).await?;
+    db.delete_one(AUDIT, doc! { "_id": key, "id": entry.id.0 }).await?;
     Ok(undone_at)
 }
 
@@ -143,12 +135,8 @@ async fn end_of_search(db: &Database, query: Document, index: &str) -> Result<Op
         .limit(1)
         .projection(doc! { "id": 1, "_id": 0 })
         .hint(Hint::Name(index.to_owned()));
-    Ok(db
-        .find_all::<Document>(AUDIT, query, options.build())
-        .await?
-        .pop()
-        .and_then(|it| it.get_object_id("id").ok())
-        .map(Id))
+    let last: Option<Document> = db.find_all(AUDIT, query, options.build()).await?.pop();
+    Ok(last.and_then(|it| it.get_object_id("id").ok()).map(Id))
 }
 
 /// Also returns where the search goes on, if it stopped early.
@@ -179,17 +167,15 @@ async fn page(db: &Database, filter: &AuditFilter) -> Result<(Vec<AuditEntry>, O
         ("requestId", &filter.request_id),
         ("contractId", &filter.contract_id),
     ];
-    let unindexed: Document = unindexed
-        .into_iter()
-        .filter_map(|(name, value)| Some((name.to_owned(), value.as_ref()?.into())))
-        .collect();
+    let given = unindexed.iter().filter_map(|(name, value)| Some((name.to_string(), value.as_ref()?.into())));
+    let unindexed: Document = given.collect();
     let Some(hash) = &filter.hash else {
         let mut searched_to = None;
         if !unindexed.is_empty() {
             searched_to = end_of_search(db, query.clone(), index).await?;
-            query.extend(
-                searched_to.map(|last| ("id".to_owned(), doc! { "$gte": last.0, "$lt": end }.into())),
-            );
+        }
+        if let Some(last) = searched_to {
+            query.insert("id", doc! { "$gte": last.0, "$lt": end });
         }
         query.extend(unindexed);
         return Ok((newest(db, query, index, filter.limit).await?, searched_to));
@@ -237,12 +223,14 @@ pub struct AuditTrail(pub(in crate::store) Runner);
 impl AuditTrail {
     /// Stores entries that belong to no change. Repeating it stores none of them twice.
     pub async fn record(&self, entries: Vec<AuditEntry>, deadline: Instant) -> Result<(), StoreError> {
-        self.0.run(deadline, |db| async move { record(&db, &entries).await }).await
+        let writes = entries.iter().map(|entry| upsert(entry, None)).collect::<Result<_, _>>()?;
+        let send = |db| async move { commands::send(&db, Durability::Durable, AUDIT, writes).await };
+        self.0.run(deadline, send).await.map(drop)
     }
 
     /// Stores an entry that a later one with its id will replace. If it arrives late, it fails.
     pub async fn record_intent(&self, entry: AuditEntry, deadline: Instant) -> Result<(), StoreError> {
-        self.0.run(deadline, |db| async move { insert(&db, &entry).await }).await
+        self.0.write(AUDIT, Write::Insert(document(&entry, None)?), deadline).await
     }
 
     pub async fn explanations(

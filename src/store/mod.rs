@@ -9,12 +9,10 @@ mod document;
 mod driver;
 mod escrows;
 mod events;
-mod follower;
-mod leases;
 mod maintenance;
 mod numbers;
 mod probe;
-mod reconciliation;
+mod progress;
 mod users;
 mod write;
 
@@ -26,12 +24,10 @@ use self::{
     driver::{ConnectError, Reconnecting, Runner},
     escrows::lookup::Escrows,
     events::{Events, ReceiverStates, RenderEvent, Retries},
-    follower::FollowerPositions,
-    leases::Leases,
     maintenance::indexes,
     numbers::Numbers,
     probe::Probes,
-    reconciliation::Reconciliations,
+    progress::{FollowerPositions, Leases, Reconciliations},
     users::Users,
     write::Writer,
 };
@@ -40,10 +36,9 @@ pub use self::{
     driver::{Database, StoreError},
     escrows::{ListExport, Pass, lookup::Found},
     events::{LastError, ReceiverState, Retry, StoredEvent},
-    follower::FollowerPosition,
     maintenance::{Inspection, Migration, Sample, indexes::Features, retire},
     numbers::NumberCursor,
-    reconciliation::LastRound,
+    progress::{FollowerPosition, LastRound},
     users::revoke_tokens,
     write::Applied,
 };
@@ -103,7 +98,7 @@ impl Store {
         metrics: Arc<Metrics>,
         workers: &Workers,
     ) -> Result<Self, ConnectError> {
-        // A warning, since an earlier version may have run on it. It comes before any failure that it explains.
+        // An old server may still work, so this only warns. It comes first, to explain any failure below.
         db.too_old().inspect(|problem| tracing::warn!("{problem}"));
         indexes::create_missing(&db, features).await?;
         let runner = Runner::new(Reconnecting::new(db));

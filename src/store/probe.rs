@@ -18,21 +18,12 @@ const PROBE_TIMEOUT: Duration = Duration::from_millis(700);
 /// Longer, or a moment of replication lag would take every instance out of service at once.
 const WRITE_PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Asks for a range of ids that holds no escrow.
-async fn read(db: &Database) -> Result<(), DbError> {
-    db.for_each(None, ESCROWS, doc! { "_id": { "$lte": "" } }, FindOptions::default(), |_| {}).await
-}
-
 /// The update of nothing reaches every shard, and waits until its earlier writes are durable. Only
 /// a real write notices that writes are blocked, as Atlas does on a full disk.
 pub async fn write(db: &Database) -> Result<(), DbError> {
     let nothing =
         Write::update(UpdateMode::ManyById, rawdoc! { "_id": { "$lte": "" } }, rawdoc! { "$set": {} });
-    let touch = Write::update(
-        UpdateMode::Upsert,
-        rawdoc! { "_id": "probe" },
-        rawdoc! { "$currentDate": { "at": true } },
-    );
+    let touch = Write::upsert("probe", rawdoc! { "$currentDate": { "at": true } });
     let nothing = Vec::from_iter((db.topology == Topology::Sharded).then_some(nothing));
     let (everywhere, for_real) = tokio::join!(
         commands::send(db, Durability::Durable, ESCROWS, nothing),
@@ -47,7 +38,9 @@ pub struct Probes(pub(in crate::store) Runner);
 impl Probes {
     /// Whether the primary answers a query.
     pub async fn read(&self) -> Result<(), StoreError> {
-        self.0.run(Instant::now() + PROBE_TIMEOUT, |db| async move { read(&db).await }).await
+        let (no_escrow, options) = (doc! { "_id": { "$lte": "" } }, FindOptions::default());
+        let read = |db: Database| async move { db.for_each(None, ESCROWS, no_escrow, options, |_| {}).await };
+        self.0.run(Instant::now() + PROBE_TIMEOUT, read).await
     }
 
     /// Whether a write would be confirmed: a primary without a majority still answers queries.

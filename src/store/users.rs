@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::{
     Database, StoreError, audit,
     document::{Fields, reference_spellings},
-    driver::{AUDIT, DbError, Runner, STATE, USERS, UpdateMode, Write, commands},
+    driver::{AUDIT, DbError, Runner, STATE, USERS, Write, commands},
 };
 use crate::domain::{Account, AuditEntry, Id, Role, Timestamp, Wallets, canonical_user_id};
 
@@ -51,17 +51,16 @@ fn address(stored: &str) -> Option<String> {
 
 /// The wallet of each of these users who has one.
 pub async fn wallets_of(db: &Database, user_ids: Vec<String>) -> Result<HashMap<String, String>, DbError> {
-    let mut wallets = HashMap::new();
-    if !user_ids.is_empty() {
-        let ids: Vec<Bson> = user_ids.iter().flat_map(|id| reference_spellings(id)).collect();
-        let options = FindOptions::builder().projection(doc! { "walletAddress": 1 }).build();
-        db.for_each(None, USERS, doc! { "_id": { "$in": ids } }, options, |document| {
-            let id = Fields::of("user", document).person("_id").map(|id| canonical_user_id(&id));
-            wallets.extend(id.zip(document.get_str("walletAddress").ok().and_then(address)));
-        })
-        .await?;
+    if user_ids.is_empty() {
+        return Ok(HashMap::new());
     }
-    Ok(wallets)
+    let ids: Vec<Bson> = user_ids.iter().flat_map(|id| reference_spellings(id)).collect();
+    let options = FindOptions::builder().projection(doc! { "walletAddress": 1 }).build();
+    db.find_map(USERS, doc! { "_id": { "$in": ids } }, options, |document| {
+        let id = Fields::of("user", document).person("_id")?;
+        Some((canonical_user_id(&id), address(document.get_str("walletAddress").ok()?)?))
+    })
+    .await
 }
 
 fn revocation_id(user_id: &str) -> String {
@@ -75,20 +74,19 @@ pub async fn revoke_tokens(
     valid_from: Timestamp,
     entry: &AuditEntry,
 ) -> Result<(), StoreError> {
-    let (name, change) =
-        (rawdoc! { "_id": revocation_id(user_id) }, rawdoc! { "$max": { "validFrom": valid_from.0 } });
-    commands::send_one(db, STATE, Write::update(UpdateMode::Upsert, name, change)).await?;
+    let change = rawdoc! { "$max": { "validFrom": valid_from.0 } };
+    commands::send_one(db, STATE, Write::upsert(&revocation_id(user_id), change)).await?;
     Ok(commands::send_one(db, AUDIT, audit::upsert(entry, None)?).await.map(drop)?)
 }
 
 async fn account(db: &Database, user_id: &str) -> Result<Account, DbError> {
-    let state = db.collection(STATE);
     let (record, revocation) =
-        tokio::join!(record(db, user_id), db.bounded(state.find_one(doc! { "_id": revocation_id(user_id) })));
+        tokio::join!(record(db, user_id), db.find_one(STATE, doc! { "_id": revocation_id(user_id) }));
     let valid_from = revocation?.and_then(|it| it.get_datetime("validFrom").ok()).map(Timestamp);
     let account = match record? {
         Some(account) => account,
-        // A machine goes by a name, which can have no record. Nor can anyone where no backend keeps users.
+        // A machine goes by a name and not an id, so it has no record. A user without one is gone, unless
+        // the backend keeps no users at all.
         None if user_id.parse::<Id>().is_err() => Account::default(),
         None => {
             let anyone =

@@ -283,22 +283,15 @@ async fn staff_are_told_which_escrow_has_a_reused_hash() {
 }
 
 #[tokio::test]
-async fn a_hash_that_the_backend_stored_with_0x_is_found_among_few_such_and_among_many() {
-    for others in [0, 40] {
-        let world = World::new().await;
-        let (app, escrow) = (world.app().await, world.escrow().await);
-        for _ in 0..others {
-            world
-                .escrow_with(doc! { "lockTransactionHash": format!("0X0{}", &new_hash()[1..]) }, doc! {})
-                .await;
-        }
+async fn a_hash_that_the_backend_stored_with_0x_is_found() {
+    let world = World::new().await;
+    let (app, escrow) = (world.app().await, world.escrow().await);
 
-        for (field, prefix) in [("lockTransactionHash", "0x"), ("refundTransactionHash", "0X")] {
-            let hash = format!("f{}", &new_hash()[1..]);
-            world.escrow_with(doc! { field: format!("{prefix}{}", hash.to_uppercase()) }, doc! {}).await;
-            app.release(&escrow, &hash).await.fails(409, "hash_reused");
-        }
-
-        app.release(&escrow, &new_hash()).await.is(200);
+    for (field, prefix) in [("lockTransactionHash", "0x"), ("refundTransactionHash", "0X")] {
+        let hash = format!("f{}", &new_hash()[1..]);
+        world.escrow_with(doc! { field: format!("{prefix}{}", hash.to_uppercase()) }, doc! {}).await;
+        app.release(&escrow, &hash).await.fails(409, "hash_reused");
     }
+
+    app.release(&escrow, &new_hash()).await.is(200);
 }

@@ -23,9 +23,7 @@ use crate::{
 pub fn by_id(stored: Option<&StoredEscrow>, plan: &Plan) -> Write {
     match stored {
         None => Write::Insert(insertion(plan, None)),
-        Some(stored) => {
-            Write::update(UpdateMode::One, rawdoc! { "_id": plan.escrow.id.0 }, update(stored, plan, None))
-        }
+        Some(stored) => Write::by_id(plan.escrow.id.0, update(stored, plan, None)),
     }
 }
 

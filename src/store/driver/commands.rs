@@ -4,11 +4,7 @@
 
 use std::collections::HashMap;
 
-use bson::{
-    RawArrayBuf, RawDocument, RawDocumentBuf,
-    raw::{CStr, cstr},
-    rawdoc,
-};
+use bson::{RawArrayBuf, RawDocument, RawDocumentBuf, raw::cstr, rawdoc};
 use mongodb::{ClientSession, error::ErrorKind};
 
 use super::{AUDIT, Database, DbError, HASH_PATHS, UpdateMode, Write};
@@ -42,7 +38,12 @@ pub async fn send(
 ) -> Result<usize, DbError> {
     let mut written = 0;
     for (command, _) in commands(collection, writes) {
-        written += run(db, &mut durability, collection, command).await?;
+        let reply = reply_to(db, &mut durability, command).await?;
+        if let Some(error) = write_errors(&reply).next() {
+            return Err(classify(collection, error));
+        }
+        check_confirmed(&reply)?;
+        written += count(&reply, "n")?;
     }
     Ok(written)
 }
@@ -126,20 +127,6 @@ pub async fn send_all<const N: usize>(
     Ok(written)
 }
 
-async fn run(
-    db: &Database,
-    durability: &mut Durability<'_>,
-    collection: &str,
-    command: RawDocumentBuf,
-) -> Result<usize, DbError> {
-    let reply = reply_to(db, durability, command).await?;
-    if let Some(error) = write_errors(&reply).next() {
-        return Err(classify(collection, error));
-    }
-    check_confirmed(&reply)?;
-    count(&reply, "n")
-}
-
 /// A write command reports its failures inside a successful reply.
 fn write_errors(reply: &RawDocument) -> impl Iterator<Item = &RawDocument> {
     reply.get_array("writeErrors").into_iter().flatten().filter_map(|error| error.ok()?.as_document())
@@ -157,25 +144,15 @@ async fn reply_to(
     durability: &mut Durability<'_>,
     mut command: RawDocumentBuf,
 ) -> Result<RawDocumentBuf, DbError> {
-    const CONCERN: &CStr = cstr!("writeConcern");
-    let reply = match durability {
+    let concern = match durability {
         Durability::Transaction(session) => {
-            db.bounded(db.handle.run_raw_command(command).session(&mut **session).as_raw()).await?
+            return db.bounded(db.handle.run_raw_command(command).session(&mut **session).as_raw()).await;
         }
-        Durability::Durable | Durability::Buffered => {
-            let is_durable = matches!(durability, Durability::Durable);
-            command.append(
-                CONCERN,
-                if is_durable {
-                    bson::serialize_to_raw_document_buf(&db.topology.durable())?
-                } else {
-                    rawdoc! { "w": 1 }
-                },
-            );
-            db.bounded(db.handle.run_raw_command(command).as_raw()).await?
-        }
+        Durability::Durable => bson::serialize_to_raw_document_buf(&db.topology.durable())?,
+        Durability::Buffered => rawdoc! { "w": 1 },
     };
-    Ok(reply)
+    command.append(cstr!("writeConcern"), concern);
+    db.bounded(db.handle.run_raw_command(command).as_raw()).await
 }
 
 async fn bulk_write<const N: usize>(
@@ -218,15 +195,11 @@ async fn bulk_write<const N: usize>(
 fn with_mode(mut statement: RawDocumentBuf, mode: UpdateMode) -> RawDocumentBuf {
     match mode {
         UpdateMode::One => {}
-        UpdateMode::Upsert => statement.append(cstr!("upsert"), true),
-        UpdateMode::UpsertById => {
-            statement.append(cstr!("upsert"), true);
-            statement.append(cstr!("hint"), "_id_");
-        }
-        UpdateMode::ManyById => {
-            statement.append(cstr!("multi"), true);
-            statement.append(cstr!("hint"), "_id_");
-        }
+        UpdateMode::Upsert | UpdateMode::UpsertById => statement.append(cstr!("upsert"), true),
+        UpdateMode::ManyById => statement.append(cstr!("multi"), true),
+    }
+    if matches!(mode, UpdateMode::UpsertById | UpdateMode::ManyById) {
+        statement.append(cstr!("hint"), "_id_");
     }
     statement
 }

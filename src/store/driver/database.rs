@@ -170,29 +170,40 @@ impl Database {
         self.handle.collection(name)
     }
 
-    /// Every match, as one of this service's own records.
+    pub async fn find_one(
+        &self,
+        collection: &str,
+        filter: Document,
+    ) -> Result<Option<RawDocumentBuf>, DbError> {
+        self.bounded(self.collection(collection).find_one(filter)).await
+    }
+
+    pub async fn delete_one(&self, collection: &str, filter: Document) -> Result<(), DbError> {
+        self.bounded(self.collection(collection).delete_one(filter)).await.map(drop)
+    }
+
+    /// Collects what `read` makes of each match, and leaves out those for which it returns None.
+    pub async fn find_map<T, C: Default + Extend<T>>(
+        &self,
+        collection: &str,
+        filter: Document,
+        options: FindOptions,
+        read: impl Fn(&RawDocument) -> Option<T>,
+    ) -> Result<C, DbError> {
+        let mut found = C::default();
+        self.for_each(None, collection, filter, options, |document| found.extend(read(document))).await?;
+        Ok(found)
+    }
+
+    /// Returns every match, as one of this service's own records.
     pub async fn find_all<T: DeserializeOwned>(
         &self,
         collection: &str,
         filter: Document,
         options: FindOptions,
     ) -> Result<Vec<T>, DbError> {
-        self.find_all_in(None, collection, filter, options).await
-    }
-
-    /// As [`Database::find_all`], in the session if there is one.
-    pub async fn find_all_in<T: DeserializeOwned>(
-        &self,
-        session: Option<&mut ClientSession>,
-        collection: &str,
-        filter: Document,
-        options: FindOptions,
-    ) -> Result<Vec<T>, DbError> {
-        let mut found = Vec::new();
-        self.for_each(session, collection, filter, options, |document| {
-            found.push(bson::deserialize_from_slice(document.as_bytes()))
-        })
-        .await?;
+        let parse = |document: &RawDocument| Some(bson::deserialize_from_slice(document.as_bytes()));
+        let found: Vec<_> = self.find_map(collection, filter, options, parse).await?;
         Ok(found.into_iter().collect::<Result<_, _>>()?)
     }
 

@@ -64,6 +64,12 @@ impl From<DbError> for StoreError {
     }
 }
 
+impl From<mongodb::error::Error> for StoreError {
+    fn from(error: mongodb::error::Error) -> Self {
+        DbError::from(error).into()
+    }
+}
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum DbError {
     #[error(transparent)]
@@ -84,7 +90,7 @@ pub enum DbError {
     Rejected { cause: String, document: Option<Id> },
     #[error("the write failed: {0}")]
     WriteFailed(String),
-    /// It was not even tried.
+    /// The work was turned away before it was sent to MongoDB.
     #[error("{0}")]
     Busy(&'static str),
     #[error("no answer in time")]

@@ -3,6 +3,9 @@
 
 use std::sync::Arc;
 
+use bson::doc;
+use mongodb::options::FindOptions;
+use serde::de::DeserializeOwned;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
     time::Instant,
@@ -49,7 +52,18 @@ impl Runner {
         }
     }
 
-    /// One durable write.
+    pub async fn find_by_id<T: DeserializeOwned + Send + 'static>(
+        &self,
+        collection: &'static str,
+        id: String,
+        deadline: Instant,
+    ) -> Result<Option<T>, StoreError> {
+        let (filter, options) = (doc! { "_id": id }, FindOptions::default());
+        self.run(deadline, |db| async move { Ok(db.find_all(collection, filter, options).await?.pop()) })
+            .await
+    }
+
+    /// Makes one write, which is on disk when this returns.
     pub async fn write(
         &self,
         collection: &'static str,

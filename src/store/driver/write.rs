@@ -1,6 +1,6 @@
 //! One write to a collection, before it is put into a command.
 
-use bson::{RawDocumentBuf, raw::cstr, rawdoc};
+use bson::{RawBson, RawDocumentBuf, raw::cstr, rawdoc};
 
 #[derive(Clone)]
 pub enum Write {
@@ -22,6 +22,16 @@ pub enum UpdateMode {
 impl Write {
     pub fn update(mode: UpdateMode, filter: RawDocumentBuf, change: RawDocumentBuf) -> Self {
         Self::Update { filter, change, mode }
+    }
+
+    /// Changes the document with this `_id`, if there is one.
+    pub fn by_id(id: impl Into<RawBson>, change: RawDocumentBuf) -> Self {
+        Self::update(UpdateMode::One, rawdoc! { "_id": id.into() }, change)
+    }
+
+    /// Changes the document with this `_id`, and creates it if there is none.
+    pub fn upsert(id: &str, change: RawDocumentBuf) -> Self {
+        Self::update(UpdateMode::Upsert, rawdoc! { "_id": id }, change)
     }
 
     /// An update of one document that fails if it matches nothing. The reply to several updates counts the

@@ -10,24 +10,42 @@ use bson::RawDocument;
 use mongodb::ClientSession;
 
 use super::{
-    hashes::{self, Holders},
     lookup::rank_for_delivery,
-    records::Records,
+    records::{Records, latest},
 };
 use crate::{
     domain::{Actor, Command, Decision, Facts, Id, Party, Refusal, Stamp, TxHash, decide},
     store::{
-        document::escrow::StoredEscrow,
-        driver::{Database, DbError},
+        document::{escrow::StoredEscrow, id_of, layout},
+        driver::{Database, DbError, ESCROWS, HASH_PATHS},
         users,
     },
 };
+
+/// For each hash key, up to two escrows that list it, which is enough to find one that is not ours.
+type Holders = HashMap<String, Vec<Option<Id>>>;
+
+/// This finds the hashes that the backend stored. Those that we stored are also held by a unique key.
+async fn holders(db: &Database, hashes: &[&TxHash]) -> Result<Holders, DbError> {
+    let spellings: Vec<String> = hashes.iter().flat_map(|hash| hash.spellings()).collect();
+    let options = latest(HASH_PATHS.into_iter().map(|path| (path.to_owned(), 1.into())).collect());
+    let mut holders = Holders::new();
+    db.for_each(None, ESCROWS, layout::listing_any(&spellings), options, |document| {
+        let (holder, keys) = (id_of(document), layout::hashes(document).map(TxHash::key_of));
+        for key in keys.filter(|key| hashes.iter().any(|hash| hash.key() == key)) {
+            let known = holders.entry(key).or_default();
+            known.extend((known.len() < 2 && !known.contains(&holder)).then_some(holder));
+        }
+    })
+    .await?;
+    Ok(holders)
+}
 
 /// What was read for a list of commands.
 pub struct FactsBatch {
     records: Records,
     hash_holders: Holders,
-    /// By user id.
+    /// The drivers' wallets, by user id.
     wallets: HashMap<String, String>,
 }
 
@@ -42,7 +60,7 @@ impl FactsBatch {
         let hashes: Vec<&TxHash> = commands.iter().flat_map(|command| command.hashes()).collect();
         // `join!`, not `try_join!`, which would drop the driver's other future midway.
         let (records, hash_holders) =
-            tokio::join!(Records::read(db, session, escrows, deliveries), hashes::holders(db, &hashes));
+            tokio::join!(Records::read(db, session, escrows, deliveries), holders(db, &hashes));
         let mut batch = Self { records: records?, hash_holders: hash_holders?, wallets: HashMap::new() };
         let paid =
             commands.iter().filter(|it| it.payout().is_some()).filter_map(|it| batch.stored(it)?.delivery);

@@ -38,11 +38,8 @@ async fn conditions(db: &Database, filter: &EscrowFilter, now: Timestamp) -> Res
     }
     if let Some(Asset { code, .. }) = &filter.asset {
         let (first, second) = tokio::join!(stored_values(db, "asset"), stored_values(db, "assetCode"));
-        let spellings = |values: Vec<Bson>| {
-            Vec::from_iter(
-                values.into_iter().filter(|it| it.as_str().is_some_and(|it| is_same_code(it, code))),
-            )
-        };
+        let is_spelling = |value: &Bson| value.as_str().is_some_and(|it| is_same_code(it, code));
+        let spellings = |values: Vec<Bson>| Vec::from_iter(values.into_iter().filter(is_spelling));
         all.push(vec![
             doc! { "asset": { "$in": spellings(first?) } },
             doc! { "assetCode": { "$in": spellings(second?) } },
@@ -52,12 +49,7 @@ async fn conditions(db: &Database, filter: &EscrowFilter, now: Timestamp) -> Res
         all.push(vec![layout::may_be_overdue(now)]);
     }
     all.extend(filter.contract_id.iter().map(|contract| vec![doc! { "contractId": contract }]));
-    all.extend(
-        filter
-            .ids
-            .iter()
-            .map(|ids| vec![doc! { "_id": { "$in": Vec::from_iter(ids.iter().map(|id| id.0)) } }]),
-    );
+    all.extend(filter.ids.iter().map(|ids| vec![records::by_id(ids.clone())]));
     all.extend(filter.hash.iter().map(|hash| vec![layout::listing_any(&hash.spellings())]));
     Ok(all)
 }
@@ -116,16 +108,15 @@ fn ranges(period: Period, cursor: Option<ListCursor>) -> Vec<Document> {
             same_time.into_iter().chain([doc! { "createdAt": within(Some(time)) }]).collect()
         }
         Some(ListCursor { time: None, id }) => {
-            return Vec::from_iter(
-                period.is_all_time().then(|| doc! { "createdAt": null, "_id": { "$lt": id.0 } }),
-            );
+            let undated = doc! { "createdAt": null, "_id": { "$lt": id.0 } };
+            return Vec::from_iter(period.is_all_time().then_some(undated));
         }
     };
     ranges.extend(period.is_all_time().then(|| doc! { "createdAt": null }));
     ranges
 }
 
-/// Whether each of the escrows belongs to the people. With None, the query has seen to that.
+/// Whether each of the escrows belongs to the people. Without `parties`, all of them do.
 async fn belong(
     db: &Database,
     documents: &[RawDocumentBuf],
@@ -135,10 +126,8 @@ async fn belong(
     let ids: Vec<Option<Id>> =
         documents.iter().map(|it| Fields::of("escrow", it).id("delivery").unwrap_or_default()).collect();
     let deliveries = records::deliveries(db, ids.iter().flatten().copied().collect()).await?;
-    Ok(ids
-        .iter()
-        .map(|id| id.and_then(|id| deliveries.get(&id)).is_some_and(|it| parties.are_named_by(it)))
-        .collect())
+    let is_theirs = |id: Id| deliveries.get(&id).is_some_and(|it| parties.are_named_by(it));
+    Ok(ids.iter().map(|id| id.is_some_and(is_theirs)).collect())
 }
 
 async fn page(
@@ -162,21 +151,12 @@ async fn page(
     if cursor.is_none() {
         // An escrow whose `createdAt` is not a date has no place in the order, so the first page reports it.
         let misdated = doc! { "createdAt": { "$type": ["string", "number", "bool", "object", "timestamp"] } };
-        let (mut found, options) = (
-            Vec::new(),
-            FindOptions::builder().limit(MAX_MISDATED).projection(doc! { "delivery": 1 }).build(),
-        );
-        db.for_each(None, ESCROWS, doc! { "$or": queries(&conditions, misdated) }, options, |it| {
-            found.push(it.to_owned())
-        })
-        .await?;
-        page.unreadable.extend(
-            found
-                .iter()
-                .zip(belong(db, &found, to_check).await?)
-                .filter(|(_, belongs)| *belongs)
-                .map(|(it, _)| shown_id(it)),
-        );
+        let query = doc! { "$or": queries(&conditions, misdated) };
+        let options = FindOptions::builder().limit(MAX_MISDATED).projection(doc! { "delivery": 1 }).build();
+        let found: Vec<_> = db.find_map(ESCROWS, query, options, |it| Some(it.to_owned())).await?;
+        for (document, belongs) in found.iter().zip(belong(db, &found, to_check).await?) {
+            page.unreadable.extend(belongs.then(|| shown_id(document)));
+        }
     }
     // One more than fits tells whether there is another page.
     let mut count = limit + 1;
@@ -184,10 +164,9 @@ async fn page(
         let mut documents = Vec::new();
         for range in ranges(filter.created, cursor) {
             if documents.len() < count {
-                documents.extend(
-                    newest(db, queries(&conditions, range), count - documents.len(), filter.ids.is_some())
-                        .await?,
-                );
+                let wanted = count - documents.len();
+                documents
+                    .extend(newest(db, queries(&conditions, range), wanted, filter.ids.is_some()).await?);
             }
         }
         for (document, belongs) in documents.iter().zip(belong(db, &documents, to_check).await?) {

@@ -1,4 +1,4 @@
-//! Reads that lead to no write: escrows by name, and a user's account.
+//! Reads that lead to no write: escrows by name, by hash or by their number on chain.
 
 use bson::{Bson, Document, doc};
 use mongodb::options::FindOptions;
@@ -36,13 +36,9 @@ pub async fn escrows(db: &Database, name: &EscrowRef) -> Result<Vec<Found>, DbEr
         EscrowRef::Contract(contract) => doc! { "contractId": contract },
         EscrowRef::Delivery(id) => doc! { "delivery": any_reference_to(&[*id]) },
     };
-    let found = matching(db, filter).await?;
+    let found = matching(db, filter, MAX_MATCHES).await?;
     if let EscrowRef::Delivery(_) = name {
-        return Ok(found
-            .into_iter()
-            .max_by_key(|it| rank_for_delivery(it.id, &it.escrow))
-            .into_iter()
-            .collect());
+        return Ok(Vec::from_iter(found.into_iter().max_by_key(|it| rank_for_delivery(it.id, &it.escrow))));
     }
     Ok(found)
 }
@@ -53,12 +49,7 @@ pub fn rank_for_delivery(id: Id, escrow: &Result<Escrow, Unreadable>) -> impl Or
 }
 
 pub async fn escrows_with_hash(db: &Database, hash: &TxHash) -> Result<Vec<Found>, DbError> {
-    matching(db, layout::listing_any(&hash.spellings())).await
-}
-
-pub async fn escrows_on_chain(db: &Database, contract: &str, numbers: &[u64]) -> Result<Vec<Found>, DbError> {
-    // Two for each, so that a number that was recorded twice shows.
-    matching_up_to(db, with_numbers(contract, numbers)?, 2 * numbers.len() as i64).await
+    matching(db, layout::listing_any(&hash.spellings()), MAX_MATCHES).await
 }
 
 /// A filter for the escrows that have these numbers in this contract. Imported data may hold a number as text.
@@ -67,18 +58,12 @@ pub fn with_numbers(contract: &str, numbers: &[u64]) -> Result<Document, DbError
     Ok(doc! { "contractId": contract, "onChainId": { "$in": spellings.collect::<Result<Vec<_>, _>>()? } })
 }
 
-async fn matching(db: &Database, filter: Document) -> Result<Vec<Found>, DbError> {
-    matching_up_to(db, filter, MAX_MATCHES).await
-}
-
-async fn matching_up_to(db: &Database, filter: Document, limit: i64) -> Result<Vec<Found>, DbError> {
-    let mut found = Vec::new();
-    db.for_each(None, ESCROWS, filter, FindOptions::builder().limit(limit).build(), |document| {
+async fn matching(db: &Database, filter: Document, limit: i64) -> Result<Vec<Found>, DbError> {
+    db.find_map(ESCROWS, filter, FindOptions::builder().limit(limit).build(), |document| {
         let StoredEscrow { escrow, delivery, pending, .. } = escrow::read(document);
-        found.extend(id_of(document).map(|id| Found { id, delivery, escrow, is_durable: pending.is_none() }));
+        Some(Found { id: id_of(document)?, delivery, escrow, is_durable: pending.is_none() })
     })
-    .await?;
-    Ok(found)
+    .await
 }
 
 #[derive(Clone)]
@@ -97,8 +82,7 @@ impl Escrows {
     /// Those of the escrows that exist and can be read.
     pub async fn all_readable(&self, ids: Vec<Id>, deadline: Instant) -> Result<Vec<Escrow>, StoreError> {
         let (limit, filter) = (ids.len() as i64, records::by_id(ids));
-        let found =
-            self.0.run(deadline, |db| async move { matching_up_to(&db, filter, limit).await }).await?;
+        let found = self.0.run(deadline, |db| async move { matching(&db, filter, limit).await }).await?;
         Ok(found.into_iter().flat_map(|it| it.escrow).collect())
     }
 
@@ -115,16 +99,11 @@ impl Escrows {
         deadline: Instant,
     ) -> Result<Vec<Found>, StoreError> {
         let filter = layout::listing_any(&hashes.into_iter().flat_map(TxHash::spellings).collect::<Vec<_>>());
-        let mut found = self
-            .0
-            .run(deadline, |db| async move { matching_up_to(&db, filter, MAX_UNNUMBERED).await })
-            .await?;
-        found.retain(|it| {
-            it.escrow
-                .as_ref()
-                .is_ok_and(|it| it.on_chain_id.is_none() && it.contract_id.as_deref() == Some(contract))
-        });
-        Ok(found)
+        let read = |db| async move { matching(&db, filter, MAX_UNNUMBERED).await };
+        let is_unnumbered =
+            |it: &Escrow| it.on_chain_id.is_none() && it.contract_id.as_deref() == Some(contract);
+        let found = self.0.run(deadline, read).await?;
+        Ok(found.into_iter().filter(|it| it.escrow.as_ref().is_ok_and(is_unnumbered)).collect())
     }
 
     /// The escrows that have these numbers in this contract.
@@ -134,7 +113,9 @@ impl Escrows {
         numbers: Vec<u64>,
         deadline: Instant,
     ) -> Result<Vec<Found>, StoreError> {
-        self.0.run(deadline, |db| async move { escrows_on_chain(&db, &contract, &numbers).await }).await
+        // The limit allows two for each number, so that a number that was recorded twice shows.
+        let (filter, limit) = (with_numbers(&contract, &numbers)?, 2 * numbers.len() as i64);
+        self.0.run(deadline, |db| async move { matching(&db, filter, limit).await }).await
     }
 
     /// Those of the deliveries that exist.

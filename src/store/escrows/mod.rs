@@ -2,7 +2,6 @@
 
 mod export;
 mod facts;
-mod hashes;
 mod list;
 pub mod lookup;
 mod parties;

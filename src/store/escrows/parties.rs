@@ -1,8 +1,9 @@
 //! From people to their escrows. An escrow names only its delivery, and the delivery names the people.
 
-use bson::{Document, doc};
+use bson::{Document, RawDocument, doc};
 use mongodb::options::FindOptions;
 
+use super::records::object_ids;
 use crate::{
     domain::{Id, Parties},
     store::{
@@ -47,12 +48,9 @@ pub async fn if_few(db: &Database, parties: &Parties, most: u64) -> Result<Optio
             }
         }
         if count <= most {
-            let (mut ids, options) =
-                (Vec::new(), FindOptions::builder().projection(delivery::projection()).build());
-            db.for_each(None, DELIVERIES, doc! { "$or": any }, options, |it| {
-                ids.extend(id_of(it).filter(|_| parties.are_named_by(&delivery::read(it))))
-            })
-            .await?;
+            let options = FindOptions::builder().projection(delivery::projection()).build();
+            let theirs = |it: &RawDocument| id_of(it).filter(|_| parties.are_named_by(&delivery::read(it)));
+            let ids: Vec<Id> = db.find_map(DELIVERIES, doc! { "$or": any }, options, theirs).await?;
             return Ok(Some(references_to(db, &ids).await?));
         }
     }
@@ -61,11 +59,10 @@ pub async fn if_few(db: &Database, parties: &Parties, most: u64) -> Result<Optio
 
 /// Text spellings make the query five times as large, so they are added only where they can match.
 pub async fn references_to(db: &Database, ids: &[Id]) -> Result<Document, DbError> {
-    let has_text =
-        db.bounded(db.collection(ESCROWS).find_one(doc! { "delivery": { "$gte": "" } })).await?.is_some();
+    let has_text = db.find_one(ESCROWS, doc! { "delivery": { "$gte": "" } }).await?.is_some();
     Ok(if has_text {
         any_reference_to(ids)
     } else {
-        doc! { "$in": Vec::from_iter(ids.iter().map(|id| id.0)) }
+        doc! { "$in": object_ids(ids) }
     })
 }

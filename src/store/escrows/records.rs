@@ -44,23 +44,12 @@ impl Records {
             [] => by_id(escrows),
             ids => doc! { "$or": [by_id(escrows), { "delivery": any_reference_to(ids) }] },
         };
-        match db.topology {
-            // Before version 8, a transaction cannot join a sharded collection.
-            Topology::Sharded => Self::read_in_turn(db, session, filter, deliveries).await,
-            Topology::ReplicaSet | Topology::Standalone => {
-                Self::read_joined(db, session, filter, &deliveries).await
-            }
+        // Before version 8, a transaction cannot join a sharded collection.
+        if db.topology == Topology::Sharded {
+            return Self::read_in_turn(db, session, filter, deliveries).await;
         }
-    }
-
-    async fn read_joined(
-        db: &Database,
-        session: Option<&mut ClientSession>,
-        filter: Document,
-        deliveries: &[Id],
-    ) -> Result<Self, DbError> {
         let mut records = Self::default();
-        db.aggregate_each(session, ESCROWS, join(filter, deliveries), |row| {
+        db.aggregate_each(session, ESCROWS, join(filter, &deliveries), |row| {
             if let Ok(escrow) = row.get_document(ESCROWS) {
                 records.add_escrow(escrow);
             } else if let Ok(delivery) = row.get_document(DELIVERIES) {
@@ -80,19 +69,16 @@ impl Records {
         mut ids: Vec<Id>,
     ) -> Result<Self, DbError> {
         let mut records = Self::default();
-        db.for_each(session.as_deref_mut(), ESCROWS, filter, FindOptions::default(), |it| {
-            records.add_escrow(it)
-        })
-        .await?;
+        let add_escrow = |it: &RawDocument| records.add_escrow(it);
+        db.for_each(session.as_deref_mut(), ESCROWS, filter, FindOptions::default(), add_escrow).await?;
         ids.extend(records.escrows.values().filter_map(|stored| stored.delivery));
-        let (mut disputed, of_these) = (HashSet::new(), doc! { "deliveryId": any_reference_to(&ids) });
+        let of_these = doc! { "deliveryId": any_reference_to(&ids) };
         let options = FindOptions::builder().projection(delivery::projection()).build();
         let (deliveries, disputes) = tokio::join!(
             db.for_each(session, DELIVERIES, by_id(ids), options, |it| records.add_delivery(it)),
-            db.for_each(None, DISPUTES, of_these, latest(dispute_projection()), |it| disputed
-                .extend(disputed_delivery(it))),
+            db.find_map(DISPUTES, of_these, latest(dispute_projection()), disputed_delivery),
         );
-        deliveries.and(disputes).map(|()| Self { disputed, ..records })
+        deliveries.and(disputes).map(|disputed| Self { disputed, ..records })
     }
 
     fn add_delivery(&mut self, document: &RawDocument) {
@@ -136,18 +122,14 @@ fn join(filter: Document, deliveries: &[Id]) -> Vec<Document> {
 }
 
 pub async fn deliveries(db: &Database, ids: Vec<Id>) -> Result<Deliveries, DbError> {
-    let mut found = HashMap::with_capacity(ids.len());
-    if !ids.is_empty() {
-        let options = FindOptions::builder().projection(delivery::projection()).build();
-        db.for_each(None, DELIVERIES, by_id(ids), options, |it| {
-            found.extend(id_of(it).map(|id| (id, delivery::read(it))))
-        })
-        .await?;
+    if ids.is_empty() {
+        return Ok(Deliveries::new());
     }
-    Ok(found)
+    let options = FindOptions::builder().projection(delivery::projection()).build();
+    db.find_map(DELIVERIES, by_id(ids), options, |it| Some((id_of(it)?, delivery::read(it)))).await
 }
 
-fn object_ids(ids: &[Id]) -> Vec<ObjectId> {
+pub fn object_ids(ids: &[Id]) -> Vec<ObjectId> {
     ids.iter().map(|id| id.0).collect()
 }
 
@@ -167,7 +149,7 @@ fn disputed_delivery(dispute: &RawDocument) -> Option<Id> {
     fields.person("deliveryId").filter(|_| is_open)?.parse().ok()
 }
 
-/// As fresh as the primary has it.
+/// Options for a read that sees the primary's newest data, even before a majority has it.
 pub fn latest(projection: Document) -> FindOptions {
     FindOptions::builder().projection(projection).read_concern(ReadConcern::local()).build()
 }

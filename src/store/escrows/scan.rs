@@ -1,6 +1,6 @@
 //! Passes over many escrows, a bounded page at a time.
 
-use bson::{Document, doc};
+use bson::doc;
 use mongodb::options::FindOptions;
 use tokio::time::Instant;
 
@@ -24,9 +24,8 @@ impl Escrows {
         deadline: Instant,
     ) -> Result<ListPage, StoreError> {
         let after_id = doc! { "$gt": after.map_or([0; 12].into(), |it| it.id.0) };
-        let (filter, order): (Document, Document) = match changed_since
-            .map(|since| after.and_then(|it| it.time).unwrap_or(since).0)
-        {
+        let resume_at = changed_since.map(|since| after.and_then(|it| it.time).unwrap_or(since).0);
+        let (filter, order) = match resume_at {
             None => (doc! { "_id": after_id }, doc! { "_id": 1 }),
             Some(time) => (
                 doc! { "$or": [{ "updatedAt": time, "_id": after_id }, { "updatedAt": { "$gt": time } }] },

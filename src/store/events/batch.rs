@@ -18,7 +18,7 @@ pub struct StoredEvent {
     pub id: Id,
     pub at: Timestamp,
     pub body: String,
-    /// Of the request that made the change, for the webhook to continue.
+    /// The trace of the request that made the change. The webhook continues it.
     #[serde(default, skip_serializing_if = "TraceContext::is_empty")]
     pub trace: TraceContext,
 }
@@ -31,7 +31,7 @@ impl StoredEvent {
     }
 }
 
-/// None without events. Its id is its first event's, so storing it twice fails.
+/// Returns None if there are no events. A batch has the id of its first event, so storing it twice fails.
 pub fn batch_of(events: &[StoredEvent]) -> Result<Option<RawDocumentBuf>, DbError> {
     let (Some(first), Some(at)) = (events.first(), events.iter().map(|event| event.at).max()) else {
         return Ok(None);

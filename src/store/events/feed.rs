@@ -49,11 +49,8 @@ pub async fn head(reader: &mut Reader) -> Result<i64, DbError> {
     struct Head {
         head: i64,
     }
-    Ok(reader
-        .find_all(STATE, doc! { "_id": HEAD }, FindOptions::default())
-        .await?
-        .pop()
-        .map_or(0, |Head { head }| head))
+    let stored = reader.find_all(STATE, doc! { "_id": HEAD }, FindOptions::default()).await?.pop();
+    Ok(stored.map_or(0, |Head { head }| head))
 }
 
 async fn summaries(
@@ -139,14 +136,15 @@ impl Events {
 
     /// Whether the database has been restored to before this cursor.
     pub async fn has_gone_back(&self, cursor: FeedCursor, deadline: Instant) -> Result<bool, StoreError> {
-        self.0
-            .run(deadline, |db| async move {
-                // A new primary may show older data until it has made a durable write of its own.
-                Ok(is_ahead(&db, cursor).await?
-                    && probe::write(&db).await.map(|()| true)?
-                    && is_ahead(&db, cursor).await?)
-            })
-            .await
+        let check = |db| async move {
+            if !is_ahead(&db, cursor).await? {
+                return Ok(false);
+            }
+            // A new primary may show older data until it has made a durable write of its own.
+            probe::write(&db).await?;
+            is_ahead(&db, cursor).await
+        };
+        self.0.run(deadline, check).await
     }
 
     pub async fn cursor_at(
@@ -155,21 +153,16 @@ impl Events {
         deadline: Instant,
     ) -> Result<FeedCursor, StoreError> {
         let number = FeedCursor::from(position).last_batch();
-        let batch = self
-            .0
-            .run(deadline, |db| async move { at_or_before(&mut Reader::start(&db).await?, number).await })
-            .await?;
-        Ok(FeedCursor {
-            position,
-            mark: batch.filter(|it| it.number == number).map(|it| FeedCursor::mark_of(it.id)),
-        })
+        let read = |db| async move { at_or_before(&mut Reader::start(&db).await?, number).await };
+        let batch = self.0.run(deadline, read).await?.filter(|it| it.number == number);
+        Ok(FeedCursor { position, mark: batch.map(|it| FeedCursor::mark_of(it.id)) })
     }
 
     /// The number of the last batch that can be read.
     pub async fn head(&self, deadline: Instant) -> Result<i64, StoreError> {
         let head =
             self.0.run(deadline, |db| async move { head(&mut Reader::start(&db).await?).await }).await?;
-        // On a sharded cluster, this says nothing of the other shards.
+        // The read shows that MongoDB is up, except on a sharded cluster, where it reached only one shard.
         if self.0.client.background().topology != Topology::Sharded {
             self.0.traffic.note_read();
         }
@@ -183,12 +176,10 @@ impl Events {
         deadline: Instant,
     ) -> Result<Option<FeedPosition>, StoreError> {
         let filter = doc! { "at": { "$gte": since.0 }, "before": { "$exists": true } };
-        let first = self
-            .0
-            .run(deadline, |db| async move {
-                summaries(&mut Reader::start(&db).await?, filter, doc! { "at": 1 }, NEIGHBOURS).await
-            })
-            .await?;
+        let order = doc! { "at": 1 };
+        let read =
+            |db| async move { summaries(&mut Reader::start(&db).await?, filter, order, NEIGHBOURS).await };
+        let first = self.0.run(deadline, read).await?;
         Ok(first.iter().map(|batch| FeedPosition::start_of(batch.number)).min())
     }
 
@@ -198,18 +189,13 @@ impl Events {
         from: FeedPosition,
         deadline: Instant,
     ) -> Result<Option<(i64, Timestamp)>, StoreError> {
-        self.0
-            .run(deadline, |db| async move {
-                let reader = &mut Reader::start(&db).await?;
-                let first =
-                    summaries(reader, doc! { "number": { "$gte": from.batch } }, doc! { "number": 1 }, 1)
-                        .await?
-                        .pop();
-                let ends = first.zip(last_batch(reader).await?);
-                Ok(ends.map(|(first, last)| {
-                    ((last.before + last.count - first.before - from.index).max(1), first.at)
-                }))
-            })
-            .await
+        let unread = doc! { "number": { "$gte": from.batch } };
+        let read_ends = |db| async move {
+            let reader = &mut Reader::start(&db).await?;
+            let first = summaries(reader, unread, doc! { "number": 1 }, 1).await?.pop();
+            Ok(first.zip(last_batch(reader).await?))
+        };
+        let Some((first, last)) = self.0.run(deadline, read_ends).await? else { return Ok(None) };
+        Ok(Some(((last.before + last.count - first.before - from.index).max(1), first.at)))
     }
 }

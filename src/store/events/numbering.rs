@@ -38,9 +38,8 @@ struct Queued {
 async fn queued_until(reader: &mut Reader, until: bson::Timestamp) -> Result<Vec<Queued>, DbError> {
     let options =
         FindOptions::builder().projection(doc! { "queuedAt": 1, "count": 1 }).sort(doc! { "queuedAt": 1 });
-    reader
-        .find_all(EVENTS, doc! { "queuedAt": { "$lte": until } }, options.limit(MAX_PER_ROUND).build())
-        .await
+    let filter = doc! { "queuedAt": { "$lte": until } };
+    reader.find_all(EVENTS, filter, options.limit(MAX_PER_ROUND).build()).await
 }
 
 impl Events {
@@ -75,14 +74,13 @@ impl Events {
                 before += batch.count;
             }
             match commands::send(&db, Durability::Durable, EVENTS, writes).await {
-                // Another instance is at it, and may not have seen these batches.
+                // Another instance is numbering too, and may not have seen these batches.
                 Err(DbError::Stale) => return Ok(Some(head)),
                 numbered => numbered?,
             };
             // Only now may readers see them: a standalone server shows a write before it is on disk.
             if number > head {
-                let publish = Write::update(UpdateMode::Upsert, rawdoc! { "_id": HEAD }, rawdoc! { "$max": { "head": number } });
-                commands::send_one(&db, STATE, publish).await?;
+                commands::send_one(&db, STATE, Write::upsert(HEAD, rawdoc! { "$max": { "head": number } })).await?;
             }
             Ok((number > head).then_some(number))
         })

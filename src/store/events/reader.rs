@@ -4,7 +4,7 @@
 //! on the old primary did. The feed compares one read with the next, so it would skip a number or
 //! take a batch for expired. A causally consistent session makes the new primary catch up first.
 
-use bson::Document;
+use bson::{Document, RawDocument};
 use mongodb::{ClientSession, options::FindOptions};
 use serde::de::DeserializeOwned;
 
@@ -27,6 +27,9 @@ impl Reader {
         filter: Document,
         options: FindOptions,
     ) -> Result<Vec<T>, DbError> {
-        self.db.find_all_in(Some(&mut self.session), collection, filter, options).await
+        let mut found = Vec::new();
+        let parse = |document: &RawDocument| found.push(bson::deserialize_from_slice(document.as_bytes()));
+        self.db.for_each(Some(&mut self.session), collection, filter, options, parse).await?;
+        Ok(found.into_iter().collect::<Result<_, _>>()?)
     }
 }

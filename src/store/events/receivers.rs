@@ -9,7 +9,7 @@ use super::Events;
 use crate::{
     domain::{FeedPosition, Timestamp},
     store::driver::{
-        Runner, STATE, StoreError, UpdateMode, WEBHOOK_RETRIES, Write,
+        Database, Runner, STATE, StoreError, UpdateMode, WEBHOOK_RETRIES, Write,
         commands::{self, Durability},
     },
 };
@@ -32,12 +32,12 @@ pub struct LastError {
     pub at: Timestamp,
 }
 
-/// One that is no longer in `WEBHOOK_URL`.
+/// A receiver that is no longer in `WEBHOOK_URL`.
 #[derive(Deserialize)]
 pub struct FormerReceiver {
     #[serde(rename = "_id")]
     pub id: String,
-    /// Version 0.2 stored none.
+    /// A state that version 0.2 stored has no URL.
     pub url: Option<String>,
     pub position: FeedPosition,
     /// When its last sender's lease ended. It is owed no later event.
@@ -74,17 +74,12 @@ impl ReceiverStates {
             Some(since) => events.position_at(since, deadline).await?.unwrap_or(end),
             None => end,
         };
-        let change = |change, mode| Write::update(mode, rawdoc! { "_id": state_id(receiver) }, change);
-        let register = change(
-            rawdoc! { "$setOnInsert": { "position": stored(first), "replays": 0_i64 }, "$set": { "url": url } },
-            UpdateMode::Upsert,
-        );
-        let move_back = change(rawdoc! { "$min": { "position": stored(end) } }, UpdateMode::One);
-        self.0
-            .run(deadline, |db| async move {
-                commands::send(&db, Durability::Durable, STATE, vec![register, move_back]).await.map(drop)
-            })
-            .await
+        let register = rawdoc! { "$setOnInsert": { "position": stored(first), "replays": 0_i64 }, "$set": { "url": url } };
+        let move_back = rawdoc! { "$min": { "position": stored(end) } };
+        let id = state_id(receiver);
+        let writes = vec![Write::upsert(&id, register), Write::by_id(id, move_back)];
+        let send = |db| async move { commands::send(&db, Durability::Durable, STATE, writes).await };
+        self.0.run(deadline, send).await.map(drop)
     }
 
     /// The receivers that have a state, and are not among these.
@@ -94,41 +89,32 @@ impl ReceiverStates {
         deadline: Instant,
     ) -> Result<Vec<FormerReceiver>, StoreError> {
         let known: Vec<String> = known.into_iter().map(state_id).collect();
-        self.0
-            .run(deadline, |db| async move {
-                let filter = doc! { "_id": { "$gte": state_id(""), "$lt": "webhook!", "$nin": known } };
-                let mut others: Vec<FormerReceiver> =
-                    db.find_all(STATE, filter, FindOptions::builder().limit(MAX_FORMER).build()).await?;
-                for other in &mut others {
-                    let lease = db
-                        .bounded(db.collection(STATE).find_one(doc! { "_id": format!("lease {}", other.id) }))
-                        .await?;
-                    other.served_until = lease.and_then(|it| it.get_datetime("until").ok()).map(Timestamp);
-                    other.id = other.id.replacen(&state_id(""), "", 1);
-                }
-                Ok(others)
-            })
-            .await
+        let filter = doc! { "_id": { "$gte": state_id(""), "$lt": "webhook!", "$nin": known } };
+        let options = FindOptions::builder().limit(MAX_FORMER).build();
+        let read = |db: Database| async move {
+            let mut others: Vec<FormerReceiver> = db.find_all(STATE, filter, options).await?;
+            for other in &mut others {
+                let lease = db.find_one(STATE, doc! { "_id": format!("lease {}", other.id) }).await?;
+                other.served_until = lease.and_then(|it| it.get_datetime("until").ok()).map(Timestamp);
+                other.id = other.id.replacen(&state_id(""), "", 1);
+            }
+            Ok(others)
+        };
+        self.0.run(deadline, read).await
     }
 
-    /// With its retries.
+    /// Deletes the receiver's state and its retries.
     pub async fn forget(&self, receiver: &str, deadline: Instant) -> Result<(), StoreError> {
         let (retries, state) = (doc! { "receiver": receiver }, doc! { "_id": state_id(receiver) });
-        self.0
-            .run(deadline, |db| async move {
-                db.bounded(db.collection(WEBHOOK_RETRIES).delete_many(retries)).await?;
-                db.bounded(db.collection(STATE).delete_one(state)).await.map(drop)
-            })
-            .await
+        let delete = |db: Database| async move {
+            db.bounded(db.collection(WEBHOOK_RETRIES).delete_many(retries)).await?;
+            db.delete_one(STATE, state).await
+        };
+        self.0.run(deadline, delete).await
     }
 
     pub async fn get(&self, receiver: &str, deadline: Instant) -> Result<ReceiverState, StoreError> {
-        let filter = doc! { "_id": state_id(receiver) };
-        let found = self
-            .0
-            .run(deadline, |db| async move { db.find_all(STATE, filter, FindOptions::default()).await })
-            .await?
-            .pop();
+        let found = self.0.find_by_id(STATE, state_id(receiver), deadline).await?;
         found.ok_or_else(|| StoreError::Unavailable("the receiver's state is missing".to_owned()))
     }
 
@@ -142,13 +128,8 @@ impl ReceiverStates {
     ) -> Result<(), StoreError> {
         let unchanged =
             rawdoc! { "_id": state_id(receiver), "position": stored(read.position), "replays": read.replays };
-        self.0
-            .write(
-                STATE,
-                Write::update(UpdateMode::One, unchanged, rawdoc! { "$set": { "position": stored(to) } }),
-                deadline,
-            )
-            .await
+        let change = rawdoc! { "$set": { "position": stored(to) } };
+        self.0.write(STATE, Write::update(UpdateMode::One, unchanged, change), deadline).await
     }
 
     pub async fn note_error(
@@ -162,17 +143,7 @@ impl ReceiverStates {
         if stops {
             fields.append(bson::raw::cstr!("stoppedAt"), error.at.0);
         }
-        self.0
-            .write(
-                STATE,
-                Write::update(
-                    UpdateMode::One,
-                    rawdoc! { "_id": state_id(receiver) },
-                    rawdoc! { "$set": fields },
-                ),
-                deadline,
-            )
-            .await
+        self.0.write(STATE, Write::by_id(state_id(receiver), rawdoc! { "$set": fields }), deadline).await
     }
 
     /// Moves the position back, never forward, and starts a stopped receiver again.
@@ -185,12 +156,6 @@ impl ReceiverStates {
         let to = stored(to.unwrap_or(FeedPosition::start_of(i64::MAX)));
         let rewind =
             rawdoc! { "$min": { "position": to }, "$inc": { "replays": 1 }, "$unset": { "stoppedAt": "" } };
-        self.0
-            .write(
-                STATE,
-                Write::update(UpdateMode::One, rawdoc! { "_id": state_id(receiver) }, rewind),
-                deadline,
-            )
-            .await
+        self.0.write(STATE, Write::by_id(state_id(receiver), rewind), deadline).await
     }
 }

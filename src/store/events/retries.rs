@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bson::{doc, rawdoc};
+use bson::doc;
 use mongodb::options::FindOptions;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::StoredEvent;
 use crate::{
     domain::Timestamp,
-    store::driver::{DbError, Runner, StoreError, UpdateMode, WEBHOOK_RETRIES, Write},
+    store::driver::{Database, DbError, Runner, StoreError, WEBHOOK_RETRIES, Write},
 };
 
 /// Clears away the retries of a receiver that is no longer configured.
@@ -41,25 +41,15 @@ impl Retries {
     pub async fn save(&self, retry: &Retry, deadline: Instant) -> Result<(), StoreError> {
         let mut document = bson::serialize_to_raw_document_buf(retry).map_err(DbError::from)?;
         document.append(bson::raw::cstr!("expiresAt"), retry.first_failed_at.plus(ABANDONED_AFTER).0);
-        self.0
-            .write(
-                WEBHOOK_RETRIES,
-                Write::update(UpdateMode::Upsert, rawdoc! { "_id": retry.key() }, document),
-                deadline,
-            )
-            .await
+        self.0.write(WEBHOOK_RETRIES, Write::upsert(&retry.key(), document), deadline).await
     }
 
     pub async fn remove(&self, retry: &Retry, deadline: Instant) -> Result<(), StoreError> {
         let filter = doc! { "_id": retry.key() };
-        self.0
-            .run(deadline, |db| async move {
-                db.bounded(db.collection(WEBHOOK_RETRIES).delete_one(filter)).await.map(drop)
-            })
-            .await
+        self.0.run(deadline, |db| async move { db.delete_one(WEBHOOK_RETRIES, filter).await }).await
     }
 
-    /// `except` are keys.
+    /// Returns the retries that are due, without those whose keys are in `except`.
     pub async fn due(
         &self,
         receiver: &str,
@@ -73,19 +63,15 @@ impl Retries {
         self.0.run(deadline, |db| async move { db.find_all(WEBHOOK_RETRIES, filter, options).await }).await
     }
 
-    /// For a receiver that is back after an outage.
+    /// Brings the retries forward after an outage, except those whose time the receiver chose.
     pub async fn make_due(&self, receiver: &str, deadline: Instant) -> Result<(), StoreError> {
         let now = Timestamp::now().0;
         let later = doc! { "receiver": receiver, "dueAt": { "$gt": now }, "isAsAsked": false };
-        self.0
-            .run(deadline, |db| async move {
-                db.bounded(
-                    db.collection(WEBHOOK_RETRIES).update_many(later, doc! { "$set": { "dueAt": now } }),
-                )
-                .await
-                .map(drop)
-            })
-            .await
+        let update = |db: Database| async move {
+            let retries = db.collection(WEBHOOK_RETRIES);
+            db.bounded(retries.update_many(later, doc! { "$set": { "dueAt": now } })).await
+        };
+        self.0.run(deadline, update).await.map(drop)
     }
 
     /// How many retries there are, and the time of the oldest event among them.
@@ -95,17 +81,13 @@ impl Retries {
         deadline: Instant,
     ) -> Result<Option<(i64, Timestamp)>, StoreError> {
         let filter = doc! { "receiver": receiver };
-        self.0
-            .run(deadline, |db| async move {
-                let options = FindOptions::builder().sort(doc! { "event.at": 1 }).limit(1).build();
-                let Some(oldest) =
-                    db.find_all::<Retry>(WEBHOOK_RETRIES, filter.clone(), options).await?.pop()
-                else {
-                    return Ok(None);
-                };
-                let count = db.bounded(db.collection(WEBHOOK_RETRIES).count_documents(filter)).await?;
-                Ok(Some((count.cast_signed(), oldest.event.at)))
-            })
-            .await
+        let options = FindOptions::builder().sort(doc! { "event.at": 1 }).limit(1).build();
+        let read = |db: Database| async move {
+            let oldest: Option<Retry> = db.find_all(WEBHOOK_RETRIES, filter.clone(), options).await?.pop();
+            let Some(oldest) = oldest else { return Ok(None) };
+            let count = db.bounded(db.collection(WEBHOOK_RETRIES).count_documents(filter)).await?;
+            Ok(Some((count.cast_signed(), oldest.event.at)))
+        };
+        self.0.run(deadline, read).await
     }
 }

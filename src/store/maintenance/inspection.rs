@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use bson::{Document, doc};
+use bson::{Document, RawDocument, doc};
 use futures_util::{StreamExt, TryStreamExt};
 use mongodb::options::FindOptions;
 use serde::Serialize;
@@ -74,58 +74,42 @@ impl Inspection {
     pub async fn run(
         db: &Database,
         features: Features,
-        progress: impl FnMut(u64, u64),
-    ) -> Result<Self, StoreError> {
-        let mut inspection = Self::default();
-        inspection.fill(db, features, progress).await?;
-        Ok(inspection)
-    }
-
-    async fn fill(
-        &mut self,
-        db: &Database,
-        features: Features,
         mut progress: impl FnMut(u64, u64),
-    ) -> Result<(), DbError> {
-        let missing = indexes::missing(db, features).await?;
-        self.missing_indexes =
-            missing.iter().map(|index| format!("{} {}", index.collection, index.keys)).collect();
-        self.replaced_indexes = indexes::replaced(db)
-            .await?
-            .iter()
-            .map(|(collection, name)| format!("{collection}.{name}"))
-            .collect();
-        self.unique_contract_index = indexes::is_contract_id_unique(db).await?;
+    ) -> Result<Self, StoreError> {
+        let (missing, replaced) = (indexes::missing(db, features).await?, indexes::replaced(db).await?);
+        let mut found = Self {
+            missing_indexes: missing.iter().map(|it| format!("{} {}", it.collection, it.keys)).collect(),
+            replaced_indexes: replaced
+                .iter()
+                .map(|(collection, name)| format!("{collection}.{name}"))
+                .collect(),
+            unique_contract_index: indexes::is_contract_id_unique(db).await?,
+            ..Self::default()
+        };
 
         let escrows = db.collection(ESCROWS);
         let (mut done, total) = (0, escrows.estimated_document_count().await?);
-        let mut rounds =
-            escrows.find(doc! {}).batch_size(ESCROWS_PER_ROUND as u32).await?.chunks(ESCROWS_PER_ROUND);
+        let cursor = escrows.find(doc! {}).batch_size(ESCROWS_PER_ROUND as u32).await?;
+        let mut rounds = cursor.map_ok(|document| escrow::read(&document)).chunks(ESCROWS_PER_ROUND);
         while let Some(round) = rounds.next().await {
-            let round: Vec<StoredEscrow> = round
-                .into_iter()
-                .map(|document| Ok(escrow::read(&document?)))
-                .collect::<Result<_, DbError>>()?;
-            let readable: Vec<&Escrow> = round.iter().filter_map(|stored| self.classify(stored)).collect();
-            self.check_deliveries(db, &readable).await?;
-            self.check_backend_can_read(db, &round).await?;
+            let round: Vec<StoredEscrow> = round.into_iter().collect::<Result<_, _>>()?;
+            let readable: Vec<&Escrow> = round.iter().filter_map(|stored| found.classify(stored)).collect();
+            found.check_deliveries(db, &readable).await?;
+            found.check_backend_can_read(db, &round).await?;
             done += round.len() as u64;
             progress(done, total);
         }
-        self.no_escrows = done == 0;
-        let (pending, options) = (
-            doc! { "status": { "$in": ["pending", null] } },
-            FindOptions::builder().projection(delivery::projection()),
-        );
-        db.for_each(None, DELIVERIES, pending, options.build(), |it| {
-            self.check_readable(shown_id(it), &delivery::read(it))
-        })
-        .await?;
+        found.no_escrows = done == 0;
+        let pending = doc! { "status": { "$in": ["pending", null] } };
+        let options = FindOptions::builder().projection(delivery::projection()).build();
+        let check = |it: &RawDocument| found.check_readable(shown_id(it), &delivery::read(it));
+        db.for_each(None, DELIVERIES, pending, options, check).await?;
         let mut gone = db.collection(AUDIT).aggregate(vanished()).allow_disk_use(true).await?;
         while let Some(escrow) = gone.try_next().await? {
-            self.vanished.add(escrow.get_object_id("_id").map(|id| id.to_hex()).unwrap_or_default());
+            found.vanished.add(escrow.get_object_id("_id").map(|id| id.to_hex()).unwrap_or_default());
         }
-        self.find_reused_hashes(db).await
+        found.find_reused_hashes(db).await?;
+        Ok(found)
     }
 
     fn classify<'a>(&mut self, stored: &'a StoredEscrow) -> Option<&'a Escrow> {
@@ -144,11 +128,8 @@ impl Inspection {
         if migration::needs_rewrite(stored).is_some() {
             self.outdated.add(escrow.id);
         }
-        if escrow
-            .asset
-            .as_ref()
-            .is_some_and(|code| Asset::requested(code, escrow.asset_issuer.as_deref()).is_err())
-        {
+        let issuer = escrow.asset_issuer.as_deref();
+        if escrow.asset.as_ref().is_some_and(|code| Asset::requested(code, issuer).is_err()) {
             self.impossible_assets.add(escrow.id);
         }
         Some(escrow)

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use bson::doc;
+use bson::{RawDocument, doc};
 use futures_util::{StreamExt, TryStreamExt};
 use mongodb::options::FindOptions;
 
@@ -44,10 +44,35 @@ impl Migration {
     pub async fn run(
         db: &Database,
         applies: bool,
-        progress: impl FnMut(u64, u64),
+        mut progress: impl FnMut(u64, u64),
     ) -> Result<Self, StoreError> {
         let mut migration = Self::default();
-        migration.fill(db, applies, progress).await?;
+        let escrows = db.collection(ESCROWS);
+        let (mut done, total) = (0, escrows.estimated_document_count().await?);
+        let cursor = escrows.find(doc! {}).batch_size(ESCROWS_PER_ROUND as u32).await?;
+        let mut rounds = cursor.map_ok(|document| escrow::read(&document)).chunks(ESCROWS_PER_ROUND);
+        while let Some(round) = rounds.next().await {
+            let round: Vec<StoredEscrow> = round.into_iter().collect::<Result<_, _>>()?;
+            let mut writes = Vec::new();
+            for (id, stored) in outdated(db, &round).await? {
+                match &stored.escrow {
+                    Ok(escrow) => {
+                        migration.outdated.add(id);
+                        writes.extend(applies.then(|| change::migration(stored, escrow)));
+                    }
+                    Err(_) => migration.unreadable.add(id),
+                }
+            }
+            let rewritten = Vec::from_iter(round.iter().filter_map(|it| Some((it, needs_rewrite(it)?))));
+            rewritten.iter().for_each(|(_, escrow)| migration.outdated.add(escrow.id));
+            if applies && !rewritten.is_empty() {
+                keep_explanations(db, rewritten.iter().map(|(_, escrow)| *escrow).collect()).await?;
+                writes.extend(rewritten.iter().map(|(stored, escrow)| change::rewrite(stored, escrow)));
+            }
+            migration.migrated += commands::send(db, Durability::Durable, ESCROWS, writes).await? as u64;
+            done += round.len() as u64;
+            progress(done, total);
+        }
         Ok(migration)
     }
 
@@ -72,41 +97,6 @@ impl Migration {
     pub async fn add_versions(db: &Database) -> Result<u64, ConnectError> {
         let ours = doc! { SYNCED_STATE.as_str(): { "$exists": true }, "__v": { "$exists": false } };
         Ok(db.collection(ESCROWS).update_many(ours, doc! { "$set": { "__v": 0 } }).await?.modified_count)
-    }
-
-    async fn fill(
-        &mut self,
-        db: &Database,
-        applies: bool,
-        mut progress: impl FnMut(u64, u64),
-    ) -> Result<(), DbError> {
-        let escrows = db.collection(ESCROWS);
-        let (mut done, total) = (0, escrows.estimated_document_count().await?);
-        let cursor = escrows.find(doc! {}).batch_size(ESCROWS_PER_ROUND as u32).await?;
-        let mut rounds = cursor.map_ok(|document| escrow::read(&document)).chunks(ESCROWS_PER_ROUND);
-        while let Some(round) = rounds.next().await {
-            let round: Vec<StoredEscrow> = round.into_iter().collect::<Result<_, _>>()?;
-            let mut writes = Vec::new();
-            for (id, stored) in outdated(db, &round).await? {
-                match &stored.escrow {
-                    Ok(escrow) => {
-                        self.outdated.add(id);
-                        writes.extend(applies.then(|| change::migration(stored, escrow)));
-                    }
-                    Err(_) => self.unreadable.add(id),
-                }
-            }
-            let rewritten = Vec::from_iter(round.iter().filter_map(|it| Some((it, needs_rewrite(it)?))));
-            rewritten.iter().for_each(|(_, escrow)| self.outdated.add(escrow.id));
-            if applies && !rewritten.is_empty() {
-                keep_explanations(db, rewritten.iter().map(|(_, escrow)| *escrow).collect()).await?;
-                writes.extend(rewritten.iter().map(|(stored, escrow)| change::rewrite(stored, escrow)));
-            }
-            self.migrated += commands::send(db, Durability::Durable, ESCROWS, writes).await? as u64;
-            done += round.len() as u64;
-            progress(done, total);
-        }
-        Ok(())
     }
 }
 
@@ -135,7 +125,7 @@ async fn keep_explanations(db: &Database, escrows: Vec<&Escrow>) -> Result<(), D
     Ok(())
 }
 
-/// Those that version 0.1 funded: it either created them, which shows in their id, or locked a
+/// The escrows that version 0.1 funded: it either created them, which shows in their id, or locked a
 /// pending one of the older backend's, which shows in the audit trail.
 pub async fn outdated<'a>(
     db: &Database,
@@ -154,11 +144,8 @@ pub async fn outdated<'a>(
     }
     let ids: Vec<_> = others.iter().map(|(id, _)| id.0).collect();
     let fundings = doc! { "escrowId": { "$in": ids }, "outcome": "success", "action": "fund" };
-    let mut funded = HashSet::new();
-    db.for_each(None, AUDIT, fundings, FindOptions::default(), |entry| {
-        funded.extend(entry.get_object_id("escrowId").map(Id))
-    })
-    .await?;
+    let escrow_of = |entry: &RawDocument| entry.get_object_id("escrowId").ok().map(Id);
+    let funded: HashSet<Id> = db.find_map(AUDIT, fundings, FindOptions::default(), escrow_of).await?;
     created.extend(others.into_iter().filter(|(id, _)| funded.contains(id)));
     Ok(created)
 }

@@ -141,11 +141,8 @@ impl GroupCommit {
             )
         });
         let run = async {
-            Ok(permit
-                .hold_during(transaction::prepare(&self.context, jobs, claims))
-                .await?
-                .commit(&self.context)
-                .await?)
+            let prepared = permit.hold_during(transaction::prepare(&self.context, jobs, claims)).await?;
+            Ok(prepared.commit(&self.context).await?)
         };
         let result = run.instrument(span.clone()).await;
         span.record("otel.status_code", result.is_err().then_some("error"));

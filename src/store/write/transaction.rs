@@ -116,14 +116,8 @@ async fn read_decide_write(
     claims: &[Id],
     render_event: RenderEvent,
 ) -> Result<Vec<BatchOutcome>, BatchFailure> {
-    match commands::send(
-        db,
-        Durability::Transaction(session),
-        DELIVERIES,
-        Vec::from_iter(delivery::claim(claims)),
-    )
-    .await
-    {
+    let claim = Vec::from_iter(delivery::claim(claims));
+    match commands::send(db, Durability::Transaction(session), DELIVERIES, claim).await {
         // A validator may reject the claim and yet accept the real change, so that is left to the next attempt.
         Err(DbError::Rejected { .. }) => return Err(DbError::Stale.into()),
         claimed => claimed?,
@@ -166,7 +160,7 @@ struct Writes {
     audit_entries: Vec<Write>,
     events: Vec<StoredEvent>,
     discrepancies: Vec<Write>,
-    /// Each with the position of its command.
+    /// These two give the position of the command that writes each document.
     touched_escrows: HashMap<Id, usize>,
     touched_deliveries: HashMap<Id, usize>,
     used_hashes: HashSet<String>,

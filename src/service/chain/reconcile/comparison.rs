@@ -20,7 +20,7 @@ use crate::{
     store::{Books, NumberCursor},
 };
 
-/// Any more are found once these have been put right.
+/// One comparison keeps at most this many differences. The rest are found once these have been put right.
 const MAX_SUSPECTS: usize = 10_000;
 const FOLLOWER_WAIT: Duration = Duration::from_secs(60);
 const FOLLOWER_POLL: Duration = Duration::from_millis(200);
@@ -33,7 +33,7 @@ type Holding = (String, Asset);
 pub struct Comparison<'a> {
     books: &'a Books,
     chain: &'a Chain,
-    /// The latest at which storage was read.
+    /// The latest ledger at which storage was read.
     ledger: u32,
     suspects: BTreeMap<Id, Option<StoredRecord>>,
     /// Numbers that a contract is known to have, and no escrow had.
@@ -42,7 +42,7 @@ pub struct Comparison<'a> {
     owed: BTreeMap<Holding, Amount>,
     /// Codes are stored in upper case, so a record is the surest way to an asset's token.
     tokens: BTreeMap<Asset, String>,
-    /// Those whose balance the node does not have.
+    /// The holdings whose balance the node does not have.
     unknown: Vec<Holding>,
     pub compared: u64,
 }
@@ -63,7 +63,7 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    /// It then remembers the numbers that it meets, and waits for the follower even if that has stalled.
+    /// A comparison in the background remembers the numbers that it meets, and waits for the follower even if that has stalled.
     pub fn in_background(self) -> Self {
         Self { is_in_background: true, ..self }
     }
@@ -73,15 +73,17 @@ impl<'a> Comparison<'a> {
     }
 
     pub fn lacks_balance(&self, shortfall: &Discrepancy) -> bool {
-        shortfall
-            .contract_id
-            .clone()
-            .zip(shortfall.asset.clone())
-            .is_some_and(|holding| self.unknown.contains(&holding))
+        let holding = shortfall.contract_id.clone().zip(shortfall.asset.clone());
+        holding.is_some_and(|holding| self.unknown.contains(&holding))
     }
 
     pub fn suspects(&self, id: Id) -> bool {
         self.suspects.contains_key(&id)
+    }
+
+    /// Reads these escrows from the contracts' storage, and also returns the ledger at which it did.
+    async fn records(&self, names: &[(&str, u64)]) -> Result<(Vec<Option<StoredRecord>>, u32), String> {
+        with_backoff(|deadline| self.chain.records(names, deadline)).await.map_err(|error| error.cause())
     }
 
     /// Compares those of the escrows that have a number in a listed contract.
@@ -89,23 +91,16 @@ impl<'a> Comparison<'a> {
         let tied = escrows.iter().filter(|it| self.is_listed(it));
         let tied: Vec<(&Escrow, (&str, u64))> = tied.filter_map(with_name).collect();
         let names: Vec<(&str, u64)> = tied.iter().map(|(_, name)| *name).collect();
-        let chain = self.chain;
-        let calls: Vec<_> = names
-            .chunks(MAX_KEYS)
-            .map(|names| with_backoff(move |deadline| chain.records(names, deadline)))
-            .collect();
-        let replies = try_join_all(calls).await.map_err(|error| error.cause())?;
+        let replies = try_join_all(names.chunks(MAX_KEYS).map(|names| self.records(names))).await?;
         self.ledger = replies.iter().map(|(_, ledger)| *ledger).fold(self.ledger, u32::max);
+        let records = replies.into_iter().flat_map(|(records, _)| records);
         let mut on_chain = Vec::new();
-        for ((escrow, name), record) in
-            tied.into_iter().zip(replies.into_iter().flat_map(|(records, _)| records))
-        {
+        for ((escrow, name), record) in tied.into_iter().zip(records) {
             self.compared += 1;
             on_chain.extend(record.as_ref().map(|_| name));
-            if let Some((asset, record)) = escrow
-                .named_asset()
-                .zip(record.as_ref())
-                .filter(|(asset, record)| !self.tokens.contains_key(asset) && record.is_in(asset))
+            if let Some((asset, record)) = escrow.named_asset().zip(record.as_ref())
+                && !self.tokens.contains_key(&asset)
+                && record.is_in(&asset)
             {
                 self.tokens.insert(asset, record.token());
             }
@@ -134,18 +129,14 @@ impl<'a> Comparison<'a> {
     }
 
     async fn missing_from_books(&self) -> Result<Vec<Discrepancy>, RoundError> {
-        let mut found = Vec::new();
+        let (escrows, mut found) = (&self.books.escrows, Vec::new());
         for names in self.unclaimed.chunks(MAX_KEYS) {
-            let (records, _) = with_backoff(|deadline| self.chain.records(names, deadline))
-                .await
-                .map_err(|error| error.cause())?;
+            let (records, _) = self.records(names).await?;
             for (&(contract, number), record) in names.iter().zip(records) {
                 let Some(record) = record else { continue };
                 // In this order, because the follower lets go of an event only once its escrow exists.
                 if !self.is_with_follower(contract, number, None).await?
-                    && self
-                        .books
-                        .escrows
+                    && escrows
                         .find_on_chain(contract.to_owned(), vec![number], step_deadline())
                         .await?
                         .is_empty()
@@ -154,9 +145,7 @@ impl<'a> Comparison<'a> {
                         "The contract has escrow number {number}, of {}, and the books no longer have it. Restore its document, or report its funding again",
                         record.amount()
                     );
-                    let finding =
-                        Discrepancy::in_contract(DiscrepancyKind::ContradictsRecord, contract, detail);
-                    found.push(Discrepancy { on_chain_id: Some(number.to_string()), ..finding });
+                    found.push(contradiction(contract, number, detail));
                 }
             }
         }
@@ -179,7 +168,7 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    /// What still differs.
+    /// Looks at each suspect again, and returns what still differs.
     pub async fn findings(&mut self) -> Result<Vec<Discrepancy>, RoundError> {
         let (balances_at, short) = (Timestamp::now(), self.short_balances().await?);
         if self.suspects.is_empty() && self.unclaimed.is_empty() && short.is_empty() {
@@ -192,28 +181,18 @@ impl<'a> Comparison<'a> {
             escrows.retain(|it| difference(it, self.suspects.get(&it.id).and_then(Option::as_ref)).is_some());
             let (escrows, names): (Vec<&Escrow>, Vec<(&str, u64)>) =
                 escrows.iter().filter_map(with_name).unzip();
-            let (records, ledger) = with_backoff(|deadline| self.chain.records(&names, deadline))
-                .await
-                .map_err(|error| error.cause())?;
+            let (records, ledger) = self.records(&names).await?;
             for ((escrow, (contract, number)), record) in escrows.into_iter().zip(&names).zip(records) {
-                let Some(why) = difference(escrow, record.as_ref())
-                    .filter(|_| !is_ahead(escrow, record.as_ref(), ledger))
-                else {
+                let Some(why) = difference(escrow, record.as_ref()) else { continue };
+                if is_ahead(escrow, record.as_ref(), ledger) {
                     continue;
-                };
+                }
                 if self.is_under_way(escrow, contract, *number).await? {
                     under_way.push(escrow.id);
                 } else {
-                    let finding = Discrepancy::in_contract(
-                        DiscrepancyKind::ContradictsRecord,
-                        contract,
-                        format!("Escrow {} differs: {why}", escrow.id),
-                    );
-                    found.push(Discrepancy {
-                        escrow_id: Some(escrow.id),
-                        on_chain_id: Some(number.to_string()),
-                        ..finding
-                    });
+                    let finding =
+                        contradiction(contract, *number, format!("Escrow {} differs: {why}", escrow.id));
+                    found.push(Discrepancy { escrow_id: Some(escrow.id), ..finding });
                 }
             }
         }
@@ -276,11 +255,8 @@ impl<'a> Comparison<'a> {
             let is_later = |escrow: &Escrow| {
                 escrow.latest(TransactionKind::Fund).is_some_and(|it| it.recorded_at >= Some(read_at))
             };
-            for (holding, amount) in escrows
-                .iter()
-                .filter(|it| !is_later(it) && !under_way.contains(&it.id))
-                .filter_map(|it| debt(it, self.chain))
-            {
+            let counted = escrows.iter().filter(|it| !is_later(it) && !under_way.contains(&it.id));
+            for (holding, amount) in counted.filter_map(|it| debt(it, self.chain)) {
                 *owed.entry(holding).or_default() += amount;
             }
         }
@@ -300,10 +276,8 @@ impl<'a> Comparison<'a> {
             loop {
                 let position = self.books.follower.get(contract, step_deadline()).await?;
                 let is_lost = position.as_ref().is_some_and(|it| it.is_lost);
-                let has_passed = position
-                    .as_ref()
-                    .and_then(|it| ledger_of(&it.cursor).ok())
-                    .is_some_and(|read| read >= (self.ledger, true));
+                let read_to = position.as_ref().and_then(|it| ledger_of(&it.cursor).ok());
+                let has_passed = read_to >= Some((self.ledger, true));
                 let is_running = position.is_some_and(|it| it.read_until.elapsed() < FOLLOWER_WAIT)
                     && Instant::now() < until;
                 match self.is_in_background {
@@ -321,7 +295,12 @@ impl<'a> Comparison<'a> {
     }
 }
 
-/// With its contract and its number there.
+fn contradiction(contract: &str, number: u64, detail: String) -> Discrepancy {
+    let finding = Discrepancy::in_contract(DiscrepancyKind::ContradictsRecord, contract, detail);
+    Discrepancy { on_chain_id: Some(number.to_string()), ..finding }
+}
+
+/// Pairs the escrow with its contract and its number there, if it has both.
 fn with_name(escrow: &Escrow) -> Option<(&Escrow, (&str, u64))> {
     Some((escrow, escrow.contract_id.as_deref().zip(escrow.on_chain_id)?))
 }

@@ -24,9 +24,9 @@ use crate::{
     store::{LastRound, Store, StoredDiscrepancy},
 };
 
-/// Of the pass over all escrows.
+/// Each round takes the pass over all escrows this many pages further.
 const PAGES_PER_ROUND: usize = 20;
-/// Of the escrows that have changed. The pass over all finds any more.
+/// A round reads at most this many pages of changed escrows. The pass over all escrows finds the rest.
 const MAX_CHANGED_PAGES: usize = 2000;
 const MAX_STANDING: u16 = 20_000;
 /// Other writers' clocks may be behind.
@@ -85,9 +85,8 @@ impl Reconciler {
         let mut comparison = Comparison::new(&books, &self.chain).in_background();
         let standing = discrepancies.standing(MAX_STANDING, step_deadline()).await?;
         let mut known = HashMap::new();
-        for ids in
-            Vec::from_iter(standing.iter().filter_map(|it| it.subject.escrow_id)).chunks(PAGE_SIZE.into())
-        {
+        let differed: Vec<Id> = standing.iter().filter_map(|it| it.subject.escrow_id).collect();
+        for ids in differed.chunks(PAGE_SIZE.into()) {
             let escrows = books.escrows.all_readable(ids.to_vec(), step_deadline()).await?;
             comparison.add(&escrows).await?;
             known.extend(escrows.into_iter().map(|it| (it.id, it)));
@@ -99,15 +98,15 @@ impl Reconciler {
         comparison.add_unclaimed().await?;
         let findings = comparison.findings().await?;
 
-        // The follower's own report of an escrow says more, so none is added to it.
-        let mut reported = HashSet::new();
         for old in &standing {
             let escrow = old.subject.escrow_id.and_then(|id| known.get(&id));
             if self.has_cleared(old, escrow, &comparison, &findings).await? {
                 discrepancies.clear_condition(&old.subject, step_deadline()).await?;
             }
         }
-        // Read again, because the follower may have raised more during the round.
+        // The follower's own report of an escrow says more, so none is added to it. The list is read again,
+        // because the follower may have raised more during the round.
+        let mut reported = HashSet::new();
         for open in discrepancies.standing(MAX_STANDING, step_deadline()).await? {
             reported.extend(open.subject.escrow_id.filter(|_| open.subject.transaction_hash.is_some()));
         }

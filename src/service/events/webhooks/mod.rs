@@ -11,7 +11,11 @@ use std::sync::Arc;
 use tokio::time::Instant;
 use url::Url;
 
-use self::{courier::step_deadline, receiver::Receiver, sender::Sender};
+use self::{
+    courier::{Courier, step_deadline},
+    receiver::Receiver,
+    sender::Sender,
+};
 pub use self::{receiver::receivers, removed::RemovedReceiver};
 use super::Feed;
 use crate::{
@@ -48,11 +52,13 @@ impl Webhooks {
         for receiver in &receivers {
             // Before the first request, so that a new receiver misses none of this instance's events.
             store.receivers.register(&receiver.id, &receiver.shown_url(), None, step_deadline()).await?;
-            let sender = Sender::new(Arc::clone(receiver), store.clone(), feed.head(), Arc::clone(metrics));
-            workers.spawn(
-                "webhook sender",
-                Leased::new(store.clone(), format!("webhook {}", receiver.id), sender),
-            );
+            let courier = Courier {
+                receiver: Arc::clone(receiver),
+                store: store.clone(),
+                metrics: Arc::clone(metrics),
+            };
+            let (lease, sender) = (format!("webhook {}", receiver.id), Sender::new(courier, feed.head()));
+            workers.spawn("webhook sender", Leased::new(store.clone(), lease, sender));
         }
         let webhooks = Self { receivers, store: store.clone(), admin };
         webhooks.warn_of_removed().await;

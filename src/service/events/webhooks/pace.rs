@@ -12,7 +12,7 @@ const OUTAGE_FAILURES: u32 = 32;
 /// Between two probes in an outage, and the least that an overloaded receiver is left alone.
 const PAUSE: Duration = Duration::from_secs(1);
 const MAX_PAUSE: Duration = Duration::from_secs(5);
-/// So many requests that hang do not hold up the others after an overload.
+/// After an overload, up to this many requests may still hang without holding up the others.
 const MAX_STRAGGLERS: usize = 3;
 /// Long enough for the lease to go to another instance.
 const UNREACHABLE_FOR: Duration = Duration::from_secs(5);

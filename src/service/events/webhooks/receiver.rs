@@ -79,10 +79,8 @@ impl Receiver {
         let timestamp = chrono::Utc::now().timestamp();
         let signed = format!("{id}.{timestamp}.{body}");
         let sign = |signer: &Hmac<Sha256>| {
-            format!(
-                "v1,{}",
-                BASE64_STANDARD.encode(signer.clone().chain_update(&signed).finalize().into_bytes())
-            )
+            let signature = signer.clone().chain_update(&signed).finalize().into_bytes();
+            format!("v1,{}", BASE64_STANDARD.encode(signature))
         };
         let request = (self.client.post(self.url.clone()))
             .header(header::CONTENT_TYPE, "application/json")
@@ -109,11 +107,8 @@ impl Receiver {
             StatusCode::SERVICE_UNAVAILABLE => FailureKind::Unavailable,
             _ => FailureKind::Rejected,
         };
-        Err(SendFailure {
-            message: format!("it answered {}", response.status()),
-            kind,
-            retry_after: retry_after(&response),
-        })
+        let message = format!("it answered {}", response.status());
+        Err(SendFailure { message, kind, retry_after: retry_after(&response) })
     }
 }
 

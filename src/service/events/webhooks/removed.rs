@@ -21,7 +21,7 @@ pub struct RemovedReceiver {
 }
 
 impl Webhooks {
-    /// Only those that are still owed events.
+    /// Returns the removed receivers that are still owed events.
     pub async fn removed(&self, deadline: Instant) -> Result<Vec<RemovedReceiver>, Error> {
         let (Store { receivers, events, retries, .. }, mut removed) = (&self.store, Vec::new());
         for former in
@@ -62,19 +62,11 @@ impl Webhooks {
     }
 
     pub async fn dismiss(&self, call: &Call, admin: Caller, id: &str) -> Result<RemovedReceiver, Error> {
-        let removed = self
-            .removed(call.deadline)
-            .await?
-            .into_iter()
-            .find(|it| it.id == id)
-            .ok_or(Error::ReceiverNotFound)?;
+        let all = self.removed(call.deadline).await?;
+        let removed = all.into_iter().find(|it| it.id == id).ok_or(Error::ReceiverNotFound)?;
         self.store.receivers.forget(id, call.deadline).await?;
-        let detail = Some(format!(
-            "{} unsent events since {}, to {}",
-            removed.backlog,
-            removed.oldest_unsent.to_rfc3339(),
-            removed.url.as_deref().unwrap_or(id)
-        ));
+        let (since, url) = (removed.oldest_unsent.to_rfc3339(), removed.url.as_deref().unwrap_or(id));
+        let detail = Some(format!("{} unsent events since {since}, to {url}", removed.backlog));
         self.admin.record(call, AuditEntry { detail, ..call.entry(DISMISS, admin) }).await;
         Ok(removed)
     }

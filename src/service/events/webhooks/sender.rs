@@ -8,7 +8,6 @@
 
 use std::{
     collections::{BTreeSet, VecDeque},
-    sync::Arc,
     time::Duration,
 };
 
@@ -22,12 +21,12 @@ use tracing::{error, warn};
 use super::{
     courier::{Courier, step_deadline},
     pace::Pace,
-    receiver::{FailureKind, Receiver, SendFailure},
+    receiver::{FailureKind, SendFailure},
 };
 use crate::{
     domain::{FeedPosition, Timestamp},
-    runtime::{Metrics, Round, Worker},
-    store::{LastError, ReceiverState, Store, StoreError, StoredEvent},
+    runtime::{Round, Worker},
+    store::{LastError, ReceiverState, StoreError, StoredEvent},
 };
 
 const PAGE_SIZE: u16 = 256;
@@ -67,14 +66,8 @@ struct Progress {
 }
 
 impl Sender {
-    pub fn new(
-        receiver: Arc<Receiver>,
-        store: Store,
-        head: watch::Receiver<i64>,
-        metrics: Arc<Metrics>,
-    ) -> Self {
-        let courier = Courier { receiver, store, metrics };
-        // So that the first one shows Prometheus an increase.
+    pub fn new(courier: Courier, head: watch::Receiver<i64>) -> Self {
+        // The counter starts at zero, so that Prometheus sees the first abandoned webhook as an increase.
         courier.count("abandoned", 0);
         Self { courier, head, started_at: Timestamp::now(), progress: None }
     }
@@ -88,10 +81,8 @@ impl Worker for Sender {
             Some(progress) => progress,
             None => {
                 // A restore may have taken the receiver's state away, and then it gets every event since this start.
-                store
-                    .receivers
-                    .register(&receiver.id, &receiver.shown_url(), Some(self.started_at), step_deadline())
-                    .await?;
+                let (url, since) = (receiver.shown_url(), Some(self.started_at));
+                store.receivers.register(&receiver.id, &url, since, step_deadline()).await?;
                 Progress::new(store.receivers.get(&receiver.id, step_deadline()).await?)
             }
         };
@@ -145,10 +136,8 @@ impl Progress {
                 warn!(receiver = receiver.number, cause = message, "A webhook failed");
             }
             let error = LastError { message, at: Timestamp::now() };
-            store
-                .receivers
-                .note_error(&receiver.id, &error, kind == FailureKind::Gone, step_deadline())
-                .await?;
+            let stops = kind == FailureKind::Gone;
+            store.receivers.note_error(&receiver.id, &error, stops, step_deadline()).await?;
         }
         let stored = store.receivers.get(&receiver.id, step_deadline()).await?;
         if (stored.position, stored.replays) != (position, self.stored.replays) {

@@ -122,11 +122,8 @@ impl Standalone {
         };
         let pending =
             PendingWrites::of(&plan, StoredEvent::of(&plan, self.context.render_event, &job.request.trace)?);
-        let write = change::if_unchanged(
-            batch.stored(command),
-            &plan,
-            &bson::serialize_to_raw_document_buf(&pending)?,
-        );
+        let owed_writes = bson::serialize_to_raw_document_buf(&pending)?;
+        let write = change::if_unchanged(batch.stored(command), &plan, &owed_writes);
 
         reservation::reserve(db, &self.reservations, job, &plan).await?;
         let began = Instant::now();

@@ -23,10 +23,10 @@ use crate::{
     },
 };
 
-/// More changes than one escrow has in its life.
+/// Each read may find another change's pending writes. One escrow hardly ever has this many changes.
 const MAX_READS: usize = 5;
 
-/// Stored as `owedWrites`. Version 0.1 can finish a fund, a release or a refund from it.
+/// This is stored in the escrow's `owedWrites` field.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PendingWrites {
@@ -37,7 +37,7 @@ pub struct PendingWrites {
     #[serde(with = "StoredEntry")]
     entry: AuditEntry,
     delivery: Option<DeliveryChange>,
-    /// How many the escrow had.
+    /// The number of corrections that the escrow has after this change.
     #[serde(default)]
     corrections: i32,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -50,16 +50,7 @@ pub struct PendingWrites {
 
 impl PendingWrites {
     pub fn of(plan: &Plan, event: Option<StoredEvent>) -> Self {
-        let Plan {
-            escrow,
-            delivery,
-            audit,
-            idempotency_key,
-            event: _,
-            is_hash_shared: _,
-            was_settled: _,
-            discrepancies,
-        } = plan;
+        let Plan { escrow, delivery, audit, idempotency_key, discrepancies, .. } = plan;
         Self {
             event,
             since: audit.at,
@@ -116,14 +107,11 @@ pub async fn take_over(db: &Database, stored: &RawDocument) -> Result<(), DbErro
 
 pub async fn finish(db: &Database, all: &[&PendingWrites]) -> Result<(), DbError> {
     let (mut steps, mut entries) = (HashMap::<(&DeliveryStep, i32), Vec<Id>>::new(), Vec::new());
-    let raised = all
-        .iter()
-        .flat_map(|it| it.discrepancy.iter().chain(&it.more_discrepancies))
-        .map(discrepancies::raising)
-        .collect::<Result<_, _>>()?;
+    let found = all.iter().flat_map(|it| it.discrepancy.iter().chain(&it.more_discrepancies));
+    let raised = found.map(discrepancies::raising).collect::<Result<_, _>>()?;
     let mut batches = Vec::new();
     for pending in all {
-        // A batch for each event, so that finishing twice, in any company, stores it once.
+        // Each event gets a batch of its own, so it is stored once even if it is finished again with others.
         batches.extend(batch_of(pending.event.as_slice())?);
         if let Some(delivery) = &pending.delivery {
             steps.entry((&delivery.step, pending.corrections)).or_default().push(delivery.id);
@@ -132,13 +120,10 @@ pub async fn finish(db: &Database, all: &[&PendingWrites]) -> Result<(), DbError
     }
     let latest = all.iter().map(|it| it.since).max().unwrap_or_else(Timestamp::now);
     let repair = delivery::version_repair(&steps.values().flatten().copied().collect::<Vec<_>>());
-    let deliveries =
-        repair
-            .into_iter()
-            .chain(steps.iter().flat_map(|((step, corrections), ids)| {
-                delivery::writes(step, ids, latest, Some(*corrections))
-            }))
-            .collect();
+    let mut deliveries = Vec::from_iter(repair);
+    for ((step, corrections), ids) in &steps {
+        deliveries.extend(delivery::writes(step, ids, latest, Some(*corrections)));
+    }
     // Side by side, so that a delivery that MongoDB rejects does not cost the change its entry.
     let (delivered, recorded, announced, raised) = tokio::join!(
         commands::send(db, Durability::Durable, DELIVERIES, deliveries),

@@ -60,7 +60,7 @@ async fn is_taken_by_repeat(
     key: &str,
 ) -> Result<bool, DbError> {
     let same = doc! { "_id": key, "escrowId": plan.escrow.id.0, "action": &plan.audit.action };
-    match db.bounded(db.collection(AUDIT).find_one(same)).await? {
+    match db.find_one(AUDIT, same).await? {
         None => Ok(false),
         Some(entry) if entry.get("outcome")?.is_none() => Ok(true),
         // If the escrow does not show that change, someone has since reset or removed the escrow.
@@ -73,12 +73,7 @@ async fn is_taken_by_repeat(
 pub async fn withdraw(db: &Database, plan: &Plan) -> Result<(), DbError> {
     let Some(key) = plan.idempotency_key.as_deref() else { return Ok(()) };
     let db = &db.for_cleanup();
-    let leave = Write::update(
-        UpdateMode::One,
-        rawdoc! { "_id": key },
-        rawdoc! { "$pull": { "writers": plan.audit.id.0 } },
-    );
+    let leave = Write::by_id(key, rawdoc! { "$pull": { "writers": plan.audit.id.0 } });
     commands::send(db, Durability::Buffered, AUDIT, vec![leave]).await?;
-    db.bounded(db.collection(AUDIT).delete_one(doc! { "_id": key, "writers": { "$size": 0 } })).await?;
-    Ok(())
+    db.delete_one(AUDIT, doc! { "_id": key, "writers": { "$size": 0 } }).await
 }

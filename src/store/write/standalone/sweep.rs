@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bson::doc;
+use bson::{RawDocument, doc};
 use mongodb::options::FindOptions;
 use tracing::info;
 
@@ -35,13 +35,8 @@ impl Worker for Sweep {
         let older_than = std::mem::replace(&mut self.older_than, bson::DateTime::now());
         let filter = doc! { "owedWrites.since": { "$lt": older_than } };
         let options = FindOptions::builder().limit(MAX_PER_ROUND).build();
-        let mut found = Vec::new();
-        self.client
-            .background()
-            .for_each(None, ESCROWS, filter, options, |document| {
-                found.extend(id_of(document).zip(escrow::read(document).pending))
-            })
-            .await?;
+        let read = |document: &RawDocument| id_of(document).zip(escrow::read(document).pending);
+        let found: Vec<_> = self.client.background().find_map(ESCROWS, filter, options, read).await?;
         // One escrow that cannot be finished must not hold up the rest.
         let mut result = Ok(INTERVAL);
         for (id, pending) in found {

@@ -1,0 +1,108 @@
+//! What background work keeps in `escrow_state`: who holds each lease, and how far the follower and
+//! reconciliation have come.
+
+use std::time::Duration;
+
+use bson::{RawBson, rawdoc};
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use super::driver::{
+    DbError, Runner, STATE, StoreError, UpdateMode, Write,
+    commands::{self, Durability},
+};
+use crate::domain::{Id, Timestamp};
+
+const RECONCILIATION: &str = "reconciliation";
+
+#[derive(Clone)]
+pub struct Leases(pub(in crate::store) Runner);
+
+impl Leases {
+    /// Takes or renews a lease, and returns whether `holder` has it. Clocks that differ can give
+    /// it to two holders at once, so it may only save work, never guard it.
+    pub async fn take(
+        &self,
+        name: &str,
+        holder: &str,
+        length: Duration,
+        deadline: Instant,
+    ) -> Result<bool, StoreError> {
+        let now = Timestamp::now();
+        let free = rawdoc! { "_id": format!("lease {name}"), "$or": [{ "holder": holder }, { "until": { "$lt": now.0 } }] };
+        let ours = rawdoc! { "$set": { "holder": holder, "until": now.plus(length).0 } };
+        let writes = vec![Write::update(UpdateMode::Upsert, free, ours)];
+        let take = |db| async move {
+            match commands::send(&db, Durability::Buffered, STATE, writes).await {
+                // The upsert collides with someone else's lease.
+                Err(DbError::Stale) => Ok(false),
+                taken => taken.map(|_| true),
+            }
+        };
+        self.0.run(deadline, take).await
+    }
+}
+
+/// How far one contract's events have been read.
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FollowerPosition {
+    pub cursor: String,
+    pub ledgers_behind: u32,
+    /// The close time of the cursor's ledger, as nearly as it is known.
+    pub read_until: Timestamp,
+    /// The passphrase of the network that was read.
+    pub network: Option<String>,
+    /// Whether the node is on another chain now, so that the cursor means nothing there.
+    #[serde(default)]
+    pub is_lost: bool,
+}
+
+#[derive(Clone)]
+pub struct FollowerPositions(pub(in crate::store) Runner);
+
+impl FollowerPositions {
+    pub async fn get(
+        &self,
+        contract: &str,
+        deadline: Instant,
+    ) -> Result<Option<FollowerPosition>, StoreError> {
+        self.0.find_by_id(STATE, format!("follower {contract}"), deadline).await
+    }
+
+    /// Cursors sort as text, so neither a lagging node nor a second follower can move it back.
+    pub async fn advance(
+        &self,
+        contract: &str,
+        position: FollowerPosition,
+        deadline: Instant,
+    ) -> Result<(), StoreError> {
+        let change = rawdoc! {
+            "$max": { "cursor": position.cursor },
+            "$set": { "ledgersBehind": i64::from(position.ledgers_behind), "readUntil": position.read_until.0, "network": position.network.map_or(RawBson::Null, RawBson::from), "isLost": position.is_lost },
+        };
+        self.0.write(STATE, Write::upsert(&format!("follower {contract}"), change), deadline).await
+    }
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LastRound {
+    pub began_at: Timestamp,
+    /// Where the pass over all escrows goes on.
+    pub after: Option<Id>,
+}
+
+#[derive(Clone)]
+pub struct Reconciliations(pub(in crate::store) Runner);
+
+impl Reconciliations {
+    pub async fn last(&self, deadline: Instant) -> Result<Option<LastRound>, StoreError> {
+        self.0.find_by_id(STATE, RECONCILIATION.to_owned(), deadline).await
+    }
+
+    pub async fn finish(&self, round: LastRound, deadline: Instant) -> Result<(), StoreError> {
+        let fields = bson::serialize_to_raw_document_buf(&round).map_err(DbError::from)?;
+        self.0.write(STATE, Write::upsert(RECONCILIATION, rawdoc! { "$set": fields }), deadline).await
+    }
+}
