@@ -94,7 +94,7 @@ impl Chain {
         Ok(proved)
     }
 
-    /// Fails with the cause.
+    /// Asks whether the node is healthy. The error says why it is not.
     pub async fn probe(&self) -> Result<(), String> {
         let result = self.rpc.health(Instant::now() + PROBE_TIME).await;
         match &result {

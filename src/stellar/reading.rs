@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use stellar_xdr::{ContractEventBody, ContractEventV0, LedgerEntryChange, LedgerEntryData, ScAddress, ScVal};
+use stellar_xdr::{ContractEventBody, ContractEventV0, LedgerEntryChange, LedgerEntryData, ScAddress};
 
 use super::{
     announcement,
@@ -39,7 +39,7 @@ struct Reading<'a> {
     events: Vec<&'a ContractEventV0>,
 }
 
-/// By escrow number, and each escrow's in order.
+/// Returns what happened to each escrow, with its number. One escrow's effects are in order.
 pub fn effects(meta: &Meta, contract: &ScAddress, network: &Network) -> Vec<(u64, Effect)> {
     let (mut transfers, mut events_before, mut events) = (Vec::new(), Vec::new(), Vec::new());
     for event in &meta.events {
@@ -52,36 +52,25 @@ pub fn effects(meta: &Meta, contract: &ScAddress, network: &Network) -> Vec<(u64
         }
     }
     let outgoing = transfers.iter().zip(events_before).filter(|(it, _)| it.from == *contract);
-    let mut reading = Reading {
-        transfers: &transfers,
-        incoming: transfers.iter().filter(|it| it.to == *contract).collect(),
-        outgoing: outgoing
-            .map(|(transfer, next)| Outgoing {
-                transfer,
-                next_event: (next < events.len()).then_some(next),
-                is_used: false,
-            })
-            .collect(),
-        events,
-    };
+    let outgoing = outgoing.map(|(transfer, next)| {
+        let next_event = (next < events.len()).then_some(next);
+        Outgoing { transfer, next_event, is_used: false }
+    });
+    let incoming = transfers.iter().filter(|it| it.to == *contract).collect();
+    let mut reading = Reading { transfers: &transfers, incoming, outgoing: outgoing.collect(), events };
 
     let changes = changes(meta, contract);
     let mut effects: Vec<(u64, Effect)> = Vec::new();
     for (number, change) in &changes {
-        effects.extend(
-            reading.effects_of(*number, change, &changes).into_iter().map(|effect| (*number, effect)),
-        );
+        let its_effects = reading.effects_of(*number, change, &changes);
+        effects.extend(its_effects.into_iter().map(|effect| (*number, effect)));
     }
-    for event in reading
-        .events
-        .iter()
-        .filter(|it| announcement::name(it).is_some_and(|it| announcement::MONEY_EVENTS.contains(&it)))
-    {
-        if let Some(number) = announcement::number(event).filter(|it| !changes.contains_key(it)) {
-            effects.push((
-                number,
-                Effect::Unknown("its event says that money moved, but no record of it changed".to_owned()),
-            ));
+    for event in reading.events {
+        if announcement::name(event).is_some_and(|it| announcement::MONEY_EVENTS.contains(&it))
+            && let Some(number) = announcement::number(event).filter(|it| !changes.contains_key(it))
+        {
+            let why = "its event says that money moved, but no record of it changed";
+            effects.push((number, Effect::Unknown(why.to_owned())));
         }
     }
     effects
@@ -101,7 +90,7 @@ fn changes(meta: &Meta, contract: &ScAddress) -> BTreeMap<u64, Change> {
         let [name, number] = xdr::tuple(&data.key) else { continue };
         let Some(number) = xdr::number(number).filter(|_| data.contract == *contract) else { continue };
         let after = Record::decode(&data.val);
-        if after.is_none() && !is_escrow_key(name) {
+        if after.is_none() && xdr::symbol(name) != Some(record::KEY_NAME) {
             continue;
         }
         // An archived entry that the transaction brought back is listed as restored, in place of its state.
@@ -113,10 +102,6 @@ fn changes(meta: &Meta, contract: &ScAddress) -> BTreeMap<u64, Change> {
         }
     }
     changes
-}
-
-fn is_escrow_key(name: &ScVal) -> bool {
-    xdr::symbol(name) == Some(record::KEY_NAME)
 }
 
 impl Reading<'_> {
@@ -181,21 +166,18 @@ impl Reading<'_> {
         for range in (0..self.outgoing.len()).filter_map(|start| self.run_of(record.units, start)) {
             let Some(run) = self.outgoing.get(range.clone()) else { continue };
             let named = event_after(run).and_then(announcement::number);
-            // Where the contract names this escrow at all, what precedes an event about none is a sweep or the like.
+            // If any event names this escrow, then transfers before an event that names no escrow are not its
+            // payout. They may be a sweep of fees, for example.
             let is_anothers = named
                 .map_or(is_ever_named && event_after(run).is_some(), |it| it != number && is_settled(it));
-            if is_anothers
-                || run
-                    .iter()
-                    .any(|it| it.is_used || Some(it.next_event) != run.first().map(|it| it.next_event))
-            {
+            let is_one_payout =
+                run.iter().all(|it| Some(it.next_event) == run.first().map(|it| it.next_event));
+            if is_anothers || !is_one_payout || run.iter().any(|it| it.is_used) {
                 continue;
             }
             let transfers: Vec<&Transfer> = run.iter().map(|it| it.transfer).collect();
-            fitting.extend(
-                shares::explain(record, &transfers, self.transfers)
-                    .map(|it| (named == Some(number), range, it)),
-            );
+            let shares = shares::explain(record, &transfers, self.transfers);
+            fitting.extend(shares.map(|it| (named == Some(number), range, it)));
         }
         if fitting.iter().any(|(is_named, ..)| *is_named) {
             fitting.retain(|(is_named, ..)| *is_named);

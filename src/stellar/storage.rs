@@ -1,6 +1,9 @@
 //! What the contracts and their tokens store now, to hold the books against.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::{
+    fmt::Display,
+    sync::{Arc, atomic::Ordering},
+};
 
 use stellar_xdr::{LedgerEntryData, ScVal};
 use tokio::time::Instant;
@@ -42,32 +45,23 @@ impl StoredRecord {
 
     /// How the books differ from it, if they do.
     pub fn difference(&self, escrow: &Escrow) -> Option<String> {
+        let stored_as = |ours: &dyn Display| {
+            format!("the contract stores it as {}, and the books as {ours}", self.record.status)
+        };
         if !escrow.is_funded() {
-            return Some(format!(
-                "the contract stores it as {}, and the books as never funded",
-                self.record.status
-            ));
+            return Some(stored_as(&"never funded"));
         }
-        let other_state =
-            || format!("the contract stores it as {}, and the books as {}", self.record.status, escrow.state);
-        self.other_terms(escrow).or_else(|| (!self.allows_state_of(escrow)).then(other_state))
+        self.other_terms(escrow).or_else(|| (!self.allows_state_of(escrow)).then(|| stored_as(&escrow.state)))
     }
 
     pub fn other_terms(&self, escrow: &Escrow) -> Option<String> {
-        // Without its issuer, an asset's token is unknown.
-        let asset = escrow.named_asset().filter(Asset::is_exact);
-        match asset.filter(|asset| !self.is_in(asset)) {
-            _ if self.amount() != escrow.amount => Some(format!(
-                "the contract stores the amount {}, and the books {}",
-                self.amount(),
-                escrow.amount
-            )),
-            Some(asset) => Some(format!(
-                "the contract stores the token {}, which is not the books' asset {asset}",
-                self.token()
-            )),
-            None => None,
+        let (amount, token) = (self.amount(), self.token());
+        if amount != escrow.amount {
+            return Some(format!("the contract stores the amount {amount}, and the books {}", escrow.amount));
         }
+        // Without its issuer, an asset's token is unknown.
+        let asset = escrow.named_asset().filter(|asset| asset.is_exact() && !self.is_in(asset))?;
+        Some(format!("the contract stores the token {token}, which is not the books' asset {asset}"))
     }
 
     /// The escrow's own state if that agrees, and otherwise the nearest.
@@ -109,9 +103,9 @@ impl Chain {
         Ok(self.records(&[(contract, number)], deadline).await?.0.pop().flatten())
     }
 
-    /// In the order of `names`, which are at most [`MAX_KEYS`] contract ids and numbers, and the latest ledger
-    /// that they reflect. What one shape of key does not find is asked for with the other. A node returns
-    /// archived entries like any other.
+    /// Reads the records of at most [`MAX_KEYS`] contract ids and numbers. Returns them in the order of
+    /// `names`, with the latest ledger that they reflect. A record that one shape of key does not find is
+    /// asked for with the other. A node returns archived entries like any other.
     pub async fn records(
         &self,
         names: &[(&str, u64)],

@@ -24,7 +24,7 @@ pub struct Meta {
     /// In order. Never the diagnostic events: they include those of calls that were rolled back.
     pub events: Vec<ContractEvent>,
     pub changes: Vec<LedgerEntryChange>,
-    /// If it was fee-bumped.
+    /// The hash of the inner transaction, if this one was a fee bump.
     pub inner_hash: Option<TxHash>,
 }
 

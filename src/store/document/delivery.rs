@@ -20,7 +20,7 @@ pub const CUSTOMER_FIELDS: [&str; 3] = ["userId", "sender", "recipient"];
 pub const DRIVER_FIELDS: [&str; 2] = ["driverId", "driver"];
 pub const PARTY_FIELDS: [&str; 5] = ["userId", "sender", "recipient", "driverId", "driver"];
 
-/// How many corrections its escrow had when one last set its status.
+/// The number of corrections that its escrow had when a correction last set the delivery's status.
 const CORRECTIONS: &CStr = cstr!("escrowCorrections");
 
 pub fn projection() -> Document {

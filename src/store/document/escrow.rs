@@ -21,14 +21,12 @@ pub struct StoredEscrow {
 
 pub fn read(document: &RawDocument) -> StoredEscrow {
     let fields = Fields::of("escrow", document);
+    let pending = fields.get(PENDING_WRITES.as_str()).and_then(|it| it.as_document());
     StoredEscrow {
         escrow: escrow(&fields),
         delivery: fields.id("delivery").ok().flatten(),
         layout: Layout::of(&fields),
-        pending: fields
-            .get(PENDING_WRITES.as_str())
-            .and_then(|pending| pending.as_document())
-            .map(ToOwned::to_owned),
+        pending: pending.map(ToOwned::to_owned),
         document: document.to_owned(),
     }
 }
@@ -38,8 +36,8 @@ pub fn parse(document: &RawDocument) -> Result<Escrow, Unreadable> {
     escrow(&Fields::of("escrow", document))
 }
 
-/// What says whose money it is, how much, and whether it has moved must be readable. Any other field
-/// counts as absent if it is not, and stays as it is stored.
+/// The fields that say whose money it is, how much, and whether it has moved must be readable. Any other
+/// field that cannot be read counts as absent, and stays as it is stored.
 fn escrow(fields: &Fields<'_>) -> Result<Escrow, Unreadable> {
     let (time, text) =
         (|name| fields.time(name).unwrap_or_default(), |name| fields.text(name).unwrap_or_default());
@@ -109,10 +107,8 @@ fn transactions(fields: &Fields<'_>) -> Result<Vec<Transaction>, Unreadable> {
         if !list.iter().any(|entry| entry.is(kind) && TxHash::key_of(&entry.hash) == TxHash::key_of(&hash)) {
             let recorded_at = fields.time(layout::time_field(kind).as_str()).unwrap_or_default();
             let position = if kind == TransactionKind::Fund { 0 } else { list.len() };
-            list.insert(
-                position,
-                Transaction { hash, kind: kind.name().to_owned(), ledger: None, recorded_at },
-            );
+            let kind = kind.name().to_owned();
+            list.insert(position, Transaction { hash, kind, ledger: None, recorded_at });
         }
     }
     Ok(list)

@@ -36,8 +36,9 @@ async fn set_aside(db: &Database, contract: &str, retired_id: &str) -> Result<()
     db.collection(NUMBERS).delete_many(its_numbers.clone()).await?;
     move_under_new_ids(db, AUDIT, its_numbers, |entry| Some(doc! { "_id": entry.get("id")? })).await?;
     let closed = |found: &Document| {
+        let id = found.get("order")?;
         Some(
-            doc! { "_id": found.get("order")?, "isOpen": false, "isWaiting": false, "isStanding": false, "retiredAs": retired_id },
+            doc! { "_id": id, "isOpen": false, "isWaiting": false, "isStanding": false, "retiredAs": retired_id },
         )
     };
     let discrepancies = doc! { "subject.contractId": contract, "retiredAs": { "$exists": false } };
