@@ -130,7 +130,7 @@ async fn initiate_replica_set(port: u16) -> Exit {
     Ok(ExitCode::SUCCESS)
 }
 
-/// For a command whose metrics nobody reads.
+/// Connects for a one-off command, whose metrics nobody reads.
 async fn connect(config: &Config) -> Result<Database, Box<dyn Error>> {
     Ok(Database::connect(config.mongodb_uri.expose_secret(), Arc::new(Metrics::new())).await?)
 }
@@ -146,7 +146,7 @@ fn block_on(command: impl Future<Output = Exit>) -> Exit {
     // MongoDB does most of a release's work. More workers than this only wake each other up.
     let workers =
         std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, MAX_WORKERS));
-    // Alone, a worker serves tasks strictly in turn, so many requests' Redis commands leave in one write.
+    // A single worker runs tasks strictly in turn, so the Redis commands of many requests leave in one write.
     let mut builder = if workers == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
     let runtime = builder.worker_threads(workers).enable_all().build()?;
     let exit = runtime.block_on(command);

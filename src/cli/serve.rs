@@ -21,7 +21,7 @@ use crate::{
     store::{Database, Store},
 };
 
-/// After the last request's deadline, for its unlock and its audit entry.
+/// The time that the last request gets after its deadline, to free its lock and store its audit entry.
 const DRAIN_GRACE: Duration = Duration::from_secs(1);
 
 pub async fn run(config: Config) -> Exit {

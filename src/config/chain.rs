@@ -22,7 +22,7 @@ pub struct ChainConfig {
     /// The only assets that may fund an escrow, unless it is empty.
     pub assets: Vec<Asset>,
     pub poll_interval: Duration,
-    /// Zero is never.
+    /// Zero turns reconciliation off.
     pub reconcile_interval: Duration,
 }
 
@@ -53,7 +53,8 @@ impl ChainConfig {
     }
 }
 
-/// The backend's names may be half filled in, as in its sample file. Ours were set in order to get proof.
+/// Whoever sets one of our variables wants proof, so an incomplete set is an error. The backend's
+/// variables are not checked, because its sample file fills in only some of them.
 fn check_none_is_wanted(source: &Source) -> Result<(), ConfigError> {
     let needs = [
         (

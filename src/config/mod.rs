@@ -42,7 +42,7 @@ pub struct Config {
     pub events: EventsConfig,
     pub log: LogConfig,
     pub traces: Option<TracesConfig>,
-    /// None leaves each probe at its own.
+    /// Without it, each probe keeps its own interval.
     pub probe_interval: Option<Duration>,
     pub policy: Policy,
     /// What is allowed but probably not meant, to be logged at start.

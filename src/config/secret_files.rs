@@ -32,7 +32,7 @@ pub fn read_all(variables: &Variables) -> Result<Variables, ConfigError> {
         let Some(path) = variables.get(&format!("{name}_FILE")) else { continue };
         let problem = match read(path.trim()) {
             Err(error) => format!("cannot be read from {name}_FILE: {error}"),
-            // A rotation ends by emptying it.
+            // Emptying this file is how a rotation ends.
             Ok(secret) if secret.trim().is_empty() && name == "JWT_SECRET_PREVIOUS" => continue,
             Ok(secret) if secret.trim().is_empty() => format!("is missing: {name}_FILE names an empty file"),
             Ok(secret) if variables.get(name).is_some_and(|direct| *direct != secret) => {
@@ -48,7 +48,7 @@ pub fn read_all(variables: &Variables) -> Result<Variables, ConfigError> {
     Ok(secrets)
 }
 
-/// Without the line ending and the byte order mark that editors add.
+/// Drops the line ending and the byte order mark that editors add.
 fn read(path: &str) -> io::Result<String> {
     let mut bytes = Vec::new();
     if File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_BYTES {

@@ -24,7 +24,7 @@ pub struct Source {
     values: HashMap<String, String>,
     /// Variables in `.env` that are someone else's, and have a value.
     foreign: BTreeMap<String, String>,
-    /// For the log, which does not exist yet. None holds a value.
+    /// These are logged once the log has started. They never quote a setting's value.
     pub warnings: Vec<String>,
 }
 
@@ -77,7 +77,7 @@ impl Source {
         Ok(Self { values, foreign: file.foreign.into_iter().filter(is_set).collect(), warnings })
     }
 
-    /// The variables in `.env` that start so, and that this service does not read from there.
+    /// The variables in `.env` that start with `prefix`, and that this service does not read from there.
     pub fn skipped(&self, prefix: &str) -> impl Iterator<Item = &String> {
         self.foreign.keys().filter(move |name| name.starts_with(prefix) && !self.values.contains_key(*name))
     }

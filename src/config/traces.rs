@@ -11,7 +11,6 @@ use super::Source;
 pub struct TracesConfig {
     pub endpoint: Url,
     pub headers: HashMap<String, String>,
-    pub service_name: Option<String>,
 }
 
 impl TracesConfig {
@@ -61,7 +60,6 @@ impl TracesConfig {
         Some(Self {
             endpoint,
             headers: source.list("OTEL_EXPORTER_OTLP_HEADERS").into_iter().filter_map(header).collect(),
-            service_name: source.text("OTEL_SERVICE_NAME").map(str::to_owned),
         })
     }
 }

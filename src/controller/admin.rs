@@ -145,30 +145,19 @@ pub async fn force_unlock(
 }
 
 fn audit_query(params: Params<AuditParams>, lock_events_only: bool) -> Result<AuditQuery, Error> {
-    let AuditParams {
-        escrow_id,
-        outcome,
-        transaction_hash,
-        contract_id,
-        user_id,
-        request_id,
-        from,
-        to,
-        limit,
-        cursor,
-    } = accept(params)?;
+    let params = accept(params)?;
     let outcomes = format!("outcome must be one of: {}", Outcome::VARIANTS.join(", "));
     let filter = AuditFilter {
         escrow_id: None,
-        outcome: given(outcome, &outcomes, |text| text.parse().ok())?,
-        hash: query::transaction_hash(transaction_hash)?,
-        contract_id: query::text(contract_id),
-        user_id: query::text(user_id),
-        request_id: query::text(request_id),
-        period: query::period(from, to)?,
+        outcome: given(params.outcome, &outcomes, |text| text.parse().ok())?,
+        hash: query::transaction_hash(params.transaction_hash)?,
+        contract_id: query::text(params.contract_id),
+        user_id: query::text(params.user_id),
+        request_id: query::text(params.request_id),
+        period: query::period(params.from, params.to)?,
         lock_events_only,
-        before: query::cursor(cursor)?,
-        limit: query::page_size(limit)?,
+        before: query::cursor(params.cursor)?,
+        limit: query::page_size(params.limit)?,
     };
-    Ok(AuditQuery { escrow: given(escrow_id, "Invalid escrowId format", EscrowRef::parse)?, filter })
+    Ok(AuditQuery { escrow: given(params.escrow_id, "Invalid escrowId format", EscrowRef::parse)?, filter })
 }

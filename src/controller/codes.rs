@@ -1,4 +1,4 @@
-//! The one table of error codes: each one's status, where it can occur, and what it sounds like.
+//! The one table of error codes: each one's status, where it can occur, and an example of its message.
 
 use std::time::Duration;
 

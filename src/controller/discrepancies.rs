@@ -6,7 +6,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{
     ApiError, App,
-    body::{self, AcknowledgeBody},
+    body::{self, Field, required},
     extract::{Admin, Authenticated, BookReader, Segment},
     query::{self, NoParams, Params},
     reply::Success,
@@ -66,6 +66,12 @@ pub async fn list(
     Ok(Success::new("Discrepancies retrieved successfully", page))
 }
 
+#[derive(Deserialize, ToSchema)]
+pub struct AcknowledgeBody {
+    #[schema(value_type = String, max_length = 2000, pattern = r"\S", example = "Refunded by hand")]
+    note: Field,
+}
+
 /// Acknowledge a discrepancy
 ///
 /// Keeps the note, and is audited. It closes any kind but `contract_shortfall`, and changes no escrow.
@@ -81,12 +87,12 @@ pub async fn acknowledge(
     params: Params<NoParams>,
     http: Request,
 ) -> Result<Success<DiscrepancyData>, ApiError> {
-    let note =
-        body::read::<AcknowledgeBody>(http, caller.deadline).await.and_then(AcknowledgeBody::into_note);
+    let body = body::read::<AcknowledgeBody>(http, caller.deadline).await;
     let Admin(call, admin) = caller.into_admin(&app).await?;
     query::accept(params)?;
     let id = id.parse().map_err(|_| Error::invalid("Invalid discrepancy id format"))?;
-    let closed = app.admin.acknowledge(&call, admin, id, &note.map_err(Error::from)?).await?;
+    let note = required("note", body?.note.prose("note")?)?;
+    let closed = app.admin.acknowledge(&call, admin, id, &note).await?;
     let message = match (closed.was_open, &closed.discrepancy.acknowledged) {
         (true, _) => "Discrepancy acknowledged successfully".to_owned(),
         (false, Some(Acknowledgement { by, note, .. })) => {

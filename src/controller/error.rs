@@ -37,7 +37,7 @@ pub struct ApiError {
     code: ErrorCode,
     message: String,
     retry_after: Option<Duration>,
-    /// What is still to be logged.
+    /// The cause for the log. It is absent if the service has logged it already.
     cause: Option<String>,
 }
 

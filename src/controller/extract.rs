@@ -72,7 +72,7 @@ impl FromRequestParts<App> for Authenticated {
     }
 }
 
-/// For a request without a body.
+/// A request without a body can take its permit at once.
 impl FromRequestParts<App> for Call {
     type Rejection = ApiError;
 

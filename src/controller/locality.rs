@@ -6,7 +6,7 @@ use axum::http::{header, request::Parts, uri::Authority};
 
 const PROXY_HEADERS: [&str; 4] = ["Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP"];
 
-/// What shows that it came from elsewhere, if anything does.
+/// Says what shows that the request came from another machine, if anything does.
 pub fn sign_of_elsewhere(request: &Parts) -> Option<String> {
     if let Some(name) = PROXY_HEADERS.into_iter().find(|name| request.headers.contains_key(*name)) {
         return Some(format!("its {name} header shows that it came through a proxy"));
@@ -19,7 +19,7 @@ pub fn sign_of_elsewhere(request: &Parts) -> Option<String> {
         .then(|| "its Host is not this machine".to_owned())
 }
 
-/// By its spelling alone, because a stranger's name can be made to resolve to a loopback address.
+/// The name is not resolved, because a stranger can make their own name resolve to a loopback address.
 fn is_this_machine(host: &str) -> bool {
     match host.trim_matches(['[', ']']).parse::<IpAddr>() {
         Ok(address) => address.to_canonical().is_loopback() || address.is_unspecified(),

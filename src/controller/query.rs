@@ -2,7 +2,6 @@
 
 use axum::extract::{Query, rejection::QueryRejection};
 use serde::Deserialize;
-use utoipa::IntoParams;
 
 use crate::{
     domain::{Asset, Parties, Period, Timestamp, TxHash},
@@ -17,23 +16,6 @@ pub type Params<T> = Result<Query<T>, QueryRejection>;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct NoParams {}
-
-#[derive(Deserialize, IntoParams)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub struct ChangeParams {
-    /// Return what would be stored, and store nothing.
-    #[param(value_type = Option<bool>)]
-    dry_run: Option<String>,
-}
-
-pub fn is_dry_run(params: Params<ChangeParams>) -> Result<bool, Error> {
-    match accept(params)?.dry_run {
-        None => Ok(false),
-        // A bare `?dryRun` must not be taken for the real thing.
-        text => Ok(flag("dryRun", text)?.unwrap_or(true)),
-    }
-}
 
 pub fn asset(param: Option<String>) -> Result<Option<Asset>, Error> {
     text(param).map(|text| Asset::requested(&text, None).map_err(Error::invalid)).transpose()

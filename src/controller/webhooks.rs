@@ -4,20 +4,21 @@ use axum::{
     extract::{Request, State},
     http::StatusCode,
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
+use url::Url;
 use utoipa::ToSchema;
 
 use super::{
     ApiError, App,
-    body::{self, ReplayBody},
+    body::{self, Field, required},
     extract::{Admin, Authenticated, Segment},
     query::{self, NoParams, Params},
     reply::Success,
 };
 use crate::{
     domain::Timestamp,
-    service::{Error, ReceiverStatus, RemovedReceiver},
+    service::{ReceiverStatus, RemovedReceiver},
 };
 
 #[skip_serializing_none]
@@ -115,6 +116,16 @@ pub async fn dismiss(
     Ok(Success::new("Receiver dismissed successfully", app.webhooks.dismiss(&call, admin, &id).await?.into()))
 }
 
+#[derive(Deserialize, ToSchema)]
+pub struct ReplayBody {
+    /// A date, or an RFC 3339 time.
+    #[schema(value_type = String, format = DateTime, example = "2026-01-15T10:30:00Z")]
+    since: Field,
+    /// One receiver, as configured or as listed. Without it, all of them.
+    #[schema(value_type = Option<String>, example = json!(null))]
+    url: Field,
+}
+
 /// Send events again
 ///
 /// They keep their ids. It also starts a receiver that was stopped by a 410, and is audited.
@@ -127,10 +138,13 @@ pub async fn replay(
     params: Params<NoParams>,
     http: Request,
 ) -> Result<(StatusCode, Success<Replay>), ApiError> {
-    let body = body::read::<ReplayBody>(http, caller.deadline).await.and_then(ReplayBody::into_parts);
+    let body = body::read::<ReplayBody>(http, caller.deadline).await;
     let Admin(call, admin) = caller.into_admin(&app).await?;
     query::accept(params)?;
-    let (since, url) = body.map_err(Error::from)?;
+    let ReplayBody { since, url } = body?;
+    let invalid = "since must be a date or an RFC 3339 time, such as 2026-01-15T10:30:00Z";
+    let since = required("since", since.text(invalid, Timestamp::parse)?)?;
+    let url = url.text("url must be a receiver's URL", |text| Url::parse(text).ok())?;
     let urls = app.webhooks.replay(&call, admin, since, url).await?;
     Ok((StatusCode::ACCEPTED, Success::new("Replay started", Replay { urls })))
 }

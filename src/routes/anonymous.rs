@@ -10,7 +10,7 @@ use std::{
 
 use tokio_util::sync::CancellationToken;
 
-/// By order of arrival.
+/// The connections are kept in their order of arrival.
 #[derive(Clone)]
 pub struct AnonymousConnections {
     all: Arc<Mutex<BTreeMap<u64, CancellationToken>>>,
@@ -22,7 +22,7 @@ impl AnonymousConnections {
         Self { all: Arc::default(), limit }
     }
 
-    /// Returns whether there was one.
+    /// Returns whether there was a connection to close.
     pub fn evict_oldest(&self) -> bool {
         self.lock().pop_first().inspect(|(_, oldest)| oldest.cancel()).is_some()
     }

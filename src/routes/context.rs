@@ -1,4 +1,4 @@
-//! Around every request: its id, its span, its deadline, the body of its error, and its timing.
+//! Gives every request an id, a span and a deadline, renders its error, and times it.
 
 use std::{sync::Arc, time::Duration};
 
@@ -8,6 +8,7 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Response},
 };
+use scopeguard::ScopeGuard;
 use tokio::time::{Instant, timeout_at};
 use tracing::{Instrument, Span, field::Empty, info_span};
 use uuid::Uuid;
@@ -31,23 +32,6 @@ const ANSWER_SHARE: f64 = 0.97;
 pub struct Settings {
     pub metrics: Arc<Metrics>,
     pub request_timeout: Duration,
-}
-
-/// Hyper drops a request's future when its client hangs up, and this with it.
-struct HangUpCounter<'a>(Option<&'a Metrics>);
-
-impl HangUpCounter<'_> {
-    fn disarm(mut self) {
-        self.0 = None;
-    }
-}
-
-impl Drop for HangUpCounter<'_> {
-    fn drop(&mut self) {
-        if let Some(metrics) = self.0 {
-            metrics.hang_ups.inc();
-        }
-    }
 }
 
 pub async fn wrap(State(settings): State<Settings>, request: Request, next: Next) -> Response {
@@ -112,17 +96,18 @@ async fn answer(settings: Settings, route: String, mut request: Request, next: N
         reports::TOTALS_PATH | statements::PATH => TOTALS_TIMEOUT,
         _ => Duration::ZERO,
     };
-    let hang_up = HangUpCounter(Some(&settings.metrics));
+    // Hyper drops this future when the client hangs up, and the guard then counts it.
+    let hang_up = scopeguard::guard(&settings.metrics.hang_ups, |count| _ = count.inc());
     let mut response =
         timeout_at(after(ANSWER_SHARE) + extra_time, next.run(request)).await.unwrap_or_else(|_| {
             let cause = "the request ran out of time".to_owned();
             ApiError::from(if only_reads { Error::Database(cause) } else { Error::OutcomeUnknown(cause) })
                 .into_response()
         });
-    hang_up.disarm();
+    ScopeGuard::into_inner(hang_up);
     match response.extensions_mut().remove::<ApiError>() {
         Some(error) => response = error.render(&request_id, &route),
-        // The viewer's own, which has no body.
+        // The API viewer answers 404 without a body.
         None if response.status() == StatusCode::NOT_FOUND => {
             response = pages::not_found().await.render(&request_id, &route)
         }

@@ -15,7 +15,7 @@ use hyper::rt::{Sleep, Timer};
 
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// For one connection.
+/// Each connection has its own timer.
 #[derive(Clone, Default)]
 pub struct HeaderTimer {
     bytes_read: Arc<AtomicUsize>,

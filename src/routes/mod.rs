@@ -9,12 +9,17 @@ mod viewer;
 
 use axum::{
     Router,
-    extract::DefaultBodyLimit,
+    body::Body,
+    extract::Request,
+    http::{HeaderValue, header::CONTENT_ENCODING},
     middleware,
     response::{IntoResponse, Redirect},
     routing::get,
 };
-use tower_http::{catch_panic::CatchPanicLayer, normalize_path::NormalizePath};
+use http_body_util::Limited;
+use tower_http::{
+    catch_panic::CatchPanicLayer, decompression::RequestDecompressionLayer, normalize_path::NormalizePath,
+};
 use utoipa::openapi::OpenApi;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
@@ -31,14 +36,14 @@ use crate::{
 /// Each handler states its own method and path, from which the API description is made too.
 fn api() -> OpenApiRouter<App> {
     OpenApiRouter::with_openapi(openapi::outline())
-        .routes(routes!(escrow::release))
-        .routes(routes!(escrow::fund))
-        .routes(routes!(escrow::refund))
-        .routes(routes!(escrow::resolve))
-        .routes(routes!(escrow::correct))
-        .routes(routes!(escrow::by_id))
-        .routes(routes!(escrow::by_delivery))
-        .routes(routes!(escrow::by_contract))
+        .routes(routes!(escrow::settle::release))
+        .routes(routes!(escrow::fund::fund))
+        .routes(routes!(escrow::settle::refund))
+        .routes(routes!(escrow::resolve::resolve))
+        .routes(routes!(escrow::correct::correct))
+        .routes(routes!(escrow::read::by_id))
+        .routes(routes!(escrow::read::by_delivery))
+        .routes(routes!(escrow::read::by_contract))
         .routes(routes!(reports::list))
         .routes(routes!(events::feed))
         .routes(routes!(admin::audit))
@@ -67,7 +72,10 @@ pub fn description() -> OpenApi {
 
 pub fn router(app: App, config: &HttpConfig) -> Router {
     let settings = Settings { metrics: app.metrics.clone(), request_timeout: config.request_timeout };
+    // An unknown encoding passes through, so that the handler can refuse it in JSON.
+    let inflate = RequestDecompressionLayer::new().pass_through_unaccepted(true);
     let routes = Router::from(api())
+        .route_layer((middleware::map_request(before_inflating), inflate))
         .route("/admin", get(pages::dashboard))
         .route("/admin/", get(Redirect::permanent("../admin")))
         .route("/admin/{file}", get(pages::dashboard_file))
@@ -79,7 +87,6 @@ pub fn router(app: App, config: &HttpConfig) -> Router {
             CatchPanicLayer::custom(|_| {
                 ApiError::new(ErrorCode::InternalError, "Internal error").into_response()
             }),
-            DefaultBodyLimit::max(MAX_BODY_BYTES),
         ))
         .with_state(app);
     // As in Express, a slash at the end makes no difference.
@@ -88,4 +95,14 @@ pub fn router(app: App, config: &HttpConfig) -> Router {
         Some(cors) => routes.layer(cors),
         None => routes,
     }
+}
+
+/// The layer that inflates knows only the usual spelling of an encoding, and would read any amount.
+async fn before_inflating(mut request: Request) -> Request {
+    let Some(encoding) = request.headers_mut().get_mut(CONTENT_ENCODING) else { return request };
+    let usual = String::from_utf8_lossy(encoding.as_bytes()).to_lowercase().replace("x-gzip", "gzip");
+    if let Ok(usual) = HeaderValue::try_from(usual) {
+        *encoding = usual;
+    }
+    request.map(|body| Body::new(Limited::new(body, MAX_BODY_BYTES)))
 }

@@ -36,11 +36,11 @@ use super::{
 };
 use crate::controller::OnAuthenticated;
 
-/// For a client that has stopped reading its replies.
+/// A client that stops reading its replies is cut off after this long.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HEADER_BYTES: usize = 32 * 1024;
 const MAX_CONNECTIONS: usize = 10_000;
-/// Of those that have sent data but no valid token.
+/// The most connections that have sent data but no valid token.
 const MAX_ANONYMOUS: usize = 512;
 const EVICTION_WAIT: Duration = Duration::from_millis(100);
 const BACKLOG: u32 = 4096;
@@ -55,7 +55,7 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-/// As far as the socket takes it at once, so that a refusal holds nothing.
+/// Writes as much of a 503 as the socket takes at once, so that refusing never waits for the client.
 fn refuse(socket: TcpStream) {
     let body = format!(
         r#"{{"status":"error","message":"This instance has {MAX_CONNECTIONS} connections, which is its limit","code":"overloaded"}}"#

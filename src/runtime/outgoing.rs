@@ -10,7 +10,7 @@ pub fn client() -> ClientBuilder {
     Client::builder().user_agent(agent).redirect(Policy::none())
 }
 
-/// Without the URL, which may hold a key.
+/// The message leaves out the URL, which may hold a key.
 pub fn root_cause(error: reqwest::Error) -> String {
     let error = error.without_url();
     let causes = std::iter::successors(Some(&error as &dyn Error), |cause| (*cause).source());

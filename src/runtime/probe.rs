@@ -21,7 +21,7 @@ struct Latest {
 pub struct Traffic(Arc<Mutex<Latest>>);
 
 impl Traffic {
-    /// Only for a write: a server that refuses writes still answers reads.
+    /// Call this only after a write, because a server that refuses writes still answers reads.
     pub fn note_success(&self) {
         self.latest().success = Some(Instant::now());
     }

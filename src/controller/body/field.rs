@@ -3,8 +3,10 @@
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
-use super::BodyError;
-use crate::domain::{Amount, Asset, EscrowRef, Evidence, Id, TxHash, is_contract_id, whole_number};
+use crate::{
+    domain::{Amount, Asset, EscrowRef, Evidence, Id, TxHash, is_contract_id, whole_number},
+    service::Error,
+};
 
 const MAX_LABEL_CHARS: usize = 256;
 const MAX_PROSE_CHARS: usize = 2000;
@@ -21,19 +23,13 @@ impl Field {
 
     /// A string without the spaces around it. `invalid` is the message for any other value, and
     /// for a string that `parse` does not take.
-    pub fn text<T>(
-        &self,
-        invalid: &str,
-        parse: impl FnOnce(&str) -> Option<T>,
-    ) -> Result<Option<T>, BodyError> {
+    pub fn text<T>(&self, invalid: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<Option<T>, Error> {
         match self.json().map(serde_json::from_str::<String>) {
             None => Ok(None),
             Some(Ok(text)) if text.trim().is_empty() => Ok(None),
-            Some(text) => text
-                .ok()
-                .and_then(|text| parse(text.trim()))
-                .map(Some)
-                .ok_or_else(|| BodyError::invalid(invalid)),
+            Some(text) => {
+                text.ok().and_then(|text| parse(text.trim())).map(Some).ok_or_else(|| Error::invalid(invalid))
+            }
         }
     }
 
@@ -42,21 +38,21 @@ impl Field {
         &self,
         invalid: &str,
         parse: impl FnOnce(&str) -> Option<T>,
-    ) -> Result<Option<T>, BodyError> {
+    ) -> Result<Option<T>, Error> {
         match self.json() {
             Some(digits) if !digits.starts_with('"') => {
-                parse(digits).map(Some).ok_or_else(|| BodyError::invalid(invalid))
+                parse(digits).map(Some).ok_or_else(|| Error::invalid(invalid))
             }
             _ => self.text(invalid, parse),
         }
     }
 
-    pub fn id(&self, name: &str) -> Result<Option<Id>, BodyError> {
+    pub fn id(&self, name: &str) -> Result<Option<Id>, Error> {
         self.text(&format!("Invalid {name} format"), |text| text.parse().ok())
     }
 
     /// Free text, such as an asset or a user's id.
-    pub fn label(&self, name: &str) -> Result<Option<String>, BodyError> {
+    pub fn label(&self, name: &str) -> Result<Option<String>, Error> {
         let invalid = format!(
             "{name} must be a string of at most {MAX_LABEL_CHARS} characters, without control characters"
         );
@@ -66,85 +62,81 @@ impl Field {
     }
 
     /// A few sentences, which may span lines.
-    pub fn prose(&self, name: &str) -> Result<Option<String>, BodyError> {
+    pub fn prose(&self, name: &str) -> Result<Option<String>, Error> {
         let invalid = format!("{name} must be a string of at most {MAX_PROSE_CHARS} characters");
         self.text(&invalid, |text| (text.chars().count() <= MAX_PROSE_CHARS).then(|| text.to_owned()))
     }
 
-    pub fn escrow(&self) -> Result<EscrowRef, BodyError> {
+    pub fn escrow(&self) -> Result<EscrowRef, Error> {
         required("escrowId", self.text("Invalid escrowId format", EscrowRef::parse)?)
     }
 
     /// The transaction that a report names. Only a dry run may leave it out.
-    pub fn evidence(&self, ledger: &Self, is_dry_run: bool) -> Result<Option<Evidence>, BodyError> {
-        let hash = if is_dry_run {
-            self.optional_hash()?
-        } else {
-            Some(required("transactionHash", self.optional_hash()?)?)
-        };
+    pub fn evidence(&self, ledger: &Self, is_dry_run: bool) -> Result<Option<Evidence>, Error> {
+        let hash = self.optional_hash()?;
+        if !is_dry_run {
+            required("transactionHash", hash.as_ref())?;
+        }
         let ledger = ledger.ledger()?;
         Ok(hash.map(|hash| Evidence::claimed(hash, ledger)))
     }
 
     /// Unknown fields are ignored, but ignoring this one would commit what was only a question.
-    pub fn refuse_dry_run(&self) -> Result<(), BodyError> {
+    pub fn refuse_dry_run(&self) -> Result<(), Error> {
         match self.json() {
             None | Some("false") => Ok(()),
             Some(_) => {
-                Err(BodyError::invalid("dryRun belongs in the query, as ?dryRun=true, and not in the body"))
+                Err(Error::invalid("dryRun belongs in the query, as ?dryRun=true, and not in the body"))
             }
         }
     }
 
-    pub fn asset(&self, issuer: Option<&str>) -> Result<Option<Asset>, BodyError> {
-        self.label("asset")?
-            .map(|text| Asset::requested(&text, issuer).map_err(BodyError::invalid))
-            .transpose()
+    pub fn asset(&self, issuer: Option<&str>) -> Result<Option<Asset>, Error> {
+        self.label("asset")?.map(|text| Asset::requested(&text, issuer).map_err(Error::invalid)).transpose()
     }
 
-    pub fn optional_hash(&self) -> Result<Option<TxHash>, BodyError> {
+    pub fn optional_hash(&self) -> Result<Option<TxHash>, Error> {
         self.text(
             "transactionHash must be a string of 1 to 256 printable ASCII characters without spaces",
             TxHash::parse,
         )
     }
 
-    pub fn contract_id(&self) -> Result<Option<String>, BodyError> {
+    pub fn contract_id(&self) -> Result<Option<String>, Error> {
         let invalid = "Invalid contractId format: it starts with C, and has at most 256 printable ASCII characters without spaces";
         self.text(invalid, |text| is_contract_id(text).then(|| text.to_owned()))
     }
 
-    pub fn amount(&self) -> Result<Option<Amount>, BodyError> {
+    pub fn amount(&self) -> Result<Option<Amount>, Error> {
         self.number(
             "amount must be a positive number such as 1250.75, with at most 7 decimals and 27 whole digits",
             |digits| Amount::parse(digits).filter(Amount::is_fundable),
         )
     }
 
-    pub fn payer_amount(&self) -> Result<Option<Amount>, BodyError> {
+    pub fn payer_amount(&self) -> Result<Option<Amount>, Error> {
         self.number("payerAmount must be 0 or a positive number such as 60.5, with at most 7 decimals and 27 whole digits", |digits| Amount::parse(digits).filter(|amount| amount.is_zero() || amount.is_fundable()))
     }
 
-    pub fn on_chain_id(&self) -> Result<Option<u64>, BodyError> {
+    pub fn on_chain_id(&self) -> Result<Option<u64>, Error> {
         self.number(&format!("onChainId must be a non-negative integer, at most {}", u64::MAX), whole_number)
     }
 
-    pub fn ledger(&self) -> Result<Option<u32>, BodyError> {
+    fn ledger(&self) -> Result<Option<u32>, Error> {
         self.number(&format!("ledger must be a non-negative integer, at most {}", u32::MAX), |digits| {
             whole_number(digits)?.try_into().ok()
         })
     }
 }
 
-pub fn required<T>(name: &str, value: Option<T>) -> Result<T, BodyError> {
-    value.ok_or_else(|| BodyError::invalid(format!("{name} is required")))
+pub fn required<T>(name: &str, value: Option<T>) -> Result<T, Error> {
+    value.ok_or_else(|| Error::invalid(format!("{name} is required")))
 }
 
-pub fn object<T: DeserializeOwned>(what: &str, json: &str) -> Result<T, BodyError> {
+pub fn object<T: DeserializeOwned>(what: &str, json: &str) -> Result<T, Error> {
     // Serde would also fill a struct from an array, by position.
     if !json.trim_start().starts_with('{') {
-        return Err(BodyError::invalid(format!("{what} must be a JSON object")));
+        return Err(Error::invalid(format!("{what} must be a JSON object")));
     }
-    serde_json::from_str(json)
-        .map_err(|error| BodyError::invalid(format!("{what} is not valid JSON: {error}")))
+    serde_json::from_str(json).map_err(|error| Error::invalid(format!("{what} is not valid JSON: {error}")))
 }

@@ -1,84 +1,60 @@
-//! Request bodies: from bytes to a domain request, or to a message that names the bad field.
+//! Reads a request's body as JSON, or fails with a message that names the bad field.
 
-mod admin;
-mod correct;
-mod error;
 mod field;
-mod fund;
 #[cfg(test)]
 mod properties;
-mod resolve;
-mod schema;
-mod settle;
+pub mod schema;
 
-use std::io::Read;
+use std::iter::successors;
 
-use axum::{
-    body::Bytes,
-    extract::{FromRequest, Request as HttpRequest},
-    http::{StatusCode, header},
-};
-use flate2::read::{MultiGzDecoder, ZlibDecoder};
+use axum::{body::to_bytes, extract::Request, http::header};
+use http_body_util::LengthLimitError;
 use mime::Mime;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
 
-pub use self::{
-    admin::{AcknowledgeBody, ReplayBody},
-    correct::CorrectBody,
-    error::BodyError,
-    fund::FundBody,
-    resolve::ResolveBody,
-    settle::SettleBody,
-};
+pub use self::field::{Field, object, required};
+use crate::{domain::ErrorCode, service::Error};
 
+/// It holds both for a body as it is sent, and after inflating.
 pub const MAX_BODY_BYTES: usize = 64 * 1024;
 
-pub async fn read<T: DeserializeOwned>(request: HttpRequest, deadline: Instant) -> Result<T, BodyError> {
-    let content_type = request
-        .headers()
-        .get(header::CONTENT_TYPE)
-        .and_then(|value| value.to_str().ok()?.parse::<Mime>().ok());
-    let encoding =
-        request.headers().get(header::CONTENT_ENCODING).map(|value| value.as_bytes().to_ascii_lowercase());
-    // Half of the time at most: the work needs the rest.
+pub async fn read<T: DeserializeOwned>(request: Request, deadline: Instant) -> Result<T, Error> {
+    let (parts, body) = request.into_parts();
+    // The body gets half of the time at most, because the work needs the rest.
     let deadline = deadline - deadline.saturating_duration_since(Instant::now()) / 2;
-    // Read even when it will be refused, or the client may see a reset connection instead of the reply.
-    let bytes = match timeout_at(deadline, Bytes::from_request(request, &())).await {
-        Ok(Ok(bytes)) => bytes,
-        Ok(Err(rejection)) if rejection.status() == StatusCode::PAYLOAD_TOO_LARGE => {
-            return Err(BodyError::TooLarge);
-        }
-        Ok(Err(_)) => return Err(BodyError::invalid("The request body was cut short")),
-        Err(_) => return Err(BodyError::TooSlow),
-    };
-    let bytes = match encoding.as_deref() {
-        None | Some(b"" | b"identity") => bytes,
-        Some(b"gzip" | b"x-gzip") => inflate(MultiGzDecoder::new(&*bytes))?,
-        Some(b"deflate") => inflate(ZlibDecoder::new(&*bytes))?,
-        Some(_) => return Err(BodyError::invalid("Content-Encoding must be gzip or deflate, or absent")),
-    };
-    match content_type {
+    // It is read even when it will be refused, or the client may see a reset connection instead of the reply.
+    let bytes = timeout_at(deadline, to_bytes(body, MAX_BODY_BYTES)).await.map_err(|_| too_slow())?;
+    let bytes = bytes.map_err(unreadable)?;
+    // The layer that inflates a body removes this header, so any encoding that is left is unknown.
+    if parts.headers.get(header::CONTENT_ENCODING).is_some_and(|it| !it.is_empty() && it != "identity") {
+        return Err(Error::invalid("Content-Encoding must be gzip or deflate, or absent"));
+    }
+    match parts.headers.get(header::CONTENT_TYPE).and_then(|it| it.to_str().ok()?.parse::<Mime>().ok()) {
         Some(mime) if mime.essence_str() == mime::APPLICATION_JSON.essence_str() => parse(&bytes),
-        _ => Err(BodyError::invalid("Content-Type must be application/json")),
+        _ => Err(Error::invalid("Content-Type must be application/json")),
     }
 }
 
-/// Stops at the limit, so that a small body cannot inflate to a large one.
-fn inflate(decoder: impl Read) -> Result<Bytes, BodyError> {
-    let mut inflated = Vec::new();
-    match decoder.take(MAX_BODY_BYTES as u64 + 1).read_to_end(&mut inflated) {
-        Ok(size) if size > MAX_BODY_BYTES => Err(BodyError::TooLarge),
-        Ok(_) => Ok(inflated.into()),
-        Err(_) => Err(BodyError::invalid("The request body is not compressed as Content-Encoding says")),
-    }
+fn too_slow() -> Error {
+    let message = "The request body did not arrive in time".to_owned();
+    Error::BadRequest { code: ErrorCode::RequestTimeout, message }
 }
 
-fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, BodyError> {
-    // Honours the byte order mark that Windows tools put in front.
+fn unreadable(error: axum::Error) -> Error {
+    let mut causes = successors(Some(&error as &dyn std::error::Error), |cause| (*cause).source());
+    if causes.any(|cause| cause.is::<LengthLimitError>()) {
+        let message = "The request body is larger than 64 KiB".to_owned();
+        return Error::BadRequest { code: ErrorCode::BodyTooLarge, message };
+    }
+    Error::invalid("The request body was cut short, or is not compressed as Content-Encoding says")
+}
+
+fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
+    // This honours the byte order mark that Windows tools put in front.
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     if is_malformed {
-        return Err(BodyError::invalid("The request body is not valid UTF-8"));
+        return Err(Error::invalid("The request body is not valid UTF-8"));
     }
-    field::object("The request body", &text)
+    object("The request body", &text)
 }

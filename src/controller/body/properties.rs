@@ -3,14 +3,18 @@
 use proptest::prelude::*;
 use serde_json::json;
 
-use super::{BodyError, FundBody, SettleBody, parse};
-use crate::domain::{Amount, ErrorCode, EscrowRef, Operation, Release, Request};
+use super::parse;
+use crate::{
+    controller::escrow::{fund::FundBody, settle::SettleBody},
+    domain::{Amount, ErrorCode, EscrowRef, Operation, Request},
+    service::Error,
+};
 
-fn release(body: &str) -> Result<Request, BodyError> {
-    parse::<SettleBody>(body.as_bytes())?.into_request(|amount| Operation::Release(Release { amount }), false)
+fn release(body: &str) -> Result<Request, Error> {
+    parse::<SettleBody>(body.as_bytes())?.into_release(false)
 }
 
-fn funded_amount(json: &str) -> Result<Amount, BodyError> {
+fn funded_amount(json: &str) -> Result<Amount, Error> {
     let rest =
         r#""deliveryId":"507f191e810c19729de860ea","contractId":"C1","transactionHash":"h","asset":"XLM""#;
     match parse::<FundBody>(format!(r#"{{{rest},"amount":{json}}}"#).as_bytes())?

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_with::skip_serializing_none;
 use utoipa::ToSchema;
 
-use crate::domain::{self, Amount, Id, RaisedDiscrepancy, Timestamp};
+use crate::domain::{Amount, Id, RaisedDiscrepancy, Timestamp};
 
 #[skip_serializing_none]
 #[derive(Serialize, ToSchema)]
@@ -39,35 +39,23 @@ pub struct Acknowledgement {
 }
 
 impl From<RaisedDiscrepancy> for Discrepancy {
-    fn from(RaisedDiscrepancy { id, at, subject: discrepancy, acknowledged }: RaisedDiscrepancy) -> Self {
-        let domain::Discrepancy {
-            kind,
-            detail,
-            escrow_id,
-            contract_id,
-            on_chain_id,
-            transaction_hash,
-            amount,
-            asset,
-            payer,
-        } = discrepancy;
-        let on_chain_id = on_chain_id.and_then(|id| id.parse().ok());
-        let (asset, issuer) = asset.map(|it| (it.code, it.issuer)).unzip();
+    fn from(RaisedDiscrepancy { id, at, subject, acknowledged }: RaisedDiscrepancy) -> Self {
+        let (asset, issuer) = subject.asset.map(|it| (it.code, it.issuer)).unzip();
         Self {
-            amount_text: amount.as_ref().map(Amount::to_string),
+            amount_text: subject.amount.as_ref().map(Amount::to_string),
             id,
-            kind,
-            detail,
+            kind: subject.kind,
+            detail: subject.detail,
             at,
-            escrow_id,
-            contract_id,
-            on_chain_id,
-            transaction_hash,
-            amount,
+            escrow_id: subject.escrow_id,
+            contract_id: subject.contract_id,
+            on_chain_id: subject.on_chain_id.and_then(|id| id.parse().ok()),
+            transaction_hash: subject.transaction_hash,
+            amount: subject.amount,
             asset,
             asset_issuer: issuer.flatten(),
             acknowledged: acknowledged.map(|it| Acknowledgement { by: it.by, note: it.note, at: it.at }),
-            payer,
+            payer: subject.payer,
         }
     }
 }

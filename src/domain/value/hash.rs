@@ -40,21 +40,11 @@ impl TxHash {
 
     /// The forms in which another program may have stored this hash.
     pub fn spellings(&self) -> Vec<String> {
-        let mut spellings = self.bare_spellings();
-        if self.is_hex() {
-            let (lower, upper) = (&self.key, self.key.to_ascii_uppercase());
-            spellings.extend([format!("0x{lower}"), format!("0x{upper}"), format!("0X{upper}")]);
-        }
-        spellings
-    }
-
-    /// The one that was sent, and those without `0x`.
-    pub fn bare_spellings(&self) -> Vec<String> {
         let mut spellings = vec![self.sent.clone()];
         if self.is_hex() {
-            spellings.extend(
-                [self.key.clone(), self.key.to_ascii_uppercase()].into_iter().filter(|it| *it != self.sent),
-            );
+            let (lower, upper) = (self.key.clone(), self.key.to_ascii_uppercase());
+            let others = [format!("0x{lower}"), format!("0x{upper}"), format!("0X{upper}"), lower, upper];
+            spellings.extend(others.into_iter().filter(|it| *it != self.sent));
         }
         spellings
     }

@@ -49,7 +49,7 @@ impl Cache {
         }
     }
 
-    /// On every node, since instances may differ on which is the first that is ready.
+    /// Clears every node, because each instance reads from the first node that it finds ready.
     pub async fn clear(&self, escrow: &Escrow) {
         let names = std::iter::once(EscrowRef::Id(escrow.id)).chain(escrow.delivery.map(EscrowRef::Delivery));
         for key in names.filter_map(|name| self.key(&name)) {

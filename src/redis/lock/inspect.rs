@@ -51,7 +51,7 @@ impl Locks {
         Ok(most_agreed(copies.into_iter().flatten()).pop())
     }
 
-    /// Token-checked like any unlock, so a lock that has changed hands since is left alone.
+    /// It checks the token as any unlock does, so a lock that has changed hands since is left alone.
     /// Returns whether it was still there.
     pub async fn force_unlock(&self, lock: &ActiveLock, deadline: Instant) -> Result<bool, LockError> {
         Ok(self.ask_all(deadline, |connection| remove(connection, lock.clone())).await?.contains(&true))

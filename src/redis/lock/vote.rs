@@ -6,9 +6,9 @@ use redis::Cmd;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-// Sent whole with EVAL, so a restart or `SCRIPT FLUSH` has nothing to take away.
-
 use crate::redis::pool::{Connection, Node, RedisFailure};
+
+// The scripts are sent whole with EVAL, so a restart or `SCRIPT FLUSH` cannot take them away.
 
 const UNLOCK: &str =
     "if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('DEL', KEYS[1]) end return 0";
@@ -44,8 +44,8 @@ impl Ballot {
         // Nobody listens once a majority has answered.
         taken.try_send(vote).ok();
         drop(taken);
-        // Whatever the vote: a SET whose reply was lost may have taken the key, and the Cluster
-        // client, which then repeats it, hears "taken".
+        // The key is freed whatever the vote was. A SET whose reply was lost may have taken the key, and
+        // when the Cluster client repeats that SET, it is told that the key is taken.
         if let Ok(connection) = connection {
             self.ended.cancelled().await;
             freed.try_send(self.free(&node, connection).await).ok();
@@ -56,7 +56,7 @@ impl Ballot {
         node.connection().await?.run(script(EXTEND, &self.key, &self.token).arg(self.ttl_ms())).await
     }
 
-    /// First on the connection that carried the SET: a frozen node then runs the two in order.
+    /// Tries the connection that carried the SET first, so that a frozen node later runs the two in order.
     async fn free(&self, node: &Node, mut connection: Connection) -> Vote {
         let unlock = unlock(&self.key, &self.token);
         match connection.run(&unlock).await {

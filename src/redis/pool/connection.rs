@@ -60,11 +60,12 @@ impl Connection {
 
     /// Fails unless every master of a Cluster answers.
     pub async fn shards(&mut self) -> Result<Vec<Shard>, RedisFailure> {
-        let Link::Cluster(_) = self.link else {
+        let Link::Cluster(cluster) = &mut self.link else {
             return Ok(vec![Shard(None)]);
         };
         let every_master = RoutingInfo::MultiNode((MultipleNodeRoutingInfo::AllMasters, None));
-        let replies: HashMap<String, String> = self.route(&redis::cmd("PING"), every_master).await?;
+        let replies: HashMap<String, String> =
+            watch(&self.is_broken, route(cluster, &redis::cmd("PING"), every_master)).await?;
         let address = |text: &String| {
             let (host, port) = text.rsplit_once(':')?;
             Some(Shard(Some((host.to_owned(), port.parse().ok()?))))
@@ -77,29 +78,21 @@ impl Connection {
         shard: &Shard,
         command: &Cmd,
     ) -> Result<T, RedisFailure> {
-        match shard.0.clone() {
-            None => self.run(command).await,
-            Some((host, port)) => {
-                self.route(command, RoutingInfo::SingleNode(SingleNodeRoutingInfo::ByAddress { host, port }))
-                    .await
-            }
-        }
-    }
-
-    async fn route<T: FromRedisValue>(
-        &mut self,
-        command: &Cmd,
-        routing: RoutingInfo,
-    ) -> Result<T, RedisFailure> {
-        let Link::Cluster(cluster) = &mut self.link else {
+        let (Link::Cluster(cluster), Some((host, port))) = (&mut self.link, shard.0.clone()) else {
             return self.run(command).await;
         };
-        let call = async {
-            let reply = cluster.route_command(command.clone(), routing).await?.extract_error()?;
-            Ok(redis::from_redis_value(reply)?)
-        };
-        watch(&self.is_broken, call).await
+        let address = RoutingInfo::SingleNode(SingleNodeRoutingInfo::ByAddress { host, port });
+        watch(&self.is_broken, route(cluster, command, address)).await
     }
+}
+
+async fn route<T: FromRedisValue>(
+    cluster: &mut ClusterConnection,
+    command: &Cmd,
+    to: RoutingInfo,
+) -> RedisResult<T> {
+    let reply = cluster.route_command(command.clone(), to).await?.extract_error()?;
+    Ok(redis::from_redis_value(reply)?)
 }
 
 /// Bounds a call, and marks its connection for eviction when the failure is the connection's.

@@ -1,8 +1,11 @@
 //! How bb8 opens a connection in each Redis mode.
+//!
+//! A single server, and so each Redlock node, is reached through bb8-redis's manager. That crate has none
+//! for Sentinel or Cluster. [`Manager`] adds the same time-out and health checks to all three.
 
 use std::time::Duration;
 
-use bb8::ManageConnection;
+use bb8_redis::{RedisConnectionManager, bb8::ManageConnection};
 use redis::{
     Client, ConnectionAddr, ConnectionInfo, RedisResult, TlsCertificates, TlsMode,
     cluster::ClusterClient,
@@ -38,7 +41,7 @@ impl Manager {
 }
 
 enum Target {
-    Server(Client),
+    Server(RedisConnectionManager),
     Sentinel(Mutex<SentinelClient>),
     Cluster(ClusterClient),
 }
@@ -50,20 +53,18 @@ impl ManageConnection for Manager {
     async fn connect(&self) -> Result<Connection, RedisFailure> {
         let link = async {
             match &self.client {
-                Target::Server(server) => server.get_multiplexed_async_connection().await.map(Link::Server),
+                Target::Server(server) => server.connect().await.map(Link::Server),
                 Target::Sentinel(client) => {
                     client.lock().await.get_async_connection().await.map(Link::Server)
                 }
                 Target::Cluster(client) => client.get_async_connection().await.map(Link::Cluster),
             }
         };
-        Ok(Connection::new(
-            timeout(CONNECT_TIMEOUT, link).await.map_err(|_| RedisFailure::Timeout)??,
-            self.traffic.clone(),
-        ))
+        let link = timeout(CONNECT_TIMEOUT, link).await.map_err(|_| RedisFailure::Timeout)??;
+        Ok(Connection::new(link, self.traffic.clone()))
     }
 
-    // No PING on checkout: it would double the round trips, and a demoted master passes it.
+    // bb8-redis would send a PING here. That doubles the round trips, and a demoted master passes it.
     async fn is_valid(&self, connection: &mut Connection) -> Result<(), RedisFailure> {
         if connection.is_broken() { Err(RedisFailure::Pool) } else { Ok(()) }
     }
@@ -105,7 +106,7 @@ fn direct(info: &ConnectionInfo, certificates: Option<TlsCertificates>) -> Redis
 
 fn server(info: &ConnectionInfo, certificates: Option<TlsCertificates>) -> RedisResult<(String, Manager)> {
     let info = direct(info, certificates)?;
-    Ok((info.addr().to_string(), Manager::new(Target::Server(Client::open(info)?))))
+    Ok((info.addr().to_string(), Manager::new(Target::Server(RedisConnectionManager::new(info)?))))
 }
 
 fn cluster(

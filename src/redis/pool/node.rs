@@ -5,7 +5,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use bb8::Pool;
+use bb8_redis::bb8::Pool;
 use futures_util::future::try_join_all;
 use redis::ConnectionInfo;
 use serde::Serialize;
@@ -22,7 +22,7 @@ const POOL_SIZE: u32 = 4;
 /// A node of a Cluster serves some keys and redirects others, so a new connection tries this many.
 const SAMPLE_KEYS: u32 = 16;
 
-/// In the main backend's words, best first.
+/// The names are the main backend's, and the best state comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, VariantNames)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -122,20 +122,13 @@ impl Node {
                 result => return result,
             }
         }
-        // Outside the pool, which would hide a wrong password behind a time-out.
+        // This connects outside the pool, which would hide a wrong password behind a time-out.
         let mut connection = self.pool.dedicated_connection().await?;
         accepts_writes(&mut connection).await?;
         if self.state() != RedisState::Ready {
-            let samples =
-                (0..SAMPLE_KEYS).map(|number| {
-                    let mut connection = connection.clone();
-                    async move {
-                        connection.run::<()>(redis::cmd("GET").arg(format!("escrow:probe:{number}"))).await
-                    }
-                });
-            try_join_all(samples).await?;
+            try_join_all((0..SAMPLE_KEYS).map(|number| read_sample(connection.clone(), number))).await?;
         }
-        // A full pool has no need of it.
+        // The pool keeps the new connection, unless it is full.
         self.pool.add(connection).ok();
         Ok(())
     }
@@ -146,4 +139,8 @@ impl Node {
 async fn accepts_writes(connection: &mut Connection) -> Result<(), RedisFailure> {
     connection.run::<()>(redis::cmd("SET").arg("escrow:probe").arg("").arg("XX")).await?;
     connection.shards().await.map(drop)
+}
+
+async fn read_sample(mut connection: Connection, number: u32) -> Result<(), RedisFailure> {
+    connection.run(redis::cmd("GET").arg(format!("escrow:probe:{number}"))).await
 }

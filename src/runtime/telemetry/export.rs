@@ -31,11 +31,9 @@ impl Export {
             .with_endpoint(config.endpoint.as_str())
             .with_headers(config.headers.clone())
             .build()?;
-        // OTEL_RESOURCE_ATTRIBUTES may hold a name too.
-        let detected =
-            Resource::builder().build().get(&Key::new("service.name")).map(|name| name.to_string());
-        let name =
-            config.service_name.clone().or(detected.filter(|name| !name.starts_with("unknown_service")));
+        // The SDK takes a name from OTEL_SERVICE_NAME or OTEL_RESOURCE_ATTRIBUTES.
+        let detected = Resource::builder().build().get(&Key::new("service.name"));
+        let name = detected.map(|name| name.to_string()).filter(|name| !name.starts_with("unknown_service"));
         let resource = Resource::builder()
             .with_service_name(name.unwrap_or_else(|| NAME.to_owned()))
             .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")));

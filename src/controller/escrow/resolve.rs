@@ -1,13 +1,19 @@
-//! The body of a resolution.
+//! Resolving a dispute.
 
+use axum::response::Response;
 use serde::Deserialize;
 use utoipa::ToSchema;
 
-use super::{
-    BodyError,
-    field::{Field, required},
+use super::{Change, ChangeParams, EscrowData};
+use crate::{
+    controller::{
+        ApiError,
+        body::{Field, required, schema},
+        reply::Success,
+    },
+    domain::{Action, Annotate, DeliveryStep, Operation, Request, Resolve},
+    service::Error,
 };
-use crate::domain::{Annotate, DeliveryStep, Operation, Request, Resolve};
 
 /// Spaces around values and unknown fields are ignored.
 #[derive(Deserialize, ToSchema)]
@@ -20,9 +26,9 @@ pub struct ResolveBody {
     /// Only a dry run may leave it out.
     #[schema(value_type = Option<String>, pattern = r"^\s*[!-~]{1,256}\s*$", example = "0xabc123")]
     transaction_hash: Field,
-    #[schema(required = false, schema_with = super::schema::ledger)]
+    #[schema(required = false, schema_with = schema::ledger)]
     ledger: Field,
-    #[schema(schema_with = super::schema::payer_amount)]
+    #[schema(schema_with = schema::payer_amount)]
     payer_amount: Field,
     #[schema(value_type = Option<String>, max_length = 2000, example = "Damaged")]
     reason: Field,
@@ -34,24 +40,37 @@ pub struct ResolveBody {
 }
 
 impl ResolveBody {
-    pub fn into_request(self, is_dry_run: bool) -> Result<Request, BodyError> {
+    pub fn into_request(self, is_dry_run: bool) -> Result<Request, Error> {
         self.dry_run.refuse_dry_run()?;
         let target = self.escrow_id.escrow()?;
         let evidence = self.transaction_hash.evidence(&self.ledger, is_dry_run)?;
         let payer_amount = self.payer_amount.payer_amount()?;
         let delivery_status =
-            self.delivery_status.text("deliveryStatus must be completed or cancelled", |text| match text
-                .to_lowercase()
-                .as_str()
-            {
-                "completed" => Some(DeliveryStep::Complete),
-                "cancelled" | "canceled" => Some(DeliveryStep::CancelRegardless),
-                _ => None,
-            })?;
+            self.delivery_status.text("deliveryStatus must be completed or cancelled", delivery_step)?;
         let resolution = Resolve {
             payer_amount: required("payerAmount", payer_amount)?,
             notes: Annotate { reason: self.reason.prose("reason")?, delivery_status },
         };
         Ok(Request { target, operation: Operation::Resolve(resolution), evidence })
     }
+}
+
+fn delivery_step(status: &str) -> Option<DeliveryStep> {
+    match status.to_lowercase().as_str() {
+        "completed" => Some(DeliveryStep::Complete),
+        "cancelled" | "canceled" => Some(DeliveryStep::CancelRegardless),
+        _ => None,
+    }
+}
+
+/// Resolve a dispute
+///
+/// Records who got what from a `locked`, `disputed` or `expired` escrow. It ends as `released` if the payer
+/// got nothing, `refunded` if everything, and otherwise `resolved`. Allowed for `admin` and `service`.
+#[utoipa::path(post, path = "/api/v1/escrow/resolve", tag = "escrow", request_body = ResolveBody, params(ChangeParams), responses(
+    (status = 200, description = "Resolved, now or by an earlier request with the same hash", body = Success<EscrowData>,
+        headers(("Idempotent-Replayed" = String, description = "`true` on a repeat, which changed nothing"))),
+))]
+pub async fn resolve(change: Change) -> Result<Response, ApiError> {
+    change.run(Action::Resolve, ResolveBody::into_request).await
 }

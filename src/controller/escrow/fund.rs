@@ -1,13 +1,19 @@
-//! The body of a funding.
+//! Funding an escrow.
 
+use axum::response::Response;
 use serde::Deserialize;
 use utoipa::ToSchema;
 
-use super::{
-    BodyError,
-    field::{Field, object, required},
+use super::{Change, ChangeParams, EscrowData};
+use crate::{
+    controller::{
+        ApiError,
+        body::{Field, object, required, schema},
+        reply::Success,
+    },
+    domain::{Action, EscrowRef, Fund, NewDelivery, Operation, Request},
+    service::Error,
 };
-use crate::domain::{EscrowRef, Fund, NewDelivery, Operation, Request};
 
 /// Spaces around values and unknown fields are ignored.
 #[derive(Deserialize, ToSchema)]
@@ -24,7 +30,7 @@ pub struct FundBody {
     /// Only a dry run may leave it out.
     #[schema(value_type = Option<String>, pattern = r"^\s*[!-~]{1,256}\s*$", example = "0xdef456")]
     transaction_hash: Field,
-    #[schema(schema_with = super::schema::amount)]
+    #[schema(schema_with = schema::amount)]
     amount: Field,
     /// A code, `CODE:ISSUER` or `native`.
     #[schema(value_type = String, pattern = r"^\s*[0-9A-Za-z]{1,12}(:[0-9A-Za-z]+)?\s*$", example = "XLM")]
@@ -35,9 +41,9 @@ pub struct FundBody {
     /// The payer's address.
     #[schema(value_type = Option<String>, max_length = 256, pattern = r"^[^\x00-\x1f\x7f-\x9f]*$")]
     funded_by: Field,
-    #[schema(required = false, schema_with = super::schema::ledger)]
+    #[schema(required = false, schema_with = schema::ledger)]
     ledger: Field,
-    #[schema(required = false, schema_with = super::schema::on_chain_id)]
+    #[schema(required = false, schema_with = schema::on_chain_id)]
     on_chain_id: Field,
     #[schema(value_type = Option<NewDeliveryBody>)]
     create_delivery: Field,
@@ -58,7 +64,7 @@ struct NewDeliveryBody {
 }
 
 impl FundBody {
-    pub fn into_request(self, is_dry_run: bool) -> Result<Request, BodyError> {
+    pub fn into_request(self, is_dry_run: bool) -> Result<Request, Error> {
         self.dry_run.refuse_dry_run()?;
         let delivery = required("deliveryId", self.delivery_id.id("deliveryId")?)?;
         let contract_id = required("contractId", self.contract_id.contract_id()?)?;
@@ -80,11 +86,25 @@ impl FundBody {
     }
 }
 
-fn new_delivery(json: &str) -> Result<NewDelivery, BodyError> {
+fn new_delivery(json: &str) -> Result<NewDelivery, Error> {
     let body: NewDeliveryBody = object("createDelivery", json)?;
     Ok(NewDelivery {
         user_id: body.user_id.label("createDelivery.userId")?,
         driver_id: body.driver_id.label("createDelivery.driverId")?,
         recipient: body.recipient.id("createDelivery.recipient")?,
     })
+}
+
+/// Fund an escrow
+///
+/// Records a `locked` escrow for a delivery, or locks its `pending` one, and moves a `pending`
+/// delivery to `funded`. A delivery has one escrow. Allowed for `admin` and `service`, and
+/// under full proof also for the delivery's customer.
+#[utoipa::path(post, path = "/api/v1/escrow/fund", tag = "escrow", request_body = FundBody, params(ChangeParams), responses(
+    (status = 201, description = "Funded", body = Success<EscrowData>),
+    (status = 200, description = "Funded by an earlier request with the same hash", body = Success<EscrowData>,
+        headers(("Idempotent-Replayed" = String, description = "`true`"))),
+))]
+pub async fn fund(change: Change) -> Result<Response, ApiError> {
+    change.run(Action::Fund, FundBody::into_request).await
 }

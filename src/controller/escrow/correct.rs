@@ -1,13 +1,19 @@
-//! The body of a correction.
+//! Correcting an escrow.
 
+use axum::response::Response;
 use serde::Deserialize;
 use utoipa::ToSchema;
 
-use super::{
-    BodyError,
-    field::{Field, required},
+use super::{Change, ChangeParams, EscrowData};
+use crate::{
+    controller::{
+        ApiError,
+        body::{Field, required, schema},
+        reply::Success,
+    },
+    domain::{Action, Asset, Correct, Delivery, Evidence, Operation, Request, State, Timestamp},
+    service::Error,
 };
-use crate::domain::{Asset, Correct, Delivery, Evidence, Operation, Request, State, Timestamp};
 
 /// A field that is left out stays as it is. An unknown one is refused, since a misspelt field would ask for something else.
 #[derive(Deserialize, ToSchema)]
@@ -27,7 +33,7 @@ pub struct CorrectBody {
     /// `pending` undoes the funding.
     #[schema(value_type = Option<String>, pattern = r"^\s*(pending|locked|released|refunded|disputed|expired|resolved)?\s*$")]
     lock_status: Field,
-    #[schema(required = false, schema_with = super::schema::amount)]
+    #[schema(required = false, schema_with = schema::amount)]
     amount: Field,
     /// A code, `CODE:ISSUER` or `native`.
     #[schema(value_type = Option<String>, pattern = r"^\s*([0-9A-Za-z]{1,12}(:[0-9A-Za-z]+)?)?\s*$")]
@@ -37,19 +43,19 @@ pub struct CorrectBody {
     asset_issuer: Field,
     #[schema(value_type = Option<String>, pattern = r"^\s*(C[!-~]{0,255})?\s*$")]
     contract_id: Field,
-    #[schema(required = false, schema_with = super::schema::on_chain_id)]
+    #[schema(required = false, schema_with = schema::on_chain_id)]
     on_chain_id: Field,
     /// The settlement's.
     #[schema(value_type = Option<String>, pattern = r"^\s*[!-~]{0,256}\s*$")]
     transaction_hash: Field,
-    #[schema(required = false, schema_with = super::schema::payer_amount)]
+    #[schema(required = false, schema_with = schema::payer_amount)]
     payer_amount: Field,
     #[schema(value_type = Option<String>, pattern = r"^\s*(pending|funded|assigned|in_progress|completed|cancelled)?\s*$")]
     delivery_status: Field,
 }
 
 impl CorrectBody {
-    pub fn into_request(self) -> Result<Request, BodyError> {
+    pub fn into_request(self) -> Result<Request, Error> {
         let target = self.escrow_id.escrow()?;
         let statuses = format!("deliveryStatus must be one of: {}", Delivery::STATUSES.join(", "));
         let named = self.asset_issuer.label("assetIssuer")?;
@@ -80,4 +86,16 @@ impl CorrectBody {
         let evidence = request.settlement_hash.clone().map(|hash| Evidence::claimed(hash, None));
         Ok(Request { target, operation: Operation::Correct(Box::new(request)), evidence })
     }
+}
+
+/// Correct an escrow
+///
+/// Puts a mistake right, and adds what changed to the escrow's `corrections`. Under full proof the result
+/// must agree with the chain, and a request that sets no field adopts what the chain shows. Allowed for `admin`.
+#[utoipa::path(post, path = "/api/v1/escrow/correct", tag = "escrow", request_body = CorrectBody, params(ChangeParams), responses(
+    (status = 200, description = "Corrected, now or by an earlier request like this one", body = Success<EscrowData>,
+        headers(("Idempotent-Replayed" = String, description = "`true` on a repeat, which changed nothing"))),
+))]
+pub async fn correct(change: Change) -> Result<Response, ApiError> {
+    change.run(Action::Correct, |body: CorrectBody, _| body.into_request()).await
 }

@@ -1,0 +1,98 @@
+//! `/api/v1/escrow`. Each operation's file holds its body and its handler; this one holds what they share.
+
+pub mod correct;
+pub mod fund;
+pub mod read;
+pub mod resolve;
+pub mod settle;
+
+use std::sync::Arc;
+
+use axum::{
+    extract::{FromRequest, FromRequestParts, Query, Request as HttpRequest},
+    http::{HeaderName, StatusCode},
+    response::{IntoResponse, Response},
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{ApiError, App, body, extract::Authenticated, query, reply::Success, view::Escrow};
+use crate::{
+    domain::{Action, Request},
+    service::{Error, Lane},
+};
+
+pub const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
+
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct ChangeParams {
+    /// Return what would be stored, and store nothing.
+    #[param(value_type = Option<bool>)]
+    dry_run: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct EscrowData {
+    escrow: Escrow,
+    /// Present if nothing was stored, because the request only asked.
+    #[serde(rename = "dryRun", skip_serializing_if = "Option::is_none")]
+    dry_run: Option<bool>,
+}
+
+/// A request to change an escrow. Its token is valid, and its body has not been read yet.
+pub struct Change {
+    app: App,
+    caller: Authenticated,
+    http: HttpRequest,
+}
+
+impl FromRequest<App> for Change {
+    type Rejection = ApiError;
+
+    async fn from_request(http: HttpRequest, app: &App) -> Result<Self, ApiError> {
+        let (mut parts, body) = http.into_parts();
+        let caller = Authenticated::from_request_parts(&mut parts, app).await?;
+        Ok(Self { app: Arc::clone(app), caller, http: HttpRequest::from_parts(parts, body) })
+    }
+}
+
+impl Change {
+    /// `into_request` is given the body, and whether this is a dry run. A bad body is passed on to
+    /// the service, which audits the refusal.
+    async fn run<Body: DeserializeOwned>(
+        self,
+        action: Action,
+        into_request: impl FnOnce(Body, bool) -> Result<Request, Error>,
+    ) -> Result<Response, ApiError> {
+        let Self { app, caller, http } = self;
+        let params = Query::<ChangeParams>::try_from_uri(http.uri());
+        let body = body::read(http, caller.deadline).await;
+        let is_dry_run = match query::accept(params)?.dry_run {
+            None => false,
+            // A bare `?dryRun` must not be taken for the real thing.
+            text => query::flag("dryRun", text)?.unwrap_or(true),
+        };
+        let request = body.and_then(|body| into_request(body, is_dry_run));
+        let call = caller.begin(&app, Lane::Escrow).await?;
+        let (applied, message) = if is_dry_run {
+            let applied = Box::pin(app.changes.preview(&call, action, request)).await?;
+            (applied, "This is what would be stored; nothing was changed".to_owned())
+        } else {
+            let applied =
+                Arc::clone(&app.changes).submit(call, action, request).await.map_err(ApiError::logged)?;
+            (applied, format!("Escrow {} successfully", action.profile().past_tense))
+        };
+        let status = if action == Action::Fund && !is_dry_run { StatusCode::CREATED } else { StatusCode::OK };
+        let reply = Success::new(
+            message,
+            EscrowData { escrow: applied.escrow.into(), dry_run: is_dry_run.then_some(true) },
+        );
+        Ok(if applied.is_replay {
+            ([(REPLAYED, "true")], reply).into_response()
+        } else {
+            (status, reply).into_response()
+        })
+    }
+}

@@ -1,0 +1,85 @@
+//! Releasing and refunding an escrow, which take the same body.
+
+use axum::response::Response;
+use serde::Deserialize;
+use utoipa::ToSchema;
+
+use super::{Change, ChangeParams, EscrowData};
+use crate::{
+    controller::{
+        ApiError,
+        body::{Field, schema},
+        reply::Success,
+    },
+    domain::{Action, Amount, Operation, Refund, Release, Request},
+    service::Error,
+};
+
+/// Spaces around values and unknown fields are ignored.
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(example = json!({ "escrowId": "CEXAMPLE", "transactionHash": "tx_example_settle", "ledger": 12345 }))]
+pub struct SettleBody {
+    /// An ObjectId in either letter case, or a contract id.
+    #[schema(value_type = String, pattern = r"^\s*([0-9a-fA-F]{24}|C[!-~]{0,255})\s*$", example = "507f1f77bcf86cd799439011")]
+    escrow_id: Field,
+    /// Stored as sent. Spellings of one 64-digit hex hash (letter case, `0x`) are the same hash.
+    /// Only a dry run may leave it out.
+    #[schema(value_type = Option<String>, pattern = r"^\s*[!-~]{1,256}\s*$", example = "0xabc123")]
+    transaction_hash: Field,
+    #[schema(required = false, schema_with = schema::ledger)]
+    ledger: Field,
+    #[schema(required = false, schema_with = schema::whole_amount)]
+    amount: Field,
+    #[schema(ignore, value_type = Option<bool>)]
+    dry_run: Field,
+}
+
+impl SettleBody {
+    pub fn into_release(self, is_dry_run: bool) -> Result<Request, Error> {
+        self.into_request(|amount| Operation::Release(Release { amount }), is_dry_run)
+    }
+
+    fn into_refund(self, is_dry_run: bool) -> Result<Request, Error> {
+        self.into_request(|amount| Operation::Refund(Refund { amount }), is_dry_run)
+    }
+
+    fn into_request(
+        self,
+        operation: fn(Option<Amount>) -> Operation,
+        is_dry_run: bool,
+    ) -> Result<Request, Error> {
+        self.dry_run.refuse_dry_run()?;
+        Ok(Request {
+            target: self.escrow_id.escrow()?,
+            operation: operation(
+                self.amount.number("amount must be a number: the escrow's whole amount", Amount::parse)?,
+            ),
+            evidence: self.transaction_hash.evidence(&self.ledger, is_dry_run)?,
+        })
+    }
+}
+
+/// Release an escrow
+///
+/// Moves a `locked` escrow to `released` and completes its delivery, exactly once. Allowed for
+/// `admin` and `service`. Under proof it may also be `expired`, and the delivery's customer may report it.
+#[utoipa::path(post, path = "/api/v1/escrow/release", tag = "escrow", request_body = SettleBody, params(ChangeParams), responses(
+    (status = 200, description = "Released, now or by an earlier request with the same hash", body = Success<EscrowData>,
+        headers(("Idempotent-Replayed" = String, description = "`true` on a repeat, which changed nothing"))),
+))]
+pub async fn release(change: Change) -> Result<Response, ApiError> {
+    change.run(Action::Release, SettleBody::into_release).await
+}
+
+/// Refund an escrow
+///
+/// Moves a `locked`, `disputed` or `expired` escrow to `refunded` and cancels its delivery unless
+/// that is finished. Allowed for `admin` and `service`.
+#[utoipa::path(post, path = "/api/v1/escrow/refund", tag = "escrow", request_body = SettleBody, params(ChangeParams), responses(
+    (status = 200, description = "Refunded, now or by an earlier request with the same hash", body = Success<EscrowData>,
+        headers(("Idempotent-Replayed" = String, description = "`true` on a repeat, which changed nothing"))),
+))]
+pub async fn refund(change: Change) -> Result<Response, ApiError> {
+    change.run(Action::Refund, SettleBody::into_refund).await
+}
