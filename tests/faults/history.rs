@@ -138,6 +138,7 @@ impl Stored {
         let text = |document: &Document, field| document.get_str(field).unwrap().to_owned();
         let id = |document: &Document, field| document.get_object_id(field).unwrap();
         let hash = |document: &Document, field| plain(&text(document, field));
+        let corrections = world.all("escrow_audit", doc! { "action": "correct", "outcome": "success" }).await;
         let escrow = |it: &Document| {
             let entries =
                 it.get_array("transactions").unwrap().iter().map(|entry| entry.as_document().unwrap());
@@ -151,10 +152,16 @@ impl Stored {
                 } else {
                     "refund"
                 };
-                let by_whom = if text(correction, "by") == "operator" { "correct" } else { "unnamed" };
+                // Who made it, and why, is in its audit entry alone.
+                let is_its_own =
+                    |entry: &&Document| entry["escrowId"] == it["_id"] && entry["at"] == correction["at"];
+                let entry = corrections.iter().find(is_its_own);
+                let is_named =
+                    entry.is_some_and(|it| text(it.get_document("caller").unwrap(), "userId") == "operator");
+                let by_whom = if is_named { "correct" } else { "unnamed" };
                 [
                     (action.to_owned(), plain(before.get_str("transactionHash").unwrap_or_default())),
-                    (by_whom.to_owned(), text(correction, "reason")),
+                    (by_whom.to_owned(), entry.map(|it| text(it, "detail")).unwrap_or_default()),
                 ]
             });
             transactions.splice(1..1, undone);
