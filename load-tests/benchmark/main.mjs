@@ -5,6 +5,7 @@ import { deployments } from './deployments.mjs';
 import { disturbances } from './disturbances.mjs';
 import { followers } from './followers.mjs';
 import { writeDirectly } from './mongodb-alone.mjs';
+import { periods } from './periods.mjs';
 import { reports } from './reports.mjs';
 import {
   ESCROWS, MONGODB_URI, SECONDS, STANDALONE_URI, compare, inTurns, median, percent, precise, releases, rows, whole,
@@ -18,6 +19,7 @@ const sections = {
   ...deployments,
   ...disturbances,
   ...followers,
+  ...periods,
   ...reports,
 
   async 256() {

@@ -1,5 +1,6 @@
 // Lists, totals and the export over a million escrows, and what their indexes cost a release.
 import { setTimeout as sleep } from 'node:timers/promises';
+import { download } from './client.mjs';
 import { BASE_URL, OTHER_BUILDS, OURS, token, tokenFor, withServer } from './contenders.mjs';
 import { escrowId, newHash, seed, withDatabase } from './data.mjs';
 import { MONGODB_URI, compare, inTurns, precise, releases, rows, whole } from './runs.mjs';
@@ -17,13 +18,7 @@ function varied(n) {
 }
 
 /** Milliseconds until the last byte. @param {string} path */
-async function timed(path) {
-  const began = performance.now();
-  const reply = await fetch(`${BASE_URL}/api/v1/${path}`, { headers: { Authorization: `Bearer ${token}` } });
-  for await (const _ of reply.body);
-  if (!reply.ok) throw new Error(`${path}: ${reply.status}`);
-  return performance.now() - began;
-}
+const timed = async (path) => (await download(path)).milliseconds;
 
 const FILTERS = [
   '', 'status=released', 'status=locked', 'status=disputed', 'status=refunded', `transactionHash=${'ab'.repeat(32)}`, 'contractId=C1',

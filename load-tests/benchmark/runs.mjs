@@ -3,7 +3,7 @@ import { OURS, withServer } from './contenders.mjs';
 import { withCpuTimes } from './cpu.mjs';
 import { collectionScans, seed } from './data.mjs';
 
-export const { MONGODB_URI, STANDALONE_URI } = process.env;
+export const { MONGODB_URI, STANDALONE_URI } = /** @type {Record<string, string>} */ (process.env);
 const RUNS = Number(process.env.BENCH_RUNS ?? 3);
 export const SECONDS = Number(process.env.BENCH_SECONDS ?? 8);
 export const ESCROWS = Number(process.env.BENCH_ESCROWS ?? 100_000);

@@ -18,6 +18,7 @@ pub enum Routes {
     Changes,
     /// Changes, and the admin's routes for locks.
     Locks,
+    Closing,
     EndingIn(&'static str),
     Under(&'static str),
 }
@@ -32,6 +33,7 @@ impl Routes {
             Self::Lookups => is_about_escrow || path.ends_with("/audit") || path.ends_with("/history"),
             Self::Changes => is_about_escrow && has_body,
             Self::Locks => Self::Changes.include(path, has_body) || path.contains("/locks"),
+            Self::Closing => has_body && path.ends_with("/periods"),
             Self::EndingIn(end) => path.ends_with(end),
             Self::Under(start) => path.starts_with(start),
         }
@@ -50,6 +52,7 @@ pub fn describe(code: ErrorCode) -> (u16, Routes, &'static str) {
         LockNotFound => (404, EndingIn("/locks/{escrowId}"), "No lock is held on this escrow"),
         DiscrepancyNotFound => (404, EndingIn("/acknowledge"), "Discrepancy not found"),
         ReceiverNotFound => (404, Under("/api/v1/admin/webhooks/"), "No such webhook receiver is configured"),
+        PeriodNotFound => (404, Under("/api/v1/admin/periods/"), "Period not found"),
         RouteNotFound => (404, Parameters, "Route not found"),
         MethodNotAllowed => (405, Parameters, "Method not allowed"),
         RequestTimeout => (408, Bodies, "The request body did not arrive in time"),
@@ -63,6 +66,8 @@ pub fn describe(code: ErrorCode) -> (u16, Routes, &'static str) {
         ContractInUse => (409, Changes, "Another escrow has this contractId, and the database allows only one"),
         ContractShortfall => (409, EndingIn("/escrow/fund"), "The contract holds less than it owes, so nothing more should be paid into it"),
         HolderChanged => (409, EndingIn("/locks/{escrowId}"), "The lock has another holder now, and was left alone"),
+        PeriodClosed => (409, Closing, "The books are closed up to 2026-02-01T00:00:00.000Z, and nothing reopens them"),
+        FollowerBehind => (409, Closing, "The follower has not yet read the chain up to that time, so payments may be missing"),
         CursorExpired => (410, EndingIn("/events"), "Events after this cursor have expired; start again without a cursor"),
         BodyTooLarge => (413, Bodies, "The request body is larger than 64 KiB"),
         ProofRequired => (422, EndingIn("/escrow/release"), "The delivery has no proof of delivery yet"),
@@ -72,7 +77,7 @@ pub fn describe(code: ErrorCode) -> (u16, Routes, &'static str) {
         RateLimited => (429, Any, "Too many requests; try again shortly"),
         LockUnavailable => (500, Locks, "Failed to acquire lock for escrow:release:507f1f77bcf86cd799439011"),
         DatabaseUnavailable => (500, Any, "The database is unavailable; nothing was changed"),
-        OutcomeUnknown => (500, Changes, "The change may have been committed; repeat the request with the same transactionHash"),
+        OutcomeUnknown => (500, Bodies, "The change may have been committed; repeat the request, with the same transactionHash if it has one"),
         InvalidRecord => (500, Any, "The stored escrow has an unreadable field: amount"),
         InternalError => (500, Any, "Internal error"),
         Overloaded => (503, Any, "The service cannot take more requests now; try again shortly"),
@@ -91,7 +96,7 @@ pub fn retry_after(code: ErrorCode) -> Option<Duration> {
         LockUnavailable | DatabaseUnavailable | OutcomeUnknown | Overloaded | RateLimited
         | RequestTimeout => Some(Duration::from_secs(1)),
         // A ledger closes about every five seconds.
-        TransactionNotFound | ChainUnavailable => Some(Duration::from_secs(5)),
+        TransactionNotFound | ChainUnavailable | FollowerBehind => Some(Duration::from_secs(5)),
         _ => None,
     }
 }

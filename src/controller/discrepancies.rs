@@ -22,10 +22,10 @@ use crate::{
 #[into_params(parameter_in = Query)]
 pub struct PageParams {
     #[param(value_type = Option<u16>, minimum = 1, maximum = 500, default = 50)]
-    limit: Option<String>,
+    pub limit: Option<String>,
     /// The previous page's `nextCursor`.
     #[param(pattern = r"^\s*([0-9a-fA-F]{24})?\s*$")]
-    cursor: Option<String>,
+    pub cursor: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]

@@ -11,6 +11,7 @@ mod extract;
 mod locality;
 pub mod openapi;
 pub mod pages;
+pub mod periods;
 mod query;
 mod reply;
 pub mod reports;

@@ -2,6 +2,7 @@
 
 use axum::extract::{Query, rejection::QueryRejection};
 use serde::Deserialize;
+use utoipa::IntoParams;
 
 use crate::{
     domain::{Asset, Parties, Period, Timestamp, TxHash},
@@ -19,6 +20,23 @@ pub struct NoParams {}
 
 pub fn asset(param: Option<String>) -> Result<Option<Asset>, Error> {
     text(param).map(|text| Asset::requested(&text, None).map_err(Error::invalid)).transpose()
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct ChangeParams {
+    /// Return what would be stored, and store nothing.
+    #[param(value_type = Option<bool>)]
+    dry_run: Option<String>,
+}
+
+pub fn is_dry_run(params: Params<ChangeParams>) -> Result<bool, Error> {
+    match accept(params)?.dry_run {
+        None => Ok(false),
+        // A bare `?dryRun` must not be taken for the real thing.
+        text => Ok(flag("dryRun", text)?.unwrap_or(true)),
+    }
 }
 
 pub fn accept<T>(params: Params<T>) -> Result<T, Error> {
@@ -62,7 +80,7 @@ pub fn period(from: Option<String>, to: Option<String>) -> Result<Period, Error>
         given(
             param,
             &format!("{name} must be a date or an RFC 3339 time, such as 2026-01-15"),
-            Timestamp::parse,
+            Timestamp::parse_bound,
         )
     };
     match (time("from", from)?, time("to", to)?) {

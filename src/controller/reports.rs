@@ -1,5 +1,7 @@
 //! The escrow list, its export, totals, and the dashboard's status.
 
+use std::collections::BTreeMap;
+
 use axum::{extract::State, response::Response};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -13,7 +15,7 @@ use super::{
     view::{Escrow, csv},
 };
 use crate::{
-    domain::{self, Caller, EscrowFilter},
+    domain::{self, Caller, EscrowFilter, Figures, StatementFilter, Timestamp},
     service::{Error, Lane},
 };
 
@@ -136,7 +138,7 @@ pub struct PeriodParams {
 pub struct AssetTotals {
     asset: String,
     asset_issuer: Option<String>,
-    /// Now, whatever the period: `locked`, `disputed` and `expired`.
+    /// Now, whatever the period.
     held: String,
     /// To payees, after fees.
     released: String,
@@ -147,13 +149,13 @@ pub struct AssetTotals {
 #[derive(Serialize, ToSchema)]
 pub struct Totals {
     assets: Vec<AssetTotals>,
-    /// Escrows that are left out, because their amount, state, shares or time of settlement is not known.
+    /// How many escrows lack an amount, a date or their shares. What they do not say is left out.
     unreadable: u64,
 }
 
 /// Total the escrows by asset
 ///
-/// It reads every escrow, and may take up to a minute.
+/// The figures are the statement's. It reads every escrow, and may take up to a minute.
 #[utoipa::path(get, path = TOTALS_PATH, tag = "admin", operation_id = "getTotals", params(PeriodParams),
     responses((status = 200, description = "The totals", body = Success<Totals>)),
 )]
@@ -163,13 +165,26 @@ pub async fn totals(
     params: Params<PeriodParams>,
 ) -> Result<Success<Totals>, ApiError> {
     let PeriodParams { from, to } = query::accept(params)?;
-    let domain::Totals { assets, unreadable } = app.reports.totals(&call, query::period(from, to)?).await?;
-    let assets = assets.into_iter().map(|(domain::Asset { code: asset, issuer: asset_issuer }, sums)| {
-        let [held, released, refunded, fees] =
-            [sums.held, sums.moved.released, sums.moved.refunded, sums.moved.fees].map(|sum| sum.to_string());
-        AssetTotals { asset, asset_issuer, held, released, refunded, fees }
+    let filter = StatementFilter { period: query::period(from, to)?, ..StatementFilter::default() };
+    let statement = app.books.statement(&call, &filter, vec![Timestamp::MAX]).await?;
+    let moved: BTreeMap<_, _> = statement.assets.iter().filter(|(_, figures)| figures.has_rows).collect();
+    let assets = statement.held().into_iter().filter_map(|(asset, mut held)| {
+        let held = held.pop().filter(|it| !it.is_zero() || moved.contains_key(asset))?;
+        let Figures { released, refunded, fees, .. } = moved.get(asset).copied().cloned().unwrap_or_default();
+        let [held, released, refunded, fees] = [held, released, refunded, fees].map(|sum| sum.to_string());
+        Some(AssetTotals {
+            asset: asset.code.clone(),
+            asset_issuer: asset.issuer.clone(),
+            held,
+            released,
+            refunded,
+            fees,
+        })
     });
-    Ok(Success::new("Totals retrieved successfully", Totals { assets: assets.collect(), unreadable }))
+    Ok(Success::new(
+        "Totals retrieved successfully",
+        Totals { assets: assets.collect(), unreadable: statement.unplaced.count },
+    ))
 }
 
 #[skip_serializing_none]

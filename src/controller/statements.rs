@@ -1,27 +1,26 @@
-//! The statement of a period, and its movements as a file.
+//! The statement of a period, everyone's or the caller's own, and its movements as a file.
 
 use axum::{extract::State, response::Response};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde::{Deserialize, Serialize};
-use serde_with::skip_serializing_none;
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
     ApiError, App,
-    extract::BookReader,
+    extract::{Authenticated, BookReader},
     query::{self, Params, given},
     reply::Success,
-    view::csv,
+    view::{AssetFigures, csv},
 };
 use crate::{
-    domain::{self, Amount, Asset, Figures, FiguresByAsset, Grouping, Party, StatementFilter},
-    service::Error,
+    domain::{self, Party, StatementFilter},
+    service::{Error, GroupCursor, GroupPage, Grouping, Lane},
 };
 
 pub const PATH: &str = "/api/v1/admin/statement";
+pub const OWN_PATH: &str = "/api/v1/statement";
 const MAX_STEPS: u32 = 400;
-/// Starts every cursor, so that the one after the group without an id is not blank.
-const CURSOR_MARK: &str = ">";
+const RETRIEVED: &str = "Statement retrieved successfully";
 
 #[derive(Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -73,81 +72,41 @@ pub struct StatementParams {
     steps: Option<String>,
 }
 
-impl StatementParams {
-    /// The filter, and the statement to fill.
-    fn into_parts(self) -> Result<(StatementFilter, domain::Statement), Error> {
-        let Self { from, to, asset, user_id, driver_id, group_by, limit, cursor, steps } = self;
-        let filter = MovementParams { from, to, asset, user_id, driver_id }.into_filter()?;
-        let by = given(group_by, "groupBy must be driver or customer", |text| {
-            match text.to_lowercase().as_str() {
-                "driver" => Some(Party::Driver),
-                "customer" => Some(Party::Customer),
-                _ => None,
-            }
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct OwnParams {
+    /// A date in UTC or an RFC 3339 time; inclusive.
+    from: Option<String>,
+    /// The same; exclusive.
+    to: Option<String>,
+    /// A code in any letter case, or `CODE:ISSUER`.
+    asset: Option<String>,
+}
+
+fn grouping(
+    group_by: Option<String>,
+    limit: Option<String>,
+    cursor: Option<String>,
+) -> Result<Option<Grouping>, Error> {
+    let by =
+        given(group_by, "groupBy must be driver or customer", |text| match text.to_lowercase().as_str() {
+            "driver" => Some(Party::Driver),
+            "customer" => Some(Party::Customer),
+            _ => None,
         })?;
-        let after = given(
-            cursor,
-            "cursor must be a nextCursor from an earlier page, with the same groupBy",
-            |text| {
-                let text = String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(text).ok()?).ok()?;
-                by.and(text.strip_prefix(CURSOR_MARK).map(str::to_owned))
-            },
-        )?;
-        let limit = query::page_size(limit)?.into();
-        let points = given(
-            steps,
-            &format!("steps must be a whole number from 1 to {MAX_STEPS}, and needs from and to"),
-            |text| filter.period.divide(text.parse().ok().filter(|steps| (1..=MAX_STEPS).contains(steps))?),
-        )?;
-        let statement = domain::Statement::new(
-            filter.period,
-            by.map(|by| Grouping { by, after, limit }),
-            points.unwrap_or_default(),
-        );
-        Ok((filter, statement))
-    }
+    let after =
+        given(cursor, "cursor must be a nextCursor from an earlier page, with the same groupBy", |text| {
+            let text = String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(text).ok()?).ok()?;
+            let (draft, last_id) = by.and(text.split_once('>'))?;
+            Some(GroupCursor { draft: draft.parse().ok(), last_id: last_id.to_owned() })
+        })?;
+    let limit = query::page_size(limit)?.into();
+    Ok(by.map(|by| Grouping { by, after, limit }))
 }
 
-/// Exact decimals, as text. `opening + funded - released - refunded - fees + adjustments = closing`.
-#[skip_serializing_none]
-#[derive(Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct AssetFigures {
-    asset: String,
-    asset_issuer: Option<String>,
-    opening: String,
-    funded: String,
-    /// To payees, after fees.
-    released: String,
-    refunded: String,
-    fees: String,
-    /// What corrections added to the money held. It may be negative.
-    adjustments: String,
-    closing: String,
-    /// With `steps`: the money held at the start, and at the end of each step.
-    held: Option<Vec<String>>,
-}
-
-impl AssetFigures {
-    fn of(asset: &Asset, figures: &Figures, held: &[Amount]) -> Self {
-        let Figures { opening, funded, released, refunded, fees, adjustments } = figures;
-        let [opening, funded, released, refunded, fees, adjustments, closing] =
-            [opening, funded, released, refunded, fees, adjustments, &figures.closing()]
-                .map(Amount::to_string);
-        let held = (!held.is_empty()).then(|| held.iter().map(Amount::to_string).collect());
-        Self {
-            asset: asset.code.clone(),
-            asset_issuer: asset.issuer.clone(),
-            opening,
-            funded,
-            released,
-            refunded,
-            fees,
-            adjustments,
-            closing,
-            held,
-        }
-    }
+fn cursor_text(GroupCursor { draft, last_id }: GroupCursor) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(format!("{}>{last_id}", draft.map(|id| id.to_string()).unwrap_or_default()))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -168,37 +127,37 @@ pub struct Statement {
     /// Null on the last page of groups.
     #[schema(required)]
     next_cursor: Option<String>,
-    /// How many escrows are left out, because their amount, shares or dates are not known.
+    /// How many escrows lack an amount, a date or their shares. What they do not say is left out.
     unreadable: u64,
     /// The first 100 of them.
     unreadable_ids: Vec<String>,
 }
 
-impl From<domain::Statement> for Statement {
-    fn from(statement: domain::Statement) -> Self {
-        let limit = statement.grouping.as_ref().map(|it| it.limit);
-        let group = |(id, assets): (&String, &FiguresByAsset)| Group {
-            id: Some(id.clone()).filter(|id| !id.is_empty()),
-            assets: assets.iter().map(|(asset, figures)| AssetFigures::of(asset, figures, &[])).collect(),
+impl Statement {
+    fn of(statement: domain::Statement, page: Option<GroupPage>) -> Self {
+        let (groups, next) = page.map(|it| (it.groups, it.next)).unzip();
+        let group = |(id, assets): (String, _)| Group {
+            id: Some(id).filter(|id| !id.is_empty()),
+            assets: AssetFigures::all(&assets),
         };
-        let last_shown = statement.groups.keys().nth_back(1).filter(|_| Some(statement.groups.len()) > limit);
+        let held = statement.held();
         Self {
             assets: statement
                 .assets
                 .iter()
-                .map(|(asset, figures)| AssetFigures::of(asset, figures, &statement.held(asset)))
+                .map(|(asset, it)| AssetFigures::of(asset, it, held.get(asset)))
                 .collect(),
-            groups: limit.map(|limit| statement.groups.iter().take(limit).map(group).collect()),
-            next_cursor: last_shown.map(|id| BASE64_URL_SAFE_NO_PAD.encode(format!("{CURSOR_MARK}{id}"))),
-            unreadable: statement.unplaced,
-            unreadable_ids: statement.unplaced_ids,
+            groups: groups.map(|groups| groups.into_iter().map(group).collect()),
+            next_cursor: next.flatten().map(cursor_text),
+            unreadable: statement.unplaced.count,
+            unreadable_ids: statement.unplaced.first_ids,
         }
     }
 }
 
 /// Get a period's statement
 ///
-/// Money belongs to the period in which it moved. Without `userId` or `driverId` it reads every escrow, and may take up to a minute.
+/// Money belongs to the period in which it moved, unless that was closed. Open time reads every escrow, and may take up to a minute.
 #[utoipa::path(get, path = PATH, tag = "admin", operation_id = "getStatement", params(StatementParams),
     responses((status = 200, description = "The statement", body = Success<Statement>)),
 )]
@@ -207,16 +166,45 @@ pub async fn statement(
     BookReader(call, _): BookReader,
     params: Params<StatementParams>,
 ) -> Result<Success<Statement>, ApiError> {
-    let (filter, empty) = query::accept(params)?.into_parts()?;
-    Ok(Success::new(
-        "Statement retrieved successfully",
-        app.reports.statement(&call, filter, empty).await?.into(),
-    ))
+    let StatementParams { from, to, asset, user_id, driver_id, group_by, limit, cursor, steps } =
+        query::accept(params)?;
+    let filter = MovementParams { from, to, asset, user_id, driver_id }.into_filter()?;
+    let invalid = format!("steps must be a whole number from 1 to {MAX_STEPS}, and needs from and to");
+    let divide =
+        |text: &str| filter.period.divide(text.parse().ok().filter(|steps| (1..=MAX_STEPS).contains(steps))?);
+    let points = given(steps, &invalid, divide)?.unwrap_or_default();
+    let statement = match grouping(group_by, limit, cursor)? {
+        None => Statement::of(app.books.statement(&call, &filter, points).await?, None),
+        Some(grouping) => {
+            let (statement, page) = app.books.grouped_statement(&call, &filter, points, grouping).await?;
+            Statement::of(statement, Some(page))
+        }
+    };
+    Ok(Success::new(RETRIEVED, statement))
+}
+
+/// Get your own statement
+///
+/// The money of which the caller was the driver or a customer. A driver's earnings are `released`, which is after fees and includes splits.
+#[utoipa::path(get, path = OWN_PATH, tag = "escrow", operation_id = "getOwnStatement", params(OwnParams),
+    responses((status = 200, description = "The statement", body = Success<Statement>)),
+)]
+pub async fn own_statement(
+    State(app): State<App>,
+    caller: Authenticated,
+    params: Params<OwnParams>,
+) -> Result<Success<Statement>, ApiError> {
+    let call = caller.begin(&app, Lane::List).await?;
+    let caller = app.access.admit(&call).await?;
+    let OwnParams { from, to, asset } = query::accept(params)?;
+    let mut filter = MovementParams { from, to, asset, user_id: None, driver_id: None }.into_filter()?;
+    filter.parties.caller = Some(caller.user_id);
+    Ok(Success::new(RETRIEVED, Statement::of(app.books.statement(&call, &filter, Vec::new()).await?, None)))
 }
 
 /// Export a period's movements
 ///
-/// One row for each, escrow by escrow. If it fails halfway, the last row says so and the connection is cut.
+/// One row for each, in order of time. If it fails halfway, the last row says so and the connection is cut.
 #[utoipa::path(get, path = "/api/v1/admin/movements.csv", tag = "admin", operation_id = "exportMovements", params(MovementParams),
     responses((status = 200, description = "With a header row", body = String, content_type = "text/csv")),
 )]
@@ -226,5 +214,5 @@ pub async fn movements(
     params: Params<MovementParams>,
 ) -> Result<Response, ApiError> {
     let filter = query::accept(params)?.into_filter()?;
-    Ok(csv::movements(filter.period, app.reports.movements(&call, filter, true).await?))
+    Ok(csv::movements("movements.csv", app.books.movements(&call, filter).await?))
 }

@@ -61,7 +61,7 @@ async function load(choice, cursor = '', shown = []) {
   const earnings = [...shown, ...groups.flatMap(({ id, assets: own }) => own.map((figures) => ({ id, ...figures })))];
   rows(drivers, earnings, JSON.stringify, (it) => [it.id ?? 'No driver', assetName(it), it.released, it.fees, it.adjustments, it.closing]);
   Object.assign(more, { hidden: !nextCursor, onclick: () => whileBusy(more, load(choice, nextCursor, earnings)) });
-  const leftOut = unreadable && `Escrows left out because their amount, shares or dates are not known: ${unreadable} (${unreadableIds.join(', ')}).`;
+  const leftOut = unreadable && `Escrows left out, wholly or in part, because their amount, shares or dates are not known: ${unreadable} (${unreadableIds.join(', ')}).`;
   note(section, leftOut || (assets.length ? '' : 'No money was held or moved in this month.'), unreadable > 0);
 }
 

@@ -20,7 +20,7 @@ form.onsubmit = async (event) => {
   try {
     const { assets, unreadable } = await call(`admin/totals?${new URLSearchParams(filled(form))}`, { timeout: LONG_TIMEOUT_MS });
     rows(section, assets, JSON.stringify, (it) => [assetName(it), it.held, it.released, it.refunded, it.fees]);
-    note(section, unreadable ? `Escrows left out because they cannot be read: ${unreadable}.` : assets.length ? '' : 'There is nothing to add up.', unreadable > 0);
+    note(section, unreadable ? `Escrows left out, wholly or in part, because they cannot be read: ${unreadable}.` : assets.length ? '' : 'There is nothing to add up.', unreadable > 0);
   } catch (error) {
     note(section, `${error.message}.`, true);
   }

@@ -14,10 +14,10 @@ use tracing::{Instrument, Span, field::Empty, info_span};
 use uuid::Uuid;
 
 use crate::{
-    controller::{ApiError, RequestContext, events, pages, reports, statements},
+    controller::{ApiError, RequestContext, events, pages, periods, reports, statements},
     domain::is_word,
     runtime::{Metrics, telemetry::TraceContext},
-    service::{Error, TOTALS_TIMEOUT},
+    service::{CLOSE_TIMEOUT, Error, STATEMENT_TIMEOUT},
 };
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
@@ -93,7 +93,8 @@ async fn answer(settings: Settings, route: String, mut request: Request, next: N
 
     let extra_time = match route.as_str() {
         events::PATH => events::MAX_WAIT,
-        reports::TOTALS_PATH | statements::PATH => TOTALS_TIMEOUT,
+        reports::TOTALS_PATH | statements::PATH | statements::OWN_PATH => STATEMENT_TIMEOUT,
+        periods::PATH if !only_reads => CLOSE_TIMEOUT,
         _ => Duration::ZERO,
     };
     // Hyper drops this future when the client hangs up, and the guard then counts it.

@@ -27,8 +27,8 @@ use self::context::Settings;
 use crate::{
     config::HttpConfig,
     controller::{
-        ApiError, App, MAX_BODY_BYTES, admin, discrepancies, escrow, events, openapi, pages, reports,
-        statements, status, webhooks,
+        ApiError, App, MAX_BODY_BYTES, admin, discrepancies, escrow, events, openapi, pages, periods,
+        reports, statements, status, webhooks,
     },
     domain::ErrorCode,
 };
@@ -59,6 +59,10 @@ fn api() -> OpenApiRouter<App> {
         .routes(routes!(reports::totals))
         .routes(routes!(statements::statement))
         .routes(routes!(statements::movements))
+        .routes(routes!(statements::own_statement))
+        .routes(routes!(periods::close, periods::list))
+        .routes(routes!(periods::read))
+        .routes(routes!(periods::movements))
         .routes(routes!(reports::status))
         .routes(routes!(status::health))
         .routes(routes!(status::ready))

@@ -44,7 +44,9 @@ pub enum Error {
     Database(String),
     #[error("The database rejects this change, and will until its cause is mended; nothing was changed")]
     Rejected(String),
-    #[error("The change may have been committed; repeat the request with the same transactionHash")]
+    #[error(
+        "The change may have been committed; repeat the request, with the same transactionHash if it has one"
+    )]
     OutcomeUnknown(String),
     #[error(transparent)]
     Unverified(#[from] ChainError),

@@ -20,18 +20,18 @@ use tokio_util::task::TaskTracker;
 
 use self::{
     admin::Admin,
-    books::Reports,
+    books::Bookkeeper,
     chain::{follow, reconcile},
     changes::{AuditQueue, Changes, Locker, Prover, count_from_zero},
     events::{Feed, Webhooks, receivers},
     health::{Health, StoredGauges},
     in_flight::InFlight,
-    reads::Reads,
+    reads::{Reads, Reports},
 };
 pub use self::{
     admin::AuditQuery,
     auth::{Access, Identity, Tokens},
-    books::TOTALS_TIMEOUT,
+    books::{CLOSE_TIMEOUT, Close, Closed, GroupCursor, GroupPage, Grouping, RowPage, STATEMENT_TIMEOUT},
     call::Call,
     chain::{
         follow::unread_fundings,
@@ -55,7 +55,8 @@ pub struct Services {
     pub changes: Arc<Changes>,
     pub reads: Arc<Reads>,
     pub admin: Arc<Admin>,
-    pub reports: Reports,
+    pub reports: Arc<Reports>,
+    pub books: Bookkeeper,
     pub feed: Feed,
     pub webhooks: Webhooks,
     pub health: Health,
@@ -106,8 +107,14 @@ impl Services {
         let admin = Arc::new(Admin { reads: Arc::clone(&reads), store: store.clone(), locks, audit });
         let feed = Feed::start(&dependencies, Arc::clone(&in_flight), config.events.retention);
         let contracts = chain.as_ref().map(|chain| chain.config.contracts.clone()).unwrap_or_default();
+        let reports = Arc::new(Reports::new(store.clone(), Arc::clone(&in_flight), contracts));
         Ok(Self {
-            reports: Reports::new(store.clone(), Arc::clone(&in_flight), contracts),
+            books: Bookkeeper {
+                store: store.clone(),
+                reports: Arc::clone(&reports),
+                closing: Arc::default(),
+            },
+            reports,
             webhooks: Webhooks::start(receivers(&config.events)?, &dependencies, &feed, Arc::clone(&admin))
                 .await?,
             health: Health::start(&dependencies, Arc::clone(&in_flight), config).await,

@@ -241,6 +241,12 @@ impl AuditTrail {
         self.0.run(deadline, |db| async move { explanations(&db, &escrows).await }).await
     }
 
+    /// Leaves an entry that has its id as it is.
+    pub async fn record_once(&self, entry: &AuditEntry, deadline: Instant) -> Result<(), StoreError> {
+        let entries = vec![document(entry, None)?];
+        self.0.run(deadline, |db| async move { commands::insert_missing(&db, AUDIT, entries).await }).await
+    }
+
     /// The escrow whose change took, or reserved, this idempotency key.
     pub async fn key_owner(&self, key: String, deadline: Instant) -> Result<Option<Id>, StoreError> {
         self.0.run(deadline, |db| async move { key_owner(&db, &key).await }).await

@@ -23,14 +23,17 @@ use super::{
         DISCREPANCIES, DbError, Runner, UpdateMode, Write,
         commands::{self, Durability},
     },
+    maintenance::move_under_new_ids,
 };
 use crate::domain::{
     Acknowledgement, Asset, Caller, ChainEvent, Discrepancy, DiscrepancyKind, Effect, Escrow, Id,
-    RaisedDiscrepancy, Stamp, Timestamp,
+    RaisedDiscrepancy, Stamp, Timestamp, TxHash,
 };
 
 /// More than one escrow raises in its life.
 const MAX_PER_ESCROW: u16 = 50;
+const RAISED_BY_RECORDING: [DiscrepancyKind; 2] =
+    [DiscrepancyKind::SettledAgainstRules, DiscrepancyKind::WrongPayee];
 
 #[derive(Deserialize)]
 pub struct StoredDiscrepancy {
@@ -194,6 +197,48 @@ impl Discrepancies {
             |it| doc! { "subject.contractId": &before.contract_id, "subject.onChainId": it.to_string() },
         ));
         self.clear(doc! { "$and": [flagged(&["isOpen", "isStanding"]), { "$or": about }], "subject.kind": { "$in": kinds } }, deadline).await
+    }
+
+    /// Closes what was raised when this transaction was recorded. Each moves under a new `_id`, so that it is
+    /// raised afresh if the transaction is recorded against the rules again.
+    pub async fn close_undone(
+        &self,
+        contract: &str,
+        number: u64,
+        hash: &TxHash,
+        deadline: Instant,
+    ) -> Result<(), StoreError> {
+        let ids = RAISED_BY_RECORDING.map(|kind| {
+            id_for(&Discrepancy {
+                on_chain_id: Some(number.to_string()),
+                transaction_hash: Some(hash.key().to_owned()),
+                ..Discrepancy::in_contract(kind, contract, String::new())
+            })
+        });
+        let closed = |found: &Document| Some(doc! { "_id": found.get("order")?, "isOpen": false });
+        let raised = doc! { "_id": { "$in": ids.to_vec() } };
+        self.0
+            .run(deadline, |db| async move {
+                db.bounded(move_under_new_ids(&db, DISCREPANCIES, raised, closed)).await
+            })
+            .await
+    }
+
+    /// Raises again what [`Self::close_undone`] closed, since a correction has brought the transaction back.
+    pub async fn raise_restored(
+        &self,
+        escrow: Id,
+        hash: &TxHash,
+        deadline: Instant,
+    ) -> Result<(), StoreError> {
+        let kinds = RAISED_BY_RECORDING.map(<&str>::from).to_vec();
+        let filter = doc! { "subject.escrowId": escrow.0, "subject.transactionHash": hash.key(), "subject.kind": { "$in": kinds } };
+        let closed =
+            self.0.run(deadline, |db| async move { list(&db, filter, doc! {}, MAX_PER_ESCROW).await });
+        for StoredDiscrepancy { subject, .. } in closed.await? {
+            self.raise(subject, deadline).await?;
+        }
+        Ok(())
     }
 
     async fn clear(&self, filter: Document, deadline: Instant) -> Result<(), StoreError> {

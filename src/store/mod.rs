@@ -9,6 +9,7 @@ mod document;
 mod driver;
 mod escrows;
 mod events;
+mod ledger;
 mod maintenance;
 mod numbers;
 mod probe;
@@ -24,6 +25,7 @@ use self::{
     driver::{ConnectError, Reconnecting, Runner},
     escrows::lookup::Escrows,
     events::{Events, ReceiverStates, RenderEvent, Retries},
+    ledger::Ledger,
     maintenance::indexes,
     numbers::Numbers,
     probe::Probes,
@@ -34,8 +36,9 @@ use self::{
 pub use self::{
     discrepancies::StoredDiscrepancy,
     driver::{Database, StoreError},
-    escrows::{ListExport, Pass, lookup::Found},
+    escrows::lookup::Found,
     events::{LastError, ReceiverState, Retry, StoredEvent},
+    ledger::{Booked, Shelf},
     maintenance::{Inspection, Migration, Sample, indexes::Features, retire},
     numbers::NumberCursor,
     progress::{FollowerPosition, LastRound},
@@ -48,6 +51,7 @@ use crate::runtime::{Metrics, Traffic, Workers};
 pub struct Store {
     pub writer: Writer,
     pub escrows: Escrows,
+    pub ledger: Ledger,
     pub users: Users,
     pub audit: AuditTrail,
     pub discrepancies: Discrepancies,
@@ -106,6 +110,7 @@ impl Store {
         Ok(Self {
             writer: Writer::start(runner.clone(), render_event, metrics, workers).await,
             escrows: Escrows(runner.clone()),
+            ledger: Ledger(runner.clone()),
             users: Users(runner.clone()),
             audit: AuditTrail(runner.clone()),
             discrepancies: Discrepancies(runner.clone()),

@@ -150,7 +150,8 @@ async fn a_long_poll_outlasts_the_request_deadline_holds_no_permit_and_ends_at_s
     // Lets the request deadline pass.
     pause(2000).await;
 
-    app.release_patiently(world.escrow().await, "hash").await.is(200);
+    // On a busy machine the short deadline may pass during the commit, and the repeat is then a replay.
+    assert_eq!(app.release_patiently(world.escrow().await, "hash").await.status, 200);
 
     let page = waiting.await.unwrap().unwrap().is(200).body["data"].clone();
     assert_eq!(page["events"][0]["type"], "escrow.released");

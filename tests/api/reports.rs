@@ -151,17 +151,18 @@ async fn totals_are_exact_and_count_what_they_leave_out() {
     ] {
         world.escrow_with(fields, doc! {}).await;
     }
-    let expected = |released: &str, unreadable: u8| {
-        json!({ "unreadable": unreadable, "assets": [
-        { "asset": "USDC", "assetIssuer": "GISSUER", "held": "1000", "released": "101.5", "refunded": "6", "fees": "2.5" },
+    // The escrow without shares is counted as unreadable, and its funding stays held.
+    let expected = |released: &str| {
+        json!({ "unreadable": 2, "assets": [
+        { "asset": "USDC", "assetIssuer": "GISSUER", "held": "2000", "released": "101.5", "refunded": "6", "fees": "2.5" },
         { "asset": "XLM", "held": "1000000000000000000000000000.2999999", "released": released, "refunded": "7", "fees": "0" },
     ] })
     };
 
-    assert_eq!(app.get("/api/v1/admin/totals").await.body["data"], expected("9007199254740993", 2));
+    assert_eq!(app.get("/api/v1/admin/totals").await.body["data"], expected("9007199254740993"));
     assert_eq!(
         app.get("/api/v1/admin/totals?from=2026-01-02&to=2026-01-03").await.body["data"],
-        expected("0", 1)
+        expected("0")
     );
     for path in ["totals", "escrows.csv", "status"] {
         app.acting_as("machine", "service")

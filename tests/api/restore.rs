@@ -2,7 +2,7 @@
 
 use crate::support::{stellar::*, *};
 
-const COLLECTIONS: [&str; 8] = [
+const COLLECTIONS: [&str; 10] = [
     "escrows",
     "deliveries",
     "escrow_audit",
@@ -11,6 +11,8 @@ const COLLECTIONS: [&str; 8] = [
     "escrow_webhook_retries",
     "escrow_state",
     "escrow_numbers",
+    "escrow_periods",
+    "escrow_period_rows",
 ];
 
 async fn back_up(world: &World) -> Vec<Vec<Document>> {

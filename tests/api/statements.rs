@@ -35,7 +35,11 @@ async fn a_month_adds_up_in_the_statement_its_groups_and_its_file_and_a_correcti
         (doc! { "amount": 5, "lockStatus": "refunded", "refundedAt": on("02-20") }, "02-01", "cy"),
         (doc! { "amount": 7, "asset": "USDC", "assetIssuer": "GA", "lockedAt": on("06-01") }, "01-01", ""),
         (doc! { "amount": 8, "asset": "usdc", "assetIssuer": "GB" }, "03-31", ""),
-        (doc! { "lockStatus": "resolved", "refundTransactionHash": "without-shares" }, "03-01", "ann"),
+        (
+            doc! { "lockStatus": "resolved", "resolvedAt": on("03-05"), "refundTransactionHash": "without-shares" },
+            "03-01",
+            "ann",
+        ),
         (doc! { "amount": "many" }, "03-01", "ann"),
     ] {
         escrow.insert("lockedAt", escrow.get_datetime("lockedAt").copied().unwrap_or(on(funded)));
@@ -51,13 +55,13 @@ async fn a_month_adds_up_in_the_statement_its_groups_and_its_file_and_a_correcti
 
     assert_eq!(
         lines(&whole["assets"]),
-        ["USDC 7 0 0 0 0 0 7", "USDC 0 8 0 0 0 0 8", "XLM 0.1 100.2 39.1 60 1 0 0.2"]
+        ["USDC 7 0 0 0 0 0 7", "USDC 0 8 0 0 0 0 8", "XLM 0.1 1100.2 39.1 60 1 0 1000.2"]
     );
-    assert_eq!((&whole["assets"][2]["held"][11], &whole["unreadable"]), (&json!("100.2"), &json!(2)));
+    assert_eq!((&whole["assets"][2]["held"][11], &whole["unreadable"]), (&json!("1100.2"), &json!(2)));
     assert!(escrows[6..].iter().all(|it| whole["unreadableIds"].to_string().contains(&it.to_string())));
     assert_eq!(
         lines(&statement(&finance, &format!("{march}&driverId=ann&asset=xlm")).await["assets"]),
-        ["XLM 0.1 0.2 0.1 0 0 0 0.2"]
+        ["XLM 0.1 1000.2 0.1 0 0 0 1000.2"]
     );
     let (mut groups, mut cursor) = (Vec::new(), Some(String::new()));
     while let Some(after) = cursor {
@@ -72,27 +76,28 @@ async fn a_month_adds_up_in_the_statement_its_groups_and_its_file_and_a_correcti
     rows.sort();
     assert_eq!(
         rows.join(", "),
-        "fee 1, funded 0.2, funded 100, funded 8, refunded 60, released 0.1, released 39, unreadable , unreadable "
+        "fee 1, funded 0.2, funded 100, funded 1000, funded 8, refunded 60, released 0.1, released 39, unreadable , unreadable "
     );
     assert!(
         file.contains(",shop,'＝bob,")
             && finance.get("/api/v1/admin/escrows.csv").await.text.contains(",shop,'＝bob\r\n")
     );
 
+    // This reverses the funding and the release of 0.1, and books a funding of 3.
     app.correct(&escrows[0], json!({ "lockStatus": "locked", "amount": 3 })).await.is(200);
     app.refund(&escrows[0], "back").await.is(200);
     assert_eq!(statement(&finance, &format!("{march}&steps=31")).await, whole);
     assert_eq!(
         lines(&statement(&finance, "from=2025-04-01&asset=XLM").await["assets"]),
-        ["XLM 0.2 0 0.2 3 0 3 0"]
+        ["XLM 1000.2 2.9 0.1 3 0 0 1000"]
     );
 
-    // One that could not be placed is booked on the day on which it is put right.
+    // Shares that were missing are booked on the day on which they are given. Their funding stays in March.
     app.correct(&escrows[6], json!({ "payerAmount": 300 })).await.is(200);
     assert_eq!(statement(&finance, &format!("{march}&steps=31")).await["assets"], whole["assets"]);
     assert_eq!(
         lines(&statement(&finance, "from=2025-04-01&asset=XLM").await["assets"]),
-        ["XLM 0.2 1000 700.2 303 0 3 0"]
+        ["XLM 1000.2 2.9 700.1 303 0 0 0"]
     );
 }
 
@@ -144,7 +149,8 @@ async fn finance_reads_the_books_and_changes_nothing_and_no_unknown_filter_is_ig
 #[tokio::test]
 async fn a_large_customer_gets_whole_results_in_order_and_a_page_reads_few_documents() {
     let world = World::new().await;
-    let app = world.app().await;
+    // One caller's pages take turns, and on a busy machine the last would give up waiting for its own.
+    let app = world.app_with(&[("REQUEST_TIMEOUT_MS", "60000")]).await;
     let ids: Vec<ObjectId> = (0..6000).map(|_| ObjectId::new()).collect();
     let deliveries = (0..).zip(&ids).map(|(n, id)| doc! { "_id": id, "userId": if n % 4 == 0 { "other" } else { "large" }, "driver": format!("d{}", n % 1000) });
     // The oldest delivery has the newest escrow.
@@ -166,7 +172,9 @@ async fn a_large_customer_gets_whole_results_in_order_and_a_page_reads_few_docum
     world.db.run_command(doc! { "profile": 2 }).await.unwrap();
     let pages = futures_util::future::join_all((0..16).map(|_| large.get("/api/v1/escrows"))).await;
     world.db.run_command(doc! { "profile": 0 }).await.unwrap();
-    assert!(pages.iter().all(|page| page.status == 200));
+    for page in &pages {
+        page.is(200);
+    }
     let profile = world.db.collection::<Document>("system.profile");
     let sum = profile
         .aggregate([doc! { "$group": { "_id": 1, "examined": { "$sum": "$docsExamined" } } }])

@@ -60,7 +60,11 @@ async fn lists_and_totals_agree_with_the_state_that_each_escrow_shows() {
             panic!("{filter}: {}", world.stored("escrows", id.parse().unwrap()).await);
         }
     }
-    assert_eq!(app.totals().await["assets"][0]["held"], showing(&is_held).len().to_string());
+    // A funding stays in the books until its record says who got what, and the escrow is counted as unreadable.
+    let unexplained = showing(&|row| row[1] == "resolved" && !is_held(row) && row[10].is_empty()).len();
+    let totals = app.totals().await;
+    assert_eq!(totals["assets"][0]["held"], (showing(&is_held).len() + unexplained).to_string());
+    assert_eq!(totals["unreadable"], unexplained);
     assert!(
         rows.iter().all(|row| row[14].is_empty() || ["released", "refunded", "resolved"].contains(&row[1]))
     );

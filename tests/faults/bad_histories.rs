@@ -24,7 +24,7 @@ fn sound() -> History {
         delivery_statuses: [(delivery, "completed".into())].into(),
         audit: Vec::new(),
         alarms: Vec::new(),
-        statement: [0; 4],
+        statement: [0; 5],
     };
     let mut history = History {
         attempts: Vec::new(),
@@ -114,8 +114,10 @@ fn a_statement_that_is_not_the_history_and_a_false_alarm_are_caught() {
     let with = |statement| {
         move |it: &mut History| (it.stored.escrows[0].amount, it.stored.statement) = (5, statement)
     };
-    assert_eq!(broken_by(with([5, 5, 0, 0])), []);
-    assert_eq!(broken_by(with([5, 0, 0, 5])), [Broken::WrongStatement]);
+    assert_eq!(broken_by(with([5, 5, 0, 0, 0])), []);
+    for wrong in [[5, 0, 0, 0, 5], [5, 0, 5, 0, 0], [5, 10, 0, 5, 0]] {
+        assert_eq!(broken_by(with(wrong)), [Broken::WrongStatement], "{wrong:?}");
+    }
     assert_eq!(broken_by(|it| it.stored.alarms.push(Default::default())), [Broken::FalseAlarm]);
 }
 
@@ -139,7 +141,7 @@ fn a_lost_acknowledged_change_is_caught() {
             delivery_statuses: [].into(),
             audit: vec![],
             alarms: vec![],
-            statement: [0; 4],
+            statement: [0; 5],
         }
     };
     assert_eq!(broken_by(roll_everything_back), [Broken::AcknowledgedButLost]);

@@ -7,7 +7,7 @@ use std::{
 };
 
 use crate::{
-    history::{Answer, Attempt, Heard, History, LOCK_TTL, MAX_HOLD, REQUEST_TIMEOUT, StoredEscrow},
+    history::{Answer, Attempt, Heard, History, LOCK_TTL, MAX_HOLD, REQUEST_TIMEOUT},
     support::ObjectId,
 };
 
@@ -95,16 +95,13 @@ fn undone_unseen(history: &History) -> Vec<String> {
     )
 }
 
-/// Every funding and settlement counts, also one that was undone, and each correction gives the money back.
+/// A correction reverses what it undid, so each kind adds up to what still stands, with no adjustment.
 fn wrong_statement(history: &History) -> Vec<String> {
-    let sum = |actions: &[&str]| -> i64 {
-        let times = |escrow: &StoredEscrow| {
-            escrow.transactions.iter().filter(|(action, _)| actions.contains(&action.as_str())).count() as i64
-        };
-        history.stored.escrows.iter().map(|escrow| escrow.amount * times(escrow)).sum()
-    };
-    let (funded, paid, given_back) = (sum(&["fund"]), sum(&["release", "refund"]), sum(&["correct"]));
-    let expected = [funded, paid, given_back, funded - paid + given_back];
+    let amounts: HashMap<_, _> = history.stored.escrows.iter().map(|it| (it.delivery, it.amount)).collect();
+    let [funded, released, refunded] = ["fund", "release", "refund"].map(|action| {
+        standing(history).filter(|it| it.1 == action).map(|(delivery, ..)| amounts[&delivery]).sum::<i64>()
+    });
+    let expected = [funded, released, refunded, 0, funded - released - refunded];
     described((history.stored.statement != expected).then_some((history.stored.statement, expected)))
 }
 

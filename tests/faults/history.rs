@@ -99,8 +99,8 @@ pub struct Stored {
     pub delivery_statuses: HashMap<ObjectId, String>,
     /// What reconciliation has ever called a contradiction.
     pub alarms: Vec<Document>,
-    /// The statement of all time, in whole units: funded, paid out, adjustments and closing.
-    pub statement: [i64; 4],
+    /// The statement of all time, in whole units: funded, released with fees, refunded, adjustments and closing.
+    pub statement: [i64; 5],
     /// Successes only.
     pub audit: Vec<Entry>,
 }
@@ -190,7 +190,8 @@ impl Stored {
                 .collect(),
             statement: [
                 sum(&["funded"]),
-                sum(&["released", "refunded", "fees"]),
+                sum(&["released", "fees"]),
+                sum(&["refunded"]),
                 sum(&["adjustments"]),
                 sum(&["closing"]),
             ],

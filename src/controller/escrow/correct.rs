@@ -30,7 +30,10 @@ pub struct CorrectBody {
     /// The escrow's, as last read. It is required if the escrow has one.
     #[schema(value_type = Option<String>, format = DateTime)]
     updated_at: Field,
-    /// `pending` undoes the funding.
+    /// Puts back what the last correction changed. Only `deliveryStatus` may be set with it.
+    #[schema(value_type = Option<bool>)]
+    undo: Field,
+    /// `pending` undoes the funding, and `locked` then brings it back.
     #[schema(value_type = Option<String>, pattern = r"^\s*(pending|locked|released|refunded|disputed|expired|resolved)?\s*$")]
     lock_status: Field,
     #[schema(required = false, schema_with = schema::amount)]
@@ -81,8 +84,17 @@ impl CorrectBody {
                 let text = text.to_lowercase().replace("canceled", "cancelled").replace([' ', '-'], "_");
                 Delivery::STATUSES.into_iter().find(|status| *status == text)
             })?,
-            on_chain: None,
+            is_undo: self
+                .undo
+                .number("undo must be true or false", |text| text.to_lowercase().parse().ok())?
+                .unwrap_or(false),
+            ..Correct::default()
         };
+        if request.is_undo && request.sets_escrow() {
+            return Err(Error::invalid(
+                "undo puts the old values back, so no field but deliveryStatus can be set with it",
+            ));
+        }
         let evidence = request.settlement_hash.clone().map(|hash| Evidence::claimed(hash, None));
         Ok(Request { target, operation: Operation::Correct(Box::new(request)), evidence })
     }

@@ -13,25 +13,22 @@ use axum::{
     http::{HeaderName, StatusCode},
     response::{IntoResponse, Response},
 };
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use utoipa::{IntoParams, ToSchema};
+use serde::{Serialize, de::DeserializeOwned};
+use utoipa::ToSchema;
 
-use super::{ApiError, App, body, extract::Authenticated, query, reply::Success, view::Escrow};
+use super::{
+    ApiError, App, body,
+    extract::Authenticated,
+    query::{self, ChangeParams},
+    reply::Success,
+    view::Escrow,
+};
 use crate::{
     domain::{Action, Request},
     service::{Error, Lane},
 };
 
 pub const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
-
-#[derive(Deserialize, IntoParams)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub struct ChangeParams {
-    /// Return what would be stored, and store nothing.
-    #[param(value_type = Option<bool>)]
-    dry_run: Option<String>,
-}
 
 #[derive(Serialize, ToSchema)]
 pub struct EscrowData {
@@ -69,11 +66,7 @@ impl Change {
         let Self { app, caller, http } = self;
         let params = Query::<ChangeParams>::try_from_uri(http.uri());
         let body = body::read(http, caller.deadline).await;
-        let is_dry_run = match query::accept(params)?.dry_run {
-            None => false,
-            // A bare `?dryRun` must not be taken for the real thing.
-            text => query::flag("dryRun", text)?.unwrap_or(true),
-        };
+        let is_dry_run = query::is_dry_run(params)?;
         let request = body.and_then(|body| into_request(body, is_dry_run));
         let call = caller.begin(&app, Lane::Escrow).await?;
         let (applied, message) = if is_dry_run {

@@ -13,11 +13,8 @@ use tokio::time::sleep;
 use tracing::error;
 
 use crate::{
-    domain::{
-        Amount, Deliveries, Escrow, ListPage, Movement, MovementPage, Party, Period, Timestamp,
-        TransactionKind,
-    },
-    service::Error,
+    domain::{Amount, Deliveries, Escrow, ListPage, Party, Row, Timestamp, TransactionKind},
+    service::{Error, RowPage},
 };
 
 /// Without it, Excel does not read the file as UTF-8.
@@ -53,17 +50,25 @@ const ESCROW_COLUMNS: [Column; 21] = [
 ];
 
 const PARTY_COLUMNS: [&str; 2] = ["customer", "driver"];
-const MOVEMENT_COLUMNS: [&str; 10] = [
-    "at",
-    "type",
-    "amount",
-    "asset",
-    "assetIssuer",
-    "escrow",
-    "delivery",
-    "customer",
-    "driver",
-    "transactionHash",
+type RowColumn = (&'static str, fn(&Row) -> Option<String>);
+
+/// A closed period's checksum covers these, so neither they nor their spelling may ever change.
+const ROW_COLUMNS: [RowColumn; 15] = [
+    ("at", |it| Some(it.at.to_rfc3339())),
+    ("type", |it| Some(<&str>::from(it.movement.kind).to_owned())),
+    ("amount", |it| Some(it.movement.amount.to_string())),
+    ("asset", |it| Some(text(&it.movement.asset.code))),
+    ("assetIssuer", |it| it.movement.asset.issuer.as_deref().map(text)),
+    ("escrow", |it| Some(it.escrow.to_string())),
+    ("delivery", |it| Some(it.delivery?.to_string())),
+    ("customer", |it| Some(text(it.movement.people.first(Party::Customer)))),
+    ("driver", |it| Some(text(it.movement.people.first(Party::Driver)))),
+    ("transactionHash", |it| it.movement.hash.as_deref().map(text)),
+    ("id", |it| Some(it.id())),
+    ("signedAmount", |it| Some(it.movement.kind.effect(&it.movement.amount).to_string())),
+    ("movedAt", |it| Some(it.movement.at.to_rfc3339())),
+    ("trackingNumber", |it| it.tracking_number.as_deref().map(text)),
+    ("payeeAddress", |it| it.movement.payee_address.as_deref().map(text)),
 ];
 const UNREADABLE: &str = "unreadable";
 /// With their full-width forms, which spreadsheets in East Asian locales take for the same.
@@ -93,50 +98,33 @@ pub fn escrows(
     )
 }
 
-pub fn movements(
-    period: Period,
-    pages: impl Stream<Item = Result<MovementPage, Error>> + Send + 'static,
-) -> Response {
-    file(
-        "movements.csv",
-        MOVEMENT_COLUMNS.to_vec(),
-        pages.map_ok(move |page| {
-            let mut rows = Vec::new();
-            for (escrow, movements) in &page.escrows {
-                for Movement { kind, at, amount, asset, hash } in
-                    movements.iter().filter(|it| it.at >= period.from)
-                {
-                    let [customer, driver] = parties(escrow, &page.deliveries);
-                    let [issuer, hash] =
-                        [&asset.issuer, hash].map(|it| it.as_deref().map(text).unwrap_or_default());
-                    let (at, delivery) = (
-                        at.map(Timestamp::to_rfc3339).unwrap_or_default(),
-                        escrow.delivery.map(|id| id.to_string()).unwrap_or_default(),
-                    );
-                    rows.push(vec![
-                        at,
-                        <&str>::from(kind).to_owned(),
-                        amount.to_string(),
-                        text(&asset.code),
-                        issuer,
-                        escrow.id.to_string(),
-                        delivery,
-                        customer,
-                        driver,
-                        hash,
-                    ]);
-                }
-            }
-            rows.extend(page.unplaced.iter().map(|id| ["", UNREADABLE, "", "", "", id].map(text).to_vec()));
-            rows
-        }),
-    )
+pub fn movements(name: &str, pages: impl Stream<Item = Result<RowPage, Error>> + Send + 'static) -> Response {
+    let rows = pages.map_ok(|page| {
+        let unplaced = page.unplaced.iter().map(|id| ["", UNREADABLE, "", "", "", id].map(text).to_vec());
+        page.rows.iter().map(cells).chain(unplaced).collect()
+    });
+    file(name, ROW_COLUMNS.map(|(name, _)| name).to_vec(), rows)
+}
+
+/// The bytes that [`movements`] gives for these rows, or for its header.
+pub fn render_rows(rows: Option<&[Row]>) -> io::Result<Vec<u8>> {
+    match rows {
+        Some(rows) => encode(b"", ROW_COLUMNS.len(), rows.iter().map(cells)),
+        None => header_row(&ROW_COLUMNS.map(|(name, _)| name)),
+    }
+}
+
+fn cells(row: &Row) -> Vec<String> {
+    ROW_COLUMNS.iter().map(|(_, cell)| cell(row).unwrap_or_default()).collect()
+}
+
+fn header_row(columns: &[&str]) -> io::Result<Vec<u8>> {
+    encode(BYTE_ORDER_MARK, columns.len(), [columns.iter().map(|name| (*name).to_owned()).collect()])
 }
 
 fn parties(escrow: &Escrow, deliveries: &Deliveries) -> [String; 2] {
     let delivery = escrow.delivery.and_then(|id| deliveries.get(&id));
-    [Party::Customer, Party::Driver]
-        .map(|party| text(&delivery.and_then(|it| it.party(party)).unwrap_or_default()))
+    [Party::Customer, Party::Driver].map(|party| text(delivery.map_or("", |it| it.people.first(party))))
 }
 
 /// A leading apostrophe keeps a spreadsheet from running stored text as a formula. Where the
@@ -171,7 +159,7 @@ fn file(
     pages: impl Stream<Item = Result<Vec<Vec<String>>, Error>> + Send + 'static,
 ) -> Response {
     let width = columns.len();
-    let first = encode(BYTE_ORDER_MARK, width, [columns.into_iter().map(str::to_owned).collect()]);
+    let first = header_row(&columns);
     let chunks = pages.flat_map(move |rows| {
         stream::iter(match rows {
             Ok(rows) => vec![encode(b"", width, rows)],

@@ -6,6 +6,7 @@ pub mod csv;
 mod discrepancy;
 mod escrow;
 mod event;
+mod figures;
 mod lock;
 mod schemas;
 
@@ -14,5 +15,6 @@ pub use self::{
     discrepancy::Discrepancy,
     escrow::Escrow,
     event::{Event, render_event},
+    figures::AssetFigures,
     lock::{HeldLock, HeldLocks},
 };

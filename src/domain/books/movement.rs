@@ -1,38 +1,143 @@
-//! Money that went into or out of an escrow.
+//! The money that an escrow's record says has moved, as the record stands.
 
-use strum::{EnumString, IntoStaticStr};
+use serde::{Deserialize, Serialize};
+use serde_with::{As, DisplayFromStr, skip_serializing_none};
+use strum::IntoStaticStr;
 
-use crate::domain::{Amount, Asset, Timestamp};
+use crate::domain::{
+    Amount, Asset, Escrow, People, Settlement, State, Timestamp, Transaction, TransactionKind, TxHash,
+};
 
-#[derive(Clone, Copy, Debug, PartialEq, EnumString, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, IntoStaticStr)]
+#[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum MovementKind {
     Funded,
     Released,
     Refunded,
     Fee,
-    /// What a correction added to the money held. It alone may be negative.
+    /// What recorded shares pay out beyond the escrow's amount.
     Adjustment,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+impl MovementKind {
+    /// What such a movement adds to the money held.
+    pub fn effect(self, amount: &Amount) -> Amount {
+        match self {
+            Self::Funded | Self::Adjustment => amount.clone(),
+            Self::Released | Self::Refunded | Self::Fee => -amount,
+        }
+    }
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Movement {
     pub kind: MovementKind,
-    /// None if the record does not say.
-    pub at: Option<Timestamp>,
+    pub at: Timestamp,
+    #[serde(with = "As::<DisplayFromStr>")]
     pub amount: Amount,
     pub asset: Asset,
     pub hash: Option<String>,
+    pub people: People,
+    pub payee_address: Option<String>,
+    /// When the backend settled the escrow again, another way.
+    pub overruled_at: Option<Timestamp>,
 }
 
 impl Movement {
-    /// What it adds to the money held.
-    pub fn effect(&self) -> Amount {
-        match self.kind {
-            MovementKind::Funded | MovementKind::Adjustment => self.amount.clone(),
-            MovementKind::Released | MovementKind::Refunded | MovementKind::Fee => {
-                &Amount::default() - &self.amount
-            }
+    /// A hash that only one of them has is no difference, since proof may add it later.
+    pub(super) fn is_same_money(&self, other: &Self) -> bool {
+        let hashes = self.hash.as_deref().zip(other.hash.as_deref());
+        (self.kind, &self.amount, &self.asset) == (other.kind, &other.amount, &other.asset)
+            && hashes.is_none_or(|(one, other)| TxHash::key_of(one) == TxHash::key_of(other))
+    }
+}
+
+/// What a record says has moved. It is not whole if the record lacks a date, or who got what.
+pub struct Standing {
+    pub movements: Vec<Movement>,
+    pub is_whole: bool,
+}
+
+impl Escrow {
+    /// The asset under which it is added up, also if it names none.
+    pub fn booked_asset(&self) -> Asset {
+        self.named_asset().unwrap_or_else(|| Asset::canonical("", None))
+    }
+
+    /// The backend resets `lockedAt` when it locks an escrow again, a proved funding is recorded after
+    /// its ledger closed, and no money leaves before it came. So the earliest time is right.
+    pub fn funded_at(&self) -> Option<Timestamp> {
+        let recorded_at = self.latest(TransactionKind::Fund).and_then(|entry| entry.recorded_at);
+        let at = recorded_at.into_iter().chain(self.locked_at).min().or(self.guessed(self.created_at))?;
+        Some(self.settled_at().map_or(at, |settled_at| at.min(settled_at)))
+    }
+
+    /// If the backend has recorded the same settlement twice, the first counts.
+    pub fn settled_at(&self) -> Option<Timestamp> {
+        let (named, kind) = match self.state {
+            State::Released => (self.released_at, TransactionKind::Release),
+            State::Refunded => (self.refunded_at, TransactionKind::Refund),
+            State::Resolved => (self.resolved_at, TransactionKind::Refund),
+            _ => return None,
+        };
+        let recorded = self.transactions.iter().filter(|it| it.is(kind)).filter_map(|it| it.recorded_at);
+        recorded.chain(named).min().or(self.guessed(self.resolved_at.or(self.updated_at)))
+    }
+
+    /// A nearby time stands in for one that was never stored, but not for one that cannot be read.
+    fn guessed(&self, nearby: Option<Timestamp>) -> Option<Timestamp> {
+        nearby.filter(|_| !self.has_unreadable_time)
+    }
+
+    pub fn standing(&self) -> Standing {
+        let mut movements = Vec::new();
+        let is_whole = !self.is_funded() || self.add_movements(&mut movements).is_some();
+        Standing { movements, is_whole }
+    }
+
+    /// Stops with None at the first thing that the record does not say.
+    fn add_movements(&self, movements: &mut Vec<Movement>) -> Option<()> {
+        let movement = |kind, at, amount, entry: Option<&Transaction>| Movement {
+            kind,
+            at,
+            amount,
+            asset: self.booked_asset(),
+            hash: entry.map(|it| it.hash.clone()),
+            people: if kind == MovementKind::Funded { &self.funded_for } else { &self.settled_for }.clone(),
+            payee_address: self.payee_address.clone().filter(|_| kind == MovementKind::Released),
+            overruled_at: None,
+        };
+        let funding = self.latest(TransactionKind::Fund);
+        movements.push(movement(MovementKind::Funded, self.funded_at()?, self.amount.clone(), funding));
+        if self.is_held() {
+            return Some(());
         }
+        let (at, payer_amount) = (self.settled_at()?, self.payer_share()?);
+        let shares = self.settlement.clone().unwrap_or_else(|| Settlement::split(&self.amount, payer_amount));
+
+        let (other_way, other_kind, named_at) = match self.state {
+            State::Released => (TransactionKind::Refund, MovementKind::Refunded, self.refunded_at),
+            _ => (TransactionKind::Release, MovementKind::Released, self.released_at),
+        };
+        if let Some(entry) = self.latest(other_way).filter(|_| self.state != State::Resolved)
+            && let Some(earlier) = entry.recorded_at.into_iter().chain(named_at).min().filter(|it| *it < at)
+        {
+            let overruled = movement(other_kind, earlier, self.amount.clone(), Some(entry));
+            movements.push(Movement { overruled_at: Some(at), ..overruled });
+        }
+
+        let excess = &shares.total() - &self.amount;
+        let paid = [
+            (MovementKind::Released, shares.payee_amount),
+            (MovementKind::Refunded, shares.payer_amount),
+            (MovementKind::Fee, shares.fee_amount.unwrap_or_default()),
+            (MovementKind::Adjustment, excess),
+        ];
+        let paid = paid.into_iter().filter(|(_, amount)| !amount.is_zero());
+        movements.extend(paid.map(|(kind, amount)| movement(kind, at, amount, self.settling_transaction())));
+        Some(())
     }
 }

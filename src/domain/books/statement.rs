@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::domain::{
-    Amount, Asset, Deliveries, Escrow, Movement, MovementKind, Parties, Party, Period, Timestamp,
-};
+use serde::{Deserialize, Serialize};
+use serde_with::{As, DisplayFromStr, Same, Seq};
+
+use crate::domain::{Amount, Asset, ClosedPeriod, MovementKind, Parties, Period, Row, Timestamp};
 
 /// So many of the escrows that cannot be placed are named.
 const MAX_NAMED: usize = 100;
@@ -17,30 +18,19 @@ pub struct StatementFilter {
 }
 
 impl StatementFilter {
-    /// The escrow's movements that bear on the period. None if its money cannot be placed.
-    pub fn movements_of(&self, escrow: &Escrow) -> Option<Vec<Movement>> {
-        let is_wanted = |asset: &Asset| self.asset.as_ref().is_none_or(|wanted| wanted.finds(asset));
-        let Some(mut movements) = escrow.movements() else {
-            return (!is_wanted(&escrow.booked_asset())).then(Vec::new);
-        };
-        // One that came and went before the period adds nothing even to its opening balance.
-        if !escrow.is_held() && movements.iter().all(|it| it.at < self.period.from) {
-            return Some(Vec::new());
-        }
-        movements.retain(|it| is_wanted(&it.asset) && self.period.to.is_none_or(|to| it.at < Some(to)));
-        Some(movements)
+    pub fn wants_asset(&self, asset: &Asset) -> bool {
+        self.asset.as_ref().is_none_or(|wanted| wanted.finds(asset))
+    }
+
+    /// Whether the row is of this asset and these people, whenever it counts.
+    pub fn wants(&self, row: &Row) -> bool {
+        self.wants_asset(&row.movement.asset) && self.parties.are_among(&row.movement.people)
     }
 }
 
-/// Some escrows' movements, and the ids of those whose money cannot be placed.
-#[derive(Default)]
-pub struct MovementPage {
-    pub escrows: Vec<(Escrow, Vec<Movement>)>,
-    pub deliveries: Deliveries,
-    pub unplaced: Vec<String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
+#[serde_with::apply(Amount => #[serde(with = "As::<DisplayFromStr>")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Figures {
     pub opening: Amount,
     pub funded: Amount,
@@ -48,109 +38,156 @@ pub struct Figures {
     pub refunded: Amount,
     pub fees: Amount,
     pub adjustments: Amount,
+    /// Whether anything moved in the period, even if that came to nothing.
+    pub has_rows: bool,
 }
 
 impl Figures {
-    pub fn add(&mut self, movement: &Movement) {
-        let sum = match movement.kind {
+    pub fn by_kind(&self) -> [(MovementKind, &Amount); 5] {
+        [
+            (MovementKind::Funded, &self.funded),
+            (MovementKind::Released, &self.released),
+            (MovementKind::Refunded, &self.refunded),
+            (MovementKind::Fee, &self.fees),
+            (MovementKind::Adjustment, &self.adjustments),
+        ]
+    }
+
+    fn add(&mut self, kind: MovementKind, amount: &Amount) {
+        self.has_rows = true;
+        *match kind {
             MovementKind::Funded => &mut self.funded,
             MovementKind::Released => &mut self.released,
             MovementKind::Refunded => &mut self.refunded,
             MovementKind::Fee => &mut self.fees,
             MovementKind::Adjustment => &mut self.adjustments,
-        };
-        *sum += &movement.amount;
+        } += amount;
     }
 
     pub fn closing(&self) -> Amount {
-        let paid_out = &(&self.released + &self.refunded) + &self.fees;
-        &(&(&self.opening + &self.funded) + &self.adjustments) - &paid_out
+        self.by_kind()
+            .into_iter()
+            .fold(self.opening.clone(), |sum, (kind, amount)| &sum + &kind.effect(amount))
     }
 }
 
-pub type FiguresByAsset = BTreeMap<Asset, Figures>;
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct FiguresByAsset(#[serde(with = "As::<Seq<(Same, Same)>>")] BTreeMap<Asset, Figures>);
 
-/// One page of drivers or customers, in order of id. The empty id stands for escrows that name none.
-#[derive(Clone, Debug)]
-pub struct Grouping {
-    pub by: Party,
-    pub after: Option<String>,
-    pub limit: usize,
+impl FiguresByAsset {
+    /// Without the assets of which nothing was held and nothing moved.
+    pub fn iter(&self) -> impl Iterator<Item = (&Asset, &Figures)> {
+        self.0.iter().filter(|(_, figures)| figures.has_rows || !figures.opening.is_zero())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.iter().next().is_none()
+    }
+
+    /// What came before the period makes its opening balance, and what came after it does not count.
+    pub fn book(
+        &mut self,
+        period: Period,
+        at: Timestamp,
+        kind: MovementKind,
+        asset: &Asset,
+        amount: &Amount,
+    ) {
+        if period.contains(at) {
+            self.0.entry(asset.clone()).or_default().add(kind, amount);
+        } else if Some(at) < period.from {
+            self.0.entry(asset.clone()).or_default().opening += &kind.effect(amount);
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        for (asset, theirs) in other.iter() {
+            let ours = self.0.entry(asset.clone()).or_default();
+            ours.opening += &theirs.opening;
+            theirs
+                .by_kind()
+                .into_iter()
+                .filter(|_| theirs.has_rows)
+                .for_each(|(kind, amount)| ours.add(kind, amount));
+        }
+    }
 }
 
-#[derive(Default)]
+/// The escrows whose record lacks an amount, a date, or who got what.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Unplaced {
+    pub count: u64,
+    pub first_ids: Vec<String>,
+}
+
+impl Unplaced {
+    pub fn add(&mut self, ids: Vec<String>) {
+        self.count += ids.len() as u64;
+        self.first_ids.extend(ids.into_iter().take(MAX_NAMED.saturating_sub(self.first_ids.len())));
+    }
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Statement {
-    period: Period,
-    pub grouping: Option<Grouping>,
-    /// The times at which the money held is wanted, in order.
+    #[serde(skip)]
+    pub period: Period,
+    /// The times just before which the money held is wanted, in order.
     pub points: Vec<Timestamp>,
     pub assets: FiguresByAsset,
-    /// One more than the page holds, if there is another page.
-    pub groups: BTreeMap<String, FiguresByAsset>,
     /// What the money held gained just before each point.
+    #[serde(with = "As::<Seq<(Same, Vec<DisplayFromStr>)>>")]
     gains: BTreeMap<Asset, Vec<Amount>>,
-    pub unplaced: u64,
-    pub unplaced_ids: Vec<String>,
+    pub unplaced: Unplaced,
 }
 
 impl Statement {
-    pub fn new(period: Period, grouping: Option<Grouping>, points: Vec<Timestamp>) -> Self {
-        Self { period, grouping, points, ..Self::default() }
+    pub fn new(period: Period, points: Vec<Timestamp>) -> Self {
+        Self { period, points, ..Self::default() }
     }
 
-    pub fn add(&mut self, page: MovementPage) {
-        self.unplaced += page.unplaced.len() as u64;
-        self.unplaced_ids.extend(page.unplaced.into_iter().take(MAX_NAMED - self.unplaced_ids.len()));
-        for (escrow, movements) in &page.escrows {
-            book(&mut self.assets, movements, self.period);
-            self.add_to_points(movements);
-            let Some(Grouping { by, after, limit }) = &self.grouping else { continue };
-            let id = escrow
-                .delivery
-                .and_then(|id| page.deliveries.get(&id))
-                .and_then(|it| it.party(*by))
-                .unwrap_or_default();
-            if after.as_ref().is_none_or(|after| id > *after) {
-                book(self.groups.entry(id).or_default(), movements, self.period);
-                // Only the lowest ids can be on this page, so memory does not grow with the number of people.
-                if self.groups.len() > limit + 1 {
-                    self.groups.pop_last();
-                }
-            }
+    /// Its rows must be read up to this time.
+    pub fn end(&self) -> Timestamp {
+        self.period.to.unwrap_or(Timestamp::MAX).max(self.points.last().copied().unwrap_or(Timestamp::MIN))
+    }
+
+    pub fn add(&mut self, row: &Row) {
+        self.book(row.at, row.movement.kind, &row.movement.asset, &row.movement.amount);
+    }
+
+    /// Adds a closed period by its figures alone. It returns false, and adds nothing, if the period's rows
+    /// lie on both sides of a time that matters here.
+    pub fn add_whole(&mut self, closed: &ClosedPeriod, filter: &StatementFilter) -> bool {
+        let Some((first, last)) = closed.row_times else { return true };
+        let mut times = self.points.iter().chain(&self.period.from).chain(&self.period.to);
+        if times.any(|time| first < *time && *time <= last) {
+            return false;
+        }
+        for (asset, figures) in
+            closed.assets.iter().filter(|(asset, it)| it.has_rows && filter.wants_asset(asset))
+        {
+            figures.by_kind().into_iter().for_each(|(kind, amount)| self.book(first, kind, asset, amount));
+        }
+        true
+    }
+
+    fn book(&mut self, at: Timestamp, kind: MovementKind, asset: &Asset, amount: &Amount) {
+        self.assets.book(self.period, at, kind, asset, amount);
+        let (next_point, count) = (self.points.partition_point(|point| *point <= at), self.points.len());
+        if next_point < count {
+            self.gains.entry(asset.clone()).or_insert_with(|| vec![Amount::default(); count])[next_point] +=
+                &kind.effect(amount);
         }
     }
 
-    fn add_to_points(&mut self, movements: &[Movement]) {
-        for movement in movements.iter().filter(|_| !self.points.is_empty()) {
-            let gains = self
-                .gains
-                .entry(movement.asset.clone())
-                .or_insert_with(|| vec![Amount::default(); self.points.len()]);
-            if let Some(gain) =
-                gains.get_mut(self.points.partition_point(|point| Some(*point) <= movement.at))
-            {
-                *gain += &movement.effect();
-            }
-        }
-    }
-
-    /// The money held at each of the points.
-    pub fn held(&self, asset: &Asset) -> Vec<Amount> {
+    /// The money held at each of the points, for each asset that has been held before the last.
+    pub fn held(&self) -> BTreeMap<&Asset, Vec<Amount>> {
         let running_total = |sum: &mut Amount, gain| {
             *sum += gain;
             Some(sum.clone())
         };
-        self.gains.get(asset).into_iter().flatten().scan(Amount::default(), running_total).collect()
-    }
-}
-
-fn book(figures: &mut FiguresByAsset, movements: &[Movement], period: Period) {
-    for movement in movements {
-        let figures = figures.entry(movement.asset.clone()).or_default();
-        if movement.at < period.from {
-            figures.opening += &movement.effect();
-        } else {
-            figures.add(movement);
-        }
+        self.gains
+            .iter()
+            .map(|(asset, gains)| (asset, gains.iter().scan(Amount::default(), running_total).collect()))
+            .collect()
     }
 }

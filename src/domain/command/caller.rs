@@ -73,7 +73,7 @@ impl Caller {
     }
 
     pub fn may_read(&self, delivery: Option<&Delivery>) -> Result<(), Refusal> {
-        let is_driver = delivery.is_some_and(|it| it.names(&self.user_id, Party::Driver));
+        let is_driver = delivery.is_some_and(|it| it.people.include(&self.user_id, Party::Driver));
         if self.sees_every_escrow() || self.is_customer(delivery) || is_driver {
             Ok(())
         } else {
@@ -93,6 +93,6 @@ impl Caller {
     }
 
     pub(in crate::domain) fn is_customer(&self, delivery: Option<&Delivery>) -> bool {
-        delivery.is_some_and(|it| it.names(&self.user_id, Party::Customer))
+        delivery.is_some_and(|it| it.people.include(&self.user_id, Party::Customer))
     }
 }

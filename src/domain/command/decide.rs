@@ -67,8 +67,8 @@ pub fn decide(command: &Command, facts: &Facts, stamp: Stamp) -> Result<Decision
     }
     let change = escrow.delivery.zip(step).map(|(id, step)| DeliveryChange { id, step });
     // A correction may name the hash that the escrow lists already.
-    let is_listed =
-        command.action() == Action::Correct && command.hashes().any(|hash| before.is_settled_by(hash));
+    let is_listed = command.action() == Action::Correct
+        && command.evidence.as_ref().is_some_and(|it| before.is_settled_by(&it.hash));
     Ok(Decision::Apply(Box::new(Plan {
         event: (command.action().profile().event)(&escrow)
             .map(|kind| Event::new(kind, case.delivery(), change.as_ref())),

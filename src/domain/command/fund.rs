@@ -70,6 +70,8 @@ impl Rules for Fund {
         escrow.funded_by = self.funded_by.clone().or(escrow.funded_by.take());
         (escrow.state, escrow.locked_at) = (State::Locked, Some(case.moved_at()));
         escrow.expires_at = case.command.policy.expiry(escrow.expires_at, case.now);
+        let created = self.create_delivery.as_ref().filter(|_| case.delivery().is_none());
+        escrow.funded_for = created.map_or_else(|| case.people(), NewDelivery::people);
         case.list_transaction(escrow, TransactionKind::Fund);
         Ok(match case.delivery() {
             Some(delivery) => delivery.status_is("pending").then_some(DeliveryStep::Fund),

@@ -33,6 +33,14 @@ pub enum Refusal {
     EscrowChanged,
     #[error("The escrow has had {MAX_CORRECTIONS} corrections, which is the limit")]
     TooManyCorrections,
+    #[error("The last correction cannot be undone, because {0}")]
+    CannotUndo(&'static str),
+    #[error("The books are closed up to {0}, and nothing reopens them")]
+    PeriodClosed(String),
+    #[error("The follower has not yet read the chain up to that time, so payments may be missing")]
+    FollowerBehind,
+    #[error("Period not found")]
+    PeriodNotFound,
     #[error("The transaction does not match: {0}")]
     Mismatch(String),
     #[error("The delivery's {field} is {agreed}, and the funding differs")]
@@ -76,9 +84,13 @@ impl Refusal {
             Self::AlreadyReleased => ErrorCode::AlreadyReleased,
             Self::InvalidState { .. }
             | Self::NeverFunded(_)
+            | Self::CannotUndo(_)
             | Self::DeliveryHasEscrow(_)
             | Self::TooManyCorrections => ErrorCode::InvalidState,
             Self::EscrowChanged => ErrorCode::EscrowChanged,
+            Self::PeriodClosed(_) => ErrorCode::PeriodClosed,
+            Self::FollowerBehind => ErrorCode::FollowerBehind,
+            Self::PeriodNotFound => ErrorCode::PeriodNotFound,
             Self::HashReused
             | Self::HashReusedBy(_)
             | Self::Undone

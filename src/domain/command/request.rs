@@ -121,8 +121,13 @@ impl Command {
         }
     }
 
-    /// Every hash that names this command's transaction.
+    /// Every hash that names this command's transaction, or one that it brings back.
     pub fn hashes(&self) -> impl Iterator<Item = &TxHash> {
-        self.evidence.iter().flat_map(Evidence::hashes)
+        let restored = if let Operation::Correct(correct) = &self.operation {
+            &correct.restored_hashes[..]
+        } else {
+            &[]
+        };
+        self.evidence.iter().flat_map(Evidence::hashes).chain(restored)
     }
 }

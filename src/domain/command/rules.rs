@@ -1,8 +1,8 @@
 //! What each operation must say about itself, and the checks and steps that several of them share.
 
 use crate::domain::{
-    Action, Amount, Caller, Command, Delivery, DeliveryStep, Escrow, Facts, Operation, Policy, Refusal,
-    Settlement, State, Timestamp, Transaction, TransactionKind,
+    Action, Amount, Caller, Command, Delivery, DeliveryStep, Escrow, Facts, Operation, People, Policy,
+    Refusal, Settlement, State, Timestamp, Transaction, TransactionKind,
 };
 
 /// What is known of an operation before its request has been read.
@@ -43,6 +43,11 @@ pub struct Case<'a> {
 impl Case<'_> {
     pub fn delivery(&self) -> Option<&Delivery> {
         self.facts.delivery.as_ref()
+    }
+
+    /// Whom the delivery names now. A later change of driver must not move money that was booked.
+    pub fn people(&self) -> People {
+        self.delivery().map(|it| it.people.clone()).unwrap_or_default()
     }
 
     /// When the money moved: as the chain says, or else now.
@@ -154,6 +159,9 @@ impl Case<'_> {
         if let Some((proof, payout)) = self.command.proof().zip(self.command.payout()) {
             (escrow.on_chain_id, escrow.settlement) = (Some(proof.on_chain_id), Some(payout.shares.clone()));
             escrow.payee_address = payout.payee.clone().or(escrow.payee_address.take());
+        }
+        if !self.escrow.is_settled() {
+            escrow.settled_for = self.people();
         }
         self.list_transaction(escrow, kind);
         step

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::domain::{Amount, Movement, State, Timestamp};
+use crate::domain::{Amount, Movement, Timestamp};
 
 pub const MAX_CORRECTIONS: usize = 20;
 
@@ -31,8 +31,8 @@ pub struct Correction {
     pub before: FieldValues,
     pub after: FieldValues,
     pub fingerprint: String,
-    /// The escrow's state just afterwards.
-    pub left_as: State,
-    /// The movements since the correction before it, as they stood, and its own adjustment.
-    pub booked: Vec<Movement>,
+    /// What the record said had moved, just before the correction.
+    pub stood: Vec<Movement>,
+    /// What it said just afterwards.
+    pub left: Vec<Movement>,
 }

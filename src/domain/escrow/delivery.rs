@@ -14,10 +14,8 @@ const EXPIRY_JOB_TIME: Duration = Duration::from_secs(15 * 60);
 pub struct Delivery {
     pub status: Result<String, Unreadable>,
     pub is_deleted: Result<bool, Unreadable>,
-    /// Its `userId`, `sender` and `recipient`: the people whose money it is.
-    pub customers: Vec<String>,
-    /// Its `driverId` and `driver`. Different routes of the backend write each.
-    pub drivers: Vec<String>,
+    pub people: People,
+    pub tracking_number: Option<String>,
     pub has_proof_of_delivery: bool,
     /// Whether the backend's newest generation has written it. That one releases nothing without proof of delivery.
     pub is_from_newest_backend: bool,
@@ -33,6 +31,39 @@ pub type Deliveries = HashMap<Id, Delivery>;
 pub enum Party {
     Customer,
     Driver,
+}
+
+/// Those whom a delivery names, by their canonical ids.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct People {
+    /// Its `userId`, `sender` and `recipient`: the people whose money it is.
+    pub customers: Vec<String>,
+    /// Its `driverId` and `driver`. Different routes of the backend write each.
+    pub drivers: Vec<String>,
+}
+
+impl People {
+    fn all(&self, party: Party) -> &[String] {
+        if party == Party::Customer { &self.customers } else { &self.drivers }
+    }
+
+    pub fn include(&self, user_id: &str, party: Party) -> bool {
+        self.all(party).contains(&canonical_user_id(user_id))
+    }
+
+    /// The one under whom money is counted, should there be several. It is empty if there is none.
+    pub fn first(&self, party: Party) -> &str {
+        self.all(party).first().map_or("", String::as_str)
+    }
+
+    /// A delivery is often funded before it has a driver, so each party is filled in by itself.
+    pub fn fill_from(&mut self, other: &Self) {
+        for (ours, theirs) in [(&mut self.customers, &other.customers), (&mut self.drivers, &other.drivers)] {
+            if ours.is_empty() {
+                ours.clone_from(theirs);
+            }
+        }
+    }
 }
 
 /// Letter case means nothing in an ObjectId, and may in any other id.
@@ -53,21 +84,6 @@ impl Delivery {
         ["pending", "funded", "assigned", "in_progress", "completed", "cancelled"];
     /// Statuses that a refund leaves alone.
     pub const FINISHED: [&str; 3] = ["completed", "delivered", "cancelled"];
-
-    pub fn people(&self, party: Party) -> impl Iterator<Item = String> {
-        let ids = if party == Party::Customer { &self.customers } else { &self.drivers };
-        ids.iter().filter(|id| !id.is_empty()).map(|id| canonical_user_id(id))
-    }
-
-    pub fn names(&self, user_id: &str, party: Party) -> bool {
-        let wanted = canonical_user_id(user_id);
-        self.people(party).any(|id| id == wanted)
-    }
-
-    /// The one under whom its money is counted, should it name several.
-    pub fn party(&self, party: Party) -> Option<String> {
-        self.people(party).next()
-    }
 
     pub fn status_is(&self, status: &str) -> bool {
         self.status.as_deref() == Ok(status)
@@ -124,6 +140,21 @@ pub struct NewDelivery {
     pub user_id: Option<String>,
     pub driver_id: Option<String>,
     pub recipient: Option<Id>,
+}
+
+impl NewDelivery {
+    pub fn people(&self) -> People {
+        let customers = self
+            .user_id
+            .as_deref()
+            .map(canonical_user_id)
+            .into_iter()
+            .chain(self.recipient.map(|id| id.to_string()));
+        People {
+            customers: customers.collect(),
+            drivers: Vec::from_iter(self.driver_id.as_deref().map(canonical_user_id)),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

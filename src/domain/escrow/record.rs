@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 
-use crate::domain::{Amount, Asset, Correction, Id, Settlement, State, Timestamp, TxHash};
+use crate::domain::{Amount, Asset, Correction, Id, People, Settlement, State, Timestamp, TxHash};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Escrow {
@@ -17,6 +17,10 @@ pub struct Escrow {
     pub asset_issuer: Option<String>,
     pub funded_by: Option<String>,
     pub payee_address: Option<String>,
+    /// Whom the delivery named when the funding was recorded here.
+    pub funded_for: People,
+    /// Whom it named when the settlement was recorded here.
+    pub settled_for: People,
     /// See [`Escrow::true_state`].
     pub state: State,
     pub locked_at: Option<Timestamp>,
@@ -34,6 +38,8 @@ pub struct Escrow {
     pub corrections: Vec<Correction>,
     pub created_at: Option<Timestamp>,
     pub updated_at: Option<Timestamp>,
+    /// Whether a time of its funding or settlement is stored in a form that cannot be read.
+    pub has_unreadable_time: bool,
 }
 
 impl Escrow {
@@ -49,6 +55,8 @@ impl Escrow {
             asset_issuer: None,
             funded_by: None,
             payee_address: None,
+            funded_for: People::default(),
+            settled_for: People::default(),
             state: State::Pending,
             locked_at: None,
             expires_at: None,
@@ -63,6 +71,7 @@ impl Escrow {
             corrections: Vec::new(),
             created_at: Some(now),
             updated_at: None,
+            has_unreadable_time: false,
         }
     }
 
@@ -131,7 +140,7 @@ impl Escrow {
     /// then lock or settle one, so the state alone does not tell.
     pub fn is_funded(&self) -> bool {
         let has_expired_unfunded = match self.locked_at {
-            None => self.expired_at.is_some() || self.state == State::Expired,
+            None => !self.has_unreadable_time && (self.expired_at.is_some() || self.state == State::Expired),
             // The admin's retry sets both times at once.
             locked_at => locked_at == self.resolved_at && self.corrections.is_empty(),
         };

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use crate::domain::{Asset, Delivery, Escrow, Id, Party, State, Timestamp, TxHash};
+use crate::domain::{Asset, Escrow, Id, Party, People, State, Timestamp, TxHash};
 
 /// `from` is inclusive, and `to` exclusive.
 #[derive(Clone, Copy, Debug, Default)]
@@ -42,13 +42,13 @@ impl Parties {
         *self == Self::default()
     }
 
-    pub fn are_named_by(&self, delivery: &Delivery) -> bool {
-        self.customer.as_ref().is_none_or(|id| delivery.names(id, Party::Customer))
-            && self.driver.as_ref().is_none_or(|id| delivery.names(id, Party::Driver))
+    pub fn are_among(&self, people: &People) -> bool {
+        self.customer.as_ref().is_none_or(|id| people.include(id, Party::Customer))
+            && self.driver.as_ref().is_none_or(|id| people.include(id, Party::Driver))
             && self
                 .caller
                 .as_ref()
-                .is_none_or(|id| delivery.names(id, Party::Customer) || delivery.names(id, Party::Driver))
+                .is_none_or(|id| people.include(id, Party::Customer) || people.include(id, Party::Driver))
     }
 }
 

@@ -10,22 +10,25 @@ use crate::domain::*;
 pub const DAY: Duration = Duration::from_secs(86_400);
 
 prop_compose! {
-    fn corrections()(
+    pub fn corrections()(
         state in prop::option::weighted(0.7, select(vec![State::Pending, State::Locked, State::Locked, State::Released, State::Refunded])),
         amount in prop::option::weighted(0.2, select(vec![7u64, 10])),
         asset in prop::option::weighted(0.1, select(vec!["XLM", "USDC"])),
         hash in prop::option::weighted(0.15, select(vec!["a", "b", "z"])),
         payer_amount in prop::option::weighted(0.15, select(vec![0u64, 4, 10])),
+        is_undo in prop::bool::weighted(0.25),
         reason: u32,
     ) -> Correct {
         let (amount, payer_amount) = (amount.map(Amount::from), payer_amount.map(Amount::from));
-        Correct { reason: reason.to_string(), state, amount, asset: asset.map(Into::into), settlement_hash: hash.and_then(TxHash::parse), payer_amount, ..Correct::default() }
+        let empty = Correct { reason: reason.to_string(), is_undo, ..Correct::default() };
+        let (asset, settlement_hash) = (asset.map(Into::into), hash.and_then(TxHash::parse));
+        if is_undo { empty } else { Correct { state, amount, asset, settlement_hash, payer_amount, ..empty } }
     }
 }
 
 /// The changes that were made, one day apart: each command, the escrow before it, and the escrow after it.
 /// Some corrections come from an admin who read the escrow too long ago.
-pub fn histories() -> impl Strategy<Value = Vec<(Command, Escrow, Escrow)>> {
+fn histories() -> impl Strategy<Value = Vec<(Command, Escrow, Escrow)>> {
     let steps = (
         super::commands(),
         prop::option::weighted(0.3, (corrections(), prop::bool::weighted(0.8))),

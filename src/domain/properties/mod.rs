@@ -1,7 +1,7 @@
 //! Property tests of the decision function, over any sequence of commands.
 
+mod books;
 mod corrections;
-mod statements;
 
 use std::collections::BTreeSet;
 
@@ -98,10 +98,11 @@ prop_compose! {
     fn surroundings()(
         status in select(vec!["pending", "funded", "in_progress", "delivered", "completed", "cancelled"]),
         has_proof_of_delivery: bool,
+        driver in select(vec!["driver", "driver", "another driver"]),
         [is_missing, is_deleted, has_open_dispute, hash_used_elsewhere] in [prop::bool::weighted(0.1); 4],
     ) -> Facts {
-        let (customers, drivers) = (vec!["customer".into()], vec!["driver".into()]);
-        let delivery = Delivery { status: Ok(status.into()), customers, drivers, is_deleted: Ok(is_deleted), has_proof_of_delivery, is_from_newest_backend: false, updated_at: None, fund_by: Ok(None), terms: Ok(Terms::default()) };
+        let people = People { customers: vec!["customer".into()], drivers: vec![driver.into()] };
+        let delivery = Delivery { status: Ok(status.into()), people, tracking_number: None, is_deleted: Ok(is_deleted), has_proof_of_delivery, is_from_newest_backend: false, updated_at: None, fund_by: Ok(None), terms: Ok(Terms::default()) };
         Facts { escrow: Ok(None), delivery: (!is_missing).then_some(delivery), driver_wallets: Vec::new(), has_open_dispute, hash_used_elsewhere }
     }
 }
@@ -206,7 +207,7 @@ proptest! {
             prop_assert_eq!(&change.delivery, &Some(DeliveryChange { id: ID, step: DeliveryStep::Complete }));
             let transactions = change.escrow.transactions.clone();
             prop_assert_eq!(&transactions[..transactions.len() - 1], &before.transactions[..]);
-            prop_assert_eq!(&change.escrow, &Escrow { state: State::Released, released_at: Some(NOW), updated_at: Some(NOW), transactions, ..before });
+            prop_assert_eq!(&change.escrow, &Escrow { state: State::Released, released_at: Some(NOW), updated_at: Some(NOW), transactions, settled_for: delivery.people, ..before });
         }
     }
 

@@ -72,6 +72,14 @@ impl ops::AddAssign<&Self> for Amount {
     }
 }
 
+impl ops::Neg for &Amount {
+    type Output = Amount;
+
+    fn neg(self) -> Amount {
+        Amount(-&self.0)
+    }
+}
+
 impl ops::Add for &Amount {
     type Output = Amount;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use chrono::{DateTime, SecondsFormat};
+use chrono::{DateTime, FixedOffset, SecondsFormat};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// UTC with milliseconds.
@@ -10,6 +10,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 pub struct Timestamp(pub bson::DateTime);
 
 impl Timestamp {
+    pub const MIN: Self = Self(bson::DateTime::MIN);
+    pub const MAX: Self = Self(bson::DateTime::MAX);
+
     pub fn now() -> Self {
         Self(bson::DateTime::now())
     }
@@ -20,11 +23,15 @@ impl Timestamp {
 
     /// Reads an RFC 3339 time, or a date as its midnight in UTC.
     pub fn parse(text: &str) -> Option<Self> {
-        // In a query string, an offset's `+` that was not encoded arrives as a space.
-        let time = DateTime::parse_from_rfc3339(text)
-            .or_else(|_| DateTime::parse_from_rfc3339(&text.replace(' ', "+")));
-        let time = time.or_else(|_| DateTime::parse_from_rfc3339(&format!("{text}T00:00:00Z")));
-        time.ok().map(|time| Self(bson::DateTime::from_chrono(time)))
+        exact_time(text).map(|time| Self::from_millis(time.timestamp_millis()))
+    }
+
+    /// Reads the start or end of a period. A finer time is rounded up, since every millisecond before it is before it.
+    pub fn parse_bound(text: &str) -> Option<Self> {
+        let time = exact_time(text)?;
+        Some(Self::from_millis(
+            time.timestamp_millis() + i64::from(time.timestamp_subsec_nanos() % 1_000_000 != 0),
+        ))
     }
 
     pub fn to_rfc3339(self) -> String {
@@ -43,6 +50,12 @@ impl Timestamp {
     pub fn plus(self, duration: Duration) -> Self {
         Self(self.0.saturating_add_duration(duration))
     }
+}
+
+fn exact_time(text: &str) -> Option<DateTime<FixedOffset>> {
+    // In a query string, an offset's `+` that was not encoded arrives as a space.
+    let spellings = [text.to_owned(), text.replace(' ', "+"), format!("{text}T00:00:00Z")];
+    spellings.iter().find_map(|text| DateTime::parse_from_rfc3339(text).ok())
 }
 
 // RFC 3339 in JSON, a real date in BSON.

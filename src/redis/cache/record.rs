@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_with::{As, DisplayFromStr};
 
-use crate::domain::{Amount, Correction, Escrow, Id, Settlement, State, Timestamp, Transaction};
+use crate::domain::{Amount, Correction, Escrow, Id, People, Settlement, State, Timestamp, Transaction};
 
 #[derive(Serialize, Deserialize)]
 pub struct Record(#[serde(with = "Fields")] pub Escrow);
@@ -21,6 +21,13 @@ struct Fields {
     asset_issuer: Option<String>,
     funded_by: Option<String>,
     payee_address: Option<String>,
+    // No reply shows these.
+    #[serde(skip)]
+    funded_for: People,
+    #[serde(skip)]
+    settled_for: People,
+    #[serde(skip)]
+    has_unreadable_time: bool,
     #[serde(rename = "lockStatus", with = "As::<DisplayFromStr>")]
     state: State,
     locked_at: Option<Timestamp>,

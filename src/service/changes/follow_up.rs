@@ -24,7 +24,19 @@ impl Prover {
 
     async fn follow_up_correction(&self, before: &Escrow, after: &Escrow, deadline: Instant) {
         self.store.discrepancies.clear_corrected(before, after, deadline).await.ok();
+        let listed = after.transactions.iter().filter_map(|it| TxHash::parse(&it.hash));
+        for hash in listed.filter(|it| before.has_undone(it)) {
+            self.store.discrepancies.raise_restored(after.id, &hash, deadline).await.ok();
+        }
         let Some((contract, number)) = before.name_on_chain() else { return };
+        let undone = before
+            .transactions
+            .iter()
+            .filter_map(|it| TxHash::parse(&it.hash))
+            .filter(|it| after.has_undone(it));
+        for hash in undone {
+            self.store.discrepancies.close_undone(contract, number, &hash, deadline).await.ok();
+        }
         // The money of an undone funding is still on chain. Read again, it shows as unrecorded.
         for entry in before.transactions.iter().filter(|_| !after.is_funded()) {
             let kept = Discrepancy {

@@ -18,8 +18,8 @@ use self::{locking::LockOutcome, prove::Proved};
 use super::{Access, Call, Error, reads::Reads};
 use crate::{
     domain::{
-        Action, Actor, AuditEntry, Caller, Command, Decision, LockWait, Policy, Refusal, Request, Stamp,
-        decide,
+        Action, Actor, AuditEntry, Caller, Command, Decision, Evidence, LockWait, Operation, Policy, Refusal,
+        Request, Stamp, decide,
     },
     runtime::Metrics,
     store::{Applied, Store, StoreError},
@@ -128,9 +128,18 @@ impl Changes {
         request: Result<Request, Error>,
     ) -> Result<Command, Error> {
         caller.may_ask_for(action, self.policy)?;
-        let Request { target, operation, evidence } = request?;
+        let Request { target, mut operation, mut evidence } = request?;
+        let escrow_id = self.locate(target, evidence.as_ref(), &caller, call.deadline).await?;
+        if let Operation::Correct(correct) = &mut operation
+            && let Some(escrow) = self.store.escrows.readable(escrow_id, call.deadline).await?
+        {
+            // A hash that comes back is used up again, as it was when it was first reported.
+            correct.restored_hashes = correct.hashes_to_restore(&escrow);
+            evidence = evidence
+                .or(correct.restored_hashes.first().map(|hash| Evidence::claimed(hash.clone(), None)));
+        }
         Ok(Command {
-            escrow_id: self.locate(target, evidence.as_ref(), &caller, call.deadline).await?,
+            escrow_id,
             actor: Actor::Caller(caller),
             operation,
             evidence,

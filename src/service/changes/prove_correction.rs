@@ -9,7 +9,7 @@ use super::{
 use crate::{
     domain::{
         Asset, ChainEvent, Command, Correct, Decision, Delivery, Effect, Escrow, Evidence, Facts, OnChain,
-        Operation, Settlement, Stamp, State, decide,
+        Operation, Settlement, Stamp, State, Timestamp, decide,
     },
     service::error::Error,
 };
@@ -28,6 +28,7 @@ impl Prover {
         facts: &Facts,
         deadline: Instant,
     ) -> Result<Command, Error> {
+        let escrow = &request.starting_point(escrow, Timestamp::now())?;
         let contract = request
             .contract_id
             .as_ref()
@@ -76,8 +77,11 @@ impl Prover {
             .and_then(ChainEvent::payout)
             .map_or_else(|| stored.state_for(escrow), |it| it.shares.state());
         let is_cited = request.sets_nothing() || request.settlement_hash.is_some();
-        let evidence =
-            payout.as_ref().filter(|_| is_cited).map(Evidence::proved_by).or(command.evidence.clone());
+        let evidence = payout
+            .as_ref()
+            .filter(|_| is_cited)
+            .map(Evidence::proved_by)
+            .or(command.evidence.clone().filter(|_| is_cited));
         let on_chain = Some(OnChain { state, amount: stored.amount(), asset, payout: payout.clone() });
         let command = Command {
             operation: Operation::Correct(Box::new(Correct { on_chain, ..request.clone() })),

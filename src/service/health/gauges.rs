@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::{sync::Mutex, time::Instant};
 
-use crate::service::{books::Reports, chain::ChainStatus, events::Webhooks};
+use crate::service::{chain::ChainStatus, events::Webhooks, reads::Reports};
 use crate::{domain::Timestamp, runtime::Metrics};
 
 /// Anyone may ask for the metrics, so they are not read more often than this.

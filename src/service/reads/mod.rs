@@ -1,10 +1,11 @@
 //! Reading one escrow.
 
 mod page;
+mod reports;
 
 use tokio::time::Instant;
 
-pub use self::page::Page;
+pub use self::{page::Page, reports::Reports};
 
 use crate::service::Error;
 use crate::{

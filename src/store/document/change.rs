@@ -165,7 +165,12 @@ fn relist(set: &mut RawDocumentBuf, document: &RawDocument, plan: &Plan) {
     for (name, entries) in &mut lists {
         if *name == list_name(plan) {
             // One that only a hash field holds may stay there.
-            entries.extend(unlisted.iter().filter(|it| it.is_settlement()).map(|it| entry(it)));
+            entries.extend(
+                unlisted
+                    .iter()
+                    .filter(|it| it.is_settlement() || it.recorded_at == plan.escrow.updated_at)
+                    .map(|it| entry(it)),
+            );
         }
         if !entries.is_empty() || document.get_array(*name).is_ok() {
             set.append(*name, RawArrayBuf::from_iter(entries.drain(..)));

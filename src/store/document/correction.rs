@@ -1,23 +1,19 @@
 //! An escrow's `corrections`, as they are stored.
 
-use bson::{
-    RawArrayBuf, RawBson, RawBsonRef, RawDocumentBuf,
-    raw::{CString, cstr},
-    rawdoc,
-};
+use bson::{RawArrayBuf, RawBson, RawBsonRef, RawDocumentBuf, raw::CString, rawdoc};
 
-use super::{Fields, number, values::put};
+use super::{Fields, format_3, number, record};
 use crate::domain::{
-    Asset, Correction, Explanation, FieldValue, FieldValues, Movement, Timestamp, Unreadable,
+    Correction, Escrow, Explanation, FieldValue, FieldValues, Movement, Timestamp, Unreadable,
 };
 
 pub fn encode(corrections: &[Correction]) -> Option<RawBson> {
+    let movements = |all: &[Movement]| RawArrayBuf::from_iter(all.iter().filter_map(record));
     let entry = |it: &Correction| {
         rawdoc! {
             "at": it.at.0,
             "before": encode_values(&it.before), "after": encode_values(&it.after),
-            "fingerprint": it.fingerprint.as_str(), "leftAs": it.left_as.to_string(),
-            "booked": RawArrayBuf::from_iter(it.booked.iter().map(encode_movement)),
+            "fingerprint": it.fingerprint.as_str(), "stood": movements(&it.stood), "left": movements(&it.left),
         }
     };
     (!corrections.is_empty()).then(|| RawArrayBuf::from_iter(corrections.iter().map(entry)).into())
@@ -35,19 +31,10 @@ fn encode_values(values: &FieldValues) -> RawDocumentBuf {
         .collect()
 }
 
-fn encode_movement(movement: &Movement) -> RawDocumentBuf {
-    let Movement { kind, at, amount, asset, hash } = movement;
-    let mut document =
-        rawdoc! { "type": <&str>::from(kind), "amount": number(amount), "asset": asset.code.as_str() };
-    put(&mut document, cstr!("assetIssuer"), asset.issuer.as_deref());
-    put(&mut document, cstr!("at"), at.map(|time| time.0));
-    put(&mut document, cstr!("hash"), hash.as_deref());
-    document
-}
-
-pub fn read(escrow: &Fields<'_>) -> Result<Vec<Correction>, Unreadable> {
-    escrow.each("corrections", "corrections.", |it| {
-        Ok(Correction {
+/// Adds them to the escrow, whose other fields have been read.
+pub fn read(stored: &Fields<'_>, escrow: &mut Escrow) -> Result<(), Unreadable> {
+    let read_one = |it: &Fields<'_>| {
+        let mut correction = Correction {
             at: it.required("at", Fields::time)?,
             // Format 3 has them here, until `migrate` has run.
             explanation: it
@@ -57,10 +44,16 @@ pub fn read(escrow: &Fields<'_>) -> Result<Vec<Correction>, Unreadable> {
             before: it.required("before", |it, name| it.read(name, read_values))?,
             after: it.required("after", |it, name| it.read(name, read_values))?,
             fingerprint: it.required("fingerprint", Fields::text)?,
-            left_as: it.required("leftAs", Fields::text)?.into(),
-            booked: it.each("booked", "corrections.booked.", read_movement)?,
-        })
-    })
+            stood: it.record("stood")?.unwrap_or_default(),
+            left: it.record("left")?.unwrap_or_default(),
+        };
+        if it.get("left").is_none() {
+            format_3::rebuild(&mut correction, it, escrow)?;
+        }
+        escrow.corrections.push(correction);
+        Ok(())
+    };
+    stored.each("corrections", "corrections.", read_one).map(drop)
 }
 
 fn read_values(stored: RawBsonRef<'_>) -> Option<FieldValues> {
@@ -76,14 +69,4 @@ fn read_values(stored: RawBsonRef<'_>) -> Option<FieldValues> {
         .flatten()
         .map(|(name, value)| Some((name.to_string(), read(name.as_str(), value)?)))
         .collect()
-}
-
-fn read_movement(it: &Fields<'_>) -> Result<Movement, Unreadable> {
-    Ok(Movement {
-        kind: it.required("type", |it, name| it.read(name, |value| value.as_str()?.parse().ok()))?,
-        at: it.time("at")?,
-        amount: it.required("amount", Fields::amount)?,
-        asset: Asset::canonical(&it.required("asset", Fields::text)?, it.text("assetIssuer")?.as_deref()),
-        hash: it.text("hash")?,
-    })
 }

@@ -11,7 +11,7 @@ use super::{
     fields::{VERSION, is_null},
 };
 use crate::{
-    domain::{Delivery, DeliveryStep, Id, NewDelivery, Terms, Timestamp},
+    domain::{Delivery, DeliveryStep, Id, NewDelivery, People, Terms, Timestamp, canonical_user_id},
     store::driver::{UpdateMode, Write},
 };
 
@@ -32,6 +32,7 @@ pub fn projection() -> Document {
         "escrowAsset",
         "fundBy",
         "updatedAt",
+        "trackingNumber",
         VERSION.as_str(),
     ];
     PARTY_FIELDS.into_iter().chain(others).map(|name| (name.to_owned(), 1.into())).collect()
@@ -40,13 +41,16 @@ pub fn projection() -> Document {
 /// An absent field has the default that the backend's schema gives it.
 pub fn read(document: &RawDocument) -> Delivery {
     let fields = Fields::of("delivery", document);
-    let people = |names: &[&str]| names.iter().filter_map(|name| fields.person(name)).collect();
+    let people = |names: &[&str]| {
+        let named = names.iter().filter_map(|name| fields.person(name));
+        named.filter(|id| !id.is_empty()).map(|id| canonical_user_id(&id)).collect()
+    };
     let terms = || Ok(Terms { amount: fields.amount("escrowAmount")?, asset: fields.asset("escrowAsset")? });
     Delivery {
         status: fields.text("status").map(|status| status.unwrap_or_else(|| "pending".to_owned())),
         is_deleted: fields.flag("isDeleted").map(Option::unwrap_or_default),
-        customers: people(&CUSTOMER_FIELDS),
-        drivers: people(&DRIVER_FIELDS),
+        people: People { customers: people(&CUSTOMER_FIELDS), drivers: people(&DRIVER_FIELDS) },
+        tracking_number: fields.text("trackingNumber").unwrap_or_default(),
         has_proof_of_delivery: fields.get("proofOfDelivery").is_some_and(holds_something),
         // Its schema gives every delivery this nested document. Older ones have none, or text.
         is_from_newest_backend: fields.get("escrowAsset").is_some_and(|it| it.as_document().is_some()),

@@ -9,10 +9,10 @@ use bson::{
 use super::{
     correction,
     layout::{self, FIRST_STATE, Layout, SECOND_STATE, SYNCED_STATE},
-    number,
+    number, record,
     values::put,
 };
-use crate::domain::{Escrow, Settlement, Transaction, TransactionKind};
+use crate::domain::{Escrow, People, Settlement, Transaction, TransactionKind};
 
 /// Those of [`every_field`] that have a value.
 pub fn fields(escrow: &Escrow, layout: Layout) -> Vec<(&'static CStr, RawBson)> {
@@ -32,6 +32,8 @@ pub fn every_field(escrow: &Escrow, layout: Layout) -> Vec<(&'static CStr, Optio
         asset_issuer,
         funded_by,
         payee_address,
+        funded_for,
+        settled_for,
         state,
         locked_at,
         expires_at,
@@ -46,7 +48,9 @@ pub fn every_field(escrow: &Escrow, layout: Layout) -> Vec<(&'static CStr, Optio
         corrections,
         created_at,
         updated_at,
+        has_unreadable_time: _,
     } = escrow;
+    let people = |it: &People| Some(it).filter(|it| **it != People::default()).and_then(record);
     let text = |value: &Option<String>| value.clone().map(RawBson::String);
     let state = || Some(RawBson::String(state.to_string()));
     let mut fields = vec![
@@ -58,6 +62,8 @@ pub fn every_field(escrow: &Escrow, layout: Layout) -> Vec<(&'static CStr, Optio
         (cstr!("payeeAddress"), text(payee_address)),
         (cstr!("settlement"), shares.as_ref().map(|shares| settlement(shares).into())),
         (cstr!("corrections"), correction::encode(corrections)),
+        (cstr!("fundedFor"), people(funded_for)),
+        (cstr!("settledFor"), people(settled_for)),
         (cstr!("resolvedBy"), text(resolved_by)),
         (cstr!("resolutionNotes"), text(resolution_notes)),
     ];

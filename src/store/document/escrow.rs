@@ -6,7 +6,9 @@ use super::{
     Fields, correction,
     layout::{self, Layout, PENDING_WRITES, SHARED_TRANSACTIONS},
 };
-use crate::domain::{Asset, Escrow, Id, Settlement, Transaction, TransactionKind, TxHash, Unreadable};
+use crate::domain::{
+    Asset, Escrow, Id, People, Settlement, Transaction, TransactionKind, TxHash, Unreadable,
+};
 
 /// A stored escrow. Its delivery is known even when the rest is unreadable, so that permission can
 /// be checked first.
@@ -51,7 +53,9 @@ fn escrow(fields: &Fields<'_>) -> Result<Escrow, Unreadable> {
         asset: code.and(Some(asset.code)),
         state: Layout::of(fields).state(fields)?,
         transactions: transactions(fields)?,
-        corrections: correction::read(fields)?,
+        corrections: Vec::new(),
+        funded_for: people(fields, "fundedFor"),
+        settled_for: people(fields, "settledFor"),
         contract_id: text("contractId"),
         on_chain_id: fields.whole_number("onChainId").unwrap_or_default(),
         asset_issuer: asset.issuer,
@@ -68,9 +72,17 @@ fn escrow(fields: &Fields<'_>) -> Result<Escrow, Unreadable> {
         settlement: settlement(fields),
         created_at: time("createdAt"),
         updated_at: time("updatedAt"),
+        has_unreadable_time: ["lockedAt", "releasedAt", "refundedAt", "resolvedAt"]
+            .iter()
+            .any(|name| fields.time(name).is_err()),
     };
     escrow.state = escrow.true_state();
+    correction::read(fields, &mut escrow)?;
     Ok(escrow)
+}
+
+fn people(fields: &Fields<'_>, name: &str) -> People {
+    fields.record(name).ok().flatten().unwrap_or_default()
 }
 
 fn settlement(fields: &Fields<'_>) -> Option<Settlement> {

@@ -2,16 +2,23 @@
 //!
 //! Imported data may hold an id, a number or a time as text. Mongoose casts those, and so does this.
 
+use std::ops::Range;
+
 use bson::{
-    RawBsonRef, RawDocument,
+    RawBson, RawBsonRef, RawDocument,
     raw::{CStr, cstr},
+    rawdoc,
 };
+use serde::{Deserialize, de::DeserializeOwned};
 
 use crate::domain::{Amount, Asset, Id, Timestamp, Unreadable, whole_number};
 
 /// Mongoose's version of a document. With `optimisticConcurrency` on, it refuses to save a copy that
 /// it read before this was raised.
 pub const VERSION: &CStr = cstr!("__v");
+
+/// From 1973 to the year 5138.
+const PLAUSIBLE_MILLIS: Range<i64> = 100_000_000_000..100_000_000_000_000;
 
 type Field<T> = Result<Option<T>, Unreadable>;
 
@@ -64,7 +71,7 @@ impl<'a> Fields<'a> {
         &self,
         name: &str,
         path: &'static str,
-        read: impl Fn(&Self) -> Result<T, Unreadable>,
+        mut read: impl FnMut(&Self) -> Result<T, Unreadable>,
     ) -> Result<Vec<T>, Unreadable> {
         let entries = self.read(name, RawBsonRef::as_array)?.into_iter().flatten();
         entries
@@ -90,7 +97,28 @@ impl<'a> Fields<'a> {
 
     pub fn time(&self, name: &str) -> Field<Timestamp> {
         self.read(name, |value| {
-            value.as_datetime().map(Timestamp).or_else(|| Timestamp::parse(value.as_str()?))
+            // Mongoose reads a number as milliseconds. A smaller one is more likely seconds, so it is not guessed at.
+            let millis = || {
+                i64::try_from(whole_number(&digits(value)?)?).ok().filter(|it| PLAUSIBLE_MILLIS.contains(it))
+            };
+            let from_text = || Timestamp::parse(value.as_str()?);
+            value
+                .as_datetime()
+                .map(Timestamp)
+                .or_else(from_text)
+                .or_else(|| millis().map(Timestamp::from_millis))
+        })
+    }
+
+    /// One of this service's own nested records.
+    pub fn record<T: DeserializeOwned>(&self, name: &str) -> Field<T> {
+        #[derive(Deserialize)]
+        struct Holder<T> {
+            value: T,
+        }
+        self.read(name, |value| {
+            let holder = rawdoc! { "value": RawBson::from(value) };
+            bson::deserialize_from_slice(holder.as_bytes()).ok().map(|Holder { value }| value)
         })
     }
 

@@ -6,6 +6,7 @@ pub mod delivery;
 mod encode;
 pub mod escrow;
 mod fields;
+mod format_3;
 pub mod layout;
 mod values;
 
@@ -13,7 +14,7 @@ use bson::{Bson, Document, RawDocument, doc};
 
 pub use self::{
     fields::{Fields, has_usable_version},
-    values::number,
+    values::{number, record},
 };
 use crate::domain::Id;
 

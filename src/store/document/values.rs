@@ -17,3 +17,8 @@ pub fn number(value: impl ToString) -> RawBson {
         .or_else(|| digits.parse::<Decimal128>().ok().map(RawBson::Decimal128))
         .unwrap_or(RawBson::String(digits))
 }
+
+/// One of this service's own nested records.
+pub fn record(value: &impl serde::Serialize) -> Option<RawBson> {
+    bson::serialize_to_raw_document_buf(value).ok().map(RawBson::from)
+}

@@ -15,8 +15,8 @@ pub use self::{
     database::{CLIENT_NAME, Database, Topology},
     error::{ConnectError, DbError, StoreError, has_code},
     names::{
-        AUDIT, DELIVERIES, DISCREPANCIES, DISPUTES, ESCROWS, EVENTS, HASH_PATHS, NUMBERS, STATE, USERS,
-        WEBHOOK_RETRIES,
+        AUDIT, DELIVERIES, DISCREPANCIES, DISPUTES, DRAFTS, ESCROWS, EVENTS, HASH_PATHS, NUMBERS, PERIODS,
+        ROWS, STATE, USERS, WEBHOOK_RETRIES,
     },
     queue::{BatchPermit, Job, Queue, fail_all, last_deadline},
     reconnecting::Reconnecting,

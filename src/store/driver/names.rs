@@ -7,6 +7,9 @@ pub const USERS: &str = "users";
 pub const AUDIT: &str = "escrow_audit";
 pub const DISCREPANCIES: &str = "escrow_discrepancies";
 pub const NUMBERS: &str = "escrow_numbers";
+pub const PERIODS: &str = "escrow_periods";
+pub const ROWS: &str = "escrow_period_rows";
+pub const DRAFTS: &str = "escrow_drafts";
 pub const EVENTS: &str = "escrow_events";
 pub const WEBHOOK_RETRIES: &str = "escrow_webhook_retries";
 /// A few small documents that instances share.

@@ -14,7 +14,7 @@ use super::{
     records::{Records, latest},
 };
 use crate::{
-    domain::{Actor, Command, Decision, Facts, Id, Party, Refusal, Stamp, TxHash, decide},
+    domain::{Actor, Command, Decision, Facts, Id, Refusal, Stamp, TxHash, decide},
     store::{
         document::{escrow::StoredEscrow, id_of, layout},
         driver::{Database, DbError, ESCROWS, HASH_PATHS},
@@ -65,7 +65,7 @@ impl FactsBatch {
         let paid =
             commands.iter().filter(|it| it.payout().is_some()).filter_map(|it| batch.stored(it)?.delivery);
         let drivers =
-            paid.filter_map(|id| batch.records.deliveries.get(&id)).flat_map(|it| it.people(Party::Driver));
+            paid.filter_map(|id| batch.records.deliveries.get(&id)).flat_map(|it| it.people.drivers.clone());
         batch.wallets = users::wallets_of(db, drivers.collect()).await?;
         Ok(batch)
     }
@@ -83,7 +83,7 @@ impl FactsBatch {
         let mut holders = command.hashes().filter_map(|hash| self.hash_holders.get(hash.key())).flatten();
         let record = delivery.and_then(|id| self.records.deliveries.get(&id));
         let drivers =
-            record.filter(|_| !self.wallets.is_empty()).into_iter().flat_map(|it| it.people(Party::Driver));
+            record.filter(|_| !self.wallets.is_empty()).into_iter().flat_map(|it| it.people.drivers.clone());
         Ok(Facts {
             escrow: stored.map(|stored| stored.escrow.clone()).transpose(),
             delivery: record.cloned(),

@@ -126,7 +126,7 @@ async fn belong(
     let ids: Vec<Option<Id>> =
         documents.iter().map(|it| Fields::of("escrow", it).id("delivery").unwrap_or_default()).collect();
     let deliveries = records::deliveries(db, ids.iter().flatten().copied().collect()).await?;
-    let is_theirs = |id: Id| deliveries.get(&id).is_some_and(|it| parties.are_named_by(it));
+    let is_theirs = |id: Id| deliveries.get(&id).is_some_and(|it| parties.are_among(&it.people));
     Ok(ids.iter().map(|id| id.is_some_and(is_theirs)).collect())
 }
 

@@ -49,7 +49,8 @@ pub async fn if_few(db: &Database, parties: &Parties, most: u64) -> Result<Optio
         }
         if count <= most {
             let options = FindOptions::builder().projection(delivery::projection()).build();
-            let theirs = |it: &RawDocument| id_of(it).filter(|_| parties.are_named_by(&delivery::read(it)));
+            let theirs =
+                |it: &RawDocument| id_of(it).filter(|_| parties.are_among(&delivery::read(it).people));
             let ids: Vec<Id> = db.find_map(DELIVERIES, doc! { "$or": any }, options, theirs).await?;
             return Ok(Some(references_to(db, &ids).await?));
         }

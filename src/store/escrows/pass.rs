@@ -1,6 +1,4 @@
-//! One pass over every escrow, or every escrow of some people, in constant memory and in no particular order.
-//!
-//! The adding is left to the reader, because MongoDB would round doubles and cannot tell which state field decides.
+//! One pass over the escrows of some people's deliveries, in constant memory and in no particular order.
 
 use std::time::Duration;
 
@@ -16,7 +14,7 @@ use crate::{
     domain::{ListPage, Parties},
     store::{
         document::{escrow, id_of, shown_id},
-        driver::{DELIVERIES, Database, DbError, ESCROWS, StoreError},
+        driver::{DELIVERIES, DbError, ESCROWS, StoreError},
     },
 };
 
@@ -26,7 +24,7 @@ const BATCH_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Pass {
     escrows: Escrows,
     parties: Parties,
-    /// Over escrows or, for some people, over their deliveries.
+    /// Over their deliveries.
     cursor: Option<Cursor<RawDocumentBuf>>,
 }
 
@@ -43,23 +41,24 @@ impl Pass {
         runner
             .run(Instant::now() + BATCH_TIMEOUT, |db| async move {
                 let (mut page, mut deliveries, mut count) = (ListPage::default(), Vec::new(), 0);
-                let mut add = |document: &RawDocument| match escrow::parse(document) {
+                let add = |document: &RawDocument| match escrow::parse(document) {
                     Ok(escrow) => page.escrows.push(escrow),
                     Err(_) => page.unreadable.push(shown_id(document)),
                 };
                 let mut cursor = match self.cursor.take() {
                     Some(cursor) => cursor,
-                    None => self.open(&db).await?,
+                    None => {
+                        let (collection, theirs) = (db.collection(DELIVERIES), deliveries_of(&self.parties));
+                        db.bounded(
+                            collection.find(theirs).projection(doc! { "_id": 1 }).batch_size(BATCH_SIZE),
+                        )
+                        .await?
+                    }
                 };
-                let is_over_escrows = self.parties.is_anyone();
                 db.bounded(async {
                     while count < BATCH_SIZE && cursor.advance().await? {
                         count += 1;
-                        if is_over_escrows {
-                            add(cursor.current())
-                        } else {
-                            deliveries.extend(id_of(cursor.current()))
-                        }
+                        deliveries.extend(id_of(cursor.current()));
                     }
                     Ok::<(), DbError>(())
                 })
@@ -71,19 +70,5 @@ impl Pass {
                 Ok((page, (count == BATCH_SIZE).then(|| Self { cursor: Some(cursor), ..self })))
             })
             .await
-    }
-
-    async fn open(&mut self, db: &Database) -> Result<Cursor<RawDocumentBuf>, DbError> {
-        let (collection, filter, projection) = if self.parties.is_anyone() {
-            (db.collection(ESCROWS), doc! {}, None)
-        } else {
-            (db.collection(DELIVERIES), deliveries_of(&self.parties), Some(doc! { "_id": 1 }))
-        };
-        db.bounded(
-            collection
-                .find(filter)
-                .with_options(FindOptions::builder().projection(projection).batch_size(BATCH_SIZE).build()),
-        )
-        .await
     }
 }

@@ -19,8 +19,8 @@ use crate::{
             layout::{self, INDEXED_STATES, PENDING_WRITES},
         },
         driver::{
-            AUDIT, DELIVERIES, DISCREPANCIES, DISPUTES, Database, ESCROWS, EVENTS, HASH_PATHS, Topology,
-            WEBHOOK_RETRIES, has_code,
+            AUDIT, DELIVERIES, DISCREPANCIES, DISPUTES, DRAFTS, Database, ESCROWS, EVENTS, HASH_PATHS, ROWS,
+            Topology, WEBHOOK_RETRIES, has_code,
         },
     },
 };
@@ -126,6 +126,10 @@ fn needed(topology: Topology, features: Features) -> Vec<Needed> {
         own(EVENTS, "queued", doc! { "queuedAt": 1 }, Some("queuedAt")),
         own(EVENTS, "by_time", doc! { "at": 1 }, None),
         expiry(EVENTS),
+        own(ROWS, "by_escrow", doc! { "escrow": 1 }, None),
+        own(ROWS, "by_customer", doc! { "movement.people.customers": 1, "_id": 1 }, None),
+        own(ROWS, "by_driver", doc! { "movement.people.drivers": 1, "_id": 1 }, None),
+        expiry(DRAFTS),
     ];
     indexes.extend(PARTY_FIELDS.map(|path| sparse(DELIVERIES, path)));
     indexes.extend(HASH_PATHS.map(|path| sparse(ESCROWS, path)));

@@ -154,7 +154,7 @@ impl Inspection {
             {
                 self.awaiting_proof_of_delivery.add(id);
             }
-            if !escrow.is_settled() && delivery.is_some_and(|delivery| delivery.customers.is_empty()) {
+            if !escrow.is_settled() && delivery.is_some_and(|delivery| delivery.people.customers.is_empty()) {
                 self.deliveries_without_customer.add(id);
             }
         }

@@ -6,4 +6,9 @@ mod migration;
 mod retirement;
 mod sample;
 
-pub use self::{inspection::Inspection, migration::Migration, retirement::retire, sample::Sample};
+pub use self::{
+    inspection::Inspection,
+    migration::Migration,
+    retirement::{move_under_new_ids, retire},
+    sample::Sample,
+};

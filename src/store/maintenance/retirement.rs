@@ -49,7 +49,8 @@ async fn set_aside(db: &Database, contract: &str, retired_id: &str) -> Result<()
     Ok(())
 }
 
-async fn move_under_new_ids(
+/// Stores each match again with these `changes`, which include its `_id`, and so frees the old one.
+pub async fn move_under_new_ids(
     db: &Database,
     collection: &str,
     filter: Document,

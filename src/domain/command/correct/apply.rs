@@ -2,8 +2,8 @@
 
 use super::{Case, Correct, OnChain, invalid};
 use crate::domain::{
-    Asset, ChainEvent, Correction, DeliveryStep, Escrow, Explanation, FieldValues, Refusal, Settlement,
-    State, Timestamp, Transaction, TransactionKind, is_same_code,
+    Asset, ChainEvent, Correction, DeliveryStep, Escrow, Explanation, FieldValues, People, Refusal,
+    Settlement, State, Timestamp, Transaction, TransactionKind, is_same_code,
 };
 
 /// Changes the escrow, and puts the correction on its record.
@@ -13,19 +13,30 @@ pub fn apply(
     case: &Case<'_>,
 ) -> Result<Option<DeliveryStep>, Refusal> {
     let Case { command, escrow, facts, now } = *case;
-    let request = adopted(asked, escrow);
-    set_terms(corrected, &request)?;
-    set_state(corrected, escrow, &request, now)?;
+    let (request, start) = (adopted(asked, escrow), asked.starting_point(escrow, now)?);
+    *corrected = Escrow { updated_at: Some(now), ..start.clone() };
+    if !asked.is_undo {
+        set_terms(corrected, &request)?;
+        set_state(corrected, &start, &request, now)?;
+        set_people(corrected, &start, case);
+    }
     if corrected.state == State::Locked && escrow.state != State::Locked {
         corrected.expires_at = command.policy.expiry(corrected.expires_at, now);
     }
-    if facts.hash_used_elsewhere && command.proof().is_none() {
+    // One transaction may serve several escrows, which the contract's storage then tells apart.
+    let is_borne_out =
+        command.proof().is_some() || (asked.on_chain.is_some() && asked.settlement_hash.is_none());
+    if facts.hash_used_elsewhere && !is_borne_out {
         return Err(Refusal::HashReused);
     }
 
     let status = facts.delivery.as_ref().and_then(|it| it.status.as_deref().ok());
     let is_unfunded = corrected.state == State::Pending && status == Some("funded");
-    let new_status = request.delivery_status.or(is_unfunded.then_some("pending"));
+    let is_funded_again = !escrow.is_funded() && start.is_funded() && status == Some("pending");
+    let restored_status = asked.restored_delivery_status(escrow, status);
+    let new_status = (request.delivery_status.or(restored_status.as_deref()))
+        .or(is_unfunded.then_some("pending"))
+        .or(is_funded_again.then_some("funded"));
     if new_status.is_some() && facts.delivery.is_none() {
         return Err(Refusal::DeliveryBlocked("is missing"));
     }
@@ -45,18 +56,23 @@ pub fn apply(
         before: changed(&old, &new),
         after: changed(&new, &old),
         fingerprint: asked.fingerprint(),
-        left_as: match &corrected.state {
-            _ if !corrected.is_funded() => State::Pending,
-            State::Resolved if corrected.is_held() => State::Locked,
-            state => state.clone(),
-        },
-        booked: escrow.booked_by_correction(corrected, now),
+        stood: escrow.standing().movements,
+        left: corrected.standing().movements,
     });
-    let step = new_status.map(|status| DeliveryStep::Correct {
-        status: status.to_owned(),
-        corrections: corrected.correction_count(),
-    });
-    Ok(step)
+    let corrections = corrected.correction_count();
+    Ok(new_status.map(|status| DeliveryStep::Correct { status: status.to_owned(), corrections }))
+}
+
+/// Money that stays booked keeps its people, and money that the correction books gets the delivery's.
+fn set_people(corrected: &mut Escrow, before: &Escrow, case: &Case<'_>) {
+    let has_paid = |escrow: &Escrow| escrow.is_funded() && !escrow.is_held();
+    let people = |is_booked| if is_booked { case.people() } else { People::default() };
+    if corrected.is_funded() != before.is_funded() {
+        corrected.funded_for = people(corrected.is_funded());
+    }
+    if has_paid(corrected) != has_paid(before) {
+        corrected.settled_for = people(has_paid(corrected));
+    }
 }
 
 /// A request that sets nothing asks for what the chain shows.

@@ -2,6 +2,7 @@
 
 mod apply;
 mod old_values;
+mod restore;
 
 use sha2::{Digest, Sha256};
 
@@ -22,6 +23,8 @@ pub struct Correct {
     pub reason: String,
     /// The escrow's `updatedAt`, as the admin last read it.
     pub read_at: Option<Timestamp>,
+    /// Puts back what the last correction changed. No field but the delivery's status may be set with it.
+    pub is_undo: bool,
     pub state: Option<State>,
     pub amount: Option<Amount>,
     pub asset: Option<String>,
@@ -34,6 +37,8 @@ pub struct Correct {
     pub delivery_status: Option<&'static str>,
     /// Under full proof, what the chain shows. It is no part of what was asked.
     pub on_chain: Option<OnChain>,
+    /// The hashes that it brings back, which no other escrow may have taken. They are no part of what was asked.
+    pub restored_hashes: Vec<TxHash>,
 }
 
 /// An escrow as its contract stores it.
@@ -89,7 +94,12 @@ impl Correct {
     }
 
     pub fn sets_nothing(&self) -> bool {
-        self.fields().iter().all(Option::is_none)
+        !self.is_undo && self.fields().iter().all(Option::is_none)
+    }
+
+    /// Whether it sets a field of the escrow itself.
+    pub fn sets_escrow(&self) -> bool {
+        Self { is_undo: false, delivery_status: None, ..self.clone() }.fields().iter().any(Option::is_some)
     }
 
     /// The same for every repeat of a request.
@@ -97,7 +107,8 @@ impl Correct {
         let parts = self
             .fields()
             .into_iter()
-            .chain([self.read_at.map(Timestamp::to_rfc3339), Some(self.reason.clone())]);
+            .chain([self.read_at.map(Timestamp::to_rfc3339), Some(self.reason.clone())])
+            .chain(self.is_undo.then(|| Some("undo".to_owned())));
         let digest = Sha256::digest(parts.map(Option::unwrap_or_default).collect::<Vec<_>>().join("\n"));
         digest.iter().take(16).map(|byte| format!("{byte:02x}")).collect()
     }

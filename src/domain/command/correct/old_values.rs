@@ -2,8 +2,8 @@
 
 use crate::domain::{Amount, Escrow, FieldValue, FieldValues, Timestamp, TransactionKind, TxHash};
 
-const FUNDING_HASH: &str = "fundingHash";
-const SETTLEMENT_HASH: &str = "transactionHash";
+pub const FUNDING_HASH: &str = "fundingHash";
+pub const SETTLEMENT_HASH: &str = "transactionHash";
 
 impl Escrow {
     /// Every field that a correction may change or take away.

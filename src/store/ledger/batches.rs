@@ -1,0 +1,54 @@
+//! Reading very many documents in steady memory.
+
+use std::time::Duration;
+
+use bson::{Document, RawDocument};
+use futures_util::{Stream, stream};
+use mongodb::options::FindOptions;
+use tokio::{sync::mpsc, time::Instant};
+
+use crate::store::{
+    StoreError,
+    driver::{DbError, Runner},
+};
+
+const BATCH_SIZE: u32 = 2000;
+const BATCH_TIMEOUT: Duration = Duration::from_secs(20);
+
+pub fn batch_deadline() -> Instant {
+    Instant::now() + BATCH_TIMEOUT
+}
+
+/// A task of its own reads one batch ahead, so MongoDB works while the last batch is added up.
+pub fn batches<T: Send + 'static, Parse: Fn(&RawDocument) -> Result<T, DbError> + Send + Sync + 'static>(
+    runner: &Runner,
+    collection: &'static str,
+    filter: Document,
+    mut options: FindOptions,
+    parse: Parse,
+) -> impl Stream<Item = Result<Vec<T>, StoreError>> + use<T, Parse> {
+    let ((sender, mut receiver), db) = (mpsc::channel(1), runner.client.until(batch_deadline()));
+    options.batch_size = Some(BATCH_SIZE);
+    tokio::spawn(async move {
+        let read_all = async {
+            let mut cursor = db.bounded(db.collection(collection).find(filter).with_options(options)).await?;
+            loop {
+                let mut batch = Vec::new();
+                let fill = async {
+                    while batch.len() < BATCH_SIZE as usize && cursor.advance().await? {
+                        batch.push(parse(cursor.current())?);
+                    }
+                    Ok::<_, DbError>(batch.len() < BATCH_SIZE as usize)
+                };
+                let is_last = db.until(batch_deadline()).bounded(fill).await?;
+                if sender.send(Ok(batch)).await.is_err() || is_last {
+                    return Ok::<_, DbError>(());
+                }
+            }
+        };
+        if let Err(error) = read_all.await {
+            sender.send(Err(error.into())).await.ok();
+        }
+    });
+    stream::poll_fn(move |context| receiver.poll_recv(context))
+}

@@ -1,0 +1,69 @@
+//! The closed periods, their rows, and the pass that holds those against the escrows.
+//!
+//! A close stores its rows first, and then the period, which makes them count. So two closes at once, or one
+//! that dies halfway, leave one whole period or none, and need no transaction.
+
+mod batches;
+mod pass;
+mod shelf;
+
+use bson::{Document, doc};
+use mongodb::options::FindOptions;
+use tokio::time::Instant;
+
+pub use self::{pass::Booked, shelf::Shelf};
+use super::{
+    StoreError,
+    driver::{DbError, PERIODS, ROWS, Runner, Write, commands},
+};
+use crate::domain::{ClosedPeriod, Parties, canonical_user_id};
+
+#[derive(Clone)]
+pub struct Ledger(pub(in crate::store) Runner);
+
+impl Ledger {
+    /// Oldest first.
+    pub async fn periods(&self, deadline: Instant) -> Result<Vec<ClosedPeriod>, StoreError> {
+        let in_order = FindOptions::builder().sort(doc! { "_id": 1 }).build();
+        self.0.run(deadline, |db| async move { db.find_all(PERIODS, doc! {}, in_order).await }).await
+    }
+
+    /// Returns false if another close has taken the period's number.
+    pub async fn commit(&self, period: &ClosedPeriod, deadline: Instant) -> Result<bool, StoreError> {
+        let insert = Write::Insert(bson::serialize_to_raw_document_buf(period).map_err(DbError::from)?);
+        let commit = |db| async move {
+            match commands::send_one(&db, PERIODS, insert).await {
+                Err(DbError::Stale) => Ok(false),
+                stored => stored.map(|_| true),
+            }
+        };
+        self.0.run(deadline, commit).await.map_err(|error| match error {
+            StoreError::Unavailable(cause) => StoreError::OutcomeUnknown(cause),
+            other => other,
+        })
+    }
+
+    /// Removes the rows of every other attempt at this period's number, since those can never count.
+    pub async fn remove_rivals(&self, period: &ClosedPeriod, deadline: Instant) -> Result<(), StoreError> {
+        let (all, own) = (format!("{:06}", period.number), shelf::prefix_of(period));
+        let rivals = doc! { "$or": [{ "_id": { "$gt": &all, "$lt": &own } }, { "_id": { "$gt": format!("{own}~"), "$lt": format!("{all}~") } }] };
+        self.0
+            .run(
+                deadline,
+                |db| async move { db.bounded(db.collection(ROWS).delete_many(rivals)).await.map(drop) },
+            )
+            .await
+    }
+}
+
+/// A filter for the documents in which any of these fields names one of the people. It may match more than all of them do.
+fn naming(parties: &Parties, fields: &[&str]) -> Document {
+    let (id, lists): (_, &[&str]) = match parties {
+        Parties { driver: Some(id), .. } => (id, &["drivers"]),
+        Parties { customer: Some(id), .. } => (id, &["customers"]),
+        Parties { caller: Some(id), .. } => (id, &["drivers", "customers"]),
+        _ => return doc! {},
+    };
+    let paths = fields.iter().flat_map(|field| lists.iter().map(move |list| format!("{field}.{list}")));
+    doc! { "$or": Vec::from_iter(paths.map(|path| doc! { path: canonical_user_id(id) })) }
+}

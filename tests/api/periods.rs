@@ -1,0 +1,509 @@
+//! Closing the books, and the statements and files that span closed and open time.
+
+use std::collections::HashSet;
+
+use futures_util::future::join_all;
+use sha2::{Digest, Sha256};
+
+use crate::support::{client::funding, stellar::*, *};
+
+pub const SEPTEMBER: &str = "from=2025-09-01&to=2025-10-01";
+pub const OCTOBER: &str = "from=2025-10-01&to=2025-11-01";
+pub const NOVEMBER: &str = "from=2025-11-01&to=2025-12-01";
+
+pub fn on(date: &str) -> bson::DateTime {
+    bson::DateTime::parse_rfc3339_str(format!("2025-{date}T00:00:00Z")).unwrap()
+}
+
+fn now() -> String {
+    bson::DateTime::now().try_to_rfc3339_string().unwrap()
+}
+
+/// Funded by the shop on 3 September 2025.
+pub async fn held(world: &World, amount: i32, driver: &str, changes: Document) -> Escrow {
+    let funding = doc! { "type": "fund", "hash": new_hash(), "recordedAt": on("09-03") };
+    let mut escrow = doc! { "amount": amount, "lockedAt": on("09-03"), "transactions": [funding] };
+    escrow.extend(changes);
+    let delivery = doc! { "userId": "shop", "driverId": driver, "trackingNumber": format!("T-{amount}") };
+    world.escrow_with(escrow, delivery).await
+}
+
+/// The same, and released on 6 October.
+pub async fn paid(world: &World, amount: i32, driver: &str, changes: Document) -> Escrow {
+    let mut escrow = doc! { "lockStatus": "released", "releasedAt": on("10-06") };
+    escrow.extend(changes);
+    held(world, amount, driver, escrow).await
+}
+
+pub fn shares(payer: i32, payee: i32, fee: i32) -> Document {
+    doc! { "settlement": { "payerAmount": payer, "payeeAmount": payee, "feeAmount": fee } }
+}
+
+pub async fn statement(client: &Client, query: &str) -> Value {
+    client.get(&format!("/api/v1/admin/statement?{query}")).await.is(200).body["data"].clone()
+}
+
+/// Each asset's opening, funded, released, refunded, fees, adjustments and closing.
+pub fn line(holder: &Value) -> String {
+    let names = ["opening", "funded", "released", "refunded", "fees", "adjustments", "closing"];
+    let assets = holder["assets"].as_array().unwrap().iter();
+    Vec::from_iter(assets.map(|it| names.map(|name| it[name].as_str().unwrap()).join(" "))).join(", ")
+}
+
+pub async fn figures(client: &Client, query: &str) -> String {
+    line(&statement(client, query).await)
+}
+
+fn group_lines(page: &Value) -> Vec<String> {
+    let groups = page["groups"].as_array().unwrap().iter();
+    groups.map(|it| format!("{} {}", it["id"].as_str().unwrap_or("nobody"), line(it))).collect()
+}
+
+pub async fn by_driver(client: &Client, query: &str) -> Vec<String> {
+    group_lines(&statement(client, &format!("groupBy=driver&{query}")).await)
+}
+
+pub async fn file(client: &Client, query: &str) -> String {
+    client.get(&format!("/api/v1/admin/movements.csv?{query}")).await.is(200).text.clone()
+}
+
+/// These columns of each row. The tests store no text that needs quotes.
+pub fn columns(file: &str, names: &str) -> Vec<String> {
+    let mut rows = file.trim_start_matches('\u{feff}').lines().map(|row| Vec::from_iter(row.split(',')));
+    let header = rows.next().unwrap();
+    let places =
+        Vec::from_iter(names.split(' ').map(|name| header.iter().position(|it| *it == name).unwrap()));
+    rows.map(|row| Vec::from_iter(places.iter().map(|place| row[*place])).join(" ").trim_end().to_owned())
+        .collect()
+}
+
+async fn ask_to_close(client: &Client, to: &str) -> Reply {
+    client.admin_post("periods", &json!({ "to": to })).await
+}
+
+pub async fn close(client: &Client, to: &str) -> Value {
+    ask_to_close(client, to).await.is(201).body["data"]["period"].clone()
+}
+
+async fn periods(client: &Client, query: &str) -> Value {
+    client.get(&format!("/api/v1/admin/periods?{query}")).await.is(200).body["data"].clone()
+}
+
+/// Checks the checksum too. The bytes are read raw, since decoding drops the byte order mark.
+async fn period_file(client: &Client, period: &Value) -> String {
+    let path = format!("/api/v1/admin/periods/{}/movements.csv", period["id"].as_str().unwrap());
+    let bytes = client.request(reqwest::Method::GET, &path).send().await.unwrap().bytes().await.unwrap();
+    let digest: String = Sha256::digest(&bytes).iter().map(|byte| format!("{byte:02x}")).collect();
+    assert_eq!(period["checksum"], digest);
+    String::from_utf8(bytes.to_vec()).unwrap()
+}
+
+#[tokio::test]
+async fn a_closed_month_never_changes_and_later_news_counts_at_the_start_of_open_time() {
+    for world in World::both().await {
+        let app = world.app().await;
+        let reassigned = paid(&world, 120, "ann", doc! {}).await;
+        let resolved = paid(&world, 70, "ann", doc! {}).await;
+        let deleted = paid(&world, 100, "bob", shares(0, 98, 2)).await;
+        let (september, october) = (close(&app, "2025-10-01").await, close(&app, "2025-11-01").await);
+        assert_eq!([line(&september), line(&october)], ["0 290 0 0 0 0 290", "290 0 288 0 2 0 0"]);
+        let closed_time = async || {
+            let mut seen = vec![period_file(&app, &september).await, period_file(&app, &october).await];
+            for query in [OCTOBER, "from=2025-10-05&to=2025-10-07", "to=2025-11-01&driverId=ann"] {
+                seen.push(statement(&app, &format!("{query}&groupBy=driver")).await.to_string());
+                seen.extend([statement(&app, query).await.to_string(), file(&app, query).await]);
+            }
+            seen
+        };
+        let as_closed = closed_time().await;
+
+        paid(&world, 200, "cy", doc! {}).await;
+        world
+            .set("deliveries", reassigned.delivery, doc! { "driverId": "dan", "trackingNumber": "new" })
+            .await;
+        world.set("escrows", resolved.id, doc! { "lockStatus": "resolved", "resolvedAt": on("10-20") }).await;
+        world.set("escrows", resolved.id, shares(30, 40, 0)).await;
+        for (collection, id) in [("escrows", deleted.id), ("deliveries", deleted.delivery)] {
+            world.collection(collection).delete_one(doc! { "_id": id }).await.unwrap();
+        }
+
+        assert_eq!(closed_time().await, as_closed);
+        assert_eq!(by_driver(&app, OCTOBER).await, ["ann 190 0 190 0 0 0 0", "bob 100 0 98 0 2 0 0"]);
+        assert_eq!(
+            by_driver(&app, NOVEMBER).await,
+            ["ann 0 0 -30 30 0 0 0", "bob 0 -100 -98 0 -2 0 0", "cy 0 200 200 0 0 0 0"]
+        );
+        assert_eq!(
+            columns(&file(&app, "driverId=cy").await, "at type movedAt"),
+            [
+                "2025-11-01T00:00:00.000Z funded 2025-09-03T00:00:00.000Z",
+                "2025-11-01T00:00:00.000Z released 2025-10-06T00:00:00.000Z"
+            ]
+        );
+        assert_eq!(line(&close(&app, "2025-12-01").await), "0 100 72 30 -2 0 0");
+        assert_eq!(columns(&file(&app, "from=2025-12-01").await, "id"), [""; 0]);
+        assert_eq!(figures(&app, "").await, "0 390 360 30 0 0 0");
+        let ids = columns(&file(&app, "").await, "id");
+        assert_eq!(HashSet::<&String>::from_iter(&ids).len(), ids.len());
+    }
+}
+
+#[tokio::test]
+async fn a_close_is_previewed_made_once_audited_and_listed() {
+    let world = World::new().await;
+    let app = world.app().await;
+    let (finance, body) =
+        (app.acting_as("accountant", "finance"), json!({ "to": "2025-10-01", "note": "Third quarter" }));
+    paid(&world, 100, "ann", doc! {}).await;
+    let unreadable = held(&world, 1, "ann", doc! { "amount": "many" }).await;
+
+    let preview = finance.admin_post("periods?dryRun=true", &body).await.is(200).body["data"].clone();
+    assert_eq!(
+        json!([preview["dryRun"], preview["period"]["id"], preview["period"]["checksum"]]),
+        json!([true, null, null])
+    );
+    assert_eq!(periods(&finance, "").await["periods"], json!([]));
+    assert_eq!(world.all("escrow_period_rows", doc! {}).await, []);
+    let first = finance.admin_post("periods", &body).await.is(201).body["data"]["period"].clone();
+
+    assert_eq!([line(&preview["period"]), line(&first)], ["0 100 0 0 0 0 100"; 2]);
+    assert_eq!(
+        json!(
+            ["from", "to", "closedBy", "note", "openDiscrepancies", "unreadable", "unreadableIds"]
+                .map(|it| &first[it])
+        ),
+        json!([
+            null,
+            "2025-10-01T00:00:00.000Z",
+            "accountant",
+            "Third quarter",
+            0,
+            1,
+            [unreadable.to_string()]
+        ])
+    );
+    let (second, third) = (close(&app, "2025-11-01").await, close(&app, "2025-12-01").await);
+    assert_eq!((&second["from"], line(&third)), (&first["to"], String::new()));
+    assert_eq!(columns(&period_file(&finance, &first).await, "type"), ["funded"]);
+    assert_eq!(columns(&period_file(&finance, &third).await, "type"), [""; 0]);
+    assert_eq!(ask_to_close(&app, "2025-10-01T02:00:00+02:00").await.replays().body["data"]["period"], first);
+    let entries = world.all("escrow_audit", doc! { "action": "close_period" }).await;
+    let closers = entries.iter().map(|it| it.get_document("caller").unwrap().get_str("userId").unwrap());
+    assert_eq!(Vec::from_iter(closers), ["accountant", "operator", "operator"]);
+
+    let page = periods(&finance, "limit=2").await;
+    assert_eq!(page["periods"], json!([third, second]));
+    let last_page =
+        periods(&finance, &format!("limit=2&cursor={}", page["nextCursor"].as_str().unwrap())).await;
+    assert_eq!(last_page, json!({ "periods": [first], "nextCursor": null }));
+    let read = finance.get(&format!("/api/v1/admin/periods/{}", first["id"].as_str().unwrap())).await;
+    assert_eq!(read.is(200).body["data"]["period"], first);
+}
+
+#[tokio::test]
+async fn a_close_that_is_senseless_too_late_or_not_the_callers_to_make_is_refused() {
+    let world = World::new().await;
+    let app = world.app().await;
+    let period = close(&app, "2025-10-01").await;
+    let (id, unknown) = (period["id"].as_str().unwrap(), ObjectId::new());
+
+    for (body, status, code, text) in [
+        (json!({}), 400, "invalid_request", "to is required"),
+        (json!({ "to": "October" }), 400, "invalid_request", "RFC 3339"),
+        (json!({ "to": "2999-01-01" }), 400, "invalid_request", "future"),
+        (json!({ "to": "2025-11-01", "dryRun": true }), 400, "invalid_request", "dryRun"),
+        (json!({ "to": "2025-11-01", "note": "x".repeat(2001) }), 400, "invalid_request", "note"),
+        (json!({ "to": "2025-09-30" }), 409, "period_closed", "2025-10-01"),
+    ] {
+        for path in ["periods", "periods?dryRun=true"] {
+            app.admin_post(path, &body).await.fails(status, code).mentions(text);
+        }
+    }
+    app.admin_post("periods?dryrun=true", &json!({ "to": "2025-11-01" })).await.fails(400, "invalid_request");
+    for (path, status, code) in [
+        (format!("/{unknown}"), 404, "period_not_found"),
+        (format!("/{unknown}/movements.csv"), 404, "period_not_found"),
+        ("/first".to_owned(), 400, "invalid_request"),
+        (format!("?cursor={unknown}"), 400, "invalid_request"),
+        (format!("/{id}/movements.csv?driverId=ann"), 400, "invalid_request"),
+    ] {
+        app.get(&format!("/api/v1/admin/periods{path}")).await.fails(status, code);
+    }
+    for role in ["service", "user", "driver"] {
+        let caller = app.acting_as("someone", role);
+        ask_to_close(&caller, "2025-11-01").await.fails(403, "forbidden");
+        for path in [String::new(), format!("/{id}"), format!("/{id}/movements.csv")] {
+            caller.get(&format!("/api/v1/admin/periods{path}")).await.fails(403, "forbidden");
+        }
+    }
+    assert_eq!(ask_to_close(&app.with_token(None), "2025-11-01").await.status, 401);
+    assert_eq!(app.delete(&format!("/api/v1/admin/periods/{id}")).await.status, 405);
+    assert_eq!(periods(&app, "").await["periods"], json!([period]));
+}
+
+#[tokio::test]
+async fn under_proof_a_close_waits_for_the_follower_and_a_late_report_counts_after_it() {
+    let (world, node) = (World::new().await, Node::start().await);
+    node.suffer(Some(Trouble::Answers(503, String::new())));
+    let app = node.app(&world, &[]).await;
+    let refused = ask_to_close(&app, "2026-10-01").await;
+    assert!(refused.fails(409, "follower_behind").header("retry-after").is_some());
+
+    node.suffer(None);
+    let (escrow, _) = node.fund(&app, 1).await;
+    node.publish(&recorded("fund-2"));
+    node.followed(&world).await;
+    app.discrepancies_become(&["unrecorded_funding 2"]).await;
+    let september = close(&app, "2026-10-01").await;
+    node.execute(&recorded("release-1"));
+    app.release(escrow, &recorded("release-1").hash).await.is(200);
+
+    assert_eq!(
+        (line(&september).as_str(), &september["openDiscrepancies"]),
+        ("0 100 0 0 0 0 100", &json!(1))
+    );
+    assert_eq!(figures(&app, "to=2026-10-01").await, line(&september));
+    let late = "2026-10-01T00:00:00.000Z 2026-09-21T15:40:10.000Z";
+    assert_eq!(
+        columns(&file(&app, "from=2026-10-01").await, "at movedAt type signedAmount payeeAddress"),
+        [format!("{late} released -97.5 {}", address("driver")), format!("{late} fee -2.5")]
+    );
+}
+
+#[tokio::test]
+async fn closes_beside_live_releases_count_each_of_them_once() {
+    for world in World::both().await {
+        let (app, escrows) = (world.app().await, world.escrows(40).await);
+        let mut closed = Vec::new();
+
+        for batch in escrows.chunks(10) {
+            app.release(&batch[0], &new_hash()).await.is(200);
+            let releases = Vec::from_iter(batch[1..].iter().map(|it| app.begin_release(it, &new_hash())));
+            tokio::task::yield_now().await;
+            closed.push(close(&app, &now()).await);
+            for reply in join_all(releases).await {
+                reply.unwrap().unwrap().is(200);
+            }
+        }
+
+        let end = now();
+        eventually("the clock has moved on", async || now() != end).await;
+        closed.push(close(&app, &now()).await);
+        let (mut balance, mut released) = (json!("0"), Vec::new());
+        for period in &closed {
+            assert_eq!(period["assets"][0]["opening"], balance);
+            balance = period["assets"][0]["closing"].clone();
+            let rows = columns(&period_file(&app, period).await, "type amount escrow");
+            released.extend(rows.into_iter().filter(|row| !row.starts_with("funded")));
+        }
+        let mut expected = Vec::from_iter(escrows.iter().map(|it| format!("released 1000 {it}")));
+        released.sort();
+        expected.sort();
+        assert_eq!((balance, released), (json!("0"), expected));
+    }
+}
+
+/// Holds the insert of a period, which follows those of its rows.
+fn hold_commit(proxy: &Proxy) -> proxy::Trap {
+    proxy.trap_when(
+        |request| request.contains("insert\0") && request.contains("escrow_periods\0"),
+        Effect::HoldRequest,
+    )
+}
+
+#[tokio::test]
+async fn a_close_that_another_instance_overtakes_replays_follows_or_is_refused() {
+    for world in World::both().await {
+        let ((slow, proxy), fast) = (world.app_behind_proxy(&[]).await, world.app().await);
+        paid(&world, 100, "ann", doc! {}).await;
+        let race = async |loser: &str, winner: &str| {
+            let commit = hold_commit(&proxy);
+            let overtake = async {
+                commit.sprung().await;
+                let period = close(&fast, winner).await;
+                drop(commit);
+                period
+            };
+            tokio::join!(ask_to_close(&slow, loser), overtake)
+        };
+
+        let (same, first) = race("2025-09-10", "2025-09-10").await;
+        let (later, second) = race("2025-10-10", "2025-10-01").await;
+        let (earlier, fourth) = race("2025-11-01", "2025-12-01").await;
+
+        assert_eq!(same.replays().body["data"]["period"], first);
+        let third = &later.is(201).body["data"]["period"];
+        assert_eq!((&third["from"], line(third).as_str()), (&second["to"], "100 0 100 0 0 0 0"));
+        earlier.fails(409, "period_closed");
+        assert_eq!(periods(&slow, "").await["periods"], json!([fourth, third, second, first]));
+        assert_eq!(columns(&period_file(&slow, &first).await, "type amount"), ["funded 100"]);
+        assert_eq!(columns(&period_file(&fast, third).await, "type amount"), ["released 100"]);
+        assert_eq!(world.all("escrow_period_rows", doc! {}).await.len(), 2);
+        assert_eq!(world.all("escrow_audit", doc! { "action": "close_period" }).await.len(), 4);
+    }
+}
+
+#[tokio::test]
+async fn the_rows_of_a_close_that_died_never_count_and_the_next_close_removes_them() {
+    for world in World::both().await {
+        let ((mut killed, proxy), app) = (world.app_behind_proxy(&[]).await, world.app().await);
+        let escrow = paid(&world, 100, "ann", doc! {}).await;
+        let commit = hold_commit(&proxy);
+        let request = killed.request(reqwest::Method::POST, "/api/v1/admin/periods");
+        let closing = tokio::spawn(Reply::to(request.json(&json!({ "to": "2025-11-01" }))));
+        commit.sprung().await;
+        killed.process.kill();
+        proxy.cut();
+        closing.await.unwrap().unwrap_err();
+        assert_eq!(world.all("escrow_period_rows", doc! {}).await.len(), 2);
+
+        world.set("escrows", escrow.id, doc! { "amount": 60 }).await;
+
+        assert_eq!(periods(&app, "").await["periods"], json!([]));
+        assert_eq!(figures(&app, OCTOBER).await, "60 0 60 0 0 0 0");
+        let period = close(&app, "2025-11-01").await;
+        assert_eq!(columns(&period_file(&app, &period).await, "type amount"), ["funded 60", "released 60"]);
+        assert_eq!(world.all("escrow_period_rows", doc! {}).await.len(), 2);
+        assert_eq!(figures(&app, "").await, "0 60 60 0 0 0 0");
+    }
+}
+
+#[tokio::test]
+async fn the_file_is_in_time_order_with_signed_amounts_and_is_the_same_once_its_period_is_closed() {
+    let world = World::new().await;
+    let app = world.app().await;
+    let escrow = paid(&world, 100, "ann", shares(0, 98, 3)).await;
+    world.set("escrows", escrow.id, doc! { "payeeAddress": "GANN" }).await;
+    let refunded = doc! { "lockStatus": "refunded", "lockedAt": on("09-01"), "refundedAt": on("09-20") };
+    held(&world, 5, "bob", refunded).await;
+
+    let open = file(&app, "").await;
+
+    assert!(
+        open.lines()
+            .next()
+            .unwrap()
+            .ends_with(",transactionHash,id,signedAmount,movedAt,trackingNumber,payeeAddress")
+    );
+    assert_eq!(
+        columns(&open, "at type amount signedAmount customer driver trackingNumber payeeAddress"),
+        [
+            "2025-09-01T00:00:00.000Z funded 5 5 shop bob T-5",
+            "2025-09-03T00:00:00.000Z funded 100 100 shop ann T-100",
+            "2025-09-20T00:00:00.000Z refunded 5 -5 shop bob T-5",
+            "2025-10-06T00:00:00.000Z released 98 -98 shop ann T-100 GANN",
+            "2025-10-06T00:00:00.000Z fee 3 -3 shop ann T-100",
+            "2025-10-06T00:00:00.000Z adjustment 1 1 shop ann T-100",
+        ]
+    );
+    assert_eq!(columns(&open, "movedAt"), columns(&open, "at"));
+    for to in ["2025-09-10", "2025-11-01"] {
+        close(&app, to).await;
+        assert_eq!(file(&app, "").await, open);
+    }
+}
+
+#[tokio::test]
+async fn a_file_too_large_to_sort_in_memory_is_whole_and_in_order_open_and_closed() {
+    let world = World::new().await;
+    let app = world.app().await;
+    // The later an escrow was stored, the earlier its money moved.
+    let escrows = (0..3000).map(|n: i64| {
+        let [funded, released] = ["09-03", "10-06"].map(|day| on(day).saturating_add_millis(-n));
+        doc! { "delivery": ObjectId::new(), "amount": n + 1, "asset": "XLM", "lockStatus": "released", "lockedAt": funded, "releasedAt": released }
+    });
+    world.collection("escrows").insert_many(escrows).await.unwrap();
+    held(&world, 1, "ann", doc! { "amount": "many" }).await;
+
+    let open = file(&app, "").await;
+
+    let expected = ["funded ", "released -"]
+        .into_iter()
+        .flat_map(|kind| (1..=3000).rev().map(move |n| format!("{kind}{n}")));
+    assert!(columns(&open, "type signedAmount").into_iter().eq(expected.chain(["unreadable".to_owned()])));
+    let ids = columns(&open, "id");
+    assert_eq!(HashSet::<&String>::from_iter(&ids[..6000]).len(), 6000);
+    let period = close(&app, "2025-11-01").await;
+    assert_eq!(line(&period), "0 4501500 4501500 0 0 0 0");
+    assert!(columns(&period_file(&app, &period).await, "id") == ids[..6000]);
+}
+
+#[tokio::test]
+async fn the_pages_of_groups_come_from_one_reading_and_older_cursors_read_the_books_again() {
+    let world = World::new().await;
+    let (app, other) = (world.app().await, world.app().await);
+    for (amount, driver) in [(1, "again"), (2, "b"), (3, "b b"), (4, "c"), (5, "é"), (6, "b")] {
+        paid(&world, amount, driver, doc! {}).await;
+    }
+    close(&app, "2025-10-01").await;
+    let after = async |cursor: &Value, query: &str| {
+        statement(&other, &format!("groupBy=driver&limit=2&{query}&cursor={}", cursor.as_str().unwrap()))
+            .await
+    };
+    let first = statement(&app, &format!("groupBy=driver&limit=2&{OCTOBER}")).await;
+
+    paid(&world, 40, "c", doc! {}).await;
+    let second = after(&first["nextCursor"], OCTOBER).await;
+    let third = after(&second["nextCursor"], OCTOBER).await;
+
+    assert_eq!(
+        [&first, &second, &third].map(group_lines).concat(),
+        ["again 1 0 1 0 0 0 0", "b 8 0 8 0 0 0 0", "b b 3 0 3 0 0 0 0", "c 4 0 4 0 0 0 0", "é 5 0 5 0 0 0 0"]
+    );
+    assert_eq!((line(&third).as_str(), &third["nextCursor"]), ("21 0 21 0 0 0 0", &Value::Null));
+    assert_eq!(
+        group_lines(&after(&first["nextCursor"], SEPTEMBER).await),
+        ["b b 0 3 0 0 0 0 3", "c 0 4 0 0 0 0 4"]
+    );
+    // Version 0.3 gave this cursor after the driver "again".
+    assert_eq!(
+        group_lines(&after(&json!("PmFnYWlu"), OCTOBER).await),
+        ["b 8 0 8 0 0 0 0", "b b 3 0 3 0 0 0 0"]
+    );
+    world.collection("escrow_drafts").delete_many(doc! {}).await.unwrap();
+    assert_eq!(
+        group_lines(&after(&first["nextCursor"], OCTOBER).await),
+        ["b b 3 0 3 0 0 0 0", "c 4 40 44 0 0 0 0"]
+    );
+}
+
+#[tokio::test]
+async fn drivers_and_customers_read_their_own_statement_and_nobody_elses() {
+    let world = World::new().await;
+    let app = world.app().await;
+    paid(&world, 100, "ann", shares(0, 98, 2)).await;
+    let split = held(&world, 50, "ann", doc! { "lockStatus": "resolved", "resolvedAt": on("10-07") }).await;
+    world.set("escrows", split.id, shares(20, 29, 1)).await;
+    held(&world, 9, "ann", doc! { "amount": "many" }).await;
+    let body = funding(json!({ "amount": 7, "createDelivery": { "userId": "kiosk", "driverId": "ann" } }));
+    let live = app.post("fund", &body).await.is(201).escrow().clone();
+    app.release(live["_id"].as_str().unwrap(), "paid").await.is(200);
+    let delivery: ObjectId = body["deliveryId"].as_str().unwrap().parse().unwrap();
+    world.set("deliveries", delivery, doc! { "driverId": "bob", "userId": "stall" }).await;
+    let own = async |user: &str, role: &str, query: &str| {
+        app.acting_as(user, role).get(&format!("/api/v1/statement?{query}")).await.is(200).body["data"]
+            .clone()
+    };
+
+    for closes in [false, true] {
+        if closes {
+            close(&app, &now()).await;
+            world.set("deliveries", split.delivery, doc! { "driverId": "bob" }).await;
+        }
+        assert_eq!(line(&own("ann", "driver", "").await), "0 157 134 20 3 0 0");
+        assert_eq!(line(&own("ann", "driver", OCTOBER).await), "150 0 127 20 3 0 0");
+        assert_eq!(line(&own("ann", "driver", "asset=USDC").await), "");
+        assert_eq!(line(&own("shop", "user", "").await), "0 150 127 20 3 0 0");
+        assert_eq!(line(&own("kiosk", "user", "asset=xlm").await), "0 7 7 0 0 0 0");
+        for (stranger, role) in [("bob", "driver"), ("stall", "user"), ("eve", "user"), ("boss", "admin")] {
+            let seen = own(stranger, role, "").await;
+            assert_eq!(
+                json!([seen["assets"], seen["unreadable"], seen["unreadableIds"]]),
+                json!([[], 0, []]),
+                "{stranger}"
+            );
+        }
+    }
+    app.acting_as("eve", "user").get("/api/v1/statement?driverId=ann").await.fails(400, "invalid_request");
+    assert_eq!(app.with_token(None).get("/api/v1/statement").await.status, 401);
+}
