@@ -92,7 +92,17 @@ impl Escrow {
         nearby.filter(|_| !self.has_unreadable_time)
     }
 
+    /// The backend can mark an escrow `resolved` after its money has left one way, which moves nothing.
+    fn settled_before_resolution(&self) -> Option<State> {
+        let entry = self.settling_transaction().filter(|_| self.state == State::Resolved)?;
+        let listed = if entry.is(TransactionKind::Release) { State::Released } else { State::Refunded };
+        Some(self.settlement.as_ref().map_or(listed, Settlement::state)).filter(|it| *it != State::Resolved)
+    }
+
     pub fn standing(&self) -> Standing {
+        if let Some(state) = self.settled_before_resolution() {
+            return Self { state, ..self.clone() }.standing();
+        }
         let mut movements = Vec::new();
         let is_whole = !self.is_funded() || self.add_movements(&mut movements).is_some();
         Standing { movements, is_whole }

@@ -131,7 +131,10 @@ fn sums<'a>(parts: impl IntoIterator<Item = (MovementKind, Asset, &'a People, Am
 fn recorded(escrow: &Escrow) -> Sums {
     let part = |kind, people, amount| (kind, escrow.booked_asset(), people, amount);
     let mut parts = vec![part(MovementKind::Funded, &escrow.funded_for, escrow.amount.clone())];
-    if let Some(payer_amount) = escrow.payer_share() {
+    let listed = escrow
+        .settling_transaction()
+        .map(|it| if it.kind == "release" { Amount::default() } else { escrow.amount.clone() });
+    if let Some(payer_amount) = escrow.payer_share().or(listed) {
         let shares =
             escrow.settlement.clone().unwrap_or_else(|| Settlement::split(&escrow.amount, payer_amount));
         let paid = [

@@ -9,7 +9,8 @@ use crate::domain::{
     Transaction, TransactionKind, TxHash, whole_number,
 };
 
-const FUNDING_FIELDS: [&str; 5] = [FUNDING_HASH, "contractId", "onChainId", "fundedBy", "lockedAt"];
+const FUNDING_FIELDS: [&str; 8] =
+    [FUNDING_HASH, "amount", "asset", "assetIssuer", "contractId", "onChainId", "fundedBy", "lockedAt"];
 /// The backend moves these on by itself, which is no reason to refuse an undo.
 const UNGUARDED_FIELDS: [&str; 2] = ["deliveryStatus", "expiresAt"];
 
