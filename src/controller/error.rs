@@ -20,6 +20,7 @@ use crate::{domain::ErrorCode, runtime::telemetry::trace_id, service::Error};
 pub struct ErrorReply<'a> {
     #[schema(pattern = "^error$")]
     status: &'a str,
+    success: bool,
     message: &'a str,
     code: ErrorCode,
     /// Also in the `X-Request-Id` header, the log and the audit entry.
@@ -28,7 +29,7 @@ pub struct ErrorReply<'a> {
 
 impl<'a> ErrorReply<'a> {
     pub fn new(code: ErrorCode, message: &'a str, request_id: &'a str) -> Self {
-        Self { status: "error", message, code, request_id }
+        Self { status: "error", success: false, message, code, request_id }
     }
 }
 

@@ -38,7 +38,12 @@ impl Authenticated {
     /// Waits for an in-flight permit. Read any body first, or a slow sender would hold the permit.
     pub async fn begin(self, app: &App, lane: Lane) -> Result<Call, ApiError> {
         let Self { claimed, request_id, deadline } = self;
-        Ok(Call { claimed, request_id, deadline, _permit: app.in_flight.acquire(lane, deadline).await? })
+        Ok(Call {
+            claimed,
+            request_id,
+            deadline,
+            _permit: Some(app.in_flight.acquire(lane, deadline).await?),
+        })
     }
 
     pub async fn into_admin(self, app: &App) -> Result<Admin, ApiError> {

@@ -11,13 +11,14 @@ use utoipa::ToSchema;
 pub struct Success<T> {
     #[schema(pattern = "^success$")]
     status: &'static str,
+    success: bool,
     message: String,
     data: T,
 }
 
 impl<T> Success<T> {
     pub fn new(message: impl Into<String>, data: T) -> Self {
-        Self { status: "success", message: message.into(), data }
+        Self { status: "success", success: true, message: message.into(), data }
     }
 }
 

@@ -32,6 +32,7 @@ enum Link {
 struct HealthReply {
     /// `success`, or `error` when a release could not succeed.
     status: &'static str,
+    success: bool,
     message: &'static str,
     timestamp: Timestamp,
     /// In seconds.
@@ -57,6 +58,7 @@ struct NodeReply {
 #[serde(rename_all = "camelCase")]
 struct NotReadyReply {
     status: &'static str,
+    success: bool,
     message: &'static str,
     code: ErrorCode,
     request_id: String,
@@ -65,6 +67,7 @@ struct NotReadyReply {
 #[derive(Serialize, ToSchema)]
 pub struct LiveReply {
     status: &'static str,
+    success: bool,
     message: &'static str,
 }
 
@@ -82,6 +85,7 @@ pub async fn health(State(app): State<App>, Extension(context): Extension<Reques
         health.redis_nodes.into_iter().map(|(address, state)| NodeReply { address, state }).collect();
     let reply = Json(HealthReply {
         status: if health.failure.is_none() { "success" } else { "error" },
+        success: health.failure.is_none(),
         message: if health.failure.is_none() {
             RUNNING
         } else {
@@ -116,7 +120,8 @@ pub async fn ready(State(app): State<App>, Extension(context): Extension<Request
     } else {
         "This instance cannot read MongoDB"
     };
-    let reply = NotReadyReply { status: "error", message, code, request_id: context.request_id };
+    let reply =
+        NotReadyReply { status: "error", success: false, message, code, request_id: context.request_id };
     (StatusCode::SERVICE_UNAVAILABLE, [(header::RETRY_AFTER, "1")], Json(reply)).into_response()
 }
 
@@ -125,7 +130,7 @@ pub async fn ready(State(app): State<App>, Extension(context): Extension<Request
 /// Says nothing of MongoDB or Redis, so that an orchestrator does not restart it over their outage.
 #[utoipa::path(get, path = "/health/live", tag = "status", responses((status = 200, description = "Yes", body = LiveReply)))]
 pub async fn live() -> Json<LiveReply> {
-    Json(LiveReply { status: "success", message: RUNNING })
+    Json(LiveReply { status: "success", success: true, message: RUNNING })
 }
 
 /// Metrics for Prometheus

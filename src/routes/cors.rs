@@ -6,7 +6,7 @@ use axum::http::{Method, header};
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
 use super::context::REQUEST_ID;
-use crate::controller::escrow::REPLAYED;
+use crate::controller::escrow::{REPLAYED, fund::PREFERENCE_APPLIED};
 
 const PREFLIGHT_MAX_AGE: Duration = Duration::from_secs(600);
 
@@ -14,7 +14,13 @@ pub fn layer(origins: &[String]) -> Option<CorsLayer> {
     let layer = CorsLayer::new()
         .allow_methods([Method::GET, Method::POST, Method::DELETE])
         .allow_headers(AllowHeaders::mirror_request())
-        .expose_headers([header::RETRY_AFTER, REPLAYED, REQUEST_ID])
+        .expose_headers([
+            header::CONTENT_DISPOSITION,
+            header::RETRY_AFTER,
+            PREFERENCE_APPLIED,
+            REPLAYED,
+            REQUEST_ID,
+        ])
         .max_age(PREFLIGHT_MAX_AGE);
     if origins.is_empty() {
         None

@@ -58,7 +58,7 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 /// Writes as much of a 503 as the socket takes at once, so that refusing never waits for the client.
 fn refuse(socket: TcpStream) {
     let body = format!(
-        r#"{{"status":"error","message":"This instance has {MAX_CONNECTIONS} connections, which is its limit","code":"overloaded"}}"#
+        r#"{{"status":"error","success":false,"message":"This instance has {MAX_CONNECTIONS} connections, which is its limit","code":"overloaded"}}"#
     );
     let head = "HTTP/1.1 503 Service Unavailable\r\nContent-Type: application/json\r\nRetry-After: 1\r\nConnection: close";
     socket

@@ -11,7 +11,8 @@ pub struct Call {
     pub claimed: Identity,
     pub request_id: String,
     pub deadline: Instant,
-    pub _permit: Permit,
+    /// A kept request that the follower completes has none.
+    pub _permit: Option<Permit>,
 }
 
 impl Call {

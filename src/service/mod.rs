@@ -37,6 +37,7 @@ pub use self::{
         follow::unread_fundings,
         reconcile::{Comparison, PAGE_SIZE},
     },
+    changes::Submitted,
     dependencies::Dependencies,
     error::Error,
     events::{ReceiverStatus, RemovedReceiver},

@@ -27,13 +27,14 @@ use super::{
 };
 use crate::domain::{
     Acknowledgement, Asset, Caller, ChainEvent, Discrepancy, DiscrepancyKind, Effect, Escrow, Id,
-    RaisedDiscrepancy, Stamp, Timestamp, TxHash,
+    RaisedDiscrepancy, RefusedReport, Stamp, Timestamp, TxHash,
 };
 
 /// More than one escrow raises in its life.
 const MAX_PER_ESCROW: u16 = 50;
 const RAISED_BY_RECORDING: [DiscrepancyKind; 2] =
     [DiscrepancyKind::SettledAgainstRules, DiscrepancyKind::WrongPayee];
+const MAX_REFUSED_REPORTS: i32 = 10;
 
 #[derive(Deserialize)]
 pub struct StoredDiscrepancy {
@@ -49,6 +50,8 @@ pub struct StoredDiscrepancy {
     #[serde(default, rename = "isWaiting")]
     is_waiting: bool,
     pub acknowledged: Option<Acknowledgement>,
+    #[serde(default, rename = "refusedReports")]
+    refused_reports: Vec<RefusedReport>,
 }
 
 impl StoredDiscrepancy {
@@ -64,7 +67,7 @@ impl StoredDiscrepancy {
 
 impl From<StoredDiscrepancy> for RaisedDiscrepancy {
     fn from(stored: StoredDiscrepancy) -> Self {
-        let (events, StoredDiscrepancy { id, at, mut subject, acknowledged, .. }) =
+        let (events, StoredDiscrepancy { id, at, mut subject, acknowledged, refused_reports, .. }) =
             (stored.waiting_events().0, stored);
         // The funding's own terms and hash, whichever of its escrow's events came last.
         for event in &events {
@@ -77,7 +80,7 @@ impl From<StoredDiscrepancy> for RaisedDiscrepancy {
                 };
             }
         }
-        Self { id, at, subject, acknowledged }
+        Self { id, at, subject, acknowledged, refused_reports }
     }
 }
 
@@ -324,6 +327,23 @@ impl Discrepancies {
         .await
     }
 
+    /// Raises the funding as unrecorded, with the delivery that it was said to be for.
+    pub async fn keep_refused(
+        &self,
+        funding: &ChainEvent,
+        report: &RefusedReport,
+        deadline: Instant,
+    ) -> Result<(), StoreError> {
+        let discrepancy = Discrepancy::unrecorded(funding);
+        self.keep_event(&discrepancy, true, funding, deadline).await?;
+        let without_it =
+            rawdoc! { "_id": id_for(&discrepancy), "refusedReports.delivery": { "$ne": report.delivery.0 } };
+        let report = bson::serialize_to_raw_document_buf(report).map_err(DbError::from)?;
+        let add =
+            rawdoc! { "$push": { "refusedReports": { "$each": [report], "$slice": MAX_REFUSED_REPORTS } } };
+        self.0.write(DISCREPANCIES, Write::update(UpdateMode::One, without_it, add), deadline).await
+    }
+
     /// Has the follower ask for its transaction again.
     pub async fn keep_transaction(
         &self,
@@ -420,7 +440,7 @@ impl Discrepancies {
         read: &StoredDiscrepancy,
         deadline: Instant,
     ) -> Result<(), StoreError> {
-        let close = rawdoc! { "$unset": { "isOpen": "", "isWaiting": "", "isDue": "", "waiting": "" } };
+        let close = rawdoc! { "$unset": { "isOpen": "", "isWaiting": "", "isDue": "", "waiting": "", "refusedReports": "" } };
         let close =
             Write::update(UpdateMode::One, rawdoc! { "_id": read.id.0, "order": read.order.0 }, close);
         self.0.write(DISCREPANCIES, close, deadline).await

@@ -15,6 +15,7 @@ mod numbers;
 mod probe;
 mod progress;
 mod users;
+mod waiting;
 mod write;
 
 use std::sync::Arc;
@@ -31,6 +32,7 @@ use self::{
     probe::Probes,
     progress::{FollowerPositions, Leases, Reconciliations},
     users::Users,
+    waiting::WaitingFundings,
     write::Writer,
 };
 pub use self::{
@@ -53,6 +55,7 @@ pub struct Store {
     pub escrows: Escrows,
     pub ledger: Ledger,
     pub users: Users,
+    pub waiting: WaitingFundings,
     pub audit: AuditTrail,
     pub discrepancies: Discrepancies,
     pub events: Events,
@@ -112,6 +115,7 @@ impl Store {
             escrows: Escrows(runner.clone()),
             ledger: Ledger(runner.clone()),
             users: Users(runner.clone()),
+            waiting: WaitingFundings(runner.clone()),
             audit: AuditTrail(runner.clone()),
             discrepancies: Discrepancies(runner.clone()),
             events: Events(runner.clone()),

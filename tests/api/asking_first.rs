@@ -71,7 +71,12 @@ async fn under_proof_asking_without_a_hash_gets_the_rules_answer_and_a_hash_is_s
     let mut body = json!({ "escrowId": id.to_hex() });
 
     assert_eq!(ask(&customer, "release", &body).await.is(200).escrow()["lockStatus"], "released");
-    ask(&customer, "refund", &body).await.fails(403, "forbidden");
+    assert_eq!(ask(&customer, "refund", &body).await.is(200).escrow()["lockStatus"], "refunded");
+    for status in ["delivered", "completed"] {
+        world.set("deliveries", delivery, doc! { "status": status }).await;
+        ask(&customer, "refund", &body).await.fails(409, "delivery_blocked");
+        ask(&app, "refund", &body).await.is(200);
+    }
     ask(&app.acting_as("stranger", "user"), "release", &body).await.fails(403, "forbidden");
     world.set("deliveries", delivery, doc! { "status": "cancelled" }).await;
     ask(&customer, "release", &body).await.fails(409, "delivery_blocked");
@@ -120,11 +125,19 @@ async fn nobody_is_told_to_pay_into_a_contract_that_holds_too_little_but_a_payme
     let app = node.app(&world, &[("RECONCILE_INTERVAL_MS", "100")]).await;
     let intended = without_hash(funding_of(&recorded("fund-3"), 3, "80", ObjectId::new()));
     node.fund(&app, 1).await;
+    let delivery = ObjectId::new();
+    let report = async |number: u64, amount| {
+        let body = funding_of(&recorded(&format!("fund-{number}")), number, amount, delivery);
+        Reply::to(app.change("fund").header("prefer", "respond-async").json(&body)).await.unwrap()
+    };
+    report(2, "40").await.is(202);
 
     node.holds(99);
 
     eventually("it is raised", async || app.discrepancies().await == ["contract_shortfall"]).await;
     ask(&app, "fund", &intended).await.fails(409, "contract_shortfall");
+    report(3, "80").await.fails(409, "contract_shortfall");
+    report(2, "40").await.is(202);
     node.fund(&app, 2).await;
     node.holds(140);
     eventually("it is over", async || app.discrepancies().await.is_empty()).await;

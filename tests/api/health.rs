@@ -10,7 +10,7 @@ async fn health_has_the_main_backends_shape_and_needs_no_token() {
     let Reply { body, .. } = health.is(200);
     let expected = json!({
         "status": "success", "message": "SwiftChain-Backend is running", "timestamp": body["timestamp"], "uptime": body["uptime"],
-        "mongodb": "connected", "redis": "ready",
+        "success": true, "mongodb": "connected", "redis": "ready",
     });
     assert_eq!(body, &expected);
     assert!(

@@ -35,6 +35,24 @@ async fn every_failure_has_the_same_shape() {
 }
 
 #[tokio::test]
+async fn every_reply_says_whether_it_is_a_success() {
+    let world = World::new().await;
+    let (app, escrow) = (world.app().await, world.escrow().await);
+    let description = app.get("/openapi.json").await.body;
+    let paths = description["paths"].as_object().unwrap().iter().filter(|(_, it)| it["get"].is_object());
+    let mut replies = vec![app.release(&escrow, "hash").await, app.release(&escrow, "other").await];
+    for (path, _) in paths {
+        replies.push(app.get(&path.replace("{id}", &escrow.to_string())).await);
+    }
+
+    replies.retain(|reply| reply.body.is_object());
+    assert!(replies.len() > 15);
+    for reply in replies {
+        assert_eq!(reply.body["success"], reply.status == 200, "{}", reply.text);
+    }
+}
+
+#[tokio::test]
 async fn a_body_may_be_64_kib_and_no_more() {
     let world = World::new().await;
     let app = world.app().await;
@@ -65,6 +83,7 @@ async fn only_listed_origins_are_allowed() {
     let app = world.app_with(&[("CORS_ORIGIN", "https://App.Example.com/ , http://localhost:5173")]).await;
     let from = async |origin: &str, method: Method| {
         let request = app.with_token(None).request(method, "/api/v1/escrow/release").header("origin", origin);
+        let request = request.header("access-control-request-headers", "authorization,prefer");
         Reply::to(request.header("access-control-request-method", "POST")).await.unwrap()
     };
 
@@ -75,7 +94,11 @@ async fn only_listed_origins_are_allowed() {
         refusal.fails(401, "unauthenticated").header("access-control-allow-origin"),
         Some("http://localhost:5173")
     );
-    assert!(refusal.header("access-control-expose-headers").unwrap().contains("idempotent-replayed"));
+    for name in ["idempotent-replayed", "retry-after", "content-disposition", "preference-applied"] {
+        assert!(refusal.header("access-control-expose-headers").unwrap().contains(name), "{name}");
+    }
+    let allowed = preflight.header("access-control-allow-headers").unwrap();
+    assert!(allowed.contains("prefer"), "{allowed}");
     assert_eq!(
         from("https://other.example.com", Method::OPTIONS).await.header("access-control-allow-origin"),
         None

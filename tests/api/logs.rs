@@ -30,6 +30,28 @@ async fn each_event_is_logged_once_at_its_level() {
 }
 
 #[tokio::test]
+async fn each_line_about_a_funding_names_its_delivery_amount_and_asset() {
+    let (world, node, delivery) = (World::new().await, stellar::Node::start().await, ObjectId::new());
+    let (app, paid) = (node.app(&world, &[]).await, stellar::recorded("fund-5"));
+    let body = stellar::funding_of(&paid, 5, "100.0000001", delivery);
+    let is_logged = async |request: reqwest::RequestBuilder, status| {
+        let reply = Reply::to(request.json(&body)).await.unwrap();
+        let line: Value = app.logged(reply.header("x-request-id").unwrap()).await.parse().unwrap();
+        assert_eq!(
+            json!([reply.status, line["delivery_id"], line["amount"], line["asset"]]),
+            json!([status, delivery.to_hex(), "100.0000001", "USDC"]),
+            "{line}"
+        );
+    };
+
+    is_logged(app.change("fund"), 422).await;
+    is_logged(app.change("fund").header("prefer", "respond-async"), 202).await;
+    node.execute(&paid);
+    is_logged(app.change("fund"), 201).await;
+    is_logged(app.change("fund"), 200).await;
+}
+
+#[tokio::test]
 async fn a_callers_text_cannot_forge_a_line() {
     let world = World::new().await;
     let app = world.app_with(&[("LOG_FORMAT", "text")]).await;

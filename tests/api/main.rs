@@ -54,4 +54,5 @@ mod stored_data;
 mod traces;
 mod truthfulness;
 mod undo;
+mod waiting;
 mod webhooks;

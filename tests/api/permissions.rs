@@ -171,6 +171,23 @@ async fn the_users_record_soon_overrules_the_token() {
 }
 
 #[tokio::test]
+async fn a_role_that_is_not_text_has_a_users_rights_unless_the_users_record_says_otherwise() {
+    let world = World::new().await;
+    let (app, own) = (world.app().await, world.escrow_with(doc! {}, doc! { "userId": "ann" }).await);
+    world.insert("users", doc! { "_id": "boss", "role": "admin" }).await;
+    for role in [json!(["admin"]), json!({ "name": "admin" }), json!(1), json!(true)] {
+        let [ann, boss] = ["ann", "boss"].map(|user| {
+            let claims = json!({ "userId": user, "role": role, "exp": u32::MAX });
+            app.with_token(Some(&sign(&Header::default(), &claims, SECRET)))
+        });
+
+        ann.read(&own).await.is(200);
+        ann.get("/api/v1/admin/locks").await.fails(403, "forbidden");
+        boss.get("/api/v1/admin/locks").await.is(200);
+    }
+}
+
+#[tokio::test]
 async fn the_token_command_prints_a_token_that_works() {
     let world = World::new().await;
     let (service, escrow) = (world.app().await, world.escrow().await);

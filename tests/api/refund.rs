@@ -1,4 +1,4 @@
-use crate::support::*;
+use crate::support::{stellar::*, *};
 
 #[tokio::test]
 async fn a_refund_cancels_an_unfinished_delivery_and_leaves_a_finished_one() {
@@ -58,4 +58,30 @@ async fn a_partial_amount_is_refused_and_the_whole_amount_is_accepted() {
         app.post(action, &with(json!("100.0"))).await.is(200);
         app.post(action, &with(json!(60))).await.fails(400, "invalid_request");
     }
+}
+
+#[tokio::test]
+async fn under_proof_a_customer_reports_their_own_refund_and_one_after_delivery_is_raised() {
+    let (world, node) = (World::new().await, Node::start().await);
+    let app = node.app(&world, &[]).await;
+    let customer = app.acting_as("customer", "user");
+    for (number, before, after) in [(21, "funded", "cancelled"), (22, "delivered", "delivered")] {
+        let ([fund, refund], delivery) =
+            (["fund-2", "refund-2"].map(|name| recorded(name).for_number(number)), ObjectId::new());
+        node.execute(&fund);
+        let funded = app.post("fund", &funding_of(&fund, number, "40", delivery)).await;
+        let id = funded.is(201).escrow()["_id"].as_str().unwrap();
+        world.set("deliveries", delivery, doc! { "driverId": "dan", "status": before }).await;
+        customer.refund(id, &refund.hash).await.fails(422, "transaction_not_found");
+        node.execute(&refund);
+        for (user, role) in [("dan", "driver"), ("stranger", "user"), ("clerk", "finance")] {
+            app.acting_as(user, role).refund(id, &refund.hash).await.fails(403, "forbidden");
+        }
+
+        assert_eq!(customer.refund(id, &refund.hash).await.is(200).escrow()["lockStatus"], "refunded");
+
+        customer.refund(id, &refund.hash).await.replays();
+        assert_eq!(world.stored("deliveries", delivery).await.get_str("status").unwrap(), after);
+    }
+    app.discrepancies_become(&["settled_against_rules 22"]).await;
 }

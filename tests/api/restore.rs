@@ -2,7 +2,7 @@
 
 use crate::support::{stellar::*, *};
 
-const COLLECTIONS: [&str; 10] = [
+const COLLECTIONS: [&str; 11] = [
     "escrows",
     "deliveries",
     "escrow_audit",
@@ -13,6 +13,7 @@ const COLLECTIONS: [&str; 10] = [
     "escrow_numbers",
     "escrow_periods",
     "escrow_period_rows",
+    "escrow_waiting_fundings",
 ];
 
 async fn back_up(world: &World) -> Vec<Vec<Document>> {

@@ -43,7 +43,12 @@ impl Reply {
         let response = request.send().await?;
         let (status, headers) = (response.status().as_u16(), response.headers().clone());
         let text = response.text().await?;
-        Ok(Self { status, headers, body: serde_json::from_str(&text).unwrap_or_default(), text })
+        let body: Value = serde_json::from_str(&text).unwrap_or_default();
+        // Front ends decide by `success`, so every reply of every test is held to it.
+        if body["status"].is_string() {
+            assert_eq!(body["success"], status < 300, "{text}");
+        }
+        Ok(Self { status, headers, body, text })
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {

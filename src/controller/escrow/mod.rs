@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     domain::{Action, Request},
-    service::{Error, Lane},
+    service::{Call, Error, Lane},
 };
 
 pub const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
@@ -63,29 +63,52 @@ impl Change {
         action: Action,
         into_request: impl FnOnce(Body, bool) -> Result<Request, Error>,
     ) -> Result<Response, ApiError> {
+        self.read(into_request).await?.run(action).await
+    }
+
+    async fn read<Body: DeserializeOwned>(
+        self,
+        into_request: impl FnOnce(Body, bool) -> Result<Request, Error>,
+    ) -> Result<ReadChange, ApiError> {
         let Self { app, caller, http } = self;
         let params = Query::<ChangeParams>::try_from_uri(http.uri());
         let body = body::read(http, caller.deadline).await;
         let is_dry_run = query::is_dry_run(params)?;
         let request = body.and_then(|body| into_request(body, is_dry_run));
         let call = caller.begin(&app, Lane::Escrow).await?;
-        let (applied, message) = if is_dry_run {
-            let applied = Box::pin(app.changes.preview(&call, action, request)).await?;
-            (applied, "This is what would be stored; nothing was changed".to_owned())
+        Ok(ReadChange { app, call, request, is_dry_run })
+    }
+}
+
+struct ReadChange {
+    app: App,
+    call: Call,
+    request: Result<Request, Error>,
+    is_dry_run: bool,
+}
+
+impl ReadChange {
+    async fn run(self, action: Action) -> Result<Response, ApiError> {
+        let Self { app, call, request, is_dry_run } = self;
+        let applied = if is_dry_run {
+            Box::pin(app.changes.preview(&call, action, request)).await?
         } else {
-            let applied =
-                Arc::clone(&app.changes).submit(call, action, request).await.map_err(ApiError::logged)?;
-            (applied, format!("Escrow {} successfully", action.profile().past_tense))
+            Arc::clone(&app.changes).submit(call, action, request).await.map_err(ApiError::logged)?
         };
-        let status = if action == Action::Fund && !is_dry_run { StatusCode::CREATED } else { StatusCode::OK };
-        let reply = Success::new(
-            message,
-            EscrowData { escrow: applied.escrow.into(), dry_run: is_dry_run.then_some(true) },
-        );
-        Ok(if applied.is_replay {
-            ([(REPLAYED, "true")], reply).into_response()
-        } else {
-            (status, reply).into_response()
-        })
+        Ok(reply(action, applied.escrow.into(), applied.is_replay, is_dry_run))
+    }
+}
+
+fn reply(action: Action, escrow: Escrow, is_replay: bool, is_dry_run: bool) -> Response {
+    let message = if is_dry_run {
+        "This is what would be stored; nothing was changed".to_owned()
+    } else {
+        format!("Escrow {} successfully", action.profile().past_tense)
+    };
+    let reply = Success::new(message, EscrowData { escrow, dry_run: is_dry_run.then_some(true) });
+    match action {
+        _ if is_replay => ([(REPLAYED, "true")], reply).into_response(),
+        Action::Fund if !is_dry_run => (StatusCode::CREATED, reply).into_response(),
+        _ => reply.into_response(),
     }
 }

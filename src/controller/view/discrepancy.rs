@@ -18,6 +18,8 @@ pub struct Discrepancy {
     detail: String,
     at: Timestamp,
     escrow_id: Option<Id>,
+    /// The delivery for which an `unrecorded_funding` was first reported, and refused.
+    delivery_id: Option<Id>,
     contract_id: Option<String>,
     on_chain_id: Option<u64>,
     transaction_hash: Option<String>,
@@ -39,13 +41,20 @@ pub struct Acknowledgement {
 }
 
 impl From<RaisedDiscrepancy> for Discrepancy {
-    fn from(RaisedDiscrepancy { id, at, subject, acknowledged }: RaisedDiscrepancy) -> Self {
+    fn from(RaisedDiscrepancy { id, at, subject, acknowledged, refused_reports }: RaisedDiscrepancy) -> Self {
+        let reports = refused_reports.iter().map(|it| {
+            format!(
+                ". {} reported it for the delivery {}, and was told: {}",
+                it.user_id, it.delivery, it.refusal
+            )
+        });
         let (asset, issuer) = subject.asset.map(|it| (it.code, it.issuer)).unzip();
         Self {
             amount_text: subject.amount.as_ref().map(Amount::to_string),
             id,
             kind: subject.kind,
-            detail: subject.detail,
+            detail: std::iter::once(subject.detail).chain(reports).collect(),
+            delivery_id: refused_reports.first().map(|it| it.delivery),
             at,
             escrow_id: subject.escrow_id,
             contract_id: subject.contract_id,

@@ -90,6 +90,7 @@ fn check_permission(command: &Command, facts: &Facts) -> Result<(), Refusal> {
         _ if caller.is_staff() || caller.is_customer(facts.delivery.as_ref()) => Ok(()),
         Action::Fund => Err(Refusal::Forbidden("You may not fund this delivery")),
         _ if matches!(facts.escrow, Ok(None)) => Err(Refusal::EscrowNotFound),
+        Action::Refund => Err(Refusal::Forbidden("You may not refund this escrow")),
         _ => Err(Refusal::Forbidden("You may not release this escrow")),
     }
 }

@@ -1,5 +1,8 @@
 //! Money goes into a delivery's escrow, which is created unless the backend has planned one.
 
+use serde::{Deserialize, Serialize};
+use serde_with::{As, DisplayFromStr};
+
 use super::{Case, Profile, Rules};
 use crate::domain::{
     Amount, Asset, Delivery, DeliveryStep, Escrow, Id, NewDelivery, Refusal, State, TransactionKind,
@@ -9,16 +12,23 @@ use crate::domain::{
 pub const PROFILE: Profile = Profile {
     past_tense: "funded",
     may_ask: |caller, policy| {
-        caller.staff_unless(policy.has_full_proof, "Only an admin or a service may fund or refund an escrow")
+        caller.staff_unless(
+            policy.has_full_proof,
+            "Only an admin or a service may report a funding, because payments are not proved on chain here",
+        )
     },
     event: |_| Some("escrow.funded"),
 };
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Fund {
     pub delivery: Id,
     pub contract_id: String,
+    /// Stored as text, because BSON has no unsigned 64-bit number.
+    #[serde(with = "As::<Option<DisplayFromStr>>")]
     pub on_chain_id: Option<u64>,
+    #[serde(with = "As::<DisplayFromStr>")]
     pub amount: Amount,
     pub asset: String,
     pub asset_issuer: Option<String>,
@@ -81,6 +91,20 @@ impl Rules for Fund {
 }
 
 impl Fund {
+    /// The funding that an escrow awaits, if it says enough of it to be known on chain.
+    pub fn planned_by(escrow: &Escrow) -> Option<Self> {
+        let (contract, number) = escrow.name_on_chain().filter(|_| !escrow.is_funded())?;
+        Some(Self {
+            delivery: escrow.delivery?,
+            contract_id: contract.to_owned(),
+            on_chain_id: Some(number),
+            amount: escrow.amount.clone(),
+            asset: escrow.asset.clone()?,
+            asset_issuer: escrow.asset_issuer.clone(),
+            funded_by: escrow.funded_by.clone(),
+            create_delivery: None,
+        })
+    }
     pub fn named_asset(&self) -> Asset {
         Asset { code: self.asset.clone(), issuer: self.asset_issuer.clone() }
     }

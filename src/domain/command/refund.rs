@@ -5,8 +5,11 @@ use crate::domain::{Amount, DeliveryStep, Escrow, Refusal, State, TransactionKin
 
 pub const PROFILE: Profile = Profile {
     past_tense: "refunded",
-    may_ask: |caller, _| {
-        caller.staff_unless(false, "Only an admin or a service may fund or refund an escrow")
+    may_ask: |caller, policy| {
+        caller.staff_unless(
+            policy.has_full_proof,
+            "Only an admin or a service may report a refund, because payments are not proved on chain here",
+        )
     },
     event: settlement_event,
 };
@@ -28,9 +31,10 @@ impl Rules for Refund {
     fn check(&self, case: &Case<'_>) -> Result<(), Refusal> {
         case.check_state(case.escrow.state.is_held())?;
         case.check_hash_unused()?;
+        // Staff may decide to refund what was delivered, but the contract also lets the sender simply take it back.
+        let is_staffs_word = case.command.proof().is_none() && case.command.actor.customer().is_none();
         match case.delivery() {
-            // Staff may decide on such a refund, but the contract also lets the sender simply take one.
-            Some(delivery) if case.command.proof().is_some() && delivery.was_delivered() => {
+            Some(delivery) if !is_staffs_word && delivery.was_delivered() => {
                 Err(Refusal::DeliveryBlocked("was completed, or has proof of delivery"))
             }
             // Its status decides whether it is cancelled, so that must be readable.

@@ -3,11 +3,14 @@
 use std::{borrow::Cow, time::Duration};
 
 use crate::domain::{
-    Action, Annotate, Caller, ChainEvent, EscrowRef, Evidence, Id, LockWait, Operation, Payout, Refund,
+    Action, Annotate, Caller, ChainEvent, EscrowRef, Evidence, Fund, Id, LockWait, Operation, Payout, Refund,
     Release, Resolve, Role, State, Timestamp, TxHash,
 };
 
 impl Operation {
+    pub fn funding(&self) -> Option<&Fund> {
+        if let Self::Fund(funding) = self { Some(funding) } else { None }
+    }
     /// What would have been asked for to record this payout.
     pub fn recording(payout: &Payout) -> Self {
         match payout.shares.state() {
@@ -99,7 +102,7 @@ impl Command {
 
     /// The delivery that the command names itself, for when its escrow may not exist yet.
     pub fn named_delivery(&self) -> Option<Id> {
-        if let Operation::Fund(fund) = &self.operation { Some(fund.delivery) } else { None }
+        self.operation.funding().map(|it| it.delivery)
     }
 
     pub fn proof(&self) -> Option<&ChainEvent> {

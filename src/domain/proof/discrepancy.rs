@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::{As, DisplayFromStr};
 use strum::IntoStaticStr;
 
-use crate::domain::{Amount, Asset, ChainEvent, Deposit, Id, Timestamp};
+use crate::domain::{Amount, Asset, ChainEvent, Deposit, Effect, Id, Timestamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
@@ -44,6 +44,17 @@ pub struct RaisedDiscrepancy {
     pub at: Timestamp,
     pub subject: Discrepancy,
     pub acknowledged: Option<Acknowledgement>,
+    /// Oldest first.
+    pub refused_reports: Vec<RefusedReport>,
+}
+
+/// What a caller said that an unrecorded funding was for, and why it was not recorded there.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RefusedReport {
+    pub delivery: Id,
+    pub user_id: String,
+    pub refusal: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -66,6 +77,21 @@ impl Discrepancy {
             transaction_hash: Some(event.hash.key().to_owned()),
             ..Self::in_contract(kind, &event.contract_id, detail)
         }
+    }
+
+    pub fn unrecorded(event: &ChainEvent) -> Self {
+        let news = match &event.effect {
+            Effect::Funded(Ok(deposit)) => {
+                format!("{} funded it with {} {}", deposit.payer, deposit.amount, deposit.asset)
+            }
+            Effect::Settled(Ok(payout)) => format!("It has paid {}", payout.shares),
+            Effect::Funded(Err(why)) => format!("Its funding cannot be proved: {why}"),
+            Effect::Settled(Err(why)) => format!("Its settlement cannot be proved: {why}"),
+            Effect::Unknown(why) => format!("It has changed, and {why}"),
+            Effect::Disputed => "It is disputed".to_owned(),
+        };
+        let detail = format!("No funded, readable escrow has this number on chain. {news}");
+        Self::of(DiscrepancyKind::UnrecordedFunding, event, None, detail)
     }
 
     pub fn with_deposit(self, deposit: &Deposit) -> Self {

@@ -4,5 +4,6 @@ mod chain_event;
 mod claim;
 mod discrepancy;
 mod evidence;
+mod waiting;
 
-pub use self::{chain_event::*, claim::*, discrepancy::*, evidence::*};
+pub use self::{chain_event::*, claim::*, discrepancy::*, evidence::*, waiting::*};

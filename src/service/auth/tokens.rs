@@ -10,6 +10,7 @@ use jsonwebtoken::{
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde_json::json;
+use serde_with::{As, DefaultOnError};
 
 use crate::{
     config::ConfigError,
@@ -34,7 +35,9 @@ pub enum TokenError {
 #[serde(rename_all = "camelCase")]
 struct Claims {
     user_id: String,
-    role: Option<String>,
+    /// One that is not text is a role that we do not know.
+    #[serde(default, with = "As::<DefaultOnError>")]
+    role: String,
     iat: Option<f64>,
 }
 
@@ -82,7 +85,7 @@ impl Tokens {
         match claims {
             Ok(Claims { user_id, role, iat }) if (1..=MAX_USER_ID_BYTES).contains(&user_id.len()) => {
                 Ok(Identity {
-                    caller: Caller { user_id, role: Role::or_user(&role.unwrap_or_default()) },
+                    caller: Caller { user_id, role: Role::or_user(&role) },
                     issued_at: iat.map(|seconds| Timestamp::from_millis((seconds * 1000.0) as i64)),
                 })
             }

@@ -7,19 +7,23 @@ mod locking;
 mod outcome;
 mod prove;
 mod prove_correction;
+mod prove_funding;
+mod wait;
 
 use std::{slice, sync::Arc};
 
 use tokio::time::Instant;
 use tracing::{Instrument, info_span};
 
-pub use self::{audit_queue::AuditQueue, locking::Locker, outcome::count_from_zero, prove::Prover};
+pub use self::{
+    audit_queue::AuditQueue, locking::Locker, outcome::count_from_zero, prove::Prover, wait::Submitted,
+};
 use self::{locking::LockOutcome, prove::Proved};
 use super::{Access, Call, Error, reads::Reads};
 use crate::{
     domain::{
-        Action, Actor, AuditEntry, Caller, Command, Decision, Evidence, LockWait, Operation, Policy, Refusal,
-        Request, Stamp, decide,
+        Action, Actor, AuditEntry, Caller, Command, Decision, Evidence, Fund, LockWait, Operation, Policy,
+        Refusal, Request, Stamp, decide,
     },
     runtime::Metrics,
     store::{Applied, Store, StoreError},
@@ -41,29 +45,40 @@ pub struct Changes {
 pub struct Attempt {
     pub entry: AuditEntry,
     pub result: Result<Applied, Error>,
+    /// What was asked for, if it was a funding.
+    pub funding: Option<Box<Fund>>,
+}
+
+impl Attempt {
+    fn of(command: &Command, result: Result<Applied, Error>) -> Self {
+        let funding = command.operation.funding().cloned().map(Box::new);
+        Self { entry: AuditEntry::of(command, Stamp::now()), result, funding }
+    }
+}
+
+/// Gives the work a task of its own, because Axum drops a handler when its client hangs up.
+fn detached<T: Send + 'static>(
+    work: impl Future<Output = Result<T, Error>> + Send + 'static,
+) -> impl Future<Output = Result<T, Error>> {
+    // Boxed at once, since spawning would copy its several kilobytes again and again.
+    let task = tokio::spawn(Box::pin(work).in_current_span());
+    async { task.await.unwrap_or_else(|panic| Err(Error::OutcomeUnknown(panic.to_string()))) }
 }
 
 impl Changes {
     /// Applies a request, or records why it could not even be read.
-    ///
-    /// The work is a task of its own, because Axum drops a handler when its client hangs up.
     pub async fn submit(
         self: Arc<Self>,
         call: Call,
         action: Action,
         request: Result<Request, Error>,
     ) -> Result<Applied, Error> {
-        // Boxed where it is made, since spawning would copy its several kilobytes again and again.
-        let task = Box::pin(async move {
+        detached(async move {
             let began = Instant::now();
-            let contract_id = request.as_ref().ok().and_then(Request::contract_id).cloned();
-            let mut attempt = self.attempt(&call, action, request).await;
-            attempt.entry.contract_id = contract_id;
+            let attempt = self.attempt(&call, action, request).await;
             self.report(action, began, attempt)
-        });
-        tokio::spawn(task.in_current_span())
-            .await
-            .unwrap_or_else(|panic| Err(Error::OutcomeUnknown(panic.to_string())))
+        })
+        .await
     }
 
     /// What a request would store. It takes no lock and leaves no audit entry.
@@ -99,6 +114,8 @@ impl Changes {
         let sent = request.as_ref().ok();
         let escrow_id = sent.and_then(|request| request.target.id());
         let hash = sent.and_then(|request| request.evidence.as_ref()).map(|evidence| evidence.hash.clone());
+        let contract_id = sent.and_then(Request::contract_id).cloned();
+        let funding = sent.and_then(|request| request.operation.funding()).cloned().map(Box::new);
         let (caller, command) = match self.access.admit(call).await {
             Ok(caller) => (caller.clone(), self.command(call, caller, action, request).await),
             Err(error) => (call.claimed.caller.clone(), Err(error)),
@@ -107,8 +124,13 @@ impl Changes {
             Ok(command) => command,
             Err(error) => {
                 let transaction_hash = hash.map(|hash| hash.as_sent().to_owned());
-                let entry = AuditEntry { escrow_id, transaction_hash, ..call.entry(action.name(), caller) };
-                return Attempt { entry, result: Err(error) };
+                let entry = AuditEntry {
+                    escrow_id,
+                    contract_id,
+                    transaction_hash,
+                    ..call.entry(action.name(), caller)
+                };
+                return Attempt { entry, result: Err(error), funding };
             }
         };
         let mut attempt = self.prove_and_apply(&command, call.deadline).await;
@@ -116,6 +138,7 @@ impl Changes {
             command.escrow_id = other;
             attempt = self.prove_and_apply(&command, call.deadline).await;
         }
+        attempt.entry.contract_id = contract_id;
         self.add_details(&mut attempt.result, &caller, hash, call.deadline).await;
         attempt
     }
@@ -158,16 +181,24 @@ impl Changes {
         };
         let result = match Box::pin(proving).await {
             Ok((Proved::Command(proved), before)) => {
-                let attempt = self.apply(*proved, deadline).await;
-                if let Ok(Applied { escrow, is_replay: false, .. }) = &attempt.result {
-                    prover.follow_up(command.action(), before, escrow, deadline).await;
+                let mut attempt = self.apply((*proved).clone(), deadline).await;
+                match &attempt.result {
+                    Ok(Applied { escrow, is_replay: false, .. }) => {
+                        prover.follow_up(command.action(), before, escrow, deadline).await
+                    }
+                    Err(Error::Refused(refusal @ Refusal::InvalidState { .. })) => {
+                        if let Err(failure) = prover.raise_second_payment(&proved, refusal, deadline).await {
+                            attempt.result = Err(failure);
+                        }
+                    }
+                    _ => {}
                 }
                 return attempt;
             }
             Ok((Proved::Replay(escrow), _)) => Ok(Applied::replay(*escrow)),
             Err(error) => Err(error),
         };
-        Attempt { entry: AuditEntry::of(command, Stamp::now()), result }
+        Attempt::of(command, result)
     }
 
     /// Locks, writes and unlocks. The follower's commands begin here, since they are proved already.
@@ -185,7 +216,7 @@ impl Changes {
         if let Ok(Applied { escrow, is_revision: true, .. }) = &result {
             self.reads.cache.clear(escrow).await;
         }
-        Attempt { entry: AuditEntry::of(&command, Stamp::now()), result }
+        Attempt::of(&command, result)
     }
 
     async fn write(&self, command: &Command, deadline: Instant) -> Result<Applied, Error> {

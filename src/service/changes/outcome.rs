@@ -6,7 +6,7 @@ use tracing::{debug, error, info, warn};
 
 use super::{Attempt, Changes};
 use crate::{
-    domain::{Action, AuditEntry, Caller, ErrorCode, Id, Outcome, Refusal, TxHash},
+    domain::{Action, AuditEntry, Caller, ErrorCode, Fund, Id, Outcome, Refusal, TxHash},
     redis::Locks,
     runtime::{Metrics, telemetry::trace_id},
     service::error::Error,
@@ -61,7 +61,7 @@ impl Changes {
         &self,
         action: Action,
         began: Instant,
-        Attempt { entry, result }: Attempt,
+        Attempt { entry, result, funding }: Attempt,
     ) -> Result<Applied, Error> {
         let (entry, outcome) = match &result {
             Ok(applied) if applied.is_replay => {
@@ -73,17 +73,32 @@ impl Changes {
                 error.code().name(),
             ),
         };
-        log(action, began, &entry, result.as_ref().err());
+        log(action, began, &entry, funding.as_deref(), result.as_ref().map(|_| false));
         self.metrics.operations.get_or_create(&[("action", action.name()), ("outcome", outcome)]).inc();
         if entry.outcome != Outcome::Success {
             self.audit.add(entry);
         }
         result
     }
+
+    /// A front end asks again every few seconds, so this leaves no audit entry.
+    pub(super) fn report_waiting(&self, began: Instant, attempt: &Attempt) {
+        log(Action::Fund, began, &attempt.entry, attempt.funding.as_deref(), Ok(true));
+        self.metrics
+            .operations
+            .get_or_create(&[("action", Action::Fund.name()), ("outcome", "waiting")])
+            .inc();
+    }
 }
 
 // Callers' text goes in as `&str` fields, which every log format quotes and escapes.
-fn log(action: Action, began: Instant, entry: &AuditEntry, error: Option<&Error>) {
+fn log(
+    action: Action,
+    began: Instant,
+    entry: &AuditEntry,
+    funding: Option<&Fund>,
+    is_waiting: Result<bool, &Error>,
+) {
     // A macro, because each line's level must be known at compile time.
     macro_rules! log {
         ($level:ident, $($rest:tt)+) => {
@@ -92,6 +107,9 @@ fn log(action: Action, began: Instant, entry: &AuditEntry, error: Option<&Error>
                 trace_id = trace_id(),
                 user_id = entry.caller.user_id.as_str(),
                 escrow_id = entry.escrow_id.map(display),
+                delivery_id = funding.map(|it| display(it.delivery)),
+                amount = funding.map(|it| display(&it.amount)),
+                asset = funding.map(|it| it.asset.as_str()),
                 hash = entry.transaction_hash.as_deref(),
                 duration_ms = u64::try_from(began.elapsed().as_millis()).ok(),
                 lock_wait_ms = entry.lock_wait_ms,
@@ -99,8 +117,9 @@ fn log(action: Action, began: Instant, entry: &AuditEntry, error: Option<&Error>
             )
         };
     }
-    let Some(error) = error else {
+    let Err(error) = is_waiting else {
         return match entry.outcome {
+            _ if matches!(is_waiting, Ok(true)) => log!(info, "Waiting for the transaction"),
             Outcome::Success => log!(info, "Escrow {}", action.profile().past_tense),
             _ => log!(info, action = action.name(), "Replayed"),
         };

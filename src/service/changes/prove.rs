@@ -6,9 +6,8 @@ use tokio::time::Instant;
 
 use crate::{
     domain::{
-        Action, ChainEvent, Command, Escrow, Evidence, Facts, Fund, Operation, Refusal, Screened, Stamp,
-        Timestamp, TransactionKind, TxHash, check_asset, decide, on_chain_id_from_funding, prove_funding,
-        prove_settlement, screen,
+        Action, ChainEvent, Command, Escrow, Evidence, Facts, Operation, Refusal, Screened, Stamp, Timestamp,
+        TransactionKind, TxHash, decide, on_chain_id_from_funding, prove_settlement, screen,
     },
     service::error::Error,
     stellar::{Chain, ChainError},
@@ -43,7 +42,7 @@ impl Prover {
                 proved.map_err(|failure| better_reason(failure, command, facts, &escrow))?
             }
             (Operation::Fund(funding), None) => {
-                self.check_intended_funding(command, funding, facts, deadline).await?;
+                self.check_unpaid(command, funding, facts, deadline).await?;
                 command.clone()
             }
             (_, None) => command.clone(),
@@ -61,8 +60,8 @@ impl Prover {
     ) -> Result<Command, Error> {
         let (operation, event) = match &command.operation {
             Operation::Fund(reported) => {
-                let (proved, event) = self.prove_funding(command, reported, &claimed.hash, deadline).await?;
-                self.check_payment(command, reported, &proved, facts, deadline).await?;
+                let (proved, event) =
+                    self.prove_funding(command, reported, &claimed.hash, facts, deadline).await?;
                 (Operation::Fund(Box::new(proved)), event)
             }
             claim => (
@@ -74,75 +73,6 @@ impl Prover {
             return Err(mismatch(format!("it is in ledger {}, not {ledger}", event.ledger)));
         }
         Ok(Command { operation, evidence: Some(Evidence::proved_by(&event)), ..command.clone() })
-    }
-
-    /// Whatever would refuse the payment after it was sent, and can be known before.
-    async fn check_intended_funding(
-        &self,
-        command: &Command,
-        funding: &Fund,
-        facts: &Facts,
-        deadline: Instant,
-    ) -> Result<(), Error> {
-        decide(command, facts, Stamp::now())?;
-        check_listed(&self.chain, &funding.contract_id)?;
-        self.check_payment(command, funding, funding, facts, deadline).await?;
-        if self.store.discrepancies.has_shortfall(&funding.contract_id, deadline).await? {
-            return Err(Refusal::ContractShortfall.into());
-        }
-        Ok(())
-    }
-
-    /// Whether this caller may tie a payment in this asset, and from this account, to the delivery.
-    async fn check_payment(
-        &self,
-        command: &Command,
-        reported: &Fund,
-        paid: &Fund,
-        facts: &Facts,
-        deadline: Instant,
-    ) -> Result<(), Error> {
-        let customer = command.actor.customer();
-        let is_named_by_staff = customer.is_none() && reported.asset_issuer.is_some();
-        check_asset(
-            &paid.named_asset(),
-            &self.chain.config.assets,
-            facts.delivery.as_ref(),
-            is_named_by_staff,
-        )?;
-        if let Some((customer, payer)) = customer.zip(paid.funded_by.as_ref()) {
-            self.store.users.wallets(&customer.user_id, payer.clone(), deadline).await?.check_payer(payer)?;
-        }
-        Ok(())
-    }
-
-    async fn prove_funding(
-        &self,
-        command: &Command,
-        funding: &Fund,
-        hash: &TxHash,
-        deadline: Instant,
-    ) -> Result<(Fund, ChainEvent), Error> {
-        let events = events_in(&self.chain, &funding.contract_id, hash, deadline).await?;
-        let (funding, event) = prove_funding(funding, &events)?;
-        // Escrows that were recorded without proof hold no idempotency key for their number.
-        let mut others = self
-            .store
-            .escrows
-            .find_on_chain(funding.contract_id.clone(), vec![event.on_chain_id], deadline)
-            .await?;
-        let mut listing = self.store.escrows.find_by_hash(hash.clone(), deadline).await?;
-        listing.retain(|it| {
-            it.escrow.as_ref().is_ok_and(|other| {
-                other.on_chain_id.is_none()
-                    && on_chain_id_from_funding(other, &events) == Some(event.on_chain_id)
-            })
-        });
-        others.extend(listing);
-        if others.iter().any(|other| other.id != command.escrow_id) {
-            return Err(Refusal::HashReused.into());
-        }
-        Ok((funding, event.clone()))
     }
 }
 
@@ -207,7 +137,7 @@ pub(super) async fn events_in(
     Ok(chain.events_of(hash, deadline).await?)
 }
 
-fn check_listed(chain: &Chain, contract: &str) -> Result<(), Error> {
+pub(super) fn check_listed(chain: &Chain, contract: &str) -> Result<(), Error> {
     if chain.config.lists(contract) {
         Ok(())
     } else {

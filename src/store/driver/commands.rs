@@ -226,8 +226,8 @@ fn classify(collection: &str, error: &RawDocument) -> DbError {
         // Another escrow has just listed this hash. Deciding again tells whether that is reuse.
         field if HASH_PATHS.contains(&field) => DbError::Stale,
         "contractId" => DbError::DuplicateContract,
-        // Someone else has just created this document, funded this delivery or given out this number.
-        "_id" | "delivery" | "number" => DbError::Stale,
+        // Someone else has just created this document, funded this delivery, given out this number or taken this place.
+        "_id" | "delivery" | "number" | "caller.userId" => DbError::Stale,
         _ => rejected(),
     }
 }

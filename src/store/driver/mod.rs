@@ -16,7 +16,7 @@ pub use self::{
     error::{ConnectError, DbError, StoreError, has_code},
     names::{
         AUDIT, DELIVERIES, DISCREPANCIES, DISPUTES, DRAFTS, ESCROWS, EVENTS, HASH_PATHS, NUMBERS, PERIODS,
-        ROWS, STATE, USERS, WEBHOOK_RETRIES,
+        ROWS, STATE, USERS, WAITING, WEBHOOK_RETRIES,
     },
     queue::{BatchPermit, Job, Queue, fail_all, last_deadline},
     reconnecting::Reconnecting,

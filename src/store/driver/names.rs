@@ -7,6 +7,7 @@ pub const USERS: &str = "users";
 pub const AUDIT: &str = "escrow_audit";
 pub const DISCREPANCIES: &str = "escrow_discrepancies";
 pub const NUMBERS: &str = "escrow_numbers";
+pub const WAITING: &str = "escrow_waiting_fundings";
 pub const PERIODS: &str = "escrow_periods";
 pub const ROWS: &str = "escrow_period_rows";
 pub const DRAFTS: &str = "escrow_drafts";

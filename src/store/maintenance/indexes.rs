@@ -20,7 +20,7 @@ use crate::{
         },
         driver::{
             AUDIT, DELIVERIES, DISCREPANCIES, DISPUTES, DRAFTS, Database, ESCROWS, EVENTS, HASH_PATHS, ROWS,
-            Topology, WEBHOOK_RETRIES, has_code,
+            Topology, WAITING, WEBHOOK_RETRIES, has_code,
         },
     },
 };
@@ -153,7 +153,12 @@ fn needed(topology: Topology, features: Features) -> Vec<Needed> {
         let by_change = own(ESCROWS, "escrow_release_changed", doc! { "updatedAt": 1, "_id": 1 }, None);
         let on_chain =
             Needed { collection: ESCROWS, keys: doc! { "contractId": 1, "onChainId": 1 }, options };
+        let mut by_place = own(WAITING, "by_place", doc! { "caller.userId": 1, "place": 1 }, Some("place"));
+        by_place.options.unique = Some(true);
         indexes.extend([
+            by_place,
+            own(WAITING, "by_hash", doc! { "hash.key": 1 }, None),
+            expiry(WAITING),
             on_chain,
             flagged("isOpen"),
             flagged("isWaiting"),

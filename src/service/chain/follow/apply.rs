@@ -83,7 +83,7 @@ impl Applier {
 
     /// Each escrow's events in order, and many escrows at once.
     pub async fn apply(&self, contract: &str, events: Vec<ChainEvent>) -> Result<(), RoundError> {
-        let recorded = recorded(&self.store.books(), contract, &events).await?;
+        let recorded = self.escrows_for(contract, &events).await?;
         let mut by_number: BTreeMap<u64, Vec<ChainEvent>> = BTreeMap::new();
         for event in events {
             by_number.entry(event.on_chain_id).or_default().push(event);
@@ -104,18 +104,7 @@ impl Applier {
             applied => applied.is_ok(),
         };
         for event in &events {
-            let news = match &event.effect {
-                Effect::Funded(Ok(deposit)) => {
-                    format!("{} funded it with {} {}", deposit.payer, deposit.amount, deposit.asset)
-                }
-                Effect::Settled(Ok(payout)) => format!("It has paid {}", payout.shares),
-                Effect::Funded(Err(why)) => format!("Its funding cannot be proved: {why}"),
-                Effect::Settled(Err(why)) => format!("Its settlement cannot be proved: {why}"),
-                Effect::Unknown(why) => format!("It has changed, and {why}"),
-                Effect::Disputed => "It is disputed".to_owned(),
-            };
-            let detail = format!("No funded, readable escrow has this number on chain. {news}");
-            let discrepancy = Discrepancy::of(DiscrepancyKind::UnrecordedFunding, event, None, detail);
+            let discrepancy = Discrepancy::unrecorded(event);
             self.store.discrepancies.keep_event(&discrepancy, is_unrecorded, event, step_deadline()).await?;
         }
         Ok(())
@@ -207,6 +196,24 @@ impl Applier {
         self.contradict(kind, event, escrow, detail).await
     }
 
+    pub fn command(
+        &self,
+        event: &ChainEvent,
+        escrow: &Escrow,
+        operation: Operation,
+        evidence: Option<Evidence>,
+    ) -> Command {
+        Command {
+            escrow_id: escrow.id,
+            actor: Actor::Chain,
+            operation,
+            evidence,
+            policy: self.changes.policy,
+            request_id: format!("ledger-{}-{}", event.ledger, event.hash.key()),
+            lock_wait: LockWait::default(),
+        }
+    }
+
     /// A refusal becomes a discrepancy. After any other failure, the event is kept.
     async fn submit(
         &self,
@@ -215,15 +222,7 @@ impl Applier {
         operation: Operation,
         evidence: Option<Evidence>,
     ) -> Result<(), RoundError> {
-        let command = Command {
-            escrow_id: escrow.id,
-            actor: Actor::Chain,
-            operation,
-            evidence,
-            policy: self.changes.policy,
-            request_id: format!("ledger-{}-{}", event.ledger, event.hash.key()),
-            lock_wait: LockWait::default(),
-        };
+        let command = self.command(event, escrow, operation, evidence);
         let action = command.action();
         let (began, span) = (Instant::now(), info_span!("chain event", action = action.name()));
         let attempt = Box::pin(self.changes.apply(command, Instant::now() + COMMAND_TIMEOUT))

@@ -10,7 +10,7 @@ use futures_util::{StreamExt, stream};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::apply::{Applier, recorded};
+use super::apply::Applier;
 use crate::{
     domain::{ChainEvent, Discrepancy, DiscrepancyKind, Escrow, Id, TxHash},
     runtime::RoundError,
@@ -77,7 +77,7 @@ async fn try_page(applier: Applier, page: Vec<StoredDiscrepancy>) -> Result<(), 
         let ours: Vec<&StoredDiscrepancy> =
             page.iter().filter(|it| it.subject.contract_id.as_ref() == Some(contract)).collect();
         let events: Vec<ChainEvent> = ours.iter().flat_map(|it| it.waiting_events().0).collect();
-        let recorded = recorded(&applier.store.books(), contract, &events).await?;
+        let recorded = applier.escrows_for(contract, &events).await?;
         let attempts: Vec<_> =
             ours.into_iter().map(|kept| try_one(&applier, contract, kept, &recorded)).collect();
         results.extend(stream::iter(attempts).buffer_unordered(CONCURRENT_ESCROWS).collect::<Vec<_>>().await);

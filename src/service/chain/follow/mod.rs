@@ -6,6 +6,7 @@
 mod apply;
 mod catch_up;
 mod contract;
+mod fundings;
 mod unread;
 
 use std::{sync::Arc, time::Duration};
