@@ -1,12 +1,13 @@
-//! Sample books for `scripts/dev --demo`: the contract's recorded transactions, renumbered and spread over
-//! the last hundred days. The customers and drivers are made up.
+//! The surroundings of `scripts/dev --demo`: a Stellar node, a webhook receiver, the checkout page and sample books.
 //!
-//! Arguments: a file to write the service's settings to, the service's port, and a file to create when done.
+//! Arguments: a file to write the service's settings to, the service's port, and the page's port.
+//! A fourth asks for the sample books, and names a file to create when they are done.
 
+mod shop;
 #[path = "../support/mod.rs"]
 mod support;
 
-use std::{env, fs};
+use std::{env, fs, sync::Arc};
 
 use support::{stellar::*, *};
 
@@ -28,17 +29,20 @@ const LIVES: [(u64, &[&str]); 8] = [
 
 #[tokio::main]
 async fn main() {
-    let [_, settings, port, done]: [String; 4] =
-        Vec::from_iter(env::args()).try_into().expect("run scripts/dev --demo");
-    let (node, receiver, app) =
-        (Node::start().await, Receiver::start().await, Client::new(port.parse().unwrap()));
+    let arguments = Vec::from_iter(env::args());
+    let [_, settings, port, page_port, done @ ..] = &arguments[..] else { panic!("run scripts/dev --demo") };
+    let (node, receiver, port) =
+        (Arc::new(Node::start().await), Receiver::start().await, port.parse().unwrap());
+    let mongodb = mongodb::Client::with_uri_str(env::var("MONGODB_URI").unwrap()).await.unwrap();
+    let deliveries = mongodb.default_database().unwrap().collection("deliveries");
+    shop::open(page_port.parse().unwrap(), port, node.clone(), deliveries.clone()).await;
+
     let assets = format!("USDC:{}", address("usdcIssuer"));
     let own = [
         ("STELLAR_ASSETS", assets.as_str()),
         ("STELLAR_POLL_INTERVAL_MS", "1000"),
         ("RECONCILE_INTERVAL_MS", "30000"),
         ("ESCROW_LOCK_TTL_SECONDS", "1209600"),
-        ("JWT_SECRET", ""),
     ];
     let lines = node
         .full_proof()
@@ -47,6 +51,19 @@ async fn main() {
         .chain(own)
         .map(|(name, value)| format!("{name}={value}\n"));
     fs::write(settings, String::from_iter(lines)).unwrap();
+
+    if let [done] = done {
+        fill_books(&node, &Client::new(port)).await;
+        let delivery = shop::new_delivery(&deliveries).await;
+        println!("\n  One funding is unrecorded. You can record it for the delivery {delivery}");
+        fs::write(done, "").unwrap();
+    }
+    std::future::pending::<()>().await;
+}
+
+/// The contract's recorded transactions, renumbered and spread over the last hundred days.
+/// The customers and drivers are made up.
+async fn fill_books(node: &Node, app: &Client) {
     eventually("the service is up", async || {
         Reply::to(app.request(reqwest::Method::GET, "/health")).await.is_ok()
     })
@@ -81,18 +98,4 @@ async fn main() {
     })
     .await;
     app.correct(ids.last().unwrap(), json!({ "deliveryStatus": "in_progress" })).await.is(200);
-    // As the backend would have made it, for the funding that nobody reported.
-    let db = mongodb::Client::with_uri_str(env::var("MONGODB_URI").unwrap())
-        .await
-        .unwrap()
-        .default_database()
-        .unwrap();
-    let delivery = ObjectId::new();
-    db.collection("deliveries")
-        .insert_one(doc! { "_id": delivery, "status": "pending", "userId": "customer-1" })
-        .await
-        .unwrap();
-    println!("\n  One funding is unrecorded. You can record it for the delivery {delivery}");
-    fs::write(done, "").unwrap();
-    std::future::pending::<()>().await;
 }
