@@ -344,6 +344,36 @@ async fn a_close_that_another_instance_overtakes_replays_follows_or_is_refused()
 }
 
 #[tokio::test]
+async fn a_close_that_is_overtaken_while_it_writes_its_rows_replays_the_winner() {
+    for world in World::both().await {
+        let ((slow, proxy), fast) = (world.app_behind_proxy(&[]).await, world.app().await);
+        paid(&world, 100, "ann", doc! {}).await;
+        // The winner removes the rows that are stored by then, and misses those that come later.
+        for (to, effect, row) in [
+            ("2025-10-01", Effect::HoldReply, "funded 100"),
+            ("2025-11-01", Effect::HoldRequest, "released 100"),
+        ] {
+            let rows = proxy.trap_when(
+                |request| request.contains("insert\0") && request.contains("escrow_period_rows\0"),
+                effect,
+            );
+            let overtake = async {
+                rows.sprung().await;
+                let period = close(&fast, to).await;
+                drop(rows);
+                period
+            };
+
+            let (loser, winner) = tokio::join!(ask_to_close(&slow, to), overtake);
+
+            assert_eq!(loser.replays().body["data"]["period"], winner);
+            assert_eq!(columns(&period_file(&slow, &winner).await, "type amount"), [row]);
+        }
+        assert_eq!(world.all("escrow_period_rows", doc! {}).await.len(), 2);
+    }
+}
+
+#[tokio::test]
 async fn the_rows_of_a_close_that_died_never_count_and_the_next_close_removes_them() {
     for world in World::both().await {
         let ((mut killed, proxy), app) = (world.app_behind_proxy(&[]).await, world.app().await);

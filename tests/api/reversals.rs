@@ -154,6 +154,24 @@ async fn a_release_stays_in_its_month_when_the_backend_adds_a_refund_in_the_next
 }
 
 #[tokio::test]
+async fn a_release_stays_in_its_month_when_the_backend_marks_it_resolved_in_the_next() {
+    for (mut changes, october) in [(doc! {}, "100 0 100 0 0 0 0"), (shares(0, 98, 2), "100 0 98 0 2 0 0")] {
+        let world = World::new().await;
+        let entries = [("fund", "09-03"), ("release", "10-06")]
+            .map(|(kind, day)| doc! { "type": kind, "hash": kind, "recordedAt": on(day) });
+        changes.insert("transactions", entries.to_vec());
+        let (app, escrow) = (world.app().await, paid(&world, 100, "ann", changes).await);
+
+        let resolved = doc! { "lockStatus": "resolved", "resolvedAt": on("11-04"), "updatedAt": on("11-04") };
+        world.set("escrows", escrow.id, resolved).await;
+
+        assert_eq!(figures(&app, OCTOBER).await, october);
+        assert_eq!(columns(&file(&app, "from=2025-10-07").await, "type"), [""; 0]);
+        assert_eq!(statement(&app, "").await["unreadable"], 0);
+    }
+}
+
+#[tokio::test]
 async fn a_funding_stays_in_its_month_when_the_backend_resolves_it_without_shares() {
     let world = World::new().await;
     let resolved =

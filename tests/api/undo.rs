@@ -162,6 +162,21 @@ async fn an_undone_funding_comes_back_by_a_correction_and_never_by_a_late_repeat
 }
 
 #[tokio::test]
+async fn a_funding_that_was_undone_with_another_amount_comes_back_with_its_own() {
+    let world = World::new().await;
+    let app = world.app().await;
+    let id = fund(&app, &funding(json!({ "amount": 100 }))).await;
+    let right = record(&world, &app, &id).await;
+    let undone = app.correct(&id, json!({ "lockStatus": "pending", "amount": 50 })).await;
+    assert_eq!(undone.is(200).escrow()["amount"], 50);
+
+    app.correct(&id, json!({ "lockStatus": "locked" })).await.is(200);
+
+    assert_eq!(record(&world, &app, &id).await, right);
+    assert_eq!(figures(&app, "").await, "0 100 0 0 0 0 100");
+}
+
+#[tokio::test]
 async fn under_proof_an_escrow_from_before_proof_comes_back_from_pending() {
     let (world, node) = (World::new().await, Node::start().await);
     let (app, escrow) = (node.app(&world, &[]).await, held(&world, 100, "ann", doc! {}).await);

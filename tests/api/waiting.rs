@@ -491,6 +491,50 @@ async fn a_payment_that_two_customers_claim_with_no_wallet_to_tell_them_apart_is
 }
 
 #[tokio::test]
+async fn a_payer_who_is_refused_before_the_follower_reads_the_payment_still_contests_a_waiting_report() {
+    let world = World::new().await;
+    let ((node, app), paid) = (following(&world).await, payment(21));
+    let theirs = Order::new(&world, &app, "stranger", &paid).await;
+    let hers = Order::new(&world, &app, "ann", &paid).await;
+    theirs.report().await.is(202);
+    node.execute(&paid);
+
+    hers.customer.post("fund", &hers.body).await.fails(403, "forbidden");
+
+    theirs.report().await.fails(403, "forbidden").mentions("reported for another delivery too");
+    node.publish(&paid);
+    node.followed(&world).await;
+    for order in [&theirs, &hers] {
+        discrepancy_names(&app, order.delivery).await;
+    }
+    assert_eq!(world.all("escrows", doc! {}).await, []);
+}
+
+#[tokio::test]
+async fn a_waiting_report_by_staff_contests_a_strangers_whatever_their_own_wallet() {
+    for (role, wallet) in [("service", None), ("admin", Some("driver"))] {
+        let world = World::new().await;
+        let ((node, app), paid) = (following(&world).await, payment(21));
+        world
+            .insert("users", doc! { "_id": "staff", "role": role, "walletAddress": wallet.map(address) })
+            .await;
+        let theirs = Order::new(&world, &app, "stranger", &paid).await;
+        let hers =
+            Order { customer: app.acting_as("staff", role), ..Order::new(&world, &app, "ann", &paid).await };
+        theirs.report().await.is(202);
+        hers.report().await.is(202);
+
+        node.execute(&paid);
+
+        theirs.report().await.fails(403, "forbidden").mentions("reported for another delivery too");
+        node.publish(&paid);
+        hers.becomes_funded(&world).await;
+        assert_eq!(theirs.escrows(&world).await, [], "{role}");
+        app.discrepancies_become(&[]).await;
+    }
+}
+
+#[tokio::test]
 async fn a_second_payment_is_refused_and_its_discrepancy_names_the_delivery() {
     for when in ["before the first is paid", "before it is paid", "before it is read", "after it is read"] {
         let world = World::new().await;
@@ -617,6 +661,25 @@ async fn a_funding_that_only_looks_like_a_pending_escrows_stays_unrecorded() {
         app.discrepancies().await,
         (21..=31).map(|number| format!("unrecorded_funding {number}")).collect::<Vec<_>>()
     );
+}
+
+#[tokio::test]
+async fn a_pending_escrow_does_not_take_a_payment_from_another_customers_wallet() {
+    let world = World::new().await;
+    let ((node, app), paid) = (following(&world).await, payment(7));
+    world.insert("users", doc! { "_id": "bob", "walletAddress": address("sender") }).await;
+    let anns = plan(&world, 7, doc! {}, terms("ann")).await;
+    let bobs = Order::new(&world, &app, "bob", &paid).await;
+
+    node.publish(&paid);
+    node.followed(&world).await;
+
+    assert_eq!(app.discrepancies().await, ["unrecorded_funding 7"]);
+    bobs.report().await.is(201);
+    bobs.becomes_funded(&world).await;
+    app.discrepancies_become(&[]).await;
+    let (state, delivery_status, ..) = world.outcome(&anns).await;
+    assert_eq!([state, delivery_status], ["pending", "pending"]);
 }
 
 #[tokio::test]
