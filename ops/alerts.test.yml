@@ -68,3 +68,17 @@ tests:
         exp_samples:
           - {labels: '{alertname="EscrowReconciliationLate"}', value: 1}
           - {labels: '{alertname="EscrowWorkerStalled", worker="sweep"}', value: 1}
+
+  - name: an alert links to its entry in the runbook
+    interval: 1m
+    external_labels: {source_url: "https://example.com/escrow-release/"}
+    input_series:
+      - {series: 'escrow_contract_shortfalls{instance="a"}', values: 1x3}
+    alert_rule_test:
+      - alertname: EscrowContractShortfall
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: page}
+            exp_annotations:
+              summary: A contract holds less than the books say it owes
+              runbook_url: https://example.com/escrow-release/docs/operations.md#escrowcontractshortfall

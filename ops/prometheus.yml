@@ -2,6 +2,8 @@
 global:
   scrape_interval: 15s
   evaluation_interval: 15s
+  # Where a browser finds this repository's files, for the alerts' links to the runbook.
+  # external_labels: {source_url: "https://github.com/OWNER/escrow-release/blob/main/"}
 rule_files: [alerts.yml]
 scrape_configs:
   - job_name: escrow-release

@@ -162,7 +162,7 @@ fn settings_lines(config: &Config) -> Vec<Line> {
     lines
 }
 
-fn chain_lines(chain: &ChainReport) -> [Line; 7] {
+fn chain_lines(chain: &ChainReport) -> [Line; 8] {
     [
         match &chain.error {
             None => (Level::Ok, "Compared with the chain", chain.compared.to_string()),
@@ -192,7 +192,13 @@ fn chain_lines(chain: &ChainReport) -> [Line; 7] {
             Level::Note,
             "Without an onChainId",
             &chain.without_on_chain_id,
-            "; these cannot be compared",
+            "; these cannot be compared until the service has tied them to their contract",
+        ),
+        counted(
+            Level::Fail,
+            "Cannot be tied to their contract",
+            &chain.untied,
+            "; their settlement would be refused, so give each its onChainId by a correction",
         ),
     ]
 }
@@ -254,7 +260,7 @@ fn stored_lines(inspection: &Inspection) -> Vec<Line> {
             Level::Note,
             "Deliveries that name no customer",
             &inspection.deliveries_without_customer,
-            "; only staff can release their escrows",
+            "; their customers get 403 here, so have the backend store userId, as docs/cut-over.md shows",
         ),
     ];
     if !inspection.replaced_indexes.is_empty() {

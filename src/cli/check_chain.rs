@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use crate::{
     domain::{DiscrepancyKind, ListPage},
     runtime::RoundError,
-    service::{Comparison, PAGE_SIZE, unread_fundings},
+    service::{Comparison, PAGE_SIZE, Ties, unread_fundings},
     stellar::Chain,
     store::{Books, Database, Sample},
 };
@@ -25,7 +25,9 @@ pub struct ChainReport {
     /// In state, amount or token, or absent from the contract.
     pub differing: Sample,
     pub without_on_chain_id: Sample,
-    /// What is wrong with the first of them.
+    /// Those among them that hold money, and that fit no record in their contract, or not one alone.
+    pub untied: Sample,
+    /// What is wrong with the first of those that differ.
     pub differences: Vec<String>,
     pub shortfalls: Vec<String>,
     /// Unsettled, in a contract that is not one of `STELLAR_CONTRACT_IDS`.
@@ -81,6 +83,11 @@ impl ChainReport {
                 let number = format!("number {}", finding.on_chain_id.unwrap_or_default());
                 self.differing.add_up_to(MAX_LISTED, finding.escrow_id.map_or(number, |id| id.to_string()));
                 self.differences.extend((self.differences.len() < MAX_EXPLAINED).then_some(finding.detail));
+            }
+        }
+        for contract in &chain.config.contracts {
+            for id in Ties::of_contract(books, chain, contract).await?.untied {
+                self.untied.add_up_to(MAX_LISTED, id);
             }
         }
         // In this order, so that a funding which the follower reads meanwhile shows in at least one.

@@ -1,6 +1,6 @@
 //! `serve`: connect, put the parts together, listen, and drain on a signal.
 
-use std::{process::ExitCode, sync::Arc, time::Duration};
+use std::{io::ErrorKind, process::ExitCode, sync::Arc, time::Duration};
 
 use secrecy::ExposeSecret;
 use tokio::{signal::unix::SignalKind, time::timeout};
@@ -43,9 +43,13 @@ pub async fn run(config: Config) -> Exit {
     };
 
     let address = config.http.address;
-    let listener = server::listen(address).map_err(|error| {
-        format!("cannot listen on {address}; choose another HOST or PORT. Cause: {error}")
-    })?;
+    let listener = server::listen(address).map_err(|error| match error.kind() {
+ErrorKind::AddrInUse => format!(
+"cannot listen on {address}, because another program does. If that is the Node backend, both have read the same PORT. A variable overrules .env, so choose another this way: PORT={} escrow-release",
+address.port().saturating_add(1)
+),
+_ => format!("cannot listen on {address}; choose another HOST or PORT. Cause: {error}"),
+})?;
 
     info!(production = config.is_production, "Listening on http://{}", listener.local_addr()?);
 

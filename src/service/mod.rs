@@ -12,7 +12,9 @@ mod events;
 mod health;
 mod in_flight;
 mod lease;
+mod matching;
 mod reads;
+mod step;
 
 use std::sync::Arc;
 
@@ -33,15 +35,13 @@ pub use self::{
     auth::{Access, Identity, Tokens},
     books::{CLOSE_TIMEOUT, Close, Closed, GroupCursor, GroupPage, Grouping, RowPage, STATEMENT_TIMEOUT},
     call::Call,
-    chain::{
-        follow::unread_fundings,
-        reconcile::{Comparison, PAGE_SIZE},
-    },
+    chain::reconcile::{Comparison, PAGE_SIZE},
     changes::Submitted,
     dependencies::Dependencies,
     error::Error,
     events::{ReceiverStatus, RemovedReceiver},
     in_flight::Lane,
+    matching::{Ties, unread_fundings},
     reads::Page,
 };
 use crate::{

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, atomic::Ordering},
 };
 
-use stellar_xdr::{LedgerEntryData, ScVal};
+use stellar_xdr::{LedgerEntryData, ScAddress, ScVal};
 use tokio::time::Instant;
 
 use super::{
@@ -62,6 +62,28 @@ impl StoredRecord {
         // Without its issuer, an asset's token is unknown.
         let asset = escrow.named_asset().filter(|asset| asset.is_exact() && !self.is_in(asset))?;
         Some(format!("the contract stores the token {token}, which is not the books' asset {asset}"))
+    }
+
+    /// The backend stores any text as `fundedBy`, and only a real address says who paid.
+    pub fn payer_of(escrow: &Escrow) -> Option<ScAddress> {
+        escrow.funded_by.as_ref()?.trim().to_uppercase().parse().ok()
+    }
+
+    /// A test of whether a record could be this escrow's, by all that the escrow says. `allowed` are the
+    /// operator's assets, if any are listed.
+    pub fn fitting<'a>(escrow: &'a Escrow, allowed: &'a [Asset]) -> impl Fn(&Self) -> bool + 'a {
+        let payer = Self::payer_of(escrow);
+        let issuer_unsaid = escrow.named_asset().filter(|it| !it.is_exact());
+        move |stored| {
+            let could_be = |asset: &Asset| match allowed {
+                [] => !stored.is_in(&Asset::read("native", None)),
+                _ => allowed.iter().any(|it| it.is_meant_by(asset) && stored.is_in(it)),
+            };
+            payer.as_ref().is_none_or(|it| *it == stored.record.sender)
+                && (escrow.is_held() || stored.allows_state_of(escrow))
+                && stored.other_terms(escrow).is_none()
+                && issuer_unsaid.as_ref().is_none_or(could_be)
+        }
     }
 
     /// The escrow's own state if that agrees, and otherwise the nearest.

@@ -1,5 +1,3 @@
-use std::{fs, path::Path, process::Command};
-
 use futures_util::future::join_all;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -7,35 +5,14 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::support::{
-    process::{ROOT, tool},
-    *,
-};
+use crate::support::*;
 
 /// Blank, so the production default.
 const REAL_DELAY: (&str, &str) = ("SHUTDOWN_DELAY_MS", "");
 
-/// With the shipped configuration, in which only the ports differ.
 async fn nginx(instances: &[App; 2]) -> (Process, Client) {
-    let port = free_port();
-    let site = (fs::read_to_string(Path::new(ROOT).join("ops/nginx.conf")).unwrap())
-        .replace(":3001 ", &format!(":{} ", instances[0].port))
-        .replace(":3002 ", &format!(":{} ", instances[1].port))
-        .replace("listen 8080", &format!("listen 127.0.0.1:{port}"));
-    let mut process = Process::start(|folder| {
-        let paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-            .map(|it| format!("{it}_temp_path {it};"))
-            .concat();
-        let main = format!(
-            "daemon off; user root root; master_process off; pid pid; events {{}} http {{ access_log off; {paths}\n{site} }}"
-        );
-        fs::write(folder.join("nginx.conf"), main).unwrap();
-        let mut command = Command::new(tool("nginx", "nginx"));
-        command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder);
-        command
-    });
-    process.listens_on(port).await;
-    (process, Client::new(port))
+    nginx::nginx(include_str!("../../ops/nginx.conf"), [(3001, instances[0].port), (3002, instances[1].port)])
+        .await
 }
 
 #[tokio::test]

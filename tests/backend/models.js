@@ -6,9 +6,9 @@ const { ObjectId, Mixed } = Schema.Types;
 const oneOf = (/** @type {string} */ names) => ({ type: String, enum: names.split(' '), default: names.split(' ')[0] });
 const typed = (/** @type {unknown} */ type, /** @type {string} */ names) => Object.fromEntries(names.split(' ').map((name) => [name, type]));
 
-/** @param {'older' | 'newest'} generation @param {boolean} optimisticConcurrency */
-export function models(generation, optimisticConcurrency) {
-  const options = { timestamps: true, optimisticConcurrency };
+/** @param {'older' | 'newest'} generation @param {boolean} isAdapted Whether its schemas are changed as docs/cut-over.md says. */
+export function models(generation, isAdapted) {
+  const options = { timestamps: true, optimisticConcurrency: isAdapted };
   const state = oneOf('pending locked released refunded disputed expired resolved');
   const transaction = new Schema({
     hash: { type: String, required: true },
@@ -34,8 +34,8 @@ export function models(generation, optimisticConcurrency) {
     .index({ delivery: 1 }, { unique: true })
     .index({ status: 1 })
     .index({ expiresAt: 1 })
-    .index({ contractId: 1 }, { unique: true, sparse: true })
     .index({ 'transactions.hash': 1 }, { unique: true, sparse: true });
+  if (!isAdapted) newest.index({ contractId: 1 }, { unique: true, sparse: true });
 
   const delivery = new Schema({
     ...typed(String, 'userId driverId'),
@@ -52,8 +52,12 @@ export function models(generation, optimisticConcurrency) {
     .index({ driver: 1, createdAt: -1 })
     .index({ driverId: 1 }, { sparse: true });
 
-  const dispute = new Schema({ deliveryId: { type: String, required: true, index: true }, status: oneOf('open under_review resolved rejected') }, options)
-    .index({ deliveryId: 1, status: 1 });
+  const dispute = new Schema({
+    deliveryId: { type: String, required: true, index: true },
+    status: oneOf('open under_review resolved rejected'),
+    ...typed(String, 'resolution resolutionNotes'),
+    resolvedAt: Date,
+  }, options).index({ deliveryId: 1, status: 1 });
 
   const user = new Schema({
     role: oneOf('user driver admin enterprise'),

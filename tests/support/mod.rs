@@ -8,10 +8,12 @@ pub mod backend;
 pub mod client;
 pub mod collector;
 pub mod mongo;
+pub mod nginx;
 pub mod process;
 pub mod proxy;
 pub mod receiver;
 pub mod redis;
+pub mod site;
 pub mod stellar;
 pub mod world;
 

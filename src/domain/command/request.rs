@@ -96,6 +96,17 @@ impl Policy {
 }
 
 impl Command {
+    pub fn by_chain(escrow_id: Id, operation: Operation, policy: Policy, request_id: String) -> Self {
+        Self {
+            escrow_id,
+            actor: Actor::Chain,
+            operation,
+            evidence: None,
+            policy,
+            request_id,
+            lock_wait: LockWait::default(),
+        }
+    }
     pub fn action(&self) -> Action {
         Action::from(&self.operation)
     }

@@ -110,6 +110,16 @@ pub fn on_chain_id_from_funding(escrow: &Escrow, events: &[ChainEvent]) -> Optio
     if let [only] = fundings[..] { Some(only.on_chain_id) } else { None }
 }
 
+/// The number of the only settlement among a transaction's events that has the escrow's terms.
+pub fn on_chain_id_from_settlement(escrow: &Escrow, events: &[ChainEvent]) -> Option<u64> {
+    let fits = |it: &&ChainEvent| {
+        it.payout().is_some()
+            && escrow.contract_id.as_ref() == Some(&it.contract_id)
+            && it.check_terms(escrow).is_ok()
+    };
+    if let [only] = Vec::from_iter(events.iter().filter(fits))[..] { Some(only.on_chain_id) } else { None }
+}
+
 fn fundings_in<'a>(
     contract_id: &str,
     events: &'a [ChainEvent],

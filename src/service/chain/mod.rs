@@ -3,6 +3,5 @@
 pub mod follow;
 pub mod reconcile;
 mod status;
-mod step;
 
 pub use self::status::ChainStatus;

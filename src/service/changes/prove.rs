@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 use crate::{
     domain::{
         Action, ChainEvent, Command, Escrow, Evidence, Facts, Operation, Refusal, Screened, Stamp, Timestamp,
-        TransactionKind, TxHash, decide, on_chain_id_from_funding, prove_settlement, screen,
+        TxHash, decide, prove_settlement, screen,
     },
-    service::error::Error,
-    stellar::{Chain, ChainError},
+    service::{
+        error::Error,
+        matching::{Ties, number_by_funding},
+    },
+    stellar::{Chain, ChainError, Outage},
     store::Store,
 };
 
@@ -64,15 +67,50 @@ impl Prover {
                     self.prove_funding(command, reported, &claimed.hash, facts, deadline).await?;
                 (Operation::Fund(Box::new(proved)), event)
             }
-            claim => (
-                claim.clone(),
-                prove_settlement_of(&self.chain, escrow, claim, &claimed.hash, deadline).await?,
-            ),
+            claim => (claim.clone(), self.prove_settlement(escrow, claim, &claimed.hash, deadline).await?),
         };
         if let Some(ledger) = claimed.ledger.filter(|ledger| *ledger != event.ledger) {
             return Err(mismatch(format!("it is in ledger {}, not {ledger}", event.ledger)));
         }
         Ok(Command { operation, evidence: Some(Evidence::proved_by(&event)), ..command.clone() })
+    }
+
+    async fn prove_settlement(
+        &self,
+        escrow: &Escrow,
+        claim: &Operation,
+        hash: &TxHash,
+        deadline: Instant,
+    ) -> Result<ChainEvent, Error> {
+        let contract =
+            escrow.contract_id.as_deref().ok_or_else(|| mismatch("the escrow has no contractId"))?;
+        let events = events_in(&self.chain, contract, hash, deadline).await?;
+        let on_chain_id = match escrow.on_chain_id {
+Some(id) => id,
+None => self.find_number(escrow, &events, deadline).await?.ok_or_else(|| {
+mismatch("the escrow has no onChainId, and is not the only one that fits what the transaction settled; an admin can give it its onChainId by a correction")
+})?,
+};
+        Ok(prove_settlement(claim, contract, on_chain_id, &events)?.clone())
+    }
+
+    /// For an escrow that the backend funded. `events` are those of its settlement.
+    async fn find_number(
+        &self,
+        escrow: &Escrow,
+        events: &[ChainEvent],
+        deadline: Instant,
+    ) -> Result<Option<u64>, Error> {
+        match number_by_funding(&self.chain, escrow, deadline).await {
+            Err(ChainError::NotFound) => {}
+            number => return Ok(number?),
+        }
+        let books = self.store.books();
+        let search = timeout_at(deadline, Box::pin(Ties::by_settlement(&books, &self.chain, escrow, events)));
+        let found = search.await.unwrap_or_else(|_| Err("the escrow's number was not found in time".into()));
+        let found = found.map_err(|cause| ChainError::from(Outage::Other(cause.to_string())))?;
+        // The background search may have tied it meanwhile.
+        Ok(found.or(self.store.escrows.readable(escrow.id, deadline).await?.and_then(|it| it.on_chain_id)))
     }
 }
 
@@ -85,40 +123,6 @@ fn better_reason(failure: Error, command: &Command, facts: &Facts, escrow: &Escr
             rule.into()
         }
         _ => failure,
-    }
-}
-
-async fn prove_settlement_of(
-    chain: &Chain,
-    escrow: &Escrow,
-    claim: &Operation,
-    hash: &TxHash,
-    deadline: Instant,
-) -> Result<ChainEvent, Error> {
-    let contract = escrow.contract_id.as_deref().ok_or_else(|| mismatch("the escrow has no contractId"))?;
-    let events = events_in(chain, contract, hash, deadline).await?;
-    let on_chain_id = match escrow.on_chain_id {
-        Some(id) => id,
-        None => number_on_chain(chain, escrow, deadline).await?.ok_or_else(|| {
-            mismatch("the escrow has no onChainId, and the node knows no funding under its hash that would give one")
-        })?,
-    };
-    Ok(prove_settlement(claim, contract, on_chain_id, &events)?.clone())
-}
-
-async fn number_on_chain(
-    chain: &Chain,
-    escrow: &Escrow,
-    deadline: Instant,
-) -> Result<Option<u64>, ChainError> {
-    let funding = escrow.latest(TransactionKind::Fund);
-    let Some(hash) = funding.and_then(|entry| TxHash::parse(&entry.hash)).filter(TxHash::is_hex) else {
-        return Ok(None);
-    };
-    match chain.events_of(&hash, deadline).await {
-        Ok(events) => Ok(on_chain_id_from_funding(escrow, &events)),
-        Err(ChainError::NotFound | ChainError::Failed) => Ok(None),
-        Err(error) => Err(error),
     }
 }
 

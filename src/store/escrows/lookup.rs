@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::records;
 use crate::{
-    domain::{Deliveries, Escrow, EscrowRef, Id, TxHash, Unreadable},
+    domain::{Deliveries, Escrow, EscrowRef, Id, TransactionKind, TxHash, Unreadable},
     store::{
         document::{
             any_reference_to,
@@ -21,6 +21,7 @@ use crate::{
 const MAX_MATCHES: i64 = 50;
 /// More than a page of the follower's events can name.
 const MAX_UNNUMBERED: i64 = 20_000;
+const MAX_AWAITING_NUMBER: i64 = 100_000;
 
 pub struct Found {
     pub id: Id,
@@ -104,6 +105,27 @@ impl Escrows {
             |it: &Escrow| it.on_chain_id.is_none() && it.contract_id.as_deref() == Some(contract);
         let found = self.0.run(deadline, read).await?;
         Ok(found.into_iter().filter(|it| it.escrow.as_ref().is_ok_and(is_unnumbered)).collect())
+    }
+
+    /// The contract's funded escrows that have no number on chain, and list no settlement.
+    pub async fn awaiting_number(
+        &self,
+        contract: &str,
+        deadline: Instant,
+    ) -> Result<Vec<Escrow>, StoreError> {
+        let settled = [TransactionKind::Release, TransactionKind::Refund].map(layout::listing).concat();
+        let filter = doc! { "contractId": contract, "onChainId": null, "$nor": settled };
+        let found = self
+            .0
+            .run(deadline, |db| async move { matching(&db, filter, MAX_AWAITING_NUMBER).await })
+            .await?;
+        // Without all of them, nobody could say that a record fits only one.
+        if found.len() >= MAX_AWAITING_NUMBER as usize {
+            return Err(StoreError::Rejected(format!(
+                "{MAX_AWAITING_NUMBER} or more escrows of {contract} lack an onChainId"
+            )));
+        }
+        Ok(found.into_iter().flat_map(|it| it.escrow).filter(Escrow::is_funded).collect())
     }
 
     /// The escrows that have these numbers in this contract.

@@ -55,7 +55,7 @@ pub struct Inspection {
     pub unreadable_by_backend: Sample,
     /// The older backend's own escrows that are not pending, though the newest would say so.
     pub pending_to_newest_backend: Sample,
-    /// Deliveries whose escrow is open, and which only staff can release.
+    /// Deliveries that are pending or have an open escrow, and for which only staff can report a payment.
     pub deliveries_without_customer: Sample,
     /// Deliveries of the newest backend whose escrow is held, and which have no proof of delivery yet.
     pub awaiting_proof_of_delivery: Sample,
@@ -102,7 +102,7 @@ impl Inspection {
         found.no_escrows = done == 0;
         let pending = doc! { "status": { "$in": ["pending", null] } };
         let options = FindOptions::builder().projection(delivery::projection()).build();
-        let check = |it: &RawDocument| found.check_readable(shown_id(it), &delivery::read(it));
+        let check = |it: &RawDocument| found.check_open_delivery(shown_id(it), &delivery::read(it));
         db.for_each(None, DELIVERIES, pending, options, check).await?;
         let mut gone = db.collection(AUDIT).aggregate(vanished()).allow_disk_use(true).await?;
         while let Some(escrow) = gone.try_next().await? {
@@ -142,7 +142,7 @@ impl Inspection {
             let delivery = deliveries.get(&id);
             // Pending ones have a pass of their own.
             if let Some(delivery) = delivery.filter(|it| !escrow.is_settled() && !it.status_is("pending")) {
-                self.check_readable(id, delivery);
+                self.check_open_delivery(id, delivery);
             }
             let is_completed =
                 delivery.is_some_and(|it| it.status_is("completed") || it.status_is("delivered"));
@@ -154,14 +154,14 @@ impl Inspection {
             {
                 self.awaiting_proof_of_delivery.add(id);
             }
-            if !escrow.is_settled() && delivery.is_some_and(|delivery| delivery.people.customers.is_empty()) {
-                self.deliveries_without_customer.add(id);
-            }
         }
         Ok(())
     }
 
-    fn check_readable(&mut self, id: impl ToString, delivery: &Delivery) {
+    fn check_open_delivery(&mut self, id: impl ToString, delivery: &Delivery) {
+        if delivery.people.customers.is_empty() && delivery.is_deleted != Ok(true) {
+            self.deliveries_without_customer.add(id.to_string());
+        }
         if let Some(unreadable) = delivery.unreadable_field() {
             self.unreadable_deliveries.add(id);
             self.unreadable_delivery_fields.insert(unreadable.field);

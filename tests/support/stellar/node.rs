@@ -81,6 +81,11 @@ impl Node {
         self.ledger.lock().unwrap().execute(transaction);
     }
 
+    /// Executed so long ago that only storage shows it.
+    pub fn forgets(&self, transaction: &ChainTransaction) {
+        self.ledger.lock().unwrap().storage.extend(transaction.storage());
+    }
+
     /// Also lists its events, in its own ledger or, if that has closed, the next.
     pub fn publish(&self, transaction: &ChainTransaction) {
         let mut ledger = self.ledger.lock().unwrap();

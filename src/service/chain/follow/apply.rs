@@ -1,24 +1,20 @@
 //! From chain events to commands, or to discrepancies where no command fits.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use tokio::time::Instant;
+use tokio::{sync::Notify, time::Instant};
 use tracing::{Instrument, info_span};
 
 use crate::{
     domain::{
-        Actor, ChainEvent, Command, Discrepancy, DiscrepancyKind, Dispute, Effect, Escrow, Evidence, Link,
-        LockWait, Operation, TransactionKind, TxHash, on_chain_id_from_funding,
+        ChainEvent, Command, Discrepancy, DiscrepancyKind, Dispute, Effect, Escrow, Evidence, Link,
+        Operation, TransactionKind, TxHash, on_chain_id_from_funding, on_chain_id_from_settlement,
     },
     runtime::RoundError,
-    service::{chain::step::step_deadline, changes::Changes, error::Error},
+    service::{changes::Changes, error::Error, step::step_deadline},
     stellar::{Chain, ChainError, Outage, with_backoff},
-    store::{Books, Found, Store},
+    store::Store,
 };
 
 /// Enough to fill the shared transactions.
@@ -34,6 +30,7 @@ pub struct Applier {
     pub chain: Arc<Chain>,
     pub store: Store,
     pub changes: Arc<Changes>,
+    pub met_unknown_number: Arc<Notify>,
 }
 
 impl Applier {
@@ -107,6 +104,9 @@ impl Applier {
             let discrepancy = Discrepancy::unrecorded(event);
             self.store.discrepancies.keep_event(&discrepancy, is_unrecorded, event, step_deadline()).await?;
         }
+        if is_unrecorded && !events.iter().any(|it| matches!(it.effect, Effect::Funded(_))) {
+            self.met_unknown_number.notify_one();
+        }
         Ok(())
     }
 
@@ -120,7 +120,7 @@ impl Applier {
         let mut escrows: Vec<Escrow> =
             recorded.iter().filter(|it| it.on_chain_id == Some(first.on_chain_id)).cloned().collect();
         if escrows.is_empty() {
-            escrows.extend(self.link_by_funding_hash(events, recorded).await?);
+            escrows.extend(self.link_by_hash(events, recorded).await?);
         }
         for event in events {
             match escrows.as_slice() {
@@ -138,32 +138,38 @@ impl Applier {
         Ok(true)
     }
 
-    /// Gives its number to the escrow that lists this funding and has none.
-    async fn link_by_funding_hash(
+    /// Gives its number to the escrow that lists one of these transactions and has none.
+    async fn link_by_hash(
         &self,
         events: &[ChainEvent],
         recorded: &[Escrow],
     ) -> Result<Option<Escrow>, RoundError> {
-        let Some(funding) = events.iter().find(|event| matches!(event.effect, Effect::Funded(_))) else {
-            return Ok(None);
-        };
-        for hash in funding.hashes() {
+        for (event, hash) in
+            Vec::from_iter(events.iter().flat_map(|it| it.hashes().map(move |hash| (it, hash))))
+        {
+            let is_funding = matches!(event.effect, Effect::Funded(_));
+            let lists_it = |it: &Escrow| {
+                if is_funding { it.lists(TransactionKind::Fund, hash) } else { it.is_settled_by(hash) }
+            };
             for escrow in
-                recorded.iter().filter(|it| it.on_chain_id.is_none() && it.lists(TransactionKind::Fund, hash))
+                Vec::from_iter(recorded.iter().filter(|it| it.on_chain_id.is_none() && lists_it(it)))
             {
-                // The transaction may have funded others too. The node may have forgotten it by now.
+                // The transaction may have served others too. The node may have forgotten it by now.
                 let siblings = match with_backoff(|deadline| self.chain.events_of(hash, deadline)).await {
-                    Err(ChainError::NotFound) if funding.check_terms(escrow).is_ok() => {
-                        vec![funding.clone()]
-                    }
+                    Err(ChainError::NotFound) if event.check_terms(escrow).is_ok() => vec![event.clone()],
                     Err(ChainError::NotFound) => continue,
                     events => events.map_err(|error| error.cause())?,
                 };
-                if on_chain_id_from_funding(escrow, &siblings) == Some(funding.on_chain_id) {
+                let number = if is_funding {
+                    on_chain_id_from_funding(escrow, &siblings)
+                } else {
+                    on_chain_id_from_settlement(escrow, &siblings)
+                };
+                if number == Some(event.on_chain_id) {
                     self.submit(
-                        funding,
+                        event,
                         escrow,
-                        Operation::Link(Link { on_chain_id: funding.on_chain_id }),
+                        Operation::Link(Link { on_chain_id: event.on_chain_id }),
                         None,
                     )
                     .await?;
@@ -203,15 +209,8 @@ impl Applier {
         operation: Operation,
         evidence: Option<Evidence>,
     ) -> Command {
-        Command {
-            escrow_id: escrow.id,
-            actor: Actor::Chain,
-            operation,
-            evidence,
-            policy: self.changes.policy,
-            request_id: format!("ledger-{}-{}", event.ledger, event.hash.key()),
-            lock_wait: LockWait::default(),
-        }
+        let request_id = format!("ledger-{}-{}", event.ledger, event.hash.key());
+        Command { evidence, ..Command::by_chain(escrow.id, operation, self.changes.policy, request_id) }
     }
 
     /// A refusal becomes a discrepancy. After any other failure, the event is kept.
@@ -249,32 +248,4 @@ impl Applier {
             Err(error) => Err(error.cause().into()),
         }
     }
-}
-
-/// The escrows that these events may be about: by their number or, lacking one, by their funding's hash.
-pub async fn recorded(
-    books: &Books,
-    contract: &str,
-    events: &[ChainEvent],
-) -> Result<Vec<Escrow>, RoundError> {
-    let (escrows, mut found) = (&books.escrows, Vec::new());
-    let numbers: BTreeSet<u64> = events.iter().map(|event| event.on_chain_id).collect();
-    if !numbers.is_empty() {
-        found.extend(funded(
-            escrows.find_on_chain(contract.to_owned(), Vec::from_iter(numbers), step_deadline()).await?,
-        ));
-    }
-    let is_unmatched = |event: &&ChainEvent| {
-        matches!(event.effect, Effect::Funded(_)) && !found.iter().any(|it| event.is_about(it))
-    };
-    let hashes: Vec<&TxHash> = events.iter().filter(is_unmatched).flat_map(ChainEvent::hashes).collect();
-    if !hashes.is_empty() {
-        found.extend(funded(escrows.find_unnumbered(contract, hashes, step_deadline()).await?));
-    }
-    Ok(found)
-}
-
-/// An unreadable or pending escrow can take no event yet, so its events wait.
-fn funded(found: Vec<Found>) -> impl Iterator<Item = Escrow> {
-    found.into_iter().filter_map(|found| found.escrow.ok()).filter(Escrow::is_funded)
 }

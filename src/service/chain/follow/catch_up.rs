@@ -14,7 +14,7 @@ use super::apply::Applier;
 use crate::{
     domain::{ChainEvent, Discrepancy, DiscrepancyKind, Escrow, Id, TxHash},
     runtime::RoundError,
-    service::chain::step::step_deadline,
+    service::step::step_deadline,
     store::StoredDiscrepancy,
 };
 

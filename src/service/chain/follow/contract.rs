@@ -6,12 +6,11 @@ use super::apply::Applier;
 use crate::{
     domain::{Discrepancy, DiscrepancyKind},
     runtime::RoundError,
-    service::chain::step::step_deadline,
+    service::{matching::CONCURRENT_LOOKUPS, step::step_deadline},
     stellar::{ChainError, EventPage, Outage, PageRequest, with_backoff},
     store::FollowerPosition,
 };
 
-pub const CONCURRENT_LOOKUPS: usize = 16;
 /// The ledgers that one call scans unless it is told otherwise.
 const FULL_SPAN: u32 = 10_000;
 /// A narrow call starts at the last ledger that was read.

@@ -5,14 +5,14 @@ use std::{collections::BTreeMap, slice};
 use futures_util::{StreamExt, stream};
 use tokio::time::Instant;
 
-use super::apply::{Applier, recorded};
+use super::apply::Applier;
 use crate::{
     domain::{
         Action, ChainEvent, Decision, Delivery, Effect, Escrow, Evidence, Fund, Id, Operation, Stamp,
         WaitingFunding, check_asset, decide, prove_funding,
     },
     runtime::RoundError,
-    service::{chain::step::step_deadline, error::Error},
+    service::{error::Error, matching::recorded, step::step_deadline},
 };
 
 const CONCURRENT_DELIVERIES: usize = 16;

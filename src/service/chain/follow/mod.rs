@@ -7,14 +7,13 @@ mod apply;
 mod catch_up;
 mod contract;
 mod fundings;
-mod unread;
+mod numbering;
 
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 
-pub use self::unread::unread_fundings;
-use self::{apply::Applier, catch_up::CatchUp, contract::ContractFollower};
+use self::{apply::Applier, catch_up::CatchUp, contract::ContractFollower, numbering::Numbering};
 use crate::{
     runtime::{Round, Worker},
     service::{changes::Changes, dependencies::Dependencies, lease::Leased},
@@ -33,7 +32,9 @@ pub fn start(dependencies: &Dependencies, changes: &Arc<Changes>) {
         chain: Arc::new(chain.for_background()),
         store: store.clone(),
         changes: Arc::clone(changes),
+        met_unknown_number: Arc::default(),
     };
+    workers.spawn("numbering", Numbering::new(applier.clone()));
     let follower = Follower {
         contracts: chain
             .config

@@ -15,7 +15,7 @@ use super::unsettled::Unsettled;
 use crate::{
     domain::{Amount, Asset, Discrepancy, DiscrepancyKind, Escrow, Id, Timestamp, TransactionKind},
     runtime::RoundError,
-    service::chain::step::step_deadline,
+    service::step::step_deadline,
     stellar::{Chain, MAX_KEYS, StoredRecord, ledger_of, with_backoff},
     store::{Books, NumberCursor},
 };

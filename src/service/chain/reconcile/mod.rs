@@ -15,7 +15,7 @@ use std::{
 use tokio::time::Instant;
 
 pub use self::{comparison::Comparison, unsettled::PAGE_SIZE};
-use super::step::step_deadline;
+use crate::service::step::step_deadline;
 use crate::{
     domain::{ChainEvent, Discrepancy, DiscrepancyKind, Escrow, EscrowRef, Id, ListCursor, State, Timestamp},
     runtime::{Round, RoundError, Worker},

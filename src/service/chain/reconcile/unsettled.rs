@@ -3,7 +3,7 @@
 use crate::{
     domain::{Escrow, EscrowFilter, ListCursor, State},
     runtime::RoundError,
-    service::chain::step::step_deadline,
+    service::step::step_deadline,
     store::Books,
 };
 

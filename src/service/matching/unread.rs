@@ -1,12 +1,12 @@
-//! What the follower would find in the ledgers that it has yet to read. This only reads, for `check`.
+//! What the follower would find in the ledgers that it has yet to read.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::{apply::recorded, contract::CONCURRENT_LOOKUPS};
+use super::{CONCURRENT_LOOKUPS, recorded};
 use crate::{
     domain::{ChainEvent, Effect, Escrow, TransactionKind, TxHash, on_chain_id_from_funding},
     runtime::RoundError,
-    service::chain::step::step_deadline,
+    service::step::step_deadline,
     stellar::{Chain, ChainError, PageRequest, with_backoff},
     store::Books,
 };
@@ -20,7 +20,9 @@ pub async fn unread_fundings(books: &Books, chain: &Chain, contract: &str) -> Re
         let page =
             with_backoff(|deadline| chain.page(request, deadline)).await.map_err(|error| error.cause())?;
         let hashes: Vec<TxHash> = page.transactions.iter().filter_map(|hash| TxHash::parse(hash)).collect();
-        let lookups = hashes.iter().map(|hash| with_backoff(move |deadline| chain.events_of(hash, deadline)));
+        let lookups = hashes
+            .into_iter()
+            .map(|hash| async move { with_backoff(|deadline| chain.events_of(&hash, deadline)).await });
         let events: Result<Vec<ChainEvent>, ChainError> =
             stream::iter(lookups).buffered(CONCURRENT_LOOKUPS).try_concat().await;
         let mut fundings = events.map_err(|error| error.cause())?;

@@ -1,0 +1,66 @@
+//! Gives their numbers on chain to the escrows that the backend funded, at start-up and whenever the follower
+//! meets a number that no escrow has.
+
+use std::{collections::HashSet, time::Duration};
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::time::{Instant, timeout};
+
+use super::apply::Applier;
+use crate::{
+    domain::{Action, Command, Escrow, Link, Operation},
+    runtime::{Round, RoundError, Worker},
+    service::{
+        matching::{CONCURRENT_LOOKUPS, Ties},
+        step::step_deadline,
+    },
+};
+
+/// The worker wakes this often, to show that it lives.
+const MAX_PAUSE: Duration = Duration::from_secs(30);
+/// A search may be long, so the worker rests this many times as long after each, up to [`MAX_PAUSE`].
+const REST_FACTOR: u32 = 10;
+
+pub struct Numbering {
+    applier: Applier,
+    unsearched: HashSet<String>,
+}
+
+impl Numbering {
+    pub fn new(applier: Applier) -> Self {
+        Self { unsearched: applier.chain.config.contracts.iter().cloned().collect(), applier }
+    }
+
+    async fn link(&self, contract: &str, escrow: Escrow, on_chain_id: u64) -> Result<(), RoundError> {
+        let (changes, began) = (&self.applier.changes, Instant::now());
+        let request_id = format!("number-{on_chain_id}");
+        let command =
+            Command::by_chain(escrow.id, Operation::Link(Link { on_chain_id }), changes.policy, request_id);
+        let attempt = Box::pin(changes.apply(command, step_deadline())).await;
+        // Every instance does this when it starts, so another may have been first.
+        if !attempt.result.as_ref().is_ok_and(|applied| applied.is_replay)
+            && let Err(error) = changes.report(Action::Link, began, attempt)
+            && error.code().is_server_error()
+        {
+            return Err(error.cause().into());
+        }
+        Ok(self.applier.store.discrepancies.make_due(contract, on_chain_id, step_deadline()).await?)
+    }
+}
+
+impl Worker for Numbering {
+    async fn round(&mut self) -> Round {
+        let Applier { chain, store, met_unknown_number, .. } = &self.applier;
+        if self.unsearched.is_empty() && timeout(MAX_PAUSE, met_unknown_number.notified()).await.is_ok() {
+            self.unsearched.extend(chain.config.contracts.iter().cloned());
+        }
+        let began = Instant::now();
+        for contract in self.unsearched.clone() {
+            let Ties { tied, .. } = Ties::of_contract(&store.books(), chain, &contract).await?;
+            let links = stream::iter(tied).map(|(escrow, number)| self.link(&contract, escrow, number));
+            links.buffer_unordered(CONCURRENT_LOOKUPS).try_collect::<()>().await?;
+            self.unsearched.remove(&contract);
+        }
+        Ok((began.elapsed() * REST_FACTOR).min(MAX_PAUSE))
+    }
+}
