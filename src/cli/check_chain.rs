@@ -7,7 +7,7 @@ use serde::Serialize;
 use tokio::time::Instant;
 
 use crate::{
-    domain::{DiscrepancyKind, ListPage},
+    domain::{DiscrepancyKind, DiscrepancyState, ListPage},
     runtime::RoundError,
     service::{Comparison, PAGE_SIZE, Ties, unread_fundings},
     stellar::Chain,
@@ -97,7 +97,9 @@ impl ChainReport {
             }
         }
         let deadline = Instant::now() + PAGE_TIMEOUT;
-        for open in books.discrepancies.open(None, MAX_EXPLAINED as u16, deadline).await? {
+        for open in
+            books.discrepancies.page(DiscrepancyState::Open, None, MAX_EXPLAINED as u16, deadline).await?
+        {
             self.open_discrepancies.add_up_to(MAX_EXPLAINED, open.subject.kind);
         }
         self.open_discrepancies.count = books.discrepancies.count_open(None, deadline).await?;

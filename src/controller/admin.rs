@@ -27,6 +27,9 @@ pub struct AuditParams {
     /// An ObjectId or a contract id.
     #[param(pattern = r"^\s*([0-9a-fA-F]{24}|C[!-~]{0,255})?\s*$")]
     escrow_id: Option<String>,
+    /// In place of `escrowId`: the attempts under the escrow id that funding this delivery here gives.
+    #[param(pattern = r"^\s*([0-9a-fA-F]{24})?\s*$")]
+    delivery_id: Option<String>,
     #[param(value_type = Option<Outcome>, inline)]
     outcome: Option<String>,
     #[param(pattern = r"^\s*[!-~]{0,256}\s*$")]
@@ -159,5 +162,10 @@ fn audit_query(params: Params<AuditParams>, lock_events_only: bool) -> Result<Au
         before: query::cursor(params.cursor)?,
         limit: query::page_size(params.limit)?,
     };
-    Ok(AuditQuery { escrow: given(params.escrow_id, "Invalid escrowId format", EscrowRef::parse)?, filter })
+    let escrow = given(params.escrow_id, "Invalid escrowId format", EscrowRef::parse)?;
+    let delivery = given(params.delivery_id, "Invalid deliveryId format", |text| text.parse().ok())?;
+    if escrow.is_some() && delivery.is_some() {
+        return Err(Error::invalid("Give escrowId or deliveryId, not both"));
+    }
+    Ok(AuditQuery { escrow: escrow.or(delivery.map(EscrowRef::Delivery)), filter })
 }

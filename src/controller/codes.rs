@@ -19,6 +19,8 @@ pub enum Routes {
     /// Changes, and the admin's routes for locks.
     Locks,
     Closing,
+    /// Those of either kind.
+    Either(&'static Routes, &'static Routes),
     EndingIn(&'static str),
     Under(&'static str),
 }
@@ -34,6 +36,7 @@ impl Routes {
             Self::Changes => is_about_escrow && has_body,
             Self::Locks => Self::Changes.include(path, has_body) || path.contains("/locks"),
             Self::Closing => has_body && path.ends_with("/periods"),
+            Self::Either(one, other) => one.include(path, has_body) || other.include(path, has_body),
             Self::EndingIn(end) => path.ends_with(end),
             Self::Under(start) => path.starts_with(start),
         }
@@ -47,8 +50,8 @@ pub fn describe(code: ErrorCode) -> (u16, Routes, &'static str) {
         InvalidRequest => (400, Any, "Invalid escrowId format"),
         Unauthenticated => (401, Any, "The token has expired"),
         Forbidden => (403, Any, "You may not release this escrow"),
-        EscrowNotFound => (404, Lookups, "Escrow not found"),
-        DeliveryNotFound => (404, EndingIn("/escrow/fund"), "Delivery not found"),
+        EscrowNotFound => (404, Either(&Lookups, &EndingIn("/{onChainId}")), "Escrow not found"),
+        DeliveryNotFound => (404, Either(&EndingIn("/escrow/fund"), &Under("/api/v1/admin/deliveries/")), "Delivery not found"),
         LockNotFound => (404, EndingIn("/locks/{escrowId}"), "No lock is held on this escrow"),
         DiscrepancyNotFound => (404, EndingIn("/acknowledge"), "Discrepancy not found"),
         ReceiverNotFound => (404, Under("/api/v1/admin/webhooks/"), "No such webhook receiver is configured"),
@@ -81,7 +84,7 @@ pub fn describe(code: ErrorCode) -> (u16, Routes, &'static str) {
         InvalidRecord => (500, Any, "The stored escrow has an unreadable field: amount"),
         InternalError => (500, Any, "Internal error"),
         Overloaded => (503, Any, "The service cannot take more requests now; try again shortly"),
-        ChainUnavailable => (503, Changes, "The Stellar RPC node is unavailable; nothing was changed"),
+        ChainUnavailable => (503, Either(&Changes, &EndingIn("/{onChainId}")), "The Stellar RPC node is unavailable; nothing was changed"),
     }
 }
 

@@ -13,19 +13,22 @@ use super::{
     view::Discrepancy,
 };
 use crate::{
-    domain::{Acknowledgement, Id},
+    domain::{Acknowledgement, DiscrepancyState, Id},
     service::Error,
 };
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub struct PageParams {
+pub struct ListParams {
+    /// `acknowledged` lists those that a person has closed.
+    #[param(pattern = r"^\s*(open|acknowledged)?\s*$", default = "open")]
+    state: Option<String>,
     #[param(value_type = Option<u16>, minimum = 1, maximum = 500, default = 50)]
-    pub limit: Option<String>,
+    limit: Option<String>,
     /// The previous page's `nextCursor`.
     #[param(pattern = r"^\s*([0-9a-fA-F]{24})?\s*$")]
-    pub cursor: Option<String>,
+    cursor: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -46,19 +49,28 @@ pub struct DiscrepancyData {
     was_closed: bool,
 }
 
-/// List open discrepancies
+/// List discrepancies
 ///
 /// Where the chain and the books differ. It is empty unless payments are proved on chain.
-#[utoipa::path(get, path = "/api/v1/admin/discrepancies", tag = "admin", operation_id = "listDiscrepancies", params(PageParams),
+#[utoipa::path(get, path = "/api/v1/admin/discrepancies", tag = "admin", operation_id = "listDiscrepancies", params(ListParams),
     responses((status = 200, description = "One page", body = Success<DiscrepancyPage>)),
 )]
 pub async fn list(
     State(app): State<App>,
     BookReader(call, _): BookReader,
-    params: Params<PageParams>,
+    params: Params<ListParams>,
 ) -> Result<Success<DiscrepancyPage>, ApiError> {
-    let PageParams { limit, cursor } = query::accept(params)?;
-    let page = app.admin.discrepancies(&call, query::cursor(cursor)?, query::page_size(limit)?).await?;
+    let ListParams { state, limit, cursor } = query::accept(params)?;
+    let state = query::given(state, "state must be open or acknowledged", |text| text.parse().ok())?;
+    let page = app
+        .admin
+        .discrepancies(
+            &call,
+            state.unwrap_or(DiscrepancyState::Open),
+            query::cursor(cursor)?,
+            query::page_size(limit)?,
+        )
+        .await?;
     let page = DiscrepancyPage {
         entries: page.items.into_iter().map(Into::into).collect(),
         next_cursor: page.next_cursor,

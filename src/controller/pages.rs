@@ -17,9 +17,10 @@ macro_rules! embedded {
 }
 #[rustfmt::skip]
 const SCRIPTS: &[(&str, &str)] = embedded![
-    "api.js", "attention.js", "corrections.js", "discrepancies.js", "dom.js", "download.js", "entries.js", "escrows.js",
-    "health.js", "history.js", "locks.js", "lookup.js", "main.js", "paging.js", "plot.js", "statement.js", "totals.js",
-    "view.js", "webhooks.js"
+    "address.js", "api.js", "attempts.js", "attention.js", "books.js", "closing.js", "correct.js",
+    "dialog.js", "discrepancies.js", "escrows.js", "evidence.js", "figures.js", "find.js", "health.js",
+    "locks.js", "lookup.js", "main.js", "months.js", "paging.js", "parts.js", "plots.js", "reading.js",
+    "record.js", "session.js", "store.js", "vendor.js", "webhooks.js", "words.js"
 ];
 
 pub async fn dashboard() -> Response {

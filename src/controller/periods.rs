@@ -6,12 +6,11 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 use super::{
     ApiError, App,
     body::{self, Field, required},
-    discrepancies::PageParams,
     escrow::REPLAYED,
     extract::{Authenticated, BookReader, Segment},
     query::{self, ChangeParams, NoParams, Params},
@@ -24,6 +23,17 @@ use crate::{
 };
 
 pub const PATH: &str = "/api/v1/admin/periods";
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct PageParams {
+    #[param(value_type = Option<u16>, minimum = 1, maximum = 500, default = 50)]
+    limit: Option<String>,
+    /// The previous page's `nextCursor`.
+    #[param(pattern = r"^\s*([0-9a-fA-F]{24})?\s*$")]
+    cursor: Option<String>,
+}
 
 /// Nothing undoes a close, so an unknown field is refused.
 #[derive(Deserialize, ToSchema)]
@@ -127,7 +137,7 @@ pub async fn close(
     let closer = app.access.admit(&call).await?;
     closer.may_read_books().map_err(Error::from)?;
     let is_dry_run = is_dry_run?;
-    let close = body.map_err(Error::from)?.into_close(is_dry_run)?;
+    let close = body?.into_close(is_dry_run)?;
     let Closed { period, is_replay } = app.books.clone().close(call, closer, close, csv::render_rows).await?;
     let message = if is_dry_run && !is_replay {
         "This is what would be closed; nothing was changed"

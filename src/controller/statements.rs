@@ -38,7 +38,7 @@ pub struct MovementParams {
 }
 
 impl MovementParams {
-    fn into_filter(self) -> Result<StatementFilter, Error> {
+    pub(super) fn into_filter(self) -> Result<StatementFilter, Error> {
         Ok(StatementFilter {
             period: query::period(self.from, self.to)?,
             asset: query::asset(self.asset)?,

@@ -1,71 +1,96 @@
-// Calls to the service, and the token that they carry.
-const TOKEN_KEY = 'escrow-release-token';
-const CALLER_KEY = 'escrow-release-caller';
-const TIMEOUT_MS = 10_000;
-/** The service itself gives a change ten seconds by default. */
-const CHANGE_TIMEOUT_MS = 15_000;
-/** Totals and exports read every escrow. */
-export const LONG_TIMEOUT_MS = 600_000;
+// Calls to the service.
+import { refuse, session, token } from './session.js';
 
-/** Fires `refused`, with the message as its detail, when the token is missing or will not do, and
- * `changed` when another token takes its place. Each section then forgets what it shows. */
-export const session = new EventTarget();
-let calls = new AbortController();
+/** @import {Data, Params, Route} from './types.js' */
+/** @typedef {{timeout?: number, signal?: AbortSignal}} Limits */
 
-export const hasToken = () => sessionStorage.getItem(TOKEN_KEY) !== null;
+/** The service itself gives a request ten seconds by default. */
+const TIMEOUT_MS = 15_000;
+/** Statements, files and closes read every escrow. */
+export const LONG = { timeout: 16 * 60_000 };
 
-/** Whose token it is, once the service has said so. @returns {{userId: string, role: string} | null} */
-export const knownCaller = () => JSON.parse(sessionStorage.getItem(CALLER_KEY));
-
-/** @param {{userId: string, role: string}} caller */
-export const keepCaller = (caller) => sessionStorage.setItem(CALLER_KEY, JSON.stringify(caller));
-
-/** @param {string | null} token */
-export function keepToken(token) {
-  sessionStorage.removeItem(CALLER_KEY);
-  if (token === null) sessionStorage.removeItem(TOKEN_KEY);
-  else sessionStorage.setItem(TOKEN_KEY, token);
-  // An answer to the last person must not reach the next one's page.
-  calls.abort();
-  calls = new AbortController();
-  session.dispatchEvent(new Event('changed'));
-}
-
-/** @param {string} path @param {RequestInit} [options] @returns {Promise<Response>} */
-export function reach(path, { signal = AbortSignal.timeout(TIMEOUT_MS), ...options } = {}) {
-  return fetch(path, { ...options, signal }).catch(() => {
-    throw new Error('The service cannot be reached');
-  });
-}
-
-/** A successful reply. A failure is thrown, with its `code`.
- * @param {string} path @param {{method?: string, body?: object, timeout?: number}} [options] @returns {Promise<Response>} */
-export async function request(path, { method = 'GET', body, timeout = TIMEOUT_MS } = {}) {
-  const headers = { 'Content-Type': 'application/json' };
-  if (hasToken()) headers.Authorization = `Bearer ${sessionStorage.getItem(TOKEN_KEY)}`;
-  const signal = AbortSignal.any([calls.signal, AbortSignal.timeout(timeout)]);
-  const reply = await reach(`api/v1/${path}`, { method, headers, signal, body: JSON.stringify(body) });
-  if (reply.ok) return reply;
-  const { message, code } = await reply.json().catch(() => ({ message: `The service answered ${reply.status}` }));
-  if (reply.status === 401 || reply.status === 403) session.dispatchEvent(new CustomEvent('refused', { detail: message }));
-  throw Object.assign(new Error(message), { code });
-}
-
-/** A reply's `data`. @type {(...args: Parameters<typeof request>) => Promise<any>} */
-export const call = async (path, options) => parse(await (await request(path, options)).text()).data;
-
-/** A whole reply to a request that changes something. Without one, nobody knows whether it did.
- * @param {string} path @param {object} [body] @param {string} [method] @returns {Promise<{message: string, data: any}>} */
-export async function change(path, body, method = 'POST') {
-  try {
-    return parse(await (await request(path, { method, body, timeout: CHANGE_TIMEOUT_MS })).text());
-  } catch (error) {
-    if (error.code && error.code !== 'outcome_unknown') throw error;
-    throw new Error('The outcome is unknown, because no answer came. Look again before you repeat it');
+export class Failure extends Error {
+  /** @param {string} message @param {string} [code] The service's, if it answered. */
+  constructor(message, code) {
+    super(message);
+    this.code = code;
   }
 }
 
-/** Keeps the digits that a double would round. @param {string} json */
-function parse(json) {
-  return JSON.parse(json, (key, value, raw) => (/^(amount|onChainId)$|Amount$/.test(key) ? raw?.source ?? value : value));
+/** @param {unknown} error */
+export const codeOf = (error) => (error instanceof Failure ? error.code : undefined);
+
+/** For `catch`, where it is no failure that something does not exist. @param {unknown} error */
+export function ifAbsent(error) {
+  if (!codeOf(error)?.match(/^(escrow|delivery)_not_found$/)) throw error;
+  return undefined;
+}
+
+/** @param {string} url @param {RequestInit} [init] @param {Limits} [limits] */
+export function reach(url, init = {}, { timeout = TIMEOUT_MS, signal } = {}) {
+  const signals = [AbortSignal.timeout(timeout), ...(signal ? [signal] : [])];
+  return fetch(url, { ...init, signal: AbortSignal.any(signals) }).catch(() => {
+    throw new Failure('The service cannot be reached');
+  });
+}
+
+/** A successful reply. @param {Route} route @param {Params} params @param {RequestInit} init @param {Limits} [limits] */
+async function request(route, params, init, limits) {
+  const path = route.replace(/{(\w+)}/g, (_, name) => encodeURIComponent(params[name] ?? ''));
+  const query = new URLSearchParams();
+  for (const [name, value] of Object.entries(params)) {
+    if (value && !route.includes(`{${name}}`)) query.set(name, String(value));
+  }
+  const sent = token();
+  const headers = { 'Content-Type': 'application/json', ...(sent && { Authorization: `Bearer ${sent}` }) };
+  const reply = await reach(`api/v1/${path}${query.size ? `?${query}` : ''}`, { ...init, headers }, limits);
+  if (reply.ok) return reply;
+  const { message, code } = await reply.json().catch(() => ({ message: `The service answered ${reply.status}` }));
+  const isTurnedAway = reply.status === 401 || (reply.status === 403 && route === 'admin/status');
+  if (isTurnedAway && sent === token() && session.get().standing !== 'out') refuse(sent ? `${message}.` : '');
+  throw new Failure(message, code);
+}
+
+/** Keeps the digits that a double would round. @param {Response} reply */
+async function parse(reply) {
+  /** @type {(key: string, value: unknown, raw?: {source?: string}) => unknown} */
+  const exact = (key, value, raw) =>
+    typeof value === 'number' && /^(amount|onChainId)$|Amount$/.test(key) ? (raw?.source ?? value) : value;
+  return JSON.parse(await reply.text(), exact);
+}
+
+/** @template {Route} R @param {R} route @param {Params} [params] @param {Limits} [limits] @returns {Promise<Data<R>>} */
+export const read = async (route, params = {}, limits = {}) =>
+  (await parse(await request(route, params, {}, limits))).data;
+
+/** Asks for a change, or with `dryRun` for its preview. A replay is about an earlier request, perhaps someone else's.
+ * @template {Route} R @param {R} route @param {Params} params
+ * @param {object} [body] Without one, the method is DELETE. @param {Limits} [limits]
+ * @returns {Promise<{message: string, data: Data<R, 'post'>, isReplay: boolean}>} */
+export async function change(route, params, body, limits) {
+  try {
+    const reply = await request(
+      route,
+      params,
+      { method: body ? 'POST' : 'DELETE', body: JSON.stringify(body) },
+      limits,
+    );
+    return { ...(await parse(reply)), isReplay: reply.headers.has('Idempotent-Replayed') };
+  } catch (error) {
+    if (params.dryRun || (codeOf(error) ?? 'outcome_unknown') !== 'outcome_unknown') throw error;
+    throw new Failure('The outcome is unknown, because no answer came. It is safe to try again', 'outcome_unknown');
+  }
+}
+
+/** Offers a file only once all of it has arrived. @param {Route} route @param {Params} params @param {string} name */
+export async function save(route, params, name) {
+  const sent = token();
+  const file = await (await request(route, params, {}, LONG)).blob().catch(() => {
+    throw new Failure('The download failed halfway, so nothing was saved');
+  });
+  // One person's file must not reach the next.
+  if (sent !== token()) return;
+  const href = URL.createObjectURL(file);
+  Object.assign(document.createElement('a'), { href, download: name }).click();
+  URL.revokeObjectURL(href);
 }

@@ -1,56 +1,74 @@
-// The list at the top: what someone should look at.
-import { call, session } from './api.js';
-import { duration, element } from './dom.js';
-import { view } from './view.js';
+// The first view: what someone should look at now.
+import { go, link } from './address.js';
+import { read } from './api.js';
+import { Failures, LockHistory } from './attempts.js';
+import { Discrepancies } from './discrepancies.js';
+import { locksCard, useLocks } from './locks.js';
+import { button, card, hint } from './parts.js';
+import { Activity } from './plots.js';
+import { useReading } from './reading.js';
+import { isAdmin } from './session.js';
+import { h, html } from './vendor.js';
+import { useWebhooks, webhooksCard } from './webhooks.js';
+import { counted, duration } from './words.js';
 
-const COUNTED = 100;
+/** @import {Status} from './types.js' */
+
 const RECENT_MS = 15 * 60_000;
 const LATE_SECONDS = 60;
-const list = document.getElementById('attention');
 
-session.addEventListener('changed', () => list.replaceChildren());
+/** @param {string} id */
+function reveal(id) {
+  document.getElementById(id)?.scrollIntoView();
+  document.getElementById(`${id}-title`)?.focus();
+}
 
-/** Shows or clears one item, which leads to the section with that id.
- * @param {string} sectionId @param {number | string} figure Nothing is shown for 0 or ''. @param {string} label @param {() => void} [prepare] */
-export function flag(sectionId, figure, label, prepare) {
-  let item = [...list.children].find((child) => child.dataset.label === label);
-  if (!figure) return item?.remove();
-  if (!item) {
-    const onclick = () => {
-      prepare?.();
-      document.querySelector(`#${sectionId} h2`).focus();
-    };
-    item = element('li', {}, element('button', { type: 'button', onclick }));
-    item.dataset.label = label;
-    list.append(item);
+/** @param {{chain?: NonNullable<Status['chain']>, isKnown: boolean}} props `isKnown` once the status has been read. */
+export function Attention({ chain, isKnown }) {
+  const [locks, webhooks] = [useLocks(), useWebhooks()];
+  const failed = useReading('failed', async () => {
+    const from = new Date(Date.now() - RECENT_MS).toISOString();
+    const { entries, nextCursor } = await read('admin/audit', { outcome: 'failed', from, limit: 100 });
+    return counted(entries, nextCursor);
+  });
+  const overdue = useReading('overdue', async () => {
+    const { escrows, nextCursor } = await read('escrows', { overdue: 'true', limit: 100 });
+    return counted(escrows, nextCursor);
+  });
+
+  const late = (webhooks.data ?? []).filter(
+    (it) => ('retrying' in it && it.retrying) || Date.now() - Date.parse(it.oldestUnsentAt ?? '') > LATE_SECONDS * 1000,
+  );
+  const lag = chain?.lagSeconds ?? undefined;
+  function showOpen() {
+    go(link('attention'));
+    reveal('discrepancies');
   }
-  item.firstChild.textContent = `${label}: ${figure}`;
-}
+  /** @type {[string, string | number | false | undefined, () => void][]} */
+  const all = [
+    ['Open discrepancies', chain?.openDiscrepancies, showOpen],
+    ['Behind the chain', chain && (lag === undefined ? 'not started' : lag > LATE_SECONDS && duration(lag)), showOpen],
+    ['Overdue escrows', overdue.data, () => go(link('escrows', { overdue: 'true' }))],
+    ['Stuck locks', locks.data?.locks.filter((it) => it.isStuck).length, () => reveal('locks')],
+    ['Unsent events', late.reduce((sum, it) => sum + it.backlog, 0), () => reveal('webhooks')],
+    ['Failed in the last 15 min', failed.data, () => reveal('failures')],
+  ];
+  const flags = all.filter(([, figure]) => figure);
+  const isComplete = isKnown && [locks, webhooks, failed, overdue].every((it) => it.data !== undefined && !it.error);
 
-/** @param {string} path @param {string} field */
-async function count(path, field) {
-  const page = await call(`${path}&limit=${COUNTED}`);
-  return page.nextCursor ? `${page[field].length}+` : page[field].length;
-}
-
-/** A figure that cannot be read stays as it was; the health strip says what is down. */
-export function refreshAttention() {
-  const since = new Date(Date.now() - RECENT_MS).toISOString();
-  const noOtherFilter = Object.fromEntries([...document.querySelectorAll('#escrows [name]')].map((field) => [field.name, '']));
-  return Promise.allSettled([
-    count(`admin/audit?outcome=failed&from=${since}`, 'entries').then((failed) => flag('failures', failed, 'Failed in the last 15 min')),
-    count('escrows?overdue=true', 'escrows').then((overdue) => flag('escrows', overdue, 'Overdue escrows', () => view({ ...noOtherFilter, overdue: 'true', page: '' }))),
-  ]);
-}
-
-/** @param {{lagSeconds?: number, openDiscrepancies: number}} chain */
-export function flagChain({ lagSeconds, openDiscrepancies }) {
-  flag('discrepancies', openDiscrepancies, 'Open discrepancies');
-  flag('discrepancies', lagSeconds === undefined ? 'not started' : lagSeconds > LATE_SECONDS ? duration(lagSeconds) : '', 'Follower lag');
-}
-
-/** @param {{backlog: number, oldestUnsentAt?: string, retrying: number}[]} receivers */
-export function flagWebhooks(receivers) {
-  const isLate = (receiver) => receiver.retrying > 0 || Date.now() - Date.parse(receiver.oldestUnsentAt) > LATE_SECONDS * 1000;
-  flag('webhooks', receivers.filter(isLate).reduce((sum, receiver) => sum + receiver.backlog, 0), 'Webhook backlog');
+  return [
+    card(
+      'attention',
+      'Needs attention',
+      flags.length
+        ? html`<ul class="flags">${flags.map(([name, figure, show]) => html`<li key=${name}>${button(`${name}: ${figure}`, show)}</li>`)}</ul>`
+        : hint(isComplete ? 'Nothing needs attention.' : 'Not everything has been checked yet.'),
+    ),
+    chain && h(Discrepancies, {}),
+    webhooksCard(webhooks),
+    isAdmin() && locksCard(locks),
+    h(Failures, {}),
+    h(Activity, {}),
+    isAdmin() && h(LockHistory, {}),
+  ];
 }

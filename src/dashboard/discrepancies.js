@@ -1,61 +1,93 @@
 // Where the chain and the books differ.
-import { change } from './api.js';
-import { flagChain } from './attention.js';
-import { correct } from './corrections.js';
-import { ask, code, element, report, state, time } from './dom.js';
-import { escrowLink, money } from './entries.js';
-import { noteShortfalls } from './health.js';
-import { pagedTable } from './paging.js';
+import { address, link } from './address.js';
+import { change, read } from './api.js';
+import { correct } from './correct.js';
+import { ask } from './dialog.js';
+import { usePages } from './paging.js';
+import { badge, button, card, code, escrowLink, facts, field, hint, table } from './parts.js';
+import { record } from './record.js';
+import { isAdmin } from './session.js';
+import { html } from './vendor.js';
+import { capital, money, plain, time, utc, words } from './words.js';
 
-const section = document.getElementById('discrepancies');
-const PATH = 'admin/discrepancies?';
-const show = pagedTable(section, {
-  field: 'entries',
-  size: 10,
-  empty: 'No discrepancy is open.',
-  cellsOf: (entry) => [
-    time(entry.at),
-    element('div', {}, state('warn', entry.kind), ...[entry.detail, noteOn(entry)].filter(Boolean).map((text) => element('div', { className: 'hint' }, text))),
-    entry.escrowId ? escrowLink(entry.escrowId) : entry.onChainId && `On-chain id ${entry.onChainId}`,
-    code(entry.transactionHash),
-    element('div', { className: 'actions admin-only' }, ...actionsOn(entry)),
-  ],
-});
+/** @import {Discrepancy} from './types.js' */
 
-/** @param {{acknowledged?: {by: string, note: string}}} entry */
-const noteOn = ({ acknowledged }) => acknowledged && `Acknowledged by ${acknowledged.by}: ${acknowledged.note}`;
+/** @type {Record<string, string>} */
+const KINDS = {
+  unrecorded_funding: 'A funding is not recorded',
+  settled_against_rules: 'Money moved against the rules',
+  wrong_payee: 'Another wallet was paid',
+  contradicts_record: 'The chain contradicts an escrow',
+  contract_shortfall: 'A contract holds too little',
+  unexplained_transfer: 'The shares are not known',
+  unreadable_event: 'An event cannot be read',
+  network_changed: 'The node is on another network',
+  history_gap: 'Ledgers were missed',
+};
 
-function actionsOn(entry) {
-  const button = (text, act) => element('button', { type: 'button', onclick: () => act().then(() => show(PATH)) }, text);
-  return [
-    entry.escrowId && button('Correct', () => correct(section, entry.escrowId)),
-    entry.kind === 'unrecorded_funding' && entry.amount && button('Record', () => record(entry)),
-    button('Acknowledge', () => acknowledge(entry)),
-  ].filter(Boolean);
-}
+/** @param {Discrepancy} entry */
+const title = ({ kind }) => KINDS[kind] ?? capital(words(kind));
 
-async function record({ contractId, onChainId, amount, asset, assetIssuer, payer, transactionHash }) {
-  const subject = [['Amount', money({ amount, asset })], ['Issuer', code(assetIssuer)], ['Payer', code(payer)], ['On-chain id', onChainId], ['Hash', code(transactionHash)]];
-  const answer = await ask('confirm-funding', subject);
-  if (!answer) return;
-  const funding = { ...answer, contractId, onChainId, amount, asset, assetIssuer, transactionHash };
-  await report(section, change('escrow/fund', funding), 'Recorded. The follower closes the discrepancy in its next round.');
-}
-
-async function acknowledge({ id, kind, detail }) {
-  const body = await ask('confirm-acknowledge', [[kind, detail]]);
-  if (!body) return;
-  const closing = change(`admin/discrepancies/${id}/acknowledge`, body).then(({ message, data }) => {
-    if (data.wasClosed) throw new Error(`${message}. Your note was not kept: ${body.note}`);
+/** @param {Discrepancy} entry */
+const acknowledge = (entry) =>
+  ask({
+    title: 'Close this discrepancy?',
+    about: facts([
+      [title(entry), plain(entry.detail)],
+      ['Escrow', code(entry.escrowId)],
+      ['Hash', code(entry.transactionHash)],
+    ]),
+    fields: field('What was done about it', 'note', { maxlength: 2000, required: true }),
+    action: 'Close it',
+    async submit(body) {
+      const { message, data } = await change('admin/discrepancies/{id}/acknowledge', { id: entry.id }, body);
+      if (data.wasClosed && data.discrepancy.acknowledged?.note !== body.note) {
+        throw new Error(`${message}. Your note was not stored`);
+      }
+      return `Acknowledged: ${title(entry)}${entry.escrowId ? `, about escrow ${entry.escrowId}` : ''}.`;
+    },
   });
-  await report(section, closing, 'Acknowledged.');
+
+/** @param {Discrepancy} entry @param {boolean} isClosed */
+function actions(entry, isClosed) {
+  const { escrowId, kind, amountText, isOutstanding } = entry;
+  const isRecordable = kind === 'unrecorded_funding' && amountText && (!isClosed || isOutstanding);
+  return [
+    isRecordable && button('Record', () => record(entry)),
+    escrowId && button('Correct', () => correct(escrowId)),
+    !isClosed && button('Acknowledge', () => acknowledge(entry)),
+  ];
 }
 
-/** @param {object} [chain] From the status; absent unless the chain is followed. */
-export async function refreshDiscrepancies(chain) {
-  section.hidden = !chain;
-  if (!chain) return;
-  flagChain(chain);
-  noteShortfalls(chain.shortfalls);
-  await show(PATH);
+export function Discrepancies() {
+  const isClosed = address.use().params.discrepancies === 'closed';
+  const pages = usePages({
+    subject: isClosed,
+    load: (cursor) => read('admin/discrepancies', { state: isClosed ? 'acknowledged' : '', limit: 10, cursor }),
+    empty: isClosed ? 'Nobody has closed a discrepancy.' : 'No discrepancy is open.',
+    show: ({ entries }) =>
+      table(entries, (it) => it.id, {
+        'Time (UTC)': (it) => time(it.at),
+        What: ({ acknowledged, ...it }) => [
+          badge(
+            isClosed && !it.isOutstanding ? '' : 'warn',
+            title(it) + (it.amountText ? `: ${money(it.amountText, it.asset)}` : ''),
+          ),
+          hint(plain(it.detail)),
+          acknowledged &&
+            html`<p>Acknowledged by ${acknowledged.by} at ${utc(acknowledged.at)}: ${acknowledged.note}</p>`,
+          hint(acknowledged && it.isOutstanding && 'Its cause still holds.'),
+        ],
+        About: (it) => [
+          it.escrowId ? escrowLink(it.escrowId) : it.onChainId && `Number ${it.onChainId} in the contract`,
+          hint(code(it.transactionHash)),
+        ],
+        ...(isAdmin() && { '': (/** @type {Discrepancy} */ it) => actions(it, isClosed) }),
+      }),
+  });
+  const tabs = html`<nav class="tabs" aria-label="Discrepancies">
+    <a href=${link('attention')} aria-current=${!isClosed}>Open</a>
+    <a href=${link('attention', { discrepancies: 'closed' })} aria-current=${isClosed}>Closed</a>
+  </nav>`;
+  return card('discrepancies', 'Discrepancies', pages, tabs);
 }

@@ -1,41 +1,113 @@
-// The list of escrows, its filters and its export.
-import { session } from './api.js';
-import { code, filled, time } from './dom.js';
-import { download } from './download.js';
-import { escrowLink, escrowState, money } from './entries.js';
-import { pagedTable } from './paging.js';
-import { view, viewed } from './view.js';
+// The second view: finding an escrow by any of its names, or in the filtered list.
+import { address, go, link } from './address.js';
+import { read, save } from './api.js';
+import { escrowTable, Lookup } from './lookup.js';
+import { usePages } from './paging.js';
+import { card, choice, download, field, filled, hint, problem, submitted } from './parts.js';
+import { readAgain } from './reading.js';
+import { h, html, useLayoutEffect, useRef, useState } from './vendor.js';
+import { STATES } from './words.js';
 
-const section = document.getElementById('escrows');
-const form = section.querySelector('form');
-const fields = [...form.querySelectorAll('[name]')];
-const show = pagedTable(section, {
-  field: 'escrows',
-  size: 10,
-  addressPart: 'page',
-  empty: 'No escrow matches.',
-  cellsOf: (escrow) => [time(escrow.createdAt), escrowLink(escrow._id), escrowState(escrow), money(escrow), code(escrow.contractId)],
-});
-const query = () => new URLSearchParams(fields.map(({ name }) => [name, viewed().get(name) ?? '']));
+/** @import {Values} from './types.js' */
 
-const onScreen = () => Object.fromEntries(fields.map(({ name }) => [name, filled(form)[name] ?? '']));
-
-form.onsubmit = (event) => {
-  event.preventDefault();
-  view({ ...onScreen(), page: '' });
+const TEXT_FILTERS = {
+  asset: 'Asset',
+  userId: 'Customer',
+  driverId: 'Driver',
+  contractId: 'Contract',
+  transactionHash: 'Hash',
 };
+const FILTERS = ['status', 'overdue', 'from', 'to', ...Object.keys(TEXT_FILTERS)];
 
-session.addEventListener('changed', () => form.reset());
+/** A form that shows these values whenever they change, and is otherwise left as it is typed. @param {Values} values */
+function useForm(values) {
+  const form = useRef(/** @type {HTMLFormElement | null} */ (null));
+  useLayoutEffect(() => {
+    for (const it of form.current?.elements ?? []) {
+      if (it instanceof HTMLInputElement || it instanceof HTMLSelectElement) it.value = values[it.name] ?? '';
+    }
+  }, [JSON.stringify(values)]);
+  return form;
+}
 
-// A filter that is typed and not yet applied is applied now, so that the file and the list agree.
-document.getElementById('export').onclick = ({ target }) => {
-  if (`${new URLSearchParams(onScreen())}` !== `${query()}`) form.requestSubmit();
-  download(target, `admin/escrows.csv?${query()}`, 'escrows.csv');
-};
+/** @param {Values} filter */
+const fault = ({ from, to }) =>
+  from && to && from > to ? '“Created from” must not be later than “Created before”.' : '';
 
-export const refreshEscrows = () => show(`escrows?${query()}`);
+/** @param {{filter: Values}} props */
+function List({ filter }) {
+  const form = useForm(filter);
+  const count = Object.keys(filter).length;
+  const [isOpen, setOpen] = useState(count > 0 || matchMedia('(min-width: 44rem)').matches);
+  const [error, setError] = useState('');
+  const pages = usePages({
+    subject: filter,
+    isInAddress: true,
+    async load(cursor) {
+      if (fault(filter)) throw new Error(fault(filter));
+      return read('escrows', { ...filter, limit: 10, cursor });
+    },
+    show: ({ escrows, unreadable }) =>
+      escrows.length + unreadable > 0 && [
+        escrowTable(escrows),
+        problem(unreadable > 0 && `${unreadable} more cannot be read. The command escrow-release check lists them.`),
+      ],
+    empty: 'No escrow matches.',
+  });
 
-export function openEscrows() {
-  for (const field of fields) field.value = viewed().get(field.name) ?? '';
-  return refreshEscrows();
+  /** @param {Values} typed */
+  function apply(typed) {
+    setError(fault(typed));
+    if (!fault(typed)) go(link('escrows', typed));
+  }
+
+  // A filter that is typed and not yet applied is applied now, so that the file and the list agree.
+  async function exportList() {
+    const typed = form.current ? filled(form.current) : filter;
+    if (FILTERS.some((name) => typed[name] !== filter[name]) || fault(typed)) apply(typed);
+    if (!fault(typed)) await save('admin/escrows.csv', typed, 'escrows.csv');
+  }
+
+  return card(
+    'escrows',
+    'All escrows',
+    html`
+    <details open=${isOpen} onToggle=${(/** @type {ToggleEvent} */ event) => setOpen(event.newState === 'open')}>
+      <summary>Filters${count > 0 && ` (${count})`}</summary>
+      <form class="fields" ref=${form} onSubmit=${submitted(apply)} onInput=${() => setError('')}>
+        ${choice('State', 'status', [['', 'Any'], ...STATES.map((it) => [it, it])])}
+        ${choice('Overdue', 'overdue', [
+          ['', 'Any'],
+          ['true', 'Yes'],
+          ['false', 'No'],
+        ])}
+        ${Object.entries(TEXT_FILTERS).map(([name, text]) => field(text, name))}
+        ${field('Created from', 'from', { type: 'date' })}
+        ${field('Created before', 'to', { type: 'date' })}
+        <button class="primary">Filter</button>
+      </form>
+    </details>
+    ${problem(error)}
+    ${pages}
+    <div class="row">
+      ${download('Export this list', exportList)}
+      ${hint(html`It lists escrows by when they were created, as they stand now. What moved in a month is in${' '}
+        <a href=${link('books')}>the books</a>.`)}
+    </div>`,
+  );
+}
+
+export function Escrows() {
+  const { params } = address.use();
+  const { find = '' } = params;
+  const form = useForm({ find });
+  const onSubmit = submitted((typed) => (typed.find === find ? readAgain() : go(link('escrows', typed))));
+  const filter = Object.fromEntries(Object.entries(params).filter(([name]) => FILTERS.includes(name)));
+  return html`
+    <form class="search" role="search" ref=${form} onSubmit=${onSubmit}>
+      <input name="find" aria-label="Escrow, delivery or contract id, a hash or a request id"
+        placeholder="Any id, hash or request id" autocomplete="off" spellcheck=${false} />
+      <button class="primary">Look up</button>
+    </form>
+    ${find ? h(Lookup, { name: find }) : h(List, { filter })}`;
 }

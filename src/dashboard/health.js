@@ -1,7 +1,14 @@
-// The strip at the top: could a release succeed, and if not, why.
+// Could a release succeed, and if not, why.
 import { reach } from './api.js';
-import { describe, duration, state } from './dom.js';
+import { badge, facts } from './parts.js';
+import { useReading } from './reading.js';
+import { html } from './vendor.js';
+import { duration, words } from './words.js';
 
+/** @import {Content, Health} from './types.js' */
+/** @typedef {{data?: Health, error?: string}} Reading */
+
+/** @type {Record<string, string>} */
 const CAUSES = {
   database_unavailable: 'MongoDB is unavailable',
   lock_unavailable: 'Redis is unavailable',
@@ -9,39 +16,32 @@ const CAUSES = {
   overloaded: 'this instance is shutting down',
 };
 
-/** @param {string} [name] */
-const dependency = (name) => name && state(name === 'connected' || name === 'ready' ? 'good' : 'bad', name);
+/** @returns {Reading} */
+export const useHealth = () => useReading('health', async () => (await reach('health')).json(), { isPublic: true });
 
-/** @param {string} tone @param {string} text */
-function announce(tone, text) {
-  const summary = document.getElementById('summary');
-  // Screen readers would repeat it on every write.
-  if (summary.textContent !== text) Object.assign(summary, { className: `state ${tone}`, textContent: text });
-}
-
-let hasShortfall = false;
-
-/** `/health` is public, so only the signed-in status tells of missing money. @param {number} shortfalls */
-export function noteShortfalls(shortfalls) {
-  hasShortfall = shortfalls > 0;
-}
-
-export async function refreshHealth() {
-  const list = document.getElementById('dependencies');
-  const health = await reach('health').then((reply) => reply.json()).catch(() => null);
-  if (!health?.mongodb) {
-    announce('bad', 'The service cannot be reached');
-    return describe(list, []);
+/** @param {Reading} health @param {number} [shortfalls] `/health` is public, so it does not tell of missing money. */
+export function headline({ data, error }, shortfalls) {
+  function verdict() {
+    if (!data && !error) return badge('', 'Checking…');
+    if (error || !data?.mongodb) return badge('bad', 'The service cannot be reached');
+    if (data.code) return badge('bad', `Releases are stopped: ${CAUSES[data.code] ?? words(data.code)}`);
+    if (shortfalls) return badge('bad', 'A contract holds less than it owes');
+    return data.redis === 'ready' ? badge('good', 'Ready to release') : badge('warn', 'Releasing without a lock');
   }
-  if (health.code) announce('bad', `Releases are stopped: ${CAUSES[health.code]}`);
-  else if (hasShortfall) announce('bad', 'A contract holds less than it owes');
-  else if (health.redis !== 'ready') announce('warn', 'Releasing without a lock');
-  else announce('good', 'Ready to release');
-  describe(list, [
-    ['MongoDB', dependency(health.mongodb)],
-    ['Redis', dependency(health.redis)],
-    ...(health.redisNodes ?? []).map((node) => [node.address, dependency(node.state)]),
-    ['Stellar RPC', dependency(health.stellar)],
-    ['Uptime', duration(health.uptime)],
-  ]);
+  return html`<p id="summary" role="status">${verdict()}</p>`;
 }
+
+/** @param {string | null} [name] */
+const condition = (name) => name && badge(name === 'connected' || name === 'ready' ? 'good' : 'bad', name);
+
+/** @param {Reading} health */
+export const dependencies = ({ data, error }) =>
+  !error &&
+  data?.mongodb &&
+  facts([
+    ['MongoDB', condition(data.mongodb)],
+    ['Redis', condition(data.redis)],
+    ...(data.redisNodes ?? []).map((node) => /** @type {[string, Content]} */ ([node.address, condition(node.state)])),
+    ['Stellar RPC', condition(data.stellar)],
+    ['Uptime', duration(data.uptime)],
+  ]);

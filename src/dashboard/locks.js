@@ -1,64 +1,86 @@
 // The active locks, counting down, and the forced unlock.
-import { call, change, session } from './api.js';
-import { flag } from './attention.js';
-import { ask, code, duration, element, note, report, rows } from './dom.js';
-import { escrowLink } from './entries.js';
+import { change, read } from './api.js';
+import { ask } from './dialog.js';
+import { button, card, code, escrowLink, facts, hint, problem, progress, table } from './parts.js';
+import { useReading } from './reading.js';
+import { isAdmin } from './session.js';
+import { h, html, useEffect, useState } from './vendor.js';
+import { duration } from './words.js';
 
-/** @typedef {{escrowId: string, key: string, ttlMs: number, holder: string}} Lock */
+/** @import {Lock} from './types.js' */
 
 /** No request holds a lock this long. */
 const STUCK_MS = 30_000;
 /** Nor is one taken for this long. */
 const MAX_USUAL_TTL_MS = 60_000;
-const KNOWN_KEY = 'escrow-release-locks';
-const section = document.getElementById('locks');
+const SHOWN = 20;
+/** When each lock was first seen. It outlives a reload. */
+const SEEN_KEY = 'escrow-release-locks';
+
 const keyOf = (/** @type {Lock} */ lock) => JSON.stringify([lock.key, lock.holder]);
-/** It outlives a reload. @type {Map<string, {firstSeen: number, expiry: number}>} */
-let known = new Map(JSON.parse(sessionStorage.getItem(KNOWN_KEY)));
 
-session.addEventListener('changed', () => {
-  rows(section, []);
-  sessionStorage.removeItem(KNOWN_KEY);
-});
-
-export async function refreshLocks() {
-  try {
-    const { locks, truncated } = await call('admin/locks');
-    const now = Date.now();
-    const timesOf = (lock) => ({ firstSeen: known.get(keyOf(lock))?.firstSeen ?? now, expiry: lock.ttlMs < 0 ? Infinity : now + lock.ttlMs });
-    known = new Map(locks.map((lock) => [keyOf(lock), timesOf(lock)]));
-    sessionStorage.setItem(KNOWN_KEY, JSON.stringify([...known]));
-    const isStuck = (lock) => lock.ttlMs < 0 || lock.ttlMs > MAX_USUAL_TTL_MS || now - known.get(keyOf(lock)).firstSeen > STUCK_MS;
-    // Those that never expire, then the longest held, then those with the most time left.
-    const ranks = (lock) => [Number(lock.ttlMs >= 0), known.get(keyOf(lock)).firstSeen, -lock.ttlMs];
-    locks.sort((a, b) => ranks(a).map((rank, i) => rank - ranks(b)[i]).find(Boolean) ?? 0);
-    rows(section, locks, keyOf, (lock) => [
-      escrowLink(lock.escrowId),
-      code(lock.holder),
-      '',
-      element('button', { type: 'button', ariaLabel: `Unlock ${lock.escrowId}`, onclick: () => unlock(lock) }, 'Unlock'),
-    ]);
-    note(section, truncated ? 'The scan stopped at its limit; there may be more locks.' : locks.length ? '' : 'No locks are held.');
-    flag('locks', locks.filter(isStuck).length, 'Stuck locks');
-    countDown();
-  } catch (error) {
-    rows(section, []);
-    note(section, `The locks cannot be listed. ${error.message}.`, true);
-  }
+/** @param {AbortSignal} signal */
+async function load(signal) {
+  const { locks, truncated } = isAdmin() ? await read('admin/locks', {}, { signal }) : { locks: [], truncated: false };
+  /** @type {Record<string, number>} */
+  const seen = JSON.parse(sessionStorage.getItem(SEEN_KEY) ?? '{}');
+  const now = Date.now();
+  const timed = locks.map((lock) => {
+    const [since, expiry] = [seen[keyOf(lock)] ?? now, lock.ttlMs < 0 ? Infinity : now + lock.ttlMs];
+    return { ...lock, since, expiry, isStuck: expiry - now > MAX_USUAL_TTL_MS || now - since > STUCK_MS };
+  });
+  sessionStorage.setItem(SEEN_KEY, JSON.stringify(Object.fromEntries(timed.map((it) => [keyOf(it), it.since]))));
+  timed.sort((a, b) => Number(b.isStuck) - Number(a.isStuck) || a.since - b.since || b.expiry - a.expiry || 0);
+  return { locks: timed, truncated };
 }
 
-export function countDown() {
-  for (const row of section.querySelector('tbody').rows) {
-    const left = known.get(row.dataset.key).expiry - Date.now();
-    row.cells[2].textContent = left === Infinity ? 'never' : left > 10 * MAX_USUAL_TTL_MS ? duration(left / 1000) : left > 0 ? `${(left / 1000).toFixed(1)} s` : 'expired';
-    row.cells[2].className = left > MAX_USUAL_TTL_MS ? 'bad' : '';
-  }
+export const useLocks = () => useReading('locks', load);
+
+/** @param {{expiry: number}} props */
+function Countdown({ expiry }) {
+  const [, tick] = useState(0);
+  useEffect(() => {
+    const timer = setInterval(() => tick(Date.now()), 100);
+    return () => clearInterval(timer);
+  }, []);
+  const seconds = (expiry - Date.now()) / 1000;
+  const usual = seconds > 0 ? `${seconds.toFixed(1)} s` : 'expired';
+  const text = seconds === Infinity ? 'never' : seconds > 600 ? duration(seconds) : usual;
+  return html`<span class=${seconds * 1000 > MAX_USUAL_TTL_MS ? 'bad' : ''}>${text}</span>`;
 }
 
 /** Names the holder, so that a lock which has changed hands meanwhile is left alone. @param {Lock} lock */
-async function unlock(lock) {
-  if (!(await ask('confirm-unlock', [['Key', code(lock.key)], ['Holder', code(lock.holder)]]))) return;
-  const path = `admin/locks/${encodeURIComponent(lock.escrowId)}?holder=${encodeURIComponent(lock.holder)}`;
-  await report(section, change(path, undefined, 'DELETE'), `Removed the lock on ${lock.escrowId}.`);
-  await refreshLocks();
+const unlock = ({ key, holder, escrowId }) =>
+  ask({
+    title: 'Remove this lock?',
+    about: [
+      facts([
+        ['Key', code(key)],
+        ['Holder', code(holder)],
+      ]),
+      hint(`This service cannot release twice because of it. If the Node backend holds the lock, make sure that it has
+        stopped. The removal is audited under your name.`),
+    ],
+    action: 'Remove lock',
+    isGrave: true,
+    submit: () => change('admin/locks/{escrowId}', { escrowId, holder }).then(() => `Removed the lock on ${escrowId}.`),
+  });
+
+/** @param {ReturnType<typeof useLocks>} reading */
+export function locksCard({ data, error }) {
+  const list = data && [
+    table(data.locks.slice(0, SHOWN), keyOf, {
+      Escrow: (it) => escrowLink(it.escrowId),
+      Holder: (it) => code(it.holder),
+      'Expires in': (it) => h(Countdown, { expiry: it.expiry }),
+      '': (it) => button('Unlock', () => unlock(it), { 'aria-label': `Unlock ${it.escrowId}` }),
+    }) || hint('No locks are held.'),
+    hint(data.locks.length > SHOWN && `These are ${SHOWN} of ${data.locks.length}. Stuck ones come first.`),
+    hint(data.truncated && 'The scan stopped at its limit, so there may be more locks.'),
+  ];
+  return card(
+    'locks',
+    'Active locks',
+    error ? problem(`The locks cannot be listed. ${error}`) : (list ?? progress({})),
+  );
 }

@@ -1,139 +1,97 @@
-// One escrow and its audit trail, by any of its names.
-import { call, session } from './api.js';
-import { correct, correctionLine } from './corrections.js';
-import { code, describe, element, note, time } from './dom.js';
-import { caller, escrowLink, escrowState, money, outcome } from './entries.js';
-import { pagedTable } from './paging.js';
-import { view, viewed } from './view.js';
+// What a look-up found: an escrow's page, or all the escrows and attempts that bear the name.
+import { link } from './address.js';
+import { read } from './api.js';
+import { attemptsTable, Trail } from './attempts.js';
+import { correct } from './correct.js';
+import { authorship, changes, deliveryFacts, evidence } from './evidence.js';
+import { find } from './find.js';
+import {
+  aligned,
+  button,
+  card,
+  caution,
+  code,
+  escrowLink,
+  facts,
+  hint,
+  problem,
+  progress,
+  state,
+  table,
+} from './parts.js';
+import { useReading } from './reading.js';
+import { isAdmin } from './session.js';
+import { h, html } from './vendor.js';
+import { label, time } from './words.js';
 
-const MATCHES_SHOWN = 20;
-/** Each searches 100,000 entries. */
-const MAX_TRAIL_PAGES = 10;
-const correctButton = document.getElementById('correct');
-const section = document.getElementById('lookup');
-const [input, summary, matches] = ['input', 'dl', 'ul'].map((tag) => section.querySelector(tag));
-const showTrail = pagedTable(document.getElementById('trail'), {
-  field: 'entries',
-  size: 25,
-  empty: 'This service has no attempt on record for it.',
-  cellsOf: (entry) => [
-    time(entry.at), entry.action.replaceAll('_', ' '), outcome(entry), caller(entry), code(entry.transactionHash), code(entry.requestId),
-  ],
-});
-/** Only the newest look-up may show its answer. */
-let newest = 0;
-/** An unchanged answer is left in place, with any focus or selection in it. */
-let shown = '';
-/** A search of the trail may be long, so a refresh does not repeat it. */
-let searched = null;
-let scrolledTo = '';
+/** @import {Content, Escrow} from './types.js' */
 
-section.querySelector('form').onsubmit = (event) => {
-  event.preventDefault();
-  view({ find: input.value.trim() });
-};
-
-session.addEventListener('changed', () => {
-  [input.value, newest] = ['', newest + 1];
-  show({});
-});
-
-export function openLookup() {
-  searched = null;
-  input.value = viewed().get('find') ?? '';
-  show({ message: input.value && 'Looking…' });
-  const isNew = input.value && input.value !== scrolledTo;
-  scrolledTo = input.value;
-  // Once it has its content, since the page may have been too short before.
-  return refreshLookup().then(() => isNew && section.scrollIntoView());
+/** @param {Escrow[]} escrows */
+export function escrowTable(escrows) {
+  const amount = aligned(escrows);
+  return table(escrows, (it) => it._id, {
+    Escrow: (it) => escrowLink(it._id),
+    'Created (UTC)': (it) => time(it.createdAt),
+    State: (it) => state(it.lockStatus),
+    Amount: (it) => amount(it.amountText, it.asset),
+  });
 }
 
-export async function refreshLookup() {
-  const [name, turn] = [viewed().get('find'), ++newest];
-  const found = name ? await find(name).catch((error) => ({ error: `${error.message}.` })) : {};
-  if (turn === newest) await show(found);
-}
-
-/** @param {string} name @returns {Promise<{escrow?: any, list?: any, error?: string, trail?: string}>} */
-async function find(name) {
-  const text = encodeURIComponent(name);
-  if (/^[0-9a-f]{24}$/i.test(name)) {
-    const byDelivery = (error) => (error.code === 'escrow_not_found' ? call(`escrow/delivery/${text}`) : Promise.reject(error));
-    // Attempts are on record even if the escrow is unreadable, or never existed.
-    return call(`escrow/${text}`).then((data) => data.escrow, byDelivery).then(one, async (error) => (
-      error.code === 'escrow_not_found' && (await fromTrail(text, ['requestId'])).found
-    ) || { error: `${error.message}.`, trail: `escrowId=${text}` });
-  }
-  if (!/^[!-~]{1,256}$/.test(name)) return { error: 'Escrow not found.' };
-  for (const [filter, trail] of [['contractId', 'escrowId'], ['transactionHash', 'transactionHash']]) {
-    const list = await call(`escrows?${filter}=${text}&limit=${MATCHES_SHOWN}`);
-    if (list.escrows.length + list.unreadable > 1) return { list, filter: { [filter]: name } };
-    if (list.escrows.length === 1) return one(list.escrows[0]);
-    if (list.unreadable) return { error: 'The stored escrow cannot be read.', trail: `${trail}=${text}` };
-  }
-  const { found, isWhole } = await fromTrail(text, ['transactionHash', 'contractId', 'requestId']);
-  return found ?? { error: isWhole ? 'Escrow not found.' : 'Escrow not found. Only the newest million audit entries were searched.' };
-}
-
-/** No escrow lists a refused attempt, but its audit entry may name one. @param {string} text @param {string[]} filters */
-async function fromTrail(text, filters) {
-  if (searched?.text !== text) searched = { text, ...(await search(text, filters)) };
-  const { entry, filter, isWhole } = searched;
-  if (!entry) return { isWhole };
-  const escrow = entry.escrowId && (await call(`escrow/${entry.escrowId}`).catch(() => ({}))).escrow;
-  if (escrow) return { found: { ...one(escrow), message: 'The audit trail leads to this escrow.' } };
-  return { found: { error: 'No escrow was found, but these attempts are on record.', trail: `${filter}=${text}&to=${new Date(Date.parse(entry.at) + 1000).toISOString()}` } };
-}
-
-async function search(text, filters) {
-  let isWhole = true;
-  for (const filter of filters) {
-    let cursor = '';
-    for (let pages = 0; cursor !== null && pages < MAX_TRAIL_PAGES; pages++) {
-      const { entries, nextCursor } = await call(`admin/audit?${filter}=${text}&cursor=${cursor}`);
-      if (entries.length) return { entry: entries.find((entry) => entry.escrowId) ?? entries[0], filter };
-      cursor = nextCursor;
-    }
-    isWhole &&= cursor === null;
-  }
-  return { isWhole };
-}
-
-const one = (escrow) => ({ escrow, trail: `escrowId=${escrow._id}` });
-
-function show(found) {
-  const { escrow, list, filter, error, message, trail } = found;
-  if (shown !== JSON.stringify(found)) {
-    shown = JSON.stringify(found);
-    describe(summary, escrow ? facts(escrow) : []);
-    Object.assign(correctButton, { hidden: !escrow, onclick: () => correct(section, escrow._id).then(refreshLookup) });
-    const all = element('button', { type: 'button', onclick: () => view({ ...filter, page: '' }) }, 'Show all in the list below');
-    const items = (list?.escrows ?? []).map((match) => [escrowLink(match._id), escrowState(match), money(match)]);
-    matches.replaceChildren(...[...items, ...(list?.nextCursor || list?.unreadable ? [[all]] : [])].map((parts) => element('li', {}, ...parts)));
-    note(section, error ?? message ?? (list ? 'Several escrows match.' : ''), Boolean(error));
-  }
-  return showTrail(trail ? `admin/audit?${trail}` : null);
-}
-
-function facts(escrow) {
-  const optional = (text) => text && code(text);
-  return [
-    ['State', escrowState(escrow)],
-    ['Amount', money(escrow)],
-    ['To the payer', escrow.settlement?.payerAmount],
-    ['To the payee', escrow.settlement?.payeeAmount],
-    ['Fee', escrow.settlement?.feeAmount],
-    ['Reason', escrow.resolutionNotes],
-    ['Escrow', code(escrow._id)],
-    ['Delivery', code(escrow.delivery)],
-    ['Contract', code(escrow.contractId)],
-    ['On-chain id', escrow.onChainId],
-    ['Payer', optional(escrow.fundedBy)],
-    ['Payee', optional(escrow.payeeAddress)],
-    ['Issuer', optional(escrow.assetIssuer)],
-    ['Expires (UTC)', time(escrow.expiresAt)],
-    ['Settled (UTC)', time(escrow.releasedAt ?? escrow.refundedAt ?? escrow.resolvedAt)],
-    ...escrow.transactions.map(({ type, hash }) => [`Hash of the ${type}`, code(hash)]),
-    ...(escrow.corrections ?? []).map((correction) => ['Correction', correctionLine(correction)]),
+/** @param {{found: Escrow}} props */
+function EscrowPage({ found }) {
+  const id = found._id;
+  const { data: escrow = found, error } = useReading(id, async () => (await read('escrow/{id}', { id })).escrow);
+  const body = [
+    progress({ data: escrow, error }),
+    evidence(escrow),
+    facts([
+      ['Delivery', code(escrow.delivery)],
+      ['Contract', code(escrow.contractId)],
+      [label('onChainId'), escrow.onChainId],
+      ['Payer', code(escrow.fundedBy)],
+      ['Payee', code(escrow.payeeAddress)],
+      ['Issuer', code(escrow.assetIssuer)],
+      ...escrow.transactions.map((it) => /** @type {[string, Content]} */ ([`Hash (${it.type})`, code(it.hash)])),
+    ]),
+    escrow.corrections?.map(
+      (it) => html`<div class="panel stack"><p>${authorship(it)}</p>${changes(it, escrow.asset)}</div>`,
+    ),
   ];
+  return [
+    card('escrow', ['Escrow ', code(id)], body, isAdmin() && button('Correct this escrow', () => correct(id))),
+    h(Trail, { filter: { escrowId: id } }),
+  ];
+}
+
+/** @param {{name: string}} props */
+export function Lookup({ name }) {
+  // A search of the trail may be long, so it is not repeated unasked.
+  const reading = useReading(name, (signal) => find(name, signal), { isLive: false });
+  if (!reading.data) return progress(reading, 'Looking…');
+  const { escrows, attempts, delivery, more, unreadable, isPartial } = reading.data;
+  const only = escrows.length === 1 && !unreadable ? escrows[0] : undefined;
+  const elsewhere = attempts.filter((it) => !only || it.escrowId !== only._id);
+  const none = attempts.length
+    ? 'No escrow was found, but these attempts are on record.'
+    : 'Nothing is on record under this name.';
+
+  return html`<div id="lookup" class="stack">
+    ${problem(reading.error)}
+    ${problem(unreadable && 'An escrow is stored under this name, but it cannot be read.')}
+    ${!escrows.length && !unreadable && caution(delivery ? 'This delivery has no escrow.' : none)}
+    ${caution(only && elsewhere.length > 0 && 'Other attempts bear this name too. They are listed below the audit trail.')}
+    ${caution(isPartial && 'Only the newest part of the audit trail was searched, so there may be older attempts.')}
+    ${delivery && card('delivery', ['Delivery ', code(delivery.id)], deliveryFacts(delivery))}
+    ${only && h(EscrowPage, { key: only._id, found: only })}
+    ${
+      !only &&
+      escrows.length > 0 &&
+      card('matches', 'Several escrows match', [
+        escrowTable(escrows),
+        hint(more && html`<a href=${link('escrows', more)}>List them all</a>`),
+      ])
+    }
+    ${elsewhere.length > 0 && card('attempts', 'Attempts under this name', attemptsTable(elsewhere))}
+    ${unreadable && !attempts.length && h(Trail, { filter: unreadable })}
+  </div>`;
 }

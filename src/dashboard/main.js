@@ -1,112 +1,117 @@
-// Signing in and out, the theme, and the refresh loops.
-import { call, hasToken, keepCaller, keepToken, knownCaller, session } from './api.js';
-import { refreshAttention } from './attention.js';
-import { refreshDiscrepancies } from './discrepancies.js';
-import { note } from './dom.js';
-import { caller } from './entries.js';
-import { openEscrows, refreshEscrows } from './escrows.js';
-import { refreshHealth } from './health.js';
-import { refreshFailures, refreshHistory } from './history.js';
-import { countDown, refreshLocks } from './locks.js';
-import { openLookup, refreshLookup } from './lookup.js';
-import { refreshPlots } from './plot.js';
-import './statement.js';
-import './totals.js';
-import { refreshWebhooks } from './webhooks.js';
+// The frame around the three views: signing in and out, the theme and the headline.
+import { address, go, link } from './address.js';
+import { read } from './api.js';
+import { Attention } from './attention.js';
+import { Books } from './books.js';
+import { dialog, notice } from './dialog.js';
+import { Escrows } from './escrows.js';
+import { dependencies, headline, useHealth } from './health.js';
+import { button, card, hint, problem, submitted } from './parts.js';
+import { useReading } from './reading.js';
+import { admit, session, signOut, token, tryToken } from './session.js';
+import { h, html, render, useLayoutEffect, useRef, useState } from './vendor.js';
+import { who } from './words.js';
 
-const REFRESH_MS = 2000;
-const COUNTDOWN_MS = 100;
+/** @import {Status} from './types.js' */
+
 const THEME_KEY = 'escrow-release-theme';
-const byId = (/** @type {string} */ id) => document.getElementById(id);
+/** @type {Record<string, string>} */
+const VIEWS = { attention: 'Attention', escrows: 'Escrows', books: 'Books' };
 
-const forAdmin = (/** @type {() => unknown} */ refresh) => () => knownCaller()?.role === 'admin' && refresh();
-/** The parts that do not depend on the address. */
-const PANELS = [refreshFailures, refreshAttention, ...[refreshLocks, refreshHistory, refreshWebhooks].map(forAdmin)];
-const REFRESHES = [refreshStatus, refreshLookup, refreshEscrows, ...PANELS];
-
-/** `unknown` until the service has accepted or refused the token, or the lack of one.
- * @type {'unknown' | 'in' | 'out'} */
-let standing = 'unknown';
-
-/** @param {typeof standing} now @param {string} message @param {boolean} [isError] */
-function showSession(now, message, isError = true) {
-  standing = now;
-  byId('console').hidden = now !== 'in';
-  byId('sign-in').hidden = now === 'in';
-  byId('sign-out').hidden = !hasToken();
-  if (now !== 'in') byId('who').textContent = '';
-  note(byId('sign-in'), message, isError);
-}
-
-function signOut(reason = '') {
-  keepToken(null);
-  for (const dialog of document.querySelectorAll('dialog')) dialog.close();
-  for (const line of document.querySelectorAll('.outcome')) line.replaceChildren();
-  showSession('out', reason);
-  byId('token').focus();
-}
-
-/** Nothing is shown until this has said who is signed in. */
-async function refreshStatus() {
-  const status = await call('admin/status').catch((error) => ({ error }));
-  if (status.error) return standing === 'unknown' && showSession('unknown', `${status.error.message}. Trying again…`);
-  keepCaller(status.caller);
-  enter();
-  await refreshDiscrepancies(status.chain);
-}
-
-function enter() {
-  byId('who').textContent = `Signed in as ${caller({ caller: knownCaller() })}`;
-  document.body.dataset.role = knownCaller().role;
-  if (standing !== 'unknown') return;
-  showSession('in', '');
-  openView();
-  for (const refresh of PANELS) refresh();
-}
-
-const openView = () => standing === 'in' && [openLookup(), openEscrows()];
-
-addEventListener('hashchange', openView);
-session.addEventListener('refused', ({ detail }) => standing !== 'out' && signOut(hasToken() ? `${detail}.` : ''));
-byId('sign-out').onclick = () => {
-  signOut();
-  history.replaceState(null, '', location.pathname);
-};
-byId('sign-in').querySelector('form').onsubmit = (event) => {
-  event.preventDefault();
-  const token = byId('token').value.trim().replace(/^Bearer\s+/i, '').replace(/\s/g, '');
-  byId('token').value = '';
-  if (!/^[\w.-]+$/.test(token)) return signOut('That is not a token.');
-  keepToken(token);
-  showSession('unknown', 'Checking the token…', false);
-  refreshStatus();
-};
-
-/** @param {string} theme */
-function applyTheme(theme) {
-  const other = theme === 'dark' ? 'light' : 'dark';
+function Theme() {
+  const ofSystem = matchMedia('(prefers-color-scheme: dark)').matches ? 'dark' : 'light';
+  const [theme, setTheme] = useState(localStorage.getItem(THEME_KEY) ?? ofSystem);
   document.documentElement.dataset.theme = theme;
-  byId('theme').textContent = other === 'dark' ? 'Dark theme' : 'Light theme';
-  byId('theme').onclick = () => {
+  const other = theme === 'dark' ? 'light' : 'dark';
+  return button(other === 'dark' ? 'Dark theme' : 'Light theme', () => {
     localStorage.setItem(THEME_KEY, other);
-    applyTheme(other);
-  };
+    setTheme(other);
+  });
 }
 
-/** Each part has its own loop, so one that hangs holds up no other. @param {() => unknown} refresh */
-async function keepRefreshing(refresh) {
-  for (;;) {
-    await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
-    if (!document.hidden) await refresh();
+/** @param {{error?: string}} props */
+function SignIn({ error }) {
+  const { standing, caller, refusal } = session.use();
+  const input = useRef(/** @type {HTMLInputElement | null} */ (null));
+  useLayoutEffect(() => input.current?.focus(), []);
+  const onSubmit = submitted((values) => {
+    input.current?.form?.reset();
+    tryToken(values.token ?? '');
+  });
+  return card('sign-in', 'Sign in', [
+    hint(html`Paste an admin's or a finance token, or make one with${' '}
+      <code>escrow-release token --role admin --user YOUR_NAME</code>. It is kept only in this tab.`),
+    html`<form class="search" onSubmit=${onSubmit}>
+      <input ref=${input} name="token" type="password" aria-label="Token" placeholder="Token" autocomplete="off" required />
+      <button class="primary">Sign in</button>
+    </form>`,
+    problem(standing === 'out' ? refusal : error && `${error} Trying again…`),
+    hint(standing === 'checking' && !error && 'Checking the token…'),
+    hint(caller && `Sign in as ${caller.userId} again, and you will find everything as you left it.`),
+  ]);
+}
+
+/** All that belongs to one person. @param {{view: string, status?: Status}} props */
+function Console({ view, status }) {
+  const { params } = address.use();
+  const said = notice.use();
+  useLayoutEffect(() => () => dialog.set(null), []);
+  useLayoutEffect(() => {
+    scrollTo(0, 0);
+    return () => notice.set('');
+  }, [view, params.find]);
+  const chain = status?.chain ?? undefined;
+  return html`
+    <div id="console" class="stack" hidden=${session.use().standing !== 'in'}>
+      ${view === 'books' ? h(Books, {}) : view === 'escrows' ? h(Escrows, {}) : h(Attention, { chain, isKnown: Boolean(status) })}
+      <div id="notice" role="status">${said && [html`<p>${said}</p>`, button('OK', () => notice.set(''))]}</div>
+      ${dialog.use()}
+    </div>`;
+}
+
+function App() {
+  const { standing, caller } = session.use();
+  const here = address.use();
+  const view = Object.hasOwn(VIEWS, here.view) ? here.view : 'attention';
+  const health = useHealth();
+  const status = useReading(
+    token(),
+    async (signal) => {
+      const data = await read('admin/status', {}, { signal });
+      if (!signal.aborted) admit(data.caller);
+      return data;
+    },
+    { isPublic: standing === 'checking' },
+  );
+  const isIn = standing === 'in';
+  document.title = `${VIEWS[view]} · Escrow operations`;
+
+  function leave() {
+    signOut();
+    go(link('attention'), 'replaceState');
   }
+  const tab = (/** @type {string} */ name) =>
+    html`<a href=${link(name)} aria-current=${name === view ? 'page' : undefined}>${VIEWS[name]}</a>`;
+
+  return html`
+    <header class="top">
+      <h1><img src="admin/icon.svg" alt="" width="26" height="26" />Escrow operations</h1>
+      ${isIn && html`<nav class="tabs" aria-label="Views">${Object.keys(VIEWS).map(tab)}</nav>`}
+    </header>
+    <main class="stack">
+      <section id="health" aria-label="Health">
+        ${headline(health, status.data?.chain?.shortfalls)}
+        ${(!isIn || view === 'attention') && dependencies(health)}
+      </section>
+      ${!isIn && h(SignIn, { error: status.error })}
+      ${caller && h(Console, { key: who(caller), view, status: status.data })}
+    </main>
+    <footer class="bottom">
+      <span class="hint">${isIn && caller && `Signed in as ${who(caller)}`}</span>
+      <a href="docs/">API</a>
+      ${h(Theme, {})}
+      ${(token() || (caller && !isIn)) && button('Sign out', leave)}
+    </footer>`;
 }
 
-applyTheme(localStorage.getItem(THEME_KEY) ?? (matchMedia('(prefers-color-scheme: dark)').matches ? 'dark' : 'light'));
-setInterval(countDown, COUNTDOWN_MS);
-for (const refresh of [refreshHealth, refreshPlots]) refresh().then(() => keepRefreshing(refresh));
-// After a reload, an outage must not look like being signed out.
-if (knownCaller()) enter();
-refreshStatus();
-for (const refresh of REFRESHES) {
-  keepRefreshing(() => (standing === 'in' || (standing === 'unknown' && refresh === refreshStatus)) && refresh());
-}
+render(h(App, {}), document.getElementById('app') ?? document.body);

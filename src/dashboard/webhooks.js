@@ -1,47 +1,79 @@
 // Each webhook receiver's state, and the replay.
-import { call, change, session } from './api.js';
-import { flagWebhooks } from './attention.js';
-import { ask, code, element, note, report, rows, state, time } from './dom.js';
+import { change, read } from './api.js';
+import { ask } from './dialog.js';
+import { badge, button, card, code, facts, field, hint, progress, table } from './parts.js';
+import { useReading } from './reading.js';
+import { isAdmin } from './session.js';
+import { time, utc } from './words.js';
 
-const section = document.getElementById('webhooks');
+/** @import {Receiver, Removed} from './types.js' */
 
-session.addEventListener('changed', () => rows(section, []));
+export const useWebhooks = () =>
+  useReading('webhooks', async () => {
+    if (!isAdmin()) return [];
+    const { receivers, removed } = await read('admin/webhooks');
+    return [...receivers, ...removed];
+  });
 
-function condition({ id, stoppedAt, retrying, lastError, lastErrorAt }) {
-  if (id) return element('div', {}, state('bad', 'removed'), element('div', { className: 'hint' }, 'Replay its events to the new URL, and dismiss it.'));
-  const label = stoppedAt ? state('bad', 'stopped') : retrying ? state('warn', 'retrying') : state('good', 'sending');
-  return element('div', {}, label, element('div', { className: 'hint' }, lastError ? `${time(lastErrorAt)}: ${lastError}` : ''));
+/** @param {Receiver | Removed} receiver */
+function condition(receiver) {
+  if ('id' in receiver) return [badge('bad', 'removed'), hint('Replay its events to the new URL, and dismiss it.')];
+  const { stoppedAt, retrying, lastError, lastErrorAt } = receiver;
+  return [
+    stoppedAt ? badge('bad', 'stopped') : retrying ? badge('warn', 'retrying') : badge('good', 'sending'),
+    hint(lastError && `${time(lastErrorAt)}: ${lastError}`),
+  ];
 }
 
-export async function refreshWebhooks() {
-  try {
-    const { receivers: current, removed } = await call('admin/webhooks');
-    const receivers = [...current, ...removed];
-    section.hidden = receivers.length === 0;
-    rows(section, receivers, JSON.stringify, (receiver) => [
-      code(receiver.url),
-      condition(receiver),
-      String(receiver.backlog),
-      time(receiver.oldestUnsentAt),
-      receiver.id
-        ? element('button', { type: 'button', onclick: () => dismiss(receiver) }, 'Dismiss')
-        : element('button', { type: 'button', ariaLabel: `Replay to ${receiver.url}`, onclick: () => replay(receiver) }, 'Replay'),
-    ]);
-    note(section, '');
-    flagWebhooks(receivers);
-  } catch (error) {
-    note(section, `The receivers cannot be read. ${error.message}.`, true);
-  }
+/** @param {Removed} receiver */
+const dismiss = ({ id, url, backlog }) =>
+  ask({
+    title: 'Give up these events?',
+    about: facts([
+      ['Receiver', code(url)],
+      ['Unsent events', String(backlog)],
+    ]),
+    action: 'Give them up',
+    isGrave: true,
+    submit: () =>
+      change('admin/webhooks/removed/{receiverId}', { receiverId: id }).then(() => 'The receiver is dismissed.'),
+  });
+
+/** @param {Receiver} receiver @param {(Receiver | Removed)[]} all A removed receiver's events are owed to a new one. */
+function replay(receiver, all) {
+  const { url } = receiver;
+  const [oldest] = all.flatMap((it) => ((it === receiver || 'id' in it) && it.oldestUnsentAt) || []).sort();
+  ask({
+    title: 'Send events again?',
+    about: facts([
+      ['Receiver', code(url)],
+      ['Oldest unsent event', utc(oldest) ?? 'None'],
+    ]),
+    fields: field('Since (UTC)', 'since', {
+      type: 'datetime-local',
+      step: 1,
+      required: true,
+      defaultValue: oldest?.slice(0, 19),
+    }),
+    action: 'Send again',
+    async submit({ since }) {
+      await change('admin/webhooks/replay', {}, { url, since: new Date(`${since}Z`).toISOString() });
+      return `The replay to ${url} has started.`;
+    },
+  });
 }
 
-async function dismiss({ id, url, backlog }) {
-  if (!(await ask('confirm-dismiss', [['Receiver', code(url)], ['Unsent events', String(backlog)]]))) return;
-  await report(section, change(`admin/webhooks/removed/${id}`, undefined, 'DELETE'), 'Dismissed.');
-}
-
-async function replay({ url }) {
-  const answer = await ask('confirm-replay', [['Receiver', code(url)]]);
-  if (!answer) return;
-  const body = { url, since: new Date(`${answer.since}Z`).toISOString() };
-  await report(section, change('admin/webhooks/replay', body), 'The replay has started.');
+/** @param {ReturnType<typeof useWebhooks>} reading */
+export function webhooksCard({ data: all = [], error }) {
+  const list = table(all, (it) => ('id' in it ? it.id : it.url), {
+    Receiver: (it) => code(it.url),
+    State: condition,
+    Unsent: (it) => String(it.backlog),
+    'Oldest (UTC)': (it) => time(it.oldestUnsentAt),
+    '': (it) =>
+      'id' in it
+        ? button('Dismiss', () => dismiss(it))
+        : button('Replay', () => replay(it, all), { 'aria-label': `Replay to ${it.url}` }),
+  });
+  return list && card('webhooks', 'Webhooks', [progress({ data: all, error }), list]);
 }

@@ -14,7 +14,7 @@ use tracing::{Instrument, Span, field::Empty, info_span};
 use uuid::Uuid;
 
 use crate::{
-    controller::{ApiError, RequestContext, events, pages, periods, reports, statements},
+    controller::{ApiError, RequestContext, events, exceptions, pages, periods, reports, statements},
     domain::is_word,
     runtime::{Metrics, telemetry::TraceContext},
     service::{CLOSE_TIMEOUT, Error, STATEMENT_TIMEOUT},
@@ -93,7 +93,9 @@ async fn answer(settings: Settings, route: String, mut request: Request, next: N
 
     let extra_time = match route.as_str() {
         events::PATH => events::MAX_WAIT,
-        reports::TOTALS_PATH | statements::PATH | statements::OWN_PATH => STATEMENT_TIMEOUT,
+        reports::TOTALS_PATH | statements::PATH | statements::OWN_PATH | exceptions::PATH => {
+            STATEMENT_TIMEOUT
+        }
         periods::PATH if !only_reads => CLOSE_TIMEOUT,
         _ => Duration::ZERO,
     };

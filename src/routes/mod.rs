@@ -27,8 +27,8 @@ use self::context::Settings;
 use crate::{
     config::HttpConfig,
     controller::{
-        ApiError, App, MAX_BODY_BYTES, admin, discrepancies, escrow, events, openapi, pages, periods,
-        reports, statements, status, webhooks,
+        ApiError, App, MAX_BODY_BYTES, admin, discrepancies, escrow, events, exceptions, neighbours, openapi,
+        pages, periods, reports, statements, status, webhooks,
     },
     domain::ErrorCode,
 };
@@ -52,6 +52,8 @@ fn api() -> OpenApiRouter<App> {
         .routes(routes!(admin::force_unlock))
         .routes(routes!(discrepancies::list))
         .routes(routes!(discrepancies::acknowledge))
+        .routes(routes!(neighbours::delivery))
+        .routes(routes!(neighbours::chain_record))
         .routes(routes!(webhooks::list))
         .routes(routes!(webhooks::replay))
         .routes(routes!(webhooks::dismiss))
@@ -59,6 +61,7 @@ fn api() -> OpenApiRouter<App> {
         .routes(routes!(reports::totals))
         .routes(routes!(statements::statement))
         .routes(routes!(statements::movements))
+        .routes(routes!(exceptions::list))
         .routes(routes!(statements::own_statement))
         .routes(routes!(periods::close, periods::list))
         .routes(routes!(periods::read))

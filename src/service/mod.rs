@@ -36,7 +36,7 @@ pub use self::{
     books::{CLOSE_TIMEOUT, Close, Closed, GroupCursor, GroupPage, Grouping, RowPage, STATEMENT_TIMEOUT},
     call::Call,
     chain::reconcile::{Comparison, PAGE_SIZE},
-    changes::Submitted,
+    changes::{BadRequest, Submitted},
     dependencies::Dependencies,
     error::Error,
     events::{ReceiverStatus, RemovedReceiver},
@@ -105,7 +105,13 @@ impl Services {
         let changes = Arc::new(changes);
         follow::start(&dependencies, &changes);
         reconcile::start(&dependencies);
-        let admin = Arc::new(Admin { reads: Arc::clone(&reads), store: store.clone(), locks, audit });
+        let admin = Arc::new(Admin {
+            reads: Arc::clone(&reads),
+            store: store.clone(),
+            chain: chain.clone(),
+            locks,
+            audit,
+        });
         let feed = Feed::start(&dependencies, Arc::clone(&in_flight), config.events.retention);
         let contracts = chain.as_ref().map(|chain| chain.config.contracts.clone()).unwrap_or_default();
         let reports = Arc::new(Reports::new(store.clone(), Arc::clone(&in_flight), contracts));

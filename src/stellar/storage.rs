@@ -35,6 +35,19 @@ impl StoredRecord {
         self.record.status.is_settled()
     }
 
+    /// In the contract's own word.
+    pub fn status(&self) -> String {
+        self.record.status.to_string()
+    }
+
+    pub fn payer(&self) -> String {
+        self.record.sender.to_string()
+    }
+
+    pub fn driver(&self) -> String {
+        self.record.driver.to_string()
+    }
+
     pub fn token(&self) -> String {
         self.record.token.to_string()
     }

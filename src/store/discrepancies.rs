@@ -26,8 +26,8 @@ use super::{
     maintenance::move_under_new_ids,
 };
 use crate::domain::{
-    Acknowledgement, Asset, Caller, ChainEvent, Discrepancy, DiscrepancyKind, Effect, Escrow, Id,
-    RaisedDiscrepancy, RefusedReport, Stamp, Timestamp, TxHash,
+    Acknowledgement, Asset, Caller, ChainEvent, Discrepancy, DiscrepancyKind, DiscrepancyState, Effect,
+    Escrow, Id, RaisedDiscrepancy, RefusedReport, Stamp, Timestamp, TxHash,
 };
 
 /// More than one escrow raises in its life.
@@ -49,6 +49,8 @@ pub struct StoredDiscrepancy {
     waiting: Vec<String>,
     #[serde(default, rename = "isWaiting")]
     is_waiting: bool,
+    #[serde(default, rename = "isStanding")]
+    is_standing: bool,
     pub acknowledged: Option<Acknowledgement>,
     #[serde(default, rename = "refusedReports")]
     refused_reports: Vec<RefusedReport>,
@@ -67,6 +69,7 @@ impl StoredDiscrepancy {
 
 impl From<StoredDiscrepancy> for RaisedDiscrepancy {
     fn from(stored: StoredDiscrepancy) -> Self {
+        let is_outstanding = stored.is_waiting || stored.is_standing;
         let (events, StoredDiscrepancy { id, at, mut subject, acknowledged, refused_reports, .. }) =
             (stored.waiting_events().0, stored);
         // The funding's own terms and hash, whichever of its escrow's events came last.
@@ -80,7 +83,7 @@ impl From<StoredDiscrepancy> for RaisedDiscrepancy {
                 };
             }
         }
-        Self { id, at, subject, acknowledged, refused_reports }
+        Self { id, at, subject, acknowledged, refused_reports, is_outstanding }
     }
 }
 
@@ -447,13 +450,20 @@ impl Discrepancies {
     }
 
     /// Newest first.
-    pub async fn open(
+    pub async fn page(
         &self,
+        state: DiscrepancyState,
         before: Option<Id>,
         limit: u16,
         deadline: Instant,
     ) -> Result<Vec<StoredDiscrepancy>, StoreError> {
-        let filter = doc! { "isOpen": true, "order": { "$lt": before.map_or([0xff; 12].into(), |id| id.0) } };
+        let mut filter = match state {
+            DiscrepancyState::Open => doc! { "isOpen": true },
+            DiscrepancyState::Acknowledged => {
+                doc! { "acknowledged": { "$exists": true }, "isOpen": { "$ne": true } }
+            }
+        };
+        filter.insert("order", doc! { "$lt": before.map_or([0xff; 12].into(), |id| id.0) });
         self.0.run(deadline, |db| async move { list(&db, filter, doc! { "order": -1 }, limit).await }).await
     }
 

@@ -144,9 +144,10 @@ async fn a_long_poll_outlasts_the_request_deadline_holds_no_permit_and_ends_at_s
         let reply =
             tokio::spawn(Reply::to(app.acting_as(reader, "admin").request(reqwest::Method::GET, &path)));
         lookup.sprung().await;
-        reply
+        // The reply is awaited later, so it is handed back in a tuple.
+        (reply,)
     };
-    let waiting = poll("").await;
+    let (waiting,) = poll("").await;
     // Lets the request deadline pass.
     pause(2000).await;
 
@@ -155,7 +156,7 @@ async fn a_long_poll_outlasts_the_request_deadline_holds_no_permit_and_ends_at_s
 
     let page = waiting.await.unwrap().unwrap().is(200).body["data"].clone();
     assert_eq!(page["events"][0]["type"], "escrow.released");
-    let waiting = poll(page["nextCursor"].as_str().unwrap()).await;
+    let (waiting,) = poll(page["nextCursor"].as_str().unwrap()).await;
     app.process.signal(Signal::SIGTERM);
     assert_eq!(
         waiting.await.unwrap().unwrap().is(200).body["data"],

@@ -36,6 +36,7 @@ mod locks;
 mod logs;
 mod metrics;
 mod migrate;
+mod operator_reads;
 mod periods;
 mod permissions;
 mod probes;

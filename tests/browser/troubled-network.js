@@ -3,7 +3,11 @@
 import { createServer } from 'node:http';
 import { json } from 'node:stream/consumers';
 
-const range = { oldestLedger: 1, latestLedger: 1, latestLedgerCloseTime: String(Math.floor(Date.now() / 1000) - 86_400) };
+const range = {
+  oldestLedger: 1,
+  latestLedger: 1,
+  latestLedgerCloseTime: String(Math.floor(Date.now() / 1000) - 86_400),
+};
 const results = {
   getHealth: { status: 'healthy', ...range },
   getNetwork: { passphrase: 'A network for tests' },

@@ -7,7 +7,11 @@ pub mod schema;
 
 use std::iter::successors;
 
-use axum::{body::to_bytes, extract::Request, http::header};
+use axum::{
+    body::{Bytes, to_bytes},
+    extract::Request,
+    http::header,
+};
 use http_body_util::LengthLimitError;
 use mime::Mime;
 use serde::de::DeserializeOwned;
@@ -20,6 +24,10 @@ use crate::{domain::ErrorCode, service::Error};
 pub const MAX_BODY_BYTES: usize = 64 * 1024;
 
 pub async fn read<T: DeserializeOwned>(request: Request, deadline: Instant) -> Result<T, Error> {
+    parse(&read_bytes(request, deadline).await?)
+}
+
+pub async fn read_bytes(request: Request, deadline: Instant) -> Result<Bytes, Error> {
     let (parts, body) = request.into_parts();
     // The body gets half of the time at most, because the work needs the rest.
     let deadline = deadline - deadline.saturating_duration_since(Instant::now()) / 2;
@@ -31,7 +39,7 @@ pub async fn read<T: DeserializeOwned>(request: Request, deadline: Instant) -> R
         return Err(Error::invalid("Content-Encoding must be gzip or deflate, or absent"));
     }
     match parts.headers.get(header::CONTENT_TYPE).and_then(|it| it.to_str().ok()?.parse::<Mime>().ok()) {
-        Some(mime) if mime.essence_str() == mime::APPLICATION_JSON.essence_str() => parse(&bytes),
+        Some(mime) if mime.essence_str() == mime::APPLICATION_JSON.essence_str() => Ok(bytes),
         _ => Err(Error::invalid("Content-Type must be application/json")),
     }
 }
@@ -50,7 +58,7 @@ fn unreadable(error: axum::Error) -> Error {
     Error::invalid("The request body was cut short, or is not compressed as Content-Encoding says")
 }
 
-fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
+pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
     // This honours the byte order mark that Windows tools put in front.
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     if is_malformed {

@@ -13,19 +13,20 @@ use axum::{
     http::{HeaderName, StatusCode},
     response::{IntoResponse, Response},
 };
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use utoipa::ToSchema;
 
 use super::{
-    ApiError, App, body,
+    ApiError, App,
+    body::{self, Field},
     extract::Authenticated,
     query::{self, ChangeParams},
     reply::Success,
     view::Escrow,
 };
 use crate::{
-    domain::{Action, Request},
-    service::{Call, Error, Lane},
+    domain::{Action, EscrowRef, Request},
+    service::{BadRequest, Call, Error, Lane},
 };
 
 pub const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
@@ -72,18 +73,43 @@ impl Change {
     ) -> Result<ReadChange, ApiError> {
         let Self { app, caller, http } = self;
         let params = Query::<ChangeParams>::try_from_uri(http.uri());
-        let body = body::read(http, caller.deadline).await;
+        let bytes = body::read_bytes(http, caller.deadline).await;
         let is_dry_run = query::is_dry_run(params)?;
-        let request = body.and_then(|body| into_request(body, is_dry_run));
+        let request = bytes.map_err(|error| bad_request(error, &[])).and_then(|bytes| {
+            body::parse(&bytes)
+                .and_then(|body| into_request(body, is_dry_run))
+                .map_err(|error| bad_request(error, &bytes))
+        });
         let call = caller.begin(&app, Lane::Escrow).await?;
         Ok(ReadChange { app, call, request, is_dry_run })
+    }
+}
+
+/// Whatever can still be read of a refused body, so that the refusal shows in the right escrow's trail.
+fn bad_request(error: Error, bytes: &[u8]) -> BadRequest {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Names {
+        escrow_id: Field,
+        delivery_id: Field,
+        transaction_hash: Field,
+    }
+    let error = Box::new(error);
+    let Ok(names) = body::parse::<Names>(bytes) else {
+        return BadRequest { error, target: None, hash: None };
+    };
+    let delivery = names.delivery_id.id("deliveryId").ok().flatten().map(EscrowRef::Delivery);
+    BadRequest {
+        error,
+        target: names.escrow_id.escrow().ok().or(delivery),
+        hash: names.transaction_hash.optional_hash().ok().flatten(),
     }
 }
 
 struct ReadChange {
     app: App,
     call: Call,
-    request: Result<Request, Error>,
+    request: Result<Request, BadRequest>,
     is_dry_run: bool,
 }
 
@@ -91,7 +117,7 @@ impl ReadChange {
     async fn run(self, action: Action) -> Result<Response, ApiError> {
         let Self { app, call, request, is_dry_run } = self;
         let applied = if is_dry_run {
-            Box::pin(app.changes.preview(&call, action, request)).await?
+            Box::pin(app.changes.preview(&call, action, request.map_err(|bad| *bad.error))).await?
         } else {
             Arc::clone(&app.changes).submit(call, action, request).await.map_err(ApiError::logged)?
         };

@@ -31,6 +31,8 @@ pub struct Discrepancy {
     asset_issuer: Option<String>,
     payer: Option<String>,
     acknowledged: Option<Acknowledgement>,
+    /// Present while its cause still holds, even if it was acknowledged.
+    is_outstanding: Option<bool>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -41,7 +43,9 @@ pub struct Acknowledgement {
 }
 
 impl From<RaisedDiscrepancy> for Discrepancy {
-    fn from(RaisedDiscrepancy { id, at, subject, acknowledged, refused_reports }: RaisedDiscrepancy) -> Self {
+    fn from(
+        RaisedDiscrepancy { id, at, subject, acknowledged, refused_reports, is_outstanding }: RaisedDiscrepancy,
+    ) -> Self {
         let reports = refused_reports.iter().map(|it| {
             format!(
                 ". {} reported it for the delivery {}, and was told: {}",
@@ -65,6 +69,7 @@ impl From<RaisedDiscrepancy> for Discrepancy {
             asset_issuer: issuer.flatten(),
             acknowledged: acknowledged.map(|it| Acknowledgement { by: it.by, note: it.note, at: it.at }),
             payer: subject.payer,
+            is_outstanding: is_outstanding.then_some(true),
         }
     }
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::journal::Journal;
-use crate::domain::{Amount, Delivery, Escrow, Id, Movement, People, Timestamp};
+use crate::domain::{Amount, Delivery, Escrow, Id, Movement, MovementKind, People, Timestamp};
 
 /// With a movement's kind, this names one line of an escrow's journal for good.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,6 +43,17 @@ impl Row {
             if is_reversal { "-reversal" } else { "" },
             self.revision
         )
+    }
+
+    /// Whether it turned up after its own time was closed.
+    pub fn is_late(&self) -> bool {
+        self.at != self.movement.at
+    }
+
+    /// Whether it takes back what was booked: by a correction, or because the record changed after a close.
+    pub fn is_reversal(&self) -> bool {
+        self.entry.is_reversal
+            || (self.movement.amount < Amount::default() && self.movement.kind != MovementKind::Adjustment)
     }
 
     pub fn complete(&mut self, delivery: &Delivery) {

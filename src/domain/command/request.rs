@@ -31,16 +31,6 @@ pub struct Request {
     pub evidence: Option<Evidence>,
 }
 
-impl Request {
-    pub fn contract_id(&self) -> Option<&String> {
-        match (&self.target, &self.operation) {
-            (EscrowRef::Contract(id), _) => Some(id),
-            (_, Operation::Fund(funding)) => Some(&funding.contract_id),
-            _ => None,
-        }
-    }
-}
-
 /// On whose authority a command runs.
 #[derive(Clone, Debug)]
 pub enum Actor {

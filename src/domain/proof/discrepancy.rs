@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_with::{As, DisplayFromStr};
-use strum::IntoStaticStr;
+use strum::{EnumString, IntoStaticStr};
 
 use crate::domain::{Amount, Asset, ChainEvent, Deposit, Effect, Id, Timestamp};
 
@@ -38,8 +38,18 @@ pub struct Discrepancy {
     pub payer: Option<String>,
 }
 
+#[derive(Clone, Copy, EnumString)]
+#[strum(ascii_case_insensitive)]
+pub enum DiscrepancyState {
+    Open,
+    /// Closed by a person.
+    Acknowledged,
+}
+
 #[derive(Clone, Debug)]
 pub struct RaisedDiscrepancy {
+    /// Whether its cause still holds, even if a person has closed it.
+    pub is_outstanding: bool,
     pub id: Id,
     pub at: Timestamp,
     pub subject: Discrepancy,

@@ -70,6 +70,15 @@ impl EscrowRef {
         if let Self::Id(id) = self { Some(*id) } else { None }
     }
 
+    /// With no look-up. A delivery's escrow has another id if the backend made it.
+    pub fn likely_id(&self) -> Option<Id> {
+        if let Self::Delivery(delivery) = self { Some(Id::escrow_for_delivery(*delivery)) } else { self.id() }
+    }
+
+    pub fn contract(&self) -> Option<&String> {
+        if let Self::Contract(contract) = self { Some(contract) } else { None }
+    }
+
     /// Reads an `escrowId`: an ObjectId in either letter case, or a contract id.
     pub fn parse(text: &str) -> Option<Self> {
         let text = text.trim();

@@ -2,7 +2,7 @@
 
 use super::Admin;
 use crate::{
-    domain::{AuditEntry, Caller, Id, RaisedDiscrepancy},
+    domain::{AuditEntry, Caller, DiscrepancyState, Id, RaisedDiscrepancy},
     service::{Page, call::Call, error::Error},
 };
 
@@ -17,13 +17,15 @@ impl Admin {
     pub async fn discrepancies(
         &self,
         call: &Call,
+        state: DiscrepancyState,
         before: Option<Id>,
         limit: u16,
     ) -> Result<Page<RaisedDiscrepancy, Id>, Error> {
-        let page =
-            Page::of(self.store.discrepancies.open(before, limit + 1, call.deadline).await?, limit, |it| {
-                it.order
-            });
+        let page = Page::of(
+            self.store.discrepancies.page(state, before, limit + 1, call.deadline).await?,
+            limit,
+            |it| it.order,
+        );
         Ok(Page { items: page.items.into_iter().map(Into::into).collect(), next_cursor: page.next_cursor })
     }
 

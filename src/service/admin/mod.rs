@@ -7,14 +7,17 @@ use std::sync::Arc;
 
 use super::{Call, Error, Page, changes::AuditQueue, reads::Reads};
 use crate::{
-    domain::{AuditEntry, AuditFilter, Caller, EscrowRef, Id},
+    domain::{AuditEntry, AuditFilter, Caller, Delivery, EscrowRef, Id, Refusal},
     redis::Locks,
+    stellar::{Chain, StoredRecord},
     store::Store,
 };
 
 pub struct Admin {
     pub reads: Arc<Reads>,
     pub store: Store,
+    /// None unless payments are proved on chain.
+    pub chain: Option<Arc<Chain>>,
     pub locks: Arc<Locks>,
     pub audit: AuditQueue,
 }
@@ -33,16 +36,34 @@ impl Admin {
     ) -> Result<Page<AuditEntry, Id>, Error> {
         let AuditQuery { escrow, mut filter } = query;
         filter.escrow_id = match escrow {
-            None => None,
+            Some(name @ EscrowRef::Contract(_)) => {
+                Some(self.reads.find_one(name, admin, call.deadline).await?.id)
+            }
             // Attempts on an id that names no escrow are on record too.
-            Some(EscrowRef::Id(id)) => Some(id),
-            Some(name) => Some(self.reads.find_one(name, admin, call.deadline).await?.id),
+            name => name.and_then(|it| it.likely_id()),
         };
         let limit = filter.limit;
         filter.limit += 1;
         let (entries, searched_to) = self.store.audit.page(filter, call.deadline).await?;
         let page = Page::of(entries, limit, |entry| entry.id);
         Ok(Page { next_cursor: page.next_cursor.or(searched_to), ..page })
+    }
+
+    pub async fn delivery(&self, call: &Call, id: Id) -> Result<Delivery, Error> {
+        let mut found = self.store.escrows.deliveries(vec![id], call.deadline).await?;
+        Ok(found.remove(&id).ok_or(Refusal::DeliveryNotFound)?)
+    }
+
+    /// What a listed contract stores under this number now.
+    pub async fn record_on_chain(
+        &self,
+        call: &Call,
+        contract: &str,
+        number: u64,
+    ) -> Result<StoredRecord, Error> {
+        let chain =
+            self.chain.as_ref().filter(|it| it.config.lists(contract)).ok_or(Refusal::EscrowNotFound)?;
+        Ok(chain.stored(contract, number, call.deadline).await?.ok_or(Refusal::EscrowNotFound)?)
     }
 
     /// Stores the entry of something that has been done: before the reply if it can, and otherwise later.

@@ -3,9 +3,9 @@
 use std::{pin::pin, time::Duration};
 
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
-use super::{Bookkeeper, DRAFT_LIFETIME};
+use super::{Bookkeeper, DRAFT_LIFETIME, STATEMENT_TIMEOUT};
 use crate::{
     domain::{
         ClosedPeriod, Id, Parties, Period, Row, Stamp, StatementFilter, Timestamp, open_from, open_rows,
@@ -118,6 +118,25 @@ impl Bookkeeper {
             page.rows.retain(|row| wanted.wants(row));
             page
         }))
+    }
+
+    /// How many of a file's rows are late or reverse another, and the first of them.
+    pub async fn exceptions(
+        &self,
+        call: &Call,
+        filter: StatementFilter,
+        limit: usize,
+    ) -> Result<(usize, Vec<Row>), Error> {
+        let add = |(count, mut first): (usize, Vec<Row>), mut page: RowPage| async move {
+            page.rows.retain(|it| it.is_late() || it.is_reversal());
+            let count = count + page.rows.len();
+            first.append(&mut page.rows);
+            first.truncate(limit);
+            Ok((count, first))
+        };
+        let read =
+            timeout(STATEMENT_TIMEOUT, self.movements(call, filter).await?.try_fold((0, Vec::new()), add));
+        read.await.map_err(|_| Error::Database("the escrows were not read in time".to_owned()))?
     }
 
     /// All rows of one closed period.

@@ -22,8 +22,8 @@ use self::{locking::LockOutcome, prove::Proved};
 use super::{Access, Call, Error, reads::Reads};
 use crate::{
     domain::{
-        Action, Actor, AuditEntry, Caller, Command, Decision, Evidence, Fund, LockWait, Operation, Policy,
-        Refusal, Request, Stamp, decide,
+        Action, Actor, AuditEntry, Caller, Command, Decision, EscrowRef, Evidence, Fund, LockWait, Operation,
+        Policy, Refusal, Request, Stamp, TxHash, decide,
     },
     runtime::Metrics,
     store::{Applied, Store, StoreError},
@@ -39,6 +39,13 @@ pub struct Changes {
     pub audit: AuditQueue,
     pub metrics: Arc<Metrics>,
     pub policy: Policy,
+}
+
+/// A request that could not be read, with what it named.
+pub struct BadRequest {
+    pub error: Box<Error>,
+    pub target: Option<EscrowRef>,
+    pub hash: Option<TxHash>,
 }
 
 /// How an attempt ended, and its audit entry with as much as was known by then.
@@ -71,7 +78,7 @@ impl Changes {
         self: Arc<Self>,
         call: Call,
         action: Action,
-        request: Result<Request, Error>,
+        request: Result<Request, BadRequest>,
     ) -> Result<Applied, Error> {
         detached(async move {
             let began = Instant::now();
@@ -110,12 +117,16 @@ impl Changes {
         Ok(applied)
     }
 
-    async fn attempt(&self, call: &Call, action: Action, request: Result<Request, Error>) -> Attempt {
-        let sent = request.as_ref().ok();
-        let escrow_id = sent.and_then(|request| request.target.id());
-        let hash = sent.and_then(|request| request.evidence.as_ref()).map(|evidence| evidence.hash.clone());
-        let contract_id = sent.and_then(Request::contract_id).cloned();
+    async fn attempt(&self, call: &Call, action: Action, request: Result<Request, BadRequest>) -> Attempt {
+        let (target, hash) = match &request {
+            Ok(sent) => (Some(&sent.target), sent.evidence.as_ref().map(|it| it.hash.clone())),
+            Err(bad) => (bad.target.as_ref(), bad.hash.clone()),
+        };
+        let (sent, escrow_id) = (request.as_ref().ok(), target.and_then(EscrowRef::likely_id));
         let funding = sent.and_then(|request| request.operation.funding()).cloned().map(Box::new);
+        let contract_id =
+            target.and_then(EscrowRef::contract).or(funding.as_ref().map(|it| &it.contract_id)).cloned();
+        let request = request.map_err(|bad| *bad.error);
         let (caller, command) = match self.access.admit(call).await {
             Ok(caller) => (caller.clone(), self.command(call, caller, action, request).await),
             Err(error) => (call.claimed.caller.clone(), Err(error)),

@@ -164,6 +164,7 @@ fn needed(topology: Topology, features: Features) -> Vec<Needed> {
             flagged("isWaiting"),
             flagged("isDue"),
             flagged("isStanding"),
+            own(DISCREPANCIES, "acknowledged", doc! { "order": 1 }, Some("acknowledged")),
             by_change,
         ]);
     }

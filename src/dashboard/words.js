@@ -1,0 +1,94 @@
+// The API's names and values, in the words of the people who read the page.
+
+/** @type {Record<string, string>} */
+const FIELDS = {
+  lockStatus: 'State',
+  deliveryStatus: "Delivery's status",
+  deliveryId: 'Delivery',
+  escrowId: 'Escrow',
+  userId: 'Customer',
+  driverId: 'Driver',
+  payerAmount: 'Back to the payer',
+  payeeAmount: 'To the payee',
+  feeAmount: 'Fee',
+  assetIssuer: 'Issuer',
+  contractId: 'Contract',
+  onChainId: 'Number in the contract',
+  transactionHash: "Settlement's hash",
+  fundingHash: "Funding's hash",
+  fundedBy: 'Payer',
+  payeeAddress: 'Payee',
+  lockedAt: 'Funded',
+  expiresAt: 'Expires',
+  releasedAt: 'Released',
+  refundedAt: 'Refunded',
+  resolvedAt: 'Resolved',
+  updatedAt: 'Last changed',
+  resolutionNotes: 'Reason for the split',
+  escrowAmount: 'Agreed amount',
+  escrowAsset: 'Agreed asset',
+};
+
+/** `in_progress` and `resolvedBy` as words. @param {string} name */
+export const words = (name) => name.replace(/_|(?<=[a-z])(?=[A-Z\d])/g, ' ').toLowerCase();
+
+/** @param {string} text */
+export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+/** @param {string} field */
+export const label = (field) => FIELDS[field] ?? capital(words(field));
+
+const FIELD_NAMES = new RegExp(`\\b(${Object.keys(FIELDS).join('|')})\\b`, 'g');
+
+/** The service's text, with each field called what the page calls it.
+ * @param {string} text @param {Record<string, string>} [names] Where a form has its own name for one. */
+export const plain = (text, names = {}) =>
+  capital(
+    text
+      .replace('that updatedAt', 'it was last read')
+      .replace(FIELD_NAMES, (field) => `“${names[field] ?? label(field)}”`)
+      .replace('in_progress', words),
+  );
+
+/** A failure as a sentence. @param {unknown} error @param {Record<string, string>} [names] */
+export const explain = (error, names) =>
+  `${plain(error instanceof Error ? error.message : String(error), names).replace(/\.$/, '')}.`;
+
+/** @param {string | null} [timestamp] */
+export const time = (timestamp) => timestamp?.slice(0, 19).replace('T', ' ');
+
+/** @param {string | null} [timestamp] */
+export const utc = (timestamp) => timestamp && `${time(timestamp)} UTC`;
+
+/** @param {number} seconds */
+export function duration(seconds) {
+  const units = Object.entries({ d: 86_400, h: 3600, min: 60 });
+  const [unit, size] = units.find(([, size]) => seconds >= size) ?? ['s', 1];
+  return `${Math.floor(seconds / size)} ${unit}`;
+}
+
+/** Works on the text, so that no digit is rounded. @param {string} amount @param {number} [places] At least so many. */
+export function figure(amount, places = 0) {
+  const [whole = '', fraction = ''] = amount.split('.');
+  const decimals = fraction.padEnd(places, '0');
+  return whole.replace(/\B(?=(\d{3})+$)/g, ',').replace('-', '−') + (decimals && `.${decimals}`);
+}
+
+/** @param {string} amount @param {string | null} [asset] */
+export const money = (amount, asset) => `${figure(amount)} ${asset ?? '(no asset)'}`;
+
+/** Enough of an address to tell it from another. @param {string} address */
+export const short = (address) => (address.length > 12 ? `${address.slice(0, 5)}…${address.slice(-5)}` : address);
+
+/** @param {{userId: string, role: string}} caller */
+export const who = ({ userId, role }) => `${userId} (${role})`;
+
+export const STATES = ['pending', 'locked', 'disputed', 'expired', 'released', 'refunded', 'resolved'];
+
+/** How many there are, from the first page. @param {unknown[]} items @param {string | null} nextCursor */
+export const counted = (items, nextCursor) => (nextCursor && items.length ? `${items.length}+` : items.length);
+
+/** The service holds a corrected escrow against the chain, and calls it "the books".
+ * @param {string} message @param {string} name What to call it instead. */
+export const aboutCorrection = (message, name) =>
+  message.replace(/(the contract stores .*?)the books(')?/i, (_, start, own) => `${start}${name}${own ? "'s" : ''}`);
