@@ -8,7 +8,7 @@ const STATES: [&str; 7] = ["pending", "locked", "disputed", "expired", "released
 
 /// Every pair of state fields, with each thing that can overrule them.
 fn documents() -> Vec<Document> {
-    let listing = |kind: &str| doc! { "transactions": [{ "hash": "hash", "type": kind }] };
+    let listing = |kind: &str| doc! { "transactions": [{ "hash": kind, "type": kind }] };
     let mut split = listing("refund");
     split.insert("settlement", doc! { "payerAmount": 0.5, "payeeAmount": 0.5 });
     let extras = [
@@ -16,8 +16,8 @@ fn documents() -> Vec<Document> {
         doc! { "expiredAt": bson::DateTime::MIN },
         listing("release"),
         listing("refund"),
-        doc! { "releaseTransactionHash": "hash" },
-        doc! { "refundTransactionHash": "hash" },
+        doc! { "releaseTransactionHash": "release" },
+        doc! { "refundTransactionHash": "refund" },
         split,
     ];
     let or_absent = || STATES.map(Some).into_iter().chain([None]);
@@ -61,7 +61,8 @@ async fn lists_and_totals_agree_with_the_state_that_each_escrow_shows() {
         }
     }
     // A funding stays in the books until its record says who got what, and the escrow is counted as unreadable.
-    let unexplained = showing(&|row| row[1] == "resolved" && !is_held(row) && row[10].is_empty()).len();
+    // A listed release says that, but a listed refund may have been a split.
+    let unexplained = showing(&|row| row[1] == "resolved" && row[14] == "refund" && row[10].is_empty()).len();
     let totals = app.totals().await;
     assert_eq!(totals["assets"][0]["held"], (showing(&is_held).len() + unexplained).to_string());
     assert_eq!(totals["unreadable"], unexplained);

@@ -95,8 +95,12 @@ impl Escrow {
     /// The backend can mark an escrow `resolved` after its money has left one way, which moves nothing.
     fn settled_before_resolution(&self) -> Option<State> {
         let entry = self.settling_transaction().filter(|_| self.state == State::Resolved)?;
-        let listed = if entry.is(TransactionKind::Release) { State::Released } else { State::Refunded };
-        Some(self.settlement.as_ref().map_or(listed, Settlement::state)).filter(|it| *it != State::Resolved)
+        match &self.settlement {
+            Some(shares) => Some(shares.state()).filter(|it| *it != State::Resolved),
+            None if entry.is(TransactionKind::Release) => Some(State::Released),
+            // A split is listed as a refund too, but has no `refundedAt`.
+            None => self.refunded_at.map(|_| State::Refunded),
+        }
     }
 
     pub fn standing(&self) -> Standing {
