@@ -1,6 +1,6 @@
 //! The indexes that keep every request off a collection scan. Only `migrate` ever drops one.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use bson::{Document, doc};
 use futures_util::TryStreamExt;
@@ -189,28 +189,36 @@ pub async fn is_contract_id_unique(db: &Database) -> Result<bool, Error> {
         .any(|index| is_unique(index) && index.keys.keys().eq(["contractId"])))
 }
 
-pub async fn missing(db: &Database, features: Features) -> Result<Vec<Needed>, Error> {
-    let mut missing = Vec::new();
-    for index in needed(db.topology, features) {
-        if !existing(db, index.collection).await?.iter().any(|candidate| serves(candidate, &index)) {
-            missing.push(index);
-        }
+/// By collection.
+pub async fn missing(
+    db: &Database,
+    features: Features,
+) -> Result<BTreeMap<&'static str, Vec<Needed>>, Error> {
+    let mut missing = BTreeMap::<_, Vec<_>>::new();
+    needed(db.topology, features)
+        .into_iter()
+        .for_each(|it| missing.entry(it.collection).or_default().push(it));
+    for (collection, indexes) in &mut missing {
+        let existing = existing(db, collection).await?;
+        indexes.retain(|index| !existing.iter().any(|candidate| serves(candidate, index)));
     }
+    missing.retain(|_, indexes| !indexes.is_empty());
     Ok(missing)
 }
 
+/// A collection's indexes are built together, so that MongoDB reads it once.
 pub async fn create_missing(db: &Database, features: Features) -> Result<(), Error> {
     // Without the usual time-out: on a large collection the members take a while to agree.
     let mut concern = db.topology.durable();
     concern.w_timeout = None;
     let patient = CollectionOptions::builder().write_concern(concern).build();
-    for Needed { collection, keys, options } in missing(db, features).await? {
-        info!(collection, %keys, "Creating an index");
-        let index = IndexModel::builder().keys(keys).options(options).build();
-        db.handle
-            .collection_with_options::<Document>(collection, patient.clone())
-            .create_index(index)
-            .await?;
+    for (collection, indexes) in missing(db, features).await? {
+        let models = indexes.into_iter().map(|Needed { keys, options, .. }| {
+            info!(collection, %keys, "Creating an index");
+            IndexModel::builder().keys(keys).options(options).build()
+        });
+        let collection = db.handle.collection_with_options::<Document>(collection, patient.clone());
+        collection.create_indexes(Vec::from_iter(models)).await?;
     }
     Ok(())
 }

@@ -78,7 +78,11 @@ impl Inspection {
     ) -> Result<Self, StoreError> {
         let (missing, replaced) = (indexes::missing(db, features).await?, indexes::replaced(db).await?);
         let mut found = Self {
-            missing_indexes: missing.iter().map(|it| format!("{} {}", it.collection, it.keys)).collect(),
+            missing_indexes: missing
+                .values()
+                .flatten()
+                .map(|it| format!("{} {}", it.collection, it.keys))
+                .collect(),
             replaced_indexes: replaced
                 .iter()
                 .map(|(collection, name)| format!("{collection}.{name}"))
