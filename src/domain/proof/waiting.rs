@@ -34,7 +34,7 @@ impl WaitingFunding {
     /// The same for every repeat of the request.
     pub fn id(&self) -> String {
         let asked = json!([self.caller.user_id, self.hash.key(), self.ledger, self.funding]);
-        Sha256::digest(asked.to_string()).iter().map(|byte| format!("{byte:02x}")).collect()
+        hex::encode(Sha256::digest(asked.to_string()))
     }
 
     pub fn request(&self) -> Request {

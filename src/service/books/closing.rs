@@ -6,7 +6,7 @@ use std::{io, pin::pin, sync::Arc, time::Duration};
 
 use futures_util::TryStreamExt;
 use sha2::{Digest, Sha256};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{timeout, timeout_at};
 use tracing::info;
 
 use super::{Bookkeeper, rows::RowWriter};
@@ -15,12 +15,11 @@ use crate::{
         AuditEntry, Caller, ClosedPeriod, Id, Parties, Period, Refusal, Row, Stamp, Statement,
         StatementFilter, Timestamp, check_close,
     },
-    service::{Call, Error},
+    service::{Call, Error, step::step_deadline},
 };
 
 /// The first close stores the whole history.
 pub const CLOSE_TIMEOUT: Duration = Duration::from_secs(15 * 60);
-const STEP_TIMEOUT: Duration = Duration::from_secs(8);
 const ROWS_PER_WRITE: usize = 5000;
 /// A close starts again if another has closed an earlier time meanwhile.
 const MAX_ATTEMPTS: usize = 3;
@@ -37,10 +36,6 @@ pub struct Close {
 pub struct Closed {
     pub period: ClosedPeriod,
     pub is_replay: bool,
-}
-
-fn step_deadline() -> Instant {
-    Instant::now() + STEP_TIMEOUT
 }
 
 impl Bookkeeper {
@@ -173,7 +168,7 @@ impl Bookkeeper {
         if count != writer.count {
             return Err(Error::Database("the period's rows were not all stored".to_owned()));
         }
-        period.checksum = Some(digest.finalize().iter().map(|byte| format!("{byte:02x}")).collect());
+        period.checksum = Some(hex::encode(digest.finalize()));
         Ok(())
     }
 

@@ -84,7 +84,7 @@ impl GroupWriter {
 
 /// Text that sorts as the ids do, whatever they hold.
 fn group_key(id: &str) -> String {
-    id.bytes().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(id)
 }
 
 impl Bookkeeper {

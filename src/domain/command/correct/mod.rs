@@ -110,6 +110,6 @@ impl Correct {
             .chain([self.read_at.map(Timestamp::to_rfc3339), Some(self.reason.clone())])
             .chain(self.is_undo.then(|| Some("undo".to_owned())));
         let digest = Sha256::digest(parts.map(Option::unwrap_or_default).collect::<Vec<_>>().join("\n"));
-        digest.iter().take(16).map(|byte| format!("{byte:02x}")).collect()
+        hex::encode(&digest[..16])
     }
 }
