@@ -4,10 +4,11 @@ use std::{
     env,
     path::{Path, PathBuf},
     process::Command,
+    sync::Arc,
 };
 
 use mongodb::{Client, Database};
-use tokio::sync::OnceCell;
+use tokio::sync::Mutex;
 
 use super::{
     Document, Process, Proxy, doc, eventually, free_port,
@@ -15,6 +16,12 @@ use super::{
 };
 
 const JOURNAL_PAUSE: &str = "pauseJournalFlusherBeforeFlush";
+
+/// Each test's database takes some fifty files, so a shared server is replaced after this many.
+const DATABASES_PER_SERVER: usize = 30;
+
+/// The server that new tests share, and how many it has been given.
+type Shared = Mutex<Option<(Arc<Mongo>, usize)>>;
 
 pub struct Member {
     pub process: Process,
@@ -173,19 +180,32 @@ impl Mongo {
         Self { members, ports, options: "" }
     }
 
-    pub async fn shared_replica_set() -> &'static Self {
-        static SHARED: OnceCell<Mongo> = OnceCell::const_new();
-        SHARED.get_or_init(async || Self::replica_set(&mongod()).await.kept()).await
+    pub async fn shared_replica_set() -> Arc<Self> {
+        static SHARED: Shared = Mutex::const_new(None);
+        Self::share(&SHARED, Self::replica_set(&mongod())).await
     }
 
-    pub async fn shared_standalone() -> &'static Self {
-        static SHARED: OnceCell<Mongo> = OnceCell::const_new();
-        SHARED.get_or_init(async || Self::standalone(&mongod()).await.kept()).await
+    pub async fn shared_standalone() -> Arc<Self> {
+        static SHARED: Shared = Mutex::const_new(None);
+        Self::share(&SHARED, Self::standalone(&mongod())).await
     }
 
-    fn kept(self) -> Self {
-        self.members.iter().for_each(|member| member.process.end_with_the_test_binary());
-        self
+    /// A checkpoint of many tests' files holds up every write, on a busy machine for longer than a request may take.
+    /// Only a restart needs checkpoints, and a shared server has none. Its journal works as usual.
+    async fn share(shared: &Shared, start: impl Future<Output = Self>) -> Arc<Self> {
+        let mut shared = shared.lock().await;
+        let (mongo, databases) = match shared.take().filter(|(_, count)| *count < DATABASES_PER_SERVER) {
+            Some(current) => current,
+            None => {
+                let mut mongo = start.await;
+                mongo.members[0].process.end_with_the_test_binary();
+                let no_checkpoints = doc! { "setParameter": 1, "syncdelay": 0 };
+                mongo.members[0].admin().await.run_command(no_checkpoints).await.unwrap();
+                (Arc::new(mongo), 0)
+            }
+        };
+        *shared = Some((Arc::clone(&mongo), databases + 1));
+        mongo
     }
 
     pub async fn aborted_transactions(&self) -> i64 {

@@ -39,6 +39,7 @@ pub fn free_port() -> u16 {
 pub struct Process {
     command: Command,
     child: Child,
+    watchdog: Option<Child>,
     pub folder: TempDir,
 }
 
@@ -54,7 +55,7 @@ impl Process {
             .stdin(Stdio::null())
             .stdout(output.try_clone().unwrap())
             .stderr(output);
-        Self { child: command.spawn().unwrap(), command, folder }
+        Self { child: command.spawn().unwrap(), watchdog: None, command, folder }
     }
 
     pub fn output(&self) -> String {
@@ -106,18 +107,23 @@ impl Process {
         }
     }
 
-    /// For a process kept in a static, which is never dropped: a watchdog cleans up when its pipe
+    /// For a process kept in a static, which may never be dropped: a watchdog cleans up when its pipe
     /// from the test binary closes.
-    pub fn end_with_the_test_binary(&self) {
+    pub fn end_with_the_test_binary(&mut self) {
         let mut watchdog = Command::new("sh");
         watchdog.args(["-c", r#"trap '' INT; read _; kill -9 "$0"; sleep 1; rm -rf "$1""#]);
         watchdog.arg(self.child.id().to_string()).arg(self.folder.path());
-        std::mem::forget(watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn());
+        self.watchdog =
+            watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok();
     }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
+        if let Some(watchdog) = &mut self.watchdog {
+            watchdog.kill().unwrap();
+            watchdog.wait().unwrap();
+        }
         self.kill();
         // A reply hides its cause, so a failed test shows what the service logged.
         if std::thread::panicking() {

@@ -1,6 +1,6 @@
 //! One test's database and Redis, and the documents that the Node backend would have put there.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use futures_util::{TryStreamExt, future::join_all};
 use mongodb::{Collection, Database, options::ReadConcern};
@@ -15,7 +15,8 @@ pub struct World {
     pub uri: String,
     pub redis: RedisServer,
     pub mongo_port: u16,
-    is_on_shared_server: bool,
+    /// It ends with the last test that uses it.
+    _shared_server: Option<Arc<Mongo>>,
 }
 
 /// Prints as its id.
@@ -59,22 +60,14 @@ impl World {
         tokio::join!(Self::new(), Self::standalone()).into()
     }
 
-    async fn sharing(mongo: &Mongo) -> Self {
-        let mut world = Self::on(mongo).await;
-        world.is_on_shared_server = true;
-        world
+    async fn sharing(mongo: Arc<Mongo>) -> Self {
+        Self { _shared_server: Some(Arc::clone(&mongo)), ..Self::on(&mongo).await }
     }
 
     pub async fn on(mongo: &Mongo) -> Self {
         let uri = mongo.uri(&format!("test_{}", ObjectId::new()));
         let db = mongodb::Client::with_uri_str(&uri).await.unwrap().default_database().unwrap();
-        Self {
-            db,
-            uri,
-            redis: RedisServer::start().await,
-            mongo_port: mongo.ports[0],
-            is_on_shared_server: false,
-        }
+        Self { db, uri, redis: RedisServer::start().await, mongo_port: mongo.ports[0], _shared_server: None }
     }
 
     pub async fn app(&self) -> App {
@@ -268,18 +261,5 @@ impl World {
             reply.fails(409, "already_released");
         }
         self.assert_released_once(&escrow).await;
-    }
-}
-
-impl Drop for World {
-    /// A shared server would otherwise run out of file descriptors.
-    fn drop(&mut self) {
-        if self.is_on_shared_server {
-            let uri = self.uri.clone();
-            let drop_database =
-                async { mongodb::Client::with_uri_str(uri).await?.default_database().unwrap().drop().await };
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-            std::thread::spawn(move || runtime.block_on(drop_database));
-        }
     }
 }
