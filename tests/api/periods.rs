@@ -149,6 +149,25 @@ async fn a_closed_month_never_changes_and_later_news_counts_at_the_start_of_open
 }
 
 #[tokio::test]
+async fn an_escrow_that_is_edited_and_put_back_exactly_counts_in_each_period() {
+    let world = World::new().await;
+    let (app, escrow) = (world.app().await, paid(&world, 100, "ann", doc! {}).await);
+    let with_digest =
+        async || world.all("escrow_period_rows", doc! { "recordDigest": { "$exists": true } }).await.len();
+
+    // The release is still open, so September's row must not vouch for the whole record.
+    close(&app, "2025-10-01").await;
+    assert_eq!((with_digest().await, figures(&app, OCTOBER).await), (0, "100 0 100 0 0 0 0".into()));
+    close(&app, "2025-11-01").await;
+    assert_eq!(with_digest().await, 1);
+
+    world.set("escrows", escrow.id, doc! { "amount": 70 }).await;
+    assert_eq!(line(&close(&app, "2025-12-01").await), "0 -30 -30 0 0 0 0");
+    world.set("escrows", escrow.id, doc! { "amount": 100 }).await;
+    assert_eq!(figures(&app, "from=2025-12-01").await, "0 30 30 0 0 0 0");
+}
+
+#[tokio::test]
 async fn a_close_is_previewed_made_once_audited_and_listed() {
     let world = World::new().await;
     let app = world.app().await;

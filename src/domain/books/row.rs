@@ -28,6 +28,8 @@ pub struct Row {
     pub movement: Movement,
     pub delivery: Option<Id>,
     pub tracking_number: Option<String>,
+    /// The digest of the escrow's document, if this row's period and the earlier ones hold all that it says.
+    pub record_digest: Option<i64>,
     /// Whether the delivery may still name the people whom the record does not. A close ends that.
     #[serde(skip)]
     pub follows_delivery: bool,
@@ -98,6 +100,7 @@ pub fn open_rows(record: Option<&Escrow>, closed: Vec<Row>, open_from: Timestamp
                 movement,
                 delivery: escrow.delivery,
                 tracking_number: None,
+                record_digest: None,
                 follows_delivery: people.is_none(),
             });
         }

@@ -185,14 +185,18 @@ pub fn touches(period: Period, closed: &ClosedPeriod) -> bool {
 
 fn subtract(booked: Vec<Booked>, open_from: Timestamp, filter: &StatementFilter) -> RowPage {
     let mut page = RowPage::default();
-    for Booked { record, closed_rows } in booked {
+    for Booked { record, record_digest, closed_rows } in booked {
         match record.transpose() {
             Err(id) => page.unplaced.push(id),
             Ok(record) => {
                 let open = open_rows(record.as_ref(), closed_rows, open_from);
                 let unplaced = record.filter(|it| !open.is_whole && filter.wants_asset(&it.booked_asset()));
                 page.unplaced.extend(unplaced.map(|it| it.id.to_string()));
-                page.rows.extend(open.rows.into_iter().filter(|row| filter.period.contains(row.at)));
+                let is_wanted = |row: &Row| filter.period.contains(row.at);
+                let record_digest =
+                    record_digest.filter(|_| open.is_whole && open.rows.iter().all(is_wanted));
+                page.rows
+                    .extend(open.rows.into_iter().filter(is_wanted).map(|row| Row { record_digest, ..row }));
             }
         }
     }

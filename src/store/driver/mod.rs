@@ -1,5 +1,6 @@
 //! The MongoDB driver, with a deadline on every call. Nothing here knows what is stored.
 
+mod budget;
 pub mod commands;
 mod connections;
 mod database;
@@ -12,6 +13,7 @@ mod uri;
 mod write;
 
 pub use self::{
+    budget::PageBudget,
     database::{CLIENT_NAME, Database, Topology},
     error::{ConnectError, DbError, StoreError, has_code},
     names::{

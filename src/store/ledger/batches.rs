@@ -9,7 +9,7 @@ use tokio::{sync::mpsc, time::Instant};
 
 use crate::store::{
     StoreError,
-    driver::{DbError, Runner},
+    driver::{DbError, PageBudget, Runner},
 };
 
 const BATCH_SIZE: u32 = 2000;
@@ -33,12 +33,13 @@ pub fn batches<T: Send + 'static, Parse: Fn(&RawDocument) -> Result<T, DbError> 
         let read_all = async {
             let mut cursor = db.bounded(db.collection(collection).find(filter).with_options(options)).await?;
             loop {
-                let mut batch = Vec::new();
+                let (mut batch, mut budget) = (Vec::new(), PageBudget::of(BATCH_SIZE as usize));
                 let fill = async {
-                    while batch.len() < BATCH_SIZE as usize && cursor.advance().await? {
+                    while budget.has_room() && cursor.advance().await? {
+                        budget.spend(cursor.current().as_bytes().len());
                         batch.push(parse(cursor.current())?);
                     }
-                    Ok::<_, DbError>(batch.len() < BATCH_SIZE as usize)
+                    Ok::<_, DbError>(budget.has_room())
                 };
                 let is_last = db.until(batch_deadline()).bounded(fill).await?;
                 if sender.send(Ok(batch)).await.is_err() || is_last {

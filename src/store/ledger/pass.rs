@@ -1,4 +1,7 @@
 //! One pass over the escrows and the closed rows together, both in order of escrow.
+//!
+//! Most escrows are as they were when their last row was closed. That row has their document's digest, so neither
+//! they nor their rows need to be parsed.
 
 use std::{
     collections::{BTreeSet, HashSet},
@@ -6,12 +9,13 @@ use std::{
     sync::Arc,
 };
 
-use bson::{Document, RawDocument, doc};
+use bson::{Document, RawDocument, RawDocumentBuf, doc};
 use futures_util::{
     Stream, StreamExt, TryStreamExt,
     stream::{self, BoxStream, Peekable},
 };
 use mongodb::options::FindOptions;
+use sha2::{Digest, Sha256};
 
 use super::{
     Ledger,
@@ -24,7 +28,7 @@ use crate::{
     store::{
         StoreError,
         document::{escrow, id_of, shown_id},
-        driver::{ESCROWS, ROWS},
+        driver::{ESCROWS, PageBudget, ROWS},
         escrows::lookup::Escrows,
     },
 };
@@ -38,14 +42,16 @@ const RECORDED_PEOPLE: [&str; 3] = ["fundedFor", "settledFor", "corrections.stoo
 pub struct Booked {
     /// None if it was deleted, and its id as text if it cannot be read.
     pub record: Option<Result<Escrow, String>>,
+    pub record_digest: Option<i64>,
     pub closed_rows: Vec<Row>,
 }
 
-type Record = (Option<Id>, Result<Escrow, String>);
-type Source<T> = Peekable<BoxStream<'static, Result<T, StoreError>>>;
+/// A document, and the escrow that it is or belongs to.
+type Stored = (Option<Id>, RawDocumentBuf);
+type Source = Peekable<BoxStream<'static, Result<Stored, StoreError>>>;
 
 impl Ledger {
-    /// Every escrow, or every one whose money may count for these people, with its rows in these periods.
+    /// Every escrow that these periods may not hold in full, or every such one whose money may count for these people.
     pub async fn pass(
         &self,
         periods: &[ClosedPeriod],
@@ -60,17 +66,11 @@ impl Ledger {
         let within = |field: &str, scope: Option<Document>| {
             Document::from_iter(scope.map(|ids| (field.to_owned(), ids.into())))
         };
-
         let runner = self.0.clone();
         let records = stream::iter(scopes.clone()).flat_map(move |scope| {
-            let read = |it: &RawDocument| Ok(Some((id_of(it), escrow::parse(it).map_err(|_| shown_id(it)))));
-            batches(
-                &runner,
-                ESCROWS,
-                within("_id", scope),
-                FindOptions::builder().sort(doc! { "_id": 1 }).build(),
-                read,
-            )
+            let read = |it: &RawDocument| Ok(Some((id_of(it), it.to_owned())));
+            let in_order = FindOptions::builder().sort(doc! { "_id": 1 }).build();
+            batches(&runner, ESCROWS, within("_id", scope), in_order, read)
         });
         let (runner, counted) =
             (self.0.clone(), Arc::new(HashSet::<String>::from_iter(periods.iter().map(shelf::prefix_of))));
@@ -79,20 +79,16 @@ impl Ledger {
             // The rows of a close that is under way, or has failed, do not count.
             let read = move |it: &RawDocument| {
                 let prefix = it.get_str("_id")?.split_inclusive(' ').next().unwrap_or_default();
-                counted.contains(prefix).then(|| shelf::parse(it)).transpose()
+                let escrow = Id(it.get_object_id("escrow")?);
+                Ok(counted.contains(prefix).then(|| (Some(escrow), it.to_owned())))
             };
             batches(&runner, ROWS, within("escrow", scope), written_in_order(doc! { "escrow": 1 }), read)
         });
         Ok(stream::try_unfold(
             (one_by_one(records), one_by_one(rows)),
             |(mut records, mut rows)| async move {
-                let mut page = Vec::new();
-                while page.len() < ESCROWS_PER_PAGE
-                    && let Some(booked) = next_escrow(&mut records, &mut rows).await?
-                {
-                    page.push(booked);
-                }
-                Ok((!page.is_empty()).then_some((page, (records, rows))))
+                let page = next_page(&mut records, &mut rows).await?;
+                Ok(page.map(|page| (page, (records, rows))))
             },
         ))
     }
@@ -124,29 +120,55 @@ impl Ledger {
     }
 }
 
-fn one_by_one<T: Send + 'static>(
-    batches: impl Stream<Item = Result<Vec<Option<T>>, StoreError>> + Send + 'static,
-) -> Source<T> {
+fn one_by_one(
+    batches: impl Stream<Item = Result<Vec<Option<Stored>>, StoreError>> + Send + 'static,
+) -> Source {
     batches.map_ok(|batch| stream::iter(batch.into_iter().flatten().map(Ok))).try_flatten().boxed().peekable()
 }
 
 /// The next item if it is wanted. A failure is always taken.
-async fn next_if<T>(source: &mut Source<T>, is_wanted: impl Fn(&T) -> bool) -> Result<Option<T>, StoreError> {
-    Pin::new(source).next_if(|next| next.as_ref().map_or(true, is_wanted)).await.transpose()
+async fn next_if(
+    source: &mut Source,
+    is_wanted: impl Fn(Option<Id>) -> bool,
+) -> Result<Option<Stored>, StoreError> {
+    Pin::new(source).next_if(|next| next.as_ref().map_or(true, |(id, _)| is_wanted(*id))).await.transpose()
 }
 
-async fn next_escrow(
-    records: &mut Source<Record>,
-    rows: &mut Source<Row>,
-) -> Result<Option<Booked>, StoreError> {
-    next_if(rows, |_| false).await?;
-    let next_with_rows = Pin::new(&mut *rows).peek().await.and_then(|row| Some(row.as_ref().ok()?.escrow));
-    let record = next_if(records, |(id, _)| next_with_rows.is_none() || *id <= next_with_rows).await?;
-    let id = record.as_ref().map_or(next_with_rows, |(id, _)| *id);
-    let mut closed_rows = Vec::new();
-    while let Some(row) = next_if(rows, |row| Some(row.escrow) == id).await? {
-        closed_rows.push(row);
+/// None at the end. A page may be empty before that.
+async fn next_page(records: &mut Source, rows: &mut Source) -> Result<Option<Vec<Booked>>, StoreError> {
+    let (mut page, mut budget) = (Vec::new(), PageBudget::of(ESCROWS_PER_PAGE));
+    while budget.has_room() {
+        next_if(rows, |_| false).await?;
+        let next_with_rows = Pin::new(&mut *rows).peek().await.and_then(|row| row.as_ref().ok()?.0);
+        let record = next_if(records, |id| next_with_rows.is_none() || id <= next_with_rows).await?;
+        let Some(id) = record.as_ref().map(|(id, _)| *id).or(next_with_rows.map(Some)) else {
+            return Ok(Some(page).filter(|it| !it.is_empty()));
+        };
+        let (record, mut closed) = (record.map(|(_, document)| document), Vec::new());
+        while let Some((_, row)) = next_if(rows, |escrow| escrow == id).await? {
+            closed.push(row);
+        }
+        budget.spend(record.iter().chain(&closed).map(|it| it.as_bytes().len()).sum());
+        page.extend(unless_closed(record.as_deref(), &closed)?);
     }
-    Ok((record.is_some() || id.is_some())
-        .then(|| Booked { record: record.map(|(_, record)| record), closed_rows }))
+    Ok(Some(page))
+}
+
+/// None if the closed rows hold all that the record says.
+fn unless_closed(
+    record: Option<&RawDocument>,
+    closed: &[RawDocumentBuf],
+) -> Result<Option<Booked>, StoreError> {
+    let digest =
+        |it: &RawDocument| Sha256::digest(it.as_bytes()).first_chunk().copied().map(i64::from_be_bytes);
+    let (record_digest, latest) =
+        (record.and_then(digest), closed.iter().max_by_key(|it| it.get_str("_id").ok()));
+    if record_digest.is_some() && latest.and_then(|it| it.get_i64("recordDigest").ok()) == record_digest {
+        return Ok(None);
+    }
+    Ok(Some(Booked {
+        record: record.map(|it| escrow::parse(it).map_err(|_| shown_id(it))),
+        record_digest,
+        closed_rows: closed.iter().map(|it| shelf::parse(it)).collect::<Result<_, _>>()?,
+    }))
 }
