@@ -58,7 +58,8 @@ impl ChainReport {
             let ListPage { escrows, next, .. } =
                 books.escrows.scan(None, cursor, PAGE_SIZE, Instant::now() + PAGE_TIMEOUT).await?;
             for escrow in escrows.iter().filter(|it| it.is_funded()) {
-                match (comparison.is_listed(escrow), escrow.on_chain_id) {
+                let is_listed = chain.config.contract_of(escrow).is_some_and(|it| chain.config.lists(it));
+                match (is_listed, escrow.on_chain_id) {
                     (true, None) => self.without_on_chain_id.add(escrow.id),
                     (false, _) if escrow.state.is_held() => self.in_unlisted_contract.add(escrow.id),
                     _ => {}

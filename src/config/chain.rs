@@ -7,7 +7,7 @@ use stellar_xdr::{AccountId, ContractId};
 use url::Url;
 
 use super::{ConfigError, Source};
-use crate::domain::Asset;
+use crate::domain::{Asset, Escrow};
 
 const BACKENDS_CONTRACT_NAMES: [&str; 2] = ["ESCROW_CONTRACT_ID", "SOROBAN_ESCROW_CONTRACT_ID"];
 
@@ -29,6 +29,19 @@ pub struct ChainConfig {
 impl ChainConfig {
     pub fn lists(&self, contract: &str) -> bool {
         self.contracts.iter().any(|listed| listed == contract)
+    }
+
+    /// Where there is only one contract, an escrow that names none can only be in that one.
+    pub fn is_only(&self, contract: &str) -> bool {
+        self.contracts == [contract]
+    }
+
+    /// The contract in which the escrow is looked for.
+    pub fn contract_of<'a>(&'a self, escrow: &'a Escrow) -> Option<&'a str> {
+        match &self.contracts[..] {
+            [only] if escrow.names_no_contract() => Some(only),
+            _ => escrow.contract_id.as_deref(),
+        }
     }
 
     pub fn read(source: &Source) -> Result<Option<Self>, ConfigError> {

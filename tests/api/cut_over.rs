@@ -59,16 +59,18 @@ async fn dispute_becomes(site: &Site, dispute: &Value, field: &str, value: &str)
 
 async fn follow_the_guide(world: World, generation: &'static str, state: &str) {
     let mut site = Site::start(world, generation).await;
-    let contract = address("escrowContract");
-    // The newest holds several escrows of one contract only if its index went earlier.
-    if generation == "newest" {
-        site.drop_index().await;
-    }
 
     // The backend's books, with an escrow in every state.
     let mut old = Vec::new();
     for number in 1..=8 {
-        old.push(old_escrow(&site, number, contract).await);
+        // The backend takes each `contractId` only once, so all but one are made up.
+        let contract = address("escrowContract");
+        let named = match number {
+            5 => contract.to_owned(),
+            6 => format!("{contract}-6"),
+            _ => format!("C-{number}"),
+        };
+        old.push(old_escrow(&site, number, &named).await);
     }
     let [just_released, refunded, expired, cancelled, disputed, locked, unreported, released] = &old[..]
     else {
@@ -100,6 +102,7 @@ async fn follow_the_guide(world: World, generation: &'static str, state: &str) {
 
     // Steps 1 to 4.
     site.prepare().await;
+    site.drop_index().await;
     site.has_no_findings().await;
     let mut service = site.start_service().await;
     site.node.followed(&site.world).await;
@@ -173,6 +176,8 @@ async fn follow_the_guide(world: World, generation: &'static str, state: &str) {
         }
     }
     assert_eq!(site.world.all("escrows", doc! { "corrections.0": { "$exists": true } }).await, []);
+    let renamed = doc! { "contractId": address("escrowContract"), "onChainId": 3, "formerContractId": "C-3" };
+    assert_eq!(site.world.all("escrows", renamed).await.len(), 1);
     site.has_no_findings().await;
 }
 
@@ -192,7 +197,7 @@ async fn what_check_finds_in_the_backends_books_is_put_right_as_the_guide_says()
     let twin = old_escrow(&site, 1, address("escrowContract")).await;
     hand_over(&site, &twin["delivery"]).await;
     site.node.forgets(&recorded("fund-1").for_number(9));
-    let elsewhere = old_escrow(&site, 2, "C-2").await;
+    let elsewhere = old_escrow(&site, 2, &format!("C{}", "A".repeat(55))).await;
     order(&site.backend, 3).await;
     site.save("Delivery", json!({ "isDeleted": true })).await;
     site.prepare().await;

@@ -125,6 +125,40 @@ async fn a_reported_release_refund_or_resolution_ties_an_escrow_at_once() {
 }
 
 #[tokio::test]
+async fn a_made_up_or_missing_contract_id_gives_way_to_the_only_contract() {
+    let (world, node) = chain().await;
+    node.forgets(&recorded("fund-2"));
+    let nameless = unnumbered(&world, AMOUNTS[2], doc! { "contractId": null }).await;
+    let app = searched(&world, &node, &[]).await;
+    is_tied(&app, &nameless, 2).await;
+
+    node.forgets(&hundred(1));
+    let made_up = unnumbered(&world, "100", doc! { "contractId": "C-order-1" }).await;
+    let released = release(&app, &node, &made_up, 1).await;
+    assert_eq!(released.is(200).escrow()["contractId"], address("escrowContract"));
+    assert_eq!(world.all("escrows", doc! { "formerContractId": "C-order-1" }).await.len(), 1);
+}
+
+#[tokio::test]
+async fn an_escrow_is_not_tied_if_it_names_another_contract_or_could_be_in_several() {
+    let other = format!("C{}", "A".repeat(51) + "BSC4");
+    let (ours, both) = (address("escrowContract"), format!("{},{other}", address("escrowContract")));
+    let retired = format!("{ours}-retired-2026-01-01T00:00:00.000Z");
+    for (named, listed) in [(&*other, ours), (&retired, ours), ("C-order-1", &both)] {
+        let (world, node) = chain().await;
+        node.forgets(&hundred(1));
+        let escrow = unnumbered(&world, "100", doc! { "contractId": named }).await;
+        let app = searched(&world, &node, &[("STELLAR_CONTRACT_IDS", listed)]).await;
+
+        release(&app, &node, &escrow, 1)
+            .await
+            .fails(422, "transaction_mismatch")
+            .mentions("STELLAR_CONTRACT_IDS");
+        assert_eq!(app.read(&escrow).await.escrow()["contractId"], named);
+    }
+}
+
+#[tokio::test]
 async fn twins_wait_until_an_admin_has_numbered_one_of_them() {
     let (world, node) = chain().await;
     let twins = [old(&world, &node, 1).await, unnumbered(&world, "100", doc! {}).await];

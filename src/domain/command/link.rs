@@ -7,6 +7,7 @@ pub const PROFILE: Profile = Profile { past_tense: "linked", may_ask: only_the_c
 
 #[derive(Clone, Debug)]
 pub struct Link {
+    pub contract_id: String,
     pub on_chain_id: u64,
 }
 
@@ -17,11 +18,14 @@ impl Rules for Link {
 
     fn check(&self, case: &Case<'_>) -> Result<(), Refusal> {
         case.check_state(case.escrow.is_funded())?;
+        if case.escrow.contract_id.as_ref() != Some(&self.contract_id) && !case.escrow.names_no_contract() {
+            return Err(Refusal::FundedDifferently("contractId"));
+        }
         case.escrow.on_chain_id.map_or(Ok(()), |_| Err(Refusal::FundedDifferently("onChainId")))
     }
 
     fn apply(&self, escrow: &mut Escrow, _: &Case<'_>) -> Result<Option<DeliveryStep>, Refusal> {
-        escrow.on_chain_id = Some(self.on_chain_id);
+        escrow.tie_to(&self.contract_id, self.on_chain_id);
         Ok(None)
     }
 }

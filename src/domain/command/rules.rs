@@ -157,7 +157,8 @@ impl Case<'_> {
         };
         (escrow.state, escrow.settlement) = (state, shares.or(escrow.settlement.take()));
         if let Some((proof, payout)) = self.command.proof().zip(self.command.payout()) {
-            (escrow.on_chain_id, escrow.settlement) = (Some(proof.on_chain_id), Some(payout.shares.clone()));
+            escrow.tie_to(&proof.contract_id, proof.on_chain_id);
+            escrow.settlement = Some(payout.shares.clone());
             escrow.payee_address = payout.payee.clone().or(escrow.payee_address.take());
         }
         if !self.escrow.is_settled() {

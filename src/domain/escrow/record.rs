@@ -1,15 +1,23 @@
 //! An escrow, whichever layout it is stored in.
 
+use std::sync::LazyLock;
+
+use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 
 use crate::domain::{Amount, Asset, Correction, Id, People, Settlement, State, Timestamp, TxHash};
+
+/// A contract's address, also after `retire-contract` has marked it.
+pub const CONTRACT_PATTERN: &str = "^C[A-Z2-7]{55}($|-retired-)";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Escrow {
     pub id: Id,
     pub delivery: Option<Id>,
     pub contract_id: Option<String>,
+    /// What the backend had stored as `contractId`, if proof has replaced that.
+    pub former_contract_id: Option<String>,
     /// The escrow's number inside its contract.
     pub on_chain_id: Option<u64>,
     pub amount: Amount,
@@ -49,6 +57,7 @@ impl Escrow {
             id,
             delivery: Some(delivery),
             contract_id: None,
+            former_contract_id: None,
             on_chain_id: None,
             amount,
             asset: None,
@@ -83,6 +92,20 @@ impl Escrow {
     /// Its contract, and its number there.
     pub fn name_on_chain(&self) -> Option<(&str, u64)> {
         self.contract_id.as_deref().zip(self.on_chain_id)
+    }
+
+    /// The backend wants another `contractId` for each escrow, and takes any text. So many of its escrows name no real contract.
+    pub fn names_no_contract(&self) -> bool {
+        static IS_ADDRESS: LazyLock<Result<Regex, regex_lite::Error>> =
+            LazyLock::new(|| Regex::new(CONTRACT_PATTERN));
+        let is_address = |id: &str| IS_ADDRESS.as_ref().is_ok_and(|it| it.is_match(id));
+        self.on_chain_id.is_none() && !self.contract_id.as_deref().is_some_and(is_address)
+    }
+
+    pub fn tie_to(&mut self, contract: &str, number: u64) {
+        let replaced = self.contract_id.replace(contract.to_owned()).filter(|it| it != contract);
+        self.former_contract_id = self.former_contract_id.take().or(replaced);
+        self.on_chain_id = Some(number);
     }
 
     pub fn lists(&self, kind: TransactionKind, hash: &TxHash) -> bool {

@@ -101,9 +101,8 @@ pub fn prove_settlement<'a>(
 
 /// The escrow's number on chain, given the events of its funding transaction. Of several fundings,
 /// it must be the only one with the escrow's terms.
-pub fn on_chain_id_from_funding(escrow: &Escrow, events: &[ChainEvent]) -> Option<u64> {
-    let mut fundings: Vec<&ChainEvent> =
-        fundings_in(escrow.contract_id.as_deref()?, events).map(|(event, _)| event).collect();
+pub fn on_chain_id_from_funding(escrow: &Escrow, contract: &str, events: &[ChainEvent]) -> Option<u64> {
+    let mut fundings: Vec<&ChainEvent> = fundings_in(contract, events).map(|(event, _)| event).collect();
     if fundings.len() > 1 {
         fundings.retain(|event| event.check_terms(escrow).is_ok());
     }
@@ -111,11 +110,9 @@ pub fn on_chain_id_from_funding(escrow: &Escrow, events: &[ChainEvent]) -> Optio
 }
 
 /// The number of the only settlement among a transaction's events that has the escrow's terms.
-pub fn on_chain_id_from_settlement(escrow: &Escrow, events: &[ChainEvent]) -> Option<u64> {
+pub fn on_chain_id_from_settlement(escrow: &Escrow, contract: &str, events: &[ChainEvent]) -> Option<u64> {
     let fits = |it: &&ChainEvent| {
-        it.payout().is_some()
-            && escrow.contract_id.as_ref() == Some(&it.contract_id)
-            && it.check_terms(escrow).is_ok()
+        it.payout().is_some() && it.contract_id == contract && it.check_terms(escrow).is_ok()
     };
     if let [only] = Vec::from_iter(events.iter().filter(fits))[..] { Some(only.on_chain_id) } else { None }
 }

@@ -23,6 +23,8 @@ struct Fields {
     payee_address: Option<String>,
     // No reply shows these.
     #[serde(skip)]
+    former_contract_id: Option<String>,
+    #[serde(skip)]
     funded_for: People,
     #[serde(skip)]
     settled_for: People,

@@ -83,11 +83,11 @@ impl Prover {
         deadline: Instant,
     ) -> Result<ChainEvent, Error> {
         let contract =
-            escrow.contract_id.as_deref().ok_or_else(|| mismatch("the escrow has no contractId"))?;
+            self.chain.config.contract_of(escrow).ok_or_else(|| mismatch("the escrow has no contractId"))?;
         let events = events_in(&self.chain, contract, hash, deadline).await?;
         let on_chain_id = match escrow.on_chain_id {
 Some(id) => id,
-None => self.find_number(escrow, &events, deadline).await?.ok_or_else(|| {
+None => self.find_number(contract, escrow, &events, deadline).await?.ok_or_else(|| {
 mismatch("the escrow has no onChainId, and is not the only one that fits what the transaction settled; an admin can give it its onChainId by a correction")
 })?,
 };
@@ -97,6 +97,7 @@ mismatch("the escrow has no onChainId, and is not the only one that fits what th
     /// For an escrow that the backend funded. `events` are those of its settlement.
     async fn find_number(
         &self,
+        contract: &str,
         escrow: &Escrow,
         events: &[ChainEvent],
         deadline: Instant,
@@ -106,7 +107,10 @@ mismatch("the escrow has no onChainId, and is not the only one that fits what th
             number => return Ok(number?),
         }
         let books = self.store.books();
-        let search = timeout_at(deadline, Box::pin(Ties::by_settlement(&books, &self.chain, escrow, events)));
+        let search = timeout_at(
+            deadline,
+            Box::pin(Ties::by_settlement(&books, &self.chain, contract, escrow, events)),
+        );
         let found = search.await.unwrap_or_else(|_| Err("the escrow's number was not found in time".into()));
         let found = found.map_err(|cause| ChainError::from(Outage::Other(cause.to_string())))?;
         // The background search may have tied it meanwhile.

@@ -58,7 +58,8 @@ impl Prover {
         listing.retain(|it| {
             it.escrow.as_ref().is_ok_and(|other| {
                 other.on_chain_id.is_none()
-                    && on_chain_id_from_funding(other, &events) == Some(event.on_chain_id)
+                    && self.chain.config.contract_of(other) == Some(&event.contract_id)
+                    && on_chain_id_from_funding(other, &event.contract_id, &events) == Some(event.on_chain_id)
             })
         });
         others.extend(listing);

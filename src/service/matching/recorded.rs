@@ -6,12 +6,14 @@ use crate::{
     domain::{ChainEvent, Escrow, TxHash},
     runtime::RoundError,
     service::step::step_deadline,
+    stellar::Chain,
     store::{Books, Found},
 };
 
 /// By their number or, lacking one, by a hash that they list.
 pub async fn recorded(
     books: &Books,
+    chain: &Chain,
     contract: &str,
     events: &[ChainEvent],
 ) -> Result<Vec<Escrow>, RoundError> {
@@ -25,7 +27,10 @@ pub async fn recorded(
     let is_unmatched = |event: &&ChainEvent| !found.iter().any(|it| event.is_about(it));
     let hashes: Vec<&TxHash> = events.iter().filter(is_unmatched).flat_map(ChainEvent::hashes).collect();
     if !hashes.is_empty() {
-        found.extend(funded(escrows.find_unnumbered(contract, hashes, step_deadline()).await?));
+        let listing = escrows.find_unnumbered(hashes, step_deadline()).await?;
+        found.extend(
+            listing.into_iter().filter(|it| it.is_funded() && chain.config.contract_of(it) == Some(contract)),
+        );
     }
     Ok(found)
 }

@@ -42,7 +42,10 @@ pub struct Ties {
 impl Ties {
     /// For every escrow of the contract that has no number and lists no settlement.
     pub async fn of_contract(books: &Books, chain: &Chain, contract: &str) -> Result<Self, RoundError> {
-        let escrows = books.escrows.awaiting_number(contract, Instant::now() + SEARCH_TIMEOUT).await?;
+        let escrows = books
+            .escrows
+            .awaiting_number(contract, chain.config.is_only(contract), Instant::now() + SEARCH_TIMEOUT)
+            .await?;
         Search { books, chain, contract }.tie(escrows, None).await
     }
 
@@ -51,20 +54,19 @@ impl Ties {
     pub async fn by_settlement(
         books: &Books,
         chain: &Chain,
+        contract: &str,
         escrow: &Escrow,
         events: &[ChainEvent],
     ) -> Result<Option<u64>, RoundError> {
-        let Some((contract, number)) =
-            escrow.contract_id.as_deref().zip(on_chain_id_from_settlement(escrow, events))
-        else {
-            return Ok(None);
-        };
+        let Some(number) = on_chain_id_from_settlement(escrow, contract, events) else { return Ok(None) };
         // The backend may have recorded this settlement on another escrow, which the follower will then tie to it.
         let hashes = events.iter().take(1).flat_map(ChainEvent::hashes).collect();
-        if !books.escrows.find_unnumbered(contract, hashes, step_deadline()).await?.is_empty() {
+        let listing = books.escrows.find_unnumbered(hashes, step_deadline()).await?;
+        if listing.iter().any(|it| chain.config.contract_of(it) == Some(contract)) {
             return Ok(None);
         }
-        let mut rivals = books.escrows.awaiting_number(contract, step_deadline()).await?;
+        let mut rivals =
+            books.escrows.awaiting_number(contract, chain.config.is_only(contract), step_deadline()).await?;
         let other_payer = |it: &Escrow| {
             StoredRecord::payer_of(it)
                 .zip(StoredRecord::payer_of(escrow))
@@ -88,7 +90,10 @@ pub async fn number_by_funding(
     let hash = escrow.latest(TransactionKind::Fund).and_then(|entry| TxHash::parse(&entry.hash));
     match chain.events_of(&hash.filter(TxHash::is_hex).ok_or(ChainError::NotFound)?, deadline).await {
         Err(ChainError::Failed) => Ok(None),
-        events => Ok(on_chain_id_from_funding(escrow, &events?)),
+        events => {
+            let events = events?;
+            Ok(chain.config.contract_of(escrow).and_then(|it| on_chain_id_from_funding(escrow, it, &events)))
+        }
     }
 }
 

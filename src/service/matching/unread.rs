@@ -27,12 +27,14 @@ pub async fn unread_fundings(books: &Books, chain: &Chain, contract: &str) -> Re
             stream::iter(lookups).buffered(CONCURRENT_LOOKUPS).try_concat().await;
         let mut fundings = events.map_err(|error| error.cause())?;
         fundings.retain(|it| it.contract_id == contract && matches!(it.effect, Effect::Funded(_)));
-        let escrows = recorded(books, contract, &fundings).await?;
+        let escrows = recorded(books, chain, contract, &fundings).await?;
         let number_of = |escrow: &Escrow| {
             let its_own = fundings
                 .iter()
                 .filter(|it| it.hashes().any(|hash| escrow.lists(TransactionKind::Fund, hash)));
-            escrow.on_chain_id.or_else(|| on_chain_id_from_funding(escrow, &Vec::from_iter(its_own.cloned())))
+            escrow
+                .on_chain_id
+                .or_else(|| on_chain_id_from_funding(escrow, contract, &Vec::from_iter(its_own.cloned())))
         };
         let numbers: Vec<u64> = escrows.iter().filter_map(number_of).collect();
         unrecorded.extend(fundings.iter().map(|it| it.on_chain_id).filter(|it| !numbers.contains(it)));

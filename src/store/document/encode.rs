@@ -26,6 +26,7 @@ pub fn every_field(escrow: &Escrow, layout: Layout) -> Vec<(&'static CStr, Optio
         id: _,
         delivery,
         contract_id,
+        former_contract_id,
         on_chain_id,
         amount,
         asset,
@@ -56,6 +57,7 @@ pub fn every_field(escrow: &Escrow, layout: Layout) -> Vec<(&'static CStr, Optio
     let mut fields = vec![
         (cstr!("delivery"), delivery.map(|id| id.0.into())),
         (cstr!("contractId"), text(contract_id)),
+        (cstr!("formerContractId"), text(former_contract_id)),
         (cstr!("onChainId"), on_chain_id.map(number)),
         (cstr!("amount"), Some(number(amount))),
         (cstr!("assetIssuer"), text(asset_issuer)),

@@ -57,6 +57,7 @@ fn escrow(fields: &Fields<'_>) -> Result<Escrow, Unreadable> {
         funded_for: people(fields, "fundedFor"),
         settled_for: people(fields, "settledFor"),
         contract_id: text("contractId"),
+        former_contract_id: text("formerContractId"),
         on_chain_id: fields.whole_number("onChainId").unwrap_or_default(),
         asset_issuer: asset.issuer,
         funded_by: fields.person("fundedBy").or_else(|| fields.person("payerAddress")),

@@ -1,12 +1,12 @@
 //! Reads that lead to no write: escrows by name, by hash or by their number on chain.
 
-use bson::{Bson, Document, doc};
+use bson::{Bson, Document, bson, doc};
 use mongodb::options::FindOptions;
 use tokio::time::Instant;
 
 use super::records;
 use crate::{
-    domain::{Deliveries, Escrow, EscrowRef, Id, TransactionKind, TxHash, Unreadable},
+    domain::{CONTRACT_PATTERN, Deliveries, Escrow, EscrowRef, Id, TransactionKind, TxHash, Unreadable},
     store::{
         document::{
             any_reference_to,
@@ -92,33 +92,38 @@ impl Escrows {
         self.0.run(deadline, |db| async move { escrows_with_hash(&db, &hash).await }).await
     }
 
-    /// The contract's escrows that have no number on chain, and list any of these hashes.
+    /// The escrows that have no number on chain, and list any of these hashes.
     pub async fn find_unnumbered(
         &self,
-        contract: &str,
         hashes: Vec<&TxHash>,
         deadline: Instant,
-    ) -> Result<Vec<Found>, StoreError> {
+    ) -> Result<Vec<Escrow>, StoreError> {
         let filter = layout::listing_any(&hashes.into_iter().flat_map(TxHash::spellings).collect::<Vec<_>>());
-        let read = |db| async move { matching(&db, filter, MAX_UNNUMBERED).await };
-        let is_unnumbered =
-            |it: &Escrow| it.on_chain_id.is_none() && it.contract_id.as_deref() == Some(contract);
-        let found = self.0.run(deadline, read).await?;
-        Ok(found.into_iter().filter(|it| it.escrow.as_ref().is_ok_and(is_unnumbered)).collect())
+        let found =
+            self.0.run(deadline, |db| async move { matching(&db, filter, MAX_UNNUMBERED).await }).await?;
+        Ok(found.into_iter().flat_map(|it| it.escrow).filter(|it| it.on_chain_id.is_none()).collect())
     }
 
-    /// The contract's funded escrows that have no number on chain, and list no settlement.
+    /// The contract's funded escrows that have no number on chain, and list no settlement. If it is the only
+    /// contract, those that name none count as well.
     pub async fn awaiting_number(
         &self,
         contract: &str,
+        is_only: bool,
         deadline: Instant,
     ) -> Result<Vec<Escrow>, StoreError> {
         let settled = [TransactionKind::Release, TransactionKind::Refund].map(layout::listing).concat();
-        let filter = doc! { "contractId": contract, "onChainId": null, "$nor": settled };
-        let found = self
-            .0
-            .run(deadline, |db| async move { matching(&db, filter, MAX_AWAITING_NUMBER).await })
-            .await?;
+        // With `$ne`, the index passes over the contract's own escrows.
+        let no_contract = bson!({ "$ne": contract, "$not": { "$regex": CONTRACT_PATTERN } });
+        let mut found = Vec::new();
+        for named in [Bson::from(contract)].into_iter().chain(is_only.then_some(no_contract)) {
+            let filter = doc! { "contractId": named, "onChainId": null, "$nor": &settled };
+            found.extend(
+                self.0
+                    .run(deadline, |db| async move { matching(&db, filter, MAX_AWAITING_NUMBER).await })
+                    .await?,
+            );
+        }
         // Without all of them, nobody could say that a record fits only one.
         if found.len() >= MAX_AWAITING_NUMBER as usize {
             return Err(StoreError::Rejected(format!(

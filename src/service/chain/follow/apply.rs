@@ -161,18 +161,14 @@ impl Applier {
                     events => events.map_err(|error| error.cause())?,
                 };
                 let number = if is_funding {
-                    on_chain_id_from_funding(escrow, &siblings)
+                    on_chain_id_from_funding(escrow, &event.contract_id, &siblings)
                 } else {
-                    on_chain_id_from_settlement(escrow, &siblings)
+                    on_chain_id_from_settlement(escrow, &event.contract_id, &siblings)
                 };
                 if number == Some(event.on_chain_id) {
-                    self.submit(
-                        event,
-                        escrow,
-                        Operation::Link(Link { on_chain_id: event.on_chain_id }),
-                        None,
-                    )
-                    .await?;
+                    let link =
+                        Link { contract_id: event.contract_id.clone(), on_chain_id: event.on_chain_id };
+                    self.submit(event, escrow, Operation::Link(link), None).await?;
                     return Ok(Some(escrow.clone()));
                 }
             }

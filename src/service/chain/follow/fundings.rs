@@ -30,7 +30,7 @@ impl Applier {
             self.complete_reports(&fundings).await?;
             self.fund_planned(contract, &fundings).await?;
         }
-        recorded(&self.store.books(), contract, events).await
+        recorded(&self.store.books(), &self.chain, contract, events).await
     }
 
     async fn complete_reports(&self, fundings: &[&ChainEvent]) -> Result<(), RoundError> {

@@ -34,8 +34,12 @@ impl Numbering {
     async fn link(&self, contract: &str, escrow: Escrow, on_chain_id: u64) -> Result<(), RoundError> {
         let (changes, began) = (&self.applier.changes, Instant::now());
         let request_id = format!("number-{on_chain_id}");
-        let command =
-            Command::by_chain(escrow.id, Operation::Link(Link { on_chain_id }), changes.policy, request_id);
+        let command = Command::by_chain(
+            escrow.id,
+            Operation::Link(Link { contract_id: contract.to_owned(), on_chain_id }),
+            changes.policy,
+            request_id,
+        );
         let attempt = Box::pin(changes.apply(command, step_deadline())).await;
         // Every instance does this when it starts, so another may have been first.
         if !attempt.result.as_ref().is_ok_and(|applied| applied.is_replay)
