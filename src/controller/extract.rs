@@ -38,12 +38,8 @@ impl Authenticated {
     /// Waits for an in-flight permit. Read any body first, or a slow sender would hold the permit.
     pub async fn begin(self, app: &App, lane: Lane) -> Result<Call, ApiError> {
         let Self { claimed, request_id, deadline } = self;
-        Ok(Call {
-            claimed,
-            request_id,
-            deadline,
-            _permit: Some(app.in_flight.acquire(lane, deadline).await?),
-        })
+        let permit = app.in_flight.acquire(lane, &claimed.caller.user_id, deadline).await?;
+        Ok(Call { claimed, request_id, deadline, _permit: Some(permit) })
     }
 
     pub async fn into_admin(self, app: &App) -> Result<Admin, ApiError> {
@@ -104,7 +100,7 @@ impl FromRequestParts<App> for BookReader {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, ApiError> {
-        let call = Authenticated::from_request_parts(parts, app).await?.begin(app, Lane::Admin).await?;
+        let call = Authenticated::from_request_parts(parts, app).await?.begin(app, Lane::Books).await?;
         let reader = app.access.admit(&call).await?;
         reader.may_read_books().map_err(Error::from)?;
         Ok(Self(call, reader))

@@ -23,7 +23,7 @@ pub mod view;
 pub mod webhooks;
 
 pub use self::{
-    body::MAX_BODY_BYTES,
+    body::{MAX_BODY_BYTES, is_declared_too_large},
     error::ApiError,
     extract::{App, OnAuthenticated, RequestContext},
 };

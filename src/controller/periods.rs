@@ -133,7 +133,7 @@ pub async fn close(
 ) -> Result<Response, ApiError> {
     let is_dry_run = query::is_dry_run(Query::try_from_uri(http.uri()));
     let body = body::read::<CloseBody>(http, caller.deadline).await;
-    let call = caller.begin(&app, Lane::Admin).await?;
+    let call = caller.begin(&app, Lane::Books).await?;
     let closer = app.access.admit(&call).await?;
     closer.may_read_books().map_err(Error::from)?;
     let is_dry_run = is_dry_run?;

@@ -27,8 +27,8 @@ use self::context::Settings;
 use crate::{
     config::HttpConfig,
     controller::{
-        ApiError, App, MAX_BODY_BYTES, admin, discrepancies, escrow, events, exceptions, neighbours, openapi,
-        pages, periods, reports, statements, status, webhooks,
+        ApiError, App, MAX_BODY_BYTES, admin, discrepancies, escrow, events, exceptions,
+        is_declared_too_large, neighbours, openapi, pages, periods, reports, statements, status, webhooks,
     },
     domain::ErrorCode,
 };
@@ -106,6 +106,10 @@ pub fn router(app: App, config: &HttpConfig) -> Router {
 
 /// The layer that inflates knows only the usual spelling of an encoding, and would read any amount.
 async fn before_inflating(mut request: Request) -> Request {
+    if is_declared_too_large(request.headers()) {
+        // That layer would remove the length, by which the handler refuses the body unread.
+        request.headers_mut().remove(CONTENT_ENCODING);
+    }
     let Some(encoding) = request.headers_mut().get_mut(CONTENT_ENCODING) else { return request };
     let usual = String::from_utf8_lossy(encoding.as_bytes()).to_lowercase().replace("x-gzip", "gzip");
     if let Ok(usual) = HeaderValue::try_from(usual) {

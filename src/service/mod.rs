@@ -89,6 +89,7 @@ impl Services {
         count_from_zero(metrics);
         let changes = Changes {
             access: Arc::clone(&access),
+            in_flight: Arc::clone(&in_flight),
             reads: Arc::clone(&reads),
             store: store.clone(),
             locker: Locker {

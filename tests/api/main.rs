@@ -37,6 +37,7 @@ mod logs;
 mod metrics;
 mod migrate;
 mod operator_reads;
+mod overload;
 mod periods;
 mod permissions;
 mod probes;

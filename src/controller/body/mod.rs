@@ -5,23 +5,25 @@ mod field;
 mod properties;
 pub mod schema;
 
-use std::iter::successors;
+use std::{iter::successors, time::Duration};
 
 use axum::{
     body::{Bytes, to_bytes},
     extract::Request,
-    http::header,
+    http::{HeaderMap, header},
 };
+use futures_util::TryStreamExt;
 use http_body_util::LengthLimitError;
 use mime::Mime;
 use serde::de::DeserializeOwned;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 pub use self::field::{Field, object, required};
 use crate::{domain::ErrorCode, service::Error};
 
 /// It holds both for a body as it is sent, and after inflating.
 pub const MAX_BODY_BYTES: usize = 64 * 1024;
+const DISCARD_TIME: Duration = Duration::from_secs(1);
 
 pub async fn read<T: DeserializeOwned>(request: Request, deadline: Instant) -> Result<T, Error> {
     parse(&read_bytes(request, deadline).await?)
@@ -31,6 +33,13 @@ pub async fn read_bytes(request: Request, deadline: Instant) -> Result<Bytes, Er
     let (parts, body) = request.into_parts();
     // The body gets half of the time at most, because the work needs the rest.
     let deadline = deadline - deadline.saturating_duration_since(Instant::now()) / 2;
+    if is_declared_too_large(&parts.headers) {
+        // What is on its way is taken in for a moment, for the same reason as below.
+        if !parts.headers.contains_key(header::EXPECT) {
+            tokio::spawn(timeout(DISCARD_TIME, body.into_data_stream().try_for_each(async |_| Ok(()))));
+        }
+        return Err(too_large());
+    }
     // It is read even when it will be refused, or the client may see a reset connection instead of the reply.
     let bytes = timeout_at(deadline, to_bytes(body, MAX_BODY_BYTES)).await.map_err(|_| too_slow())?;
     let bytes = bytes.map_err(unreadable)?;
@@ -44,6 +53,16 @@ pub async fn read_bytes(request: Request, deadline: Instant) -> Result<Bytes, Er
     }
 }
 
+pub fn is_declared_too_large(headers: &HeaderMap) -> bool {
+    let length = headers.get(header::CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse::<u64>().ok());
+    length > Some(MAX_BODY_BYTES as u64)
+}
+
+fn too_large() -> Error {
+    let message = "The request body is larger than 64 KiB".to_owned();
+    Error::BadRequest { code: ErrorCode::BodyTooLarge, message }
+}
+
 fn too_slow() -> Error {
     let message = "The request body did not arrive in time".to_owned();
     Error::BadRequest { code: ErrorCode::RequestTimeout, message }
@@ -52,8 +71,7 @@ fn too_slow() -> Error {
 fn unreadable(error: axum::Error) -> Error {
     let mut causes = successors(Some(&error as &dyn std::error::Error), |cause| (*cause).source());
     if causes.any(|cause| cause.is::<LengthLimitError>()) {
-        let message = "The request body is larger than 64 KiB".to_owned();
-        return Error::BadRequest { code: ErrorCode::BodyTooLarge, message };
+        return too_large();
     }
     Error::invalid("The request body was cut short, or is not compressed as Content-Encoding says")
 }

@@ -77,7 +77,7 @@ impl Bookkeeper {
         close: &Close,
         render: Render,
     ) -> Result<Closed, Error> {
-        let (ledger, mut permit) = (&self.store.ledger, None);
+        let (ledger, mut turn) = (&self.store.ledger, None);
         for _ in 0..MAX_ATTEMPTS {
             let (closed, Stamp { id, at }) = (ledger.periods(step_deadline()).await?, Stamp::now());
             if let Some(same) = check_close(&closed, close.to, at)? {
@@ -87,8 +87,8 @@ impl Bookkeeper {
             if chain.as_ref().is_some_and(|it| it.lag.is_none_or(|(_, behind)| at.minus(behind) < close.to)) {
                 return Err(Refusal::FollowerBehind.into());
             }
-            if permit.is_none() {
-                permit = Some(self.reports.scan_permit(call).await?);
+            if turn.is_none() {
+                turn = Some(self.reports.statement_turn(call, false).await?);
             }
             let mut period = ClosedPeriod {
                 number: closed.last().map_or(1, |last| last.number + 1),

@@ -100,7 +100,7 @@ impl Bookkeeper {
         call: &Call,
         filter: StatementFilter,
     ) -> Result<impl Stream<Item = Result<RowPage, Error>> + use<>, Error> {
-        let permit = self.reports.scan_permit(call).await?;
+        let turn = self.reports.file_turn(call).await?;
         let closed = self.store.ledger.periods(call.deadline).await?;
         let (books, wanted, asked) = (self.clone(), filter.clone(), filter.clone());
         let touched: Vec<Shelf> = closed
@@ -114,7 +114,7 @@ impl Bookkeeper {
         let open_rows = stream::iter(is_open.then(|| self.clone().sorted_open_rows(closed, filter)))
             .then(|sorting| sorting);
         Ok(closed_rows.chain(open_rows.try_flatten()).map_ok(move |mut page| {
-            let _held_by_the_stream = &permit;
+            let _held_by_the_stream = &turn;
             page.rows.retain(|row| wanted.wants(row));
             page
         }))
@@ -145,10 +145,10 @@ impl Bookkeeper {
         call: &Call,
         period: &ClosedPeriod,
     ) -> Result<impl Stream<Item = Result<RowPage, Error>> + use<>, Error> {
-        let permit = self.reports.scan_permit(call).await?;
+        let turn = self.reports.file_turn(call).await?;
         let rows =
             self.shelved_rows(&self.store.ledger.rows_of(period), Period::default(), &Parties::default());
-        Ok(rows.inspect(move |_| _ = &permit))
+        Ok(rows.inspect(move |_| _ = &turn))
     }
 
     async fn sorted_open_rows(

@@ -42,7 +42,7 @@ impl Bookkeeper {
             return Ok(statement);
         }
 
-        let _permits = self.reports.statement_permits(call, filter.parties.caller.as_ref()).await?;
+        let _turn = self.reports.statement_turn(call, filter.parties.caller.is_some()).await?;
         let read = async {
             for period in in_detail {
                 let rows =

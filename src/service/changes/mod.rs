@@ -19,7 +19,7 @@ pub use self::{
     audit_queue::AuditQueue, locking::Locker, outcome::count_from_zero, prove::Prover, wait::Submitted,
 };
 use self::{locking::LockOutcome, prove::Proved};
-use super::{Access, Call, Error, reads::Reads};
+use super::{Access, Call, Error, in_flight::InFlight, reads::Reads};
 use crate::{
     domain::{
         Action, Actor, AuditEntry, Caller, Command, Decision, EscrowRef, Evidence, Fund, LockWait, Operation,
@@ -31,6 +31,7 @@ use crate::{
 
 pub struct Changes {
     pub access: Arc<Access>,
+    pub in_flight: Arc<InFlight>,
     pub reads: Arc<Reads>,
     pub store: Store,
     pub locker: Locker,
@@ -231,7 +232,12 @@ impl Changes {
     }
 
     async fn write(&self, command: &Command, deadline: Instant) -> Result<Applied, Error> {
+        let (began, taken_before) = (Instant::now(), self.in_flight.escrow.taken());
         let result = self.store.writer.apply(command.clone(), deadline).await;
+        // A refusal, or an escrow that someone else holds, says nothing about how much MongoDB can take.
+        if result.is_ok() || Instant::now() >= deadline {
+            self.in_flight.escrow.note_write(began.elapsed(), taken_before);
+        }
         // The key may be held by a change that a correction has undone.
         if let (Err(StoreError::Refused(Refusal::HashReused)), Some(evidence)) = (&result, &command.evidence)
             && let Some(undone_at) =

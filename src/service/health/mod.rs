@@ -179,7 +179,8 @@ impl Health {
             metrics.redis_breaker_open.get_or_create(&label).set((node.state() != RedisState::Ready).into());
             metrics.redis_connections.get_or_create(&label).set(node.pooled_connections().into());
         }
-        metrics.requests_in_flight.set(i64::try_from(self.in_flight.count()).unwrap_or(i64::MAX));
+        metrics.requests_in_flight.set(i64::try_from(self.in_flight.escrow.taken()).unwrap_or(i64::MAX));
+        metrics.in_flight_limit.set(i64::try_from(self.in_flight.escrow.limit()).unwrap_or(i64::MAX));
         metrics.render()
     }
 }

@@ -3,24 +3,23 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{Stream, StreamExt, stream};
-use moka::sync::Cache;
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
-    time::{Instant, sleep, timeout, timeout_at},
+    sync::Semaphore,
+    time::{Instant, sleep, timeout_at},
 };
 
 use crate::{
     domain::{Caller, Deliveries, EscrowFilter, ListCursor, ListPage},
-    service::{Call, Error, chain::ChainStatus, in_flight::InFlight},
+    service::{
+        Call, Error,
+        chain::ChainStatus,
+        in_flight::{InFlight, Turn, Turns},
+    },
     store::{Store, StoreError},
 };
 
-/// Totals, statements, closes and files together.
-const MAX_SCANS: usize = 2;
-/// Drivers' and customers' own statements, which must not keep finance from its turn.
-const MAX_OWN_STATEMENTS: usize = 2;
-const MAX_LISTS: usize = 8;
-const MAX_REMEMBERED_CALLERS: u64 = 10_000;
+/// Of all statements, closes and files together. So a file that is read slowly keeps nobody else from MongoDB.
+const MAX_PAGES_AT_ONCE: usize = 2;
 /// With more changes than this in flight, a scan rests for half as long as it works.
 const BUSY: usize = 16;
 const MAX_REST: Duration = Duration::from_secs(1);
@@ -29,25 +28,27 @@ pub struct Reports {
     store: Store,
     in_flight: Arc<InFlight>,
     contracts: Vec<String>,
-    scans: Arc<Semaphore>,
-    own_statements: Arc<Semaphore>,
-    lists: Arc<Semaphore>,
-    /// Anyone but staff and finance gets one list or statement at a time.
-    turns: Cache<String, Arc<Semaphore>>,
+    pages: Arc<Semaphore>,
+    files: Turns,
+    statements: Turns,
+    lists: Turns,
+    /// Drivers and customers have turns of their own, so that they cannot keep staff and finance waiting.
+    own_statements: Turns,
+    own_lists: Turns,
 }
 
 impl Reports {
     pub fn new(store: Store, in_flight: Arc<InFlight>, contracts: Vec<String>) -> Self {
-        let [scans, own_statements, lists] =
-            [MAX_SCANS, MAX_OWN_STATEMENTS, MAX_LISTS].map(|count| Arc::new(Semaphore::new(count)));
         Self {
             store,
             in_flight,
             contracts,
-            scans,
-            own_statements,
-            lists,
-            turns: Cache::new(MAX_REMEMBERED_CALLERS),
+            pages: Arc::new(Semaphore::new(MAX_PAGES_AT_ONCE)),
+            files: Turns::new(8, 2),
+            statements: Turns::new(4, 2),
+            lists: Turns::new(8, 4),
+            own_statements: Turns::new(2, 1),
+            own_lists: Turns::new(8, 1),
         }
     }
 
@@ -60,8 +61,8 @@ impl Reports {
         limit: u16,
     ) -> Result<ListPage, Error> {
         filter.parties.caller = (!caller.sees_every_escrow()).then(|| caller.user_id.clone());
-        let _turn = self.turn(call, filter.parties.caller.as_ref()).await?;
-        let _permit = wait_for(&self.lists, call).await?;
+        let _turn =
+            wait_for(if caller.sees_every_escrow() { &self.lists } else { &self.own_lists }, call).await?;
         Ok(self.store.escrows.list(filter, cursor, limit, call.deadline).await?)
     }
 
@@ -71,14 +72,14 @@ impl Reports {
         call: &Call,
         filter: EscrowFilter,
     ) -> Result<impl Stream<Item = Result<(ListPage, Deliveries), Error>> + use<>, Error> {
-        let permit = self.scan_permit(call).await?;
+        let turn = self.file_turn(call).await?;
         let first = timeout_at(call.deadline, self.store.escrows.export(filter).next()).await;
         let (first, next) =
             first.map_err(|_| Error::Database("the escrows were not read in time".to_owned()))??;
         let rest = stream::try_unfold(next, |export| async {
             if let Some(export) = export { export.next().await.map(Some) } else { Ok(None) }
         });
-        Ok(stream::iter([Ok(first)]).chain(self.paced(rest)).inspect(move |_| _ = &permit))
+        Ok(stream::iter([Ok(first)]).chain(self.paced(rest)).inspect(move |_| _ = &turn))
     }
 
     /// None unless the chain is followed.
@@ -89,27 +90,13 @@ impl Reports {
         Ok(Some(ChainStatus::read(&self.store, &self.contracts, deadline).await?))
     }
 
-    pub async fn scan_permit(&self, call: &Call) -> Result<OwnedSemaphorePermit, Error> {
-        wait_for(&self.scans, call).await
+    pub async fn file_turn(&self, call: &Call) -> Result<Turn, Error> {
+        wait_for(&self.files, call).await
     }
 
-    /// `owner` is the caller, if the statement is their own.
-    pub async fn statement_permits(
-        &self,
-        call: &Call,
-        owner: Option<&String>,
-    ) -> Result<impl Sized + use<>, Error> {
-        let permits = if owner.is_some() { &self.own_statements } else { &self.scans };
-        Ok((self.turn(call, owner).await?, wait_for(permits, call).await?))
-    }
-
-    async fn turn(
-        &self,
-        call: &Call,
-        caller: Option<&String>,
-    ) -> Result<Option<OwnedSemaphorePermit>, Error> {
-        let Some(id) = caller else { return Ok(None) };
-        wait_for(&self.turns.get_with_by_ref(id, || Arc::new(Semaphore::new(1))), call).await.map(Some)
+    /// A close takes one too.
+    pub async fn statement_turn(&self, call: &Call, is_callers_own: bool) -> Result<Turn, Error> {
+        wait_for(if is_callers_own { &self.own_statements } else { &self.statements }, call).await
     }
 
     /// The same pages, more slowly while releases are busy. They end in an error when the service shuts down.
@@ -117,24 +104,25 @@ impl Reports {
         &self,
         pages: Pages,
     ) -> impl Stream<Item = Result<T, Error>> + use<T, Pages> {
-        let start = (Box::pin(pages), Arc::clone(&self.in_flight));
-        stream::try_unfold(start, |(mut pages, in_flight)| async move {
-            let began = Instant::now();
-            let page = in_flight.closing.run_until_cancelled(pages.next()).await.ok_or(Error::Overloaded)?;
-            if in_flight.count() > BUSY {
-                sleep(MAX_REST.min(began.elapsed() / 2)).await;
-            }
-            Ok(page.transpose()?.map(|page| (page, (pages, in_flight))))
+        let start = (Box::pin(pages), Arc::clone(&self.in_flight), Arc::clone(&self.pages));
+        stream::try_unfold(start, |(mut pages, in_flight, permits)| async move {
+            let read = async {
+                let (_permit, began) = (permits.acquire().await, Instant::now());
+                let page = pages.next().await;
+                if in_flight.escrow.taken() > BUSY {
+                    sleep(MAX_REST.min(began.elapsed() / 2)).await;
+                }
+                page
+            };
+            let page = in_flight.closing.run_until_cancelled(read).await.ok_or(Error::Overloaded)?;
+            Ok(page.transpose()?.map(|page| (page, (pages, in_flight, permits))))
         })
     }
 }
 
 /// Half of the request's time is kept for its work.
-async fn wait_for(permits: &Arc<Semaphore>, call: &Call) -> Result<OwnedSemaphorePermit, Error> {
-    let wait = call.deadline.saturating_duration_since(Instant::now()) / 2;
-    timeout(wait, Arc::clone(permits).acquire_owned())
+async fn wait_for(turns: &Turns, call: &Call) -> Result<Turn, Error> {
+    turns
+        .take(&call.claimed.caller.user_id, call.deadline.saturating_duration_since(Instant::now()) / 2)
         .await
-        .ok()
-        .and_then(Result::ok)
-        .ok_or(Error::Overloaded)
 }

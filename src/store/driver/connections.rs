@@ -11,6 +11,8 @@ use tokio::{
     time::{Instant, timeout},
 };
 
+use super::database::POOL_SIZE;
+
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
 const BULK_WRITE_PAUSE: Duration = Duration::from_secs(60);
 
@@ -28,6 +30,11 @@ impl Connections {
 
     pub fn reopen(&self) -> mongodb::error::Result<Self> {
         Self::open(self.options.clone())
+    }
+
+    pub fn pool_size(&self) -> usize {
+        // To the driver, zero means no limit.
+        self.options.max_pool_size.filter(|size| *size > 0).unwrap_or(POOL_SIZE) as usize
     }
 
     pub fn has_timed_out(&self) -> bool {

@@ -14,7 +14,7 @@ use strum::Display;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    ConnectError, DbError,
+    ConnectError, DbError, PageBudget,
     connections::{BulkWrite, Connections},
     uri,
 };
@@ -28,7 +28,7 @@ pub const CLIENT_NAME: &str = env!("CARGO_PKG_NAME");
 const SERVER_SELECTION_TIMEOUT: Duration = Duration::from_secs(3);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const HEARTBEAT: Duration = Duration::from_secs(2);
-const POOL_SIZE: u32 = 64;
+pub(super) const POOL_SIZE: u32 = 64;
 
 /// Undoing a failed attempt may take this long past the deadline.
 const CLEANUP_TIMEOUT: Duration = Duration::from_secs(1);
@@ -205,6 +205,28 @@ impl Database {
         let parse = |document: &RawDocument| Some(bson::deserialize_from_slice(document.as_bytes()));
         let found: Vec<_> = self.find_map(collection, filter, options, parse).await?;
         Ok(found.into_iter().collect::<Result<_, _>>()?)
+    }
+
+    /// The first matches that fit a page of `count`, and whether that was full.
+    pub async fn find_page(
+        &self,
+        collection: &str,
+        filter: Document,
+        mut options: FindOptions,
+        count: usize,
+    ) -> Result<(Vec<RawDocumentBuf>, bool), DbError> {
+        (options.batch_size, options.limit) = (Some(DOCUMENTS_PER_REPLY), Some(count as i64));
+        let (collection, mut budget, mut found) =
+            (self.collection(collection), PageBudget::of(count), Vec::new());
+        self.bounded(async {
+            let mut cursor = collection.find(filter).with_options(options).await?;
+            while budget.has_room() && cursor.advance().await? {
+                budget.spend(cursor.current().as_bytes().len());
+                found.push(cursor.current().to_owned());
+            }
+            Ok::<_, DbError>((found, !budget.has_room()))
+        })
+        .await
     }
 
     /// Shows `visit` each match, inside the session's transaction if there is one.

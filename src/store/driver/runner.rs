@@ -8,7 +8,7 @@ use mongodb::options::FindOptions;
 use serde::de::DeserializeOwned;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
-    time::Instant,
+    time::{Instant, timeout_at},
 };
 
 use super::{Database, DbError, Reconnecting, StoreError, Write, commands, queue::MAX_WAITING};
@@ -19,11 +19,16 @@ pub struct Runner {
     pub client: Reconnecting,
     pub traffic: Traffic,
     permits: Arc<Semaphore>,
+    /// Three quarters of the pool. The rest is kept for the writer and the reaper, which do not come through here.
+    connections: Arc<Semaphore>,
 }
 
 impl Runner {
     pub fn new(client: Reconnecting) -> Self {
-        Self { client, traffic: Traffic::default(), permits: Arc::new(Semaphore::new(MAX_WAITING)) }
+        let pool_size = client.background().connections.pool_size();
+        let [permits, connections] =
+            [MAX_WAITING, pool_size - pool_size / 4].map(|count| Arc::new(Semaphore::new(count)));
+        Self { client, traffic: Traffic::default(), permits, connections }
     }
 
     pub fn permit(&self) -> Result<OwnedSemaphorePermit, DbError> {
@@ -39,8 +44,11 @@ impl Runner {
         T: Send + 'static,
         F: Future<Output = Result<T, DbError>> + Send + 'static,
     {
-        let (permit, work) = (self.permit()?, Box::pin(work(self.client.until(deadline))));
-        match tokio::spawn(async move { (work.await, permit).0 }).await {
+        let permit = self.permit()?;
+        let connection = timeout_at(deadline, Arc::clone(&self.connections).acquire_owned()).await;
+        // Work whose deadline has passed fails at its first call.
+        let work = Box::pin(work(self.client.until(deadline)));
+        match tokio::spawn(async move { (work.await, permit, connection).0 }).await {
             Ok(Ok(value)) => Ok(value),
             Ok(Err(error @ (DbError::Refused(_) | DbError::Rejected { .. }))) => Err(error.into()),
             // No plan is committed here, so even an unconfirmed write leaves no outcome open.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Pass, lookup::Escrows};
+use super::{Pass, lookup::Escrows, pass::Sighted};
 use crate::{
     domain::{Deliveries, EscrowFilter, Id, ListCursor, ListPage, Timestamp},
     store::driver::StoreError,
@@ -26,7 +26,7 @@ enum Place {
     After(Option<ListCursor>),
     Finding(Box<Pass>, Vec<(Option<Timestamp>, Id)>),
     /// Oldest first.
-    Found(Vec<(Option<Timestamp>, Id)>),
+    Found(Vec<(Option<Timestamp>, Id)>, Option<ListCursor>),
 }
 
 impl Escrows {
@@ -52,24 +52,28 @@ impl ListExport {
                 (page, next)
             }
             Place::Finding(pass, mut found) => {
-                let (ListPage { escrows: theirs, unreadable, .. }, pass) = pass.next().await?;
-                found.extend(theirs.iter().map(|it| (it.created_at, it.id)));
+                let (Sighted { readable, unreadable }, pass) = pass.next().await?;
+                found.extend(readable);
                 let next = match pass {
                     Some(pass) => Place::Finding(Box::new(pass), found),
                     None => {
                         found.sort_unstable();
-                        Place::Found(found)
+                        Place::Found(found, None)
                     }
                 };
                 (ListPage { unreadable, ..ListPage::default() }, Some(next))
             }
-            Place::Found(mut found) => {
-                let ids =
-                    found.drain(found.len().saturating_sub(PAGE_SIZE.into())..).map(|(_, id)| id).collect();
-                let page = escrows
-                    .list(EscrowFilter { ids: Some(ids), ..filter.clone() }, None, PAGE_SIZE, deadline)
-                    .await?;
-                (page, (!found.is_empty()).then_some(Place::Found(found)))
+            Place::Found(mut found, cursor) => {
+                let older = found.len().saturating_sub(PAGE_SIZE.into());
+                let ids = Some(found.iter().skip(older).map(|(_, id)| *id).collect());
+                let page =
+                    escrows.list(EscrowFilter { ids, ..filter.clone() }, cursor, PAGE_SIZE, deadline).await?;
+                // Large escrows may need several pages.
+                if page.next.is_none() {
+                    found.truncate(older);
+                }
+                let next = (!found.is_empty()).then_some(Place::Found(found, page.next));
+                (page, next)
             }
         };
         let deliveries =

@@ -27,7 +27,9 @@ type Holders = HashMap<String, Vec<Option<Id>>>;
 
 /// This finds the hashes that the backend stored. Those that we stored are also held by a unique key.
 async fn holders(db: &Database, hashes: &[&TxHash]) -> Result<Holders, DbError> {
-    let spellings: Vec<String> = hashes.iter().flat_map(|hash| hash.spellings()).collect();
+    let mut spellings: Vec<String> = hashes.iter().flat_map(|hash| hash.spellings()).collect();
+    // MongoDB would otherwise sort the list again for each path, and more slowly.
+    spellings.sort_unstable();
     let options = latest(HASH_PATHS.into_iter().map(|path| (path.to_owned(), 1.into())).collect());
     let mut holders = Holders::new();
     db.for_each(None, ESCROWS, layout::listing_any(&spellings), options, |document| {

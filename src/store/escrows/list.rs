@@ -17,7 +17,7 @@ use crate::{
     domain::{Asset, EscrowFilter, Id, ListCursor, ListPage, Parties, Period, Timestamp, is_same_code},
     store::{
         document::{Fields, escrow, id_of, layout, shown_id},
-        driver::{Database, DbError, ESCROWS, StoreError},
+        driver::{Database, DbError, ESCROWS, PageBudget, StoreError},
     },
 };
 
@@ -27,6 +27,8 @@ const MAX_QUERIES_PER_PAGE: usize = 10;
 const MAX_PER_QUERY: usize = 2000;
 const FEW_DELIVERIES: RangeInclusive<u64> = 200..=20_000;
 const MAX_MISDATED: i64 = 10_000;
+/// The most that a correction's reason adds to a reply. It is kept in the audit trail, so no document's size shows it.
+const REASON_BYTES: usize = 8000;
 
 /// A condition that holds if any of these does.
 type AnyOf = Vec<Document>;
@@ -70,28 +72,29 @@ fn created_at(document: &RawDocument) -> Option<Timestamp> {
     document.get_datetime("createdAt").ok().map(Timestamp)
 }
 
-/// The newest escrows that match any of the queries. They are merged here, because MongoDB plans
-/// each branch of an `$or` without regard to the order, and may then read and sort every escrow.
+/// The newest escrows that match any of the queries, and whether there may be more. They are merged here, because
+/// MongoDB plans each branch of an `$or` without regard to the order, and may then read and sort every escrow.
 async fn newest(
     db: &Database,
     queries: Vec<Document>,
     count: usize,
     is_by_id: bool,
-) -> Result<Vec<RawDocumentBuf>, DbError> {
-    let mut found = BTreeMap::new();
+) -> Result<(Vec<RawDocumentBuf>, bool), DbError> {
+    // The last part tells apart escrows whose `_id` is not an ObjectId.
+    let place = |it: &RawDocumentBuf| (created_at(it), id_of(it), shown_id(it));
+    let (mut found, mut known_down_to) = (BTreeMap::new(), None);
     for query in queries {
         let options = FindOptions::builder()
             .sort(doc! { "createdAt": -1, "_id": -1 })
-            .limit(count as i64)
             .hint(is_by_id.then(|| Hint::Name("_id_".to_owned())))
             .build();
-        db.for_each(None, ESCROWS, query, options, |document| {
-            // The last part tells apart escrows whose `_id` is not an ObjectId.
-            found.insert((created_at(document), id_of(document), shown_id(document)), document.to_owned());
-        })
-        .await?;
+        let (documents, is_full) = db.find_page(ESCROWS, query, options, count).await?;
+        known_down_to = known_down_to.max(documents.last().filter(|_| is_full).map(place));
+        found.extend(documents.into_iter().map(|it| (place(&it), it)));
     }
-    Ok(found.into_values().rev().take(count).collect())
+    let has_more = known_down_to.is_some() || found.len() > count;
+    found.retain(|place, _| Some(place) >= known_down_to.as_ref());
+    Ok((found.into_values().rev().take(count).collect(), has_more))
 }
 
 /// The stretches of the order that come after `cursor`.
@@ -159,28 +162,34 @@ async fn page(
         }
     }
     // One more than fits tells whether there is another page.
-    let mut count = limit + 1;
+    let (mut count, mut budget) = (limit + 1, PageBudget::of(limit));
     for _ in 0..MAX_QUERIES_PER_PAGE {
-        let mut documents = Vec::new();
+        let (mut documents, mut has_more) = (Vec::new(), false);
         for range in ranges(filter.created, cursor) {
-            if documents.len() < count {
+            has_more |= documents.len() == count;
+            if !has_more {
                 let wanted = count - documents.len();
-                documents
-                    .extend(newest(db, queries(&conditions, range), wanted, filter.ids.is_some()).await?);
+                let (found, is_cut) =
+                    newest(db, queries(&conditions, range), wanted, filter.ids.is_some()).await?;
+                documents.extend(found);
+                has_more = is_cut;
             }
         }
         for (document, belongs) in documents.iter().zip(belong(db, &documents, to_check).await?) {
-            if page.escrows.len() == limit {
+            if !budget.has_room() {
                 return Ok(ListPage { next: cursor, ..page });
             }
             cursor = id_of(document).map(|id| ListCursor { time: created_at(document), id }).or(cursor);
             match belongs.then(|| escrow::parse(document)) {
-                Some(Ok(escrow)) => page.escrows.extend(filter.keeps(&escrow, now).then_some(escrow)),
+                Some(Ok(escrow)) if filter.keeps(&escrow, now) => {
+                    budget.spend(document.as_bytes().len() + escrow.corrections.len() * REASON_BYTES);
+                    page.escrows.push(escrow);
+                }
                 Some(Err(_)) => page.unreadable.push(shown_id(document)),
-                None => {}
+                _ => {}
             }
         }
-        if documents.len() < count {
+        if !has_more {
             return Ok(page);
         }
         count = MAX_PER_QUERY.min(count * 2);

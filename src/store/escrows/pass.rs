@@ -11,7 +11,7 @@ use super::{
     parties::{deliveries_of, references_to},
 };
 use crate::{
-    domain::{ListPage, Parties},
+    domain::{Id, Parties, Timestamp},
     store::{
         document::{escrow, id_of, shown_id},
         driver::{DELIVERIES, DbError, ESCROWS, StoreError},
@@ -20,6 +20,14 @@ use crate::{
 
 const BATCH_SIZE: u32 = 2000;
 const BATCH_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// No more than names the escrows, since whole ones may be large.
+#[derive(Default)]
+pub struct Sighted {
+    /// Each with the time of its creation.
+    pub readable: Vec<(Option<Timestamp>, Id)>,
+    pub unreadable: Vec<String>,
+}
 
 pub struct Pass {
     escrows: Escrows,
@@ -36,13 +44,13 @@ impl Escrows {
 
 impl Pass {
     /// The next escrows, and the pass again unless those were the last.
-    pub async fn next(mut self) -> Result<(ListPage, Option<Self>), StoreError> {
+    pub async fn next(mut self) -> Result<(Sighted, Option<Self>), StoreError> {
         let runner = self.escrows.0.clone();
         runner
             .run(Instant::now() + BATCH_TIMEOUT, |db| async move {
-                let (mut page, mut deliveries, mut count) = (ListPage::default(), Vec::new(), 0);
+                let (mut page, mut deliveries, mut count) = (Sighted::default(), Vec::new(), 0);
                 let add = |document: &RawDocument| match escrow::parse(document) {
-                    Ok(escrow) => page.escrows.push(escrow),
+                    Ok(escrow) => page.readable.push((escrow.created_at, escrow.id)),
                     Err(_) => page.unreadable.push(shown_id(document)),
                 };
                 let mut cursor = match self.cursor.take() {

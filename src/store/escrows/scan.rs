@@ -1,6 +1,6 @@
 //! Passes over many escrows, a bounded page at a time.
 
-use bson::doc;
+use bson::{RawDocumentBuf, doc};
 use mongodb::options::FindOptions;
 use tokio::time::Instant;
 
@@ -32,18 +32,21 @@ impl Escrows {
                 doc! { "updatedAt": 1, "_id": 1 },
             ),
         };
-        let options = FindOptions::builder().sort(order).limit(i64::from(limit)).build();
+        let options = FindOptions::builder().sort(order).build();
         self.0
             .run(deadline, |db| async move {
-                let (mut page, mut count) = (ListPage::default(), 0);
-                db.for_each(None, ESCROWS, filter, options, |document| {
-                    let time = document.get_datetime("updatedAt").ok().map(Timestamp);
-                    (page.next, count) =
-                        (id_of(document).map(|id| ListCursor { time, id }).or(page.next), count + 1);
-                    page.escrows.extend(escrow::parse(document));
+                let (documents, is_full) = db.find_page(ESCROWS, filter, options, limit.into()).await?;
+                let cursor = |it: &RawDocumentBuf| {
+                    Some(ListCursor {
+                        time: it.get_datetime("updatedAt").ok().map(Timestamp),
+                        id: id_of(it)?,
+                    })
+                };
+                Ok(ListPage {
+                    escrows: documents.iter().flat_map(|it| escrow::parse(it)).collect(),
+                    next: documents.iter().rev().find_map(cursor).filter(|_| is_full),
+                    ..ListPage::default()
                 })
-                .await?;
-                Ok(ListPage { next: page.next.filter(|_| count == limit), ..page })
             })
             .await
     }

@@ -9,7 +9,7 @@ use super::{StoredEvent, reader::Reader};
 use crate::{
     domain::{FeedCursor, FeedPosition, Id, Timestamp},
     store::{
-        driver::{Database, DbError, EVENTS, Runner, STATE, StoreError, Topology},
+        driver::{Database, DbError, EVENTS, PageBudget, Runner, STATE, StoreError, Topology},
         probe,
     },
 };
@@ -36,6 +36,7 @@ pub struct Summary {
     /// How many events came before it. It serves only to count a backlog.
     pub before: i64,
     pub at: Timestamp,
+    bytes: usize,
 }
 
 #[derive(Deserialize)]
@@ -59,7 +60,8 @@ async fn summaries(
     sort: Document,
     limit: i64,
 ) -> Result<Vec<Summary>, DbError> {
-    let options = FindOptions::builder().projection(doc! { "events": 0 }).sort(sort).limit(limit).build();
+    let summary = doc! { "number": 1, "count": 1, "before": 1, "at": 1, "bytes": { "$bsonSize": "$$ROOT" } };
+    let options = FindOptions::builder().projection(summary).sort(sort).limit(limit).build();
     reader.find_all(EVENTS, filter, options).await
 }
 
@@ -75,9 +77,10 @@ async fn page(db: &Database, from: Option<FeedPosition>, limit: usize) -> Result
     let start = wanted.max(FeedPosition::start_of(listed.first().map_or(head + 1, |first| first.number)));
 
     // Only as many batches as the page needs, and none beyond one that has expired.
-    let (mut last, mut available) = (start.batch - 1, -start.index);
+    let (mut last, mut available, mut budget) = (start.batch - 1, -start.index, PageBudget::of(limit + 1));
     for batch in &listed {
-        if batch.number == last + 1 && available < limit as i64 {
+        if batch.number == last + 1 && available < limit as i64 && budget.has_room() {
+            budget.spend(batch.bytes);
             (last, available) = (batch.number, available + batch.count);
         }
     }

@@ -100,9 +100,9 @@ impl Ledger {
         while let Some(rest) = pass {
             let (page, rest) = rest.next().await?;
             ids.extend(
-                page.escrows
+                page.readable
                     .iter()
-                    .map(|it| it.id)
+                    .map(|(_, id)| *id)
                     .chain(page.unreadable.iter().filter_map(|id| id.parse().ok())),
             );
             pass = rest;

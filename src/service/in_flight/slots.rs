@@ -1,0 +1,192 @@
+//! Admits as many escrow requests as MongoDB can finish in good time.
+//!
+//! Work that is admitted and then runs out of time is wasted. So while every write is slow, the number of slots
+//! falls to what would make them quick. It rises again as soon as one is quick, or the instance is idle.
+//!
+//! A request that finds no slot waits a moment, and is then refused unless the queue moves fast enough to reach it soon.
+
+use std::{
+    pin::pin,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout},
+};
+
+/// A write that takes longer is slow.
+const TARGET: Duration = Duration::from_millis(500);
+/// A slow write that ends this soon after a quick one says something about its escrow, and nothing about MongoDB.
+const QUICK_WRITE_COUNTS_FOR: Duration = Duration::from_millis(250);
+/// With fewer, the shared transactions would be so small that MongoDB finishes less.
+const MIN_SLOTS: usize = 64;
+/// A request stays in the queue if it should have a slot within this many times its first wait.
+const FURTHER_WAITS: usize = 3;
+
+#[derive(Clone)]
+pub struct Slots(Arc<Shared>);
+
+struct Shared {
+    free: Semaphore,
+    capacity: usize,
+    state: Mutex<State>,
+}
+
+struct State {
+    limit: usize,
+    /// Free and taken slots together. It follows a lower limit as slots come back.
+    existing: usize,
+    /// How many requests have ever been given a slot.
+    admitted: usize,
+    /// The requests that are past their first wait, and so ahead of all others.
+    staying: usize,
+    last_quick_write: Option<Instant>,
+}
+
+pub struct Slot(Slots);
+
+impl Slots {
+    pub fn up_to(capacity: usize) -> Self {
+        let state =
+            State { limit: capacity, existing: capacity, admitted: 0, staying: 0, last_quick_write: None };
+        Self(Arc::new(Shared { free: Semaphore::new(capacity), capacity, state: Mutex::new(state) }))
+    }
+
+    pub async fn take(&self, first_wait: Duration, longest_wait: Duration) -> Option<Slot> {
+        let (admitted_before, mut acquire) = (self.state().admitted, pin!(self.0.free.acquire()));
+        let permit = match timeout(first_wait, &mut acquire).await {
+            Ok(permit) => permit,
+            Err(_) => {
+                let _stays = self.stay(admitted_before)?;
+                timeout(longest_wait.saturating_sub(first_wait), acquire).await.ok()?
+            }
+        };
+        // The slot gives it back.
+        permit.ok()?.forget();
+        self.state().admitted += 1;
+        Some(Slot(self.clone()))
+    }
+
+    fn stay(&self, admitted_before: usize) -> Option<impl Sized> {
+        let mut state = self.state();
+        if state.staying >= FURTHER_WAITS * (state.admitted - admitted_before) {
+            return None;
+        }
+        state.staying += 1;
+        Some(scopeguard::guard(self, |slots| slots.state().staying -= 1))
+    }
+
+    /// Learns from a write that took this long, and that began with `taken_before` slots taken.
+    pub fn note_write(&self, took: Duration, taken_before: usize) {
+        let (mut state, now) = (self.state(), Instant::now());
+        let taken = taken_before.max(self.taken_in(&state));
+        let fitting = (taken as f64 * TARGET.div_duration_f64(took)) as usize;
+        let limit = if took <= TARGET {
+            state.last_quick_write = Some(now);
+            state.limit.max(fitting)
+        } else if state.last_quick_write.is_none_or(|at| now - at > QUICK_WRITE_COUNTS_FOR) {
+            state.limit.min(fitting)
+        } else {
+            state.limit
+        };
+        self.set_limit(&mut state, limit);
+    }
+
+    pub fn taken(&self) -> usize {
+        self.taken_in(&self.state())
+    }
+
+    pub fn limit(&self) -> usize {
+        self.state().limit
+    }
+
+    fn taken_in(&self, state: &State) -> usize {
+        state.existing.saturating_sub(self.0.free.available_permits())
+    }
+
+    fn set_limit(&self, state: &mut State, limit: usize) {
+        state.limit = limit.max(MIN_SLOTS).min(self.0.capacity);
+        if state.limit > state.existing {
+            self.0.free.add_permits(state.limit - state.existing);
+            state.existing = state.limit;
+        } else if state.limit < state.existing {
+            state.existing -= self.0.free.forget_permits(state.existing - state.limit);
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        let (slots, mut state) = (&self.0, self.0.state());
+        if state.existing > state.limit {
+            state.existing -= 1;
+        } else {
+            slots.0.free.add_permits(1);
+        }
+        if slots.taken_in(&state) == 0 {
+            slots.set_limit(&mut state, slots.0.capacity);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    const WAIT: Duration = Duration::from_millis(10);
+    const LONG: Duration = Duration::from_secs(60);
+
+    fn take_all(slots: &Slots) -> Vec<Slot> {
+        std::iter::from_fn(|| tokio::task::unconstrained(slots.take(LONG, LONG)).now_or_never()?).collect()
+    }
+
+    #[tokio::test]
+    async fn slow_writes_lower_the_limit_and_a_quick_one_raises_it() {
+        let slots = Slots::up_to(512);
+        let mut taken = take_all(&slots);
+        slots.note_write(TARGET * 4, 512);
+        taken.truncate(100);
+        taken.extend(take_all(&slots));
+        assert_eq!((taken.len(), slots.taken(), slots.limit()), (128, 128, 128));
+
+        slots.note_write(TARGET * 100, 128);
+        assert_eq!(slots.limit(), MIN_SLOTS);
+        slots.note_write(TARGET / 2, 128);
+        assert_eq!(take_all(&slots).len(), 128);
+    }
+
+    #[tokio::test]
+    async fn an_idle_instance_has_all_its_slots_again() {
+        let slots = Slots::up_to(512);
+        let taken = take_all(&slots);
+        slots.note_write(TARGET * 100, 512);
+        drop(taken);
+        assert_eq!(take_all(&slots).len(), 512);
+    }
+
+    #[tokio::test]
+    async fn a_request_outstays_its_first_wait_only_while_the_queue_moves() {
+        let slots = Slots::up_to(1);
+        let inside = take_all(&slots);
+        assert!(slots.take(WAIT, LONG).await.is_none());
+
+        let mut waiters = Vec::from_iter((0..FURTHER_WAITS + 2).map(|_| Box::pin(slots.take(WAIT, LONG))));
+        assert!(waiters.iter_mut().all(|it| it.now_or_never().is_none()));
+        drop(inside);
+        let first = waiters.remove(0).await;
+        tokio::time::sleep(WAIT * 2).await;
+        assert!(waiters[..FURTHER_WAITS].iter_mut().all(|it| it.now_or_never().is_none()));
+        assert!(first.is_some() && waiters.pop().unwrap().await.is_none());
+
+        drop(first);
+        assert!(waiters.remove(0).await.is_some());
+    }
+}

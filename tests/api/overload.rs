@@ -1,0 +1,144 @@
+//! Shedding load, and readers who take more than their share.
+
+use futures_util::future::join_all;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
+
+use crate::{periods, support::*};
+
+const LIMIT: &str = "escrow_in_flight_limit";
+const PATIENT: (&str, &str) = ("REQUEST_TIMEOUT_MS", "60000");
+
+/// Keeps `count` releases in flight, without a write, behind locks that someone else holds.
+async fn waiting_for_locks(world: &World, app: &App, count: usize) {
+    let before = app.metric("escrow_requests_in_flight").await;
+    for escrow in world.escrows(count).await {
+        world.redis.run::<()>(&["SET", &escrow.lock_key(), "other"]).await;
+        app.begin_release(&escrow, &new_hash());
+    }
+    let are_in_flight = async || app.metric("escrow_requests_in_flight").await == before + count as f64;
+    eventually("they are in flight", are_in_flight).await;
+}
+
+#[tokio::test]
+async fn while_writes_are_slow_fewer_requests_are_admitted_and_the_rest_change_nothing() {
+    let world = World::new().await;
+    let settings = [PATIENT, ("REDIS_LOCK_RETRY_COUNT", "100"), ("REDIS_LOCK_RETRY_DELAY_MS", "1000")];
+    let ((app, proxy), slow, late) =
+        (world.app_behind_proxy(&settings).await, world.escrow().await, world.escrow().await);
+    waiting_for_locks(&world, &app, 64).await;
+    assert_eq!(app.metric(LIMIT).await, 512.0);
+
+    let write = proxy.trap("releasedAt", Effect::HoldRequest);
+    let release = app.begin_release(&slow, "slow");
+    write.sprung().await;
+    pause(600).await;
+    drop(write);
+    release.await.unwrap().unwrap().is(200);
+
+    assert_eq!(app.metric(LIMIT).await, 64.0);
+    app.release(&late, "late").await.fails(503, "overloaded");
+    world.assert_untouched(&late).await;
+
+    world.redis.run::<()>(&["FLUSHALL"]).await;
+    eventually("the limit is lifted", async || app.metric(LIMIT).await == 512.0).await;
+    app.release(&late, "late").await.is(200);
+}
+
+#[tokio::test]
+async fn one_readers_statements_leave_room_for_admins_and_other_readers() {
+    let world = World::new().await;
+    let (app, proxy) = world.app_behind_proxy(&[PATIENT]).await;
+    periods::paid(&world, 100, "ann", doc! {}).await;
+    let passes = [(); 2].map(|()| proxy.trap("escrow_periods", Effect::HoldReply));
+    let greedy = app.acting_as("greedy", "finance");
+    let statements = join_all((0..40).map(|_| greedy.get("/api/v1/admin/statement")));
+
+    let others = async {
+        join_all(passes.iter().map(|it| it.sprung())).await;
+        app.get("/api/v1/admin/locks").await.is(200);
+        app.get("/api/v1/admin/audit").await.is(200);
+        assert_eq!(periods::figures(&app.acting_as("other", "finance"), "").await, "0 100 100 0 0 0 0");
+        drop(passes);
+    };
+    assert!(tokio::join!(statements, others).0.iter().all(|reply| reply.status == 200));
+}
+
+#[tokio::test]
+async fn files_that_one_reader_leaves_unread_shut_out_only_that_reader() {
+    let world = World::new().await;
+    let app = world.app_with(&[("REQUEST_TIMEOUT_MS", "4000")]).await;
+    // Larger than the sockets' buffers, so that each file stays open.
+    let wide = |_| doc! { "amount": 1, "lockStatus": "pending", "contractId": "C".repeat(40_000) };
+    world.collection("escrows").insert_many((0..500).map(wide)).await.unwrap();
+    let (slow, other) = (app.acting_as("slow", "finance"), app.acting_as("other", "finance"));
+    let open = || slow.request(reqwest::Method::GET, "/api/v1/admin/escrows.csv").send();
+    let unread = [open().await.unwrap(), open().await.unwrap()];
+    assert!(unread.iter().all(|it| it.status() == 200));
+
+    slow.get("/api/v1/admin/movements.csv").await.fails(503, "overloaded");
+    other.get("/api/v1/admin/statement").await.is(200);
+    assert_eq!(other.get("/api/v1/admin/escrows.csv").await.is(200).text.lines().count(), 501);
+}
+
+#[tokio::test]
+async fn large_escrows_come_in_short_pages_and_none_is_lost_or_repeated() {
+    let world = World::new().await;
+    let (app, mut stored) = (world.app().await, Vec::new());
+    for number in 0..40 {
+        // Each layout has a query of its own, and the two are cut at different places.
+        let (state, size) = if number % 2 == 0 { ("lockStatus", 300_000) } else { ("status", 100_000) };
+        let changes = doc! { state: "disputed", "resolutionNotes": "x".repeat(size) };
+        stored.insert(0, periods::held(&world, 1, "ann", changes).await.to_string());
+    }
+
+    let (mut listed, mut cursor) = (Vec::new(), Some(String::new()));
+    while let Some(after) = cursor {
+        let page = app.get(&format!("/api/v1/escrows?status=disputed&limit=500&cursor={after}")).await;
+        assert!(page.is(200).text.len() < 2_500_000);
+        let escrows = page.body["data"]["escrows"].as_array().unwrap();
+        listed.extend(escrows.iter().map(|it| it["_id"].as_str().unwrap().to_owned()));
+        cursor = page.body["data"]["nextCursor"].as_str().map(str::to_owned);
+    }
+    assert_eq!(listed, stored);
+    for filter in ["", "driverId=ann"] {
+        let file = app.get(&format!("/api/v1/admin/escrows.csv?{filter}")).await;
+        assert_eq!(periods::columns(&file.is(200).text, "id"), stored);
+        assert_eq!(periods::figures(&app, filter).await, "0 40 0 0 0 0 40");
+    }
+}
+
+#[tokio::test]
+async fn the_reasons_of_corrections_count_towards_a_pages_size() {
+    let world = World::new().await;
+    let (app, escrows) = (world.app().await, world.escrows(16).await);
+    let correct_often = async |escrow: &Escrow| {
+        for amount in 1..=20 {
+            app.correct(escrow, json!({ "amount": amount, "reason": "𝄞".repeat(2000) })).await.is(200);
+        }
+    };
+    join_all(escrows.iter().map(correct_often)).await;
+
+    let page = app.get("/api/v1/escrows").await;
+    assert!(page.is(200).text.len() < 2_500_000 && page.body["data"]["nextCursor"].is_string());
+}
+
+#[tokio::test]
+async fn a_body_that_is_declared_too_large_is_refused_before_it_is_sent() {
+    let world = World::new().await;
+    let app = world.app().await;
+    for more in ["", "Content-Encoding: gzip\r\n", "Expect: 100-continue\r\n"] {
+        let head = format!(
+            "POST /api/v1/escrow/release HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {}\r\n\
+             Content-Type: application/json\r\nContent-Length: 65537\r\n{more}\r\n",
+            token("a", "admin")
+        );
+        let (mut socket, mut reply) = (TcpStream::connect(("127.0.0.1", app.port)).await.unwrap(), [0; 12]);
+        socket.write_all(head.as_bytes()).await.unwrap();
+        socket.read_exact(&mut reply).await.unwrap();
+        assert_eq!(&reply, b"HTTP/1.1 413", "{more}");
+    }
+    app.post_text("release", " ".repeat(5_000_000)).await.fails(413, "body_too_large");
+}
