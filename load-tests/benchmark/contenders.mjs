@@ -7,6 +7,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { checkStored, emptyRedis } from './data.mjs';
+import { countOf } from './statistics.mjs';
 
 const { SERVICE, RUN_DIR, PORT } = process.env;
 export const BASE_URL = `http://127.0.0.1:${PORT}`;
@@ -68,13 +69,14 @@ async function wrk({ kind = 'release', connections, seconds, first, count, maySh
     '-s', here('requests.lua'), `http://127.0.0.1:${port}`, '--', kind, first, count, idFile,
   ]);
   const run = JSON.parse(stdout.trim().split('\n').at(-1));
+  run.statuses = Object.fromEntries(Object.entries(run.latencies).map(([status, times]) => [status, countOf([times])]));
   const ids = readFileSync(idFile, 'utf8').split('\n').filter(Boolean);
   const success = kind === 'fund' ? '201' : '200';
   const isExpected = (status) => status === success || (mayShed && status === '503') || (mayFail && status === '500');
   if (!Object.keys(run.statuses).every(isExpected) || run.socketErrors > 0) {
     throw new Error(`unexpected replies (404s mean that the seeded escrows ran out): ${JSON.stringify(run)}`);
   }
-  if (kind === 'release' && ids.length !== run.statuses[200]) throw new Error('some 200s were not noted');
+  if (kind === 'release' && ids.length !== (run.statuses[200] ?? 0)) throw new Error('some 200s were not noted');
   answered.push(ids);
-  return { ...run, perSecond: run.statuses[success] / run.seconds };
+  return { ...run, perSecond: (run.statuses[success] ?? 0) / run.seconds };
 }

@@ -1,23 +1,51 @@
-// Each process's CPU time, from /proc.
+// @ts-check
+// Each process's CPU time, from /proc, and a way to hold one to a share of a core.
 import { readFileSync } from 'node:fs';
-import { redisPid, withDatabase } from './data.mjs';
+import { withDatabase } from './data.mjs';
 
 const MICROSECONDS_PER_TICK = 10_000;
-const [OWN, CHILDREN] = [11, 13];
+const [USER, SYSTEM] = [11, 12];
+/** As in Linux's own quota, time that is not used within this period is lost. */
+const PERIOD_MICROSECONDS = 100_000;
+const POLL_MS = 2;
 
-/** User and system time together. @param {number | string} pid @param {number} field */
-function microseconds(pid, field) {
+/** @param {number} pid */
+function microseconds(pid) {
   const fields = readFileSync(`/proc/${pid}/stat`, 'utf8').split(') ')[1].split(' ');
-  return (Number(fields[field]) + Number(fields[field + 1])) * MICROSECONDS_PER_TICK;
+  return (Number(fields[USER]) + Number(fields[SYSTEM])) * MICROSECONDS_PER_TICK;
 }
 
-/** Runs a load, and adds each process's microseconds for one success. Of several members, it is the primary's.
- * @param {string} uri @param {number} pid @param {() => Promise<any>} load */
-export async function withCpuTimes(uri, pid, load) {
-  const mongod = await withDatabase(uri, async (db) => Number((await db.command({ serverStatus: 1 })).pid));
-  const clocks = { serviceCpu: [pid, OWN], mongodCpu: [mongod, OWN], redisCpu: [await redisPid(), OWN], wrkCpu: ['self', CHILDREN] };
-  const before = Object.values(clocks).map((clock) => microseconds(...clock));
-  const run = await load();
-  const spent = Object.entries(clocks).map(([name, clock], i) => [name, Math.round((microseconds(...clock) - before[i]) / (run.perSecond * run.seconds))]);
-  return { ...run, ...Object.fromEntries(spent) };
+/** Of several members, it is the primary's. @param {string} uri @returns {Promise<number>} */
+export const mongodPid = (uri) => withDatabase(uri, async (db) => Number((await db.command({ serverStatus: 1 })).pid));
+
+/** Returns how to read the microseconds that each has used. @param {string} uri @param {number} service */
+export async function cpuClocks(uri, service) {
+  const mongod = await mongodPid(uri);
+  return () => /** @type {Record<string, number>} */ ({ service: microseconds(service), mongod: microseconds(mongod) });
+}
+
+/** Stops the process whenever it has had more than its share, since a control group needs privileges.
+ * @template T @param {number} pid @param {number} share @param {() => Promise<T>} work @returns {Promise<T>} */
+export async function heldTo(pid, share, work) {
+  let [credit, used, time, isStopped] = [0, microseconds(pid), performance.now(), false];
+  const resume = () => process.kill(pid, 'SIGCONT');
+  const timer = setInterval(() => {
+    const [usedNow, now] = [microseconds(pid), performance.now()];
+    credit = Math.min(credit + (now - time) * 1000 * share, PERIOD_MICROSECONDS * share) - (usedNow - used);
+    if (isStopped !== credit < 0) process.kill(pid, isStopped ? 'SIGCONT' : 'SIGSTOP');
+    [used, time, isStopped] = [usedNow, now, credit < 0];
+  }, POLL_MS);
+  // A stopped server could not be shut down.
+  const interrupt = () => {
+    resume();
+    process.exit(130);
+  };
+  process.once('SIGINT', interrupt);
+  try {
+    return await work();
+  } finally {
+    clearInterval(timer);
+    process.off('SIGINT', interrupt);
+    resume();
+  }
 }

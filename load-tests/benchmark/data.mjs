@@ -31,11 +31,6 @@ export async function emptyRedis() {
   await redis.quit();
 }
 
-export async function redisPid() {
-  const redis = new Redis(process.env.REDIS_URL);
-  return redis.info('server').then((info) => Number(info.match(/process_id:(\d+)/)[1])).finally(() => redis.quit());
-}
-
 /** Picks the numbers of escrows that are in flight, by their locks. */
 export function lockedNumbers() {
   const redis = new Redis(process.env.REDIS_URL);

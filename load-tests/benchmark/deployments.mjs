@@ -4,6 +4,7 @@ import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { BUILDS, OURS, here, withServer } from './contenders.mjs';
 import { seed, withDatabase } from './data.mjs';
+import { pairedReleases } from './paired.mjs';
 import { ESCROWS, MONGODB_URI, SECONDS, WARM_UP, compare, inTurns, releases } from './runs.mjs';
 
 const FAR_MS = 15;
@@ -61,6 +62,6 @@ export const deployments = {
   },
 
   async members() {
-    compare('Releases/s, three members, 256 connections', 'perSecond', await allBuilds({ uri: await threeMembers(), connections: 256 }));
+    await pairedReleases('three members', { uri: await threeMembers(), connections: 256, mostPerSecond: 3000 });
   },
 };

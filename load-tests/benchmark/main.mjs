@@ -4,13 +4,16 @@ import { seed } from './data.mjs';
 import { deployments } from './deployments.mjs';
 import { disturbances } from './disturbances.mjs';
 import { followers } from './followers.mjs';
-import { writeDirectly } from './mongodb-alone.mjs';
+import { overload } from './overload.mjs';
+import { pairedReleases } from './paired.mjs';
 import { periods } from './periods.mjs';
 import { reports } from './reports.mjs';
 import {
-  ESCROWS, MONGODB_URI, SECONDS, STANDALONE_URI, compare, inTurns, median, percent, precise, releases, rows, whole,
+  ESCROWS, MONGODB_URI, SECONDS, STANDALONE_URI, compare, inTurns, median, percent, releases, rows, whole,
 } from './runs.mjs';
 
+/** So many escrows are stored for each second of the rounds. A faster machine needs more. */
+const MOST_PER_SECOND = Number(process.env.BENCH_MOST_PER_SECOND ?? 5000);
 const SOAK = { minutes: 10, escrows: 4_000_000 };
 
 const sideBySide = (load) => inTurns(...[...BUILDS, ...BASELINES].map((contender) => () => releases(contender, load)));
@@ -19,17 +22,18 @@ const sections = {
   ...deployments,
   ...disturbances,
   ...followers,
+  ...overload,
   ...periods,
   ...reports,
 
   async 256() {
-    const runs = await sideBySide({ connections: 256 });
-    compare('Releases/s, 256 connections', 'perSecond', runs);
-    compare('p99 in ms, 256 connections', 'p99', runs);
-    compare('Peak memory in MB, 256 connections', 'megabytes', runs);
-    for (const name of ['service', 'mongod', 'redis', 'wrk']) compare(`CPU µs for a release: ${name}`, `${name}Cpu`, runs);
+    await pairedReleases('256 connections', { uri: MONGODB_URI, connections: 256, mostPerSecond: MOST_PER_SECOND, withCeiling: BASELINES.length > 0 });
+    // Its requests take longer than a round, and it is too far behind for drift to matter.
+    for (const runs of await inTurns(...BASELINES.map((baseline) => () => releases(baseline, { connections: 256 })))) {
+      const figures = ['perSecond', 'p99', 'megabytes', 'mongodCpu', 'serviceCpu'].map((field) => whole(median(runs, field)));
+      rows.push(['The same five for the baseline', '', figures.join('; ')]);
+    }
   },
-
   async 64() {
     compare('Releases/s, 64 connections', 'perSecond', await sideBySide({ connections: 64 }));
   },
@@ -40,14 +44,6 @@ const sections = {
 
   async standalone() {
     compare('Releases/s, 256 connections, standalone MongoDB', 'perSecond', await sideBySide({ connections: 256, uri: STANDALONE_URI }));
-  },
-
-  async overload() {
-    const [runs] = await inTurns(() => releases(OURS, { connections: 2000, mayShed: true }));
-    const shed = runs.map((run) => ({ perSecond: (run.statuses[503] ?? 0) / run.seconds }));
-    rows.push(['2,000 connections: 200s/s', whole(median(runs, 'perSecond'))]);
-    rows.push(['2,000 connections: 503s/s', whole(median(shed, 'perSecond'))]);
-    rows.push(['2,000 connections: median and p99 in ms, all replies', `${precise(median(runs, 'p50'))}, ${precise(median(runs, 'p99'))}`]);
   },
 
   async scale() {
@@ -69,16 +65,7 @@ const sections = {
     rows.push(['Reads/s of settled escrows, cache off', whole(median(uncached, 'perSecond'))]);
   },
 
-  async ceiling() {
-    const direct = async () => {
-      await seed(MONGODB_URI, ESCROWS);
-      // Starting the service creates its indexes.
-      return withServer(OURS, { MONGODB_URI }, async () => ({ perSecond: await writeDirectly(MONGODB_URI, ESCROWS / 2) }));
-    };
-    const [ours, alone] = (await inTurns(() => releases(OURS, { connections: 256 }), direct)).map((runs) => median(runs, 'perSecond'));
-    rows.push(['Releases/s, MongoDB alone', whole(alone), `the service, at ${whole(ours)}, reaches ${percent(ours / alone)}`]);
-  },
-
+  ceiling: () => pairedReleases('256 connections', { uri: MONGODB_URI, connections: 256, mostPerSecond: MOST_PER_SECOND, withCeiling: true }),
   async soak() {
     await seed(MONGODB_URI, SOAK.escrows);
     await withServer(OURS, { MONGODB_URI }, async (server) => {
@@ -92,7 +79,7 @@ const sections = {
   },
 };
 
-const DEFAULT_SECTIONS = Object.keys(sections).filter((name) => name !== 'soak');
+const DEFAULT_SECTIONS = Object.keys(sections).filter((name) => !['ceiling', 'soak'].includes(name));
 const chosen = process.argv.length > 2 ? process.argv.slice(2) : DEFAULT_SECTIONS;
 if (!chosen.every((name) => Object.hasOwn(sections, name))) {
   console.error(`error: the sections are ${Object.keys(sections).join(', ')}`);

@@ -15,13 +15,14 @@ function commands(first) {
     { update: 'escrows', updates: releases.map(({ n, hash }) => ({
       q: { _id: escrowId(n) },
       u: {
-        $set: { status: 'released', releasedAt: now, updatedAt: now },
+        $set: { status: 'released', releasedAt: now, updatedAt: now, releaseTransactionHash: hash, settledFor: { customers: [`user-${n}`], drivers: [`driver-${n}`] } },
+        $inc: { __v: 1 },
         $push: { transactions: { hash, type: 'release', ledger: 12345, recordedAt: now } },
       },
     })) },
     { update: 'deliveries', updates: [{
       q: { _id: { $in: releases.map(({ n }) => deliveryId(n)) } },
-      u: { $set: { status: 'completed', updatedAt: now } },
+      u: { $set: { status: 'completed', updatedAt: now }, $inc: { __v: 1 } },
       multi: true,
     }] },
     { insert: 'escrow_audit', documents: releases.map(({ n, hash }) => ({
@@ -34,20 +35,24 @@ function commands(first) {
   ];
 }
 
-/** Releases per second. @param {string} uri @param {number} count */
-export const writeDirectly = (uri, count) => withDatabase(uri, async (db, client) => {
-  const batches = Array.from({ length: Math.floor(count / BATCH) }, (_, i) => commands(i * BATCH)).reverse();
-  const total = batches.length * BATCH;
-  const began = performance.now();
-  const committer = () => client.withSession(async (session) => {
-    for (let batch = batches.pop(); batch; batch = batches.pop()) {
-      await session.withTransaction(async () => {
-        for (const command of batch) {
-          if ((await db.command(command, { session })).n !== (command.documents?.length ?? BATCH)) throw new Error('a direct write fell short');
-        }
-      }, DURABLE);
-    }
+/** Gives `work` a function that releases the next `count` escrows, or a few less.
+ * @param {string} uri @param {number} count
+ * @param {(round: () => Promise<{perSecond: number, made: number}>) => Promise<void>} work */
+export const withDirectWriter = (uri, count, work) => withDatabase(uri, (db, client) => {
+  let next = 0;
+  return work(async () => {
+    const batches = Array.from({ length: Math.floor(count / BATCH) }, () => commands(next++ * BATCH)).reverse();
+    const [made, began] = [batches.length * BATCH, performance.now()];
+    const committer = () => client.withSession(async (session) => {
+      for (let batch = batches.pop(); batch; batch = batches.pop()) {
+        await session.withTransaction(async () => {
+          for (const command of batch) {
+            if ((await db.command(command, { session })).n !== (command.documents?.length ?? BATCH)) throw new Error('a direct write fell short');
+          }
+        }, DURABLE);
+      }
+    });
+    await Promise.all(Array.from({ length: COMMITTERS }, committer));
+    return { made, perSecond: made / ((performance.now() - began) / 1000) };
   });
-  await Promise.all(Array.from({ length: COMMITTERS }, committer));
-  return total / ((performance.now() - began) / 1000);
 });

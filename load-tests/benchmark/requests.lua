@@ -1,14 +1,32 @@
--- wrk script, for one thread. Arguments: release|proved|fund|read, first escrow, how many, file for the ids answered 200.
+-- wrk script, for one thread.
+-- Arguments: release|burst|proved|fund|read, first escrow, how many, file for the ids answered 200.
+local ffi = require("ffi")
+ffi.cdef("typedef struct { long seconds, nanoseconds; } instant; int clock_gettime(int, instant *);")
+local MONOTONIC, NEVER = 1, 3600000
+
 local kind, first, count, answered
-local sent = 0
 local shed = {} -- Escrows whose request got a 503, to be asked for again.
-statuses = {}
+local clock = ffi.new("instant")
+sent = 0
+latencies = {} -- For each status, how many replies took each number of milliseconds.
+
+local function milliseconds()
+  ffi.C.clock_gettime(MONOTONIC, clock)
+  return tonumber(clock.seconds) * 1e3 + tonumber(clock.nanoseconds) / 1e6
+end
 
 function init(args)
   kind, first, count, answered = args[1], tonumber(args[2]), tonumber(args[3]), io.open(args[4], "w")
   answered:setvbuf("full", 1048576)
   math.randomseed(first + 1)
   wrk.headers["Content-Type"] = "application/json"
+  if kind == "burst" then
+    local begun = 0
+    function delay()
+      begun = begun + 1
+      return begun <= count and 0 or NEVER
+    end
+  end
 end
 
 local function word() return bit.tohex(math.random(0, 0x7fffffff) * 2) end
@@ -20,7 +38,8 @@ function request()
     sent = sent + 1
   end
   local id = string.format("e5c0%020x", number)
-  wrk.headers["X-Request-Id"] = tostring(number)
+  -- The reply repeats it, which is the only way to time each status apart.
+  wrk.headers["X-Request-Id"] = string.format("%d@%d", number, milliseconds())
   if kind == "read" then return wrk.format("GET", "/api/v1/escrow/" .. id) end
   local hash = word() .. word() .. word() .. word() .. word() .. word() .. word() .. word()
   if kind == "fund" then
@@ -34,22 +53,30 @@ function request()
 end
 
 function response(status, headers, body)
-  statuses[status] = (statuses[status] or 0) + 1
-  if status == 503 then table.insert(shed, tonumber(headers["x-request-id"])) end
+  -- The baseline repeats no id.
+  local number, began = (headers["x-request-id"] or ""):match("(%d+)@(%d+)")
+  local took = began and math.floor(milliseconds() - began) or 0
+  latencies[status] = latencies[status] or {}
+  latencies[status][took] = (latencies[status][took] or 0) + 1
+  if status == 503 then table.insert(shed, tonumber(number)) end
   if status == 200 and kind ~= "read" then answered:write(body:match('"_id":"(e5c0%x+)"'), "\n") end
 end
 
 local thread
 function setup(only) thread = only end
 
+local function json(values)
+  if type(values) ~= "table" then return tostring(values) end
+  local fields = {}
+  for name, value in pairs(values) do fields[#fields + 1] = string.format('"%s":%s', name, json(value)) end
+  return "{" .. table.concat(fields, ",") .. "}"
+end
+
 function done(summary, latency)
-  local counts = {}
-  for status, times in pairs(thread:get("statuses")) do
-    counts[#counts + 1] = string.format('"%d":%d', status, times)
-  end
   local errors = summary.errors
-  io.write(string.format(
-    '\n{"seconds":%f,"p50":%f,"p99":%f,"socketErrors":%d,"statuses":{%s}}\n',
-    summary.duration / 1e6, latency:percentile(50) / 1e3, latency:percentile(99) / 1e3,
-    errors.connect + errors.read + errors.write + errors.timeout, table.concat(counts, ",")))
+  io.write("\n", json({
+    seconds = summary.duration / 1e6, p50 = latency:percentile(50) / 1e3, p99 = latency:percentile(99) / 1e3,
+    socketErrors = errors.connect + errors.read + errors.write + errors.timeout,
+    sent = thread:get("sent"), latencies = thread:get("latencies"),
+  }), "\n")
 end

@@ -1,6 +1,6 @@
 // What the sections share: running measurements in turns, and the table that they fill.
 import { OURS, withServer } from './contenders.mjs';
-import { withCpuTimes } from './cpu.mjs';
+import { cpuClocks } from './cpu.mjs';
 import { collectionScans, seed } from './data.mjs';
 
 export const { MONGODB_URI, STANDALONE_URI } = /** @type {Record<string, string>} */ (process.env);
@@ -46,8 +46,10 @@ export async function releases(contender, { uri = MONGODB_URI, via = uri, stored
     const scansBefore = forbidsScans ? await collectionScans(uri) : 0;
     await server.load({ ...WARM_UP, first, kind: load.kind === 'proved' ? 'proved' : 'release' });
     const stop = await disturb?.();
-    const measured = () => server.load({ seconds: SECONDS, first: first + WARM_UP.count, count: ESCROWS, ...load });
-    const run = await withCpuTimes(uri, server.pid, measured).finally(() => stop?.());
+    const clocks = await cpuClocks(uri, server.pid);
+    const before = clocks();
+    const { latencies: _, ...run } = await server.load({ seconds: SECONDS, first: first + WARM_UP.count, count: ESCROWS, ...load }).finally(() => stop?.());
+    for (const [process, used] of Object.entries(clocks())) run[`${process}Cpu`] = (used - before[process]) / (run.perSecond * run.seconds);
     if (forbidsScans && (await collectionScans(uri)) !== scansBefore) throw new Error('a query scanned a collection');
     return { name, ...load, ...run, megabytes: server.peakMegabytes() };
   });

@@ -59,7 +59,8 @@ impl WaitingFundings {
             }
             Err(DbError::BACKLOG)
         };
-        self.0.run(deadline, keep).await
+        // The follower would finish a report that was stored after all.
+        self.0.run(deadline, keep).await.map_err(StoreError::after_a_write)
     }
 
     /// For a claim that waits for nothing, and only stands against others.

@@ -89,6 +89,18 @@ async fn discrepancy_names(app: &App, delivery: ObjectId) -> Value {
 }
 
 #[tokio::test]
+async fn a_report_whose_storing_is_not_confirmed_is_not_said_to_have_changed_nothing() {
+    let (world, node, paid) = (World::new().await, Node::start().await, payment(21));
+    let (app, proxy) = world.app_behind_proxy(&node.full_proof()).await;
+    let order = Order::new(&world, &app, "ann", &paid).await;
+    let _lost = proxy.trap("tokenIssuedAt", Effect::LoseReply);
+
+    assert_eq!(order.report().await.code(), "outcome_unknown");
+    node.publish(&paid);
+    order.becomes_funded(&world).await;
+}
+
+#[tokio::test]
 async fn a_report_waits_and_the_follower_records_it_as_its_caller_with_no_further_call() {
     for world in World::both().await {
         let ((node, mut app), paid) = (following(&world).await, payment(21));

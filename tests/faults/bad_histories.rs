@@ -36,11 +36,25 @@ fn sound() -> History {
         feed: Vec::new(),
         webhooks: Vec::new(),
         on_chain: Vec::new(),
+        chain_totals: None,
+        backend_refunds: Vec::new(),
+        first_readings: Vec::new(),
+        periods: vec![period(0, [0; 5])],
         stored,
     };
     carry_out(&mut history, "fund", "in");
     carry_out(&mut history, "release", "out");
     history
+}
+
+fn period(opening: i64, figures: [i64; 5]) -> PeriodReading {
+    PeriodReading {
+        id: format!("{opening}"),
+        checksum: "sum".into(),
+        file_digest: Some("sum".into()),
+        opening,
+        figures,
+    }
 }
 
 fn carry_out(history: &mut History, action: &'static str, hash: &str) {
@@ -112,13 +126,45 @@ fn a_second_settlement_passes_only_after_a_correction_of_the_first() {
 #[test]
 fn a_statement_that_is_not_the_history_and_a_false_alarm_are_caught() {
     let with = |statement| {
-        move |it: &mut History| (it.stored.escrows[0].amount, it.stored.statement) = (5, statement)
+        move |it: &mut History| {
+            (it.stored.escrows[0].amount, it.stored.statement, it.periods) =
+                (5, statement, vec![period(0, statement)])
+        }
     };
     assert_eq!(broken_by(with([5, 5, 0, 0, 0])), []);
     for wrong in [[5, 0, 0, 0, 5], [5, 0, 5, 0, 0], [5, 10, 0, 5, 0]] {
         assert_eq!(broken_by(with(wrong)), [Broken::WrongStatement], "{wrong:?}");
     }
     assert_eq!(broken_by(|it| it.stored.alarms.push(Default::default())), [Broken::FalseAlarm]);
+}
+
+#[test]
+fn a_period_that_has_changed_or_gone_is_caught() {
+    let first_read_as = |first: PeriodReading| broken_by(|it| it.first_readings.push(first));
+    let same = period(0, [0; 5]);
+    assert_eq!(first_read_as(PeriodReading { file_digest: None, ..same.clone() }), []);
+    for other in [
+        period(0, [1, 0, 0, 0, 1]),
+        PeriodReading { id: "gone".into(), ..same.clone() },
+        PeriodReading { file_digest: Some("other".into()), ..same },
+    ] {
+        assert_eq!(first_read_as(other), [Broken::PeriodChanged]);
+    }
+    assert_eq!(broken_by(|it| it.periods[0].file_digest = None), [Broken::PeriodChanged]);
+}
+
+#[test]
+fn periods_that_miss_their_neighbour_the_records_or_the_chain_are_caught() {
+    let with = |second, chain_totals| {
+        broken_by(|it| {
+            (it.stored.escrows[0].amount, it.stored.statement) = (5, [5, 5, 0, 0, 0]);
+            (it.periods, it.chain_totals) = (vec![period(0, [5, 0, 0, 0, 5]), second], Some(chain_totals));
+        })
+    };
+    assert_eq!(with(period(5, [0, 5, 0, 0, 0]), [5, 5]), []);
+    assert_eq!(with(period(4, [0, 5, 0, 0, 0]), [5, 5]), [Broken::PeriodsDoNotAddUp]);
+    assert_eq!(with(period(5, [0, 0, 0, 0, 5]), [5, 5]), [Broken::PeriodsDoNotAddUp]);
+    assert_eq!(with(period(5, [0, 5, 0, 0, 0]), [10, 5]), [Broken::PeriodsDoNotAddUp]);
 }
 
 #[test]

@@ -7,8 +7,8 @@ use std::{
 };
 
 use crate::{
-    history::{Answer, Attempt, Heard, History, LOCK_TTL, MAX_HOLD, REQUEST_TIMEOUT},
-    support::ObjectId,
+    history::{Answer, Attempt, Heard, History, LOCK_TTL, MAX_HOLD, PeriodReading, REQUEST_TIMEOUT},
+    support::{Document, ObjectId},
 };
 
 /// The client's clock also counts the time that it and the proxies wait for a busy CPU.
@@ -20,6 +20,8 @@ pub enum Broken {
     UndoneUnseen,
     FalseAlarm,
     WrongStatement,
+    PeriodChanged,
+    PeriodsDoNotAddUp,
     HashUsedTwice,
     AcknowledgedButLost,
     HalfWritten,
@@ -45,9 +47,11 @@ pub fn check(history: &History) -> Vec<Violation> {
     let checks: [(Broken, Check); _] = [
         (Broken::DoneTwice, done_twice),
         (Broken::UndoneUnseen, undone_unseen),
-        (Broken::FalseAlarm, |history| described(&history.stored.alarms)),
+        (Broken::FalseAlarm, false_alarm),
         (Broken::HashUsedTwice, |history| repeated(standing(history).map(|(_, _, hash)| hash))),
         (Broken::WrongStatement, wrong_statement),
+        (Broken::PeriodChanged, period_changed),
+        (Broken::PeriodsDoNotAddUp, periods_do_not_add_up),
         (Broken::AcknowledgedButLost, acknowledged_but_lost),
         (Broken::HalfWritten, half_written),
         (Broken::NotOneAuditEntry, not_one_audit_entry),
@@ -105,6 +109,46 @@ fn wrong_statement(history: &History) -> Vec<String> {
     described((history.stored.statement != expected).then_some((history.stored.statement, expected)))
 }
 
+/// Each period is as it was first read, and its file has its checksum.
+fn period_changed(history: &History) -> Vec<String> {
+    let now: HashMap<_, _> = history.periods.iter().map(|it| (&it.id, it)).collect();
+    let is_kept = |first: &PeriodReading| {
+        let file_digest = first.file_digest.clone().or(Some(first.checksum.clone()));
+        now.get(&first.id) == Some(&&PeriodReading { file_digest, ..first.clone() })
+    };
+    let altered = history.periods.iter().filter(|it| it.file_digest.as_ref() != Some(&it.checksum));
+    described(history.first_readings.iter().filter(|it| !is_kept(it)).chain(altered))
+}
+
+/// Every closing is the next opening, and together the periods hold what the records say and the chain moved.
+fn periods_do_not_add_up(history: &History) -> Vec<String> {
+    let (mut sum, mut found) = ([0; 5], Vec::new());
+    for period in &history.periods {
+        found.extend(described((period.opening != sum[4]).then_some(period)));
+        (0..4).for_each(|kind| sum[kind] += period.figures[kind]);
+        sum[4] = period.figures[4];
+    }
+    let on_chain = history.chain_totals.map(|[taken, paid]| [taken, paid, 0, 0, taken - paid]);
+    let expected = [history.stored.statement].into_iter().chain(on_chain);
+    [found, described(expected.filter(|it| *it != sum).map(|it| (sum, it)))].concat()
+}
+
+/// A false refund is a true contradiction.
+fn false_alarm(history: &History) -> Vec<String> {
+    let falsified: HashSet<ObjectId> =
+        history.backend_refunds.iter().map(|(delivery, _)| *delivery).collect();
+    let escrows = history.stored.escrows.iter().filter(|it| falsified.contains(&it.delivery));
+    let escrows: HashSet<ObjectId> = escrows.map(|it| it.id).collect();
+    let about = |alarm: &Document| alarm.get_document("subject").ok()?.get_object_id("escrowId").ok();
+    described(history.stored.alarms.iter().filter(|it| about(it).is_none_or(|id| !escrows.contains(&id))))
+}
+
+/// The changes that this service made, which are all but the backend's.
+fn own_changes(history: &History) -> impl Iterator<Item = Change<'_>> {
+    let backends: HashSet<&str> = history.backend_refunds.iter().map(|(_, hash)| hash.as_str()).collect();
+    changes(history).filter(move |(_, _, hash)| !backends.contains(hash))
+}
+
 fn undone(history: &History) -> HashSet<Change<'_>> {
     let all: Vec<Change> = changes(history).collect();
     all.windows(2).filter(|pair| pair[1].1 == "correct").map(|pair| pair[0]).collect()
@@ -146,10 +190,9 @@ fn not_one_audit_entry(history: &History) -> Vec<String> {
     for entry in &history.stored.audit {
         *surplus.entry((entry.escrow, &entry.action, &entry.hash)).or_default() += 1;
     }
-    for escrow in &history.stored.escrows {
-        for (action, hash) in &escrow.transactions {
-            *surplus.entry((escrow.id, action, hash)).or_default() -= 1;
-        }
+    let ids: HashMap<_, _> = history.stored.escrows.iter().map(|it| (it.delivery, it.id)).collect();
+    for (delivery, action, hash) in own_changes(history) {
+        *surplus.entry((ids[&delivery], action, hash)).or_default() -= 1;
     }
     described(surplus.into_iter().filter(|(_, surplus)| *surplus != 0))
 }
@@ -164,7 +207,7 @@ fn refused_but_done(history: &History) -> Vec<String> {
     };
     let possible: HashSet<Change> = candidates().map(asked).chain(on_chain(history)).collect();
     let authors: HashSet<&str> = candidates().map(|attempt| attempt.request_id.as_str()).collect();
-    let unexplained = changes(history).filter(|change| !possible.contains(change));
+    let unexplained = own_changes(history).filter(|change| !possible.contains(change));
     let disowned = history.stored.audit.iter().filter(|entry| {
         let is_the_followers = !history.on_chain.is_empty() && entry.request_id.ends_with(&entry.hash);
         !is_the_followers && !authors.contains(entry.request_id.as_str())
@@ -182,7 +225,7 @@ fn behind_the_chain(history: &History) -> Vec<String> {
 fn not_heard(history: &History) -> Vec<String> {
     let missing_from = |events: &[Heard]| {
         let heard: HashSet<Change> = events.iter().map(announced).collect();
-        described(changes(history).filter(|change| !heard.contains(change)))
+        described(own_changes(history).filter(|change| !heard.contains(change)))
     };
     [missing_from(&history.feed), missing_from(&history.webhooks)].concat()
 }

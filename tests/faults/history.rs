@@ -31,7 +31,41 @@ pub struct History {
     pub webhooks: Vec<Heard>,
     /// The settlements on chain, if one is followed: delivery, action and hash.
     pub on_chain: Vec<(ObjectId, &'static str, String)>,
+    /// What the chain took in and paid out, if one is followed.
+    pub chain_totals: Option<[i64; 2]>,
+    /// The false refunds that the backend stored: delivery and hash.
+    pub backend_refunds: Vec<(ObjectId, String)>,
+    /// Each period as it read when its close was answered.
+    pub first_readings: Vec<PeriodReading>,
+    /// Every period at the end, oldest first. The last was closed after the last change.
+    pub periods: Vec<PeriodReading>,
     pub stored: Stored,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PeriodReading {
+    pub id: String,
+    pub checksum: String,
+    /// None if the file could not be read just then.
+    pub file_digest: Option<String>,
+    pub opening: i64,
+    pub figures: [i64; 5],
+}
+
+/// These figures of a statement or a period, over all assets, in whole units.
+pub fn sums(holder: &Value, names: &[&str]) -> i64 {
+    let figures = holder["assets"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .flat_map(|asset| names.iter().map(move |name| &asset[name]));
+    figures.map(|it| it.as_str().unwrap().parse::<f64>().unwrap()).sum::<f64>().round() as i64
+}
+
+/// Funded, released with fees, refunded, adjustments and closing.
+pub fn figures(holder: &Value) -> [i64; 5] {
+    [&["funded"][..], &["released", "fees"], &["refunded"], &["adjustments"], &["closing"]]
+        .map(|names| sums(holder, names))
 }
 
 #[derive(Clone, Debug)]
@@ -52,6 +86,8 @@ pub struct Attempt {
 pub enum Answer {
     Applied,
     Replayed,
+    /// A report is kept until its transaction appears.
+    Waiting,
     /// Any error but `outcome_unknown`: each says that nothing was changed.
     Refused(String),
     OutcomeUnknown,
@@ -99,7 +135,7 @@ pub struct Stored {
     pub delivery_statuses: HashMap<ObjectId, String>,
     /// What reconciliation has ever called a contradiction.
     pub alarms: Vec<Document>,
-    /// The statement of all time, in whole units: funded, released with fees, refunded, adjustments and closing.
+    /// The [`figures`] of all time.
     pub statement: [i64; 5],
     /// Successes only.
     pub audit: Vec<Entry>,
@@ -127,18 +163,13 @@ pub struct Entry {
 impl Stored {
     pub async fn read(world: &World, instance: &Client) -> Self {
         let statement = instance.get("/api/v1/admin/statement").await.is(200).body["data"].clone();
-        let sum = |names: &[&str]| {
-            let figures = statement["assets"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .flat_map(|asset| names.iter().map(move |name| &asset[name]));
-            figures.map(|it| it.as_str().unwrap().parse::<f64>().unwrap()).sum::<f64>() as i64
-        };
         let text = |document: &Document, field| document.get_str(field).unwrap().to_owned();
         let id = |document: &Document, field| document.get_object_id(field).unwrap();
         let hash = |document: &Document, field| plain(&text(document, field));
         let corrections = world.all("escrow_audit", doc! { "action": "correct", "outcome": "success" }).await;
+        let key = |escrow: ObjectId, of: &Document| (escrow, *of.get_datetime("at").unwrap());
+        let corrections: HashMap<_, _> =
+            corrections.iter().map(|it| (key(id(it, "escrowId"), it), it)).collect();
         let escrow = |it: &Document| {
             let entries =
                 it.get_array("transactions").unwrap().iter().map(|entry| entry.as_document().unwrap());
@@ -153,9 +184,7 @@ impl Stored {
                     "refund"
                 };
                 // Who made it, and why, is in its audit entry alone.
-                let is_its_own =
-                    |entry: &&Document| entry["escrowId"] == it["_id"] && entry["at"] == correction["at"];
-                let entry = corrections.iter().find(is_its_own);
+                let entry = corrections.get(&key(id(it, "_id"), correction));
                 let is_named =
                     entry.is_some_and(|it| text(it.get_document("caller").unwrap(), "userId") == "operator");
                 let by_whom = if is_named { "correct" } else { "unnamed" };
@@ -188,13 +217,7 @@ impl Stored {
                 .iter()
                 .map(|it| (id(it, "_id"), text(it, "status")))
                 .collect(),
-            statement: [
-                sum(&["funded"]),
-                sum(&["released", "fees"]),
-                sum(&["refunded"]),
-                sum(&["adjustments"]),
-                sum(&["closing"]),
-            ],
+            statement: figures(&statement),
             alarms: world.all("escrow_discrepancies", doc! { "subject.kind": "contradicts_record" }).await,
             audit: world.all("escrow_audit", doc! { "outcome": "success" }).await.iter().map(entry).collect(),
         }

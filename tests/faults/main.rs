@@ -7,6 +7,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod accountants;
 mod bad_histories;
 mod checker;
 mod history;
@@ -24,6 +25,7 @@ use std::{
     time::Instant,
 };
 
+use accountants::Accountants;
 use history::{History, Stored};
 use listeners::Listeners;
 use rig::{Rig, Storage};
@@ -47,20 +49,23 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
     let contracts = [0, 1, 2]
         .map(|it| workload::version_of(it)["addresses"]["escrowContract"].as_str().unwrap())
         .join(",");
+    // So low that a crowd is shed. Without a chain, each client races up to three requests.
+    let client_count = setting("FAULT_CLIENTS", 12);
+    let max_in_flight = (client_count * if node.is_some() { 1 } else { 2 }).to_string();
     let mut settings = Vec::from_iter(
         node.iter()
             .flat_map(stellar::Node::full_proof)
             .chain(receiver.settings())
-            .chain([("RECONCILE_INTERVAL_MS", "2000")]),
+            .chain([("RECONCILE_INTERVAL_MS", "2000"), ("MAX_IN_FLIGHT", &max_in_flight)]),
     );
     settings.extend(node.is_some().then_some(("STELLAR_CONTRACT_IDS", contracts.as_str())));
     let rig = Rig::start(storage, &settings).await;
     let listeners = Listeners::start(receiver, rig.clients.clone());
-    let workload = Arc::new(Workload::new(&rig, node));
-    let clients: Vec<_> = (0..setting("FAULT_CLIENTS", 12))
-        .map(|number| tokio::spawn(workload.clone().run(seed ^ (number << 32))))
-        .collect();
-    let backend = tokio::spawn(workload.clone().update_deliveries(rig.world.collection("deliveries")));
+    let workload = Arc::new(Workload::new(&rig, node, client_count));
+    let accountants = Accountants::start(&rig.clients, workload.clone());
+    let clients: Vec<_> =
+        (0..client_count).map(|number| tokio::spawn(workload.clone().run(seed ^ (number << 32)))).collect();
+    let backend = tokio::spawn(workload.clone().update_deliveries());
     let (lock_watch, transaction_watch) = (Watch::locks(&rig).await, Watch::transactions(&rig).await);
 
     let (began, mut faults) = (Instant::now(), Vec::new());
@@ -94,10 +99,12 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
         node.followed(&rig.world).await;
     }
     rig.let_settle().await;
+    let (chain_totals, (first_readings, periods)) = (workload.chain_totals(), accountants.finish().await);
     let on_chain = std::mem::take(&mut *workload.on_chain.lock().unwrap());
+    let backend_refunds = std::mem::take(&mut *workload.backend_refunds.lock().unwrap());
     let stored = Stored::read(&rig.world, &rig.clients[0].acting_as("accountant", "finance")).await;
-    let (feed, webhooks) =
-        listeners.finish(stored.escrows.iter().map(|escrow| escrow.transactions.len()).sum()).await;
+    let changes: usize = stored.escrows.iter().map(|escrow| escrow.transactions.len()).sum();
+    let (feed, webhooks) = listeners.finish(changes - backend_refunds.len()).await;
     let history = History {
         feed,
         webhooks,
@@ -108,6 +115,10 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
         locks_left: rig.lock_keys().await,
         resumed,
         on_chain,
+        chain_totals,
+        backend_refunds,
+        first_readings,
+        periods,
         stored,
     };
     println!("  {:.0?}: {} requests, {} faults", began.elapsed(), history.attempts.len(), faults.len());
@@ -124,12 +135,14 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
     let violations = checker::check(&history);
     let corrections = history.stored.audit.iter().filter(|it| it.action == "correct").count();
     println!(
-        "  escrows: {}, corrections: {corrections}, violations: {}",
+        "  escrows: {}, corrections: {corrections}, periods: {}, violations: {}",
         history.stored.escrows.len(),
+        history.periods.len(),
         violations.len()
     );
     assert!(violations.is_empty(), "seed {seed}: {:#?}", &violations[..violations.len().min(10)]);
-    assert!(corrections > 0 || workload.node.is_some(), "nothing was corrected");
+    assert!(corrections > 0, "nothing was corrected");
+    assert!(!history.first_readings.is_empty(), "no period was closed under faults");
     assert!(history.attempts.len() >= least_requests && history.stored.escrows.len() >= least_requests / 50);
 }
 

@@ -35,6 +35,7 @@ pub enum Kind {
     KillMongo,
     SilenceMongoConnections,
     HangUps,
+    Overload,
 }
 
 pub fn kinds(storage: Storage) -> Vec<Kind> {
@@ -48,7 +49,9 @@ impl Kind {
         match self {
             KillInstance | StopInstancePastTtl | HangUps => "instances",
             RestartRedis | FlushAll | FlushScripts | LoseSetReply | LoseUnlockReply | CutRedisLink => "redis",
-            LoseCommitReply | CutMongoLink | StepDown | KillMongo | SilenceMongoConnections => "mongodb",
+            LoseCommitReply | CutMongoLink | StepDown | KillMongo | SilenceMongoConnections | Overload => {
+                "mongodb"
+            }
         }
     }
 }
@@ -151,6 +154,19 @@ impl Fault {
                 lasting.await;
                 member.process.restart();
                 member.process.listens_within(CRASH_RECOVERY, member.port).await;
+            }
+            Kind::Overload => {
+                let starve_the_primary = async {
+                    let mongo = rig.mongo.lock().await;
+                    let primary = &mongo.members[mongo.primary().await].process;
+                    for _ in 0..self.length_ms / 100 {
+                        primary.signal(Signal::SIGSTOP);
+                        pause(180).await;
+                        primary.signal(Signal::SIGCONT);
+                        pause(20).await;
+                    }
+                };
+                tokio::join!(starve_the_primary, workload.crowd(self.length_ms));
             }
             Kind::HangUps => {
                 workload.is_hanging_up.store(true, Ordering::Relaxed);

@@ -10,31 +10,62 @@ use std::{
 
 use fastrand::Rng;
 use futures_util::future::join_all;
+use mongodb::Database;
 
 use crate::{
     history::{Answer, Attempt, plain},
     rig::Rig,
     support::{
         client::funding,
-        stellar::{AUGUST, MAY, Node, RECORDING, funding_of, recorded_in},
+        stellar::{AUGUST, ChainTransaction, MAY, Node, RECORDING, funding_of, recorded_in},
         *,
     },
 };
 
 const MAX_TRIES: usize = 8;
+const FIRST_NUMBER: u64 = 100;
+/// What each escrow on chain holds.
+const AMOUNT: i64 = 100;
+/// A crowd has this many times the usual clients.
+const CROWD_FACTOR: u64 = 4;
+/// What must be done for the books to agree with the chain is repeated for this long, which outlasts any fault.
+const PERSISTENCE: Duration = Duration::from_secs(600);
 
 /// The escrows take turns in the contract's three versions.
 pub fn version_of(number: u64) -> &'static Value {
     [&*MAY, &*RECORDING, &*AUGUST][number as usize % 3]
 }
 
+/// A recorded transaction for this escrow, in a ledger that has just closed.
+fn just_now(name: &str, number: u64) -> ChainTransaction {
+    let close_time = bson::DateTime::now().timestamp_millis().unsigned_abs() / 1000;
+    ChainTransaction { close_time, ..recorded_in(version_of(number), name).for_number(number) }
+}
+
+async fn persist<T, Attempt: Future<Output = Option<T>>>(
+    what: &str,
+    mut attempt: impl FnMut() -> Attempt,
+) -> T {
+    let began = Instant::now();
+    loop {
+        match attempt().await {
+            Some(result) => return result,
+            None => assert!(began.elapsed() < PERSISTENCE, "could not {what}"),
+        }
+        pause(100).await;
+    }
+}
+
 pub struct Workload {
+    db: Database,
+    clients: u64,
     instances: Vec<Client>,
     attempts: Mutex<Vec<Attempt>>,
     /// Under full proof, where every hash must be a real transaction's.
     pub node: Option<Node>,
     /// The settlements on chain: delivery, action and hash.
     pub on_chain: Mutex<Vec<(ObjectId, &'static str, String)>>,
+    pub backend_refunds: Mutex<Vec<(ObjectId, String)>>,
     next_number: AtomicU64,
     pub is_hanging_up: AtomicBool,
     pub is_over: AtomicBool,
@@ -48,22 +79,33 @@ struct Order {
     hash: String,
     /// The whole body, for a correction or a funding on chain.
     terms: Option<Value>,
+    may_wait: bool,
 }
 
 impl Order {
     fn new(action: &'static str, delivery: ObjectId) -> Self {
-        Self { action, delivery, name: format!("C-{delivery}"), hash: new_hash(), terms: None }
+        Self {
+            action,
+            delivery,
+            name: format!("C-{delivery}"),
+            hash: new_hash(),
+            terms: None,
+            may_wait: false,
+        }
     }
 }
 
 impl Workload {
-    pub fn new(rig: &Rig, node: Option<Node>) -> Self {
+    pub fn new(rig: &Rig, node: Option<Node>, clients: u64) -> Self {
         let instances = rig.clients.clone();
         Self {
             instances,
             node,
             on_chain: Mutex::default(),
-            next_number: 100.into(),
+            db: rig.world.db.clone(),
+            clients,
+            backend_refunds: Mutex::default(),
+            next_number: FIRST_NUMBER.into(),
             attempts: Mutex::default(),
             is_hanging_up: false.into(),
             is_over: false.into(),
@@ -78,33 +120,57 @@ impl Workload {
         std::mem::take(&mut self.attempts.lock().unwrap())
     }
 
-    /// One escrow after another, from funding to settlement.
+    /// What the chain has taken in and paid out.
+    pub fn chain_totals(&self) -> Option<[i64; 2]> {
+        let fundings = (self.next_number.load(Ordering::Relaxed) - FIRST_NUMBER) as i64;
+        self.node
+            .as_ref()
+            .map(|_| [fundings, self.on_chain.lock().unwrap().len() as i64].map(|it| it * AMOUNT))
+    }
+
+    /// One escrow after another.
     pub async fn run(self: Arc<Self>, seed: u64) {
         let mut random = Rng::with_seed(seed);
         while !self.is_over.load(Ordering::Relaxed) {
-            if let Some(node) = &self.node {
-                self.life_on_chain(node, &mut random).await;
-                continue;
-            }
-            let delivery = ObjectId::new();
-            let fundings = (0..random.usize(1..=2)).map(|_| Order::new("fund", delivery)).collect();
-            let id = self.race(fundings, &mut random).await;
-            let settlement = |_| {
-                let mut order = Order::new(if random.u8(..4) == 0 { "refund" } else { "release" }, delivery);
-                match (&id, random.u8(..3)) {
-                    (Some(id), 0) => order.name = id.clone(),
-                    (Some(id), 1) => order.name = id.to_uppercase(),
-                    _ => {}
-                }
-                order
-            };
-            let mut settlements: Vec<Order> = (0..6).map(settlement).collect();
-            let second_try = settlements.split_off(3);
-            self.race(settlements, &mut random).await;
-            if let Some(id) = id.filter(|_| random.u8(..4) == 0) {
-                self.undo_and_settle_again(&id, delivery, second_try, &mut random).await;
-            }
+            self.life(random.fork()).await;
         }
+    }
+
+    /// Many more clients at once, with one escrow each.
+    pub async fn crowd(&self, seed: u64) {
+        let mut random = Rng::with_seed(seed);
+        join_all((0..self.clients * CROWD_FACTOR).map(|_| self.life(random.fork()))).await;
+    }
+
+    /// One escrow, from funding to settlement.
+    async fn life(&self, mut random: Rng) {
+        if let Some(node) = &self.node {
+            return self.life_on_chain(node, &mut random).await;
+        }
+        let delivery = ObjectId::new();
+        let fundings = (0..random.usize(1..=2)).map(|_| Order::new("fund", delivery)).collect();
+        let id = self.race(fundings, &mut random).await;
+        let settlement = |_| {
+            let mut order = Order::new(if random.u8(..4) == 0 { "refund" } else { "release" }, delivery);
+            match (&id, random.u8(..3)) {
+                (Some(id), 0) => order.name = id.clone(),
+                (Some(id), 1) => order.name = id.to_uppercase(),
+                _ => {}
+            }
+            order
+        };
+        let mut settlements: Vec<Order> = (0..6).map(settlement).collect();
+        let second_try = settlements.split_off(3);
+        self.race(settlements, &mut random).await;
+        if let Some(id) = id.filter(|_| random.u8(..4) == 0) {
+            self.undo_and_settle_again(&id, delivery, second_try, &mut random).await;
+        }
+    }
+
+    async fn read(&self, id: &str) -> Option<Value> {
+        let instance = &self.instances[fastrand::usize(..self.instances.len())];
+        let reply = Reply::to(instance.request(reqwest::Method::GET, &format!("/api/v1/escrow/{id}"))).await;
+        reply.ok().map(|it| it.escrow().clone())
     }
 
     /// Two admins undo the settlement that they have read, while its request is repeated. A third is too late.
@@ -115,13 +181,7 @@ impl Workload {
         settlements: Vec<Order>,
         random: &mut Rng,
     ) {
-        let read =
-            Reply::to(self.instances[0].request(reqwest::Method::GET, &format!("/api/v1/escrow/{id}"))).await;
-        let Some(escrow) =
-            read.ok().map(|it| it.escrow().clone()).filter(|it| it["transactions"][1].is_object())
-        else {
-            return;
-        };
+        let Some(escrow) = self.read(id).await.filter(|it| it["transactions"][1].is_object()) else { return };
         let undone = plain(escrow["transactions"][1]["hash"].as_str().unwrap());
         let [first, second, late] = [1, 2, 3].map(|admin| {
         let reason = format!("{undone} was wrong, says admin {admin} of {id}");
@@ -134,38 +194,71 @@ impl Workload {
         };
         join_all([&first, &repeat, &second].map(|order| self.insist(order, random.fork()))).await;
         self.insist(&repeat, random.fork()).await;
-        self.race(settlements, random).await;
+        if !settlements.is_empty() {
+            self.race(settlements, random).await;
+        }
         self.insist(&late, random.fork()).await;
     }
 
-    /// A funding on chain, and the order that reports it.
-    fn fund_on_chain(&self, node: &Node, delivery: ObjectId) -> (u64, Order) {
+    /// A funding that is yet to be published, and the order that reports it.
+    fn funding_on_chain(&self, delivery: ObjectId) -> (u64, ChainTransaction, Order) {
         let number = self.next_number.fetch_add(1, Ordering::Relaxed);
-        let funded = recorded_in(version_of(number), "fund-1").for_number(number);
-        let mut terms = funding_of(&funded, number, "100", delivery);
+        let funded = just_now("fund-1", number);
+        let mut terms = funding_of(&funded, number, &AMOUNT.to_string(), delivery);
         terms["contractId"] = version_of(number)["addresses"]["escrowContract"].clone();
         terms["assetIssuer"] = version_of(number)["addresses"]["usdcIssuer"].clone();
-        node.publish(&funded);
-        (number, Order { terms: Some(terms), hash: funded.hash, ..Order::new("fund", delivery) })
+        let order = Order { terms: Some(terms), hash: funded.hash.clone(), ..Order::new("fund", delivery) };
+        (number, funded, order)
     }
 
-    /// The release comes before or after the funding is reported, and is itself reported half the time.
+    /// The backend records a refund that never happened, and admins undo it.
+    async fn refund_falsely_and_undo(&self, id: &str, delivery: ObjectId, random: &mut Rng) {
+        let (hash, now) = (new_hash(), bson::DateTime::now());
+        self.backend_refunds.lock().unwrap().push((delivery, hash.clone()));
+        let unrefunded = doc! { "delivery": delivery, "refundedAt": null };
+        let refund = doc! {
+            "$set": { "status": "refunded", "lockStatus": "refunded", "refundedAt": now, "updatedAt": now },
+            "$push": { "transactions": { "hash": hash, "type": "refund", "recordedAt": now } },
+        };
+        let escrows = self.db.collection::<Document>("escrows");
+        persist("refund", || async { escrows.update_one(unrefunded.clone(), refund.clone()).await.ok() })
+            .await;
+        let undo = async |mut random: Rng| {
+            self.undo_and_settle_again(id, delivery, Vec::new(), &mut random).await;
+            self.read(id).await.filter(|it| it["corrections"][0].is_object())
+        };
+        persist("undo the refund", || undo(random.fork())).await;
+    }
+
+    /// The funding is reported before or after it is on chain. The release comes before or after that report,
+    /// and is itself reported half the time.
     async fn life_on_chain(&self, node: &Node, random: &mut Rng) {
         let delivery = ObjectId::new();
-        let (number, funding) = self.fund_on_chain(node, delivery);
-        let (released, is_early) =
-            (recorded_in(version_of(number), "release-1").for_number(number), random.u8(..4) == 0);
+        let (number, funded, mut funding) = self.funding_on_chain(delivery);
+        let (released, is_early) = (just_now("release-1", number), random.u8(..4) == 0);
         self.on_chain.lock().unwrap().push((delivery, "release", released.hash.clone()));
+        funding.may_wait = random.u8(..4) == 0;
+        if funding.may_wait {
+            self.send(&funding, random.usize(..self.instances.len()), None, false).await;
+        }
+        node.publish(&funded);
         if is_early {
             node.publish(&released);
         }
-        let id = self.insist(&funding, random.fork()).await;
+        if funding.may_wait {
+            // The follower and the caller's next request race to finish it.
+            pause(random.u64(..300)).await;
+        }
+        let id = persist("report the funding", || self.insist(&funding, random.fork())).await;
+        if !is_early && random.u8(..6) == 0 {
+            self.refund_falsely_and_undo(&id, delivery, random).await;
+        }
         if !is_early {
             node.publish(&released);
         }
-        if let Some(name) = id.filter(|_| random.bool()) {
+        if random.bool() {
             self.insist(
-                &Order { name, hash: released.hash, ..Order::new("release", delivery) },
+                &Order { name: id, hash: released.hash, ..Order::new("release", delivery) },
                 random.fork(),
             )
             .await;
@@ -173,8 +266,8 @@ impl Workload {
     }
 
     /// Edits the deliveries that are being worked on, as the backend does. Returns how often.
-    pub async fn update_deliveries(self: Arc<Self>, deliveries: mongodb::Collection<Document>) -> u64 {
-        let mut updated = 0;
+    pub async fn update_deliveries(self: Arc<Self>) -> u64 {
+        let (deliveries, mut updated) = (self.db.collection::<Document>("deliveries"), 0);
         while !self.is_over.load(Ordering::Relaxed) {
             let recent = self.attempts.lock().unwrap().last().map(|attempt| attempt.delivery);
             let edit = doc! { "$set": { "notes": new_hash() }, "$currentDate": { "updatedAt": true } };
@@ -234,9 +327,11 @@ impl Workload {
         let client = &self.instances[instance];
         let client = if order.action == "correct" { &client.acting_as("operator", "admin") } else { client };
         let request = client.change(order.action).header("x-request-id", &request_id).json(&body);
+        let request = if order.may_wait { request.header("prefer", "respond-async") } else { request };
         let reply = Reply::to(request.timeout(patience.unwrap_or(PATIENCE))).await;
         let answer = match &reply {
             Ok(reply) if reply.is_replay() => Answer::Replayed,
+            Ok(reply) if reply.status == 202 => Answer::Waiting,
             Ok(reply) if reply.status < 300 => Answer::Applied,
             Ok(reply) if reply.code() == "outcome_unknown" => Answer::OutcomeUnknown,
             Ok(reply) => Answer::Refused(reply.code().to_owned()),
@@ -263,7 +358,11 @@ impl Workload {
         for instance in 0..self.instances.len() {
             let (delivery, began) = (ObjectId::new(), Instant::now());
             let orders = match &self.node {
-                Some(node) => vec![self.fund_on_chain(node, delivery).1],
+                Some(node) => {
+                    let (_, funded, order) = self.funding_on_chain(delivery);
+                    node.publish(&funded);
+                    vec![order]
+                }
                 None => ["fund", "release"].map(|action| Order::new(action, delivery)).into(),
             };
             for order in orders {

@@ -125,3 +125,13 @@ impl DbError {
 pub fn has_code(error: &mongodb::error::Error, code: i32) -> bool {
     matches!(&*error.kind, ErrorKind::Command(failure) if failure.code == code)
 }
+
+impl StoreError {
+    /// For a write that may have been stored although its answer never came.
+    pub fn after_a_write(self) -> Self {
+        match self {
+            Self::Unavailable(cause) => Self::OutcomeUnknown(cause),
+            other => other,
+        }
+    }
+}

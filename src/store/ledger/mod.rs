@@ -37,10 +37,7 @@ impl Ledger {
                 stored => stored.map(|_| true),
             }
         };
-        self.0.run(deadline, commit).await.map_err(|error| match error {
-            StoreError::Unavailable(cause) => StoreError::OutcomeUnknown(cause),
-            other => other,
-        })
+        self.0.run(deadline, commit).await.map_err(StoreError::after_a_write)
     }
 
     /// Removes the rows of every other attempt at this period's number, since those can never count.
