@@ -198,7 +198,7 @@ fn chain_lines(chain: &ChainReport) -> [Line; 8] {
             Level::Fail,
             "Cannot be tied to their contract",
             &chain.untied,
-            "; their settlement would be refused, so give each its onChainId by a correction",
+            "; their settlement would be refused, so give each its contractId and onChainId by a correction",
         ),
     ]
 }

@@ -43,6 +43,7 @@ impl MovementParams {
             period: query::period(self.from, self.to)?,
             asset: query::asset(self.asset)?,
             parties: query::parties(self.user_id, self.driver_id),
+            only_exceptions: false,
         })
     }
 }
@@ -199,7 +200,7 @@ pub async fn own_statement(
     let OwnParams { from, to, asset } = query::accept(params)?;
     let mut filter = MovementParams { from, to, asset, user_id: None, driver_id: None }.into_filter()?;
     filter.parties.caller = Some(caller.user_id);
-    Ok(Success::new(RETRIEVED, Statement::of(app.books.statement(&call, &filter, Vec::new()).await?, None)))
+    Ok(Success::new(RETRIEVED, Statement::of(app.books.clone().own_statement(call, filter).await?, None)))
 }
 
 /// Export a period's movements

@@ -63,7 +63,7 @@ async fn follow_the_guide(world: World, generation: &'static str, state: &str) {
     // The backend's books, with an escrow in every state.
     let mut old = Vec::new();
     for number in 1..=8 {
-        // The backend takes each `contractId` only once, so all but one are made up.
+        // The newest backend takes each `contractId` only once, so all but one are made up.
         let contract = address("escrowContract");
         let named = match number {
             5 => contract.to_owned(),
@@ -98,11 +98,15 @@ async fn follow_the_guide(world: World, generation: &'static str, state: &str) {
     }
     let terms = json!({ "delivery": order(&site.backend, 11).await, "amount": 55, "asset": "USDC", "assetCode": "USDC" });
     let pending = site.save("Escrow", terms).await;
-    assert_eq!(site.check().await.0, ["Tokens"]);
+    let has_unique_index = generation == "newest";
+    let to_mend = ["Tokens"].into_iter().chain(has_unique_index.then_some("Unique index on contractId"));
+    assert_eq!(site.check().await.0, Vec::from_iter(to_mend));
 
     // Steps 1 to 4.
     site.prepare().await;
-    site.drop_index().await;
+    if has_unique_index {
+        site.drop_index().await;
+    }
     site.has_no_findings().await;
     let mut service = site.start_service().await;
     site.node.followed(&site.world).await;

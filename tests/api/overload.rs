@@ -142,3 +142,15 @@ async fn a_body_that_is_declared_too_large_is_refused_before_it_is_sent() {
     }
     app.post_text("release", " ".repeat(5_000_000)).await.fails(413, "body_too_large");
 }
+
+#[tokio::test]
+async fn a_page_of_escrows_whose_ids_are_text_is_passed_over() {
+    let world = World::new().await;
+    let (app, oldest) = (world.app().await, world.escrow().await);
+    let imported = |n: i64| doc! { "_id": format!("imported-{n}"), "createdAt": bson::DateTime::from_millis(1_750_000_000_000 + n), "notes": "x".repeat(100_000) };
+    world.collection("escrows").insert_many((0..30).map(imported)).await.unwrap();
+
+    let page = app.get("/api/v1/escrows").await.is(200).body["data"].clone();
+
+    assert_eq!((&page["escrows"][0]["_id"], &page["unreadable"]), (&json!(oldest.to_string()), &json!(30)));
+}

@@ -78,13 +78,18 @@ async fn an_idle_instance_asks_little_of_mongodb_however_much_waits() {
     let admin = mongo.members[0].admin().await;
     let requests = async || {
         let status = admin.run_command(doc! { "serverStatus": 1 }).await.unwrap();
-        status.get_document("network").unwrap().get_i64("numRequests").unwrap()
+        let commands = status.get_document("metrics").unwrap().get_document("commands").unwrap();
+        // The test's own clients send these too, so they cannot be told from the service's.
+        let queries = commands
+            .iter()
+            .filter(|(name, _)| !["hello", "isMaster", "serverStatus"].contains(&name.as_str()));
+        queries.filter_map(|(_, counts)| counts.as_document()?.get_i64("total").ok()).sum::<i64>()
     };
 
     let (before, began) = (requests().await, std::time::Instant::now());
     pause(10_000).await;
 
-    // A slow machine only lowers the rate. The test's own two clients send a few heartbeats as well.
+    // A slow machine only lowers the rate.
     let rate = (requests().await - before) as f64 / began.elapsed().as_secs_f64();
     assert!(rate <= 12.0, "{rate}");
 }

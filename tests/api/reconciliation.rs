@@ -197,7 +197,7 @@ async fn a_contract_that_holds_too_little_is_reported_until_it_holds_enough_even
     assert_eq!((app.metric("escrow_contract_shortfalls").await, shortfalls().await), (1.0, json!(1)));
     node.holds(39);
     eventually("the shortfall has grown", async || listed().await["amount"] == 101).await;
-    let unlisted = world.escrow().await;
+    let unlisted = world.escrow_with(doc! { "contractId": format!("C{}", "A".repeat(55)) }, doc! {}).await;
     let report = node.check(&world, &node.full_proof()).await;
     assert!(report["shortfalls"][0].as_str().unwrap().contains("holds 39 USDC"), "{report}");
     assert_eq!(report["inUnlistedContract"]["ids"], json!([unlisted.id.to_hex()]));

@@ -154,6 +154,22 @@ async fn a_release_stays_in_its_month_when_the_backend_adds_a_refund_in_the_next
 }
 
 #[tokio::test]
+async fn a_split_stays_in_its_month_when_the_backend_releases_the_whole_in_the_next() {
+    let world = World::new().await;
+    let entries = [("fund", "09-03"), ("refund", "10-06"), ("release", "11-04")]
+        .map(|(kind, day)| doc! { "type": kind, "hash": kind, "recordedAt": on(day) });
+    let mut changes = shares(30, 20, 0);
+    changes.extend(doc! { "releasedAt": on("11-04"), "transactions": entries.to_vec() });
+    let (app, escrow) = (world.app().await, paid(&world, 50, "ann", changes).await);
+
+    assert_eq!(figures(&app, OCTOBER).await, "50 0 20 30 0 0 0");
+    assert_eq!(figures(&app, NOVEMBER).await, "0 0 30 -30 0 0 0");
+    crate::periods::close(&app, "2025-12-01").await;
+    world.set("escrows", escrow.id, doc! { "note": "touched" }).await;
+    assert_eq!(columns(&file(&app, "from=2025-12-01").await, "type"), [""; 0]);
+}
+
+#[tokio::test]
 async fn a_release_stays_in_its_month_when_the_backend_marks_it_resolved_in_the_next() {
     for (mut changes, october) in [(doc! {}, "100 0 100 0 0 0 0"), (shares(0, 98, 2), "100 0 98 0 2 0 0")] {
         let world = World::new().await;

@@ -134,9 +134,36 @@ async fn a_made_up_or_missing_contract_id_gives_way_to_the_only_contract() {
 
     node.forgets(&hundred(1));
     let made_up = unnumbered(&world, "100", doc! { "contractId": "C-order-1" }).await;
-    let released = release(&app, &node, &made_up, 1).await;
+    let payment = recorded("release-1");
+    node.execute(&payment);
+    let released = app.release("C-order-1", &payment.hash).await;
     assert_eq!(released.is(200).escrow()["contractId"], address("escrowContract"));
+    assert_eq!(app.release("C-order-1", &payment.hash).await.replays().escrow()["_id"], made_up.to_string());
     assert_eq!(world.all("escrows", doc! { "formerContractId": "C-order-1" }).await.len(), 1);
+}
+
+#[tokio::test]
+async fn a_funding_ties_none_of_two_escrows_that_list_it_and_no_made_up_one_with_other_terms() {
+    let (world, node) = chain().await;
+    let (funding, other_funding) = (hundred(1), hundred(2));
+    let made_up =
+        |name: &str, hash: &str| doc! { "contractId": name, "transactions": listing(&[("fund", hash)]) };
+    let real = unnumbered(&world, "100", made_up("C-real", &funding.hash)).await;
+    let copy = unnumbered(&world, "100", made_up("C-copy", &funding.hash.to_uppercase())).await;
+    let cheap = unnumbered(&world, "1", made_up("C-cheap", &other_funding.hash)).await;
+    [funding, other_funding].iter().for_each(|it| node.publish(it));
+    let app = searched(&world, &node, &[]).await;
+    node.followed(&world).await;
+    assert_untied(&world, &node, &[], &[&real, &copy, &cheap]).await;
+
+    app.correct(&real, json!({ "onChainId": 1 }))
+        .await
+        .fails(422, "transaction_mismatch")
+        .mentions("contractId too");
+    let name = json!({ "contractId": address("escrowContract"), "onChainId": 1, "assetIssuer": address("usdcIssuer") });
+    app.correct(&real, name).await.is(200);
+    is_in_doubt(release(&app, &node, &copy, 1).await);
+    release(&app, &node, &real, 1).await.is(200);
 }
 
 #[tokio::test]

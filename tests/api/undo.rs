@@ -264,3 +264,17 @@ async fn discrepancies_about_an_undone_release_close_with_it_and_are_raised_if_i
         app.discrepancies_become(&["settled_against_rules 1", "wrong_payee 1"]).await;
     }
 }
+
+#[tokio::test]
+async fn an_undo_keeps_the_further_transactions_that_the_backend_listed() {
+    let world = World::new().await;
+    let entries =
+        [("fund", "first"), ("fund", "second")].map(|(kind, hash)| doc! { "type": kind, "hash": hash });
+    let (app, escrow) =
+        (world.app().await, world.escrow_with(doc! { "transactions": entries.to_vec() }, doc! {}).await);
+    let listed = app.correct(&escrow, json!({ "amount": 5 })).await.is(200).escrow()["transactions"].clone();
+
+    let undone = app.correct(&escrow, json!({ "undo": true })).await;
+
+    assert_eq!((listed.as_array().unwrap().len(), &undone.is(200).escrow()["transactions"]), (2, &listed));
+}

@@ -523,6 +523,39 @@ async fn a_payer_who_is_refused_before_the_follower_reads_the_payment_still_cont
 }
 
 #[tokio::test]
+async fn naming_the_payers_wallet_as_ones_own_does_not_win_a_payment_that_was_reported_before() {
+    let world = World::new().await;
+    let ((node, app), paid) = (following(&world).await, payment(21));
+    world.insert("users", doc! { "_id": "stranger", "walletAddress": address("sender") }).await;
+    let theirs = Order::new(&world, &app, "stranger", &paid).await;
+    Order::new(&world, &app, "ann", &paid).await.report().await.is(202);
+
+    node.execute(&paid);
+
+    for _ in 0..2 {
+        theirs.report().await.fails(403, "forbidden").mentions("reported for another delivery too");
+    }
+    assert_eq!(theirs.escrows(&world).await, []);
+}
+
+#[tokio::test]
+async fn a_dry_run_or_a_delivery_with_other_terms_does_not_contest_a_waiting_report() {
+    let world = World::new().await;
+    let ((node, app), paid) = (following(&world).await, payment(21));
+    let (hers, theirs) =
+        (Order::new(&world, &app, "ann", &paid).await, Order::new(&world, &app, "stranger", &paid).await);
+    hers.report().await.is(202);
+    node.execute(&paid);
+
+    theirs.customer.post("fund?dryRun=true", &theirs.body).await.fails(403, "forbidden");
+    world.set("deliveries", theirs.delivery, doc! { "escrowAmount": 40 }).await;
+    assert!((403..=422).contains(&theirs.report().await.status));
+
+    hers.report().await.is(201);
+    assert_eq!(app.discrepancies().await, [""; 0]);
+}
+
+#[tokio::test]
 async fn a_waiting_report_by_staff_contests_a_strangers_whatever_their_own_wallet() {
     for (role, wallet) in [("service", None), ("admin", Some("driver"))] {
         let world = World::new().await;

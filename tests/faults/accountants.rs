@@ -1,8 +1,8 @@
 //! Accountants who close one period after another, and note each as they first read it.
 
-use std::{
-    sync::{Arc, atomic::Ordering},
-    time::{Duration, Instant},
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering},
 };
 
 use futures_util::future::join_all;
@@ -16,32 +16,40 @@ use crate::{
     workload::Workload,
 };
 
-/// A close reads every escrow, so the accountants rest longer as the books grow.
-const REST_FACTOR: u32 = 5;
-const LEAST_REST: Duration = Duration::from_secs(1);
+const REST_MS: u64 = 2000;
+const RETRY_MS: u64 = 300;
 
 pub struct Accountants {
     instances: Vec<Client>,
+    pub closes: Arc<AtomicUsize>,
     closing: JoinHandle<Vec<PeriodReading>>,
 }
 
 impl Accountants {
     pub fn start(instances: &[Client], workload: Arc<Workload>) -> Self {
         let instances = Vec::from_iter(instances.iter().map(|it| it.acting_as("accountant", "finance")));
-        let clients = instances.clone();
+        let closes = Arc::new(AtomicUsize::new(0));
+        let (clients, count) = (instances.clone(), closes.clone());
         let closing = tokio::spawn(async move {
-            let mut readings = Vec::new();
+            let (mut readings, mut to) = (Vec::new(), millis_now());
             while !workload.is_over.load(Ordering::Relaxed) {
                 // Two instances are asked at once, for the same time or for times that nearly agree.
-                let (began, first, now) = (Instant::now(), fastrand::usize(..clients.len()), millis_now());
-                let close = |it| close(&clients[(first + it) % clients.len()], now - fastrand::i64(500..502));
-                readings.extend(join_all([0, 1].map(close)).await.into_iter().flatten());
-                let rest = began.elapsed().min(Duration::from_secs(3)) * REST_FACTOR;
-                tokio::time::sleep(rest.max(LEAST_REST)).await;
+                let first = fastrand::usize(..clients.len());
+                let close = |it| close(&clients[(first + it) % clients.len()], to - fastrand::i64(0..=1));
+                let closed = Vec::from_iter(join_all([0, 1].map(close)).await.into_iter().flatten());
+                if closed.is_empty() {
+                    // The same time is tried again, since the follower may not have passed it.
+                    pause(RETRY_MS).await;
+                    continue;
+                }
+                readings.extend(closed);
+                count.fetch_add(1, Ordering::Relaxed);
+                pause(REST_MS).await;
+                to = millis_now();
             }
             readings
         });
-        Self { instances, closing }
+        Self { instances, closes, closing }
     }
 
     /// Closes what is left. Returns the first readings, and every period as it reads now, oldest first.

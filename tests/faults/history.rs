@@ -219,7 +219,12 @@ impl Stored {
                 .collect(),
             statement: figures(&statement),
             alarms: world.all("escrow_discrepancies", doc! { "subject.kind": "contradicts_record" }).await,
-            audit: world.all("escrow_audit", doc! { "outcome": "success" }).await.iter().map(entry).collect(),
+            audit: world
+                .all("escrow_audit", doc! { "outcome": "success", "action": { "$ne": "close_period" } })
+                .await
+                .iter()
+                .map(entry)
+                .collect(),
         }
     }
 }

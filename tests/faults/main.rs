@@ -86,7 +86,8 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
                 faults.len()
             );
         }
-        if faults.len() >= least_faults && workload.requests() >= least_requests {
+        let has_closed = accountants.closes.load(Ordering::Relaxed) > 0;
+        if faults.len() >= least_faults && workload.requests() >= least_requests && has_closed {
             break;
         }
     }

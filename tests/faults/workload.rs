@@ -189,6 +189,7 @@ impl Workload {
         Order { hash: reason, terms: Some(terms), ..Order::new("correct", delivery) }
     });
         let repeat = Order {
+            name: id.to_owned(),
             hash: undone,
             ..Order::new(if escrow["lockStatus"] == "released" { "release" } else { "refund" }, delivery)
         };

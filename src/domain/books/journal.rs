@@ -5,6 +5,9 @@
 
 use crate::domain::{Entry, Escrow, Movement, Standing, Timestamp};
 
+/// Raise it whenever the same record would give other lines, so that escrows which were closed are looked at again.
+pub const JOURNAL_VERSION: u8 = 1;
+
 #[derive(Default)]
 pub struct Journal {
     pub lines: Vec<(Entry, Movement)>,

@@ -12,4 +12,4 @@ mod movement;
 mod row;
 mod statement;
 
-pub use self::{closed_period::*, movement::*, row::*, statement::*};
+pub use self::{closed_period::*, journal::JOURNAL_VERSION, movement::*, row::*, statement::*};

@@ -130,19 +130,31 @@ impl Escrow {
             return Some(());
         }
         let (at, payer_amount) = (self.settled_at()?, self.payer_share()?);
-        let shares = self.settlement.clone().unwrap_or_else(|| Settlement::split(&self.amount, payer_amount));
-
-        let (other_way, other_kind, named_at) = match self.state {
-            State::Released => (TransactionKind::Refund, MovementKind::Refunded, self.refunded_at),
-            _ => (TransactionKind::Release, MovementKind::Released, self.released_at),
+        let mut shares =
+            self.settlement.clone().unwrap_or_else(|| Settlement::split(&self.amount, payer_amount));
+        let [released, refunded] =
+            [Amount::default(), self.amount.clone()].map(|payers| Settlement::split(&self.amount, payers));
+        let (whole, other_way, mut overruled, named_at) = match self.state {
+            State::Released => (released, TransactionKind::Refund, refunded, self.refunded_at),
+            _ => (refunded, TransactionKind::Release, released, self.released_at),
         };
         if let Some(entry) = self.latest(other_way).filter(|_| self.state != State::Resolved)
             && let Some(earlier) = entry.recorded_at.into_iter().chain(named_at).min().filter(|it| *it < at)
         {
-            let overruled = movement(other_kind, earlier, self.amount.clone(), Some(entry));
-            movements.push(Movement { overruled_at: Some(at), ..overruled });
+            // The backend leaves the shares of the settlement that it overrules.
+            if shares.state() != self.state {
+                overruled = std::mem::replace(&mut shares, whole);
+            }
+            let paid =
+                self.paid_out(overruled).map(|(kind, amount)| movement(kind, earlier, amount, Some(entry)));
+            movements.extend(paid.map(|it| Movement { overruled_at: Some(at), ..it }));
         }
+        let paid = self.paid_out(shares);
+        movements.extend(paid.map(|(kind, amount)| movement(kind, at, amount, self.settling_transaction())));
+        Some(())
+    }
 
+    fn paid_out(&self, shares: Settlement) -> impl Iterator<Item = (MovementKind, Amount)> {
         let excess = &shares.total() - &self.amount;
         let paid = [
             (MovementKind::Released, shares.payee_amount),
@@ -150,8 +162,6 @@ impl Escrow {
             (MovementKind::Fee, shares.fee_amount.unwrap_or_default()),
             (MovementKind::Adjustment, excess),
         ];
-        let paid = paid.into_iter().filter(|(_, amount)| !amount.is_zero());
-        movements.extend(paid.map(|(kind, amount)| movement(kind, at, amount, self.settling_transaction())));
-        Some(())
+        paid.into_iter().filter(|(_, amount)| !amount.is_zero())
     }
 }

@@ -58,6 +58,10 @@ impl Row {
             || (self.movement.amount < Amount::default() && self.movement.kind != MovementKind::Adjustment)
     }
 
+    pub fn is_exception(&self) -> bool {
+        self.is_late() || self.is_reversal()
+    }
+
     pub fn complete(&mut self, delivery: &Delivery) {
         self.tracking_number = self.tracking_number.take().or_else(|| delivery.tracking_number.clone());
         if self.follows_delivery {
@@ -106,7 +110,9 @@ pub fn open_rows(record: Option<&Escrow>, closed: Vec<Row>, open_from: Timestamp
         }
     }
     for row in &closed {
-        match rows.iter().position(|it| it.is_same_line(row)) {
+        // A settlement and the one that overruled it may share a line. Their hashes tell them apart.
+        let exact = rows.iter().position(|it| it.is_same_line(row) && it.movement.hash == row.movement.hash);
+        match exact.or_else(|| rows.iter().position(|it| it.is_same_line(row))) {
             Some(same) => rows[same].movement.amount += &-&row.movement.amount,
             // What a record leaves unsaid is not known to be undone.
             None if !is_whole && !rows.iter().any(|it| it.is_same_entry(row)) => {}

@@ -15,6 +15,8 @@ pub struct StatementFilter {
     pub period: Period,
     pub asset: Option<Asset>,
     pub parties: Parties,
+    /// Whether only late rows and reversals are wanted.
+    pub only_exceptions: bool,
 }
 
 impl StatementFilter {
@@ -22,9 +24,11 @@ impl StatementFilter {
         self.asset.as_ref().is_none_or(|wanted| wanted.finds(asset))
     }
 
-    /// Whether the row is of this asset and these people, whenever it counts.
+    /// Whether the row is of this asset, these people and this sort, whenever it counts.
     pub fn wants(&self, row: &Row) -> bool {
-        self.wants_asset(&row.movement.asset) && self.parties.are_among(&row.movement.people)
+        self.wants_asset(&row.movement.asset)
+            && self.parties.are_among(&row.movement.people)
+            && (!self.only_exceptions || row.is_exception())
     }
 }
 

@@ -141,7 +141,7 @@ impl Fund {
             ("amount", escrow.amount != self.amount),
             ("asset", escrow.asset.as_ref().is_some_and(|asset| !is_same_code(asset, &self.asset))),
             ("assetIssuer", issuers.is_some_and(|(stored, sent)| stored != sent)),
-            ("contractId", escrow.contract_id.as_ref().is_some_and(|id| *id != self.contract_id)),
+            ("contractId", escrow.contract_id.is_some() && !escrow.goes_by(&self.contract_id)),
             (
                 "onChainId",
                 escrow.on_chain_id.zip(self.on_chain_id).is_some_and(|(stored, sent)| stored != sent),

@@ -64,6 +64,8 @@ pub struct Command {
     pub policy: Policy,
     pub request_id: String,
     pub lock_wait: LockWait,
+    /// A dry run, which must store nothing.
+    pub is_preview: bool,
 }
 
 /// The settings that change what the rules say.
@@ -95,6 +97,7 @@ impl Command {
             policy,
             request_id,
             lock_wait: LockWait::default(),
+            is_preview: false,
         }
     }
     pub fn action(&self) -> Action {

@@ -126,6 +126,9 @@ impl Case<'_> {
             };
         };
         proof.check_terms(self.escrow)?;
+        if self.escrow.on_chain_id.is_some() && !proof.is_about(self.escrow) {
+            return Err(Refusal::Mismatch("it settles another escrow on chain".to_owned()));
+        }
         // A contract settles each number once, so proof knows a repeat under a fee bump's other hash too.
         let is_recorded = self.escrow.settlement.as_ref() == Some(&payout.shares)
             || self.command.hashes().any(|hash| self.escrow.is_settled_by(hash));

@@ -102,6 +102,16 @@ impl Escrow {
         self.on_chain_id.is_none() && !self.contract_id.as_deref().is_some_and(is_address)
     }
 
+    /// The backend may have listed several fundings, and the last one counts.
+    pub fn funding_hash(&self) -> Option<TxHash> {
+        TxHash::parse(&self.latest(TransactionKind::Fund)?.hash)
+    }
+
+    /// Whether this is its `contractId`, or was until proof replaced it.
+    pub fn goes_by(&self, contract: &str) -> bool {
+        [&self.contract_id, &self.former_contract_id].iter().any(|name| name.as_deref() == Some(contract))
+    }
+
     pub fn tie_to(&mut self, contract: &str, number: u64) {
         let replaced = self.contract_id.replace(contract.to_owned()).filter(|it| it != contract);
         self.former_contract_id = self.former_contract_id.take().or(replaced);

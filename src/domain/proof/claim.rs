@@ -100,10 +100,10 @@ pub fn prove_settlement<'a>(
 }
 
 /// The escrow's number on chain, given the events of its funding transaction. Of several fundings,
-/// it must be the only one with the escrow's terms.
+/// or if the escrow names no contract, it must be the only one with the escrow's terms.
 pub fn on_chain_id_from_funding(escrow: &Escrow, contract: &str, events: &[ChainEvent]) -> Option<u64> {
     let mut fundings: Vec<&ChainEvent> = fundings_in(contract, events).map(|(event, _)| event).collect();
-    if fundings.len() > 1 {
+    if fundings.len() > 1 || escrow.names_no_contract() {
         fundings.retain(|event| event.check_terms(escrow).is_ok());
     }
     if let [only] = fundings[..] { Some(only.on_chain_id) } else { None }

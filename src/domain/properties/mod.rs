@@ -88,7 +88,7 @@ prop_compose! {
         let evidence = if is_proved { Evidence::proved_by(&proof_of(&operation, hash)) } else { Evidence::claimed(hash, None) };
         Command {
             escrow_id: ID, actor: Actor::Caller(caller), operation, evidence: Some(evidence),
-            policy: Policy { needs_proof_of_delivery: Some(needs_proof_of_delivery), trusts_customers: true, ..Policy::default() }, request_id: String::new(), lock_wait: LockWait::default(),
+            policy: Policy { needs_proof_of_delivery: Some(needs_proof_of_delivery), trusts_customers: true, ..Policy::default() }, request_id: String::new(), lock_wait: LockWait::default(), is_preview: false,
         }
     }
 }

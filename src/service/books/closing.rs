@@ -12,8 +12,8 @@ use tracing::info;
 use super::{Bookkeeper, rows::RowWriter};
 use crate::{
     domain::{
-        AuditEntry, Caller, ClosedPeriod, Id, Parties, Period, Refusal, Row, Stamp, Statement,
-        StatementFilter, Timestamp, check_close,
+        AuditEntry, Caller, ClosedPeriod, Id, Period, Refusal, Row, Stamp, Statement, StatementFilter,
+        Timestamp, check_close,
     },
     service::{Call, Error, step::step_deadline},
 };
@@ -159,14 +159,10 @@ impl Bookkeeper {
         writer.put(&unwritten).await?;
 
         let bytes = |rows: Option<&[Row]>| render(rows).map_err(|error| Error::Rejected(error.to_string()));
-        let (mut digest, mut count) = (Sha256::new().chain_update(bytes(None)?), 0);
-        let mut pages = pin!(self.shelved_rows(&writer.shelf, Period::default(), &Parties::default()));
+        let (mut digest, mut pages) =
+            (Sha256::new_with_prefix(bytes(None)?), pin!(self.written_rows(&writer)));
         while let Some(page) = pages.try_next().await? {
             digest.update(bytes(Some(&page.rows))?);
-            count += page.rows.len() as u64;
-        }
-        if count != writer.count {
-            return Err(Error::Database("the period's rows were not all stored".to_owned()));
         }
         period.checksum = Some(hex::encode(digest.finalize()));
         Ok(())

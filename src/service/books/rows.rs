@@ -65,6 +65,24 @@ impl Bookkeeper {
             .map_ok(|rows| RowPage { rows, ..RowPage::default() })
     }
 
+    /// All that the writer has put, in order of time. It fails if any is gone, as when a draft has expired.
+    pub(super) fn written_rows(
+        &self,
+        writer: &RowWriter,
+    ) -> impl Stream<Item = Result<RowPage, Error>> + use<> {
+        let pages = Box::pin(self.shelved_rows(&writer.shelf, Period::default(), &Parties::default()));
+        stream::try_unfold((pages, writer.count), |(mut pages, left)| async move {
+            match pages.try_next().await? {
+                Some(page) => {
+                    let left = left.saturating_sub(page.rows.len() as u64);
+                    Ok(Some((page, (pages, left))))
+                }
+                None if left == 0 => Ok(None),
+                None => Err(Error::Database("some of the stored rows are gone".to_owned())),
+            }
+        })
+    }
+
     /// The wanted rows of open time, escrow by escrow. Without `with_deliveries`, their people may be incomplete.
     pub(super) async fn open_rows(
         &self,
@@ -78,6 +96,7 @@ impl Bookkeeper {
             let (mut page, escrows, filter) =
                 (subtract(booked, from, &filter), escrows.clone(), filter.clone());
             async move {
+                page.rows.retain(|row| !filter.only_exceptions || row.is_exception());
                 if with_deliveries || !filter.parties.is_anyone() {
                     let mut ids: Vec<Id> = page.rows.iter().filter_map(|it| it.delivery).collect();
                     ids.dedup();
@@ -128,12 +147,12 @@ impl Bookkeeper {
         limit: usize,
     ) -> Result<(usize, Vec<Row>), Error> {
         let add = |(count, mut first): (usize, Vec<Row>), mut page: RowPage| async move {
-            page.rows.retain(|it| it.is_late() || it.is_reversal());
             let count = count + page.rows.len();
             first.append(&mut page.rows);
             first.truncate(limit);
             Ok((count, first))
         };
+        let filter = StatementFilter { only_exceptions: true, ..filter };
         let read =
             timeout(STATEMENT_TIMEOUT, self.movements(call, filter).await?.try_fold((0, Vec::new()), add));
         read.await.map_err(|_| Error::Database("the escrows were not read in time".to_owned()))?
@@ -166,7 +185,7 @@ impl Bookkeeper {
             }
         }
         last.rows.sort_by_key(|row| row.at);
-        let drafted = self.shelved_rows(&writer.shelf, Period::default(), &Parties::default());
+        let drafted = self.written_rows(&writer);
         Ok(drafted.chain(stream::once(async move {
             if writer.count > 0 {
                 // If this fails, the draft expires by itself.

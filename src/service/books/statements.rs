@@ -22,6 +22,12 @@ impl Bookkeeper {
         self.add_up(call, filter, Statement::new(filter.period, points), None).await
     }
 
+    /// A task of its own keeps the caller's turn while MongoDB scans for them, even if they have hung up.
+    pub async fn own_statement(self, call: Call, filter: StatementFilter) -> Result<Statement, Error> {
+        let task = tokio::spawn(async move { self.statement(&call, &filter, Vec::new()).await });
+        task.await.unwrap_or_else(|panic| Err(Error::Database(panic.to_string())))
+    }
+
     pub(super) async fn add_up(
         &self,
         call: &Call,

@@ -22,20 +22,17 @@ impl Changes {
             EscrowRef::Id(id) => Ok(id),
             EscrowRef::Contract(ref contract) => {
                 match (self.reads.find_one(target.clone(), caller, deadline).await, evidence) {
-                    (Err(ambiguous @ Error::Refused(Refusal::AmbiguousContract)), Some(evidence)) => {
-                        match self.settled_by(&evidence.hash, contract, deadline).await? {
-                            Some(found)
-                                if self
-                                    .reads
-                                    .check_may_read(caller, found.delivery, deadline)
-                                    .await
-                                    .is_ok() =>
-                            {
-                                Ok(found.id)
-                            }
-                            _ => Err(ambiguous),
+                    (
+                        Err(unclear @ Error::Refused(Refusal::AmbiguousContract | Refusal::EscrowNotFound)),
+                        Some(evidence),
+                    ) => match self.settled_by(&evidence.hash, contract, deadline).await? {
+                        Some(found)
+                            if self.reads.check_may_read(caller, found.delivery, deadline).await.is_ok() =>
+                        {
+                            Ok(found.id)
                         }
-                    }
+                        _ => Err(unclear),
+                    },
                     (found, _) => Ok(found?.id),
                 }
             }
@@ -44,16 +41,15 @@ impl Changes {
         }
     }
 
-    /// A request that named a contract can be repeated after that contract has gained more escrows.
+    /// A request that named a contract can be repeated after that contract has gained more escrows, or proof has replaced the name.
     async fn settled_by(
         &self,
         hash: &TxHash,
         contract: &str,
         deadline: Instant,
     ) -> Result<Option<Found>, Error> {
-        let listing = self.store.escrows.find_by_hash(hash.clone(), deadline).await?;
-        let is_settled_by =
-            |escrow: &Escrow| escrow.contract_id.as_deref() == Some(contract) && escrow.is_settled_by(hash);
+        let listing = self.store.escrows.find_by_hash(vec![hash], deadline).await?;
+        let is_settled_by = |escrow: &Escrow| escrow.goes_by(contract) && escrow.is_settled_by(hash);
         let mut settled = listing.into_iter().filter(|found| found.escrow.as_ref().is_ok_and(is_settled_by));
         Ok(settled.next().filter(|_| settled.next().is_none()))
     }

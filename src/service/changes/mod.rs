@@ -97,7 +97,8 @@ impl Changes {
         request: Result<Request, Error>,
     ) -> Result<Applied, Error> {
         let caller = self.access.admit(call).await?;
-        let mut command = self.command(call, caller.clone(), action, request).await?;
+        let mut command =
+            Command { is_preview: true, ..self.command(call, caller.clone(), action, request).await? };
         let facts = match self.store.writer.facts(&command, call.deadline).await {
             Err(StoreError::Refused(Refusal::DeliveryHasEscrow(other))) => {
                 command.escrow_id = other;
@@ -181,6 +182,7 @@ impl Changes {
             policy: self.policy,
             request_id: call.request_id.clone(),
             lock_wait: LockWait::default(),
+            is_preview: false,
         })
     }
 

@@ -51,7 +51,7 @@ impl Changes {
     }
 
     async fn hash_owner(&self, hash: TxHash, deadline: Instant) -> Option<Id> {
-        match self.store.escrows.find_by_hash(hash.clone(), deadline).await.ok()?.first() {
+        match self.store.escrows.find_by_hash(vec![&hash], deadline).await.ok()?.first() {
             Some(found) => Some(found.id),
             None => self.store.audit.key_owner(hash.key().to_owned(), deadline).await.ok()?,
         }

@@ -17,6 +17,9 @@ use crate::{
     store::Store,
 };
 
+const NO_TIE: &str = "the escrow has no onChainId, and is not the only one that fits what the transaction settled; \
+    an admin can give it its contractId and onChainId by a correction";
+
 pub enum Proved {
     /// The command, with what the chain said in its evidence.
     Command(Box<Command>),
@@ -86,12 +89,30 @@ impl Prover {
             self.chain.config.contract_of(escrow).ok_or_else(|| mismatch("the escrow has no contractId"))?;
         let events = events_in(&self.chain, contract, hash, deadline).await?;
         let on_chain_id = match escrow.on_chain_id {
-Some(id) => id,
-None => self.find_number(contract, escrow, &events, deadline).await?.ok_or_else(|| {
-mismatch("the escrow has no onChainId, and is not the only one that fits what the transaction settled; an admin can give it its onChainId by a correction")
-})?,
-};
+            Some(id) => id,
+            None => self
+                .find_number(contract, escrow, &events, deadline)
+                .await?
+                .ok_or_else(|| mismatch(NO_TIE))?,
+        };
         Ok(prove_settlement(claim, contract, on_chain_id, &events)?.clone())
+    }
+
+    /// The backend lets an escrow list another's funding, in another spelling.
+    async fn is_sole_claimant(
+        &self,
+        escrow: &Escrow,
+        contract: &str,
+        number: u64,
+        deadline: Instant,
+    ) -> Result<bool, Error> {
+        let (escrows, funding) = (&self.store.escrows, escrow.funding_hash());
+        let listing = escrows.find_unnumbered(Vec::from_iter(&funding), deadline).await?;
+        let twins = listing
+            .iter()
+            .filter(|it| it.amount == escrow.amount && self.chain.config.contract_of(it) == Some(contract));
+        let numbered = escrows.find_on_chain(contract.to_owned(), vec![number], deadline).await?;
+        Ok(twins.map(|it| it.id).chain(numbered.iter().map(|it| it.id)).all(|id| id == escrow.id))
     }
 
     /// For an escrow that the backend funded. `events` are those of its settlement.
@@ -104,7 +125,13 @@ mismatch("the escrow has no onChainId, and is not the only one that fits what th
     ) -> Result<Option<u64>, Error> {
         match number_by_funding(&self.chain, escrow, deadline).await {
             Err(ChainError::NotFound) => {}
-            number => return Ok(number?),
+            Ok(Some(number)) => {
+                return Ok(self
+                    .is_sole_claimant(escrow, contract, number, deadline)
+                    .await?
+                    .then_some(number));
+            }
+            other => return Ok(other?),
         }
         let books = self.store.books();
         let search = timeout_at(

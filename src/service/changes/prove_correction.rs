@@ -29,11 +29,15 @@ impl Prover {
         deadline: Instant,
     ) -> Result<Command, Error> {
         let escrow = &request.starting_point(escrow, Timestamp::now())?;
+        let gives_only_a_number = request.on_chain_id.is_some() && request.contract_id.is_none();
+        if gives_only_a_number && escrow.is_funded() && escrow.names_no_contract() {
+            return Err(mismatch("the escrow names no real contract, so give its contractId too"));
+        }
         let contract = request
             .contract_id
             .as_ref()
             .or(escrow.contract_id.as_ref())
-            .filter(|it| self.chain.config.contracts.contains(it));
+            .filter(|it| self.chain.config.lists(it));
         let is_pending = match &request.state {
             Some(state) => *state == State::Pending,
             None => !escrow.is_funded() && !request.sets_nothing(),
@@ -43,7 +47,7 @@ impl Prover {
         else {
             // Nothing on chain is tied to a pending escrow, or to one from before full proof.
             let was_tied = escrow.on_chain_id.is_some()
-                && escrow.contract_id.as_ref().is_some_and(|it| self.chain.config.contracts.contains(it));
+                && escrow.contract_id.as_ref().is_some_and(|it| self.chain.config.lists(it));
             return match (request.sets_nothing(), is_pending) {
                 (true, _) => Err(mismatch(
                     "there is nothing to adopt, because the escrow has no onChainId in one of STELLAR_CONTRACT_IDS",

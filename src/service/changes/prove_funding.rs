@@ -10,8 +10,8 @@ use super::{
 };
 use crate::{
     domain::{
-        Caller, ChainEvent, Command, Escrow, Evidence, Facts, Fund, Id, Refusal, RefusedReport, Stamp,
-        TxHash, WaitingFunding, check_asset, decide, on_chain_id_from_funding, prove_funding,
+        Caller, ChainEvent, Command, Escrow, Evidence, Facts, Fund, Id, Operation, Refusal, RefusedReport,
+        Stamp, TxHash, WaitingFunding, check_asset, decide, on_chain_id_from_funding, prove_funding,
     },
     service::error::Error,
 };
@@ -54,11 +54,11 @@ impl Prover {
             .escrows
             .find_on_chain(paid.contract_id.clone(), vec![event.on_chain_id], deadline)
             .await?;
-        let mut listing = self.store.escrows.find_by_hash(hash.clone(), deadline).await?;
+        let mut listing = self.store.escrows.find_by_hash(event.hashes().collect(), deadline).await?;
         listing.retain(|it| {
             it.escrow.as_ref().is_ok_and(|other| {
                 other.on_chain_id.is_none()
-                    && self.chain.config.contract_of(other) == Some(&event.contract_id)
+                    && (other.names_no_contract() || other.contract_id.as_ref() == Some(&event.contract_id))
                     && on_chain_id_from_funding(other, &event.contract_id, &events) == Some(event.on_chain_id)
             })
         });
@@ -79,8 +79,15 @@ impl Prover {
         self.check_asset(command, reported, &paid, facts)?;
         if let Some(((_, payer), wallets)) = customer.zip(wallets) {
             wallets.check_payer(payer)?;
-            if !is_own_wallet && others.is_empty() {
-                self.check_uncontested(command, reported, payer, event, deadline).await?;
+            if others.is_empty() && self.is_contested(command, event, payer, is_own_wallet, deadline).await? {
+                let (operation, evidence) =
+                    (Operation::Fund(Box::new(paid.clone())), Some(Evidence::proved_by(event)));
+                let could_be_theirs =
+                    decide(&Command { operation, evidence, ..command.clone() }, facts, Stamp::now()).is_ok();
+                if could_be_theirs && !command.is_preview {
+                    self.keep_claim(command, reported, event, deadline).await?;
+                }
+                return Err(Refusal::Contested.into());
             }
         }
         Ok((paid, event.clone()))
@@ -102,38 +109,50 @@ impl Prover {
         )
     }
 
-    /// Where no wallet shows whose a payment is, being first must not win it.
-    async fn check_uncontested(
+    /// Being first must not win a payment that someone else reported before it was made. The backend stores whatever
+    /// `walletAddress` a user gives, so a wallet decides only between customers who both knew the hash beforehand.
+    async fn is_contested(
+        &self,
+        command: &Command,
+        event: &ChainEvent,
+        payer: &str,
+        is_own_wallet: bool,
+        deadline: Instant,
+    ) -> Result<bool, Error> {
+        let (customer, reports) = (command.actor.as_caller(), &self.store.waiting);
+        let mut rivals = reports.naming(event.hashes().collect(), true, deadline).await?;
+        rivals.retain(|other| {
+            other.caller.user_id != customer.user_id
+                && Some(other.funding.delivery) != command.named_delivery()
+                && prove_funding(&other.funding, slice::from_ref(event)).is_ok()
+        });
+        if is_own_wallet && !rivals.is_empty() {
+            let waiting = reports.naming(event.hashes().collect(), false, deadline).await?;
+            let knew_beforehand = waiting.iter().any(|it| it.caller.user_id == customer.user_id);
+            rivals.retain(|other| other.caller.is_staff() || !knew_beforehand);
+        }
+        for WaitingFunding { caller, .. } in rivals {
+            let wallets = self.store.users.wallets(&caller.user_id, payer.to_owned(), deadline).await?;
+            if caller.is_staff() || wallets.callers_own.is_none_or(|own| own == payer) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// The rival must meet this claim too, when its own turn comes.
+    async fn keep_claim(
         &self,
         command: &Command,
         reported: &Fund,
-        payer: &str,
         event: &ChainEvent,
         deadline: Instant,
     ) -> Result<(), Error> {
-        let (customer, delivery) = (command.actor.as_caller(), reported.delivery);
-        for other in self.store.waiting.naming(event.hashes().collect(), true, deadline).await? {
-            let is_rival = other.caller.user_id != customer.user_id
-                && other.funding.delivery != delivery
-                && prove_funding(&other.funding, slice::from_ref(event)).is_ok();
-            if !is_rival {
-                continue;
-            }
-            let wallets = self.store.users.wallets(&other.caller.user_id, payer.to_owned(), deadline).await?;
-            if other.caller.is_staff() || wallets.check_payer(payer).is_ok() {
-                // The rival must meet this claim too, when its own turn comes.
-                let claim = WaitingFunding::new(
-                    customer.clone(),
-                    command.request_id.clone(),
-                    reported.clone(),
-                    Evidence::claimed(event.hash.clone(), None),
-                );
-                self.store.waiting.keep_finished(claim, deadline).await?;
-                self.raise_refused(event, &customer, delivery, &Refusal::Contested, deadline).await?;
-                return Err(Refusal::Contested.into());
-            }
-        }
-        Ok(())
+        let (customer, evidence) = (command.actor.as_caller(), Evidence::claimed(event.hash.clone(), None));
+        let claim =
+            WaitingFunding::new(customer.clone(), command.request_id.clone(), reported.clone(), evidence);
+        self.store.waiting.keep_finished(claim, deadline).await?;
+        self.raise_refused(event, &customer, reported.delivery, &Refusal::Contested, deadline).await
     }
 
     /// The money is in the contract all the same, and only this caller has said what it was for.

@@ -13,10 +13,7 @@ use tokio::time::Instant;
 
 use super::{CONCURRENT_LOOKUPS, unread_fundings};
 use crate::{
-    domain::{
-        ChainEvent, Effect, Escrow, Id, TransactionKind, TxHash, on_chain_id_from_funding,
-        on_chain_id_from_settlement,
-    },
+    domain::{ChainEvent, Effect, Escrow, Id, TxHash, on_chain_id_from_funding, on_chain_id_from_settlement},
     runtime::RoundError,
     service::step::step_deadline,
     stellar::{Chain, ChainError, MAX_KEYS, StoredRecord, with_backoff},
@@ -87,8 +84,10 @@ pub async fn number_by_funding(
     escrow: &Escrow,
     deadline: Instant,
 ) -> Result<Option<u64>, ChainError> {
-    let hash = escrow.latest(TransactionKind::Fund).and_then(|entry| TxHash::parse(&entry.hash));
-    match chain.events_of(&hash.filter(TxHash::is_hex).ok_or(ChainError::NotFound)?, deadline).await {
+    match chain
+        .events_of(&escrow.funding_hash().filter(TxHash::is_hex).ok_or(ChainError::NotFound)?, deadline)
+        .await
+    {
         Err(ChainError::Failed) => Ok(None),
         events => {
             let events = events?;

@@ -69,7 +69,7 @@ impl Reads {
                 let parties = Parties { caller: Some(caller.user_id.clone()), ..Parties::default() };
                 let filter = EscrowFilter { contract_id: Some(contract), parties, ..EscrowFilter::default() };
                 let own = self.store.escrows.list(filter, None, 1, deadline).await?;
-                if own.escrows.is_empty() && own.unreadable.is_empty() {
+                if own.escrows.is_empty() && own.unreadable.is_empty() && own.next.is_none() {
                     caller.may_read(None)?;
                 }
             }

@@ -219,5 +219,6 @@ impl Discrepancies {
                 Ok(read().await?.map(|found| (found, was_open)))
             })
             .await
+            .map_err(StoreError::after_a_write)
     }
 }

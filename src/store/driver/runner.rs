@@ -35,6 +35,12 @@ impl Runner {
         Arc::clone(&self.permits).try_acquire_owned().map_err(|_| DbError::BACKLOG)
     }
 
+    /// Waits for a share of the pool, which lasts while the second value does. Past the deadline, every call fails.
+    pub async fn connect(&self, deadline: Instant) -> (Database, impl Send + use<>) {
+        let share = timeout_at(deadline, Arc::clone(&self.connections).acquire_owned()).await;
+        (self.client.until(deadline), share)
+    }
+
     pub async fn run<T, F>(
         &self,
         deadline: Instant,
@@ -44,10 +50,8 @@ impl Runner {
         T: Send + 'static,
         F: Future<Output = Result<T, DbError>> + Send + 'static,
     {
-        let permit = self.permit()?;
-        let connection = timeout_at(deadline, Arc::clone(&self.connections).acquire_owned()).await;
-        // Work whose deadline has passed fails at its first call.
-        let work = Box::pin(work(self.client.until(deadline)));
+        let (permit, (db, connection)) = (self.permit()?, self.connect(deadline).await);
+        let work = Box::pin(work(db));
         match tokio::spawn(async move { (work.await, permit, connection).0 }).await {
             Ok(Ok(value)) => Ok(value),
             Ok(Err(error @ (DbError::Refused(_) | DbError::Rejected { .. }))) => Err(error.into()),

@@ -179,7 +179,11 @@ async fn page(
             if !budget.has_room() {
                 return Ok(ListPage { next: cursor, ..page });
             }
-            cursor = id_of(document).map(|id| ListCursor { time: created_at(document), id }).or(cursor);
+            // An `_id` that is no ObjectId comes last among those of its time.
+            cursor = Some(ListCursor {
+                time: created_at(document),
+                id: id_of(document).unwrap_or(Id([0; 12].into())),
+            });
             match belongs.then(|| escrow::parse(document)) {
                 Some(Ok(escrow)) if filter.keeps(&escrow, now) => {
                     budget.spend(document.as_bytes().len() + escrow.corrections.len() * REASON_BYTES);

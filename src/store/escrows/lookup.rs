@@ -53,6 +53,10 @@ pub async fn escrows_with_hash(db: &Database, hash: &TxHash) -> Result<Vec<Found
     matching(db, layout::listing_any(&hash.spellings()), MAX_MATCHES).await
 }
 
+fn listing_any(hashes: Vec<&TxHash>) -> Document {
+    layout::listing_any(&Vec::from_iter(hashes.into_iter().flat_map(TxHash::spellings)))
+}
+
 /// A filter for the escrows that have these numbers in this contract. Imported data may hold a number as text.
 pub fn with_numbers(contract: &str, numbers: &[u64]) -> Result<Document, DbError> {
     let spellings = numbers.iter().flat_map(|it| [number(it), it.to_string().into()]).map(Bson::try_from);
@@ -87,9 +91,14 @@ impl Escrows {
         Ok(found.into_iter().flat_map(|it| it.escrow).collect())
     }
 
-    /// Some of the escrows that list this hash.
-    pub async fn find_by_hash(&self, hash: TxHash, deadline: Instant) -> Result<Vec<Found>, StoreError> {
-        self.0.run(deadline, |db| async move { escrows_with_hash(&db, &hash).await }).await
+    /// Some of the escrows that list any of these hashes.
+    pub async fn find_by_hash(
+        &self,
+        hashes: Vec<&TxHash>,
+        deadline: Instant,
+    ) -> Result<Vec<Found>, StoreError> {
+        let filter = listing_any(hashes);
+        self.0.run(deadline, |db| async move { matching(&db, filter, MAX_MATCHES).await }).await
     }
 
     /// The escrows that have no number on chain, and list any of these hashes.
@@ -98,7 +107,7 @@ impl Escrows {
         hashes: Vec<&TxHash>,
         deadline: Instant,
     ) -> Result<Vec<Escrow>, StoreError> {
-        let filter = layout::listing_any(&hashes.into_iter().flat_map(TxHash::spellings).collect::<Vec<_>>());
+        let filter = listing_any(hashes);
         let found =
             self.0.run(deadline, |db| async move { matching(&db, filter, MAX_UNNUMBERED).await }).await?;
         Ok(found.into_iter().flat_map(|it| it.escrow).filter(|it| it.on_chain_id.is_none()).collect())

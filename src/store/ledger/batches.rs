@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bson::{Document, RawDocument};
-use futures_util::{Stream, stream};
+use futures_util::{Stream, StreamExt, stream};
 use mongodb::options::FindOptions;
 use tokio::{sync::mpsc, time::Instant};
 
@@ -27,11 +27,13 @@ pub fn batches<T: Send + 'static, Parse: Fn(&RawDocument) -> Result<T, DbError> 
     mut options: FindOptions,
     parse: Parse,
 ) -> impl Stream<Item = Result<Vec<T>, StoreError>> + use<T, Parse> {
-    let ((sender, mut receiver), db) = (mpsc::channel(1), runner.client.until(batch_deadline()));
+    let ((sender, mut receiver), runner) = (mpsc::channel(1), runner.clone());
     options.batch_size = Some(BATCH_SIZE);
-    tokio::spawn(async move {
+    let task = tokio::spawn(async move {
         let read_all = async {
+            let (db, connection) = runner.connect(batch_deadline()).await;
             let mut cursor = db.bounded(db.collection(collection).find(filter).with_options(options)).await?;
+            drop(connection);
             loop {
                 let (mut batch, mut budget) = (Vec::new(), PageBudget::of(BATCH_SIZE as usize));
                 let fill = async {
@@ -41,7 +43,9 @@ pub fn batches<T: Send + 'static, Parse: Fn(&RawDocument) -> Result<T, DbError> 
                     }
                     Ok::<_, DbError>(budget.has_room())
                 };
-                let is_last = db.until(batch_deadline()).bounded(fill).await?;
+                let (db, connection) = runner.connect(batch_deadline()).await;
+                let is_last = db.bounded(fill).await?;
+                drop(connection);
                 if sender.send(Ok(batch)).await.is_err() || is_last {
                     return Ok::<_, DbError>(());
                 }
@@ -51,5 +55,8 @@ pub fn batches<T: Send + 'static, Parse: Fn(&RawDocument) -> Result<T, DbError> 
             sender.send(Err(error.into())).await.ok();
         }
     });
-    stream::poll_fn(move |context| receiver.poll_recv(context))
+    // A close would take the escrows that it never saw for deleted, so a panic must not look like the end.
+    let panic =
+        stream::once(task).filter_map(async |end| Some(Err(StoreError::Unavailable(end.err()?.to_string()))));
+    stream::poll_fn(move |context| receiver.poll_recv(context)).chain(panic)
 }

@@ -55,12 +55,19 @@ impl Ledger {
 
 /// A filter for the documents in which any of these fields names one of the people. It may match more than all of them do.
 fn naming(parties: &Parties, fields: &[&str]) -> Document {
-    let (id, lists): (_, &[&str]) = match parties {
-        Parties { driver: Some(id), .. } => (id, &["drivers"]),
-        Parties { customer: Some(id), .. } => (id, &["customers"]),
-        Parties { caller: Some(id), .. } => (id, &["drivers", "customers"]),
-        _ => return doc! {},
-    };
-    let paths = fields.iter().flat_map(|field| lists.iter().map(move |list| format!("{field}.{list}")));
-    doc! { "$or": Vec::from_iter(paths.map(|path| doc! { path: canonical_user_id(id) })) }
+    let lists = [
+        (&parties.driver, "drivers"),
+        (&parties.customer, "customers"),
+        (&parties.caller, "drivers"),
+        (&parties.caller, "customers"),
+    ];
+    let named = lists.into_iter().filter_map(|(id, list)| Some((canonical_user_id(id.as_ref()?), list)));
+    let any = named.flat_map(|(id, list)| {
+        fields.iter().map(move |field| doc! { format!("{field}.{list}"): id.clone() })
+    });
+    if parties.is_anyone() {
+        doc! {}
+    } else {
+        doc! { "$or": Vec::from_iter(any) }
+    }
 }

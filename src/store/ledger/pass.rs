@@ -24,7 +24,7 @@ use super::{
     shelf::{self, ROW_PEOPLE, written_in_order},
 };
 use crate::{
-    domain::{ClosedPeriod, Escrow, Id, Parties, Row},
+    domain::{ClosedPeriod, Escrow, Id, JOURNAL_VERSION, Parties, Row},
     store::{
         StoreError,
         document::{escrow, id_of, shown_id},
@@ -159,8 +159,14 @@ fn unless_closed(
     record: Option<&RawDocument>,
     closed: &[RawDocumentBuf],
 ) -> Result<Option<Booked>, StoreError> {
-    let digest =
-        |it: &RawDocument| Sha256::digest(it.as_bytes()).first_chunk().copied().map(i64::from_be_bytes);
+    let digest = |it: &RawDocument| {
+        Sha256::new_with_prefix([JOURNAL_VERSION])
+            .chain_update(it.as_bytes())
+            .finalize()
+            .first_chunk()
+            .copied()
+            .map(i64::from_be_bytes)
+    };
     let (record_digest, latest) =
         (record.and_then(digest), closed.iter().max_by_key(|it| it.get_str("_id").ok()));
     if record_digest.is_some() && latest.and_then(|it| it.get_i64("recordDigest").ok()) == record_digest {

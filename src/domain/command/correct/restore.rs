@@ -115,6 +115,20 @@ fn with_values(escrow: &Escrow, values: &FieldValues, now: Timestamp) -> Escrow 
             recorded_at: Some(now),
         }))
     };
+    // The backend may have listed further fundings and settlements. Those that the values do not take away stay.
+    let (latest_funding, standing) = (escrow.latest(TransactionKind::Fund), escrow.settling_transaction());
+    let stays = |it: &&Transaction| {
+        let is_named = |(name, value): (&String, &FieldValue)| {
+            name.len() > SETTLEMENT_HASH.len()
+                && name.starts_with(SETTLEMENT_HASH)
+                && *value == FieldValue::Text(it.hash.clone())
+        };
+        let is_earlier_funding =
+            it.is(TransactionKind::Fund) && Some(*it) != latest_funding && values.contains_key(FUNDING_HASH);
+        is_earlier_funding || (Some(*it) != standing && values.iter().any(is_named))
+    };
+    let (fundings, settlements): (Vec<_>, Vec<_>) =
+        escrow.transactions.iter().filter(stays).cloned().partition(|it| it.is(TransactionKind::Fund));
     Escrow {
         state,
         amount: number("amount").unwrap_or_else(|| escrow.amount.clone()),
@@ -124,9 +138,8 @@ fn with_values(escrow: &Escrow, values: &FieldValues, now: Timestamp) -> Escrow 
         on_chain_id: text("onChainId").and_then(|digits| whole_number(&digits)),
         funded_by: text("fundedBy"),
         payee_address: text("payeeAddress"),
-        transactions: [(FUNDING_HASH, TransactionKind::Fund), (SETTLEMENT_HASH, settled_by)]
-            .into_iter()
-            .filter_map(entry)
+        transactions: (fundings.into_iter().chain(entry((FUNDING_HASH, TransactionKind::Fund))))
+            .chain(settlements.into_iter().chain(entry((SETTLEMENT_HASH, settled_by))))
             .collect(),
         settlement: number("payerAmount").zip(number("payeeAmount")).map(|(payer_amount, payee_amount)| {
             Settlement { payer_amount, payee_amount, fee_amount: number("feeAmount") }

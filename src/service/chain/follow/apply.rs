@@ -9,7 +9,7 @@ use tracing::{Instrument, info_span};
 use crate::{
     domain::{
         ChainEvent, Command, Discrepancy, DiscrepancyKind, Dispute, Effect, Escrow, Evidence, Link,
-        Operation, TransactionKind, TxHash, on_chain_id_from_funding, on_chain_id_from_settlement,
+        Operation, TxHash, on_chain_id_from_funding, on_chain_id_from_settlement,
     },
     runtime::RoundError,
     service::{changes::Changes, error::Error, step::step_deadline},
@@ -138,7 +138,7 @@ impl Applier {
         Ok(true)
     }
 
-    /// Gives its number to the escrow that lists one of these transactions and has none.
+    /// Gives its number to the escrow that lists one of these transactions and has none, unless several do.
     async fn link_by_hash(
         &self,
         events: &[ChainEvent],
@@ -149,28 +149,38 @@ impl Applier {
         {
             let is_funding = matches!(event.effect, Effect::Funded(_));
             let lists_it = |it: &Escrow| {
-                if is_funding { it.lists(TransactionKind::Fund, hash) } else { it.is_settled_by(hash) }
-            };
-            for escrow in
-                Vec::from_iter(recorded.iter().filter(|it| it.on_chain_id.is_none() && lists_it(it)))
-            {
-                // The transaction may have served others too. The node may have forgotten it by now.
-                let siblings = match with_backoff(|deadline| self.chain.events_of(hash, deadline)).await {
-                    Err(ChainError::NotFound) if event.check_terms(escrow).is_ok() => vec![event.clone()],
-                    Err(ChainError::NotFound) => continue,
-                    events => events.map_err(|error| error.cause())?,
-                };
-                let number = if is_funding {
-                    on_chain_id_from_funding(escrow, &event.contract_id, &siblings)
+                if is_funding {
+                    it.funding_hash().is_some_and(|own| own.key() == hash.key())
                 } else {
-                    on_chain_id_from_settlement(escrow, &event.contract_id, &siblings)
-                };
-                if number == Some(event.on_chain_id) {
-                    let link =
-                        Link { contract_id: event.contract_id.clone(), on_chain_id: event.on_chain_id };
-                    self.submit(event, escrow, Operation::Link(link), None).await?;
-                    return Ok(Some(escrow.clone()));
+                    it.is_settled_by(hash)
                 }
+            };
+            let mut listing =
+                Vec::from_iter(recorded.iter().filter(|it| it.on_chain_id.is_none() && lists_it(it)));
+            if listing.is_empty() {
+                continue;
+            }
+            // The transaction may have served others too. The node may have forgotten it by now.
+            let siblings = match with_backoff(|deadline| self.chain.events_of(hash, deadline)).await {
+                Err(ChainError::NotFound) => {
+                    listing.retain(|escrow| event.check_terms(escrow).is_ok());
+                    vec![event.clone()]
+                }
+                events => events.map_err(|error| error.cause())?,
+            };
+            let number_of = if is_funding { on_chain_id_from_funding } else { on_chain_id_from_settlement };
+            listing
+                .retain(|escrow| number_of(escrow, &event.contract_id, &siblings) == Some(event.on_chain_id));
+            if let [escrow] = listing[..] {
+                let link = Link { contract_id: event.contract_id.clone(), on_chain_id: event.on_chain_id };
+                self.submit(event, escrow, Operation::Link(link), None).await?;
+                // The link may have been refused.
+                return Ok(self
+                    .store
+                    .escrows
+                    .readable(escrow.id, step_deadline())
+                    .await?
+                    .filter(|it| event.is_about(it)));
             }
         }
         Ok(None)

@@ -69,7 +69,7 @@ impl<'a> Comparison<'a> {
     }
 
     pub fn is_listed(&self, escrow: &Escrow) -> bool {
-        escrow.contract_id.as_ref().is_some_and(|id| self.chain.config.contracts.contains(id))
+        escrow.contract_id.as_ref().is_some_and(|id| self.chain.config.lists(id))
     }
 
     pub fn lacks_balance(&self, shortfall: &Discrepancy) -> bool {
@@ -302,7 +302,7 @@ fn contradiction(contract: &str, number: u64, detail: String) -> Discrepancy {
 
 /// Pairs the escrow with its contract and its number there, if it has both.
 fn with_name(escrow: &Escrow) -> Option<(&Escrow, (&str, u64))> {
-    Some((escrow, escrow.contract_id.as_deref().zip(escrow.on_chain_id)?))
+    Some((escrow, escrow.name_on_chain()?))
 }
 
 fn difference(escrow: &Escrow, record: Option<&StoredRecord>) -> Option<String> {
@@ -329,7 +329,7 @@ fn is_ahead(escrow: &Escrow, record: Option<&StoredRecord>, ledger: u32) -> bool
 
 /// What a listed contract owes for an unsettled escrow. Without its issuer, an asset's token is unknown.
 fn debt<'e>(escrow: &'e Escrow, chain: &Chain) -> Option<(Holding, &'e Amount)> {
-    let contract = escrow.contract_id.clone().filter(|id| chain.config.contracts.contains(id))?;
+    let contract = escrow.contract_id.clone().filter(|id| chain.config.lists(id))?;
     let asset = escrow
         .named_asset()
         .filter(|asset| asset.is_exact() && escrow.is_funded() && escrow.state.is_held())?;
