@@ -3,6 +3,7 @@ import { execFile, execFileSync, spawn } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { openSync, readFileSync } from 'node:fs';
+import { basename } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
@@ -21,8 +22,7 @@ export const token = tokenFor('operator', 'admin');
 
 export const OURS = { name: 'escrow-release', command: [SERVICE], isAudited: true };
 const { OTHER_BUILD, BASELINE } = process.env;
-/** The build that OTHER_BUILD names, if it is set. */
-export const OTHER_BUILDS = OTHER_BUILD ? [{ name: 'other build', command: [OTHER_BUILD], isAudited: true }] : [];
+export const OTHER_BUILDS = OTHER_BUILD ? OTHER_BUILD.split(':').map((path) => ({ name: basename(path), command: [path], isAudited: true })) : [];
 export const BUILDS = [OURS, ...OTHER_BUILDS];
 export const BASELINES = BASELINE === '0' ? [] : [{ name: 'baseline', command: [process.execPath, here('../baseline/server.js')], isAudited: false }];
 

@@ -51,7 +51,7 @@ async function measure({ servable, excessive, burst, seconds, stored }, load, cl
     const orphan = orphanLifetime(client, stored - 1 - round);
     const [over, health] = await Promise.all([loading, slowestHealth(loading)]);
     await sleep(RECOVERY_MS);
-    const after = await load({ kind: 'burst', connections: burst, count: burst, seconds: 2 });
+    const after = await load({ kind: 'burst', connections: burst, count: burst, seconds: 3 });
     rounds.push({ calm, over, after, health, orphan: await orphan });
     console.error(JSON.stringify({ round, calm: calm.perSecond, over: over.perSecond, health, orphan: await orphan }));
   }
@@ -91,11 +91,11 @@ async function overloaded(setting) {
     }).finally(() => client.close());
   }
   for (const [name, ours] of Object.entries(results[0])) {
-    rows.push([`${setting.label}: ${name}`, ours, ...results.slice(1).map((theirs, i) => `${BUILDS[i + 1].name}: ${theirs[name]}`)]);
+    rows.push([`${setting.label}: ${name}`, ours, results.slice(1).map((theirs, i) => `${BUILDS[i + 1].name}: ${theirs[name]}`).join('; ')]);
   }
 }
 
 export const overload = {
-  overload: () => overloaded({ label: 'A healthy MongoDB', servable: 256, excessive: 2000, burst: 1500, seconds: 5, stored: 15_000 + ROUNDS * 60_000 }),
+  overload: () => overloaded({ label: 'A healthy MongoDB', servable: 256, excessive: 2000, burst: 1500, seconds: 8, stored: 15_000 + ROUNDS * 80_000 }),
   starved: () => overloaded({ label: 'MongoDB on a tenth of a core', servable: 64, excessive: 1000, burst: 64, seconds: 10, stored: 15_000 + ROUNDS * 10_000, share: 0.1 }),
 };

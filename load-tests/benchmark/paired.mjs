@@ -15,10 +15,10 @@ import { pairedRatio, percentile, sum } from './statistics.mjs';
 /** @typedef {Result & {cpu: Record<string, number>}} Round */
 /** @typedef {{uri: string, connections: number, mostPerSecond: number, withCeiling?: boolean}} Setting */
 
-const ROUNDS = Number(process.env.BENCH_ROUNDS ?? 40);
-const ROUND_SECONDS = 2;
+const ROUNDS = Number(process.env.BENCH_ROUNDS ?? 150);
+const ROUND_SECONDS = 1;
 /** For the requests that were in flight when a round ended. */
-const DRAIN_MS = 250;
+const DRAIN_MS = 150;
 
 /** @param {string} uri @param {number} number */
 const ownDatabase = (uri, number) => uri.replace('/swiftchain', `/swiftchain${number}`);

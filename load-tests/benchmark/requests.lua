@@ -8,7 +8,9 @@ local kind, first, count, answered
 local shed = {} -- Escrows whose request got a 503, to be asked for again.
 local clock = ffi.new("instant")
 sent = 0
-latencies = {} -- For each status, how many replies took each number of milliseconds.
+-- How many replies had each status and took each number of milliseconds. wrk cannot hand nested tables to `done`.
+replies = {}
+local PER_STATUS = 1e6
 
 local function milliseconds()
   ffi.C.clock_gettime(MONOTONIC, clock)
@@ -56,8 +58,8 @@ function response(status, headers, body)
   -- The baseline repeats no id.
   local number, began = (headers["x-request-id"] or ""):match("(%d+)@(%d+)")
   local took = began and math.floor(milliseconds() - began) or 0
-  latencies[status] = latencies[status] or {}
-  latencies[status][took] = (latencies[status][took] or 0) + 1
+  local key = status * PER_STATUS + took
+  replies[key] = (replies[key] or 0) + 1
   if status == 503 then table.insert(shed, tonumber(number)) end
   if status == 200 and kind ~= "read" then answered:write(body:match('"_id":"(e5c0%x+)"'), "\n") end
 end
@@ -73,10 +75,15 @@ local function json(values)
 end
 
 function done(summary, latency)
-  local errors = summary.errors
+  local errors, latencies = summary.errors, {}
+  for key, times in pairs(thread:get("replies")) do
+    local status = math.floor(key / PER_STATUS)
+    latencies[status] = latencies[status] or {}
+    latencies[status][key % PER_STATUS] = times
+  end
   io.write("\n", json({
     seconds = summary.duration / 1e6, p50 = latency:percentile(50) / 1e3, p99 = latency:percentile(99) / 1e3,
     socketErrors = errors.connect + errors.read + errors.write + errors.timeout,
-    sent = thread:get("sent"), latencies = thread:get("latencies"),
+    sent = thread:get("sent"), latencies = latencies,
   }), "\n")
 end

@@ -28,7 +28,7 @@ async fn while_writes_are_slow_fewer_requests_are_admitted_and_the_rest_change_n
     let settings = [PATIENT, ("REDIS_LOCK_RETRY_COUNT", "100"), ("REDIS_LOCK_RETRY_DELAY_MS", "1000")];
     let ((app, proxy), slow, late) =
         (world.app_behind_proxy(&settings).await, world.escrow().await, world.escrow().await);
-    waiting_for_locks(&world, &app, 64).await;
+    waiting_for_locks(&world, &app, 96).await;
     assert_eq!(app.metric(LIMIT).await, 512.0);
 
     let write = proxy.trap("releasedAt", Effect::HoldRequest);
@@ -38,7 +38,7 @@ async fn while_writes_are_slow_fewer_requests_are_admitted_and_the_rest_change_n
     drop(write);
     release.await.unwrap().unwrap().is(200);
 
-    assert_eq!(app.metric(LIMIT).await, 64.0);
+    assert_eq!(app.metric(LIMIT).await, 96.0);
     app.release(&late, "late").await.fails(503, "overloaded");
     world.assert_untouched(&late).await;
 

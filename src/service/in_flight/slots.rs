@@ -1,9 +1,10 @@
 //! Admits as many escrow requests as MongoDB can finish in good time.
 //!
 //! Work that is admitted and then runs out of time is wasted. So while every write is slow, the number of slots
-//! falls to what would make them quick. It rises again as soon as one is quick, or the instance is idle.
+//! falls to what would make them quick. It rises again as soon as one is quick, or none has been slow for a while.
 //!
-//! A request that finds no slot waits a moment, and is then refused unless the queue moves fast enough to reach it soon.
+//! A request that finds no slot waits a moment. While writes are quick it then stays, if the queue has only just formed
+//! or moves fast enough to reach it soon. Otherwise it is refused.
 
 use std::{
     pin::pin,
@@ -20,10 +21,13 @@ use tokio::{
 const TARGET: Duration = Duration::from_millis(500);
 /// A slow write that ends this soon after a quick one says something about its escrow, and nothing about MongoDB.
 const QUICK_WRITE_COUNTS_FOR: Duration = Duration::from_millis(250);
+const SLOW_WRITE_COUNTS_FOR: Duration = Duration::from_secs(10);
 /// With fewer, the shared transactions would be so small that MongoDB finishes less.
-const MIN_SLOTS: usize = 64;
+const MIN_SLOTS: usize = 96;
 /// A request stays in the queue if it should have a slot within this many times its first wait.
 const FURTHER_WAITS: usize = 3;
+/// A new queue has not shown its speed yet, and may hold this many requests for each slot.
+const BURST_PER_SLOT: usize = 2;
 
 #[derive(Clone)]
 pub struct Slots(Arc<Shared>);
@@ -42,24 +46,41 @@ struct State {
     admitted: usize,
     /// The requests that are past their first wait, and so ahead of all others.
     staying: usize,
+    last_free_slot: Instant,
     last_quick_write: Option<Instant>,
+    last_slow_write: Instant,
 }
 
 pub struct Slot(Slots);
 
 impl Slots {
     pub fn up_to(capacity: usize) -> Self {
-        let state =
-            State { limit: capacity, existing: capacity, admitted: 0, staying: 0, last_quick_write: None };
+        let now = Instant::now();
+        let state = State {
+            limit: capacity,
+            existing: capacity,
+            admitted: 0,
+            staying: 0,
+            last_free_slot: now,
+            last_quick_write: None,
+            last_slow_write: now,
+        };
         Self(Arc::new(Shared { free: Semaphore::new(capacity), capacity, state: Mutex::new(state) }))
     }
 
     pub async fn take(&self, first_wait: Duration, longest_wait: Duration) -> Option<Slot> {
-        let (admitted_before, mut acquire) = (self.state().admitted, pin!(self.0.free.acquire()));
+        let (admitted_before, is_in_burst) = {
+            let mut state = self.current_state();
+            if self.0.free.available_permits() > 0 {
+                state.last_free_slot = Instant::now();
+            }
+            (state.admitted, state.last_free_slot.elapsed() < first_wait * 2)
+        };
+        let mut acquire = pin!(self.0.free.acquire());
         let permit = match timeout(first_wait, &mut acquire).await {
             Ok(permit) => permit,
             Err(_) => {
-                let _stays = self.stay(admitted_before)?;
+                let _stays = self.stay(admitted_before, is_in_burst)?;
                 timeout(longest_wait.saturating_sub(first_wait), acquire).await.ok()?
             }
         };
@@ -69,9 +90,11 @@ impl Slots {
         Some(Slot(self.clone()))
     }
 
-    fn stay(&self, admitted_before: usize) -> Option<impl Sized> {
+    fn stay(&self, admitted_before: usize, is_in_burst: bool) -> Option<impl Sized> {
         let mut state = self.state();
-        if state.staying >= FURTHER_WAITS * (state.admitted - admitted_before) {
+        let reachable = FURTHER_WAITS * (state.admitted - admitted_before);
+        let room = reachable.max(if is_in_burst { BURST_PER_SLOT * state.limit } else { 0 });
+        if state.limit < self.0.capacity || state.staying >= room {
             return None;
         }
         state.staying += 1;
@@ -87,6 +110,7 @@ impl Slots {
             state.last_quick_write = Some(now);
             state.limit.max(fitting)
         } else if state.last_quick_write.is_none_or(|at| now - at > QUICK_WRITE_COUNTS_FOR) {
+            state.last_slow_write = now;
             state.limit.min(fitting)
         } else {
             state.limit
@@ -99,7 +123,15 @@ impl Slots {
     }
 
     pub fn limit(&self) -> usize {
-        self.state().limit
+        self.current_state().limit
+    }
+
+    fn current_state(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state();
+        if state.limit < self.0.capacity && state.last_slow_write.elapsed() > SLOW_WRITE_COUNTS_FOR {
+            self.set_limit(&mut state, self.0.capacity);
+        }
+        state
     }
 
     fn taken_in(&self, state: &State) -> usize {
@@ -123,14 +155,11 @@ impl Slots {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        let (slots, mut state) = (&self.0, self.0.state());
+        let (Slots(shared), mut state) = (&self.0, self.0.state());
         if state.existing > state.limit {
             state.existing -= 1;
         } else {
-            slots.0.free.add_permits(1);
-        }
-        if slots.taken_in(&state) == 0 {
-            slots.set_limit(&mut state, slots.0.capacity);
+            shared.free.add_permits(1);
         }
     }
 }
@@ -164,18 +193,27 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn an_idle_instance_has_all_its_slots_again() {
-        let slots = Slots::up_to(512);
-        let taken = take_all(&slots);
-        slots.note_write(TARGET * 100, 512);
-        drop(taken);
-        assert_eq!(take_all(&slots).len(), 512);
+    async fn a_burst_waits_unless_writes_are_slow() {
+        for is_slow in [false, true] {
+            let slots = Slots::up_to(MIN_SLOTS + 1);
+            let _inside = take_all(&slots);
+            if is_slow {
+                slots.note_write(TARGET * 100, 1);
+            }
+            // However long the lines above took, the queue has only just formed.
+            slots.state().last_free_slot = Instant::now() + LONG;
+            let mut waiter = pin!(slots.take(WAIT, LONG));
+            assert!(waiter.as_mut().now_or_never().is_none());
+            tokio::time::sleep(WAIT * 2).await;
+            assert_eq!(waiter.now_or_never().is_some(), is_slow);
+        }
     }
 
     #[tokio::test]
     async fn a_request_outstays_its_first_wait_only_while_the_queue_moves() {
         let slots = Slots::up_to(1);
         let inside = take_all(&slots);
+        tokio::time::sleep(WAIT * 2).await;
         assert!(slots.take(WAIT, LONG).await.is_none());
 
         let mut waiters = Vec::from_iter((0..FURTHER_WAITS + 2).map(|_| Box::pin(slots.take(WAIT, LONG))));

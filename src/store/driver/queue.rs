@@ -28,6 +28,8 @@ pub const MAX_WAITING: usize = 8192;
 const FULL_BATCH: usize = 128;
 /// A batch is large enough when the items at work are at most this many times its own.
 const OVERLAP: usize = 3;
+/// With more items at work than this, fixed costs matter more than waiting, so a batch must match their number.
+const BUSY: usize = 64;
 /// A batch that takes longer is waiting for something, and gives up the permit.
 const STALL: Duration = Duration::from_millis(100);
 
@@ -124,7 +126,8 @@ where
         let mut acquire = pin!(Arc::clone(&self.one_at_a_time).acquire_owned());
         let permit = loop {
             let room = FULL_BATCH - batch.len();
-            let is_large_enough = batch.len() * OVERLAP >= self.at_work.load(Ordering::Relaxed);
+            let at_work = self.at_work.load(Ordering::Relaxed);
+            let is_large_enough = batch.len() * if at_work > BUSY { 1 } else { OVERLAP } >= at_work;
             tokio::select! {
                 biased;
                 added = self.queue.recv_many(&mut batch, room) => if added == 0 { break None },
