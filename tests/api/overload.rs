@@ -26,19 +26,18 @@ async fn waiting_for_locks(world: &World, app: &App, count: usize) {
 async fn while_writes_are_slow_fewer_requests_are_admitted_and_the_rest_change_nothing() {
     let world = World::new().await;
     let settings = [PATIENT, ("REDIS_LOCK_RETRY_COUNT", "100"), ("REDIS_LOCK_RETRY_DELAY_MS", "1000")];
-    let ((app, proxy), slow, late) =
-        (world.app_behind_proxy(&settings).await, world.escrow().await, world.escrow().await);
+    let ((app, proxy), late) = (world.app_behind_proxy(&settings).await, world.escrow().await);
     waiting_for_locks(&world, &app, 96).await;
-    assert_eq!(app.metric(LIMIT).await, 512.0);
-
-    let write = proxy.trap("releasedAt", Effect::HoldRequest);
-    let release = app.begin_release(&slow, "slow");
-    write.sprung().await;
-    pause(600).await;
-    drop(write);
-    release.await.unwrap().unwrap().is(200);
-
-    assert_eq!(app.metric(LIMIT).await, 96.0);
+    // One slow write is only a stall.
+    for limit in [512.0, 96.0] {
+        let write = proxy.trap("releasedAt", Effect::HoldRequest);
+        let release = app.begin_release(world.escrow().await, &new_hash());
+        write.sprung().await;
+        pause(1100).await;
+        drop(write);
+        release.await.unwrap().unwrap().is(200);
+        assert_eq!(app.metric(LIMIT).await, limit);
+    }
     app.release(&late, "late").await.fails(503, "overloaded");
     world.assert_untouched(&late).await;
 

@@ -75,7 +75,7 @@ pub async fn release(change: Change) -> Result<Response, ApiError> {
 /// Refund an escrow
 ///
 /// Moves a `locked`, `disputed` or `expired` escrow to `refunded` and cancels its delivery unless
-/// that is finished. Allowed for `admin` and `service`.
+/// that is finished. Allowed for `admin` and `service`, and under full proof for the delivery's customer.
 #[utoipa::path(post, path = "/api/v1/escrow/refund", tag = "escrow", request_body = SettleBody, params(ChangeParams), responses(
     (status = 200, description = "Refunded, now or by an earlier request with the same hash", body = Success<EscrowData>,
         headers(("Idempotent-Replayed" = String, description = "`true` on a repeat, which changed nothing"))),

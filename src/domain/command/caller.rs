@@ -14,7 +14,7 @@ pub enum Role {
     Enterprise,
     Admin,
     Service,
-    /// Reads the books, and changes nothing.
+    /// Reads the books and closes periods, and changes no escrow.
     Finance,
 }
 

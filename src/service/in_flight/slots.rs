@@ -1,7 +1,7 @@
 //! Admits as many escrow requests as MongoDB can finish in good time.
 //!
-//! Work that is admitted and then runs out of time is wasted. So while every write is slow, the number of slots
-//! falls to what would make them quick. It rises again as soon as one is quick, or none has been slow for a while.
+//! Work that is admitted and then runs out of time is wasted. So once every write has been slow for a second, the slots
+//! fall to as many as would make them quick. They rise as soon as one is quick, or none has been slow for a while.
 //!
 //! A request that finds no slot waits a moment. While writes are quick it then stays, if the queue has only just formed
 //! or moves fast enough to reach it soon. Otherwise it is refused.
@@ -19,8 +19,8 @@ use tokio::{
 
 /// A write that takes longer is slow.
 const TARGET: Duration = Duration::from_millis(500);
-/// A slow write that ends this soon after a quick one says something about its escrow, and nothing about MongoDB.
-const QUICK_WRITE_COUNTS_FOR: Duration = Duration::from_millis(250);
+/// A moment's stall, or one escrow that someone else holds, says nothing about how much MongoDB can take.
+const SLOW_SPELL: Duration = Duration::from_secs(1);
 const SLOW_WRITE_COUNTS_FOR: Duration = Duration::from_secs(10);
 /// With fewer, the shared transactions would be so small that MongoDB finishes less.
 const MIN_SLOTS: usize = 96;
@@ -47,7 +47,8 @@ struct State {
     /// The requests that are past their first wait, and so ahead of all others.
     staying: usize,
     last_free_slot: Instant,
-    last_quick_write: Option<Instant>,
+    /// When the first of the slow writes ended, if no quick one has since.
+    slow_since: Option<Instant>,
     last_slow_write: Instant,
 }
 
@@ -62,7 +63,7 @@ impl Slots {
             admitted: 0,
             staying: 0,
             last_free_slot: now,
-            last_quick_write: None,
+            slow_since: None,
             last_slow_write: now,
         };
         Self(Arc::new(Shared { free: Semaphore::new(capacity), capacity, state: Mutex::new(state) }))
@@ -103,17 +104,16 @@ impl Slots {
 
     /// Learns from a write that took this long, and that began with `taken_before` slots taken.
     pub fn note_write(&self, took: Duration, taken_before: usize) {
-        let (mut state, now) = (self.state(), Instant::now());
+        let (mut state, now) = (self.current_state(), Instant::now());
         let taken = taken_before.max(self.taken_in(&state));
         let fitting = (taken as f64 * TARGET.div_duration_f64(took)) as usize;
         let limit = if took <= TARGET {
-            state.last_quick_write = Some(now);
+            state.slow_since = None;
             state.limit.max(fitting)
-        } else if state.last_quick_write.is_none_or(|at| now - at > QUICK_WRITE_COUNTS_FOR) {
-            state.last_slow_write = now;
-            state.limit.min(fitting)
         } else {
-            state.limit
+            state.last_slow_write = now;
+            let has_lasted = now - *state.slow_since.get_or_insert(now) >= SLOW_SPELL;
+            if has_lasted { state.limit.min(fitting) } else { state.limit }
         };
         self.set_limit(&mut state, limit);
     }
@@ -128,7 +128,9 @@ impl Slots {
 
     fn current_state(&self) -> MutexGuard<'_, State> {
         let mut state = self.state();
-        if state.limit < self.0.capacity && state.last_slow_write.elapsed() > SLOW_WRITE_COUNTS_FOR {
+        let may_be_outdated = state.slow_since.is_some() || state.limit < self.0.capacity;
+        if may_be_outdated && state.last_slow_write.elapsed() > SLOW_WRITE_COUNTS_FOR {
+            state.slow_since = None;
             self.set_limit(&mut state, self.0.capacity);
         }
         state
@@ -177,11 +179,18 @@ mod tests {
         std::iter::from_fn(|| tokio::task::unconstrained(slots.take(LONG, LONG)).now_or_never()?).collect()
     }
 
+    fn note_slow_spell(slots: &Slots, took: Duration) {
+        slots.state().slow_since = Some(Instant::now() - SLOW_SPELL);
+        slots.note_write(took, 0);
+    }
+
     #[tokio::test]
-    async fn slow_writes_lower_the_limit_and_a_quick_one_raises_it() {
+    async fn a_spell_of_slow_writes_lowers_the_limit_and_a_quick_one_raises_it() {
         let slots = Slots::up_to(512);
         let mut taken = take_all(&slots);
         slots.note_write(TARGET * 4, 512);
+        assert_eq!(slots.limit(), 512);
+        note_slow_spell(&slots, TARGET * 4);
         taken.truncate(100);
         taken.extend(take_all(&slots));
         assert_eq!((taken.len(), slots.taken(), slots.limit()), (128, 128, 128));
@@ -198,7 +207,7 @@ mod tests {
             let slots = Slots::up_to(MIN_SLOTS + 1);
             let _inside = take_all(&slots);
             if is_slow {
-                slots.note_write(TARGET * 100, 1);
+                note_slow_spell(&slots, TARGET * 100);
             }
             // However long the lines above took, the queue has only just formed.
             slots.state().last_free_slot = Instant::now() + LONG;
