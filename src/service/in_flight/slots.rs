@@ -1,7 +1,8 @@
 //! Admits as many escrow requests as MongoDB can finish in good time.
 //!
 //! Work that is admitted and then runs out of time is wasted. So once every write has been slow for a second, the slots
-//! fall to as many as would make them quick. They rise as soon as one is quick, or none has been slow for a while.
+//! fall to as many as would make them quick. Each quick write gives one back, and all return when none has been slow
+//! for a while.
 //!
 //! A request that finds no slot waits a moment. While writes are quick it then stays, if the queue has only just formed
 //! or moves fast enough to reach it soon. Otherwise it is refused.
@@ -105,13 +106,14 @@ impl Slots {
     /// Learns from a write that took this long, and that began with `taken_before` slots taken.
     pub fn note_write(&self, took: Duration, taken_before: usize) {
         let (mut state, now) = (self.current_state(), Instant::now());
-        let taken = taken_before.max(self.taken_in(&state));
-        let fitting = (taken as f64 * TARGET.div_duration_f64(took)) as usize;
         let limit = if took <= TARGET {
             state.slow_since = None;
-            state.limit.max(fitting)
+            // The first write after a pause is quick even on a starved server, so one says little.
+            state.limit + 1
         } else {
             state.last_slow_write = now;
+            let taken = taken_before.max(self.taken_in(&state));
+            let fitting = (taken as f64 * TARGET.div_duration_f64(took)) as usize;
             let has_lasted = now - *state.slow_since.get_or_insert(now) >= SLOW_SPELL;
             if has_lasted { state.limit.min(fitting) } else { state.limit }
         };
@@ -185,7 +187,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_spell_of_slow_writes_lowers_the_limit_and_a_quick_one_raises_it() {
+    async fn a_spell_of_slow_writes_lowers_the_limit_and_each_quick_one_raises_it_by_one() {
         let slots = Slots::up_to(512);
         let mut taken = take_all(&slots);
         slots.note_write(TARGET * 4, 512);
@@ -197,8 +199,8 @@ mod tests {
 
         slots.note_write(TARGET * 100, 128);
         assert_eq!(slots.limit(), MIN_SLOTS);
-        slots.note_write(TARGET / 2, 128);
-        assert_eq!(take_all(&slots).len(), 128);
+        (0..40).for_each(|_| slots.note_write(TARGET / 100, 128));
+        assert_eq!(take_all(&slots).len(), MIN_SLOTS + 40 - 128);
     }
 
     #[tokio::test]
