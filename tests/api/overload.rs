@@ -6,6 +6,8 @@ use tokio::{
     net::TcpStream,
 };
 
+use tokio_util::task::AbortOnDropHandle;
+
 use crate::{periods, support::*};
 
 const LIMIT: &str = "escrow_in_flight_limit";
@@ -66,20 +68,29 @@ async fn one_readers_statements_leave_room_for_admins_and_other_readers() {
 }
 
 #[tokio::test]
-async fn files_that_one_reader_leaves_unread_shut_out_only_that_reader() {
+async fn files_that_one_reader_reads_slowly_shut_out_only_that_reader() {
     let world = World::new().await;
-    let app = world.app_with(&[("REQUEST_TIMEOUT_MS", "4000")]).await;
+    let app = world.app_with(&[("REQUEST_TIMEOUT_MS", "16000")]).await;
     // Larger than the sockets' buffers, so that each file stays open.
-    let wide = |_| doc! { "amount": 1, "lockStatus": "pending", "contractId": "C".repeat(40_000) };
-    world.collection("escrows").insert_many((0..500).map(wide)).await.unwrap();
+    let wide = |n| doc! { "amount": 1, "lockStatus": "pending", "contractId": "C".repeat(40_000), "createdAt": bson::DateTime::from_millis(n) };
+    world.collection("escrows").insert_many((0..600).map(wide)).await.unwrap();
     let (slow, other) = (app.acting_as("slow", "finance"), app.acting_as("other", "finance"));
-    let open = || slow.request(reqwest::Method::GET, "/api/v1/admin/escrows.csv").send();
-    let unread = [open().await.unwrap(), open().await.unwrap()];
-    assert!(unread.iter().all(|it| it.status() == 200));
+    let mut readers = Vec::new();
+    for _ in 0..2 {
+        let mut file = slow.request(reqwest::Method::GET, "/api/v1/admin/escrows.csv").send().await.unwrap();
+        assert_eq!(file.status(), 200);
+        // At 500 KB/s, since the service cuts off a reader who stops.
+        readers.push(AbortOnDropHandle::new(tokio::spawn(async move {
+            while let Some(chunk) = file.chunk().await.unwrap() {
+                pause(chunk.len() as u64 / 500).await;
+            }
+        })));
+    }
 
     slow.get("/api/v1/admin/movements.csv").await.fails(503, "overloaded");
     other.get("/api/v1/admin/statement").await.is(200);
-    assert_eq!(other.get("/api/v1/admin/escrows.csv").await.is(200).text.lines().count(), 501);
+    other.get("/api/v1/admin/movements.csv").await.is(200);
+    assert!(readers.iter().all(|it| !it.is_finished()));
 }
 
 #[tokio::test]
