@@ -1,6 +1,7 @@
 //! Fundings that the follower records: one that was reported before it was paid, or a pending escrow's.
 
 use futures_util::future::join_all;
+use mongodb::options::ReadConcern;
 
 use crate::support::{client::funding, stellar::*, *};
 
@@ -66,8 +67,11 @@ impl Order {
 
     /// It watches the database, because a poll could record the funding itself.
     async fn becomes_funded(&self, world: &World) {
+        let (deliveries, funded) =
+            (world.collection("deliveries"), doc! { "_id": self.delivery, "status": "funded" });
         eventually("the delivery is funded", async || {
-            world.stored("deliveries", self.delivery).await.get_str("status").unwrap() == "funded"
+            // As the service reads it, since a commit shows to a plain read a moment earlier.
+            deliveries.find_one(funded.clone()).read_concern(ReadConcern::majority()).await.unwrap().is_some()
         })
         .await;
     }
@@ -281,8 +285,9 @@ async fn the_preference_is_read_among_others_and_changes_only_a_real_funding_und
 #[tokio::test]
 async fn twenty_reports_may_wait_even_in_a_burst_and_a_finished_one_frees_its_place() {
     for world in World::both().await {
-        let (node, app) = following(&world).await;
-        let other = node.app(&world, SETTINGS).await;
+        // The places are taken one after another, which takes long on a busy machine.
+        let (node, patient) = (Node::start().await, [SETTINGS, &[("REQUEST_TIMEOUT_MS", "60000")]].concat());
+        let (app, other) = (node.app(&world, &patient).await, node.app(&world, &patient).await);
         let mut orders = Vec::new();
         for (number, instance) in (21..61).zip([&app, &other].into_iter().cycle()) {
             let paid = payment(number);
