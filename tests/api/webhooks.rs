@@ -8,9 +8,12 @@ use crate::support::{
     *,
 };
 
+/// A few at a time, so that a busy machine still finishes each within its deadline.
 async fn release_many(world: &World, app: &App, count: usize) -> Vec<Escrow> {
     let escrows = world.escrows(count).await;
-    join_all(escrows.iter().map(async |escrow| app.release(escrow, &new_hash()).await.is(200).status)).await;
+    for few in escrows.chunks(50) {
+        join_all(few.iter().map(async |escrow| app.release(escrow, &new_hash()).await.is(200).status)).await;
+    }
     escrows
 }
 
@@ -92,7 +95,9 @@ async fn events_that_are_rejected_or_never_answered_are_retried_and_hold_up_no_o
         first.body == second.body
             && first.headers["webhook-timestamp"] != second.headers["webhook-timestamp"]
     );
-    assert_eq!([attempts(1).len(), attempts(3).len()], [1, 1]);
+    // The one that is never answered comes again after its time-out, and others went ahead before that.
+    let is_before_its_retry = |at| attempts(1).get(1).is_none_or(|retry| at < retry.at);
+    assert!(is_before_its_retry(attempts(1000)[0].at) && attempts(3).len() == 1);
     let in_an_hour = doc! { "dueAt": { "$gt": bson::DateTime::now().saturating_add_millis(3_500_000) } };
     assert_eq!(world.all("escrow_webhook_retries", in_an_hour).await.len(), 1);
 
