@@ -89,7 +89,9 @@ async fn numbering_leaves_no_gap() {
     set.fail_over_during(second_read).await;
 
     assert_eq!(set.app.events("", 2).await.0.len(), 2);
-    let batches = set.world.all("escrow_events", doc! {}).await;
+    let mut batches = set.world.all("escrow_events", doc! {}).await;
+    // A secondary applies inserts in parallel, so the new primary may store them in another order.
+    batches.sort_by_key(|batch| batch.get_object_id("_id").unwrap());
     assert_eq!(Vec::from_iter(batches.iter().map(|batch| batch.get_i64("number").unwrap())), [1, 2]);
 }
 
