@@ -8,7 +8,7 @@ use strum::IntoStaticStr;
 
 use crate::domain::{Amount, Asset, Correction, Id, People, Settlement, State, Timestamp, TxHash};
 
-/// A contract's address, also after `retire-contract` has marked it.
+/// A contract's address, also after `retire` has marked it.
 pub const CONTRACT_PATTERN: &str = "^C[A-Z2-7]{55}($|-retired-)";
 
 #[derive(Clone, Debug, PartialEq)]

@@ -55,7 +55,7 @@ impl Runner {
         match tokio::spawn(async move { (work.await, permit, connection).0 }).await {
             Ok(Ok(value)) => Ok(value),
             Ok(Err(error @ (DbError::Refused(_) | DbError::Rejected { .. }))) => Err(error.into()),
-            // No plan is committed here, so even an unconfirmed write leaves no outcome open.
+            // No plan is committed here. A caller whose write matters if it landed uses `after_a_write`.
             Ok(Err(error)) => {
                 self.traffic.note_failure();
                 Err(StoreError::Unavailable(error.to_string()))
