@@ -97,6 +97,41 @@ async fn after_a_restore_an_undone_release_leaves_the_cache_a_cursor_is_told_and
 }
 
 #[tokio::test]
+async fn a_sender_that_had_read_past_its_stored_position_misses_nothing_after_a_restore() {
+    for later_changes in [1, 3] {
+        let (world, receiver) = (World::new().await, Receiver::start().await);
+        let (app, escrows) =
+            (world.app_with(&receiver.settings()).await, world.escrows(2 + later_changes).await);
+        let lease = doc! { "_id": { "$regex": "^lease webhook" } };
+        eventually("the sender has begun", async || {
+            world.all("escrow_state", lease.clone()).await.len() == 1
+        })
+        .await;
+        let backup = back_up(&world).await;
+        // An unanswered event keeps the stored position where the backup has it.
+        receiver.answer_with(|_, _| None);
+        for (sent, escrow) in escrows[..2].iter().enumerate() {
+            app.release(escrow, &new_hash()).await.is(200);
+            eventually("its event is on its way", async || receiver.requests().len() > sent).await;
+        }
+        receiver.answer_with(|_, _| Some(204));
+
+        restore(&world, &backup).await;
+        let mut cursor = String::new();
+        for escrow in &escrows[2..] {
+            app.release(escrow, &new_hash()).await.is(200);
+            cursor = app.events(&cursor, 1).await.1;
+        }
+
+        eventually("every new event is sent", async || {
+            let heard = Value::from(receiver.accepted()).to_string();
+            escrows[2..].iter().all(|escrow| heard.contains(&escrow.to_string()))
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
 async fn after_a_restore_the_follower_brings_settlements_back_and_lists_the_lost_fundings() {
     let (world, node) = (World::new().await, Node::start().await);
     let app = node.app(&world, &[("RECONCILE_INTERVAL_MS", "200")]).await;

@@ -10,7 +10,9 @@ use tokio::{
 use crate::{
     domain::FeedCursor,
     runtime::{Round, Worker},
-    service::{call::Call, dependencies::Dependencies, error::Error, in_flight::InFlight},
+    service::{
+        call::Call, dependencies::Dependencies, error::Error, in_flight::InFlight, step::step_deadline,
+    },
     store::{Store, StoredEvent},
 };
 
@@ -21,7 +23,6 @@ const ORPHAN_INTERVAL: Duration = Duration::from_secs(1);
 const REPAIR_INTERVAL: Duration = Duration::from_secs(5);
 /// How often other instances' numbers are looked for, while anyone here waits for events.
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
-const STEP_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_WAITERS: usize = 1000;
 
 pub struct Feed {
@@ -94,6 +95,7 @@ impl Feed {
         let page = events.page(from.map(|it| it.position), limit, deadline).await?;
         let next = match from {
             _ if page.has_gap => return Err(Error::CursorExpired),
+            _ if page.mark.is_some() => FeedCursor { position: page.next, mark: page.mark },
             Some(same) if same.position == page.next && same.mark.is_some() => same,
             _ => events.cursor_at(page.next, deadline).await?,
         };
@@ -125,7 +127,7 @@ impl Worker for Relay {
         // A round that fails may leave numbers unpublished, so the next one repairs.
         let next_repair =
             if repairs { now + REPAIR_INTERVAL } else { std::mem::replace(&mut self.repair_at, now) };
-        let head = self.store.events.number(self.retention, repairs, now + STEP_TIMEOUT).await?;
+        let head = self.store.events.number(self.retention, repairs, step_deadline()).await?;
         (self.repair_at, self.is_idle) = (next_repair, head.is_none());
         head.inspect(|head| advance(&self.head, *head));
         Ok(if self.is_idle { Duration::ZERO } else { NUMBERING_INTERVAL })
@@ -141,7 +143,7 @@ struct HeadWatcher {
 impl Worker for HeadWatcher {
     async fn round(&mut self) -> Round {
         if self.head.receiver_count() > 0 {
-            let head = self.store.events.head(Instant::now() + STEP_TIMEOUT).await?;
+            let head = self.store.events.head(step_deadline()).await?;
             advance(&self.head, head);
         }
         Ok(WATCH_INTERVAL)

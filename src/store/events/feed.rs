@@ -22,6 +22,8 @@ const NEIGHBOURS: i64 = 500;
 pub struct FeedPage {
     pub events: Vec<(FeedPosition, StoredEvent)>,
     pub next: FeedPosition,
+    /// Of the last batch that any of the events came from.
+    pub mark: Option<i64>,
     /// Whether events between the position asked for and these have expired.
     pub has_gap: bool,
 }
@@ -41,6 +43,8 @@ pub struct Summary {
 
 #[derive(Deserialize)]
 struct Batch {
+    #[serde(rename = "_id")]
+    id: Id,
     number: i64,
     events: Vec<StoredEvent>,
 }
@@ -88,9 +92,13 @@ async fn page(db: &Database, from: Option<FeedPosition>, limit: usize) -> Result
     let batches: Vec<Batch> =
         if listed.is_empty() { Vec::new() } else { reader.find_all(EVENTS, range(last), options).await? };
 
-    let mut page =
-        FeedPage { events: Vec::new(), next: start, has_gap: from.is_some_and(|from| from != start) };
-    for Batch { number, events } in batches {
+    let mut page = FeedPage {
+        events: Vec::new(),
+        next: start,
+        mark: None,
+        has_gap: from.is_some_and(|from| from != start),
+    };
+    for Batch { id, number, events } in batches {
         // It expired between the two reads, which the next page will report.
         if number != page.next.batch {
             break;
@@ -103,6 +111,7 @@ async fn page(db: &Database, from: Option<FeedPosition>, limit: usize) -> Result
                 return Ok(page);
             }
             page.events.push((page.next, event));
+            page.mark = Some(FeedCursor::mark_of(id));
         }
         page.next = FeedPosition::start_of(number + 1);
     }

@@ -3,17 +3,16 @@
 use std::{sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use tokio::time::Instant;
 use tracing::{Instrument, error, field::Empty, info_span};
 
 use super::receiver::{Receiver, SendFailure};
 use crate::{
     domain::Timestamp,
     runtime::{Metrics, telemetry::TraceContext},
+    service::step::step_deadline,
     store::{Retry, Store, StoreError, StoredEvent},
 };
 
-const STEP_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_DELAY: Duration = Duration::from_secs(2 * 60 * 60);
 /// Jitter adds up to as much again, so the first retry comes after 3.5 to 7 s.
 const DELAYS: ExponentialBuilder = ExponentialBuilder::new()
@@ -94,8 +93,4 @@ impl Courier {
             is_as_asked: !asked.is_zero(),
         }
     }
-}
-
-pub fn step_deadline() -> Instant {
-    Instant::now() + STEP_TIMEOUT
 }

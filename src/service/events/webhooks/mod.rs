@@ -11,16 +11,15 @@ use std::sync::Arc;
 use tokio::time::Instant;
 use url::Url;
 
-use self::{
-    courier::{Courier, step_deadline},
-    receiver::Receiver,
-    sender::Sender,
-};
+use self::{courier::Courier, receiver::Receiver, sender::Sender};
 pub use self::{receiver::receivers, removed::RemovedReceiver};
 use super::Feed;
 use crate::{
     domain::{AuditEntry, Caller, Timestamp},
-    service::{admin::Admin, call::Call, dependencies::Dependencies, error::Error, lease::Leased},
+    service::{
+        admin::Admin, call::Call, dependencies::Dependencies, error::Error, lease::Leased,
+        step::step_deadline,
+    },
     store::{ReceiverState, Store, StoreError},
 };
 

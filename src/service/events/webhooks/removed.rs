@@ -4,10 +4,10 @@
 use tokio::time::Instant;
 use tracing::warn;
 
-use super::{Webhooks, courier::step_deadline};
+use super::Webhooks;
 use crate::{
     domain::{AuditEntry, Caller, Timestamp},
-    service::{call::Call, error::Error},
+    service::{call::Call, error::Error, step::step_deadline},
     store::Store,
 };
 

@@ -4,6 +4,8 @@
 //! concurrent requests, so no event waits for another. The stored position never passes an event
 //! that is neither sent nor stored as a retry. Memory holds one page and the two windows.
 //!
+//! A restore gives the feed's numbers to other events. So the sender checks its mark, as any reader of the feed does.
+//!
 //! While the receiver is unavailable, one request a second probes it, and the backlog stays in the feed.
 
 use std::{
@@ -19,13 +21,14 @@ use tokio::{
 use tracing::{error, warn};
 
 use super::{
-    courier::{Courier, step_deadline},
+    courier::Courier,
     pace::Pace,
     receiver::{FailureKind, SendFailure},
 };
 use crate::{
-    domain::{FeedPosition, Timestamp},
-    runtime::{Round, Worker},
+    domain::{FeedCursor, FeedPosition, Timestamp},
+    runtime::{Round, RoundError, Worker},
+    service::step::step_deadline,
     store::{LastError, ReceiverState, StoreError, StoredEvent},
 };
 
@@ -34,6 +37,9 @@ const PAGE_SIZE: u16 = 256;
 const SYNC_INTERVAL: Duration = Duration::from_millis(500);
 /// The same, while nothing is being sent.
 const IDLE_SYNC_INTERVAL: Duration = Duration::from_secs(2);
+
+/// It fails the round, so that the next one starts from the position that was restored.
+const WENT_BACK: &str = "the feed has gone back, as after a restore";
 
 enum Origin {
     Feed(FeedPosition),
@@ -55,7 +61,7 @@ struct Progress {
     stored: ReceiverState,
     page: VecDeque<(FeedPosition, StoredEvent)>,
     /// Where the next page begins.
-    next: FeedPosition,
+    next: FeedCursor,
     sending: BTreeSet<FeedPosition>,
     retrying: BTreeSet<String>,
     tasks: JoinSet<Finished>,
@@ -111,7 +117,7 @@ impl Worker for Sender {
 impl Progress {
     fn new(stored: ReceiverState) -> Self {
         Self {
-            next: stored.position,
+            next: stored.position.into(),
             stored,
             page: VecDeque::new(),
             sending: BTreeSet::new(),
@@ -125,11 +131,20 @@ impl Progress {
     }
 
     /// Stores how far sending has come, and starts again if someone else has moved the position.
-    async fn sync(mut self, Courier { receiver, store, .. }: &Courier) -> Result<Self, StoreError> {
+    async fn sync(mut self, Courier { receiver, store, .. }: &Courier) -> Result<Self, RoundError> {
         let unsent = self.sending.first().or(self.page.front().map(|(position, _)| position));
-        let position = *unsent.unwrap_or(&self.next);
+        let position = *unsent.unwrap_or(&self.next.position);
         if position != self.stored.position {
             store.receivers.advance(&receiver.id, &self.stored, position, step_deadline()).await?;
+            // Checked afterwards, or a restore could come between the check and the write.
+            if store.events.has_gone_back(self.next, step_deadline()).await? {
+                let advanced = ReceiverState { position, ..self.stored };
+                store
+                    .receivers
+                    .advance(&receiver.id, &advanced, self.stored.position, step_deadline())
+                    .await?;
+                return Err(WENT_BACK.into());
+            }
         }
         if let Some(SendFailure { message, kind, .. }) = self.unsaved_failure.take() {
             if self.stored.last_error.as_ref().is_none_or(|last| last.message != message) {
@@ -151,17 +166,24 @@ impl Progress {
         Ok(Self { stored, has_due_retries: true, sync_at, ..self })
     }
 
-    async fn fill_windows(&mut self, courier: &Courier, head: i64) -> Result<(), StoreError> {
+    async fn fill_windows(&mut self, courier: &Courier, head: i64) -> Result<(), RoundError> {
         let Some(window) = self.pace.take_turn().filter(|_| self.stored.stopped_at.is_none()) else {
             return Ok(());
         };
 
-        if self.page.is_empty() && head >= self.next.batch {
-            let page = courier.store.events.page(Some(self.next), PAGE_SIZE, step_deadline()).await?;
+        if self.page.is_empty() && head >= self.next.position.batch {
+            let events = &courier.store.events;
+            let page = events.page(Some(self.next.position), PAGE_SIZE, step_deadline()).await?;
+            if events.has_gone_back(self.next, step_deadline()).await? {
+                return Err(WENT_BACK.into());
+            }
             if page.has_gap {
                 error!(receiver = courier.receiver.number, "Events expired before they could be sent");
             }
-            (self.page, self.next) = (page.events.into(), page.next);
+            if page.next != self.next.position {
+                self.next = FeedCursor { position: page.next, mark: page.mark };
+            }
+            self.page = page.events.into();
         }
         while self.sending.len() < window
             && let Some((position, event)) = self.page.pop_front()
