@@ -66,7 +66,8 @@ impl WaitingFundings {
     /// For a claim that waits for nothing, and only stands against others.
     pub async fn keep_finished(&self, report: WaitingFunding, deadline: Instant) -> Result<(), StoreError> {
         let fields = bson::serialize_to_raw_document_buf(&report).map_err(DbError::from)?;
-        self.0.write(WAITING, Write::upsert(&report.id(), rawdoc! { "$setOnInsert": fields }), deadline).await
+        let keep = Write::upsert(&report.id(), rawdoc! { "$setOnInsert": fields });
+        self.0.write(WAITING, keep, deadline).await.map_err(StoreError::after_a_write)
     }
 
     /// Those that name any of these hashes.

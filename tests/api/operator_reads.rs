@@ -1,10 +1,7 @@
 //! What an operator reads before deciding: closed discrepancies, a delivery, the contract's record,
 //! refused attempts, and a period's late items and reversals.
 
-use crate::{
-    periods::{NOVEMBER, OCTOBER, close, columns, file, held, on, paid},
-    support::{client::funding, stellar::*, *},
-};
+use crate::support::{client::funding, statements::*, stellar::*, *};
 
 async fn data(client: &Client, path: &str) -> Value {
     client.get(&format!("/api/v1/admin/{path}")).await.is(200).body["data"].clone()

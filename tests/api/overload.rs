@@ -8,7 +8,7 @@ use tokio::{
 
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{periods, support::*};
+use crate::support::{statements::*, *};
 
 const LIMIT: &str = "escrow_in_flight_limit";
 const PATIENT: (&str, &str) = ("REQUEST_TIMEOUT_MS", "60000");
@@ -50,19 +50,23 @@ async fn while_writes_are_slow_fewer_requests_are_admitted_and_the_rest_change_n
 
 #[tokio::test]
 async fn one_readers_statements_leave_room_for_admins_and_other_readers() {
-    let world = World::new().await;
+    let mut world = World::new().await;
+    // Each read that is held here keeps a connection.
+    world.uri += "&maxPoolSize=128";
     let (app, proxy) = world.app_behind_proxy(&[PATIENT]).await;
-    periods::paid(&world, 100, "ann", doc! {}).await;
-    let passes = [(); 2].map(|()| proxy.trap("escrow_periods", Effect::HoldReply));
+    paid(&world, 100, "ann", doc! {}).await;
+    // As many as one reader may have in flight, and as the admins' own lane has in all.
+    let reads = [(); 64].map(|()| proxy.trap("escrow_periods", Effect::HoldReply));
     let greedy = app.acting_as("greedy", "finance");
-    let statements = join_all((0..40).map(|_| greedy.get("/api/v1/admin/statement")));
+    let statements = join_all((0..64).map(|_| greedy.get("/api/v1/admin/statement")));
 
     let others = async {
-        join_all(passes.iter().map(|it| it.sprung())).await;
+        join_all(reads.iter().map(|it| it.sprung())).await;
+        greedy.get("/api/v1/admin/statement").await.fails(503, "overloaded");
         app.get("/api/v1/admin/locks").await.is(200);
         app.get("/api/v1/admin/audit").await.is(200);
-        assert_eq!(periods::figures(&app.acting_as("other", "finance"), "").await, "0 100 100 0 0 0 0");
-        drop(passes);
+        assert_eq!(figures(&app.acting_as("other", "finance"), "").await, "0 100 100 0 0 0 0");
+        drop(reads);
     };
     assert!(tokio::join!(statements, others).0.iter().all(|reply| reply.status == 200));
 }
@@ -101,7 +105,7 @@ async fn large_escrows_come_in_short_pages_and_none_is_lost_or_repeated() {
         // Each layout has a query of its own, and the two are cut at different places.
         let (state, size) = if number % 2 == 0 { ("lockStatus", 300_000) } else { ("status", 100_000) };
         let changes = doc! { state: "disputed", "resolutionNotes": "x".repeat(size) };
-        stored.insert(0, periods::held(&world, 1, "ann", changes).await.to_string());
+        stored.insert(0, held(&world, 1, "ann", changes).await.to_string());
     }
 
     let (mut listed, mut cursor) = (Vec::new(), Some(String::new()));
@@ -115,8 +119,8 @@ async fn large_escrows_come_in_short_pages_and_none_is_lost_or_repeated() {
     assert_eq!(listed, stored);
     for filter in ["", "driverId=ann"] {
         let file = app.get(&format!("/api/v1/admin/escrows.csv?{filter}")).await;
-        assert_eq!(periods::columns(&file.is(200).text, "id"), stored);
-        assert_eq!(periods::figures(&app, filter).await, "0 40 0 0 0 0 40");
+        assert_eq!(columns(&file.is(200).text, "id"), stored);
+        assert_eq!(figures(&app, filter).await, "0 40 0 0 0 0 40");
     }
 }
 
@@ -133,6 +137,23 @@ async fn the_reasons_of_corrections_count_towards_a_pages_size() {
 
     let page = app.get("/api/v1/escrows").await;
     assert!(page.is(200).text.len() < 2_500_000 && page.body["data"]["nextCursor"].is_string());
+}
+
+#[tokio::test]
+async fn large_batches_of_events_come_in_short_pages_and_none_is_lost() {
+    let world = World::new().await;
+    let (app, mut cursor) = (world.app().await, String::new());
+    for escrow in world.escrows(8).await {
+        app.release(&escrow, &new_hash()).await.is(200);
+        cursor = app.events(&cursor, 1).await.1;
+    }
+    let padding = doc! { "$set": { "padding": "x".repeat(700_000) } };
+    world.collection("escrow_events").update_many(doc! {}, padding).await.unwrap();
+
+    let first = app.get("/api/v1/events").await;
+
+    assert_eq!(first.is(200).body["data"]["events"].as_array().unwrap().len(), 3);
+    assert_eq!(app.events("", 8).await.1, cursor);
 }
 
 #[tokio::test]

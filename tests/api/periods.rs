@@ -5,84 +5,10 @@ use std::collections::HashSet;
 use futures_util::future::join_all;
 use sha2::{Digest, Sha256};
 
-use crate::support::{client::funding, stellar::*, *};
-
-pub const SEPTEMBER: &str = "from=2025-09-01&to=2025-10-01";
-pub const OCTOBER: &str = "from=2025-10-01&to=2025-11-01";
-pub const NOVEMBER: &str = "from=2025-11-01&to=2025-12-01";
-
-pub fn on(date: &str) -> bson::DateTime {
-    bson::DateTime::parse_rfc3339_str(format!("2025-{date}T00:00:00Z")).unwrap()
-}
+use crate::support::{client::funding, statements::*, stellar::*, *};
 
 fn now() -> String {
     bson::DateTime::now().try_to_rfc3339_string().unwrap()
-}
-
-/// Funded by the shop on 3 September 2025.
-pub async fn held(world: &World, amount: i32, driver: &str, changes: Document) -> Escrow {
-    let funding = doc! { "type": "fund", "hash": new_hash(), "recordedAt": on("09-03") };
-    let mut escrow = doc! { "amount": amount, "lockedAt": on("09-03"), "transactions": [funding] };
-    escrow.extend(changes);
-    let delivery = doc! { "userId": "shop", "driverId": driver, "trackingNumber": format!("T-{amount}") };
-    world.escrow_with(escrow, delivery).await
-}
-
-/// The same, and released on 6 October.
-pub async fn paid(world: &World, amount: i32, driver: &str, changes: Document) -> Escrow {
-    let mut escrow = doc! { "lockStatus": "released", "releasedAt": on("10-06") };
-    escrow.extend(changes);
-    held(world, amount, driver, escrow).await
-}
-
-pub fn shares(payer: i32, payee: i32, fee: i32) -> Document {
-    doc! { "settlement": { "payerAmount": payer, "payeeAmount": payee, "feeAmount": fee } }
-}
-
-pub async fn statement(client: &Client, query: &str) -> Value {
-    client.get(&format!("/api/v1/admin/statement?{query}")).await.is(200).body["data"].clone()
-}
-
-/// Each asset's opening, funded, released, refunded, fees, adjustments and closing.
-pub fn line(holder: &Value) -> String {
-    let names = ["opening", "funded", "released", "refunded", "fees", "adjustments", "closing"];
-    let assets = holder["assets"].as_array().unwrap().iter();
-    Vec::from_iter(assets.map(|it| names.map(|name| it[name].as_str().unwrap()).join(" "))).join(", ")
-}
-
-pub async fn figures(client: &Client, query: &str) -> String {
-    line(&statement(client, query).await)
-}
-
-fn group_lines(page: &Value) -> Vec<String> {
-    let groups = page["groups"].as_array().unwrap().iter();
-    groups.map(|it| format!("{} {}", it["id"].as_str().unwrap_or("nobody"), line(it))).collect()
-}
-
-pub async fn by_driver(client: &Client, query: &str) -> Vec<String> {
-    group_lines(&statement(client, &format!("groupBy=driver&{query}")).await)
-}
-
-pub async fn file(client: &Client, query: &str) -> String {
-    client.get(&format!("/api/v1/admin/movements.csv?{query}")).await.is(200).text.clone()
-}
-
-/// These columns of each row. The tests store no text that needs quotes.
-pub fn columns(file: &str, names: &str) -> Vec<String> {
-    let mut rows = file.trim_start_matches('\u{feff}').lines().map(|row| Vec::from_iter(row.split(',')));
-    let header = rows.next().unwrap();
-    let places =
-        Vec::from_iter(names.split(' ').map(|name| header.iter().position(|it| *it == name).unwrap()));
-    rows.map(|row| Vec::from_iter(places.iter().map(|place| row[*place])).join(" ").trim_end().to_owned())
-        .collect()
-}
-
-async fn ask_to_close(client: &Client, to: &str) -> Reply {
-    client.admin_post("periods", &json!({ "to": to })).await
-}
-
-pub async fn close(client: &Client, to: &str) -> Value {
-    ask_to_close(client, to).await.is(201).body["data"]["period"].clone()
 }
 
 async fn periods(client: &Client, query: &str) -> Value {
@@ -475,6 +401,26 @@ async fn a_file_too_large_to_sort_in_memory_is_whole_and_in_order_open_and_close
     let period = close(&app, "2025-11-01").await;
     assert_eq!(line(&period), "0 4501500 4501500 0 0 0 0");
     assert!(columns(&period_file(&app, &period).await, "id") == ids[..6000]);
+}
+
+#[tokio::test]
+async fn a_file_whose_draft_expires_under_it_breaks_off_rather_than_ends_short() {
+    let world = World::new().await;
+    let (app, proxy) = world.app_behind_proxy(&[]).await;
+    let escrow = |_| doc! { "amount": 1, "asset": "XLM", "lockStatus": "released", "lockedAt": on("09-03"), "releasedAt": on("10-06") };
+    world.collection("escrows").insert_many((0..3000).map(escrow)).await.unwrap();
+    let reading =
+        proxy.trap_when(|it| it.contains("find\0") && it.contains("escrow_drafts"), Effect::HoldRequest);
+    let download = Reply::to(app.request(reqwest::Method::GET, "/api/v1/admin/movements.csv"));
+
+    let expire = async move {
+        reading.sprung().await;
+        world.collection("escrow_drafts").delete_one(doc! {}).await.unwrap();
+        world
+    };
+
+    assert!(tokio::join!(download, expire).0.is_err());
+    app.logged("some of the stored rows are gone").await;
 }
 
 #[tokio::test]

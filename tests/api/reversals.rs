@@ -1,12 +1,6 @@
 //! On which day money counts, and how a correction or the backend's second thought reverses it.
 
-use crate::{
-    periods::{
-        NOVEMBER, OCTOBER, SEPTEMBER, by_driver, close, columns, figures, file, held, on, paid, shares,
-        statement,
-    },
-    support::{stellar::*, *},
-};
+use crate::support::{statements::*, stellar::*, *};
 
 /// Only corrections, and what is recorded through the API, fall in this time.
 const LATER: &str = "from=2025-12-01";
@@ -164,7 +158,7 @@ async fn a_split_stays_in_its_month_when_the_backend_releases_the_whole_in_the_n
 
     assert_eq!(figures(&app, OCTOBER).await, "50 0 20 30 0 0 0");
     assert_eq!(figures(&app, NOVEMBER).await, "0 0 30 -30 0 0 0");
-    crate::periods::close(&app, "2025-12-01").await;
+    close(&app, "2025-12-01").await;
     world.set("escrows", escrow.id, doc! { "note": "touched" }).await;
     assert_eq!(columns(&file(&app, "from=2025-12-01").await, "type"), [""; 0]);
 }

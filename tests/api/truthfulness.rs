@@ -100,9 +100,27 @@ async fn a_forced_unlock_that_redis_did_not_confirm_stays_unknown() {
     world.redis.set(&escrow.lock_key(), "stuck").await;
     let _loss = proxy.trap("'DEL'", Effect::LoseReply);
 
-    app.delete(&format!("/api/v1/admin/locks/{escrow}")).await.fails(500, "lock_unavailable");
+    app.delete(&format!("/api/v1/admin/locks/{escrow}")).await.fails(500, "outcome_unknown");
 
     world.audit_entry(doc! { "action": "force_unlock", "code": "outcome_unknown" }).await;
+}
+
+#[tokio::test]
+async fn an_acknowledgement_that_was_not_confirmed_is_audited_as_unknown() {
+    let (world, node) = (World::new().await, stellar::Node::start().await);
+    let (app, proxy) = world.app_behind_proxy(&node.full_proof()).await;
+    node.publish(&stellar::recorded("fund-1"));
+    app.discrepancies_become(&["unrecorded_funding 1"]).await;
+    let listed = app.get("/api/v1/admin/discrepancies").await;
+    let id = listed.body["data"]["entries"][0]["id"].as_str().unwrap();
+    let _loss = proxy.trap("Paid back by hand", Effect::LoseReply);
+
+    let note = json!({ "note": "Paid back by hand" });
+    app.admin_post(&format!("discrepancies/{id}/acknowledge"), &note).await.fails(500, "outcome_unknown");
+
+    let entry =
+        world.audit_entry(doc! { "action": "acknowledge_discrepancy", "code": "outcome_unknown" }).await;
+    assert_eq!(entry.get_str("detail").unwrap(), format!("{id}: Paid back by hand"));
 }
 
 #[tokio::test]

@@ -1,9 +1,6 @@
 //! A correction that was itself a mistake.
 
-use crate::{
-    periods::{by_driver, figures, held, paid, shares},
-    support::{client::funding, stellar::*, *},
-};
+use crate::support::{client::funding, statements::*, stellar::*, *};
 
 async fn undo(app: &Client, escrow: impl std::fmt::Display) -> Reply {
     app.correct(escrow, json!({ "undo": true })).await

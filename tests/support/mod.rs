@@ -9,11 +9,13 @@ pub mod client;
 pub mod collector;
 pub mod mongo;
 pub mod nginx;
+pub mod orders;
 pub mod process;
 pub mod proxy;
 pub mod receiver;
 pub mod redis;
 pub mod site;
+pub mod statements;
 pub mod stellar;
 pub mod world;
 

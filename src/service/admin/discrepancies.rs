@@ -2,8 +2,9 @@
 
 use super::Admin;
 use crate::{
-    domain::{AuditEntry, Caller, DiscrepancyState, Id, RaisedDiscrepancy},
+    domain::{AuditEntry, Caller, DiscrepancyState, ErrorCode, Id, RaisedDiscrepancy},
     service::{Page, call::Call, error::Error},
+    store::StoreError,
 };
 
 const ACKNOWLEDGE: &str = "acknowledge_discrepancy";
@@ -31,23 +32,22 @@ impl Admin {
 
     /// Acknowledging one that is closed changes nothing. The discrepancy itself also keeps who, when and why.
     pub async fn acknowledge(&self, call: &Call, admin: Caller, id: Id, note: &str) -> Result<Closed, Error> {
-        let (found, was_open) = self
-            .store
-            .discrepancies
-            .acknowledge(id, &admin, note, call.deadline)
-            .await?
-            .ok_or(Error::DiscrepancyNotFound)?;
+        let entry = call.entry(ACKNOWLEDGE, admin.clone());
+        let acknowledged = self.store.discrepancies.acknowledge(id, &admin, note, call.deadline).await;
+        if let Err(StoreError::OutcomeUnknown(_)) = acknowledged {
+            // If it was stored, a repeat finds it closed and leaves no entry.
+            let unknown = entry.clone().failed(ErrorCode::OutcomeUnknown);
+            self.audit.add(AuditEntry { detail: Some(format!("{id}: {note}")), ..unknown });
+        }
+        let (found, was_open) = acknowledged?.ok_or(Error::DiscrepancyNotFound)?;
         if was_open {
-            self.record(
-                call,
-                AuditEntry {
-                    escrow_id: found.subject.escrow_id,
-                    transaction_hash: found.subject.transaction_hash.clone(),
-                    detail: Some(format!("{} {id}: {note}", found.subject.kind)),
-                    ..call.entry(ACKNOWLEDGE, admin)
-                },
-            )
-            .await;
+            let entry = AuditEntry {
+                escrow_id: found.subject.escrow_id,
+                transaction_hash: found.subject.transaction_hash.clone(),
+                detail: Some(format!("{} {id}: {note}", found.subject.kind)),
+                ..entry
+            };
+            self.record(call, entry).await;
         }
         Ok(Closed { discrepancy: found.into(), was_open })
     }

@@ -7,7 +7,7 @@ use tracing::warn;
 use super::Admin;
 use crate::{
     domain::{AuditEntry, Caller, ErrorCode, FORCE_UNLOCK, Id, LockEvent},
-    redis::{ActiveLock, ActiveLocks},
+    redis::{ActiveLock, ActiveLocks, LockError},
     service::{call::Call, error::Error},
 };
 
@@ -63,15 +63,16 @@ impl Admin {
                 warn!(request_id, user_id, key = lock.key, holder = lock.holder, "Lock removed by force");
                 self.record(call, success).await;
             }
-            // Redis may have removed the lock without saying so.
-            Err(Error::Redis(_)) => {}
+            Err(Error::OutcomeUnknown(_)) => {}
             Err(error) => self.audit.add(success.failed(error.code())),
         }
         result
     }
 
     async fn remove(&self, lock: &ActiveLock, call: &Call) -> Result<(), Error> {
-        if self.locks.force_unlock(lock, call.deadline).await? {
+        // Redis may have removed the lock without saying so.
+        let unknown = |cause: LockError| Error::OutcomeUnknown(cause.to_string());
+        if self.locks.force_unlock(lock, call.deadline).await.map_err(unknown)? {
             return Ok(());
         }
         let successor = self.locks.find(&lock.escrow_id, call.deadline).await?;

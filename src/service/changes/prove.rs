@@ -14,7 +14,7 @@ use crate::{
         matching::{Ties, number_by_funding},
     },
     stellar::{Chain, ChainError, Outage},
-    store::Store,
+    store::{Store, StoreError},
 };
 
 const NO_TIE: &str = "the escrow has no onChainId, and is not the only one that fits what the transaction settled; \
@@ -139,7 +139,10 @@ impl Prover {
             Box::pin(Ties::by_settlement(&books, &self.chain, contract, escrow, events)),
         );
         let found = search.await.unwrap_or_else(|_| Err("the escrow's number was not found in time".into()));
-        let found = found.map_err(|cause| ChainError::from(Outage::Other(cause.to_string())))?;
+        let found = found.map_err(|cause| match cause.downcast::<StoreError>() {
+            Ok(database) => Error::from(*database),
+            Err(cause) => ChainError::from(Outage::Other(cause.to_string())).into(),
+        })?;
         // The background search may have tied it meanwhile.
         Ok(found.or(self.store.escrows.readable(escrow.id, deadline).await?.and_then(|it| it.on_chain_id)))
     }

@@ -14,6 +14,7 @@ use crate::{
         Stamp, TxHash, WaitingFunding, check_asset, decide, on_chain_id_from_funding, prove_funding,
     },
     service::error::Error,
+    store::StoreError,
 };
 
 impl Prover {
@@ -70,9 +71,10 @@ impl Prover {
             }
             None => None,
         };
-        // A pending escrow only plans a number, and the wallet that paid outranks a plan.
+        // The wallet that paid outranks a pending escrow that only plans the number, but not one that names the payer too.
         let is_own_wallet = wallets.as_ref().is_some_and(|it| it.callers_own == paid.funded_by);
-        others.retain(|it| !is_own_wallet || it.escrow.as_ref().map_or(true, Escrow::is_funded));
+        let stands = |other: &Escrow| other.is_funded() || other.funded_by == paid.funded_by;
+        others.retain(|it| !is_own_wallet || it.escrow.as_ref().map_or(true, stands));
         if others.iter().any(|other| other.id != command.escrow_id) {
             return Err(Refusal::HashReused.into());
         }
@@ -176,6 +178,7 @@ impl Prover {
     ) -> Result<(), Error> {
         let report =
             RefusedReport { delivery, user_id: caller.user_id.clone(), refusal: refusal.to_string() };
-        Ok(self.store.discrepancies.keep_refused(event, &report, deadline).await?)
+        let kept = self.store.discrepancies.keep_refused(event, &report, deadline).await;
+        Ok(kept.map_err(StoreError::after_a_write)?)
     }
 }
