@@ -32,16 +32,13 @@ impl ChainConfig {
     }
 
     /// Where there is only one contract, an escrow that names none can only be in that one.
-    pub fn is_only(&self, contract: &str) -> bool {
-        self.contracts == [contract]
+    pub fn only_contract(&self) -> Option<&str> {
+        if let [only] = &self.contracts[..] { Some(only) } else { None }
     }
 
     /// The contract in which the escrow is looked for.
     pub fn contract_of<'a>(&'a self, escrow: &'a Escrow) -> Option<&'a str> {
-        match &self.contracts[..] {
-            [only] if escrow.names_no_contract() => Some(only),
-            _ => escrow.contract_id.as_deref(),
-        }
+        self.only_contract().filter(|_| escrow.names_no_contract()).or(escrow.contract_id.as_deref())
     }
 
     pub fn read(source: &Source) -> Result<Option<Self>, ConfigError> {

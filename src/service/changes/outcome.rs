@@ -73,7 +73,8 @@ impl Changes {
                 error.code().name(),
             ),
         };
-        log(action, began, &entry, funding.as_deref(), result.as_ref().map(|_| false));
+        let ending = result.as_ref().map_or_else(Ending::Failed, |_| Ending::Done);
+        log(action, began, &entry, funding.as_deref(), ending);
         self.metrics.operations.get_or_create(&[("action", action.name()), ("outcome", outcome)]).inc();
         if entry.outcome != Outcome::Success {
             self.audit.add(entry);
@@ -83,7 +84,7 @@ impl Changes {
 
     /// A front end asks again every few seconds, so this leaves no audit entry.
     pub(super) fn report_waiting(&self, began: Instant, attempt: &Attempt) {
-        log(Action::Fund, began, &attempt.entry, attempt.funding.as_deref(), Ok(true));
+        log(Action::Fund, began, &attempt.entry, attempt.funding.as_deref(), Ending::Waiting);
         self.metrics
             .operations
             .get_or_create(&[("action", Action::Fund.name()), ("outcome", "waiting")])
@@ -91,14 +92,14 @@ impl Changes {
     }
 }
 
+enum Ending<'a> {
+    Done,
+    Waiting,
+    Failed(&'a Error),
+}
+
 // Callers' text goes in as `&str` fields, which every log format quotes and escapes.
-fn log(
-    action: Action,
-    began: Instant,
-    entry: &AuditEntry,
-    funding: Option<&Fund>,
-    is_waiting: Result<bool, &Error>,
-) {
+fn log(action: Action, began: Instant, entry: &AuditEntry, funding: Option<&Fund>, ending: Ending<'_>) {
     // A macro, because each line's level must be known at compile time.
     macro_rules! log {
         ($level:ident, $($rest:tt)+) => {
@@ -117,12 +118,11 @@ fn log(
             )
         };
     }
-    let Err(error) = is_waiting else {
-        return match entry.outcome {
-            _ if matches!(is_waiting, Ok(true)) => log!(info, "Waiting for the transaction"),
-            Outcome::Success => log!(info, "Escrow {}", action.profile().past_tense),
-            _ => log!(info, action = action.name(), "Replayed"),
-        };
+    let error = match (ending, &entry.outcome) {
+        (Ending::Failed(error), _) => error,
+        (Ending::Waiting, _) => return log!(info, "Waiting for the transaction"),
+        (Ending::Done, Outcome::Success) => return log!(info, "Escrow {}", action.profile().past_tense),
+        (Ending::Done, _) => return log!(info, action = action.name(), "Replayed"),
     };
     let (action, code, cause) = (action.name(), error.code().name(), error.cause());
     match error.code() {

@@ -39,11 +39,8 @@ pub struct Ties {
 impl Ties {
     /// For every escrow of the contract that has no number and lists no settlement.
     pub async fn of_contract(books: &Books, chain: &Chain, contract: &str) -> Result<Self, RoundError> {
-        let escrows = books
-            .escrows
-            .awaiting_number(contract, chain.config.is_only(contract), Instant::now() + SEARCH_TIMEOUT)
-            .await?;
-        Search { books, chain, contract }.tie(escrows, None).await
+        let search = Search { books, chain, contract };
+        search.tie(search.awaiting_number(Instant::now() + SEARCH_TIMEOUT).await?, None).await
     }
 
     /// The number that a reported settlement gives this escrow. A caller is waiting, so only the stretch
@@ -62,8 +59,8 @@ impl Ties {
         if listing.iter().any(|it| chain.config.contract_of(it) == Some(contract)) {
             return Ok(None);
         }
-        let mut rivals =
-            books.escrows.awaiting_number(contract, chain.config.is_only(contract), step_deadline()).await?;
+        let search = Search { books, chain, contract };
+        let mut rivals = search.awaiting_number(step_deadline()).await?;
         let other_payer = |it: &Escrow| {
             StoredRecord::payer_of(it)
                 .zip(StoredRecord::payer_of(escrow))
@@ -73,7 +70,7 @@ impl Ties {
         if rivals.len() > MAX_RIVALS {
             return Ok(None);
         }
-        let Self { tied, .. } = Search { books, chain, contract }.tie(rivals, Some(number)).await?;
+        let Self { tied, .. } = search.tie(rivals, Some(number)).await?;
         Ok(tied.into_iter().find(|(it, _)| it.id == escrow.id).map(|(_, number)| number))
     }
 }
@@ -103,6 +100,10 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
+    async fn awaiting_number(&self, deadline: Instant) -> Result<Vec<Escrow>, RoundError> {
+        let is_only = self.chain.config.only_contract() == Some(self.contract);
+        Ok(self.books.escrows.awaiting_number(self.contract, is_only, deadline).await?)
+    }
     async fn tie(&self, escrows: Vec<Escrow>, reported: Option<u64>) -> Result<Ties, RoundError> {
         let held = Vec::from_iter(escrows.iter().filter(|it| it.is_held()).map(|it| it.id));
         let (mut tied, forgotten) = self.by_funding(escrows).await?;

@@ -50,7 +50,7 @@ pub fn rank_for_delivery(id: Id, escrow: &Result<Escrow, Unreadable>) -> impl Or
 }
 
 pub async fn escrows_with_hash(db: &Database, hash: &TxHash) -> Result<Vec<Found>, DbError> {
-    matching(db, layout::listing_any(&hash.spellings()), MAX_MATCHES).await
+    matching(db, listing_any(vec![hash]), MAX_MATCHES).await
 }
 
 fn listing_any(hashes: Vec<&TxHash>) -> Document {
