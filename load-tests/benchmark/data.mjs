@@ -37,9 +37,12 @@ export function lockedNumbers() {
   return { random: () => redis.randomkey().then((key) => key && parseInt(key.slice(-20), 16)), close: () => redis.quit() };
 }
 
+/** So that no run pays for writing what came before it to disk. @param {string} uri */
+export const checkpoint = (uri) => withDatabase(uri, (_, client) => client.db('admin').command({ fsync: 1 }));
+
 /** Empties the database, then stores locked escrows as the newest backend does, under its indexes.
  * @param {string} uri @param {number} count @param {(n: number) => object} [changes] @param {(n: number) => object} [deliveryChanges] */
-export const seed = (uri, count, changes = () => ({}), deliveryChanges = () => ({})) => withDatabase(uri, async (db, client) => {
+export const seed = (uri, count, changes = () => ({}), deliveryChanges = () => ({})) => withDatabase(uri, async (db) => {
   await db.dropDatabase();
   const now = new Date();
   const times = { createdAt: now, updatedAt: now, __v: 0 };
@@ -67,8 +70,7 @@ export const seed = (uri, count, changes = () => ({}), deliveryChanges = () => (
     { key: { 'transactions.hash': 1 }, unique: true, sparse: true },
   ]);
   await db.collection('deliveries').createIndexes([{ key: { status: 1, createdAt: -1 } }, { key: { driver: 1, createdAt: -1 } }]);
-  // So that no run pays for the seeding's checkpoint.
-  await client.db('admin').command({ fsync: 1 });
+  await checkpoint(uri);
 });
 
 /** @param {string} uri @param {string[]} ids @param {boolean} isAudited */

@@ -62,6 +62,6 @@ export const deployments = {
   },
 
   async members() {
-    await pairedReleases('three members', { uri: await threeMembers(), connections: 256, mostPerSecond: 3000 });
+    await pairedReleases('three members', { uri: await threeMembers(), connections: 256 });
   },
 };

@@ -12,8 +12,6 @@ import {
   ESCROWS, MONGODB_URI, SECONDS, STANDALONE_URI, compare, inTurns, median, percent, releases, rows, whole,
 } from './runs.mjs';
 
-/** So many escrows are stored for each second of the rounds. A faster machine needs more. */
-const MOST_PER_SECOND = Number(process.env.BENCH_MOST_PER_SECOND ?? 5000);
 const SOAK = { minutes: 10, escrows: 4_000_000 };
 
 const sideBySide = (load) => inTurns(...[...BUILDS, ...BASELINES].map((contender) => () => releases(contender, load)));
@@ -27,7 +25,7 @@ const sections = {
   ...reports,
 
   async 256() {
-    await pairedReleases('256 connections', { uri: MONGODB_URI, connections: 256, mostPerSecond: MOST_PER_SECOND, withCeiling: BASELINES.length > 0 });
+    await pairedReleases('256 connections', { uri: MONGODB_URI, connections: 256, withCeiling: BASELINES.length > 0 });
     // Its requests take longer than a round, and it is too far behind for drift to matter.
     for (const runs of await inTurns(...BASELINES.map((baseline) => () => releases(baseline, { connections: 256 })))) {
       const figures = ['perSecond', 'p99', 'megabytes', 'mongodCpu', 'serviceCpu'].map((field) => whole(median(runs, field)));
@@ -65,7 +63,7 @@ const sections = {
     rows.push(['Reads/s of settled escrows, cache off', whole(median(uncached, 'perSecond'))]);
   },
 
-  ceiling: () => pairedReleases('256 connections', { uri: MONGODB_URI, connections: 256, mostPerSecond: MOST_PER_SECOND, withCeiling: true }),
+  ceiling: () => pairedReleases('256 connections', { uri: MONGODB_URI, connections: 256, withCeiling: true }),
   async soak() {
     await seed(MONGODB_URI, SOAK.escrows);
     await withServer(OURS, { MONGODB_URI }, async (server) => {

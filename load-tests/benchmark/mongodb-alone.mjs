@@ -37,7 +37,7 @@ function commands(first) {
 
 /** Gives `work` a function that releases the next `count` escrows, or a few less.
  * @param {string} uri @param {number} count
- * @param {(round: () => Promise<{perSecond: number, made: number}>) => Promise<void>} work */
+ * @param {(round: () => Promise<{perSecond: number}>) => Promise<void>} work */
 export const withDirectWriter = (uri, count, work) => withDatabase(uri, (db, client) => {
   let next = 0;
   return work(async () => {
@@ -53,6 +53,6 @@ export const withDirectWriter = (uri, count, work) => withDatabase(uri, (db, cli
       }
     });
     await Promise.all(Array.from({ length: COMMITTERS }, committer));
-    return { made, perSecond: made / ((performance.now() - began) / 1000) };
+    return { perSecond: made / ((performance.now() - began) / 1000) };
   });
 });

@@ -51,7 +51,7 @@ async function measure({ servable, excessive, burst, seconds, stored }, load, cl
     const orphan = orphanLifetime(client, stored - 1 - round);
     const [over, health] = await Promise.all([loading, slowestHealth(loading)]);
     await sleep(RECOVERY_MS);
-    const after = await load({ kind: 'burst', connections: burst, count: burst, seconds: 3 });
+    const after = await load({ kind: 'burst', connections: burst, count: burst, seconds: 10 });
     rounds.push({ calm, over, after, health, orphan: await orphan });
     console.error(JSON.stringify({ round, calm: calm.perSecond, over: over.perSecond, health, orphan: await orphan }));
   }

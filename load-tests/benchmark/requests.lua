@@ -1,10 +1,12 @@
 -- wrk script, for one thread.
 -- Arguments: release|burst|proved|fund|read, first escrow, how many, file for the ids answered 200.
+-- A burst makes exactly that many releases, and ends with the last reply. The others last as long as wrk is told.
 local ffi = require("ffi")
-ffi.cdef("typedef struct { long seconds, nanoseconds; } instant; int clock_gettime(int, instant *);")
-local MONOTONIC, NEVER = 1, 3600000
+ffi.cdef("typedef struct { long seconds, nanoseconds; } instant; int clock_gettime(int, instant *); int getpid(); int kill(int, int);")
+local MONOTONIC, SIGINT = 1, 2
 
-local kind, first, count, answered
+local kind, first, count, answered, burst_began
+local burst_replies = 0
 local shed = {} -- Escrows whose request got a 503, to be asked for again.
 local clock = ffi.new("instant")
 sent = 0
@@ -22,18 +24,16 @@ function init(args)
   answered:setvbuf("full", 1048576)
   math.randomseed(first + 1)
   wrk.headers["Content-Type"] = "application/json"
-  if kind == "burst" then
-    local begun = 0
-    function delay()
-      begun = begun + 1
-      return begun <= count and 0 or NEVER
-    end
-  end
 end
 
 local function word() return bit.tohex(math.random(0, 0x7fffffff) * 2) end
 
 function request()
+  if kind == "burst" then
+    -- wrk only checks the first request. An empty one leaves its connection idle.
+    if sent == 1 then burst_began = milliseconds() end
+    if sent > count then return "" end
+  end
   local number = table.remove(shed)
   if not number then
     number = first + (kind == "read" and sent % count or sent)
@@ -60,7 +60,15 @@ function response(status, headers, body)
   local took = began and math.floor(milliseconds() - began) or 0
   local key = status * PER_STATUS + took
   replies[key] = (replies[key] or 0) + 1
-  if status == 503 then table.insert(shed, tonumber(number)) end
+  if kind == "burst" then
+    burst_replies = burst_replies + 1
+    if burst_replies == count then
+      burst_seconds = (milliseconds() - burst_began) / 1e3
+      ffi.C.kill(ffi.C.getpid(), SIGINT)
+    end
+  elseif status == 503 then
+    table.insert(shed, tonumber(number))
+  end
   if status == 200 and kind ~= "read" then answered:write(body:match('"_id":"(e5c0%x+)"'), "\n") end
 end
 
@@ -82,7 +90,8 @@ function done(summary, latency)
     latencies[status][key % PER_STATUS] = times
   end
   io.write("\n", json({
-    seconds = summary.duration / 1e6, p50 = latency:percentile(50) / 1e3, p99 = latency:percentile(99) / 1e3,
+    seconds = thread:get("burst_seconds") or summary.duration / 1e6,
+    p50 = latency:percentile(50) / 1e3, p99 = latency:percentile(99) / 1e3,
     socketErrors = errors.connect + errors.read + errors.write + errors.timeout,
     sent = thread:get("sent"), latencies = latencies,
   }), "\n")

@@ -7,7 +7,7 @@
 const ERRORS_IN_INTERVAL = 1.96;
 
 export const sum = (/** @type {number[]} */ values) => values.reduce((total, value) => total + value, 0);
-const mean = (/** @type {number[]} */ values) => sum(values) / values.length;
+export const mean = (/** @type {number[]} */ values) => sum(values) / values.length;
 
 /** The geometric mean of each round's ratio, with its 95% interval. @param {number[]} ours @param {number[]} theirs */
 export function pairedRatio(ours, theirs) {
