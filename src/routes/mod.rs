@@ -81,12 +81,13 @@ pub fn router(app: App, config: &HttpConfig) -> Router {
     let settings = Settings { metrics: app.metrics.clone(), request_timeout: config.request_timeout };
     // An unknown encoding passes through, so that the handler can refuse it in JSON.
     let inflate = RequestDecompressionLayer::new().pass_through_unaccepted(true);
-    let routes = Router::from(api())
+    let (api, outline) = api().split_for_parts();
+    let routes = api
         .route_layer((middleware::map_request(before_inflating), inflate))
         .route("/admin", get(pages::dashboard))
         .route("/admin/", get(Redirect::permanent("../admin")))
         .route("/admin/{file}", get(pages::dashboard_file))
-        .merge(viewer::routes(description()))
+        .merge(viewer::routes(openapi::complete(outline)))
         .fallback(pages::not_found)
         .method_not_allowed_fallback(pages::wrong_method)
         .layer((

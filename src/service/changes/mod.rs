@@ -186,14 +186,21 @@ impl Changes {
         })
     }
 
-    /// The chain is asked before the lock is taken, because it may be slow.
     async fn prove_and_apply(&self, command: &Command, deadline: Instant) -> Attempt {
-        let Some(prover) = &self.prover else { return self.apply(command.clone(), deadline).await };
+        match &self.prover {
+            // Boxed, so that a request without proof does not carry its several kilobytes.
+            Some(prover) => Box::pin(self.apply_if_proved(prover, command, deadline)).await,
+            None => self.apply(command.clone(), deadline).await,
+        }
+    }
+
+    /// The chain is asked before the lock is taken, because it may be slow.
+    async fn apply_if_proved(&self, prover: &Prover, command: &Command, deadline: Instant) -> Attempt {
         let proving = async {
             let facts = self.store.writer.facts(command, deadline).await?;
             Ok((prover.prove(command, &facts, deadline).await?, facts.escrow.ok().flatten()))
         };
-        let result = match Box::pin(proving).await {
+        let result = match proving.await {
             Ok((Proved::Command(proved), before)) => {
                 let mut attempt = self.apply((*proved).clone(), deadline).await;
                 match &attempt.result {
