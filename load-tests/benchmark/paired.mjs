@@ -17,7 +17,7 @@ import { mean, pairedRatio, percentile } from './statistics.mjs';
 
 /** Each set has new databases and processes, in another order. That keeps checkpoints short, and cancels whatever
  * a side gains from its place. */
-const SETS = Number(process.env.BENCH_SETS ?? 12);
+const SETS = Number(process.env.BENCH_SETS ?? 16);
 const ROUNDS_PER_SET = 10;
 const RELEASES_PER_ROUND = 2560;
 /** The first round warms a side up. Each round also skips one escrow, whose request wrk builds and never sends. */
