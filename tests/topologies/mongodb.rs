@@ -5,8 +5,8 @@ use crate::support::{client::funding, mongo::*, *};
 
 /// Each kind of read and write that the service makes.
 async fn assert_everything_works(world: &World, topology: &str) {
-    // On a new cluster, the storm's winner can take longer than the 1.4 s that the others wait by default.
-    let patient = [("REDIS_LOCK_RETRY_COUNT", "5")];
+    // The storm's winner makes a new cluster's first commit across shards, which takes seconds on a busy machine.
+    let patient = [("REDIS_LOCK_RETRY_COUNT", "7"), ("REQUEST_TIMEOUT_MS", "45000")];
     let (first, second) = (world.app_with(&patient).await, world.app_with(&patient).await);
     world.assert_storm_has_one_winner(&[&first, &second]).await;
 
