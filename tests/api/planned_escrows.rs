@@ -108,6 +108,20 @@ async fn naming_the_payers_wallet_as_ones_own_does_not_win_a_payment_from_an_esc
 }
 
 #[tokio::test]
+async fn a_pending_escrow_with_other_terms_does_not_block_its_payers_real_payment() {
+    let world = World::new().await;
+    let ((node, app), paid) = (following(&world).await, payment(7));
+    world.insert("users", doc! { "_id": "ann", "walletAddress": address("sender") }).await;
+    let unpaid = plan(&world, 7, doc! { "fundedBy": address("sender"), "amount": 50 }, terms("ann")).await;
+    let order = Order::new(&world, &app, "ann", &paid).await;
+    node.execute(&paid);
+
+    order.report().await.is(201);
+
+    assert_eq!(world.outcome(&unpaid).await.0, "pending");
+}
+
+#[tokio::test]
 async fn a_pending_escrow_is_not_funded_in_an_asset_that_the_settings_leave_out() {
     let (world, node) = (World::new().await, Node::start().await);
     let app = node.app(&world, &[SETTINGS, &[("STELLAR_ASSETS", "XLM")]].concat()).await;

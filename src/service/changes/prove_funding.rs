@@ -71,9 +71,11 @@ impl Prover {
             }
             None => None,
         };
-        // The wallet that paid outranks a pending escrow that only plans the number, but not one that names the payer too.
+        // The wallet that paid outranks a pending escrow, unless that names the payer and has the payment's terms.
         let is_own_wallet = wallets.as_ref().is_some_and(|it| it.callers_own == paid.funded_by);
-        let stands = |other: &Escrow| other.is_funded() || other.funded_by == paid.funded_by;
+        let fits =
+            |plan: Fund| plan.funded_by.is_some() && prove_funding(&plan, slice::from_ref(event)).is_ok();
+        let stands = |other: &Escrow| other.is_funded() || Fund::planned_by(other).is_some_and(fits);
         others.retain(|it| !is_own_wallet || it.escrow.as_ref().map_or(true, stands));
         if others.iter().any(|other| other.id != command.escrow_id) {
             return Err(Refusal::HashReused.into());
