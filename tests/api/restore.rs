@@ -98,10 +98,10 @@ async fn after_a_restore_an_undone_release_leaves_the_cache_a_cursor_is_told_and
 
 #[tokio::test]
 async fn a_sender_that_had_read_past_its_stored_position_misses_nothing_after_a_restore() {
-    for later_changes in [1, 3] {
+    for (later_changes, is_killed) in [(1, false), (3, false), (1, true)] {
         let (world, receiver) = (World::new().await, Receiver::start().await);
-        let (app, escrows) =
-            (world.app_with(&receiver.settings()).await, world.escrows(2 + later_changes).await);
+        let (mut app, proxy) = world.app_behind_proxy(&receiver.settings()).await;
+        let escrows = world.escrows(2 + later_changes).await;
         let lease = doc! { "_id": { "$regex": "^lease webhook" } };
         eventually("the sender has begun", async || {
             world.all("escrow_state", lease.clone()).await.len() == 1
@@ -117,10 +117,16 @@ async fn a_sender_that_had_read_past_its_stored_position_misses_nothing_after_a_
         receiver.answer_with(|_, _| Some(204));
 
         restore(&world, &backup).await;
+        let position_write = is_killed.then(|| proxy.trap("replays", Effect::HoldReply));
         let mut cursor = String::new();
         for escrow in &escrows[2..] {
             app.release(escrow, &new_hash()).await.is(200);
             cursor = app.events(&cursor, 1).await.1;
+        }
+        if let Some(write) = position_write {
+            write.sprung().await;
+            app.process.kill();
+            app.restart().await;
         }
 
         eventually("every new event is sent", async || {

@@ -135,8 +135,11 @@ impl Progress {
         let unsent = self.sending.first().or(self.page.front().map(|(position, _)| position));
         let position = *unsent.unwrap_or(&self.next.position);
         if position != self.stored.position {
+            if store.events.has_gone_back(self.next, step_deadline()).await? {
+                return Err(WENT_BACK.into());
+            }
             store.receivers.advance(&receiver.id, &self.stored, position, step_deadline()).await?;
-            // Checked afterwards, or a restore could come between the check and the write.
+            // A restore may have come between that check and the write.
             if store.events.has_gone_back(self.next, step_deadline()).await? {
                 let advanced = ReceiverState { position, ..self.stored };
                 store
