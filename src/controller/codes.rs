@@ -80,7 +80,7 @@ pub fn describe(code: ErrorCode) -> (u16, Routes, &'static str) {
         RateLimited => (429, Any, "Too many requests; try again shortly"),
         LockUnavailable => (500, Locks, "Failed to acquire lock for escrow:release:507f1f77bcf86cd799439011"),
         DatabaseUnavailable => (500, Any, "The database is unavailable; nothing was changed"),
-        OutcomeUnknown => (500, Bodies, "The change may have been committed; repeat the request, with the same transactionHash if it has one"),
+        OutcomeUnknown => (500, Either(&Bodies, &Either(&EndingIn("/locks/{escrowId}"), &Under("/api/v1/admin/webhooks/"))), "The change may have been committed; repeat the request, with the same transactionHash if it has one"),
         InvalidRecord => (500, Any, "The stored escrow has an unreadable field: amount"),
         InternalError => (500, Any, "Internal error"),
         Overloaded => (503, Any, "The service cannot take more requests now; try again shortly"),

@@ -242,6 +242,33 @@ async fn a_changed_urls_unsent_events_stay_in_sight_until_they_are_replayed_and_
 }
 
 #[tokio::test]
+async fn a_replay_or_dismissal_that_is_not_confirmed_has_an_unknown_outcome() {
+    let (world, former, receiver) = (World::new().await, Receiver::start().await, Receiver::start().await);
+    former.answer_with(|_, _| Some(401));
+    let old = world.app_with(&former.settings()).await;
+    release_many(&world, &old, 1).await;
+    status_with(&old, "retrying", json!(1)).await;
+    drop(old);
+    let (app, proxy) = world.app_behind_proxy(&receiver.settings()).await;
+    let removed = app.get("/api/v1/admin/webhooks").await.body["data"]["removed"][0].take();
+    let id = removed["id"].as_str().unwrap().to_owned();
+    let path = format!("/api/v1/admin/webhooks/removed/{id}");
+    let _held = [
+        proxy.trap("stoppedAt", Effect::HoldReply),
+        proxy.trap_when(
+            move |request| request.contains("deletes") && request.contains(&id),
+            Effect::HoldReply,
+        ),
+    ];
+
+    let since = json!({ "since": removed["oldestUnsentAt"] });
+    let (replay, dismissal) = tokio::join!(app.admin_post("webhooks/replay", &since), app.delete(&path));
+
+    replay.fails(500, "outcome_unknown");
+    dismissal.fails(500, "outcome_unknown");
+}
+
+#[tokio::test]
 async fn each_receiver_can_have_its_own_secret_and_urls_that_run_together_are_refused() {
     let (world, receivers) = (World::new().await, [Receiver::start().await, Receiver::start().await]);
     let own = "whsec_YW5vdGhlci1zZWNyZXQtZm9yLXRlc3RzLTAxMjM0NTY3ODk=";

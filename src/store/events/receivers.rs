@@ -110,7 +110,7 @@ impl ReceiverStates {
             db.bounded(db.collection(WEBHOOK_RETRIES).delete_many(retries)).await?;
             db.delete_one(STATE, state).await
         };
-        self.0.run(deadline, delete).await
+        self.0.run(deadline, delete).await.map_err(StoreError::after_a_write)
     }
 
     pub async fn get(&self, receiver: &str, deadline: Instant) -> Result<ReceiverState, StoreError> {
@@ -156,6 +156,7 @@ impl ReceiverStates {
         let to = stored(to.unwrap_or(FeedPosition::start_of(i64::MAX)));
         let rewind =
             rawdoc! { "$min": { "position": to }, "$inc": { "replays": 1 }, "$unset": { "stoppedAt": "" } };
-        self.0.write(STATE, Write::by_id(state_id(receiver), rewind), deadline).await
+        let written = self.0.write(STATE, Write::by_id(state_id(receiver), rewind), deadline).await;
+        written.map_err(StoreError::after_a_write)
     }
 }
