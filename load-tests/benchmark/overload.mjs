@@ -7,7 +7,7 @@ import { MongoClient, deliveryId, seed } from './data.mjs';
 import { MONGODB_URI, WARM_UP, rows, whole } from './runs.mjs';
 import { countOf, pairedRatio, percentile, sum } from './statistics.mjs';
 
-/** @typedef {{perSecond: number, seconds: number, latencies: Record<string, import('./statistics.mjs').Histogram>}} Run */
+/** @typedef {{perSecond: number, seconds: number, unknownOutcomes: number, latencies: Record<string, import('./statistics.mjs').Histogram>}} Run */
 /** @typedef {(load: {connections: number, seconds: number, kind?: string, count?: number}) => Promise<Run>} Load */
 /** @typedef {{label: string, servable: number, excessive: number, burst: number, seconds: number, stored: number, share?: number}} Case */
 
@@ -64,7 +64,7 @@ async function measure({ servable, excessive, burst, seconds, stored }, load, cl
     [`successes/s at ${servable} and at ${whole(excessive)} connections`]: `${rate(calm, 200)} and ${rate(over, 200)} (${ratio})`,
     'their p99 in ms': `${p99(calm, 200)} and ${p99(over, 200)}`,
     '503s/s, and their p99 in ms': `${rate(over, 503)}, ${p99(over, 503)}`,
-    '500s, which include outcome_unknown': `${countOf(replies(over, 500))} beside ${whole(countOf(replies(over, 200)))} successes`,
+    'successes, 500s, and outcome_unknown among those': `${whole(countOf(replies(over, 200)))}; ${countOf(replies(over, 500))}; ${sum(over.map((run) => run.unknownOutcomes))}`,
     'the longest that an abandoned transaction lasted, in ms': whole(Math.max(...rounds.map((it) => it.orphan))),
     'the slowest /health, in ms': whole(Math.max(...rounds.map((it) => it.health))),
     [`successes of a burst of ${whole(burst)}, 2 s after the load, and their p99 in ms`]: `${whole(countOf(replies(after, 200)))} of ${whole(burst * ROUNDS)}, ${p99(after, 200)}`,

@@ -9,7 +9,7 @@ local kind, first, count, answered, burst_began
 local burst_replies = 0
 local shed = {} -- Escrows whose request got a 503, to be asked for again.
 local clock = ffi.new("instant")
-sent = 0
+sent, unknown_outcomes = 0, 0
 -- How many replies had each status and took each number of milliseconds. wrk cannot hand nested tables to `done`.
 replies = {}
 local PER_STATUS = 1e6
@@ -69,6 +69,7 @@ function response(status, headers, body)
   elseif status == 503 then
     table.insert(shed, tonumber(number))
   end
+  if status == 500 and body:find('"outcome_unknown"', 1, true) then unknown_outcomes = unknown_outcomes + 1 end
   if status == 200 and kind ~= "read" then answered:write(body:match('"_id":"(e5c0%x+)"'), "\n") end
 end
 
@@ -93,6 +94,6 @@ function done(summary, latency)
     seconds = thread:get("burst_seconds") or summary.duration / 1e6,
     p50 = latency:percentile(50) / 1e3, p99 = latency:percentile(99) / 1e3,
     socketErrors = errors.connect + errors.read + errors.write + errors.timeout,
-    sent = thread:get("sent"), latencies = latencies,
+    sent = thread:get("sent"), unknownOutcomes = thread:get("unknown_outcomes"), latencies = latencies,
   }), "\n")
 end
