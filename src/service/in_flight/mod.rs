@@ -17,7 +17,7 @@ use super::Error;
 
 /// Lets a burst through. It also slows callers who retry at once, whose 503s would otherwise take
 /// the CPU from the requests that have a permit.
-const PERMIT_WAIT: Duration = Duration::from_millis(130);
+const PERMIT_WAIT: Duration = Duration::from_millis(100);
 
 /// Each lane has permits of its own, so that none can crowd out another.
 #[derive(Clone, Copy)]
