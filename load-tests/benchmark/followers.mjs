@@ -114,11 +114,13 @@ function chainNode(recording, latestLedger = CHAIN_EVENTS) {
 const recording = JSON.parse(readFileSync(new URL('../../tests/fixtures/escrow-contract.json', import.meta.url)));
 const contractId = recording.addresses.escrowContract;
 const onChain = (/** @type {number} */ n) => ({ contractId, onChainId: n + 1, amount: 100, assetCode: 'USDC' });
+const onChainWithIssuer = (/** @type {number} */ n) => ({ ...onChain(n), assetIssuer: recording.addresses.usdcIssuer });
 const fullProof = (/** @type {string} */ url) => ({ STELLAR_RPC_URL: url, STELLAR_CONTRACT_IDS: contractId });
 
 /** MongoDB's requests a second while nobody calls. @param {Record<string, string>} env */
 async function idle(contender, env) {
-  await seed(MONGODB_URI, 100);
+  // With escrows that await their number on chain, the service would have work to do.
+  await seed(MONGODB_URI, 100, onChainWithIssuer);
   return withServer(contender, { MONGODB_URI, ...env }, () => withDatabase(MONGODB_URI, async (db) => {
     const requests = async () => (await db.command({ serverStatus: 1 })).network.numRequests;
     const before = await sleep(2000).then(requests);
@@ -142,8 +144,7 @@ async function follower() {
 }
 
 async function reconciliation() {
-  const assetIssuer = recording.addresses.usdcIssuer;
-  await seed(MONGODB_URI, UNSETTLED, (n) => ({ ...onChain(n), assetIssuer }));
+  await seed(MONGODB_URI, UNSETTLED, onChainWithIssuer);
   return withListener(chainNode(recording, 1), (url) => withServer(OURS, { MONGODB_URI, ...fullProof(url), RECONCILE_INTERVAL_MS: '1000' }, (server) =>
     withDatabase(MONGODB_URI, async (db) => {
       const began = async () => (await db.collection('escrow_state').findOne({ _id: 'reconciliation' }))?.beganAt.getTime();
