@@ -1,5 +1,7 @@
 //! Escrows in the autumn of 2025, and their statements, files and closes as short text.
 
+use sha2::{Digest, Sha256};
+
 use super::*;
 
 pub const SEPTEMBER: &str = "from=2025-09-01&to=2025-10-01";
@@ -8,6 +10,10 @@ pub const NOVEMBER: &str = "from=2025-11-01&to=2025-12-01";
 
 pub fn on(date: &str) -> bson::DateTime {
     bson::DateTime::parse_rfc3339_str(format!("2025-{date}T00:00:00Z")).unwrap()
+}
+
+pub fn now() -> String {
+    bson::DateTime::now().try_to_rfc3339_string().unwrap()
 }
 
 /// Funded by the shop on 3 September 2025.
@@ -74,4 +80,13 @@ pub async fn ask_to_close(client: &Client, to: &str) -> Reply {
 
 pub async fn close(client: &Client, to: &str) -> Value {
     ask_to_close(client, to).await.is(201).body["data"]["period"].clone()
+}
+
+/// Checks the checksum too. The bytes are read raw, since decoding drops the byte order mark.
+pub async fn period_file(client: &Client, period: &Value) -> String {
+    let path = format!("/api/v1/admin/periods/{}/movements.csv", period["id"].as_str().unwrap());
+    let bytes = client.request(reqwest::Method::GET, &path).send().await.unwrap().bytes().await.unwrap();
+    let digest: String = Sha256::digest(&bytes).iter().map(|byte| format!("{byte:02x}")).collect();
+    assert_eq!(period["checksum"], digest);
+    String::from_utf8(bytes.to_vec()).unwrap()
 }
