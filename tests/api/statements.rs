@@ -1,8 +1,4 @@
-use crate::support::{client::funding, *};
-
-fn on(date: &str) -> bson::DateTime {
-    bson::DateTime::parse_rfc3339_str(format!("2025-{date}T00:00:00Z")).unwrap()
-}
+use crate::support::{client::funding, statements::on, *};
 
 async fn statement(client: &Client, query: &str) -> Value {
     client.get(&format!("/api/v1/admin/statement?{query}")).await.is(200).body["data"].clone()
