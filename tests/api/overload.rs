@@ -72,6 +72,47 @@ async fn one_readers_statements_leave_room_for_admins_and_other_readers() {
 }
 
 #[tokio::test]
+async fn reads_that_stall_leave_connections_for_a_release_to_be_written() {
+    let mut world = World::new().await;
+    world.uri += "&maxPoolSize=8";
+    let ((app, proxy), escrow) = (world.app_behind_proxy(&[PATIENT]).await, world.escrow().await);
+    let write = proxy.trap("releasedAt", Effect::HoldRequest);
+    let release = app.begin_release(&escrow, &new_hash());
+    write.sprung().await;
+    // Enough to take the whole pool, and with it the connection that the commit needs.
+    let reads = [(); 8].map(|()| proxy.trap("escrow_periods", Effect::HoldReply));
+    let statements = join_all((0..16).map(|_| app.get("/api/v1/admin/statement")));
+
+    let commit = async {
+        join_all(reads[..6].iter().map(|it| it.sprung())).await;
+        drop(write);
+        release.await.unwrap().unwrap().is(200);
+        assert_eq!(reads.iter().filter(|it| it.has_sprung()).count(), 6);
+        drop(reads);
+    };
+    assert!(tokio::join!(statements, commit).0.iter().all(|reply| reply.status == 200));
+    world.assert_released_once(&escrow).await;
+}
+
+#[tokio::test]
+async fn hanging_up_on_ones_own_statement_does_not_give_its_turn_back() {
+    let world = World::new().await;
+    let (app, proxy) = world.app_behind_proxy(&[]).await;
+    paid(&world, 100, "ann", doc! {}).await;
+    let (ann, scan) = (app.acting_as("ann", "driver"), proxy.trap("settledFor", Effect::HoldReply));
+    tokio::select! {
+        reply = ann.get("/api/v1/statement") => panic!("the scan was not held: {}", reply.text),
+        () = scan.sprung() => {}
+    }
+    app.notices_a_hang_up().await;
+
+    ann.get("/api/v1/statement").await.fails(503, "overloaded");
+    app.acting_as("bob", "driver").get("/api/v1/statement").await.is(200);
+    drop(scan);
+    assert_eq!(line(&ann.get("/api/v1/statement").await.is(200).body["data"]), "0 100 100 0 0 0 0");
+}
+
+#[tokio::test]
 async fn files_that_one_reader_reads_slowly_shut_out_only_that_reader() {
     let world = World::new().await;
     let app = world.app_with(&[("REQUEST_TIMEOUT_MS", "16000")]).await;

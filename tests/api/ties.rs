@@ -379,3 +379,25 @@ async fn what_the_backend_settled_is_tied_by_its_hash_or_its_terms_and_leaves_no
     app.discrepancies_become(&[]).await;
     assert_untied(&world, &node, &[], &[&twin]).await;
 }
+
+#[tokio::test]
+async fn the_follower_applies_nothing_to_an_escrow_while_its_tie_is_refused() {
+    let (world, node) = chain().await;
+    let (funding, paid) = (recorded("fund-1"), recorded("release-1"));
+    let escrow =
+        unnumbered(&world, "100", doc! { "transactions": listing(&[("fund", &funding.hash)]) }).await;
+    let no_numbers = doc! { "collMod": "escrows", "validator": { "onChainId": { "$exists": false } } };
+    world.db.run_command(no_numbers).await.unwrap();
+    node.publish(&funding);
+    node.publish(&paid);
+
+    let app = node.app(&world, &[("RECONCILE_INTERVAL_MS", "100")]).await;
+
+    node.followed(&world).await;
+    world.assert_untouched(&escrow).await;
+    app.discrepancies_become(&["contradicts_record 1", "unrecorded_funding 1"]).await;
+
+    world.db.run_command(doc! { "collMod": "escrows", "validator": {} }).await.unwrap();
+    app.discrepancies_become(&[]).await;
+    world.assert_released_once(&escrow).await;
+}
