@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use url::Url;
+use url::{Position, Url};
 
 use super::{ConfigError, Source};
 
@@ -49,12 +49,22 @@ impl HttpConfig {
     }
 }
 
+/// A browser's `Origin` is compared as text, so anything that no browser sends would match nothing.
 fn origin(text: &str) -> Result<String, ConfigError> {
+    if text == "*" {
+        return Ok(text.to_owned());
+    }
+    if text.contains('*') {
+        let problem = "takes no wildcard inside an origin; list each origin, with commas";
+        return Err(ConfigError::setting("CORS_ORIGIN", problem));
+    }
+
+    let is_bare = |url: &Url| {
+        let login = &url[Position::BeforeUsername..Position::BeforeHost];
+        url.has_host() && login.is_empty() && matches!(&url[Position::BeforePath..], "" | "/")
+    };
     match Url::parse(text) {
-        _ if text == "*" => Ok(text.to_owned()),
-        Ok(url) if url.has_host() && matches!(url.path(), "" | "/") => {
-            Ok(url.as_str().trim_end_matches('/').to_owned())
-        }
+        Ok(url) if is_bare(&url) => Ok(url[..Position::BeforePath].to_owned()),
         _ => Err(ConfigError::setting(
             "CORS_ORIGIN",
             "must list origins such as https://app.example.com, with commas and without paths",

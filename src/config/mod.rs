@@ -8,6 +8,7 @@ mod events;
 mod http;
 mod log;
 mod redis;
+mod redis_url;
 mod secret_files;
 mod source;
 mod traces;

@@ -2,11 +2,11 @@
 
 use std::{fs, time::Duration};
 
-use redis::{ConnectionInfo, IntoConnectionInfo};
+use redis::ConnectionInfo;
 use secrecy::SecretString;
 use strum::{EnumString, VariantNames};
 
-use super::{ConfigError, Source};
+use super::{ConfigError, Source, redis_url};
 
 #[cfg_attr(test, derive(Debug))]
 pub struct RedisConfig {
@@ -74,11 +74,7 @@ fn servers(source: &Source) -> Result<Vec<ConnectionInfo>, ConfigError> {
     }
     let mut servers: Vec<ConnectionInfo> = Vec::new();
     for url in urls {
-        let server = url.into_connection_info().map_err(|_| {
-            let problem = "must hold URLs such as redis://user:password@host:6379, with commas; \
-                           percent-encode special characters in a password";
-            ConfigError::setting("REDIS_URL", problem)
-        })?;
+        let server = redis_url::parse(url)?;
         // One server with two votes would fake a majority.
         if servers.iter().any(|known| known.addr() == server.addr()) {
             return Err(ConfigError::setting("REDIS_URL", format!("names {} twice", server.addr())));

@@ -140,7 +140,10 @@ impl Server {
             })
         });
         let mut http = http1::Builder::new();
-        http.timer(timer.clone()).header_read_timeout(self.keep_alive_timeout).max_buf_size(MAX_HEADER_BYTES);
+        http.timer(timer.clone())
+            .header_read_timeout(self.keep_alive_timeout)
+            .max_header_size(MAX_HEADER_BYTES)
+            .max_buf_size(2 * MAX_HEADER_BYTES);
         let served = watcher.watch(http.serve_connection(TokioIo::new(Box::pin(socket)), service));
         // An error here is a client that hung up or spoke no HTTP.
         connection.evicted.run_until_cancelled(served).await;

@@ -77,6 +77,11 @@ impl Chain {
         let closed_at = transaction.created_at.as_ref().and_then(|time| time.timestamp());
         let closed_at = closed_at.ok_or(Outage::Undecodable("the reply has no createdAt".to_owned()))?;
         let meta = xdr::open(&transaction)?;
+        let other_hash = match &meta.inner_hash {
+            Some(inner) if inner.key() == hash.key() => xdr::outer_hash(&transaction, &network.id)?,
+            inner => inner.clone(),
+        };
+
         let mut proved = Vec::new();
         for (contract, contract_id) in self.contracts.iter().zip(&self.config.contracts) {
             proved.extend(reading::effects(&meta, contract, &network).into_iter().map(
@@ -84,7 +89,7 @@ impl Chain {
                     contract_id: contract_id.clone(),
                     on_chain_id,
                     hash: hash.clone(),
-                    inner_hash: meta.inner_hash.clone(),
+                    other_hash: other_hash.clone(),
                     ledger: transaction.ledger,
                     closed_at,
                     effect,

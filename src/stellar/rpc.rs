@@ -39,6 +39,7 @@ pub struct Rpc {
 pub struct Transaction {
     pub ledger: u32,
     pub created_at: Option<UnixTime>,
+    pub envelope_xdr: Option<String>,
     pub result_xdr: String,
     pub result_meta_xdr: String,
 }

@@ -18,7 +18,7 @@ const MAX_CODE_LENGTH: usize = 12;
 
 pub struct Network {
     pub passphrase: String,
-    id: Hash,
+    pub id: Hash,
     known_tokens: Cache<(String, Asset), bool>,
 }
 

@@ -1,18 +1,18 @@
 //! Decoding the node's XDR, within bounds.
 
 use stellar_xdr::{
-    ContractEvent, ContractEventType, LedgerEntryChange, Limits, ReadXdr, ScAddress, ScVal, TransactionMeta,
-    TransactionResult, TransactionResultResult,
+    ContractEvent, ContractEventType, Hash, LedgerEntryChange, Limits, ReadXdr, ScAddress, ScVal,
+    TransactionEnvelope, TransactionMeta, TransactionResult, TransactionResultResult,
 };
 
 use super::{
-    ChainError,
+    ChainError, Outage,
     rpc::{MAX_REPLY_BYTES, Transaction},
 };
 use crate::domain::TxHash;
 
-/// Counts XDR types, of which one nested contract value takes about four.
-const MAX_DEPTH: u32 = 200;
+/// The host lets one value nest 500 XDR types deep. The transaction's meta adds its own around that.
+const MAX_DEPTH: u32 = 600;
 
 pub fn decode<T: ReadXdr>(base64: &str) -> Result<T, ChainError> {
     Ok(T::from_xdr_base64(base64, Limits { depth: MAX_DEPTH, len: MAX_REPLY_BYTES })?)
@@ -55,6 +55,15 @@ pub fn open(transaction: &Transaction) -> Result<Meta, ChainError> {
     Ok(meta)
 }
 
+/// A fee bump's own hash. The node only echoes the hash that it was asked for, so this one is computed.
+pub fn outer_hash(transaction: &Transaction, network_id: &Hash) -> Result<Option<TxHash>, ChainError> {
+    let Some(envelope) = &transaction.envelope_xdr else {
+        return Err(Outage::Undecodable("the reply has no envelopeXdr".to_owned()).into());
+    };
+    let hash = decode::<TransactionEnvelope>(envelope)?.hash(network_id.0)?;
+    Ok(TxHash::parse(&hex::encode(hash)))
+}
+
 pub fn symbol(value: &ScVal) -> Option<&str> {
     if let ScVal::Symbol(symbol) = value { str::from_utf8(symbol.as_slice()).ok() } else { None }
 }
@@ -82,5 +91,28 @@ pub fn number(value: &ScVal) -> Option<u64> {
     match (value, tuple(value)) {
         (ScVal::U64(number), _) | (_, [ScVal::U64(number)]) => Some(*number),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use stellar_xdr::WriteXdr;
+
+    use super::*;
+
+    /// A test's thread has the stack of one of the runtime's workers.
+    #[test]
+    fn a_value_may_nest_as_deeply_as_the_host_allows_and_no_depth_overflows_the_stack() {
+        let hosts_limit = Limits::depth(500);
+        let mut value = ScVal::Void;
+        let mut is_refused = false;
+        for _ in 0..200 {
+            value = ScVal::Vec(Some(vec![value].try_into().unwrap()));
+            let decoded = decode::<ScVal>(&value.to_xdr_base64(Limits::none()).unwrap());
+
+            assert!(decoded.is_ok() || value.to_xdr(hosts_limit.clone()).is_err());
+            is_refused = decoded.is_err();
+        }
+        assert!(is_refused);
     }
 }

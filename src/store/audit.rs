@@ -100,31 +100,34 @@ async fn key_owner(db: &Database, idempotency_key: &str) -> Result<Option<Id>, D
 }
 
 /// Moves the entry that holds the key under its own id, if a correction has undone its change.
-async fn free_if_undone(db: &Database, key: &str) -> Result<Option<Timestamp>, DbError> {
+async fn free_if_undone(db: &Database, key: &str) -> Result<bool, DbError> {
     let holder = doc! { "_id": key, "outcome": "success" };
     let Some(Record(entry)) = db.find_all(AUDIT, holder, FindOptions::default()).await?.pop() else {
-        return Ok(None);
+        return Ok(false);
     };
     let Some((id, hash)) = entry.escrow_id.zip(entry.transaction_hash.as_deref().and_then(TxHash::parse))
     else {
-        return Ok(None);
+        return Ok(false);
     };
+
     // The chain proves that such a change is true, so it may be recorded again if another writer has lost it.
-    let lost = Some(Timestamp(bson::DateTime::MIN)).filter(|_| key.contains(' '));
-    let undone_at = match lookup::escrows(db, &EscrowRef::Id(id)).await?.pop() {
-        None => lost,
+    let is_proved = key.contains(' ');
+    let is_free = match lookup::escrows(db, &EscrowRef::Id(id)).await?.pop() {
+        None => is_proved,
         Some(Found { escrow: Ok(escrow), is_durable: true, .. }) => {
-            let is_listed = escrow.is_funded() && escrow.transactions.iter().any(|it| hash.same_as(&it.hash));
-            escrow.undone_at(&hash).or(lost.filter(|_| !is_listed))
+            let is_listed =
+                escrow.is_funded() && escrow.transactions.iter().any(|listed| hash.same_as(&listed.hash));
+            escrow.has_undone(&hash) || (is_proved && !is_listed)
         }
-        Some(_) => None,
+        Some(_) => false,
     };
-    if undone_at.is_none() {
-        return Ok(None);
+    if !is_free {
+        return Ok(false);
     }
+
     commands::send_one(db, AUDIT, upsert(&entry, None)?).await?;
     db.delete_one(AUDIT, doc! { "_id": key, "id": entry.id.0 }).await?;
-    Ok(undone_at)
+    Ok(true)
 }
 
 /// An index of callers or requests would slow each release, so one page searches only so many entries for them.
@@ -256,12 +259,8 @@ impl AuditTrail {
         self.0.run(deadline, |db| async move { key_owner(&db, &key).await }).await
     }
 
-    /// Returns when its change was undone, if the key can be taken again. An undone change keeps its key until another needs it.
-    pub async fn free_if_undone(
-        &self,
-        key: String,
-        deadline: Instant,
-    ) -> Result<Option<Timestamp>, StoreError> {
+    /// Returns whether the key can be taken again. An undone change keeps its key until another needs it.
+    pub async fn free_if_undone(&self, key: String, deadline: Instant) -> Result<bool, StoreError> {
         self.0.run(deadline, |db| async move { free_if_undone(&db, &key).await }).await
     }
 

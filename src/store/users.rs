@@ -57,8 +57,9 @@ pub async fn wallets_of(db: &Database, user_ids: Vec<String>) -> Result<HashMap<
     let ids: Vec<Bson> = user_ids.iter().flat_map(|id| reference_spellings(id)).collect();
     let options = FindOptions::builder().projection(doc! { "walletAddress": 1 }).build();
     db.find_map(USERS, doc! { "_id": { "$in": ids } }, options, |document| {
-        let id = Fields::of("user", document).person("_id")?;
-        Some((canonical_user_id(&id), address(document.get_str("walletAddress").ok()?)?))
+        let user = Fields::of("user", document);
+        let wallet = user.text("walletAddress").ok()??;
+        Some((canonical_user_id(&user.person("_id")?), address(&wallet)?))
     })
     .await
 }

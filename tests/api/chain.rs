@@ -99,7 +99,7 @@ async fn a_node_in_trouble_changes_nothing_and_is_asked_without_a_lock() {
         transaction[field] = value;
         result(transaction)
     };
-    too_deep.edit(0, |event| event.data = (0..70).fold(ScVal::Void, |inner, _| tuple(vec![inner])));
+    too_deep.edit(0, |event| event.data = (0..200).fold(ScVal::Void, |inner, _| tuple(vec![inner])));
     let troubles = [
         Trouble::Answers(429, "Slow down".into()),
         Trouble::Answers(302, String::new()),

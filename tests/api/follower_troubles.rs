@@ -77,10 +77,8 @@ async fn a_resolutions_reason_and_delivery_status_are_added_once_after_the_follo
 
         app.resolve(id, &split.hash, terms("Damaged")).await.is(200);
 
-        assert_eq!(
-            app.resolve(id, &split.hash, terms("Other")).await.replays().escrow()["resolutionNotes"],
-            "Damaged"
-        );
+        app.resolve(id, &split.hash, terms("Damaged")).await.replays();
+        app.resolve(id, &split.hash, terms("Other")).await.fails(409, "hash_reused").mentions("reason");
         assert_eq!(books(&world).await, ["5 resolved cancelled 2 60 40.0000001 0"]);
         assert_eq!(app.events("", 3).await.0[2]["type"], "escrow.annotated");
     }

@@ -199,7 +199,7 @@ async fn either_hash_of_a_fee_bump_is_a_repeat_and_a_funding_hash_gives_an_escro
     let listed = [doc! { "hash": executed(&node, "fund-1"), "type": "fund" }];
     let stored = doc! { "contractId": address("escrowContract"), "amount": 100, "asset": "USDC", "transactions": listed.to_vec() };
     let escrow = world.escrow_with(stored, doc! {}).await;
-    let release = ChainTransaction { inner_hash: Some(new_hash()), ..recorded("release-1") };
+    let release = recorded("release-1").fee_bumped();
     node.execute(&release);
 
     assert_eq!(app.release(&escrow, &release.hash).await.is(200).escrow()["onChainId"], 1);
@@ -309,4 +309,72 @@ async fn check_knows_an_asset_whose_code_is_in_mixed_case_and_a_number_that_is_r
     let chain = node.check(&world, &node.full_proof()).await;
 
     assert_eq!([&chain["compared"], &chain["differing"]["count"]], [2, 0], "{chain}");
+}
+
+#[tokio::test]
+async fn a_fee_bump_that_the_backend_stored_by_its_outer_hash_funds_nothing_else_by_its_inner_one() {
+    let (world, node) = (World::new().await, Node::start().await);
+    let payment = recorded("fund-1").fee_bumped();
+    node.execute(&payment);
+    let app = node.app(&world, &[]).await;
+    node.followed(&world).await;
+    let listed = vec![doc! { "hash": &payment.hash, "type": "fund" }];
+    let stored = doc! { "contractId": address("escrowContract"), "amount": 100, "asset": "USDC", "transactions": listed };
+    world.escrow_with(stored, doc! {}).await;
+
+    let mut report = funding_of(&payment, 1, "100", ObjectId::new());
+    report["transactionHash"] = json!(payment.inner_hash);
+
+    app.post("fund", &report).await.fails(409, "hash_reused");
+}
+
+#[tokio::test]
+async fn fund_by_is_held_against_the_payments_ledger_and_not_against_its_report() {
+    let (world, node, app) = proving(&[]).await;
+    for (number, seconds_to_spare, status) in [(21, 5, "funded"), (22, -5, "pending")] {
+        let payment = recorded("fund-1").for_number(number);
+        let fund_by = bson::DateTime::from_millis((payment.close_time as i64 + seconds_to_spare) * 1000);
+        let delivery = ObjectId::new();
+        world.insert("deliveries", doc! { "_id": delivery, "status": "pending", "fundBy": fund_by }).await;
+        node.execute(&payment);
+
+        app.post("fund", &funding_of(&payment, number, "100", delivery)).await.is(201);
+
+        assert_eq!(world.stored("deliveries", delivery).await.get_str("status").unwrap(), status);
+    }
+    assert_eq!(app.discrepancies().await, ["settled_against_rules 22"]);
+}
+
+#[tokio::test]
+async fn staff_are_the_author_of_a_resolution_that_a_customer_reported_first() {
+    let (world, node, app) = proving(&[]).await;
+    let (id, delivery) = node.fund(&app, 3).await;
+    let name = recorded_names().into_iter().find(|name| name.starts_with("resolve-3")).unwrap();
+    let for_the_driver = recorded(name);
+    node.execute(&for_the_driver);
+
+    app.acting_as("customer", "user").release(id, &for_the_driver.hash).await.is(200);
+    assert_eq!(world.stored("escrows", id).await.get("resolvedBy"), None);
+
+    let terms = json!({ "payerAmount": 0, "reason": "It was delivered", "deliveryStatus": "cancelled" });
+    let reply = app.resolve(id, &for_the_driver.hash, terms.clone()).await;
+
+    assert_eq!(reply.is(200).escrow()["resolutionNotes"], "It was delivered");
+    assert_eq!(world.stored("escrows", id).await.get_str("resolvedBy").unwrap(), "operator");
+    assert_eq!(world.stored("deliveries", delivery).await.get_str("status").unwrap(), "cancelled");
+    app.resolve(id, &for_the_driver.hash, terms).await.replays();
+}
+
+#[tokio::test]
+async fn a_resolution_keeps_its_notes_where_the_chain_shows_a_plain_release() {
+    let (world, node, app) = proving(&[]).await;
+    let (id, delivery) = node.fund(&app, 1).await;
+    let hash = executed(&node, "release-1");
+    let terms = json!({ "payerAmount": 0, "reason": "Agreed by phone", "deliveryStatus": "cancelled" });
+
+    let reply = app.resolve(id, &hash, terms.clone()).await;
+
+    assert_eq!(reply.is(200).escrow()["resolutionNotes"], "Agreed by phone");
+    assert_eq!(world.stored("deliveries", delivery).await.get_str("status").unwrap(), "cancelled");
+    app.resolve(id, &hash, terms).await.replays();
 }

@@ -209,3 +209,28 @@ async fn a_funding_must_meet_the_deliverys_terms() {
     fund("100.00", "usdc").await.is(201);
     fund("100", "Usdc").await.replays();
 }
+
+#[tokio::test]
+async fn a_repeat_with_a_term_that_was_not_recorded_is_refused() {
+    let world = World::new().await;
+    let app = world.app().await;
+    let first = client::funding(json!({ "fundedBy": "GFIRST", "ledger": 7 }));
+    app.post("fund", &first).await.is(201);
+
+    let others = [
+        ("fundedBy", json!("GOTHER")),
+        ("ledger", json!(8)),
+        ("onChainId", json!(1)),
+        ("assetIssuer", json!("GISSUER")),
+    ];
+    for (field, value) in others {
+        let mut repeat = first.clone();
+        repeat[field] = value;
+        app.post("fund", &repeat).await.fails(409, "hash_reused").mentions(field);
+    }
+
+    let mut repeat = first.clone();
+    repeat["fundedBy"] = json!("gfirst");
+    repeat["ledger"] = Value::Null;
+    app.post("fund", &repeat).await.replays();
+}

@@ -63,6 +63,12 @@ async fn limits_name_themselves_and_silent_connections_make_room_for_a_caller() 
         assert_eq!(Reply::to(request).await.unwrap().status, status);
     }
 
+    for (kibibytes, status) in [(31, 200), (33, 431), (40, 431)] {
+        let request =
+            app.request(reqwest::Method::GET, "/health").header("x-long", "x".repeat(kibibytes << 10));
+        assert_eq!(Reply::to(request).await.unwrap().status, status, "{kibibytes} KiB");
+    }
+
     let mut silent = Vec::new();
     for _ in 0..10_050 {
         silent.push(tokio::net::TcpStream::connect(("127.0.0.1", app.port)).await.unwrap());

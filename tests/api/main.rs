@@ -32,6 +32,7 @@ mod group_commit;
 mod health;
 mod http;
 mod isolation;
+mod large_records;
 mod limits;
 mod locks;
 mod logs;

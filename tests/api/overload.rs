@@ -117,8 +117,9 @@ async fn files_that_one_reader_reads_slowly_shut_out_only_that_reader() {
     let world = World::new().await;
     let app = world.app_with(&[("REQUEST_TIMEOUT_MS", "16000")]).await;
     // Larger than the sockets' buffers, so that each file stays open.
-    let wide = |n| doc! { "amount": 1, "lockStatus": "pending", "contractId": "C".repeat(40_000), "createdAt": bson::DateTime::from_millis(n) };
-    world.collection("escrows").insert_many((0..600).map(wide)).await.unwrap();
+    let text = "📦".repeat(500);
+    let wide = |n| doc! { "amount": 1, "lockStatus": "pending", "contractId": &text, "asset": &text, "assetIssuer": &text, "fundedBy": &text, "payeeAddress": &text, "createdAt": bson::DateTime::from_millis(n) };
+    world.collection("escrows").insert_many((0..2400).map(wide)).await.unwrap();
     let (slow, other) = (app.acting_as("slow", "finance"), app.acting_as("other", "finance"));
     let mut readers = Vec::new();
     for _ in 0..2 {

@@ -369,3 +369,15 @@ async fn the_rows_of_a_close_that_died_never_count_and_the_next_close_removes_th
         assert_eq!(columns(&period_file(&app, &period).await, "type amount"), ["funded 60", "released 60"]);
     }
 }
+
+#[tokio::test]
+async fn a_close_that_is_repeated_with_another_note_is_refused() {
+    let world = World::new().await;
+    let app = world.app().await;
+    let with_note = |note: &str| json!({ "to": "2025-10-01", "note": note });
+    app.admin_post("periods", &with_note("September")).await.is(201);
+
+    app.admin_post("periods", &with_note("Audited")).await.fails(409, "period_closed").mentions("note");
+    app.admin_post("periods", &with_note("September")).await.replays();
+    ask_to_close(&app, "2025-10-01").await.replays();
+}

@@ -212,3 +212,19 @@ async fn without_a_secret_development_treats_everyone_as_an_admin() {
 
     assert!(app.logged("every caller is treated as an admin").await.contains("WARN"));
 }
+
+#[tokio::test]
+async fn a_token_from_the_future_is_refused_since_no_revocation_would_end_it() {
+    let world = World::new().await;
+    let app = world.app().await;
+    let now = jsonwebtoken::get_current_timestamp();
+    let list_with = async |issued_at: u64| {
+        let claims = json!({ "userId": "indexer", "role": "service", "iat": issued_at, "exp": now + 86_400 });
+        let token = client::sign(&jsonwebtoken::Header::default(), &claims, SECRET);
+        app.with_token(Some(&token)).get("/api/v1/escrows").await
+    };
+
+    list_with(now * 1000).await.fails(401, "unauthenticated").mentions("seconds");
+    list_with(now + 600).await.fails(401, "unauthenticated").mentions("future");
+    list_with(now + 30).await.is(200);
+}

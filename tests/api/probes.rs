@@ -40,7 +40,7 @@ async fn releases_count_as_probes() {
     let proxy = Proxy::to(world.redis.port).await;
     let url = format!("redis://127.0.0.1:{}", proxy.port);
     let app = world.app_with(&[("PROBE_INTERVAL_MS", "5000"), ("REDIS_URL", &url)]).await;
-    let probe = proxy.trap("escrow:probe", Effect::HoldReply);
+    let probe = proxy.trap("escrow:release:-probe", Effect::HoldReply);
 
     for _ in 0..35 {
         app.release(world.escrow().await, &new_hash()).await.is(200);

@@ -93,3 +93,30 @@ async fn rival_resolutions_without_a_shared_lock_have_one_winner_that_the_backen
         assert_eq!(Backend { generation: "newest", world: &world }.read(delivery).await["state"], "resolved");
     }
 }
+
+#[tokio::test]
+async fn a_repeat_adds_what_the_resolution_lacks_and_is_refused_where_it_differs() {
+    for world in World::both().await {
+        let app = world.app().await;
+        let escrow = world.escrow().await;
+        let ending_as = |status: &str| json!({ "payerAmount": 600, "deliveryStatus": status });
+        app.resolve(&escrow, "split", json!({ "payerAmount": 600 })).await.is(200);
+
+        app.resolve(&escrow, "split", ending_as("completed")).await.is(200);
+
+        assert_eq!(world.outcome(&escrow).await.1, "completed");
+        let other = app.resolve(&escrow, "split", ending_as("cancelled")).await;
+        other.fails(409, "hash_reused").mentions("deliveryStatus");
+
+        // A late repeat does not take the delivery back, even if it brings a reason.
+        world.set("deliveries", escrow.delivery, doc! { "status": "assigned" }).await;
+        app.resolve(&escrow, "split", ending_as("completed")).await.replays();
+        let mut with_reason = ending_as("completed");
+        with_reason["reason"] = json!("Late");
+        assert_eq!(
+            app.resolve(&escrow, "split", with_reason).await.is(200).escrow()["resolutionNotes"],
+            "Late"
+        );
+        assert_eq!(world.outcome(&escrow).await.1, "assigned");
+    }
+}

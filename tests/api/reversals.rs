@@ -239,3 +239,24 @@ async fn a_bound_finer_than_a_millisecond_lies_after_the_millisecond_in_which_it
     assert_eq!(columns(&file(&app, &format!("from={end}")).await, "type"), [""; 0]);
     assert_eq!(close(&app, end).await["assets"][0]["released"], "100");
 }
+
+#[tokio::test]
+async fn a_moved_payment_counts_from_its_correction_even_if_no_key_is_left_to_free() {
+    for world in World::both().await {
+        let node = Node::start().await;
+        let app = node.app(&world, &[]).await;
+        let (wrong, _) = node.fund(&app, 1).await;
+        let corrected = app.correct(wrong, json!({ "lockStatus": "pending" })).await;
+        // An instance freed the payment's key, and died before it wrote the funding.
+        let key = format!("{} 1 in", address("escrowContract"));
+        let freed = world.collection("escrow_audit").delete_one(doc! { "_id": key }).await.unwrap();
+        assert_eq!(freed.deleted_count, 1);
+
+        let (right, _) = node.fund(&app, 1).await;
+
+        let corrected_at = &corrected.is(200).escrow()["updatedAt"];
+        assert_eq!(&app.read(right).await.escrow()["lockedAt"], corrected_at);
+        let before_it = format!("to={}", corrected_at.as_str().unwrap());
+        assert_eq!(figures(&app, &before_it).await, "0 100 0 0 0 0 100");
+    }
+}

@@ -84,7 +84,8 @@ async fn a_report_outlives_a_crash_and_another_instance_finishes_it_and_what_fol
 async fn a_report_is_found_by_either_hash_of_a_fee_bump_in_any_spelling() {
     let world = World::new().await;
     let (node, app) = following(&world).await;
-    let (outer, inner) = ([new_hash(), new_hash(), new_hash()], [new_hash(), new_hash(), new_hash()]);
+    let inner = [new_hash(), new_hash(), new_hash()];
+    let outer = inner.clone().map(|inner| hex::encode(fee_bump_envelope(&inner).hash(network_id()).unwrap()));
     let named = [outer[0].clone(), inner[1].clone(), format!("0x{}", inner[2].to_uppercase())];
     for (number, ((hash, inner), named)) in (21..).zip(outer.into_iter().zip(inner).zip(named)) {
         let paid = ChainTransaction { hash, inner_hash: Some(inner), ..payment(number) };

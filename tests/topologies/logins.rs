@@ -51,3 +51,61 @@ async fn a_login_that_stops_working_shows_as_end_until_it_works_again() {
     world.redis.run::<()>(&["ACL", "SETUSER", "escrow", "on"]).await;
     app.health_becomes("redis", "ready").await.is(200);
 }
+
+#[tokio::test]
+async fn a_user_who_lacks_any_right_that_a_lock_needs_is_not_healthy() {
+    let world = World::new().await;
+    let url = world.redis.url().replace("//", "//escrow:password@");
+    let grant = async |keys: &str, less: &str| {
+        world
+            .redis
+            .run::<()>(&["ACL", "SETUSER", "escrow", "resetkeys", keys, "on", ">password", "+@all", less])
+            .await;
+    };
+    grant("~escrow:release:*", "-flushall").await;
+    let app = world.app_with(&[("REDIS_URL", &url)]).await;
+
+    for (keys, less) in
+        [("~*", "-@scripting"), ("~*", "-del"), ("~*", "-pexpire"), ("~escrow:probe*", "-flushall")]
+    {
+        grant(keys, less).await;
+
+        app.health_becomes("redis", "end").await.fails(503, "lock_unavailable");
+        let (_, report) = world.run_with(&["check"], &[("REDIS_URL", &url)]).await;
+        assert!(report.contains("FAIL  Redis"), "{report}");
+
+        grant("~escrow:release:*", "-flushall").await;
+        app.health_becomes("redis", "ready").await.is(200);
+    }
+}
+
+#[tokio::test]
+async fn the_options_in_a_url_lead_to_the_lock_that_ioredis_takes() {
+    let world = World::new().await;
+    world.redis.run::<()>(&["ACL", "SETUSER", "escrow", "on", ">p%ss", "~*", "+@all"]).await;
+    world.redis.run::<()>(&["ACL", "SETUSER", "default", "off"]).await;
+    let port = world.redis.port;
+    let login = "username=escrow&password=p%25ss";
+    let urls = [
+        format!("redis://127.0.0.1:{port}?db=3&family=4&{login}"),
+        format!("redis://127.0.0.1:{port}/5?db=3&{login}"),
+        format!("redis://127.0.0.1?port={port}&db=1&db=2&DB=9&{login}"),
+        format!("redis://escrow:p%25ss@127.0.0.1:{port}?password=wrong&connectTimeout=500"),
+    ];
+    for url in urls {
+        let escrow = world.escrow().await;
+        let mut backend = Process::start(|_| {
+            let script = "const redis = new (require('ioredis'))(process.argv[1]); \
+                          redis.set(process.argv[2], 'backend').then(() => redis.quit())";
+            let mut node = std::process::Command::new(process::tool("nodejs", "node"));
+            node.env("NODE_PATH", format!("{}/load-tests/baseline/node_modules", process::ROOT));
+            node.args(["-e", script, &url, &escrow.lock_key()]);
+            node
+        });
+        assert!(backend.exit().await.success(), "{}", backend.output());
+        let app = world.app_with(&[("REDIS_URL", &url), ("REDIS_LOCK_RETRY_COUNT", "0")]).await;
+
+        app.release(&escrow, &new_hash()).await.fails(500, "lock_unavailable");
+        app.release(world.escrow().await, &new_hash()).await.is(200);
+    }
+}

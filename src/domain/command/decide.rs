@@ -32,7 +32,8 @@ pub fn screen(command: &Command, facts: &Facts, now: Timestamp) -> Result<Screen
     if !rules.is_repeat(&case)? {
         return Ok(Screened::New(escrow));
     }
-    Ok(match rules.sequel(&case) {
+    case.check_same_ledger()?;
+    Ok(match rules.sequel(&case)? {
         Some(operation) => {
             Screened::Sequel(Box::new(Command { operation, evidence: None, ..command.clone() }))
         }
@@ -61,9 +62,13 @@ pub fn decide(command: &Command, facts: &Facts, stamp: Stamp) -> Result<Decision
     };
 
     let mut escrow = Escrow { updated_at: Some(stamp.at), ..before.clone() };
-    let step = rules.apply(&mut escrow, &case)?.filter(|_| broken_rule.is_none() && !only_adds_proof);
+    let mut step = rules.apply(&mut escrow, &case)?.filter(|_| broken_rule.is_none() && !only_adds_proof);
     if only_adds_proof {
         escrow.state = before.state.clone();
+    }
+    // What staff said stands, whatever the chain makes of the payment.
+    if let Operation::Resolve(resolution) = &command.operation {
+        step = resolution.notes.add_to(&mut escrow, &case).or(step);
     }
     let change = escrow.delivery.zip(step).map(|(id, step)| DeliveryChange { id, step });
     // A correction may name the hash that the escrow lists already.

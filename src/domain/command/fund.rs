@@ -62,7 +62,9 @@ impl Rules for Fund {
         let agreed = delivery.terms.clone()?;
         self.check_terms(case, agreed.amount, agreed.asset, ["escrowAmount", "escrowAsset"])?;
         delivery.check_active()?;
-        if delivery.status_is("pending") && delivery.fund_by.clone()?.is_some_and(|last| last <= case.now) {
+        if delivery.status_is("pending")
+            && delivery.fund_by.clone()?.is_some_and(|last| last <= case.paid_at())
+        {
             return Err(Refusal::DeliveryBlocked("was not funded before its fundBy time"));
         }
         Ok(())
@@ -134,20 +136,33 @@ impl Fund {
         }
     }
 
-    /// A term that only one side states is no difference.
+    /// The first term that the request states, and that the escrow does not have.
     fn first_difference(&self, escrow: &Escrow) -> Option<&'static str> {
-        let issuers = escrow.asset_issuer.as_ref().zip(self.asset_issuer.as_ref());
+        // The backend drops these terms from a funding, so on its escrows their absence is no difference.
+        let was_made_here = escrow.id == Id::escrow_for_delivery(self.delivery);
+        let has_other_issuer = match (&self.asset_issuer, &escrow.asset_issuer) {
+            (Some(sent), Some(stored)) => sent != stored,
+            (sent, _) => sent.is_some() && was_made_here,
+        };
+        let has_other_number = match (self.on_chain_id, escrow.on_chain_id) {
+            (Some(sent), Some(stored)) => sent != stored,
+            (sent, _) => sent.is_some() && was_made_here,
+        };
+        let has_other_payer = match (&self.funded_by, &escrow.funded_by) {
+            (Some(sent), Some(stored)) => !sent.eq_ignore_ascii_case(stored.trim()),
+            (sent, _) => sent.is_some() && was_made_here,
+        };
+
         [
             ("amount", escrow.amount != self.amount),
             ("asset", escrow.asset.as_ref().is_some_and(|asset| !is_same_code(asset, &self.asset))),
-            ("assetIssuer", issuers.is_some_and(|(stored, sent)| stored != sent)),
+            ("assetIssuer", has_other_issuer),
             ("contractId", escrow.contract_id.is_some() && !escrow.goes_by(&self.contract_id)),
-            (
-                "onChainId",
-                escrow.on_chain_id.zip(self.on_chain_id).is_some_and(|(stored, sent)| stored != sent),
-            ),
+            ("onChainId", has_other_number),
+            ("fundedBy", has_other_payer),
         ]
         .into_iter()
-        .find_map(|(field, differs)| differs.then_some(field))
+        .find(|(_, differs)| *differs)
+        .map(|(field, _)| field)
     }
 }

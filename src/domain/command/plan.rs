@@ -1,6 +1,8 @@
 //! What a decision rests on, and what it comes to.
 
-use crate::domain::{AuditEntry, Delivery, DeliveryChange, Discrepancy, Escrow, Event, Unreadable};
+use crate::domain::{
+    AuditEntry, Delivery, DeliveryChange, Discrepancy, Escrow, Event, Timestamp, Unreadable,
+};
 
 /// What the database holds that bears on one command.
 #[derive(Clone, Debug)]
@@ -11,6 +13,8 @@ pub struct Facts {
     pub driver_wallets: Vec<String>,
     pub has_open_dispute: bool,
     pub hash_used_elsewhere: bool,
+    /// When a correction last took the command's proved payment off an escrow.
+    pub undone_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -33,6 +33,8 @@ pub enum Refusal {
     FundedDifferently(&'static str),
     #[error("This transaction hash has already settled this escrow, with a payerAmount of {0}")]
     SettledDifferently(Amount),
+    #[error("This transaction hash is already recorded on this escrow, with another {0}")]
+    RecordedDifferently(&'static str),
     #[error("An admin has corrected this escrow, and taken this transaction hash off it")]
     Undone,
     #[error("The escrow has changed since that updatedAt; read it again")]
@@ -43,6 +45,8 @@ pub enum Refusal {
     CannotUndo(&'static str),
     #[error("The books are closed up to {0}, and nothing reopens them")]
     PeriodClosed(String),
+    #[error("The books were already closed up to this time, with another note")]
+    ClosedWithAnotherNote,
     #[error("The follower has not yet read the chain up to that time, so payments may be missing")]
     FollowerBehind,
     #[error("Period not found")]
@@ -64,6 +68,10 @@ pub enum Refusal {
     DeliveryHasEscrow(Id),
     #[error("The delivery has no proof of delivery yet")]
     ProofRequired,
+    #[error(
+        "The escrow {escrow} cannot be changed, because the stored {record} is too large; shorten its field {field}"
+    )]
+    TooLarge { escrow: Id, record: &'static str, field: String },
     #[error(transparent)]
     Unreadable(#[from] Unreadable),
 }
@@ -95,13 +103,14 @@ impl Refusal {
             | Self::DeliveryHasEscrow(_)
             | Self::TooManyCorrections => ErrorCode::InvalidState,
             Self::EscrowChanged => ErrorCode::EscrowChanged,
-            Self::PeriodClosed(_) => ErrorCode::PeriodClosed,
+            Self::PeriodClosed(_) | Self::ClosedWithAnotherNote => ErrorCode::PeriodClosed,
             Self::FollowerBehind => ErrorCode::FollowerBehind,
             Self::PeriodNotFound => ErrorCode::PeriodNotFound,
             Self::HashReused
             | Self::HashReusedBy(_)
             | Self::Undone
             | Self::FundedDifferently(_)
+            | Self::RecordedDifferently(_)
             | Self::SettledDifferently(_) => ErrorCode::HashReused,
             Self::Mismatch(_) => ErrorCode::TransactionMismatch,
             Self::TermsMismatch { .. } => ErrorCode::TermsMismatch,
@@ -110,7 +119,7 @@ impl Refusal {
             Self::ContractInUse => ErrorCode::ContractInUse,
             Self::ContractShortfall => ErrorCode::ContractShortfall,
             Self::ProofRequired => ErrorCode::ProofRequired,
-            Self::Unreadable(_) => ErrorCode::InvalidRecord,
+            Self::Unreadable(_) | Self::TooLarge { .. } => ErrorCode::InvalidRecord,
         }
     }
 }

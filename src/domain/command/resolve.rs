@@ -31,11 +31,13 @@ impl Rules for Resolve {
         })
     }
 
-    /// The follower may have recorded the money before any caller said why it moved.
-    fn sequel(&self, Case { escrow, .. }: &Case<'_>) -> Option<Operation> {
-        let has_news = self.notes.reason.is_some() || self.notes.delivery_status.is_some();
-        (has_news && escrow.is_proved() && escrow.resolved_by.is_none())
-            .then(|| Operation::Annotate(self.notes.clone()))
+    /// Someone may have recorded the money before staff said why it moved.
+    fn sequel(&self, case: &Case<'_>) -> Result<Option<Operation>, Refusal> {
+        if self.notes.has_news(case.escrow)? {
+            Ok(Some(Operation::Annotate(self.notes.clone())))
+        } else {
+            Ok(None)
+        }
     }
 
     fn check(&self, case: &Case<'_>) -> Result<(), Refusal> {
@@ -47,8 +49,10 @@ impl Rules for Resolve {
 
     fn apply(&self, escrow: &mut Escrow, case: &Case<'_>) -> Result<Option<DeliveryStep>, Refusal> {
         let shares = Settlement::split(&escrow.amount, self.payer_amount.clone());
-        let usual_step = case.settle(escrow, shares.state(), Some(shares));
+        let step = case.settle(escrow, shares.state(), Some(shares));
         escrow.resolved_at = Some(case.moved_at());
-        Ok(self.notes.apply(escrow, case)?.or(usual_step))
+        // Only staff's own `resolve` names an author, which `decide` sees to.
+        escrow.resolved_by = None;
+        Ok(step)
     }
 }

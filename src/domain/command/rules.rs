@@ -20,8 +20,8 @@ pub trait Rules {
     fn is_repeat(&self, case: &Case<'_>) -> Result<bool, Refusal>;
 
     /// What a repeat still has to add.
-    fn sequel(&self, _: &Case<'_>) -> Option<Operation> {
-        None
+    fn sequel(&self, _: &Case<'_>) -> Result<Option<Operation>, Refusal> {
+        Ok(None)
     }
 
     /// Whether the escrow and its delivery allow it. Proof that the money has moved may overrule this.
@@ -50,9 +50,29 @@ impl Case<'_> {
         self.delivery().map(|it| it.people.clone()).unwrap_or_default()
     }
 
-    /// When the money moved: as the chain says, or else now.
-    pub fn moved_at(&self) -> Timestamp {
+    /// When the payment was made: as its ledger says, or else now. Every rule about time goes by this.
+    pub fn paid_at(&self) -> Timestamp {
         self.command.proof().map_or(self.now, |event| event.closed_at)
+    }
+
+    /// From when the payment counts in the books. Until a correction took it off an escrow, it counted there.
+    pub fn moved_at(&self) -> Timestamp {
+        let paid_at = self.paid_at();
+        self.facts.undone_at.map_or(paid_at, |undone_at| undone_at.max(paid_at))
+    }
+
+    /// A repeat may not name another ledger than was recorded.
+    pub fn check_same_ledger(&self) -> Result<(), Refusal> {
+        let Some(evidence) = &self.command.evidence else {
+            return Ok(());
+        };
+        let listed = self.escrow.transactions.iter().rfind(|entry| evidence.hash.same_as(&entry.hash));
+        match (evidence.ledger, listed.and_then(|entry| entry.ledger)) {
+            (Some(sent), Some(stored)) if evidence.proof().is_none() && u64::from(sent) != stored => {
+                Err(Refusal::RecordedDifferently("ledger"))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn is_listed_as(&self, kind: TransactionKind) -> bool {

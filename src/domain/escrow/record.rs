@@ -40,6 +40,8 @@ pub struct Escrow {
     pub resolved_at: Option<Timestamp>,
     pub resolved_by: Option<String>,
     pub resolution_notes: Option<String>,
+    /// The status that staff gave the delivery in their resolution.
+    pub resolved_delivery_status: Option<String>,
     pub settlement: Option<Settlement>,
     pub transactions: Vec<Transaction>,
     /// Oldest first.
@@ -75,6 +77,7 @@ impl Escrow {
             resolved_at: None,
             resolved_by: None,
             resolution_notes: None,
+            resolved_delivery_status: None,
             settlement: None,
             transactions: Vec::new(),
             corrections: Vec::new(),
@@ -208,6 +211,11 @@ impl Escrow {
             (_, State::Refunded) => Some(self.amount.clone()),
             _ => None,
         }
+    }
+
+    /// Whether staff resolved this settlement. The backend's admin also signs earlier steps, such as an extension.
+    pub fn is_resolved_by_staff(&self) -> bool {
+        self.resolved_by.is_some() && self.resolved_at >= self.settled_at()
     }
 
     /// Whether its settlement was proved on chain, which alone tells the fee.

@@ -11,7 +11,9 @@ pub struct ChainEvent {
     pub contract_id: String,
     pub on_chain_id: u64,
     pub hash: TxHash,
-    pub inner_hash: Option<TxHash>,
+    /// A fee bump has two hashes. This is the one by which it was not asked for.
+    #[serde(rename = "innerHash")]
+    pub other_hash: Option<TxHash>,
     pub ledger: u32,
     pub closed_at: Timestamp,
     pub effect: Effect,
@@ -58,7 +60,7 @@ impl ChainEvent {
 
     /// A fee-bumped transaction has two.
     pub fn hashes(&self) -> impl Iterator<Item = &TxHash> {
-        std::iter::once(&self.hash).chain(&self.inner_hash)
+        std::iter::once(&self.hash).chain(&self.other_hash)
     }
 
     pub fn is_about(&self, escrow: &Escrow) -> bool {

@@ -1,6 +1,6 @@
 //! The transaction that moved a command's money, and what is known of it.
 
-use crate::domain::{ChainEvent, Effect, Timestamp, TxHash};
+use crate::domain::{ChainEvent, Effect, TxHash};
 
 #[derive(Clone, Debug)]
 pub struct Evidence {
@@ -19,21 +19,13 @@ impl Evidence {
         Self { hash: event.hash.clone(), ledger: Some(event.ledger), proof: Some(Box::new(event.clone())) }
     }
 
-    /// Until a correction took it off another escrow, the money was booked there, and must not count twice.
-    pub fn counting_from(mut self, undone_at: Timestamp) -> Self {
-        if let Some(proof) = &mut self.proof {
-            proof.closed_at = proof.closed_at.max(undone_at);
-        }
-        self
-    }
-
     pub fn proof(&self) -> Option<&ChainEvent> {
         self.proof.as_deref()
     }
 
     /// A fee-bumped transaction has two.
     pub fn hashes(&self) -> impl Iterator<Item = &TxHash> {
-        std::iter::once(&self.hash).chain(self.proof().and_then(|it| it.inner_hash.as_ref()))
+        std::iter::once(&self.hash).chain(self.proof().and_then(|it| it.other_hash.as_ref()))
     }
 
     /// Only one change can ever be stored under this key. A proved transaction may serve several

@@ -76,8 +76,8 @@ impl Books {
     fn take(&mut self, step: Step, now: Timestamp) {
         match (step, self.escrow.as_mut().filter(|it| it.is_funded())) {
             (Step::Report(report, days_late), _) => {
-                let (mut command, facts) = *report;
-                command.evidence = command.evidence.map(|it| it.counting_from(now.minus(DAY * days_late)));
+                let (command, mut facts) = *report;
+                facts.undone_at = Some(now.minus(DAY * days_late));
                 self.run(&command, facts, now);
             }
             (Step::Correct(correction), _) => {

@@ -36,14 +36,14 @@ fn histories() -> impl Strategy<Value = Vec<(Command, Escrow, Escrow)>> {
     );
     prop::collection::vec(steps, 1..80).prop_map(|steps| {
         let (mut escrow, mut changes) = (Escrow::pending(ID, ID, 10.into(), NOW), Vec::new());
-        for (day, (mut command, correction, facts)) in (1..).zip(steps) {
+        for (day, (mut command, correction, mut facts)) in (1..).zip(steps) {
             let at = NOW.plus(DAY * day);
             if let Some((request, is_current)) = correction {
                 command.evidence = request.settlement_hash.clone().map(|hash| Evidence::claimed(hash, None));
                 let read_at = if is_current { escrow.updated_at } else { Some(NOW) };
                 command.operation = Operation::Correct(Box::new(Correct { read_at, ..request }));
             } else {
-                command.evidence = command.evidence.map(|it| it.counting_from(at));
+                facts.undone_at = Some(at);
             }
             if let Ok(Decision::Apply(plan)) =
                 decide(&command, &Facts { escrow: Ok(Some(escrow.clone())), ..facts }, Stamp { id: ID, at })

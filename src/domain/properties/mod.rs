@@ -68,7 +68,7 @@ fn proof_of(operation: &Operation, hash: TxHash) -> ChainEvent {
         contract_id: "C1".into(),
         on_chain_id: 1,
         hash,
-        inner_hash: None,
+        other_hash: None,
         ledger: 1,
         closed_at: NOW,
         effect,
@@ -103,7 +103,7 @@ prop_compose! {
     ) -> Facts {
         let people = People { customers: vec!["customer".into()], drivers: vec![driver.into()] };
         let delivery = Delivery { status: Ok(status.into()), people, tracking_number: None, is_deleted: Ok(is_deleted), has_proof_of_delivery, is_from_newest_backend: false, updated_at: None, fund_by: Ok(None), terms: Ok(Terms::default()) };
-        Facts { escrow: Ok(None), delivery: (!is_missing).then_some(delivery), driver_wallets: Vec::new(), has_open_dispute, hash_used_elsewhere }
+        Facts { escrow: Ok(None), delivery: (!is_missing).then_some(delivery), driver_wallets: Vec::new(), has_open_dispute, hash_used_elsewhere, undone_at: None }
     }
 }
 

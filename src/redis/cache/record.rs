@@ -25,6 +25,8 @@ struct Fields {
     #[serde(skip)]
     former_contract_id: Option<String>,
     #[serde(skip)]
+    resolved_delivery_status: Option<String>,
+    #[serde(skip)]
     funded_for: People,
     #[serde(skip)]
     settled_for: People,

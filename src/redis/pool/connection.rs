@@ -113,5 +113,7 @@ async fn watch<T>(
 fn needs_new_connection(error: &RedisError) -> bool {
     error.is_io_error()
         || error.is_unrecoverable_error()
+        // Redis 6 wraps a script's error in text of its own.
         || error.kind() == ErrorKind::Server(ServerErrorKind::ReadOnly)
+        || error.detail().is_some_and(|detail| detail.contains("READONLY"))
 }

@@ -3,7 +3,15 @@
 use redis::{ErrorKind, RedisError, ServerErrorKind};
 
 /// Cluster and Sentinel clients wrap these causes as text, so text is what there is to match.
-const REJECTION_MARKS: [&str; 5] = ["authentication", "noauth", "wrongpass", "noperm", "certificate"];
+const REJECTION_MARKS: [&str; 7] = [
+    "authentication",
+    "noauth",
+    "wrongpass",
+    "noperm",
+    "acl failure",
+    "user executing the script",
+    "certificate",
+];
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum RedisFailure {

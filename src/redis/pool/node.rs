@@ -22,6 +22,13 @@ const POOL_SIZE: u32 = 4;
 /// A node of a Cluster serves some keys and redirects others, so a new connection tries this many.
 const SAMPLE_KEYS: u32 = 16;
 
+/// It lies among the locks, since a user's rights may depend on the key. Nobody ever sets it.
+const PROBE_KEY: &str = "escrow:release:-probe";
+/// Every command that a lock needs, and as a script, because unlocking is one. On a key that does not exist they
+/// store nothing. Yet a replica, a full server or a user without rights refuses them, and all three would answer a PING.
+const PROBE: &str = "redis.call('SET', KEYS[1], '', 'XX', 'PX', 1) redis.call('GET', KEYS[1]) \
+                     redis.call('PEXPIRE', KEYS[1], 1) return redis.call('DEL', KEYS[1])";
+
 /// The names are the main backend's, and the best state comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, VariantNames)]
 #[serde(rename_all = "lowercase")]
@@ -116,7 +123,7 @@ impl Node {
 
     async fn check(&self) -> Result<(), RedisFailure> {
         if self.pooled_connections() > 0 && self.state() == RedisState::Ready {
-            match accepts_writes(&mut self.connection().await?).await {
+            match allows_locks(&mut self.connection().await?).await {
                 // One dropped connection does not mean that the node is down.
                 Err(RedisFailure::Redis(_)) => {}
                 result => return result,
@@ -124,7 +131,7 @@ impl Node {
         }
         // This connects outside the pool, which would hide a wrong password behind a time-out.
         let mut connection = self.pool.dedicated_connection().await?;
-        accepts_writes(&mut connection).await?;
+        allows_locks(&mut connection).await?;
         if self.state() != RedisState::Ready {
             try_join_all((0..SAMPLE_KEYS).map(|number| read_sample(connection.clone(), number))).await?;
         }
@@ -134,13 +141,11 @@ impl Node {
     }
 }
 
-/// `XX` on a key that never exists writes nothing, yet a replica, a full server or a user without
-/// rights refuses it. All three would answer a PING.
-async fn accepts_writes(connection: &mut Connection) -> Result<(), RedisFailure> {
-    connection.run::<()>(redis::cmd("SET").arg("escrow:probe").arg("").arg("XX")).await?;
+async fn allows_locks(connection: &mut Connection) -> Result<(), RedisFailure> {
+    connection.run::<()>(redis::cmd("EVAL").arg(PROBE).arg(1).arg(PROBE_KEY)).await?;
     connection.shards().await.map(drop)
 }
 
 async fn read_sample(mut connection: Connection, number: u32) -> Result<(), RedisFailure> {
-    connection.run(redis::cmd("GET").arg(format!("escrow:probe:{number}"))).await
+    connection.run(redis::cmd("GET").arg(format!("{PROBE_KEY}:{number}"))).await
 }

@@ -19,6 +19,8 @@ use crate::{
 
 /// For clocks that differ a little. The library's default is a minute.
 const LEEWAY_SECONDS: u64 = 3;
+/// A revocation ends the tokens that were issued before it, so one from the future would outlive it.
+const MAX_SECONDS_AHEAD: u64 = 60;
 const MAX_USER_ID_BYTES: usize = 256;
 
 #[derive(Debug, thiserror::Error)]
@@ -27,6 +29,8 @@ pub enum TokenError {
     Missing,
     #[error("The token has expired")]
     Expired,
+    #[error("The token's iat lies in the future; it must be in seconds, from a clock that is right")]
+    IssuedInFuture,
     #[error("The token is not valid")]
     Invalid,
 }
@@ -82,7 +86,9 @@ impl Tokens {
             }
             (claims, _) => claims,
         };
+        let latest_issue = (get_current_timestamp() + MAX_SECONDS_AHEAD) as f64;
         match claims {
+            Ok(Claims { iat: Some(issued), .. }) if issued > latest_issue => Err(TokenError::IssuedInFuture),
             Ok(Claims { user_id, role, iat }) if (1..=MAX_USER_ID_BYTES).contains(&user_id.len()) => {
                 Ok(Identity {
                     caller: Caller { user_id, role: Role::or_user(&role) },

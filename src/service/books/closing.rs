@@ -81,6 +81,9 @@ impl Bookkeeper {
         for _ in 0..MAX_ATTEMPTS {
             let (closed, Stamp { id, at }) = (ledger.periods(step_deadline()).await?, Stamp::now());
             if let Some(same) = check_close(&closed, close.to, at)? {
+                if close.note.is_some() && close.note != same.note {
+                    return Err(Refusal::ClosedWithAnotherNote.into());
+                }
                 return Ok(Closed { period: same.clone(), is_replay: true });
             }
             let chain = self.reports.chain_status(step_deadline()).await?;

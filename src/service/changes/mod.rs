@@ -240,12 +240,9 @@ impl Changes {
         }
         // The key may be held by a change that a correction has undone.
         if let (Err(StoreError::Refused(Refusal::HashReused)), Some(evidence)) = (&result, &command.evidence)
-            && let Some(undone_at) =
-                self.store.audit.free_if_undone(evidence.idempotency_key(), deadline).await?
+            && self.store.audit.free_if_undone(evidence.idempotency_key(), deadline).await?
         {
-            let command =
-                Command { evidence: Some(evidence.clone().counting_from(undone_at)), ..command.clone() };
-            return Ok(self.store.writer.apply(command, deadline).await?);
+            return Ok(self.store.writer.apply(command.clone(), deadline).await?);
         }
         Ok(result?)
     }

@@ -9,7 +9,7 @@ use bson::{
 use super::{
     encode::{entry, every_field, fields},
     escrow::StoredEscrow,
-    fields::VERSION,
+    fields::{Fields, VERSION},
     has_usable_version,
     layout::{self, Layout, PENDING_WRITES, SECOND_STATE, SHARED_TRANSACTIONS, SYNCED_STATE},
     values::put,
@@ -114,8 +114,15 @@ fn update(stored: &StoredEscrow, plan: &Plan, pending: Option<&RawDocument>) -> 
     for (name, _) in old.iter().filter(|(name, _)| new.iter().all(|(kept, _)| kept != name)) {
         unset.append(name, "");
     }
-    for (name, value) in new.into_iter().filter(|field| is_correction || !old.contains(field)) {
-        set.append(name, value);
+    // Text that was cut when it was read must stay whole where it is stored.
+    let is_cut = |(name, value): &(&CStr, RawBson)| {
+        let stored = Fields::of("escrow", &stored.document);
+        value.as_str().is_some_and(|text| stored.was_cut_to(name.as_str(), text))
+    };
+    for field in new {
+        if !old.contains(&field) || (is_correction && !is_cut(&field)) {
+            set.append(field.0, field.1);
+        }
     }
     put(&mut set, PENDING_WRITES, pending.map(ToOwned::to_owned));
     if is_correction {
@@ -147,8 +154,11 @@ fn update(stored: &StoredEscrow, plan: &Plan, pending: Option<&RawDocument>) -> 
 }
 
 fn is_entry_of(stored: &RawDocument, transaction: &Transaction) -> bool {
-    stored.get_str("type").is_ok_and(|kind| kind == transaction.kind)
-        && stored.get_str("hash").is_ok_and(|hash| TxHash::key_of(hash) == TxHash::key_of(&transaction.hash))
+    let stored = Fields::of("escrow", stored);
+    let text = |name| stored.text(name).ok().flatten();
+
+    text("type").is_some_and(|kind| kind == transaction.kind)
+        && text("hash").is_some_and(|hash| TxHash::key_of(&hash) == TxHash::key_of(&transaction.hash))
 }
 
 /// Sets both lists to the transactions that stand. An entry that stays is kept as it is stored.

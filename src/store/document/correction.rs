@@ -39,7 +39,7 @@ pub fn read(stored: &Fields<'_>, escrow: &mut Escrow) -> Result<(), Unreadable> 
             // Format 3 has them here, until `migrate` has run.
             explanation: it
                 .text("by")?
-                .zip(it.text("reason")?)
+                .zip(it.prose("reason")?)
                 .map(|(by, reason)| Explanation { by, reason }),
             before: it.required("before", |it, name| it.read(name, read_values))?,
             after: it.required("after", |it, name| it.read(name, read_values))?,

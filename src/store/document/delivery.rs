@@ -1,14 +1,14 @@
 //! A delivery: the few fields that are read, and the updates that follow its escrow.
 
 use bson::{
-    Document, RawArrayBuf, RawBsonRef, RawDocument, RawDocumentBuf,
+    Document, RawArrayBuf, RawBsonRef, RawDocument, RawDocumentBuf, doc,
     raw::{CStr, cstr},
     rawdoc,
 };
 
 use super::{
     Fields,
-    fields::{VERSION, is_null},
+    fields::{MAX_LABEL_CHARS, VERSION, is_null},
 };
 use crate::{
     domain::{Delivery, DeliveryStep, Id, NewDelivery, People, Terms, Timestamp, canonical_user_id},
@@ -23,7 +23,18 @@ pub const PARTY_FIELDS: [&str; 5] = ["userId", "sender", "recipient", "driverId"
 /// The number of corrections that its escrow had when a correction last set the delivery's status.
 const CORRECTIONS: &CStr = cstr!("escrowCorrections");
 
+/// Every field that is read. MongoDB cuts the tracking number, which a customer can make megabytes long.
 pub fn projection() -> Document {
+    let is_text = doc! { "$eq": [{ "$type": "$trackingNumber" }, "string"] };
+    let start = doc! { "$substrCP": ["$trackingNumber", 0, MAX_LABEL_CHARS as i32 + 1] };
+
+    let mut projection = projection_for_rules();
+    projection.insert("trackingNumber", doc! { "$cond": [is_text, start, "$$REMOVE"] });
+    projection
+}
+
+/// The fields on which a change to an escrow depends.
+pub fn projection_for_rules() -> Document {
     let others = [
         "status",
         "isDeleted",
@@ -32,7 +43,6 @@ pub fn projection() -> Document {
         "escrowAsset",
         "fundBy",
         "updatedAt",
-        "trackingNumber",
         VERSION.as_str(),
     ];
     PARTY_FIELDS.into_iter().chain(others).map(|name| (name.to_owned(), 1.into())).collect()

@@ -44,6 +44,7 @@ pub fn every_field(escrow: &Escrow, layout: Layout) -> Vec<(&'static CStr, Optio
         resolved_at,
         resolved_by,
         resolution_notes,
+        resolved_delivery_status,
         settlement: shares,
         transactions: _,
         corrections,
@@ -68,6 +69,7 @@ pub fn every_field(escrow: &Escrow, layout: Layout) -> Vec<(&'static CStr, Optio
         (cstr!("settledFor"), people(settled_for)),
         (cstr!("resolvedBy"), text(resolved_by)),
         (cstr!("resolutionNotes"), text(resolution_notes)),
+        (cstr!("resolvedDeliveryStatus"), text(resolved_delivery_status)),
     ];
     let times = [
         (cstr!("createdAt"), created_at),

@@ -20,6 +20,12 @@ pub const VERSION: &CStr = cstr!("__v");
 /// From 1973 to the year 5138.
 const PLAUSIBLE_MILLIS: Range<i64> = 100_000_000_000..100_000_000_000_000;
 
+/// The backend limits no text, so it is cut where it is read. A name, a hash or an id may be this long.
+pub const MAX_LABEL_CHARS: usize = 512;
+const MAX_PROSE_CHARS: usize = 10_000;
+/// Ends a text that was cut.
+const CUT_MARK: char = '…';
+
 type Field<T> = Result<Option<T>, Unreadable>;
 
 pub struct Fields<'a> {
@@ -84,7 +90,18 @@ impl<'a> Fields<'a> {
     }
 
     pub fn text(&self, name: &str) -> Field<String> {
-        self.read(name, |value| value.as_str().map(str::to_owned))
+        self.read(name, |value| Some(cut(value.as_str()?, MAX_LABEL_CHARS)))
+    }
+
+    /// Text that may be several sentences.
+    pub fn prose(&self, name: &str) -> Field<String> {
+        self.read(name, |value| Some(cut(value.as_str()?, MAX_PROSE_CHARS)))
+    }
+
+    /// Whether the stored text is longer than `read`, which is what reading it gave.
+    pub fn was_cut_to(&self, name: &str, read: &str) -> bool {
+        let stored = self.get(name).and_then(RawBsonRef::as_str).unwrap_or_default();
+        read.contains(CUT_MARK) && stored != read && stored.chars().nth(MAX_LABEL_CHARS).is_some()
     }
 
     pub fn flag(&self, name: &str) -> Field<bool> {
@@ -132,7 +149,7 @@ impl<'a> Fields<'a> {
     /// `{code, issuer}`, or text such as `USDC` or `USDC:G…`. Without a code, it names no asset.
     pub fn asset(&self, name: &str) -> Field<Asset> {
         let asset = self.read(name, |value| match value {
-            RawBsonRef::String(text) => Some(Asset::canonical(text, None)),
+            RawBsonRef::String(text) => Some(Asset::canonical(&cut(text, MAX_LABEL_CHARS), None)),
             other => {
                 let parts = Self::of(self.record, other.as_document()?);
                 let (code, issuer) = (parts.text("code").ok()?, parts.text("issuer").ok()?);
@@ -149,10 +166,21 @@ impl<'a> Fields<'a> {
     /// A reference to a person, stored as a string or an ObjectId. Anything else names nobody.
     pub fn person(&self, name: &str) -> Option<String> {
         match self.get(name)? {
-            RawBsonRef::String(id) => Some(id.to_owned()),
+            RawBsonRef::String(id) => Some(cut(id, MAX_LABEL_CHARS)),
             RawBsonRef::ObjectId(id) => Some(id.to_hex()),
             _ => None,
         }
+    }
+}
+
+fn cut(text: &str, max_chars: usize) -> String {
+    // Nearly every text is short in bytes, and its characters need no counting.
+    if text.len() <= max_chars {
+        return text.to_owned();
+    }
+    match text.char_indices().nth(max_chars) {
+        Some((end, _)) => format!("{}{CUT_MARK}", &text[..end]),
+        None => text.to_owned(),
     }
 }
 

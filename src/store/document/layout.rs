@@ -24,6 +24,10 @@ pub const PENDING_WRITES: &CStr = cstr!("owedWrites");
 /// `transactions.hash` allows each hash in only one escrow.
 pub const SHARED_TRANSACTIONS: &CStr = cstr!("sharedTransactions");
 
+/// Where a correction keeps the hashes that it took off the escrow.
+pub const UNDONE_HASH_PATHS: [&str; 2] =
+    ["corrections.before.fundingHash", "corrections.before.transactionHash"];
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Layout {
     /// The older backend's fields only.

@@ -19,6 +19,13 @@ const DOCUMENT_VALIDATION_FAILURE: i32 = 121;
 /// ShardCannotRefreshDueToLocksHeld. `mongos` can report them as a write's error, with no label.
 const WORTH_RETRYING: [i32; 7] = [112, 24, 246, 251, 13388, 249, 343];
 
+/// BSONObjectTooLarge, and the two codes of an update whose result would be.
+const TOO_LARGE: [i32; 3] = [10334, 17419, 17420];
+/// MongoDB's limit on a document, and so on a command.
+const MAX_DOCUMENT_BYTES: usize = 16 << 20;
+/// Writes share a command up to this size. A larger write goes alone.
+pub const MAX_BATCH_BYTES: usize = 4 << 20;
+
 /// When a write counts as done.
 pub enum Durability<'a> {
     /// When the session's transaction commits.
@@ -73,28 +80,45 @@ pub async fn send_each(db: &Database, collection: &str, writes: Vec<Write>) -> V
     results
 }
 
-/// An update command and an insert command, where needed, each with the positions of its writes.
-fn commands(
-    collection: &str,
-    writes: Vec<Write>,
-) -> impl Iterator<Item = (RawDocumentBuf, Vec<usize>)> + use<> {
-    let (mut documents, mut updates) = (RawArrayBuf::new(), RawArrayBuf::new());
-    let (mut inserted, mut updated) = (Vec::new(), Vec::new());
+/// The fewest commands that hold the writes, updates first. Each comes with the positions of its writes.
+fn commands(collection: &str, writes: Vec<Write>) -> Vec<(RawDocumentBuf, Vec<usize>)> {
+    let mut updates = Vec::new();
+    let mut inserts = Vec::new();
     for (position, write) in writes.into_iter().enumerate() {
         match write {
-            Write::Insert(document) => {
-                documents.push(document);
-                inserted.push(position);
-            }
+            Write::Insert(document) => add_to_batches(&mut inserts, position, document),
             Write::Update { filter, change, mode } => {
-                updates.push(with_mode(rawdoc! { "q": filter, "u": change }, mode));
-                updated.push(position);
+                let statement = with_mode(rawdoc! { "q": filter, "u": change }, mode);
+                add_to_batches(&mut updates, position, statement);
             }
         }
     }
-    let update = rawdoc! { "update": collection, "updates": updates };
-    let insert = rawdoc! { "insert": collection, "documents": documents };
-    [(update, updated), (insert, inserted)].into_iter().filter(|(_, positions)| !positions.is_empty())
+
+    let updates = updates
+        .into_iter()
+        .map(|batch| (rawdoc! { "update": collection, "updates": batch.statements }, batch.positions));
+    let inserts = inserts
+        .into_iter()
+        .map(|batch| (rawdoc! { "insert": collection, "documents": batch.statements }, batch.positions));
+    updates.chain(inserts).collect()
+}
+
+#[derive(Default)]
+struct Batch {
+    statements: RawArrayBuf,
+    positions: Vec<usize>,
+}
+
+fn add_to_batches(batches: &mut Vec<Batch>, position: usize, statement: RawDocumentBuf) {
+    let has_room =
+        |batch: &Batch| batch.statements.as_bytes().len() + statement.as_bytes().len() <= MAX_BATCH_BYTES;
+    if !batches.last().is_some_and(has_room) {
+        batches.push(Batch::default());
+    }
+    if let Some(batch) = batches.last_mut() {
+        batch.statements.push(statement);
+        batch.positions.push(position);
+    }
 }
 
 /// Inserts those of the documents whose `_id` is not taken.
@@ -104,14 +128,18 @@ pub async fn insert_missing(
     collection: &str,
     documents: Vec<RawDocumentBuf>,
 ) -> Result<(), DbError> {
-    if documents.is_empty() {
-        return Ok(());
+    let inserts = documents.into_iter().map(Write::Insert).collect();
+    for (mut command, _) in commands(collection, inserts) {
+        command.append(cstr!("ordered"), false);
+        let reply = reply_to(db, &mut durability, command).await?;
+
+        let is_failure = |error: &&RawDocument| error.get_i32("code").ok() != Some(DUPLICATE_KEY);
+        if let Some(error) = write_errors(&reply).find(is_failure) {
+            return Err(classify(collection, error));
+        }
+        check_confirmed(&reply)?;
     }
-    let command =
-        rawdoc! { "insert": collection, "documents": RawArrayBuf::from_iter(documents), "ordered": false };
-    let reply = reply_to(db, &mut durability, command).await?;
-    let mut errors = write_errors(&reply).filter(|error| error.get_i32("code").ok() != Some(DUPLICATE_KEY));
-    errors.next().map_or_else(|| check_confirmed(&reply), |error| Err(classify(collection, error)))
+    Ok(())
 }
 
 /// As [`send`], for several collections in a transaction. MongoDB 8 takes them in one round trip.
@@ -120,7 +148,8 @@ pub async fn send_all<const N: usize>(
     session: &mut ClientSession,
     lists: [(&str, Vec<Write>); N],
 ) -> Result<usize, DbError> {
-    if db.bulk_write.is_available() && lists.iter().any(|(_, writes)| !writes.is_empty()) {
+    let bytes: usize = lists.iter().flat_map(|(_, writes)| writes).map(Write::bytes).sum();
+    if db.bulk_write.is_available() && (1..=MAX_BATCH_BYTES).contains(&bytes) {
         return bulk_write(db, session, lists).await;
     }
     let mut written = 0;
@@ -147,6 +176,10 @@ async fn reply_to(
     durability: &mut Durability<'_>,
     mut command: RawDocumentBuf,
 ) -> Result<RawDocumentBuf, DbError> {
+    if command.as_bytes().len() > MAX_DOCUMENT_BYTES {
+        return Err(DbError::TooLarge);
+    }
+
     let concern = match durability {
         Durability::Transaction(session) => {
             return db.bounded(db.handle.run_raw_command(command).session(&mut **session).as_raw()).await;
@@ -225,6 +258,7 @@ fn classify(collection: &str, error: &RawDocument) -> DbError {
         DUPLICATE_KEY => {}
         DOCUMENT_VALIDATION_FAILURE => return rejected(),
         IMMUTABLE_FIELD => return DbError::Stale,
+        code if TOO_LARGE.contains(&code) => return DbError::TooLarge,
         code if WORTH_RETRYING.contains(&code) => return DbError::Stale,
         _ => return DbError::WriteFailed(message.to_owned()),
     }

@@ -57,7 +57,7 @@ impl From<DbError> for StoreError {
             DbError::Refused(refusal) => Self::Refused(refusal),
             DbError::DuplicateKey => Self::Refused(Refusal::HashReused),
             DbError::DuplicateContract => Self::Refused(Refusal::ContractInUse),
-            DbError::Rejected { .. } => Self::Rejected(error.to_string()),
+            DbError::Rejected { .. } | DbError::TooLarge => Self::Rejected(error.to_string()),
             DbError::Unconfirmed(_) => Self::OutcomeUnknown(error.to_string()),
             _ => Self::Unavailable(error.to_string()),
         }
@@ -88,6 +88,8 @@ pub enum DbError {
     /// A validator or a unique index refuses it, and will again.
     #[error("the write was rejected: {cause}")]
     Rejected { cause: String, document: Option<Id> },
+    #[error("a document is larger than MongoDB allows")]
+    TooLarge,
     #[error("the write failed: {0}")]
     WriteFailed(String),
     /// The work was turned away before it was sent to MongoDB.

@@ -54,7 +54,9 @@ impl Runner {
         let work = Box::pin(work(db));
         match tokio::spawn(async move { (work.await, permit, connection).0 }).await {
             Ok(Ok(value)) => Ok(value),
-            Ok(Err(error @ (DbError::Refused(_) | DbError::Rejected { .. }))) => Err(error.into()),
+            Ok(Err(error @ (DbError::Refused(_) | DbError::Rejected { .. } | DbError::TooLarge))) => {
+                Err(error.into())
+            }
             // No plan is committed here. A caller whose write matters if it landed uses `after_a_write`.
             Ok(Err(error)) => {
                 self.traffic.note_failure();

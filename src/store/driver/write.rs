@@ -24,6 +24,14 @@ impl Write {
         Self::Update { filter, change, mode }
     }
 
+    /// About how much of a command it takes up.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Insert(document) => document.as_bytes().len(),
+            Self::Update { filter, change, .. } => filter.as_bytes().len() + change.as_bytes().len(),
+        }
+    }
+
     /// Changes the document with this `_id`, if there is one.
     pub fn by_id(id: impl Into<RawBson>, change: RawDocumentBuf) -> Self {
         Self::update(UpdateMode::One, rawdoc! { "_id": id.into() }, change)

@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 
-use bson::RawDocument;
+use bson::{RawDocument, doc};
 use mongodb::ClientSession;
 
 use super::{
@@ -14,9 +14,13 @@ use super::{
     records::{Records, latest},
 };
 use crate::{
-    domain::{Actor, Command, Decision, Facts, Id, Refusal, Stamp, TxHash, decide},
+    domain::{Actor, ChainEvent, Command, Decision, Escrow, Facts, Id, Refusal, Stamp, TxHash, decide},
     store::{
-        document::{escrow::StoredEscrow, id_of, layout},
+        document::{
+            escrow::{self, StoredEscrow},
+            id_of,
+            layout::{self, UNDONE_HASH_PATHS},
+        },
         driver::{Database, DbError, ESCROWS, HASH_PATHS},
         users,
     },
@@ -43,10 +47,24 @@ async fn holders(db: &Database, hashes: &[&TxHash]) -> Result<Holders, DbError> 
     Ok(holders)
 }
 
+/// The escrows from which a correction took one of these proved payments.
+async fn undoers(db: &Database, commands: &[&Command]) -> Result<Vec<Escrow>, DbError> {
+    let payments = commands.iter().filter_map(|command| command.proof());
+    let spellings: Vec<String> = payments.flat_map(ChainEvent::hashes).flat_map(TxHash::spellings).collect();
+    if spellings.is_empty() {
+        return Ok(Vec::new());
+    }
+
+    let any = UNDONE_HASH_PATHS.map(|path| doc! { path: { "$in": &spellings } });
+    let read = |document: &RawDocument| escrow::parse(document).ok();
+    db.find_map(ESCROWS, doc! { "$or": any.to_vec() }, latest(doc! {}), read).await
+}
+
 /// What was read for a list of commands.
 pub struct FactsBatch {
     records: Records,
     hash_holders: Holders,
+    undoers: Vec<Escrow>,
     /// The drivers' wallets, by user id.
     wallets: HashMap<String, String>,
 }
@@ -61,9 +79,17 @@ impl FactsBatch {
         let deliveries = commands.iter().filter_map(|command| command.named_delivery()).collect();
         let hashes: Vec<&TxHash> = commands.iter().flat_map(|command| command.hashes()).collect();
         // `join!`, not `try_join!`, which would drop the driver's other future midway.
-        let (records, hash_holders) =
-            tokio::join!(Records::read(db, session, escrows, deliveries), holders(db, &hashes));
-        let mut batch = Self { records: records?, hash_holders: hash_holders?, wallets: HashMap::new() };
+        let (records, hash_holders, undoers) = tokio::join!(
+            Records::read(db, session, escrows, deliveries),
+            holders(db, &hashes),
+            undoers(db, commands)
+        );
+        let mut batch = Self {
+            records: records?,
+            hash_holders: hash_holders?,
+            undoers: undoers?,
+            wallets: HashMap::new(),
+        };
         let paid =
             commands.iter().filter(|it| it.payout().is_some()).filter_map(|it| batch.stored(it)?.delivery);
         let drivers =
@@ -92,6 +118,9 @@ impl FactsBatch {
             driver_wallets: drivers.filter_map(|id| self.wallets.get(&id).cloned()).collect(),
             has_open_dispute: delivery.is_some_and(|id| self.records.disputed.contains(&id)),
             hash_used_elsewhere: holders.any(|holder| *holder != Some(command.escrow_id)),
+            undone_at: command.proof().and_then(|payment| {
+                self.undoers.iter().filter_map(|escrow| escrow.payment_undone_at(payment)).max()
+            }),
         })
     }
 

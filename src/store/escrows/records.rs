@@ -73,7 +73,7 @@ impl Records {
         db.for_each(session.as_deref_mut(), ESCROWS, filter, FindOptions::default(), add_escrow).await?;
         ids.extend(records.escrows.values().filter_map(|stored| stored.delivery));
         let of_these = doc! { "deliveryId": any_reference_to(&ids) };
-        let options = FindOptions::builder().projection(delivery::projection()).build();
+        let options = FindOptions::builder().projection(delivery::projection_for_rules()).build();
         let (deliveries, disputes) = tokio::join!(
             db.for_each(session, DELIVERIES, by_id(ids), options, |it| records.add_delivery(it)),
             db.find_map(DISPUTES, of_these, latest(dispute_projection()), disputed_delivery),
@@ -113,7 +113,7 @@ fn join(filter: Document, deliveries: &[Id]) -> Vec<Document> {
         doc! { "$facet": { ESCROWS: [{ "$match": {} }] } },
         doc! { "$set": { "ids": { "$concatArrays": [linked, named] } } },
         doc! { "$set": { "spellings": { "$concatArrays": ["$ids", as_text("$toLower"), as_text("$toUpper")] } } },
-        lookup(DELIVERIES, "ids", "_id", delivery::projection()),
+        lookup(DELIVERIES, "ids", "_id", delivery::projection_for_rules()),
         lookup(DISPUTES, "spellings", "deliveryId", dispute_projection()),
         doc! { "$project": { "row": { "$concatArrays": rows.to_vec() } } },
         doc! { "$unwind": "$row" },

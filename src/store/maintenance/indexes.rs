@@ -155,6 +155,7 @@ fn needed(topology: Topology, features: Features) -> Vec<Needed> {
             Needed { collection: ESCROWS, keys: doc! { "contractId": 1, "onChainId": 1 }, options };
         let mut by_place = own(WAITING, "by_place", doc! { "caller.userId": 1, "place": 1 }, Some("place"));
         by_place.options.unique = Some(true);
+        indexes.extend(layout::UNDONE_HASH_PATHS.map(|path| sparse(ESCROWS, path)));
         indexes.extend([
             by_place,
             own(WAITING, "by_hash", doc! { "hash.key": 1 }, None),

@@ -6,6 +6,7 @@
 mod contended;
 mod group_commit;
 mod job;
+mod oversized;
 mod reaper;
 mod standalone;
 mod transaction;
@@ -69,6 +70,7 @@ impl Writer {
 
     /// Reads, decides and writes. The whole plan is durable when this returns.
     pub async fn apply(&self, command: Command, deadline: Instant) -> Result<Applied, StoreError> {
+        let escrow_id = command.escrow_id;
         let submission = Submission::new(command, self.runner.permit()?);
         let commit_state = Arc::clone(&submission.commit_state);
         let result = timeout_at(deadline, self.submissions.ask(submission, deadline)).await;
@@ -77,6 +79,10 @@ impl Writer {
                 if *commit_state.get_or_init(|| CommitState::Abandoned) == CommitState::Committing =>
             {
                 Err(StoreError::OutcomeUnknown("the commit was not confirmed in time".to_owned()))
+            }
+            Err(DbError::TooLarge) => {
+                let find = |db| async move { oversized::refusal(&db, escrow_id).await };
+                Err(Box::pin(self.runner.run(deadline, find)).await?.into())
             }
             result => result.map_err(StoreError::from),
         };
@@ -110,7 +116,15 @@ impl Writer {
 async fn read_facts(db: Database, jobs: Vec<Job<Command, Option<Facts>>>, mut permit: BatchPermit) {
     let commands: Vec<&Command> = jobs.iter().map(|job| &job.request).collect();
     match permit.hold_during(FactsBatch::read(&db, None, &commands)).await {
-        Err(error) => fail_all(jobs, error),
+        Err(error) if jobs.len() == 1 || error.is_outage() || matches!(error, DbError::Timeout) => {
+            fail_all(jobs, error)
+        }
+        // Together their records may be too large for one query, so each reads alone.
+        Err(_) => {
+            for job in jobs {
+                job.reply(Ok(None));
+            }
+        }
         Ok(batch) => jobs.into_iter().for_each(|job| {
             let facts = batch.pending_writes(&job.request).is_none().then(|| batch.facts(&job.request));
             job.reply(facts.transpose().map_err(Into::into));

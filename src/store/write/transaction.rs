@@ -38,7 +38,7 @@ const INTERRUPTED: i32 = 11601;
 pub enum BatchOutcome {
     Done(Box<Applied>),
     Refused(Refusal),
-    /// An earlier command in the list changes what this one read; it needs the next transaction.
+    /// It needs the next transaction, because an earlier command changes what it read, or this one is full.
     Deferred,
 }
 
@@ -131,10 +131,15 @@ async fn read_decide_write(
         outcomes.push(match batch.decide(command) {
             Err(refusal) => BatchOutcome::Refused(refusal),
             Ok(Decision::Replay(escrow)) => BatchOutcome::Done(Box::new(Applied::replay(*escrow))),
-            Ok(Decision::Apply(plan)) if writes.overlaps(command, &plan) => BatchOutcome::Deferred,
+            Ok(Decision::Apply(plan)) if writes.is_full() || writes.overlaps(command, &plan) => {
+                BatchOutcome::Deferred
+            }
             Ok(Decision::Apply(plan)) => {
                 writes.add(position, command, &plan, batch.stored(command))?;
-                writes.events.extend(StoredEvent::of(&plan, render_event, &job.request.trace)?);
+                if let Some(event) = StoredEvent::of(&plan, render_event, &job.request.trace)? {
+                    writes.event_bytes += event.body.len();
+                    writes.events.push(event);
+                }
                 BatchOutcome::Done(Box::new(Applied::change(*plan)))
             }
         });
@@ -159,6 +164,7 @@ struct Writes {
     delivery_steps: HashMap<DeliveryStep, Vec<Id>>,
     audit_entries: Vec<Write>,
     events: Vec<StoredEvent>,
+    event_bytes: usize,
     discrepancies: Vec<Write>,
     /// These two give the position of the command that writes each document.
     touched_escrows: HashMap<Id, usize>,
@@ -167,6 +173,11 @@ struct Writes {
 }
 
 impl Writes {
+    /// The events of one transaction share a document.
+    fn is_full(&self) -> bool {
+        self.event_bytes > commands::MAX_BATCH_BYTES
+    }
+
     fn overlaps(&self, command: &Command, plan: &Plan) -> bool {
         self.touched_escrows.contains_key(&plan.escrow.id)
             || plan.escrow.delivery.is_some_and(|id| self.touched_deliveries.contains_key(&id))

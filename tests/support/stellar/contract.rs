@@ -2,9 +2,10 @@
 
 use std::{collections::HashMap, sync::LazyLock};
 
+use sha2::{Digest, Sha256};
 use stellar_xdr::*;
 
-use super::{Node, tuple};
+use super::{Node, fee_bump_envelope, tuple};
 use crate::support::{
     App, Document, ObjectId, Value, World, app::Settings, client::funding, doc, eventually, json, new_hash,
 };
@@ -24,6 +25,10 @@ pub static AUGUST: LazyLock<Value> =
 /// What each recorded escrow holds, by its number.
 pub const AMOUNTS: [&str; 12] =
     ["", "100", "40", "80", "60", "100.0000001", "10", "20", "30", "", "100", "55"];
+
+pub fn network_id() -> [u8; 32] {
+    Sha256::digest(RECORDING["networkPassphrase"].as_str().unwrap()).into()
+}
 
 pub fn address(role: &str) -> &'static str {
     RECORDING["addresses"][role].as_str().unwrap()
@@ -127,6 +132,12 @@ impl ChainTransaction {
             }
         }
         Self { hash: new_hash(), ..self }
+    }
+
+    /// The same call inside a fee bump, whose hash is that of its envelope.
+    pub fn fee_bumped(self) -> Self {
+        let hash = fee_bump_envelope(&self.hash).hash(network_id()).unwrap();
+        Self { hash: hex::encode(hash), inner_hash: Some(self.hash), ..self }
     }
 
     /// Changes a field of the stored record, as it is afterwards.

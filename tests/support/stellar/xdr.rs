@@ -42,7 +42,16 @@ pub fn success(meta: &TransactionMeta) -> Value {
 pub fn fee_bumped(meta: &TransactionMeta, inner_hash: &str) -> Value {
     let inner =
         InnerTransactionResultPair { transaction_hash: inner_hash.parse().unwrap(), ..Default::default() };
-    with_result(meta, TransactionResultResult::TxFeeBumpInnerSuccess(inner))
+    let mut reply = with_result(meta, TransactionResultResult::TxFeeBumpInnerSuccess(inner));
+    reply["envelopeXdr"] = json!(fee_bump_envelope(inner_hash).to_xdr_base64(Limits::none()).unwrap());
+    reply
+}
+
+/// The inner hash serves as the account that pays the fee, so each one gives another outer hash.
+pub fn fee_bump_envelope(inner_hash: &str) -> TransactionEnvelope {
+    let fee_source = MuxedAccount::Ed25519(inner_hash.parse().unwrap());
+    let tx = FeeBumpTransaction { fee_source, ..Default::default() };
+    TransactionEnvelope::TxFeeBump(FeeBumpTransactionEnvelope { tx, signatures: VecM::default() })
 }
 
 fn with_result(meta: &TransactionMeta, result: TransactionResultResult) -> Value {

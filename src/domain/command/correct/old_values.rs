@@ -1,7 +1,7 @@
 //! The old values that a correction keeps, and what they tell later.
 
 use crate::domain::{
-    Amount, Escrow, FieldValue, FieldValues, Timestamp, Transaction, TransactionKind, TxHash,
+    Amount, ChainEvent, Escrow, FieldValue, FieldValues, Timestamp, Transaction, TransactionKind, TxHash,
 };
 
 pub const FUNDING_HASH: &str = "fundingHash";
@@ -59,6 +59,22 @@ impl Escrow {
 
     pub fn has_undone(&self, hash: &TxHash) -> bool {
         self.undone_at(hash).is_some()
+    }
+
+    /// When a correction took this proved payment off the escrow. One transaction may serve several
+    /// escrows, so the payment must have the number that the escrow had then, if it had one.
+    pub fn payment_undone_at(&self, payment: &ChainEvent) -> Option<Timestamp> {
+        let undone_at = payment.hashes().filter_map(|hash| self.undone_at(hash)).max()?;
+
+        let mut since = self.corrections.iter().filter(|correction| correction.at >= undone_at);
+        let number_then = match since.find_map(|correction| correction.before.get("onChainId")) {
+            Some(FieldValue::Number(number)) => Some(number.clone()),
+            _ => self.on_chain_id.map(Amount::from),
+        };
+        if number_then.is_some_and(|number| number != Amount::from(payment.on_chain_id)) {
+            return None;
+        }
+        Some(undone_at)
     }
 
     /// When a correction took this transaction off the escrow, unless it has come back.

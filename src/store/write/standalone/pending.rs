@@ -79,7 +79,9 @@ pub async fn finish_then_read(db: &Database, command: &Command) -> Result<FactsB
         match batch.pending_writes(command) {
             Some(pending) => match take_over(db, pending).await {
                 // The change is durable, though its delivery must wait. Only a further change has to wait too.
-                Err(DbError::Rejected { .. }) if is_answered_by_record(command, &batch.facts(command)?) => {
+                Err(DbError::Rejected { .. } | DbError::TooLarge)
+                    if is_answered_by_record(command, &batch.facts(command)?) =>
+                {
                     return Ok(batch);
                 }
                 finished => finished?,
