@@ -90,7 +90,7 @@ async fn the_options_in_a_url_lead_to_the_lock_that_ioredis_takes() {
         format!("redis://127.0.0.1:{port}?db=3&family=4&{login}"),
         format!("redis://127.0.0.1:{port}/5?db=3&{login}"),
         format!("redis://127.0.0.1?port={port}&db=1&db=2&DB=9&{login}"),
-        format!("redis://escrow:p%25ss@127.0.0.1:{port}?password=wrong&connectTimeout=500"),
+        format!("redis://escrow:p%25ss@127.0.0.1:{port}?password=wrong&connectionName=shop"),
     ];
     for url in urls {
         let escrow = world.escrow().await;
