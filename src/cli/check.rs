@@ -8,14 +8,13 @@ use std::{
 };
 
 use serde::Serialize;
-use strum::Display;
 
-use super::{Exit, check_chain::ChainReport, features, print, progress};
+use super::{Exit, needed_indexes, print, progress_lines};
 use crate::{
     config::{Config, RedisConfig, RedisTopology},
+    features::chain::{Chain, ChainReport, chain_lines},
     redis::{Redis, RedisState},
-    stellar::Chain,
-    store::{Inspection, Sample},
+    store::{Inspection, Level, Line, counted},
 };
 
 const LONG_CACHE_TTL: Duration = Duration::from_secs(10);
@@ -53,26 +52,51 @@ pub async fn run(config: Config, as_json: bool) -> Exit {
         ok: false,
         settings: settings_lines(&config),
         redis,
-        mongodb: Server { reachable: false, topology: None, error: None },
+        mongodb: Server {
+            reachable: false,
+            topology: None,
+            error: None,
+        },
         inspection: None,
         chain: None,
     };
     match super::connect(&config).await {
         Ok(database) => {
-            let inspection =
-                Inspection::run(&database, features(&config), progress::lines(stderr().is_terminal())).await;
-            let error = database.too_old().or(inspection.as_ref().err().map(ToString::to_string));
-            report.mongodb = Server { reachable: true, topology: Some(database.topology.to_string()), error };
+            let inspection = Inspection::run(
+                &database,
+                &needed_indexes(&config, &database),
+                progress_lines(stderr().is_terminal()),
+            )
+            .await;
+            let error = database
+                .too_old()
+                .or(inspection.as_ref().err().map(ToString::to_string));
+            report.mongodb = Server {
+                reachable: true,
+                topology: Some(database.topology.to_string()),
+                error,
+            };
             report.inspection = inspection.ok();
             if let Some(chain) = config.chain {
-                report.chain = Some(ChainReport::run(&database, &Chain::new(chain)?.for_background()).await);
+                report.chain =
+                    Some(ChainReport::run(&database, &Chain::new(chain)?.for_background()).await);
             }
         }
         Err(error) => report.mongodb.error = Some(error.to_string()),
     }
-    report.ok = lines(&report).iter().all(|(level, ..)| *level != Level::Fail);
-    print(&if as_json { serde_json::to_string_pretty(&report)? } else { describe(&report)? })?;
-    Ok(if report.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    report.ok = lines(&report)
+        .iter()
+        .all(|(level, ..)| *level != Level::Fail);
+    print(&if as_json {
+        serde_json::to_string_pretty(&report)?
+    } else {
+        describe(&report)?
+    })?;
+    Ok(if report.ok {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }
 
 fn redis_topology(config: &RedisConfig) -> String {
@@ -84,37 +108,33 @@ fn redis_topology(config: &RedisConfig) -> String {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Display, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Level {
-    #[strum(to_string = "ok")]
-    Ok,
-    /// Worth knowing, and no reason to stop.
-    #[strum(to_string = "note")]
-    Note,
-    #[strum(to_string = "FAIL")]
-    Fail,
-}
-
-/// A level, a label and the detail.
-type Line = (Level, &'static str, String);
-
-fn counted(level: Level, label: &'static str, sample: &Sample, advice: &str) -> Line {
-    match sample.count {
-        0 => (Level::Ok, label, sample.to_string()),
-        _ => (level, label, format!("{sample}{advice}")),
-    }
-}
-
 fn lines(report: &Report) -> Vec<Line> {
     let servers = [("Redis", &report.redis), ("MongoDB", &report.mongodb)].map(|(name, server)| {
-        let details: Vec<&str> =
-            [&server.topology, &server.error].into_iter().flatten().map(String::as_str).collect();
-        (if server.error.is_none() { Level::Ok } else { Level::Fail }, name, details.join(": "))
+        let details: Vec<&str> = [&server.topology, &server.error]
+            .into_iter()
+            .flatten()
+            .map(String::as_str)
+            .collect();
+        (
+            if server.error.is_none() {
+                Level::Ok
+            } else {
+                Level::Fail
+            },
+            name,
+            details.join(": "),
+        )
     });
-    let (stored, on_chain) =
-        (report.inspection.iter().flat_map(stored_lines), report.chain.iter().flat_map(chain_lines));
-    servers.into_iter().chain(report.settings.clone()).chain(stored).chain(on_chain).collect()
+    let (stored, on_chain) = (
+        report.inspection.iter().flat_map(stored_lines),
+        report.chain.iter().flat_map(chain_lines),
+    );
+    servers
+        .into_iter()
+        .chain(report.settings.clone())
+        .chain(stored)
+        .chain(on_chain)
+        .collect()
 }
 
 fn settings_lines(config: &Config) -> Vec<Line> {
@@ -136,20 +156,25 @@ fn settings_lines(config: &Config) -> Vec<Line> {
             "on; without STELLAR_ASSETS, the delivery or staff must name the issuer of any asset but XLM",
         ),
         Some(_) => (Level::Ok, "on"),
-        None if config.policy.trusts_customers => {
-            (Level::Note, "off, and a customer's word is enough for a release")
-        }
+        None if config.policy.trusts_customers => (
+            Level::Note,
+            "off, and a customer's word is enough for a release",
+        ),
         None => (
             Level::Note,
             "off, so only staff can report a release; see STELLAR_CONTRACT_IDS and TRUST_CUSTOMER_REPORTS",
         ),
     };
-    let mut lines = vec![(tokens_level, "Tokens", tokens), (proof_level, "Proof on chain", proof.to_owned())];
+    let mut lines = vec![
+        (tokens_level, "Tokens", tokens),
+        (proof_level, "Proof on chain", proof.to_owned()),
+    ];
     if config.policy.needs_proof_of_delivery == Some(false) {
         lines.push((
             Level::Note,
             "Proof of delivery",
-            "off, although the newest backend always asks for it; unset REQUIRE_PROOF_OF_DELIVERY".to_owned(),
+            "off, although the newest backend always asks for it; unset REQUIRE_PROOF_OF_DELIVERY"
+                .to_owned(),
         ));
     }
     if config.redis.cache_ttl > LONG_CACHE_TTL {
@@ -162,57 +187,35 @@ fn settings_lines(config: &Config) -> Vec<Line> {
     lines
 }
 
-fn chain_lines(chain: &ChainReport) -> [Line; 8] {
-    [
-        match &chain.error {
-            None => (Level::Ok, "Compared with the chain", chain.compared.to_string()),
-            Some(error) => {
-                (Level::Fail, "Compared with the chain", format!("{}, and then: {error}", chain.compared))
-            }
-        },
-        counted(Level::Fail, "Differing from the chain", &chain.differing, "; --json lists up to 10,000"),
-        counted(
-            Level::Fail,
-            "Unrecorded fundings",
-            &chain.unrecorded_fundings,
-            "; report each for its delivery",
-        ),
-        counted(Level::Fail, "Open discrepancies", &chain.open_discrepancies, "; the dashboard lists them"),
-        match chain.shortfalls.as_slice() {
-            [] => (Level::Ok, "Shortfalls", "0".to_owned()),
-            shortfalls => (Level::Fail, "Shortfalls", shortfalls.join("; ")),
-        },
-        counted(
-            Level::Fail,
-            "Unsettled in an unlisted contract",
-            &chain.in_unlisted_contract,
-            "; nothing follows or proves them",
-        ),
-        counted(
-            Level::Note,
-            "Without an onChainId",
-            &chain.without_on_chain_id,
-            "; these cannot be compared until the service has tied them to their contract",
-        ),
-        counted(
-            Level::Fail,
-            "Cannot be tied to their contract",
-            &chain.untied,
-            "; their settlement would be refused, so give each its contractId and onChainId by a correction",
-        ),
-    ]
-}
-
 fn stored_lines(inspection: &Inspection) -> Vec<Line> {
     let mut lines = vec![
         match inspection.missing_indexes.len() {
             0 => (Level::Ok, "Missing indexes", "0".to_owned()),
-            count => (Level::Note, "Missing indexes", format!("{count}, which the first start creates")),
+            count => (
+                Level::Note,
+                "Missing indexes",
+                format!("{count}, which the first start creates"),
+            ),
         },
-        counted(Level::Ok, "First layout (lockStatus)", &inspection.first_layout, ""),
-        counted(Level::Ok, "Second layout (status)", &inspection.second_layout, ""),
+        counted(
+            Level::Ok,
+            "First layout (lockStatus)",
+            &inspection.first_layout,
+            "",
+        ),
+        counted(
+            Level::Ok,
+            "Second layout (status)",
+            &inspection.second_layout,
+            "",
+        ),
         counted(Level::Ok, "Both state fields", &inspection.both_layouts, ""),
-        counted(Level::Fail, "Unreadable escrows", &inspection.unreadable, ""),
+        counted(
+            Level::Fail,
+            "Unreadable escrows",
+            &inspection.unreadable,
+            "",
+        ),
         counted(
             Level::Fail,
             "Unreadable deliveries",
@@ -234,7 +237,12 @@ fn stored_lines(inspection: &Inspection) -> Vec<Line> {
             &inspection.unreadable_by_backend,
             "; run migrate, then correct any assetCode that is missing or too long",
         ),
-        counted(Level::Fail, "Stored in an earlier form", &inspection.outdated, "; run migrate"),
+        counted(
+            Level::Fail,
+            "Stored in an earlier form",
+            &inspection.outdated,
+            "; run migrate",
+        ),
         counted(
             Level::Note,
             "Asset codes that Stellar cannot have",
@@ -247,7 +255,12 @@ fn stored_lines(inspection: &Inspection) -> Vec<Line> {
             &inspection.awaiting_proof_of_delivery,
             "; their release needs it, unless REQUIRE_PROOF_OF_DELIVERY is false",
         ),
-        counted(Level::Fail, "Double releases", &inspection.double_releases, ""),
+        counted(
+            Level::Fail,
+            "Double releases",
+            &inspection.double_releases,
+            "",
+        ),
         counted(
             Level::Fail,
             "Audited, and gone",
@@ -255,7 +268,12 @@ fn stored_lines(inspection: &Inspection) -> Vec<Line> {
             "; the audit trail shows what they held",
         ),
         counted(Level::Fail, "Reused hashes", &inspection.reused_hashes, ""),
-        counted(Level::Fail, "Released, delivery not completed", &inspection.released_but_not_completed, ""),
+        counted(
+            Level::Fail,
+            "Released, delivery not completed",
+            &inspection.released_but_not_completed,
+            "",
+        ),
         counted(
             Level::Note,
             "Deliveries that name no customer",
@@ -272,7 +290,11 @@ fn stored_lines(inspection: &Inspection) -> Vec<Line> {
         lines.push((Level::Fail, "Unique index on contractId", detail.to_owned()));
     }
     if inspection.no_escrows {
-        lines.push((Level::Fail, "No escrows", "does MONGODB_URI name the backend's database?".to_owned()));
+        lines.push((
+            Level::Fail,
+            "No escrows",
+            "does MONGODB_URI name the backend's database?".to_owned(),
+        ));
     }
     lines
 }
@@ -282,5 +304,10 @@ fn describe(report: &Report) -> Result<String, std::fmt::Error> {
     for (level, label, detail) in lines(report) {
         writeln!(text, "{level:<4}  {label:<36} {detail}")?;
     }
-    Ok(text + if report.ok { "\nNo findings." } else { "\nSee the lines marked FAIL." })
+    Ok(text
+        + if report.ok {
+            "\nNo findings."
+        } else {
+            "\nSee the lines marked FAIL."
+        })
 }

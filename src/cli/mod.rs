@@ -1,12 +1,9 @@
 //! The command line.
 
 mod check;
-mod check_chain;
 mod migrate;
-mod progress;
 mod retire;
 mod serve;
-mod signals;
 mod token;
 
 use std::{
@@ -14,20 +11,27 @@ use std::{
     io::{self, Write},
     process::ExitCode,
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use clap::{Parser, Subcommand};
 use secrecy::ExposeSecret;
-use tokio::runtime::Builder;
+use tokio::{
+    runtime::Builder,
+    signal::unix::{Signal, SignalKind, signal},
+};
 
-use self::signals::Signals;
 use crate::{
     config::{Config, EXAMPLE},
     domain::{Caller, Role},
+    features::{
+        books::book_indexes,
+        chain::chain_indexes,
+        events::{feed_indexes, webhooks::webhook_indexes},
+    },
     routes,
     runtime::Metrics,
-    store::{Database, Features},
+    store::{Index, driver::Database, indexes},
 };
 
 const MAX_WORKERS: usize = 4;
@@ -113,10 +117,21 @@ fn execute(command: Command) -> Exit {
             block_on(until_signal(retire::run(Config::load()?, contract, apply)))
         }
         Command::Check { json } => block_on(until_signal(check::run(Config::load()?, json))),
-        Command::Token { revoke: Some(name), .. } => block_on(token::revoke(Config::load()?, name)),
-        Command::Token { role, user, expires_in, .. } => {
-            token::issue(&Caller { user_id: user, role: role.ok_or("--role is required")? }, expires_in)
-        }
+        Command::Token {
+            revoke: Some(name), ..
+        } => block_on(token::revoke(Config::load()?, name)),
+        Command::Token {
+            role,
+            user,
+            expires_in,
+            ..
+        } => token::issue(
+            &Caller {
+                user_id: user,
+                role: role.ok_or("--role is required")?,
+            },
+            expires_in,
+        ),
         Command::InitiateReplicaSet { port } => block_on(initiate_replica_set(port)),
         Command::Openapi => print(&routes::description().to_pretty_json()?),
         Command::Settings => print(EXAMPLE.trim_end()),
@@ -125,8 +140,12 @@ fn execute(command: Command) -> Exit {
 
 async fn initiate_replica_set(port: u16) -> Exit {
     let client =
-        mongodb::Client::with_uri_str(format!("mongodb://127.0.0.1:{port}/?directConnection=true")).await?;
-    client.database("admin").run_command(bson::doc! { "replSetInitiate": {} }).await?;
+        mongodb::Client::with_uri_str(format!("mongodb://127.0.0.1:{port}/?directConnection=true"))
+            .await?;
+    client
+        .database("admin")
+        .run_command(bson::doc! { "replSetInitiate": {} })
+        .await?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -135,19 +154,30 @@ async fn connect(config: &Config) -> Result<Database, Box<dyn Error>> {
     Ok(Database::connect(config.mongodb_uri.expose_secret(), Arc::new(Metrics::new())).await?)
 }
 
-fn features(config: &Config) -> Features {
-    Features {
-        has_full_proof: config.policy.has_full_proof,
-        has_webhooks: !config.events.receivers.is_empty(),
+/// Those of the core, and of each feature that is on.
+fn needed_indexes(config: &Config, database: &Database) -> Vec<Index> {
+    let mut needed = indexes::core(database.topology);
+    needed.extend(feed_indexes());
+    needed.extend(book_indexes());
+    if config.chain.is_some() {
+        needed.extend(chain_indexes());
     }
+    if !config.events.receivers.is_empty() {
+        needed.extend(webhook_indexes());
+    }
+    needed
 }
 
 fn block_on(command: impl Future<Output = Exit>) -> Exit {
     // MongoDB does most of a release's work. More workers than this only wake each other up.
-    let workers =
-        std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, MAX_WORKERS));
+    let workers = std::thread::available_parallelism()
+        .map_or(1, |cores| (cores.get() / 2).clamp(1, MAX_WORKERS));
     // A single worker runs tasks strictly in turn, so the Redis commands of many requests leave in one write.
-    let mut builder = if workers == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    let mut builder = if workers == 1 {
+        Builder::new_current_thread()
+    } else {
+        Builder::new_multi_thread()
+    };
     let runtime = builder.worker_threads(workers).enable_all().build()?;
     let exit = runtime.block_on(command);
     // Probes and the driver's monitors never end by themselves.
@@ -173,9 +203,48 @@ fn print(text: &str) -> Exit {
 }
 
 fn role(text: &str) -> Result<Role, &'static str> {
-    text.trim().to_lowercase().parse().map_err(|_| "use user, driver, enterprise, admin, service or finance")
+    text.trim()
+        .to_lowercase()
+        .parse()
+        .map_err(|_| "use user, driver, enterprise, admin, service or finance")
 }
 
 fn lifetime(text: &str) -> Result<Duration, humantime::DurationError> {
-    text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
+    text.parse()
+        .map(Duration::from_secs)
+        .or_else(|_| humantime::parse_duration(text))
+}
+
+const LINE_INTERVAL: Duration = Duration::from_secs(5);
+
+/// A line now and then, if it is wanted.
+pub fn progress_lines(is_wanted: bool) -> impl FnMut(u64, u64) {
+    let mut last_line: Option<Instant> = None;
+    move |done, total| {
+        if is_wanted && last_line.is_none_or(|at| at.elapsed() >= LINE_INTERVAL) {
+            eprintln!("{done} of about {total} escrows read");
+            last_line = Some(Instant::now());
+        }
+    }
+}
+
+pub struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Signals {
+    pub fn install() -> io::Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+        })
+    }
+
+    pub async fn next(&mut self) -> SignalKind {
+        tokio::select! {
+            _ = self.terminate.recv() => SignalKind::terminate(),
+            _ = self.interrupt.recv() => SignalKind::interrupt(),
+        }
+    }
 }

@@ -6,7 +6,7 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use stellar_xdr::{AccountId, ContractId};
 use url::Url;
 
-use super::{ConfigError, Source};
+use super::{error::ConfigError, source::Source};
 use crate::domain::{Asset, Escrow};
 
 const BACKENDS_CONTRACT_NAMES: [&str; 2] = ["ESCROW_CONTRACT_ID", "SOROBAN_ESCROW_CONTRACT_ID"];
@@ -33,18 +33,28 @@ impl ChainConfig {
 
     /// Where there is only one contract, an escrow that names none can only be in that one.
     pub fn only_contract(&self) -> Option<&str> {
-        if let [only] = &self.contracts[..] { Some(only) } else { None }
+        if let [only] = &self.contracts[..] {
+            Some(only)
+        } else {
+            None
+        }
     }
 
     /// The contract in which the escrow is looked for.
     pub fn contract_of<'a>(&'a self, escrow: &'a Escrow) -> Option<&'a str> {
-        self.only_contract().filter(|_| escrow.names_no_contract()).or(escrow.contract_id.as_deref())
+        self.only_contract()
+            .filter(|_| escrow.names_no_contract())
+            .or(escrow.contract_id.as_deref())
     }
 
     pub fn read(source: &Source) -> Result<Option<Self>, ConfigError> {
         let (contracts, assets) = (contracts(source)?, assets(source)?);
-        let our_node = source.text("STELLAR_RPC_URL").map(|url| ("STELLAR_RPC_URL", url));
-        let backends_node = source.foreign("SOROBAN_RPC_URL").map(|url| ("SOROBAN_RPC_URL", url));
+        let our_node = source
+            .text("STELLAR_RPC_URL")
+            .map(|url| ("STELLAR_RPC_URL", url));
+        let backends_node = source
+            .foreign("SOROBAN_RPC_URL")
+            .map(|url| ("SOROBAN_RPC_URL", url));
         let Some((name, url)) = our_node.or(backends_node).filter(|_| !contracts.is_empty()) else {
             return check_none_is_wanted(source).map(|()| None);
         };
@@ -54,7 +64,12 @@ impl ChainConfig {
             .ok_or_else(|| ConfigError::setting(name, "must be an http:// or https:// URL"))?;
         Ok(Some(Self {
             rpc_url,
-            headers: source.text("STELLAR_RPC_HEADER").map(header).transpose()?.into_iter().collect(),
+            headers: source
+                .text("STELLAR_RPC_HEADER")
+                .map(header)
+                .transpose()?
+                .into_iter()
+                .collect(),
             poll_interval: source.millis("STELLAR_POLL_INTERVAL_MS", 5000, 10..=600_000)?,
             reconcile_interval: source.millis("RECONCILE_INTERVAL_MS", 600_000, 0..=604_800_000)?,
             contracts,
@@ -71,19 +86,34 @@ fn check_none_is_wanted(source: &Source) -> Result<(), ConfigError> {
             "STELLAR_RPC_URL",
             "needs STELLAR_CONTRACT_IDS: set that, or the backend's ESCROW_CONTRACT_ID, to the id of the escrow contract",
         ),
-        ("STELLAR_CONTRACT_IDS", "needs STELLAR_RPC_URL, or the backend's SOROBAN_RPC_URL"),
-        ("STELLAR_ASSETS", "needs STELLAR_CONTRACT_IDS and STELLAR_RPC_URL"),
+        (
+            "STELLAR_CONTRACT_IDS",
+            "needs STELLAR_RPC_URL, or the backend's SOROBAN_RPC_URL",
+        ),
+        (
+            "STELLAR_ASSETS",
+            "needs STELLAR_CONTRACT_IDS and STELLAR_RPC_URL",
+        ),
     ];
-    let unmet = needs.into_iter().find(|(name, _)| source.text(name).is_some());
-    unmet.map_or(Ok(()), |(name, problem)| Err(ConfigError::setting(name, problem)))
+    let unmet = needs
+        .into_iter()
+        .find(|(name, _)| source.text(name).is_some());
+    unmet.map_or(Ok(()), |(name, problem)| {
+        Err(ConfigError::setting(name, problem))
+    })
 }
 
 fn contracts(source: &Source) -> Result<Vec<String>, ConfigError> {
     let is_valid = |id: &String| id.parse::<ContractId>().is_ok();
-    let mut contracts: Vec<String> =
-        source.list("STELLAR_CONTRACT_IDS").into_iter().map(str::to_uppercase).collect();
+    let mut contracts: Vec<String> = source
+        .list("STELLAR_CONTRACT_IDS")
+        .into_iter()
+        .map(str::to_uppercase)
+        .collect();
     if contracts.is_empty() {
-        let backends = BACKENDS_CONTRACT_NAMES.into_iter().filter_map(|name| source.foreign(name));
+        let backends = BACKENDS_CONTRACT_NAMES
+            .into_iter()
+            .filter_map(|name| source.foreign(name));
         contracts.extend(backends.map(str::to_uppercase).filter(is_valid));
     }
     contracts.sort();
@@ -100,7 +130,11 @@ fn contracts(source: &Source) -> Result<Vec<String>, ConfigError> {
 
 fn assets(source: &Source) -> Result<Vec<Asset>, ConfigError> {
     let is_valid = |asset: &Asset| {
-        asset.is_native() || asset.issuer.as_ref().is_some_and(|issuer| issuer.parse::<AccountId>().is_ok())
+        asset.is_native()
+            || asset
+                .issuer
+                .as_ref()
+                .is_some_and(|issuer| issuer.parse::<AccountId>().is_ok())
     };
     let assets: Option<_> = source
         .list("STELLAR_ASSETS")
@@ -119,8 +153,9 @@ fn header(text: &str) -> Result<(HeaderName, HeaderValue), ConfigError> {
     let parsed = text
         .split_once(':')
         .and_then(|(name, value)| name.trim().parse().ok().zip(value.trim().parse().ok()));
-    let (name, mut value): (HeaderName, HeaderValue) = parsed
-        .ok_or_else(|| ConfigError::setting("STELLAR_RPC_HEADER", "must look like X-Api-Key: secret"))?;
+    let (name, mut value): (HeaderName, HeaderValue) = parsed.ok_or_else(|| {
+        ConfigError::setting("STELLAR_RPC_HEADER", "must look like X-Api-Key: secret")
+    })?;
     value.set_sensitive(true);
     Ok((name, value))
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use regex_lite::Regex;
 
-use super::ConfigError;
+use super::error::ConfigError;
 
 /// A name, then a value that is quoted and may span lines, or that runs up to a `#`.
 const VARIABLE: &str = r#"(?mx)
@@ -33,18 +33,28 @@ pub struct Variable {
 }
 
 pub fn parse(bytes: &[u8], is_ours: impl Fn(&str) -> bool) -> Result<File, ConfigError> {
-    let text = encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n");
-    let pattern =
-        Regex::new(VARIABLE).map_err(|error| ConfigError::Unreadable(std::io::Error::other(error)))?;
+    let text = encoding_rs::UTF_8
+        .decode(bytes)
+        .0
+        .replace("\r\n", "\n")
+        .replace('\r', "\n");
+    let pattern = Regex::new(VARIABLE)
+        .map_err(|error| ConfigError::Unreadable(std::io::Error::other(error)))?;
     let mut file = File::default();
     let (mut rest, mut is_in_foreign_value) = (text.as_str(), false);
     while let Some(line) = rest.lines().next() {
-        let syntax_error = || ConfigError::Syntax(text[..text.len() - rest.len()].matches('\n').count() + 1);
-        let found = pattern.captures(rest).filter(|found| found.get(0).is_some_and(|all| all.start() == 0));
+        let syntax_error =
+            || ConfigError::Syntax(text[..text.len() - rest.len()].matches('\n').count() + 1);
+        let found = pattern
+            .captures(rest)
+            .filter(|found| found.get(0).is_some_and(|all| all.start() == 0));
         let mut length = line.len();
         match found {
             Some(found) if !is_ours(&found["name"]) => {
-                file.foreign.insert(found["name"].to_owned(), as_node_reads(found["value"].trim()));
+                file.foreign.insert(
+                    found["name"].to_owned(),
+                    as_node_reads(found["value"].trim()),
+                );
                 (length, is_in_foreign_value) = (found[0].len(), true);
             }
             Some(found) => {
@@ -69,11 +79,16 @@ pub fn parse(bytes: &[u8], is_ours: impl Fn(&str) -> bool) -> Result<File, Confi
 /// only up to the first ` #` that lies outside quotes: the first at which the line parses.
 fn parse_line(line: &str) -> Option<Option<(String, String)>> {
     let line = line.trim().replace('$', DOLLAR);
-    let before_comments =
-        line.match_indices('#').map(|(at, _)| &line[..at]).filter(|start| start.ends_with([' ', '\t']));
-    let parsed = before_comments
-        .chain([line.as_str()])
-        .find_map(|text| dotenvy::from_read_iter(text.as_bytes()).next().transpose().ok())?;
+    let before_comments = line
+        .match_indices('#')
+        .map(|(at, _)| &line[..at])
+        .filter(|start| start.ends_with([' ', '\t']));
+    let parsed = before_comments.chain([line.as_str()]).find_map(|text| {
+        dotenvy::from_read_iter(text.as_bytes())
+            .next()
+            .transpose()
+            .ok()
+    })?;
     Some(parsed.map(|(name, value)| (name, value.replace(DOLLAR, "$"))))
 }
 

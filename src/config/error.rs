@@ -18,6 +18,9 @@ pub enum ConfigError {
 
 impl ConfigError {
     pub fn setting(name: &'static str, problem: impl Into<String>) -> Self {
-        Self::Setting { name, problem: problem.into() }
+        Self::Setting {
+            name,
+            problem: problem.into(),
+        }
     }
 }

@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use secrecy::SecretSlice;
 use url::Url;
 
-use super::{ConfigError, Source};
+use super::{error::ConfigError, source::Source};
 
 const MAX_RECEIVERS: usize = 16;
 /// The specification asks for 24 to 64.
@@ -23,8 +23,11 @@ pub struct EventsConfig {
 
 impl EventsConfig {
     pub fn read(source: &Source) -> Result<Self, ConfigError> {
-        let runs_on =
-            |text: &&str| text.split([' ', '\t', '\r', '\n', ';']).skip(1).any(|rest| rest.contains("://"));
+        let runs_on = |text: &&str| {
+            text.split([' ', '\t', '\r', '\n', ';'])
+                .skip(1)
+                .any(|rest| rest.contains("://"))
+        };
         if source.list("WEBHOOK_URL").iter().any(runs_on) {
             return Err(ConfigError::setting(
                 "WEBHOOK_URL",
@@ -32,23 +35,43 @@ impl EventsConfig {
             ));
         }
         let is_web = |url: &Url| matches!(url.scheme(), "http" | "https");
-        let receivers: Option<Vec<Url>> =
-            source.list("WEBHOOK_URL").into_iter().map(|text| Url::parse(text).ok().filter(is_web)).collect();
+        let receivers: Option<Vec<Url>> = source
+            .list("WEBHOOK_URL")
+            .into_iter()
+            .map(|text| Url::parse(text).ok().filter(is_web))
+            .collect();
         let receivers = receivers.filter(|all| all.len() <= MAX_RECEIVERS);
         let receivers = receivers.ok_or_else(|| {
-            ConfigError::setting("WEBHOOK_URL", "must list up to 16 http:// or https:// URLs, with commas")
+            ConfigError::setting(
+                "WEBHOOK_URL",
+                "must list up to 16 http:// or https:// URLs, with commas",
+            )
         })?;
         // Without a receiver, the variable may be the backend's own.
-        let signing_keys =
-            if receivers.is_empty() { Vec::new() } else { signing_keys(source, receivers.len())? };
+        let signing_keys = if receivers.is_empty() {
+            Vec::new()
+        } else {
+            signing_keys(source, receivers.len())?
+        };
         let days: u64 = source.number("EVENT_RETENTION_DAYS", 30, 1..=3650)?;
-        Ok(Self { retention: Duration::from_secs(days * 24 * 60 * 60), receivers, signing_keys })
+        Ok(Self {
+            retention: Duration::from_secs(days * 24 * 60 * 60),
+            receivers,
+            signing_keys,
+        })
     }
 }
 
-fn signing_keys(source: &Source, receivers: usize) -> Result<Vec<Vec<SecretSlice<u8>>>, ConfigError> {
-    let lists: Vec<&str> =
-        source.text("WEBHOOK_SECRET").unwrap_or_default().trim_end_matches(';').split(';').collect();
+fn signing_keys(
+    source: &Source,
+    receivers: usize,
+) -> Result<Vec<Vec<SecretSlice<u8>>>, ConfigError> {
+    let lists: Vec<&str> = source
+        .text("WEBHOOK_SECRET")
+        .unwrap_or_default()
+        .trim_end_matches(';')
+        .split(';')
+        .collect();
     if ![1, receivers].contains(&lists.len()) {
         return Err(ConfigError::setting(
             "WEBHOOK_SECRET",

@@ -7,7 +7,7 @@ use std::{
 
 use url::{Position, Url};
 
-use super::{ConfigError, Source};
+use super::{error::ConfigError, source::Source};
 
 #[cfg_attr(test, derive(Debug))]
 pub struct HttpConfig {
@@ -23,17 +23,27 @@ pub struct HttpConfig {
 
 impl HttpConfig {
     pub fn address(source: &Source) -> Result<SocketAddr, ConfigError> {
-        let host = source.text("HOST").unwrap_or("127.0.0.1").trim_matches(['[', ']']);
+        let host = source
+            .text("HOST")
+            .unwrap_or("127.0.0.1")
+            .trim_matches(['[', ']']);
         (host, source.number("PORT", 3000, 0..=u16::MAX)?)
             .to_socket_addrs()
             .ok()
             .and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6))
             .ok_or_else(|| {
-                ConfigError::setting("HOST", "must be an IP address or a host name, without a port")
+                ConfigError::setting(
+                    "HOST",
+                    "must be an IP address or a host name, without a port",
+                )
             })
     }
 
-    pub fn read(source: &Source, address: SocketAddr, is_production: bool) -> Result<Self, ConfigError> {
+    pub fn read(
+        source: &Source,
+        address: SocketAddr,
+        is_production: bool,
+    ) -> Result<Self, ConfigError> {
         Ok(Self {
             address,
             request_timeout: source.millis("REQUEST_TIMEOUT_MS", 8000, 100..=600_000)?,
@@ -44,7 +54,11 @@ impl HttpConfig {
                 0..=600_000,
             )?,
             max_in_flight: source.number("MAX_IN_FLIGHT", 512, 1..=4096)?,
-            cors_origins: source.list("CORS_ORIGIN").into_iter().map(origin).collect::<Result<_, _>>()?,
+            cors_origins: source
+                .list("CORS_ORIGIN")
+                .into_iter()
+                .map(origin)
+                .collect::<Result<_, _>>()?,
         })
     }
 }

@@ -3,7 +3,7 @@
 use strum::{EnumString, VariantNames};
 use tracing::level_filters::LevelFilter;
 
-use super::{ConfigError, Source};
+use super::{error::ConfigError, source::Source};
 
 #[cfg_attr(test, derive(Debug))]
 pub struct LogConfig {
@@ -28,7 +28,11 @@ impl LogConfig {
             Some("silly") => Some(LevelFilter::TRACE),
             _ => source.parsed("LOG_LEVEL", "one of: off, error, warn, info, debug, trace")?,
         };
-        let usual_format = if is_production { LogFormat::Json } else { LogFormat::Text };
+        let usual_format = if is_production {
+            LogFormat::Json
+        } else {
+            LogFormat::Text
+        };
         Ok(Self {
             level: level.unwrap_or(LevelFilter::INFO),
             format: source.choice("LOG_FORMAT")?.unwrap_or(usual_format),

@@ -57,7 +57,8 @@ impl Config {
 
     fn read(source: &Source) -> Result<Self, ConfigError> {
         let (address, chain) = (HttpConfig::address(source)?, ChainConfig::read(source)?);
-        let is_lenient = |name: &str| matches!(name.to_lowercase().as_str(), "development" | "test");
+        let is_lenient =
+            |name: &str| matches!(name.to_lowercase().as_str(), "development" | "test");
         // The backend's sample file says development, so NODE_ENV cannot open the service to a network.
         let is_production = match source.text("APP_ENV") {
             Some(environment) => !is_lenient(environment),
@@ -68,7 +69,10 @@ impl Config {
             is_production,
             http: HttpConfig::read(source, address, is_production)?,
             auth: AuthConfig::read(source)?,
-            mongodb_uri: source.text("MONGODB_URI").unwrap_or("mongodb://localhost:27017/swiftchain").into(),
+            mongodb_uri: source
+                .text("MONGODB_URI")
+                .unwrap_or("mongodb://localhost:27017/swiftchain")
+                .into(),
             redis: RedisConfig::read(source)?,
             events: EventsConfig::read(source)?,
             log: LogConfig::read(source, is_production)?,
@@ -81,12 +85,15 @@ impl Config {
                 .transpose()?,
             warnings,
         };
-        config.warnings.extend(config.auth.warning().map(str::to_owned));
+        config
+            .warnings
+            .extend(config.auth.warning().map(str::to_owned));
         Ok(config)
     }
 
     pub fn check_safe_to_serve(&self) -> Result<(), ConfigError> {
-        self.auth.check_safe_to_serve(self.is_production, self.http.address.ip())
+        self.auth
+            .check_safe_to_serve(self.is_production, self.http.address.ip())
     }
 }
 
@@ -94,7 +101,9 @@ fn policy(source: &Source, has_full_proof: bool) -> Result<Policy, ConfigError> 
     let lifetime = source.number("ESCROW_LOCK_TTL_SECONDS", 86_400, 0..=TEN_YEARS_IN_SECONDS)?;
     Ok(Policy {
         needs_proof_of_delivery: source.parsed("REQUIRE_PROOF_OF_DELIVERY", "true or false")?,
-        trusts_customers: source.parsed("TRUST_CUSTOMER_REPORTS", "true or false")?.unwrap_or(false),
+        trusts_customers: source
+            .parsed("TRUST_CUSTOMER_REPORTS", "true or false")?
+            .unwrap_or(false),
         has_full_proof,
         escrow_lifetime: (lifetime > 0).then(|| Duration::from_secs(lifetime)),
     })
@@ -110,10 +119,13 @@ mod tests {
     fn every_value_in_the_example_is_the_default() {
         // With the optional parts on, so that their defaults count too.
         let optional = "STELLAR_RPC_URL=http://node\nESCROW_CONTRACT_ID=CCUEG6CDZLJO4FZ2CETCWQ65BDRESPMU32JQZPV32XWULAN73B2LUDJ5\n";
-        let [defaults, example] = [optional.to_owned(), format!("{EXAMPLE}{optional}")].map(|file| {
-            let config = Config::read(&Source::of(file.as_bytes(), std::iter::empty()).unwrap()).unwrap();
-            format!("{config:#?} {}", config.mongodb_uri.expose_secret())
-        });
+        let [defaults, example] =
+            [optional.to_owned(), format!("{EXAMPLE}{optional}")].map(|file| {
+                let config =
+                    Config::read(&Source::of(file.as_bytes(), std::iter::empty()).unwrap())
+                        .unwrap();
+                format!("{config:#?} {}", config.mongodb_uri.expose_secret())
+            });
         assert_eq!(defaults, example);
     }
 }

@@ -6,7 +6,7 @@ use redis::ConnectionInfo;
 use secrecy::SecretString;
 use strum::{EnumString, VariantNames};
 
-use super::{ConfigError, Source, redis_url};
+use super::{error::ConfigError, redis_url, source::Source};
 
 #[cfg_attr(test, derive(Debug))]
 pub struct RedisConfig {
@@ -55,14 +55,19 @@ impl RedisConfig {
         Ok(Self {
             topology: topology(source, servers.len())?,
             servers,
-            ca_pem: ca_pem
-                .map_err(|error| ConfigError::setting("REDIS_CA_FILE", format!("cannot be read: {error}")))?,
+            ca_pem: ca_pem.map_err(|error| {
+                ConfigError::setting("REDIS_CA_FILE", format!("cannot be read: {error}"))
+            })?,
             lock: LockConfig {
                 ttl: source.millis("REDIS_LOCK_TTL_MS", 10_000, 10..=3_600_000)?,
                 retry_count: source.number("REDIS_LOCK_RETRY_COUNT", 3, 0..=1000)?,
                 retry_delay: source.millis("REDIS_LOCK_RETRY_DELAY_MS", 200, 0..=60_000)?,
             },
-            cache_ttl: Duration::from_secs(source.number("REDIS_CACHE_TTL_SECONDS", 2, 0..=31_536_000)?),
+            cache_ttl: Duration::from_secs(source.number(
+                "REDIS_CACHE_TTL_SECONDS",
+                2,
+                0..=31_536_000,
+            )?),
         })
     }
 }
@@ -77,7 +82,10 @@ fn servers(source: &Source) -> Result<Vec<ConnectionInfo>, ConfigError> {
         let server = redis_url::parse(url)?;
         // One server with two votes would fake a majority.
         if servers.iter().any(|known| known.addr() == server.addr()) {
-            return Err(ConfigError::setting("REDIS_URL", format!("names {} twice", server.addr())));
+            return Err(ConfigError::setting(
+                "REDIS_URL",
+                format!("names {} twice", server.addr()),
+            ));
         }
         servers.push(server);
     }
@@ -86,20 +94,28 @@ fn servers(source: &Source) -> Result<Vec<ConnectionInfo>, ConfigError> {
 
 fn topology(source: &Source, server_count: usize) -> Result<RedisTopology, ConfigError> {
     match source.choice("REDIS_MODE")? {
-        Some(Mode::Single) if server_count > 1 => {
-            Err(ConfigError::setting("REDIS_MODE", "is single, but REDIS_URL names several servers"))
-        }
+        Some(Mode::Single) if server_count > 1 => Err(ConfigError::setting(
+            "REDIS_MODE",
+            "is single, but REDIS_URL names several servers",
+        )),
         None | Some(Mode::Single | Mode::Redlock) => Ok(RedisTopology::Independent),
         Some(Mode::Cluster) => Ok(RedisTopology::Cluster),
         Some(Mode::Sentinel) => Ok(RedisTopology::Sentinel {
             master: source
                 .text("REDIS_SENTINEL_MASTER")
                 .ok_or_else(|| {
-                    ConfigError::setting("REDIS_SENTINEL_MASTER", "is required when REDIS_MODE is sentinel")
+                    ConfigError::setting(
+                        "REDIS_SENTINEL_MASTER",
+                        "is required when REDIS_MODE is sentinel",
+                    )
                 })?
                 .to_owned(),
-            username: source.text("REDIS_SENTINEL_MASTER_USERNAME").map(str::to_owned),
-            password: source.verbatim("REDIS_SENTINEL_MASTER_PASSWORD").map(SecretString::from),
+            username: source
+                .text("REDIS_SENTINEL_MASTER_USERNAME")
+                .map(str::to_owned),
+            password: source
+                .verbatim("REDIS_SENTINEL_MASTER_PASSWORD")
+                .map(SecretString::from),
         }),
     }
 }

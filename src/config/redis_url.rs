@@ -8,13 +8,16 @@ use std::{collections::HashMap, net::SocketAddr};
 use redis::{ConnectionInfo, IntoConnectionInfo};
 use url::Url;
 
-use super::ConfigError;
+use super::error::ConfigError;
 
 const DEFAULT_PORT: u16 = 6379;
 
 /// Options that this service cannot follow, each with what to do instead.
 const REFUSED_OPTIONS: [(&str, &str); 3] = [
-    ("keyPrefix", "remove it here and in the backend, and use a database number instead"),
+    (
+        "keyPrefix",
+        "remove it here and in the backend, and use a database number instead",
+    ),
     ("path", "name the server by its host and port"),
     ("sentinels", "list them as URLs, with REDIS_MODE=sentinel"),
 ];
@@ -33,11 +36,15 @@ pub fn parse(text: &str) -> Result<ConnectionInfo, ConfigError> {
     options.retain(|_, value| !value.is_empty());
 
     if let (None, Some(port)) = (url.port(), options.get("port")) {
-        let port = port.parse().map_err(|_| bad_option("port", "give a whole number"))?;
+        let port = port
+            .parse()
+            .map_err(|_| bad_option("port", "give a whole number"))?;
         url.set_port(Some(port)).map_err(|()| malformed())?;
     }
     if let ("" | "/", Some(db)) = (url.path(), options.get("db")) {
-        let db: u32 = db.parse().map_err(|_| bad_option("db", "give a whole number"))?;
+        let db: u32 = db
+            .parse()
+            .map_err(|_| bad_option("db", "give a whole number"))?;
         url.set_path(&format!("/{db}"));
     }
     check_followable(&url, &options)?;

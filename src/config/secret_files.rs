@@ -6,7 +6,7 @@ use std::{
     io::{self, Read},
 };
 
-use super::{ConfigError, dotenv};
+use super::{dotenv, error::ConfigError};
 
 /// Each of these can also be given as `<NAME>_FILE`.
 pub const SECRETS: [&str; 10] = [
@@ -29,12 +29,16 @@ type Variables = HashMap<String, String>;
 pub fn read_all(variables: &Variables) -> Result<Variables, ConfigError> {
     let mut secrets = Variables::new();
     for name in SECRETS {
-        let Some(path) = variables.get(&format!("{name}_FILE")) else { continue };
+        let Some(path) = variables.get(&format!("{name}_FILE")) else {
+            continue;
+        };
         let problem = match read(path.trim()) {
             Err(error) => format!("cannot be read from {name}_FILE: {error}"),
             // Emptying this file is how a rotation ends.
             Ok(secret) if secret.trim().is_empty() && name == "JWT_SECRET_PREVIOUS" => continue,
-            Ok(secret) if secret.trim().is_empty() => format!("is missing: {name}_FILE names an empty file"),
+            Ok(secret) if secret.trim().is_empty() => {
+                format!("is missing: {name}_FILE names an empty file")
+            }
             Ok(secret) if variables.get(name).is_some_and(|direct| *direct != secret) => {
                 format!("and {name}_FILE are both set, and differ; remove one")
             }
@@ -51,7 +55,11 @@ pub fn read_all(variables: &Variables) -> Result<Variables, ConfigError> {
 /// Drops the line ending and the byte order mark that editors add.
 fn read(path: &str) -> io::Result<String> {
     let mut bytes = Vec::new();
-    if File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_BYTES {
+    if File::open(path)?
+        .take(MAX_BYTES + 1)
+        .read_to_end(&mut bytes)? as u64
+        > MAX_BYTES
+    {
         return Err(io::Error::other("it is larger than 64 KiB"));
     }
     match encoding_rs::UTF_8.decode(&bytes) {
@@ -67,9 +75,17 @@ pub fn cut_by_compose(path: &str) -> io::Result<Variables> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
         bytes => bytes?,
     };
-    let file = dotenv::parse(&bytes, |name| matches!(name, "JWT_SECRET" | "JWT_SECRET_PREVIOUS"));
-    let mut secrets: Variables =
-        file.map_err(io::Error::other)?.ours.into_iter().map(|it| (it.name, it.value)).collect();
-    secrets.retain(|_, value| value.contains('$') && !(value.starts_with("${") && value.ends_with('}')));
+    let file = dotenv::parse(&bytes, |name| {
+        matches!(name, "JWT_SECRET" | "JWT_SECRET_PREVIOUS")
+    });
+    let mut secrets: Variables = file
+        .map_err(io::Error::other)?
+        .ours
+        .into_iter()
+        .map(|it| (it.name, it.value))
+        .collect();
+    secrets.retain(|_, value| {
+        value.contains('$') && !(value.starts_with("${") && value.ends_with('}'))
+    });
     Ok(secrets)
 }

@@ -8,15 +8,15 @@ use strum::VariantNames;
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
-    ApiError, App,
-    extract::{Admin, Authenticated, BookReader, Segment},
+    error::ApiError,
+    extract::{Admin, App, Authenticated, BookReader, Segment},
     query::{self, NoParams, Params, accept, given},
     reply::Success,
     view::{AuditEntry, HeldLock, HeldLocks},
 };
 use crate::{
     domain::{self, AuditFilter, EscrowRef, Id, Outcome},
-    service::{AuditQuery, Error, Lane, Page},
+    service::{AuditQuery, Error, Page},
 };
 
 /// A blank parameter counts as absent.
@@ -93,8 +93,14 @@ pub async fn audit(
     BookReader(call, reader): BookReader,
     params: Params<AuditParams>,
 ) -> Result<Success<AuditPage>, ApiError> {
-    let page = app.admin.audit(&call, &reader, audit_query(params, false)?).await?;
-    Ok(Success::new("Audit entries retrieved successfully", page.into()))
+    let page = app
+        .admin
+        .audit(&call, &reader, audit_query(params, false)?)
+        .await?;
+    Ok(Success::new(
+        "Audit entries retrieved successfully",
+        page.into(),
+    ))
 }
 
 /// List lock history
@@ -108,8 +114,14 @@ pub async fn lock_history(
     Admin(call, admin): Admin,
     params: Params<AuditParams>,
 ) -> Result<Success<AuditPage>, ApiError> {
-    let page = app.admin.audit(&call, &admin, audit_query(params, true)?).await?;
-    Ok(Success::new("Lock history retrieved successfully", page.into()))
+    let page = app
+        .admin
+        .audit(&call, &admin, audit_query(params, true)?)
+        .await?;
+    Ok(Success::new(
+        "Lock history retrieved successfully",
+        page.into(),
+    ))
 }
 
 /// List held locks
@@ -123,10 +135,17 @@ pub async fn locks(
     caller: Authenticated,
     params: Params<NoParams>,
 ) -> Result<Success<HeldLocks>, ApiError> {
-    let call = caller.begin(&app, Lane::Admin).await?;
-    app.access.admit_despite_outage(&call).await?.may_administer().map_err(Error::from)?;
+    let call = caller.begin(&app)?;
+    app.access
+        .admit_despite_outage(&call)
+        .await?
+        .may_administer()
+        .map_err(Error::from)?;
     accept(params)?;
-    Ok(Success::new("Locks retrieved successfully", app.admin.active_locks(&call).await?.into()))
+    Ok(Success::new(
+        "Locks retrieved successfully",
+        app.admin.active_locks(&call).await?.into(),
+    ))
 }
 
 /// Remove a lock by force
@@ -143,8 +162,13 @@ pub async fn force_unlock(
     params: Params<UnlockParams>,
 ) -> Result<Success<LockData>, ApiError> {
     let holder = accept(params)?.holder.filter(|holder| !holder.is_empty());
-    let lock = Arc::clone(&app.admin).force_unlock(call, admin, name, holder).await?;
-    Ok(Success::new("Lock removed successfully", LockData { lock: lock.into() }))
+    let lock = Arc::clone(&app.admin)
+        .force_unlock(call, admin, name, holder)
+        .await?;
+    Ok(Success::new(
+        "Lock removed successfully",
+        LockData { lock: lock.into() },
+    ))
 }
 
 fn audit_query(params: Params<AuditParams>, lock_events_only: bool) -> Result<AuditQuery, Error> {
@@ -162,10 +186,19 @@ fn audit_query(params: Params<AuditParams>, lock_events_only: bool) -> Result<Au
         before: query::cursor(params.cursor)?,
         limit: query::page_size(params.limit)?,
     };
-    let escrow = given(params.escrow_id, "Invalid escrowId format", EscrowRef::parse)?;
-    let delivery = given(params.delivery_id, "Invalid deliveryId format", |text| text.parse().ok())?;
+    let escrow = given(
+        params.escrow_id,
+        "Invalid escrowId format",
+        EscrowRef::parse,
+    )?;
+    let delivery = given(params.delivery_id, "Invalid deliveryId format", |text| {
+        text.parse().ok()
+    })?;
     if escrow.is_some() && delivery.is_some() {
         return Err(Error::invalid("Give escrowId or deliveryId, not both"));
     }
-    Ok(AuditQuery { escrow: escrow.or(delivery.map(EscrowRef::Delivery)), filter })
+    Ok(AuditQuery {
+        escrow: escrow.or(delivery.map(EscrowRef::Delivery)),
+        filter,
+    })
 }

@@ -32,11 +32,15 @@ impl Routes {
             Self::Any => true,
             Self::Bodies => has_body,
             Self::Parameters => path.contains('{'),
-            Self::Lookups => is_about_escrow || path.ends_with("/audit") || path.ends_with("/history"),
+            Self::Lookups => {
+                is_about_escrow || path.ends_with("/audit") || path.ends_with("/history")
+            }
             Self::Changes => is_about_escrow && has_body,
             Self::Locks => Self::Changes.include(path, has_body) || path.contains("/locks"),
             Self::Closing => has_body && path.ends_with("/periods"),
-            Self::Either(one, other) => one.include(path, has_body) || other.include(path, has_body),
+            Self::Either(one, other) => {
+                one.include(path, has_body) || other.include(path, has_body)
+            }
             Self::EndingIn(end) => path.ends_with(end),
             Self::Under(start) => path.starts_with(start),
         }

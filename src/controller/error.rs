@@ -29,7 +29,13 @@ pub struct ErrorReply<'a> {
 
 impl<'a> ErrorReply<'a> {
     pub fn new(code: ErrorCode, message: &'a str, request_id: &'a str) -> Self {
-        Self { status: "error", success: false, message, code, request_id }
+        Self {
+            status: "error",
+            success: false,
+            message,
+            code,
+            request_id,
+        }
     }
 }
 
@@ -45,12 +51,20 @@ pub struct ApiError {
 impl ApiError {
     pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self { code, retry_after: retry_after(code), cause: Some(message.clone()), message }
+        Self {
+            code,
+            retry_after: retry_after(code),
+            cause: Some(message.clone()),
+            message,
+        }
     }
 
     /// For an error that the service has logged already.
     pub fn logged(error: Error) -> Self {
-        Self { cause: None, ..error.into() }
+        Self {
+            cause: None,
+            ..error.into()
+        }
     }
 
     /// Logs the failure if it needs that, and writes its reply.
@@ -59,22 +73,41 @@ impl ApiError {
             // A line for each would only add to the load; the metrics count them.
             (_, ErrorCode::Overloaded) => {}
             (Some(cause), ErrorCode::Unauthenticated) => {
-                warn!(request_id, trace_id = trace_id(), route, cause, "No valid token")
+                warn!(
+                    request_id,
+                    trace_id = trace_id(),
+                    route,
+                    cause,
+                    "No valid token"
+                )
             }
             (Some(cause), code) if code.is_server_error() => {
-                error!(request_id, trace_id = trace_id(), route, code = code.name(), cause, "Failed")
+                error!(
+                    request_id,
+                    trace_id = trace_id(),
+                    route,
+                    code = code.name(),
+                    cause,
+                    "Failed"
+                )
             }
             _ => {}
         }
-        let mut response =
-            (status_of(self.code), Json(ErrorReply::new(self.code, &self.message, request_id)))
-                .into_response();
+        let mut response = (
+            status_of(self.code),
+            Json(ErrorReply::new(self.code, &self.message, request_id)),
+        )
+            .into_response();
         if let Some(wait) = self.retry_after {
             let whole_seconds = wait.as_secs() + u64::from(wait.subsec_nanos() > 0);
-            response.headers_mut().insert(header::RETRY_AFTER, whole_seconds.max(1).into());
+            response
+                .headers_mut()
+                .insert(header::RETRY_AFTER, whole_seconds.max(1).into());
         }
         if self.code == ErrorCode::Unauthenticated {
-            response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+            response
+                .headers_mut()
+                .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
         response
     }
@@ -87,7 +120,12 @@ impl From<Error> for ApiError {
             Error::Rejected(_) => None,
             _ => retry_after(error.code()),
         };
-        Self { code: error.code(), message: error.to_string(), retry_after, cause: Some(error.cause()) }
+        Self {
+            code: error.code(),
+            message: error.to_string(),
+            retry_after,
+            cause: Some(error.cause()),
+        }
     }
 }
 
@@ -96,4 +134,12 @@ impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         (status_of(self.code), Extension(self)).into_response()
     }
+}
+
+pub async fn not_found() -> ApiError {
+    ApiError::new(ErrorCode::RouteNotFound, "Route not found")
+}
+
+pub async fn wrong_method() -> ApiError {
+    ApiError::new(ErrorCode::MethodNotAllowed, "Method not allowed")
 }

@@ -8,10 +8,10 @@ use axum::{
 };
 use tokio::time::Instant;
 
-use super::{ApiError, locality};
+use super::{error::ApiError, locality};
 use crate::{
     domain::{Caller, ErrorCode},
-    service::{Call, Error, Identity, Lane, Services},
+    service::{Call, Error, Identity, Permit, Services},
 };
 
 pub type App = Arc<Services>;
@@ -35,15 +35,28 @@ pub struct Authenticated {
 }
 
 impl Authenticated {
-    /// Waits for an in-flight permit. Read any body first, or a slow sender would hold the permit.
-    pub async fn begin(self, app: &App, lane: Lane) -> Result<Call, ApiError> {
-        let Self { claimed, request_id, deadline } = self;
-        let permit = app.in_flight.acquire(lane, &claimed.caller.user_id, deadline).await?;
-        Ok(Call { claimed, request_id, deadline, _permit: Some(permit) })
+    /// Begins a request about one escrow. Read any body first, or a slow sender would hold the slot.
+    pub async fn take_slot(self, app: &App) -> Result<Call, ApiError> {
+        let permit = app.admission.permit_with_slot(self.deadline).await?;
+        Ok(self.into_call(permit))
+    }
+
+    /// Begins any other request.
+    pub fn begin(self, app: &App) -> Result<Call, ApiError> {
+        Ok(self.into_call(app.admission.permit()?))
+    }
+
+    fn into_call(self, permit: Permit) -> Call {
+        Call {
+            claimed: self.claimed,
+            request_id: self.request_id,
+            deadline: self.deadline,
+            _permit: Some(permit),
+        }
     }
 
     pub async fn into_admin(self, app: &App) -> Result<Admin, ApiError> {
-        let call = self.begin(app, Lane::Admin).await?;
+        let call = self.begin(app)?;
         let admin = app.access.admit(&call).await?;
         admin.may_administer().map_err(Error::from)?;
         Ok(Admin(call, admin))
@@ -54,22 +67,38 @@ impl FromRequestParts<App> for Authenticated {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, ApiError> {
-        let Some(RequestContext { request_id, deadline }) = parts.extensions.remove() else {
-            return Err(ApiError::new(ErrorCode::InternalError, "The request has no deadline"));
+        let Some(RequestContext {
+            request_id,
+            deadline,
+        }) = parts.extensions.remove()
+        else {
+            return Err(ApiError::new(
+                ErrorCode::InternalError,
+                "The request has no deadline",
+            ));
         };
-        if let Some(sign) = app.access.is_unguarded.then(|| locality::sign_of_elsewhere(parts)).flatten() {
+        if let Some(sign) = app
+            .access
+            .is_unguarded
+            .then(|| locality::sign_of_elsewhere(parts))
+            .flatten()
+        {
             let message = format!(
                 "JWT_SECRET is unset or a sample, so only requests made on this machine are served, and {sign}"
             );
             return Err(ApiError::new(ErrorCode::Forbidden, message));
         }
         let claimed = app.access.identify(bearer_token(parts));
-        let claimed =
-            claimed.map_err(|error| ApiError::new(ErrorCode::Unauthenticated, error.to_string()))?;
+        let claimed = claimed
+            .map_err(|error| ApiError::new(ErrorCode::Unauthenticated, error.to_string()))?;
         if let Some(OnAuthenticated(notify)) = parts.extensions.get() {
             notify();
         }
-        Ok(Self { claimed, request_id, deadline })
+        Ok(Self {
+            claimed,
+            request_id,
+            deadline,
+        })
     }
 }
 
@@ -78,7 +107,10 @@ impl FromRequestParts<App> for Call {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, ApiError> {
-        Authenticated::from_request_parts(parts, app).await?.begin(app, Lane::Escrow).await
+        Authenticated::from_request_parts(parts, app)
+            .await?
+            .take_slot(app)
+            .await
     }
 }
 
@@ -89,7 +121,10 @@ impl FromRequestParts<App> for Admin {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, ApiError> {
-        Authenticated::from_request_parts(parts, app).await?.into_admin(app).await
+        Authenticated::from_request_parts(parts, app)
+            .await?
+            .into_admin(app)
+            .await
     }
 }
 
@@ -100,7 +135,9 @@ impl FromRequestParts<App> for BookReader {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, ApiError> {
-        let call = Authenticated::from_request_parts(parts, app).await?.begin(app, Lane::Books).await?;
+        let call = Authenticated::from_request_parts(parts, app)
+            .await?
+            .begin(app)?;
         let reader = app.access.admit(&call).await?;
         reader.may_read_books().map_err(Error::from)?;
         Ok(Self(call, reader))
@@ -108,7 +145,12 @@ impl FromRequestParts<App> for BookReader {
 }
 
 fn bearer_token(parts: &Parts) -> Option<&str> {
-    let (scheme, token) = parts.headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    let (scheme, token) = parts
+        .headers
+        .get(header::AUTHORIZATION)?
+        .to_str()
+        .ok()?
+        .split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 

@@ -4,15 +4,28 @@ use std::net::IpAddr;
 
 use axum::http::{header, request::Parts, uri::Authority};
 
-const PROXY_HEADERS: [&str; 4] = ["Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP"];
+const PROXY_HEADERS: [&str; 4] = [
+    "Forwarded",
+    "X-Forwarded-For",
+    "X-Forwarded-Host",
+    "X-Real-IP",
+];
 
 /// Says what shows that the request came from another machine, if anything does.
 pub fn sign_of_elsewhere(request: &Parts) -> Option<String> {
-    if let Some(name) = PROXY_HEADERS.into_iter().find(|name| request.headers.contains_key(*name)) {
-        return Some(format!("its {name} header shows that it came through a proxy"));
+    if let Some(name) = PROXY_HEADERS
+        .into_iter()
+        .find(|name| request.headers.contains_key(*name))
+    {
+        return Some(format!(
+            "its {name} header shows that it came through a proxy"
+        ));
     }
-    let hosts =
-        request.headers.get_all(header::HOST).iter().map(|host| Authority::try_from(host.as_bytes()).ok());
+    let hosts = request
+        .headers
+        .get_all(header::HOST)
+        .iter()
+        .map(|host| Authority::try_from(host.as_bytes()).ok());
     let mut named = hosts.chain(request.uri.authority().cloned().map(Some));
     named
         .any(|host| !host.is_some_and(|it| is_this_machine(it.host())))

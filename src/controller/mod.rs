@@ -1,29 +1,22 @@
 //! HTTP in and out: each handler reads a request, calls the service and shapes the reply.
 
 pub mod admin;
-mod body;
+pub mod body;
 mod codes;
-pub mod discrepancies;
+pub mod deliveries;
 mod error;
 pub mod escrow;
-pub mod events;
-pub mod exceptions;
 mod extract;
+pub mod health;
+pub mod list;
 mod locality;
-pub mod neighbours;
 pub mod openapi;
-pub mod pages;
-pub mod periods;
-mod query;
+pub mod query;
 mod reply;
-pub mod reports;
-pub mod statements;
-pub mod status;
 pub mod view;
-pub mod webhooks;
 
 pub use self::{
-    body::{MAX_BODY_BYTES, is_declared_too_large},
-    error::ApiError,
-    extract::{App, OnAuthenticated, RequestContext},
+    error::{ApiError, not_found, wrong_method},
+    extract::{Admin, App, Authenticated, BookReader, OnAuthenticated, RequestContext, Segment},
+    reply::Success,
 };

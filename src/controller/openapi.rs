@@ -18,7 +18,7 @@ use super::{
     codes::{describe, retry_after},
     error::ErrorReply,
 };
-use crate::domain::{ErrorCode, *};
+use crate::domain::{ErrorCode, Role};
 
 #[derive(utoipa::OpenApi)]
 #[openapi(
@@ -43,11 +43,25 @@ pub fn outline() -> OpenApi {
 }
 
 pub fn complete(mut api: OpenApi) -> OpenApi {
-    let bearer =
-        SecurityScheme::Http(Http::builder().scheme(HttpAuthScheme::Bearer).bearer_format("JWT").build());
-    api.components.get_or_insert_default().add_security_scheme("token", bearer);
-    for (path, item) in api.paths.paths.iter_mut().filter(|(path, _)| path.starts_with("/api/")) {
-        for operation in [&mut item.get, &mut item.post, &mut item.delete].into_iter().flatten() {
+    let bearer = SecurityScheme::Http(
+        Http::builder()
+            .scheme(HttpAuthScheme::Bearer)
+            .bearer_format("JWT")
+            .build(),
+    );
+    api.components
+        .get_or_insert_default()
+        .add_security_scheme("token", bearer);
+    for (path, item) in api
+        .paths
+        .paths
+        .iter_mut()
+        .filter(|(path, _)| path.starts_with("/api/"))
+    {
+        for operation in [&mut item.get, &mut item.post, &mut item.delete]
+            .into_iter()
+            .flatten()
+        {
             operation.security = Some(vec![SecurityRequirement::new::<_, _, &str>("token", [])]);
             add_failures(path, operation);
         }
@@ -63,22 +77,34 @@ fn add_failures(path: &str, operation: &mut Operation) {
             by_status.entry(status).or_default().push(code);
         }
     }
-    let responses = by_status.into_iter().map(|(status, codes)| (status.to_string(), failure(&codes).into()));
+    let responses = by_status
+        .into_iter()
+        .map(|(status, codes)| (status.to_string(), failure(&codes).into()));
     operation.responses.responses.extend(responses);
 }
 
 fn failure(codes: &[ErrorCode]) -> Response {
     let examples = codes.iter().map(|code| {
-        let reply = ErrorReply::new(*code, describe(*code).2, "0b1e2c52-7d3a-4f0e-9a51-6f4c1f0d8e77");
+        let reply = ErrorReply::new(
+            *code,
+            describe(*code).2,
+            "0b1e2c52-7d3a-4f0e-9a51-6f4c1f0d8e77",
+        );
         (code.name(), ExampleBuilder::new().value(Some(json!(reply))))
     });
-    let content =
-        ContentBuilder::new().schema(Some(Ref::from_schema_name("ErrorReply"))).examples_from_iter(examples);
-    let names: Vec<String> = codes.iter().map(|code| format!("`{}`", code.name())).collect();
-    let mut response =
-        ResponseBuilder::new().description(names.join(", ")).content("application/json", content.build());
+    let content = ContentBuilder::new()
+        .schema(Some(Ref::from_schema_name("ErrorReply")))
+        .examples_from_iter(examples);
+    let names: Vec<String> = codes
+        .iter()
+        .map(|code| format!("`{}`", code.name()))
+        .collect();
+    let mut response = ResponseBuilder::new()
+        .description(names.join(", "))
+        .content("application/json", content.build());
     if codes.iter().any(|code| retry_after(*code).is_some()) {
-        let header = HeaderBuilder::new().description(Some("Seconds to wait, when repeating may help"));
+        let header =
+            HeaderBuilder::new().description(Some("Seconds to wait, when repeating may help"));
         response = response.header("Retry-After", header.build());
     }
     response.build()

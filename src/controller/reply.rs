@@ -18,7 +18,12 @@ pub struct Success<T> {
 
 impl<T> Success<T> {
     pub fn new(message: impl Into<String>, data: T) -> Self {
-        Self { status: "success", success: true, message: message.into(), data }
+        Self {
+            status: "success",
+            success: true,
+            message: message.into(),
+            data,
+        }
     }
 }
 

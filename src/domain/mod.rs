@@ -1,12 +1,36 @@
 //! The types and rules of an escrow. Nothing here does I/O.
 
-mod books;
+mod audit;
+mod caller;
 mod command;
+mod error_code;
 mod escrow;
-mod history;
 mod proof;
 #[cfg(test)]
 pub mod properties;
 mod value;
 
-pub use self::{books::*, command::*, escrow::*, history::*, proof::*, value::*};
+pub use self::{
+    audit::{AuditEntry, AuditFilter, FORCE_UNLOCK, LockEvent, LockWait, Outcome, Stamp},
+    caller::{Account, Caller, Role},
+    command::{
+        Action, Actor, Annotate, Case, Command, Decision, Event, Facts, Fund, Operation, Plan,
+        Planner, Policy, Refund, Refusal, Release, Request, Resolve, Screened, Unreadable, decide,
+        screen,
+    },
+    error_code::ErrorCode,
+    escrow::{
+        CONTRACT_PATTERN, Correction, Deliveries, Delivery, DeliveryChange, DeliveryStep, Escrow,
+        EscrowFilter, Explanation, FUNDING_HASH, FieldValue, FieldValues, ListCursor, ListPage,
+        MAX_CORRECTIONS, Movement, MovementKind, NewDelivery, Parties, Party, People, Period,
+        SETTLEMENT_HASH, Settlement, Standing, State, Terms, Transaction, TransactionKind,
+        canonical_user_id,
+    },
+    proof::{
+        ChainEvent, Deposit, Discrepancy, DiscrepancyKind, Effect, Evidence, Payout, mismatch,
+    },
+    value::{
+        Amount, Asset, EscrowRef, Id, Timestamp, TxHash, is_contract_id, is_same_code, is_word,
+        whole_number,
+    },
+};

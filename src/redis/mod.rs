@@ -6,6 +6,6 @@ mod pool;
 
 pub use self::{
     cache::Cache,
-    lock::{ActiveLock, ActiveLocks, LockError, LockGuard, Locks},
+    lock::{ActiveLock, ActiveLocks, Lock, LockError, Locks},
     pool::{Redis, RedisState},
 };

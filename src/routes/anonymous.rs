@@ -19,12 +19,18 @@ pub struct AnonymousConnections {
 
 impl AnonymousConnections {
     pub fn up_to(limit: usize) -> Self {
-        Self { all: Arc::default(), limit }
+        Self {
+            all: Arc::default(),
+            limit,
+        }
     }
 
     /// Returns whether there was a connection to close.
     pub fn evict_oldest(&self) -> bool {
-        self.lock().pop_first().inspect(|(_, oldest)| oldest.cancel()).is_some()
+        self.lock()
+            .pop_first()
+            .inspect(|(_, oldest)| oldest.cancel())
+            .is_some()
     }
 
     /// `number` must be higher for each later connection.
@@ -36,7 +42,11 @@ impl AnonymousConnections {
             oldest.cancel();
         }
         all.insert(number, evicted.clone());
-        Peer { number, anonymous: self.clone(), evicted }
+        Peer {
+            number,
+            anonymous: self.clone(),
+            evicted,
+        }
     }
 
     fn lock(&self) -> MutexGuard<'_, BTreeMap<u64, CancellationToken>> {

@@ -14,15 +14,17 @@ use tracing::{Instrument, Span, field::Empty, info_span};
 use uuid::Uuid;
 
 use crate::{
-    controller::{ApiError, RequestContext, events, exceptions, pages, periods, reports, statements},
+    controller::{ApiError, RequestContext, not_found},
     domain::is_word,
+    features::{books, events},
     runtime::{Metrics, telemetry::TraceContext},
-    service::{CLOSE_TIMEOUT, Error, STATEMENT_TIMEOUT},
+    service::Error,
 };
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
-const KNOWN_METHODS: [&str; 9] =
-    ["GET", "HEAD", "POST", "PUT", "DELETE", "CONNECT", "OPTIONS", "TRACE", "PATCH"];
+const KNOWN_METHODS: [&str; 9] = [
+    "GET", "HEAD", "POST", "PUT", "DELETE", "CONNECT", "OPTIONS", "TRACE", "PATCH",
+];
 /// Work stops at this share of the time-out, so that each step can still say what went wrong.
 const WORK_SHARE: f64 = 0.9;
 /// If the handler misses this share, an error is sent in its place.
@@ -35,12 +37,26 @@ pub struct Settings {
 }
 
 pub async fn wrap(State(settings): State<Settings>, request: Request, next: Next) -> Response {
-    let route = request.extensions().get::<MatchedPath>().map_or("unknown", MatchedPath::as_str).to_owned();
-    let span = if route.starts_with("/api/") { span(&request, &route) } else { Span::none() };
-    let response = answer(settings, route, request, next).instrument(span.clone()).await;
-    span.record("http.response.status_code", i64::from(response.status().as_u16()));
+    let route = request
+        .extensions()
+        .get::<MatchedPath>()
+        .map_or("unknown", MatchedPath::as_str)
+        .to_owned();
+    let span = if route.starts_with("/api/") {
+        span(&request, &route)
+    } else {
+        Span::none()
+    };
+    let response = answer(settings, route, request, next)
+        .instrument(span.clone())
+        .await;
+    span.record(
+        "http.response.status_code",
+        i64::from(response.status().as_u16()),
+    );
     if response.status().is_server_error() {
-        span.record("otel.status_code", "error").record("error.type", response.status().as_str());
+        span.record("otel.status_code", "error")
+            .record("error.type", response.status().as_str());
     }
     response
 }
@@ -75,7 +91,10 @@ fn span(request: &Request, route: &str) -> Span {
     }
     TraceContext::from_headers(
         text("traceparent"),
-        headers.get_all("tracestate").iter().flat_map(HeaderValue::to_str),
+        headers
+            .get_all("tracestate")
+            .iter()
+            .flat_map(HeaderValue::to_str),
     )
     .adopt(span)
 }
@@ -83,36 +102,42 @@ fn span(request: &Request, route: &str) -> Span {
 async fn answer(settings: Settings, route: String, mut request: Request, next: Next) -> Response {
     let began = Instant::now();
     let after = |share| began + settings.request_timeout.mul_f64(share);
-    let sent_id = request.headers().get(REQUEST_ID).and_then(|id| id.to_str().ok()).filter(|id| is_word(id));
+    let sent_id = request
+        .headers()
+        .get(REQUEST_ID)
+        .and_then(|id| id.to_str().ok())
+        .filter(|id| is_word(id));
     let request_id = sent_id.map_or_else(|| Uuid::new_v4().to_string(), str::to_owned);
     Span::current().record("request_id", &request_id);
     let only_reads = request.method() == Method::GET;
-    request
-        .extensions_mut()
-        .insert(RequestContext { request_id: request_id.clone(), deadline: after(WORK_SHARE) });
+    request.extensions_mut().insert(RequestContext {
+        request_id: request_id.clone(),
+        deadline: after(WORK_SHARE),
+    });
 
-    let extra_time = match route.as_str() {
-        events::PATH => events::MAX_WAIT,
-        reports::TOTALS_PATH | statements::PATH | statements::OWN_PATH | exceptions::PATH => {
-            STATEMENT_TIMEOUT
-        }
-        periods::PATH if !only_reads => CLOSE_TIMEOUT,
-        _ => Duration::ZERO,
-    };
+    let extra_time = books::extra_time(request.method(), &route)
+        .or(events::extra_time(&route))
+        .unwrap_or_default();
+
     // Hyper drops this future when the client hangs up, and the guard then counts it.
     let hang_up = scopeguard::guard(&settings.metrics.hang_ups, |count| _ = count.inc());
-    let mut response =
-        timeout_at(after(ANSWER_SHARE) + extra_time, next.run(request)).await.unwrap_or_else(|_| {
+    let mut response = timeout_at(after(ANSWER_SHARE) + extra_time, next.run(request))
+        .await
+        .unwrap_or_else(|_| {
             let cause = "the request ran out of time".to_owned();
-            ApiError::from(if only_reads { Error::Database(cause) } else { Error::OutcomeUnknown(cause) })
-                .into_response()
+            ApiError::from(if only_reads {
+                Error::Database(cause)
+            } else {
+                Error::OutcomeUnknown(cause)
+            })
+            .into_response()
         });
     ScopeGuard::into_inner(hang_up);
     match response.extensions_mut().remove::<ApiError>() {
         Some(error) => response = error.render(&request_id, &route),
         // The API viewer answers 404 without a body.
         None if response.status() == StatusCode::NOT_FOUND => {
-            response = pages::not_found().await.render(&request_id, &route)
+            response = not_found().await.render(&request_id, &route)
         }
         None => {}
     }
@@ -120,8 +145,18 @@ async fn answer(settings: Settings, route: String, mut request: Request, next: N
     let headers = response.headers_mut();
     headers.extend(HeaderValue::try_from(request_id).map(|id| (REQUEST_ID, id)));
     headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    let labels = [("route", route), ("status", response.status().as_str().to_owned())];
-    settings.metrics.request_seconds.get_or_create(&labels).observe(began.elapsed().as_secs_f64());
+    headers.insert(
+        header::X_CONTENT_TYPE_OPTIONS,
+        HeaderValue::from_static("nosniff"),
+    );
+    let labels = [
+        ("route", route),
+        ("status", response.status().as_str().to_owned()),
+    ];
+    settings
+        .metrics
+        .request_seconds
+        .get_or_create(&labels)
+        .observe(began.elapsed().as_secs_f64());
     response
 }

@@ -6,7 +6,7 @@ use axum::http::{Method, header};
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
 use super::context::REQUEST_ID;
-use crate::controller::escrow::{REPLAYED, fund::PREFERENCE_APPLIED};
+use crate::{controller::escrow::REPLAYED, features::chain::PREFERENCE_APPLIED};
 
 const PREFLIGHT_MAX_AGE: Duration = Duration::from_secs(600);
 

@@ -38,7 +38,11 @@ impl Timer for HeaderTimer {
 
     fn sleep_until(&self, deadline: Instant) -> Pin<Box<dyn Sleep>> {
         let sleep = Box::pin(tokio::time::sleep_until(deadline.into()));
-        Box::pin(Wait { timer: self.clone(), idle_at: Some(self.bytes_read()), sleep })
+        Box::pin(Wait {
+            timer: self.clone(),
+            idle_at: Some(self.bytes_read()),
+            sleep,
+        })
     }
 }
 
@@ -54,9 +58,14 @@ impl Future for Wait {
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
-        if self.idle_at.is_some_and(|count| count != self.timer.bytes_read()) {
+        if self
+            .idle_at
+            .is_some_and(|count| count != self.timer.bytes_read())
+        {
             self.idle_at = None;
-            self.sleep.as_mut().reset(tokio::time::Instant::now() + HEADER_TIMEOUT);
+            self.sleep
+                .as_mut()
+                .reset(tokio::time::Instant::now() + HEADER_TIMEOUT);
         }
         self.sleep.as_mut().poll(context)
     }

@@ -7,18 +7,20 @@ mod header_timer;
 pub mod server;
 mod viewer;
 
+use std::sync::Arc;
+
 use axum::{
-    Router,
+    Extension, Router,
     body::Body,
     extract::Request,
     http::{HeaderValue, header::CONTENT_ENCODING},
     middleware,
-    response::{IntoResponse, Redirect},
-    routing::get,
+    response::IntoResponse,
 };
 use http_body_util::Limited;
 use tower_http::{
-    catch_panic::CatchPanicLayer, decompression::RequestDecompressionLayer, normalize_path::NormalizePath,
+    catch_panic::CatchPanicLayer, decompression::RequestDecompressionLayer,
+    normalize_path::NormalizePath,
 };
 use utoipa::openapi::OpenApi;
 use utoipa_axum::{router::OpenApiRouter, routes};
@@ -27,69 +29,102 @@ use self::context::Settings;
 use crate::{
     config::HttpConfig,
     controller::{
-        ApiError, App, MAX_BODY_BYTES, admin, discrepancies, escrow, events, exceptions,
-        is_declared_too_large, neighbours, openapi, pages, periods, reports, statements, status, webhooks,
+        ApiError, App, admin,
+        body::{MAX_BODY_BYTES, is_declared_too_large},
+        deliveries, escrow, health, list, not_found, openapi, wrong_method,
     },
     domain::ErrorCode,
+    features::{
+        books::{self, Bookkeeper},
+        chain::{self, ChainService},
+        corrections::{self, Corrections},
+        dashboard,
+        events::{
+            self, Feed,
+            webhooks::{self, Webhooks},
+        },
+    },
+    service::StoredGauges,
 };
 
+/// The services of the optional parts.
+pub struct Features {
+    pub chain: Arc<ChainService>,
+    pub corrections: Corrections,
+    pub books: Bookkeeper,
+    pub feed: Arc<Feed>,
+    pub webhooks: Arc<Webhooks>,
+    pub gauges: Arc<StoredGauges>,
+}
+
 /// Each handler states its own method and path, from which the API description is made too.
-fn api() -> OpenApiRouter<App> {
+fn core_routes() -> OpenApiRouter<App> {
     OpenApiRouter::with_openapi(openapi::outline())
-        .routes(routes!(escrow::settle::release))
-        .routes(routes!(escrow::fund::fund))
-        .routes(routes!(escrow::settle::refund))
-        .routes(routes!(escrow::resolve::resolve))
-        .routes(routes!(escrow::correct::correct))
+        .routes(routes!(escrow::release))
+        .routes(routes!(escrow::refund))
+        .routes(routes!(escrow::resolve))
         .routes(routes!(escrow::read::by_id))
         .routes(routes!(escrow::read::by_delivery))
         .routes(routes!(escrow::read::by_contract))
-        .routes(routes!(reports::list))
-        .routes(routes!(events::feed))
+        .routes(routes!(list::list))
         .routes(routes!(admin::audit))
         .routes(routes!(admin::locks))
         .routes(routes!(admin::lock_history))
         .routes(routes!(admin::force_unlock))
-        .routes(routes!(discrepancies::list))
-        .routes(routes!(discrepancies::acknowledge))
-        .routes(routes!(neighbours::delivery))
-        .routes(routes!(neighbours::chain_record))
-        .routes(routes!(webhooks::list))
-        .routes(routes!(webhooks::replay))
-        .routes(routes!(webhooks::dismiss))
-        .routes(routes!(reports::export))
-        .routes(routes!(reports::totals))
-        .routes(routes!(statements::statement))
-        .routes(routes!(statements::movements))
-        .routes(routes!(exceptions::list))
-        .routes(routes!(statements::own_statement))
-        .routes(routes!(periods::close, periods::list))
-        .routes(routes!(periods::read))
-        .routes(routes!(periods::movements))
-        .routes(routes!(reports::status))
-        .routes(routes!(status::health))
-        .routes(routes!(status::ready))
-        .routes(routes!(status::live))
-        .routes(routes!(status::metrics))
+        .routes(routes!(deliveries::delivery))
+        .routes(routes!(health::health))
+        .routes(routes!(health::ready))
+        .routes(routes!(health::live))
+}
+
+/// The whole API. Without `features` it only describes itself.
+fn api(features: Option<&Features>) -> OpenApiRouter<App> {
+    let metrics = OpenApiRouter::new().routes(routes!(health::metrics));
+
+    core_routes()
+        .merge(served_by(metrics, features.map(|all| &all.gauges)))
+        .merge(served_by(chain::routes(), features.map(|all| &all.chain)))
+        .merge(served_by(
+            corrections::routes(),
+            features.map(|all| &all.corrections),
+        ))
+        .merge(served_by(books::routes(), features.map(|all| &all.books)))
+        .merge(served_by(events::routes(), features.map(|all| &all.feed)))
+        .merge(served_by(
+            webhooks::routes(),
+            features.map(|all| &all.webhooks),
+        ))
+}
+
+/// Hands a feature's handlers their service.
+fn served_by<Service: Clone + Send + Sync + 'static>(
+    routes: OpenApiRouter<App>,
+    service: Option<&Service>,
+) -> OpenApiRouter<App> {
+    match service {
+        Some(service) => routes.layer(Extension(service.clone())),
+        None => routes,
+    }
 }
 
 pub fn description() -> OpenApi {
-    openapi::complete(api().into_openapi())
+    openapi::complete(api(None).into_openapi())
 }
 
-pub fn router(app: App, config: &HttpConfig) -> Router {
-    let settings = Settings { metrics: app.metrics.clone(), request_timeout: config.request_timeout };
+pub fn router(app: App, features: &Features, config: &HttpConfig) -> Router {
+    let settings = Settings {
+        metrics: app.metrics.clone(),
+        request_timeout: config.request_timeout,
+    };
     // An unknown encoding passes through, so that the handler can refuse it in JSON.
     let inflate = RequestDecompressionLayer::new().pass_through_unaccepted(true);
-    let (api, outline) = api().split_for_parts();
+    let (api, outline) = api(Some(features)).split_for_parts();
     let routes = api
         .route_layer((middleware::map_request(before_inflating), inflate))
-        .route("/admin", get(pages::dashboard))
-        .route("/admin/", get(Redirect::permanent("../admin")))
-        .route("/admin/{file}", get(pages::dashboard_file))
+        .merge(dashboard::routes())
         .merge(viewer::routes(openapi::complete(outline)))
-        .fallback(pages::not_found)
-        .method_not_allowed_fallback(pages::wrong_method)
+        .fallback(not_found)
+        .method_not_allowed_fallback(wrong_method)
         .layer((
             middleware::from_fn_with_state(settings, context::wrap),
             CatchPanicLayer::custom(|_| {
@@ -98,7 +133,9 @@ pub fn router(app: App, config: &HttpConfig) -> Router {
         ))
         .with_state(app);
     // As in Express, a slash at the end makes no difference.
-    let routes = routes.clone().fallback_service(NormalizePath::trim_trailing_slash(routes));
+    let routes = routes
+        .clone()
+        .fallback_service(NormalizePath::trim_trailing_slash(routes));
     match cors::layer(&config.cors_origins) {
         Some(cors) => routes.layer(cors),
         None => routes,
@@ -111,8 +148,12 @@ async fn before_inflating(mut request: Request) -> Request {
         // That layer would remove the length, by which the handler refuses the body unread.
         request.headers_mut().remove(CONTENT_ENCODING);
     }
-    let Some(encoding) = request.headers_mut().get_mut(CONTENT_ENCODING) else { return request };
-    let usual = String::from_utf8_lossy(encoding.as_bytes()).to_lowercase().replace("x-gzip", "gzip");
+    let Some(encoding) = request.headers_mut().get_mut(CONTENT_ENCODING) else {
+        return request;
+    };
+    let usual = String::from_utf8_lossy(encoding.as_bytes())
+        .to_lowercase()
+        .replace("x-gzip", "gzip");
     if let Ok(usual) = HeaderValue::try_from(usual) {
         *encoding = usual;
     }

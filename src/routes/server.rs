@@ -48,7 +48,11 @@ const BACKLOG: u32 = 4096;
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    let socket = if address.is_ipv4() {
+        TcpSocket::new_v4()
+    } else {
+        TcpSocket::new_v6()
+    }?;
     socket.set_reuseaddr(true)?;
     socket.set_nodelay(true)?;
     socket.bind(address)?;
@@ -64,7 +68,9 @@ fn refuse(socket: TcpStream) {
     socket
         .into_std()
         .and_then(|mut socket| {
-            socket.write_all(format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes())
+            socket.write_all(
+                format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes(),
+            )
         })
         .ok();
 }
@@ -81,7 +87,10 @@ impl Server {
     /// Serves until `stop` completes, then closes every connection once its reply is out.
     pub async fn serve(self, mut listener: TcpListener, stop: impl Future<Output = ()>) {
         let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        let (graceful, anonymous) = (GracefulShutdown::new(), AnonymousConnections::up_to(MAX_ANONYMOUS));
+        let (graceful, anonymous) = (
+            GracefulShutdown::new(),
+            AnonymousConnections::up_to(MAX_ANONYMOUS),
+        );
         let silent = AnonymousConnections::up_to(MAX_CONNECTIONS);
         let mut stop = pin!(stop);
         for number in 0.. {
@@ -93,7 +102,9 @@ impl Server {
             let is_full = permits.available_permits() == 0;
             let has_room = !is_full || silent.evict_oldest() || anonymous.evict_oldest();
             let permit = if has_room {
-                timeout(EVICTION_WAIT, Arc::clone(&permits).acquire_owned()).await.ok()
+                timeout(EVICTION_WAIT, Arc::clone(&permits).acquire_owned())
+                    .await
+                    .ok()
             } else {
                 None
             };
@@ -102,7 +113,8 @@ impl Server {
                 continue;
             };
             let unheard = silent.add(number);
-            let (server, anonymous, watcher) = (self.clone(), anonymous.clone(), graceful.watcher());
+            let (server, anonymous, watcher) =
+                (self.clone(), anonymous.clone(), graceful.watcher());
             tokio::spawn(async move {
                 // A connection gets its buffers only once it has sent something. Tokio takes a new
                 // socket for readable, so `readable` would not wait.
@@ -112,7 +124,12 @@ impl Server {
                     .await;
                 drop(unheard);
                 if matches!(spoke, Some(Ok(_))) {
-                    Box::pin(server.serve_connection(socket, Arc::new(anonymous.add(number)), watcher)).await;
+                    Box::pin(server.serve_connection(
+                        socket,
+                        Arc::new(anonymous.add(number)),
+                        watcher,
+                    ))
+                    .await;
                 }
                 drop(permit);
             });
@@ -134,7 +151,9 @@ impl Server {
             request.extensions_mut().insert(on_authenticated.clone());
             router.call(request).map_ok(|mut response| {
                 if self.leaving.is_cancelled() {
-                    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+                    response
+                        .headers_mut()
+                        .insert(CONNECTION, HeaderValue::from_static("close"));
                 }
                 response
             })

@@ -13,8 +13,7 @@ use utoipa_swagger_ui::{Config, SwaggerUi};
 
 use crate::controller::App;
 
-const POLICY: &str =
-    "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; frame-ancestors 'none'";
+const POLICY: &str = "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; frame-ancestors 'none'";
 const MAX_PAGE_BYTES: usize = 64 * 1024;
 const FOR_PHONES: &str = r#"<meta name="viewport" content="width=device-width, initial-scale=1">
 <style>@media (max-width: 44rem) {
@@ -29,13 +28,19 @@ const FOR_PHONES: &str = r#"<meta name="viewport" content="width=device-width, i
 
 pub fn routes(description: OpenApi) -> Router<App> {
     // By default the viewer would send the description to an outside validator.
-    let config = Config::new(["../openapi.json"]).validator_url("none").use_base_layout();
-    Router::from(SwaggerUi::new("/docs").url("/openapi.json", description).config(config))
-        .layer(middleware::map_response(adjust))
-        .layer(SetResponseHeaderLayer::overriding(
-            header::CONTENT_SECURITY_POLICY,
-            HeaderValue::from_static(POLICY),
-        ))
+    let config = Config::new(["../openapi.json"])
+        .validator_url("none")
+        .use_base_layout();
+    Router::from(
+        SwaggerUi::new("/docs")
+            .url("/openapi.json", description)
+            .config(config),
+    )
+    .layer(middleware::map_response(adjust))
+    .layer(SetResponseHeaderLayer::overriding(
+        header::CONTENT_SECURITY_POLICY,
+        HeaderValue::from_static(POLICY),
+    ))
 }
 
 /// The viewer has no setting for its redirect, its title or its viewport.

@@ -1,6 +1,6 @@
 //! What `/metrics` reports. Every label comes from a fixed set; none holds an id or a raw path.
 
-use std::sync::atomic::AtomicU64;
+use std::sync::{Mutex, MutexGuard, PoisonError, atomic::AtomicU64};
 
 use prometheus_client::{
     encoding::text,
@@ -15,11 +15,11 @@ use prometheus_client::{
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 /// Absent until it is first set, so an optional part shows nothing while it is off.
-type OptionalGauge = Family<Vec<(String, String)>, Gauge<f64, AtomicU64>>;
+pub type OptionalGauge = Family<Vec<(String, String)>, Gauge<f64, AtomicU64>>;
 type Histograms<L> = Family<L, Histogram, fn() -> Histogram>;
 
 pub struct Metrics {
-    registry: Registry,
+    registry: Mutex<Registry>,
     pub request_seconds: Histograms<[(&'static str, String); 2]>,
     pub lock_wait_seconds: Histogram,
     pub lock_hold_seconds: Histogram,
@@ -29,15 +29,6 @@ pub struct Metrics {
     pub lock_failures: Family<Labels<1>, Counter>,
     pub cache_reads: Family<Labels<1>, Counter>,
     pub audit_dropped: Counter,
-    pub follower_lag_ledgers: OptionalGauge,
-    pub follower_lag_seconds: OptionalGauge,
-    pub open_discrepancies: OptionalGauge,
-    pub contract_shortfalls: OptionalGauge,
-    pub network_changed: OptionalGauge,
-    pub reconciliation_overdue_seconds: OptionalGauge,
-    pub webhook_backlog: OptionalGauge,
-    pub webhook_oldest_unsent_seconds: OptionalGauge,
-    pub webhook_attempts: Family<[(&'static str, String); 2], Counter>,
     pub hang_ups: Counter,
     pub worker_last_success: Family<Labels<1>, Gauge>,
     pub requests_in_flight: Gauge,
@@ -55,48 +46,38 @@ impl Metrics {
         let by_route = Family::new_with_constructor(seconds as fn() -> Histogram);
         let sizes = Histogram::new(exponential_buckets(1.0, 2.0, 9));
         Self {
-            request_seconds: add(r, "request_seconds", "Time to answer, by route and status", by_route),
-            lock_wait_seconds: add(r, "lock_wait_seconds", "Time spent getting a lock", seconds()),
+            request_seconds: add(
+                r,
+                "request_seconds",
+                "Time to answer, by route and status",
+                by_route,
+            ),
+            lock_wait_seconds: add(
+                r,
+                "lock_wait_seconds",
+                "Time spent getting a lock",
+                seconds(),
+            ),
             lock_hold_seconds: add(r, "lock_hold_seconds", "Time a lock was held", seconds()),
-            commit_seconds: add(r, "commit_seconds", "Time to make a write durable", seconds()),
+            commit_seconds: add(
+                r,
+                "commit_seconds",
+                "Time to make a write durable",
+                seconds(),
+            ),
             batch_size: add(r, "batch_size", "Commands that shared one commit", sizes),
             operations: blank(r, "operations", "Attempts to change an escrow, by outcome"),
-            lock_failures: blank(r, "lock_failures", "Locks not taken, kept or freed, by cause"),
+            lock_failures: blank(
+                r,
+                "lock_failures",
+                "Locks not taken, kept or freed, by cause",
+            ),
             cache_reads: blank(r, "cache_reads", "Cache look-ups, by result"),
-            audit_dropped: blank(r, "audit_dropped", "Audit entries of refusals and replays not stored"),
-            follower_lag_ledgers: blank(
+            audit_dropped: blank(
                 r,
-                "follower_lag_ledgers",
-                "Ledgers that were unread at the last page",
+                "audit_dropped",
+                "Audit entries of refusals and replays not stored",
             ),
-            follower_lag_seconds: blank(
-                r,
-                "follower_lag_seconds",
-                "Age of the last ledger that was read, at most",
-            ),
-            open_discrepancies: blank(r, "open_discrepancies", "Differences between the chain and the books"),
-            contract_shortfalls: blank(
-                r,
-                "contract_shortfalls",
-                "Tokens of which a contract holds less than it owes",
-            ),
-            network_changed: blank(
-                r,
-                "network_changed",
-                "Whether the node is on another chain than the books",
-            ),
-            reconciliation_overdue_seconds: blank(
-                r,
-                "reconciliation_overdue_seconds",
-                "How late the next comparison with the chain is",
-            ),
-            webhook_backlog: blank(r, "webhook_backlog", "Events that a receiver has not yet accepted"),
-            webhook_oldest_unsent_seconds: blank(
-                r,
-                "webhook_oldest_unsent_seconds",
-                "Age of the oldest of them",
-            ),
-            webhook_attempts: blank(r, "webhook_attempts", "Attempts to send an event, by result"),
             hang_ups: blank(r, "hang_ups", "Requests whose client left before the reply"),
             worker_last_success: blank(
                 r,
@@ -104,18 +85,35 @@ impl Metrics {
                 "When background work last finished a round",
             ),
             requests_in_flight: blank(r, "requests_in_flight", "Escrow requests being served"),
-            in_flight_limit: blank(r, "in_flight_limit", "Escrow requests that may be served at once"),
+            in_flight_limit: blank(
+                r,
+                "in_flight_limit",
+                "Escrow requests that may be served at once",
+            ),
             dependency_up: blank(r, "dependency_up", "Whether the last probe succeeded"),
             redis_breaker_open: blank(r, "redis_breaker_open", "Whether a Redis node is cut off"),
             redis_connections: blank(r, "redis_connections", "Connections in a Redis node's pool"),
-            mongodb_connections: blank(r, "mongodb_connections", "Connections in the MongoDB pool, by state"),
-            registry,
+            mongodb_connections: blank(
+                r,
+                "mongodb_connections",
+                "Connections in the MongoDB pool, by state",
+            ),
+            registry: Mutex::new(registry),
         }
+    }
+
+    /// Adds a metric of a feature's own.
+    pub fn register<M: Metric + Clone + Default>(&self, name: &str, help: &str) -> M {
+        blank(&mut self.registry(), name, help)
+    }
+
+    fn registry(&self) -> MutexGuard<'_, Registry> {
+        self.registry.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn render(&self) -> Result<String, std::fmt::Error> {
         let mut page = String::new();
-        text::encode(&mut page, &self.registry).map(|()| page)
+        text::encode(&mut page, &self.registry()).map(|()| page)
     }
 }
 

@@ -7,7 +7,7 @@ pub mod telemetry;
 mod worker;
 
 pub use self::{
-    metrics::Metrics,
+    metrics::{Metrics, OptionalGauge},
     probe::{ProbeSchedule, Traffic},
     worker::{Round, RoundError, Worker, Workers},
 };

@@ -7,7 +7,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{Round, Worker, Workers};
+use super::worker::{Round, Worker, Workers};
 
 #[derive(Default)]
 struct Latest {
@@ -62,14 +62,21 @@ impl ProbeSchedule {
     }
 
     pub fn satisfied_by_reads(self) -> Self {
-        Self { counts_reads: true, ..self }
+        Self {
+            counts_reads: true,
+            ..self
+        }
     }
 
     /// How long to wait before asking again, or None if the probe is due.
     fn wait(&self) -> Option<Duration> {
         let (probed, latest) = (self.last_success?, self.traffic.latest());
-        let worked = latest.success.max(latest.read.filter(|_| self.counts_reads));
-        let left = self.idle.checked_sub(worked.unwrap_or(probed).max(probed).elapsed())?;
+        let worked = latest
+            .success
+            .max(latest.read.filter(|_| self.counts_reads));
+        let left = self
+            .idle
+            .checked_sub(worked.unwrap_or(probed).max(probed).elapsed())?;
         (latest.failure < Some(probed)).then(|| left.min(self.usual))
     }
 
@@ -80,7 +87,13 @@ impl ProbeSchedule {
         workers: &Workers,
         check: impl Fn() -> Check + Send + 'static,
     ) {
-        workers.spawn(name, Probe { schedule: self, check });
+        workers.spawn(
+            name,
+            Probe {
+                schedule: self,
+                check,
+            },
+        );
     }
 }
 

@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::Metrics;
+use super::metrics::Metrics;
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
@@ -30,11 +30,17 @@ pub struct Workers {
 
 impl Workers {
     pub fn new(metrics: Arc<Metrics>) -> Self {
-        Self { stop: CancellationToken::new(), metrics }
+        Self {
+            stop: CancellationToken::new(),
+            metrics,
+        }
     }
 
     pub fn spawn(&self, name: &'static str, mut worker: impl Worker) {
-        let last_success = self.metrics.worker_last_success.get_or_create_owned(&[("worker", name)]);
+        let last_success = self
+            .metrics
+            .worker_last_success
+            .get_or_create_owned(&[("worker", name)]);
         // Counted from its start, so that a worker whose first round takes a while is not late since 1970.
         last_success.set(chrono::Utc::now().timestamp());
         tokio::spawn(self.stop.clone().run_until_cancelled_owned(async move {
@@ -45,7 +51,10 @@ impl Workers {
                 // Only changes are logged, since an outage would otherwise fill the log.
                 match (&round, is_failing) {
                     (Err(cause), false) => {
-                        warn!(cause = cause.to_string(), "The {name} failed; it will run again")
+                        warn!(
+                            cause = cause.to_string(),
+                            "The {name} failed; it will run again"
+                        )
                     }
                     (Ok(_), true) => info!("The {name} works again"),
                     _ => {}
@@ -82,7 +91,11 @@ mod tests {
             match self.0 {
                 1 => panic!("on purpose"),
                 2 => Err("on purpose".into()),
-                round => Ok(self.1.send(round).await.map(|()| Duration::from_secs(3600))?),
+                round => Ok(self
+                    .1
+                    .send(round)
+                    .await
+                    .map(|()| Duration::from_secs(3600))?),
             }
         }
     }
@@ -97,6 +110,12 @@ mod tests {
         workers.stop();
 
         assert_eq!(rounds.recv().await, None);
-        assert!(metrics.worker_last_success.get_or_create(&[("worker", "test")]).get() > 0);
+        assert!(
+            metrics
+                .worker_last_success
+                .get_or_create(&[("worker", "test")])
+                .get()
+                > 0
+        );
     }
 }

@@ -1,9 +1,11 @@
 //! One request, as the services see it.
 
+use std::time::Duration;
+
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::{Error, Identity, in_flight::Permit};
+use super::{admission::Permit, auth::Identity, error::Error};
 use crate::domain::{AuditEntry, Caller, Stamp};
 
 /// Who makes it, and by when it must be done.
@@ -29,5 +31,14 @@ pub fn detached<T: Send + 'static>(
 ) -> impl Future<Output = Result<T, Error>> {
     // Boxed at once, since spawning would copy its several kilobytes again and again.
     let task = tokio::spawn(Box::pin(work).in_current_span());
-    async { task.await.unwrap_or_else(|panic| Err(Error::OutcomeUnknown(panic.to_string()))) }
+    async {
+        task.await
+            .unwrap_or_else(|panic| Err(Error::OutcomeUnknown(panic.to_string())))
+    }
+}
+
+const STEP_TIMEOUT: Duration = Duration::from_secs(8);
+
+pub fn step_deadline() -> Instant {
+    Instant::now() + STEP_TIMEOUT
 }

@@ -5,17 +5,20 @@ use std::time::Duration;
 use crate::{
     domain::{ErrorCode, Refusal, Unreadable},
     redis::LockError,
-    stellar::ChainError,
-    store::StoreError,
+    store::driver::StoreError,
 };
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
     Refused(#[from] Refusal),
-    /// The request could not be read. Its transport says why.
+    /// A failure of a request's transport, or of something that a feature depends on.
     #[error("{message}")]
-    BadRequest { code: ErrorCode, message: String },
+    Other {
+        code: ErrorCode,
+        message: String,
+        cause: Option<String>,
+    },
     #[error("Too many requests; try again shortly")]
     RateLimited { retry_after: Duration },
     #[error("The service cannot take more requests now; try again shortly")]
@@ -28,28 +31,19 @@ pub enum Error {
     Unauthenticated(&'static str),
     #[error("No lock is held on this escrow")]
     LockNotFound,
-    #[error("Discrepancy not found")]
-    DiscrepancyNotFound,
-    #[error("No such webhook receiver is configured")]
-    ReceiverNotFound,
-    #[error("Events after this cursor have expired; start again without a cursor")]
-    CursorExpired,
-    #[error(
-        "The feed has gone back, as after a restore, and no longer has this cursor's event; start again without a cursor"
-    )]
-    FeedWentBack,
+
     #[error("The lock has another holder now, and was left alone")]
     HolderChanged,
     #[error("The database is unavailable; nothing was changed")]
     Database(String),
-    #[error("The database rejects this change, and will until its cause is mended; nothing was changed")]
+    #[error(
+        "The database rejects this change, and will until its cause is mended; nothing was changed"
+    )]
     Rejected(String),
     #[error(
         "The change may have been committed; repeat the request, with the same transactionHash if it has one"
     )]
     OutcomeUnknown(String),
-    #[error(transparent)]
-    Unverified(#[from] ChainError),
 }
 
 impl Error {
@@ -57,24 +51,27 @@ impl Error {
         Refusal::Invalid(message.into()).into()
     }
 
+    pub fn other(code: ErrorCode, message: impl Into<String>) -> Self {
+        Self::Other {
+            code,
+            message: message.into(),
+            cause: None,
+        }
+    }
+
     pub fn code(&self) -> ErrorCode {
         match self {
             Self::Refused(refusal) => refusal.code(),
-            Self::BadRequest { code, .. } => *code,
+            Self::Other { code, .. } => *code,
             Self::RateLimited { .. } => ErrorCode::RateLimited,
             Self::Overloaded => ErrorCode::Overloaded,
             Self::Lock { .. } | Self::Redis(_) => ErrorCode::LockUnavailable,
             Self::Unauthenticated(_) => ErrorCode::Unauthenticated,
             Self::LockNotFound => ErrorCode::LockNotFound,
-            Self::DiscrepancyNotFound => ErrorCode::DiscrepancyNotFound,
-            Self::ReceiverNotFound => ErrorCode::ReceiverNotFound,
-            Self::CursorExpired | Self::FeedWentBack => ErrorCode::CursorExpired,
+
             Self::HolderChanged => ErrorCode::HolderChanged,
             Self::Database(_) | Self::Rejected(_) => ErrorCode::DatabaseUnavailable,
             Self::OutcomeUnknown(_) => ErrorCode::OutcomeUnknown,
-            Self::Unverified(ChainError::NotFound) => ErrorCode::TransactionNotFound,
-            Self::Unverified(ChainError::Failed) => ErrorCode::TransactionFailed,
-            Self::Unverified(ChainError::Unavailable(_)) => ErrorCode::ChainUnavailable,
         }
     }
 
@@ -82,8 +79,12 @@ impl Error {
     pub fn cause(&self) -> String {
         match self {
             Self::Lock { cause, .. } | Self::Redis(cause) => cause.to_string(),
-            Self::Database(cause) | Self::Rejected(cause) | Self::OutcomeUnknown(cause) => cause.clone(),
-            Self::Unverified(error) => error.cause(),
+            Self::Database(cause) | Self::Rejected(cause) | Self::OutcomeUnknown(cause) => {
+                cause.clone()
+            }
+            Self::Other {
+                cause: Some(cause), ..
+            } => cause.clone(),
             other => other.to_string(),
         }
     }

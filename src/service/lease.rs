@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use crate::{
     runtime::{Round, Worker},
-    store::{Store, StoreError},
+    store::{Store, driver::StoreError},
 };
 
 /// It is renewed when half of it has passed. Other instances ask for it four times as often as it lasts.
@@ -58,8 +58,11 @@ impl Lease {
     async fn is_held(&mut self) -> Result<bool, StoreError> {
         let now = Instant::now();
         if self.renew_at.is_none_or(|at| at <= now) {
-            let is_ours =
-                self.store.leases.take(&self.name, &self.holder, self.length, now + self.length).await?;
+            let is_ours = self
+                .store
+                .leases
+                .take(&self.name, &self.holder, self.length, now + self.length)
+                .await?;
             self.renew_at = is_ours.then_some(now + self.length / 2);
         }
         Ok(self.renew_at.is_some())
@@ -71,7 +74,12 @@ impl Lease {
         // If this fails, the lease runs out by itself.
         self.store
             .leases
-            .take(&self.name, &self.holder, Duration::ZERO, Instant::now() + self.length / 4)
+            .take(
+                &self.name,
+                &self.holder,
+                Duration::ZERO,
+                Instant::now() + self.length / 4,
+            )
             .await
             .ok();
         sleep(self.length * 3 / 4).await;
@@ -105,7 +113,11 @@ impl<W: Worker> Worker for Leased<W> {
             lost = self.lease.keep_until_lost() => lost,
         };
         self.failing_since = round.is_err().then(|| self.failing_since.unwrap_or(began));
-        if self.failing_since.take_if(|since| since.elapsed() >= PATIENCE).is_some() {
+        if self
+            .failing_since
+            .take_if(|since| since.elapsed() >= PATIENCE)
+            .is_some()
+        {
             self.lease.give_up().await;
         }
         round

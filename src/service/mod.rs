@@ -1,141 +1,121 @@
-//! What the service does, without HTTP. [`Changes`] is the heart of it.
+//! What the service does, without HTTP. `escrow.rs` is the heart of it.
 
 mod admin;
+mod admission;
+mod audit_queue;
 mod auth;
-mod books;
 mod call;
-mod chain;
-mod changes;
-mod dependencies;
 mod error;
-mod events;
+mod escrow;
 mod health;
-mod in_flight;
 mod lease;
-mod matching;
 mod reads;
-mod step;
+mod verifier;
 
 use std::sync::Arc;
 
+use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
 
-use self::{
-    admin::Admin,
-    books::Bookkeeper,
-    chain::{follow, reconcile},
-    changes::{AuditQueue, Changes, Locker, Prover, count_from_zero},
-    events::{Feed, Webhooks, receivers},
-    health::{Health, StoredGauges},
-    in_flight::InFlight,
-    reads::{Reads, Reports},
-};
 pub use self::{
-    admin::AuditQuery,
+    admin::{Admin, AuditQuery},
+    admission::{Admission, Permit, Share, Turn, Turns},
     auth::{Access, Identity, Tokens},
-    books::{CLOSE_TIMEOUT, Close, Closed, GroupCursor, GroupPage, Grouping, RowPage, STATEMENT_TIMEOUT},
-    call::Call,
-    chain::reconcile::{Comparison, PAGE_SIZE},
-    changes::{BadRequest, Submitted},
-    dependencies::Dependencies,
+    call::{Call, detached, step_deadline},
     error::Error,
-    events::{ReceiverStatus, RemovedReceiver},
-    in_flight::Lane,
-    matching::{Ties, unread_fundings},
+    escrow::{Attempt, BadRequest, EscrowService},
+    health::{GaugeSource, StoredGauges, start_probe},
+    lease::Leased,
     reads::Page,
+    verifier::{Verified, Verifier, Written},
 };
+use self::{audit_queue::AuditQueue, escrow::count_from_zero, health::Health, reads::Reads};
 use crate::{
     config::Config,
-    redis::{Cache, Locks},
-    runtime::Metrics,
+    redis::{Cache, Locks, Redis},
+    runtime::{Metrics, Workers},
+    store::Store,
 };
 
 pub struct Services {
     pub access: Arc<Access>,
-    pub in_flight: Arc<InFlight>,
-    pub changes: Arc<Changes>,
+    pub admission: Arc<Admission>,
+    pub escrow_service: Arc<EscrowService>,
     pub reads: Arc<Reads>,
     pub admin: Arc<Admin>,
-    pub reports: Arc<Reports>,
-    pub books: Bookkeeper,
-    pub feed: Feed,
-    pub webhooks: Webhooks,
     pub health: Health,
-    gauges: StoredGauges,
+    pub store: Store,
     pub metrics: Arc<Metrics>,
+    pub workers: Workers,
 }
 
 impl Services {
-    pub async fn render_metrics(&self) -> Result<String, std::fmt::Error> {
-        self.gauges.refresh(&self.metrics, &self.reports, &self.webhooks).await;
-        self.health.scrape()
-    }
+    pub async fn start(config: &Config, access: Access, dependencies: Dependencies) -> Self {
+        let Dependencies {
+            store,
+            redis,
+            verifier,
+            metrics,
+            workers,
+            ..
+        } = &dependencies;
 
-    pub async fn start(
-        config: &Config,
-        access: Access,
-        dependencies: Dependencies,
-    ) -> Result<Self, Box<dyn std::error::Error>> {
-        let Dependencies { store, redis, chain, metrics, workers } = &dependencies;
         // Shutdown waits for these: requests, their unlocks and their audit entries.
         let tasks = TaskTracker::new();
         let access = Arc::new(access);
-        let in_flight = Arc::new(InFlight::new(config.http.max_in_flight, tasks.clone()));
-        let locks =
-            Arc::new(Locks::new(redis.clone(), config.redis.lock, Arc::clone(metrics), tasks.clone()));
+        let admission = Arc::new(Admission::new(config.http.max_in_flight, tasks.clone()));
+        let locks = Arc::new(Locks::new(
+            redis.clone(),
+            config.redis.lock,
+            Arc::clone(metrics),
+            tasks.clone(),
+        ));
         let audit = AuditQueue::start(store.clone(), Arc::clone(metrics), tasks, workers);
         let cache = Cache::new(redis.clone(), config.redis.cache_ttl, Arc::clone(metrics));
-        let reads = Arc::new(Reads { store: store.clone(), cache });
+        let reads = Arc::new(Reads::new(store.clone(), cache));
+
         count_from_zero(metrics);
-        let changes = Changes {
+        let escrow_service = Arc::new(EscrowService {
             access: Arc::clone(&access),
-            in_flight: Arc::clone(&in_flight),
+            admission: Arc::clone(&admission),
             reads: Arc::clone(&reads),
             store: store.clone(),
-            locker: Locker {
-                locks: Arc::clone(&locks),
-                store: store.clone(),
-                metrics: Arc::clone(metrics),
-                needs_redis: config.is_production,
-            },
-            prover: chain.clone().map(|chain| Prover { chain, store: store.clone() }),
+            locks: Arc::clone(&locks),
+            needs_redis: config.is_production,
+            verifier: verifier.clone(),
             audit: audit.clone(),
             metrics: Arc::clone(metrics),
             policy: config.policy,
-        };
-        let changes = Arc::new(changes);
-        follow::start(&dependencies, &changes);
-        reconcile::start(&dependencies);
+        });
         let admin = Arc::new(Admin {
             reads: Arc::clone(&reads),
             store: store.clone(),
-            chain: chain.clone(),
             locks,
             audit,
         });
-        let feed = Feed::start(&dependencies, Arc::clone(&in_flight), config.events.retention);
-        let contracts = chain.as_ref().map(|chain| chain.config.contracts.clone()).unwrap_or_default();
-        let reports = Arc::new(Reports::new(store.clone(), Arc::clone(&in_flight), contracts));
-        Ok(Self {
-            books: Bookkeeper {
-                store: store.clone(),
-                reports: Arc::clone(&reports),
-                closing: Arc::default(),
-            },
-            reports,
-            webhooks: Webhooks::start(receivers(&config.events)?, &dependencies, &feed, Arc::clone(&admin))
-                .await?,
-            health: Health::start(&dependencies, Arc::clone(&in_flight), config).await,
-            gauges: StoredGauges::new(
-                chain.as_ref().map(|it| it.config.reconcile_interval).unwrap_or_default(),
-            ),
-            metrics: Arc::clone(metrics),
+
+        Self {
+            health: Health::start(&dependencies, Arc::clone(&admission), config).await,
             access,
-            in_flight,
-            changes,
+            admission,
+            escrow_service,
             reads,
             admin,
-            feed,
-        })
+            store: dependencies.store,
+            metrics: dependencies.metrics,
+            workers: dependencies.workers,
+        }
     }
+}
+
+/// What the services are built on.
+pub struct Dependencies {
+    pub store: Store,
+    pub redis: Redis,
+    /// Only if payments are proved on chain.
+    pub verifier: Option<Arc<dyn Verifier>>,
+    /// Whether the Stellar node that the verifier asks is up.
+    pub chain_is_up: Option<watch::Receiver<bool>>,
+    pub metrics: Arc<Metrics>,
+    pub workers: Workers,
 }

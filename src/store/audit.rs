@@ -13,19 +13,19 @@ use strum::VariantNames;
 use tokio::time::Instant;
 
 use super::{
-    Database, StoreError,
     driver::{
-        AUDIT, DbError, Runner, UpdateMode, Write,
+        AUDIT, Database, DbError, Runner, StoreError, UpdateMode, Write,
         commands::{self, Durability},
     },
     escrows::lookup::{self, Found},
     maintenance::indexes::{
-        AUDIT_BY_ESCROW, AUDIT_BY_OUTCOME, LOCK_EVENTS_BY_ESCROW, LOCK_EVENTS_BY_OUTCOME, REFUSALS_BY_HASH,
+        AUDIT_BY_ESCROW, AUDIT_BY_OUTCOME, LOCK_EVENTS_BY_ESCROW, LOCK_EVENTS_BY_OUTCOME,
+        REFUSALS_BY_HASH,
     },
 };
 use crate::domain::{
-    Action, Amount, AuditEntry, AuditFilter, Caller, EscrowRef, Explanation, Id, LockEvent, Outcome, Stamp,
-    Timestamp, TxHash,
+    Action, Amount, AuditEntry, AuditFilter, Caller, EscrowRef, Explanation, Id, LockEvent,
+    Outcome, Stamp, Timestamp, TxHash,
 };
 
 /// How long anything but a success is kept.
@@ -72,7 +72,10 @@ fn primary_key(entry: &AuditEntry, idempotency_key: Option<&str>) -> RawBson {
     idempotency_key.map_or(entry.id.0.into(), RawBson::from)
 }
 
-pub fn document(entry: &AuditEntry, idempotency_key: Option<&str>) -> Result<RawDocumentBuf, DbError> {
+pub fn document(
+    entry: &AuditEntry,
+    idempotency_key: Option<&str>,
+) -> Result<RawDocumentBuf, DbError> {
     let mut document = rawdoc! { "_id": primary_key(entry, idempotency_key) };
     for field in bson::serialize_to_raw_document_buf(&Record(entry.clone()))?.iter() {
         let (name, value) = field?;
@@ -91,21 +94,33 @@ pub fn upsert(entry: &AuditEntry, idempotency_key: Option<&str>) -> Result<Write
     if let (Some(_), Some(escrow)) = (idempotency_key, entry.escrow_id) {
         filter.append(cstr!("escrowId"), escrow.0);
     }
-    Ok(Write::update(UpdateMode::UpsertById, filter, document(entry, idempotency_key)?))
+    Ok(Write::update(
+        UpdateMode::UpsertById,
+        filter,
+        document(entry, idempotency_key)?,
+    ))
 }
 
 async fn key_owner(db: &Database, idempotency_key: &str) -> Result<Option<Id>, DbError> {
     let entry = db.find_one(AUDIT, doc! { "_id": idempotency_key }).await?;
-    Ok(entry.and_then(|entry| entry.get_object_id("escrowId").ok()).map(Id))
+    Ok(entry
+        .and_then(|entry| entry.get_object_id("escrowId").ok())
+        .map(Id))
 }
 
 /// Moves the entry that holds the key under its own id, if a correction has undone its change.
 async fn free_if_undone(db: &Database, key: &str) -> Result<bool, DbError> {
     let holder = doc! { "_id": key, "outcome": "success" };
-    let Some(Record(entry)) = db.find_all(AUDIT, holder, FindOptions::default()).await?.pop() else {
+    let Some(Record(entry)) = db
+        .find_all(AUDIT, holder, FindOptions::default())
+        .await?
+        .pop()
+    else {
         return Ok(false);
     };
-    let Some((id, hash)) = entry.escrow_id.zip(entry.transaction_hash.as_deref().and_then(TxHash::parse))
+    let Some((id, hash)) = entry
+        .escrow_id
+        .zip(entry.transaction_hash.as_deref().and_then(TxHash::parse))
     else {
         return Ok(false);
     };
@@ -114,9 +129,16 @@ async fn free_if_undone(db: &Database, key: &str) -> Result<bool, DbError> {
     let is_proved = key.contains(' ');
     let is_free = match lookup::escrows(db, &EscrowRef::Id(id)).await?.pop() {
         None => is_proved,
-        Some(Found { escrow: Ok(escrow), is_durable: true, .. }) => {
-            let is_listed =
-                escrow.is_funded() && escrow.transactions.iter().any(|listed| hash.same_as(&listed.hash));
+        Some(Found {
+            escrow: Ok(escrow),
+            is_durable: true,
+            ..
+        }) => {
+            let is_listed = escrow.is_funded()
+                && escrow
+                    .transactions
+                    .iter()
+                    .any(|listed| hash.same_as(&listed.hash));
             escrow.has_undone(&hash) || (is_proved && !is_listed)
         }
         Some(_) => false,
@@ -126,7 +148,8 @@ async fn free_if_undone(db: &Database, key: &str) -> Result<bool, DbError> {
     }
 
     commands::send_one(db, AUDIT, upsert(&entry, None)?).await?;
-    db.delete_one(AUDIT, doc! { "_id": key, "id": entry.id.0 }).await?;
+    db.delete_one(AUDIT, doc! { "_id": key, "id": entry.id.0 })
+        .await?;
     Ok(true)
 }
 
@@ -143,10 +166,15 @@ async fn end_of_search(db: &Database, query: Document, index: &str) -> Result<Op
 }
 
 /// Also returns where the search goes on, if it stopped early.
-async fn page(db: &Database, filter: &AuditFilter) -> Result<(Vec<AuditEntry>, Option<Id>), DbError> {
+async fn page(
+    db: &Database,
+    filter: &AuditFilter,
+) -> Result<(Vec<AuditEntry>, Option<Id>), DbError> {
     // Naming every outcome lets one index serve the unfiltered list too, merged in order. It also
     // passes over standalone MongoDB's reservations, which have none.
-    let outcomes = filter.outcome.map_or(Outcome::VARIANTS.to_vec(), |outcome| vec![outcome.into()]);
+    let outcomes = filter
+        .outcome
+        .map_or(Outcome::VARIANTS.to_vec(), |outcome| vec![outcome.into()]);
     let mut query = doc! { "outcome": { "$in": outcomes } };
     if filter.lock_events_only {
         query.insert("lockEvent", doc! { "$exists": true });
@@ -161,16 +189,27 @@ async fn page(db: &Database, filter: &AuditFilter) -> Result<(Vec<AuditEntry>, O
         (true, None) => LOCK_EVENTS_BY_OUTCOME,
         (true, Some(_)) => LOCK_EVENTS_BY_ESCROW,
     };
-    let before = filter.before.into_iter().chain(filter.period.to.map(Stamp::first_id_at)).min();
-    let (first, end) =
-        (filter.period.from.map(Stamp::first_id_at), before.map_or([0xff; 12].into(), |id| id.0));
-    query.insert("id", doc! { "$gte": first.map_or([0; 12].into(), |id| id.0), "$lt": end });
+    let before = filter
+        .before
+        .into_iter()
+        .chain(filter.period.to.map(Stamp::first_id_at))
+        .min();
+    let (first, end) = (
+        filter.period.from.map(Stamp::first_id_at),
+        before.map_or([0xff; 12].into(), |id| id.0),
+    );
+    query.insert(
+        "id",
+        doc! { "$gte": first.map_or([0; 12].into(), |id| id.0), "$lt": end },
+    );
     let unindexed = [
         ("caller.userId", &filter.user_id),
         ("requestId", &filter.request_id),
         ("contractId", &filter.contract_id),
     ];
-    let given = unindexed.iter().filter_map(|(name, value)| Some((name.to_string(), value.as_ref()?.into())));
+    let given = unindexed
+        .iter()
+        .filter_map(|(name, value)| Some((name.to_string(), value.as_ref()?.into())));
     let unindexed: Document = given.collect();
     let Some(hash) = &filter.hash else {
         let mut searched_to = None;
@@ -186,25 +225,45 @@ async fn page(db: &Database, filter: &AuditFilter) -> Result<(Vec<AuditEntry>, O
     query.extend(unindexed);
 
     // An index of every hash would slow each release, so successes are found through their escrows.
-    let mut escrows: Vec<Id> =
-        lookup::escrows_with_hash(db, hash).await?.into_iter().map(|found| found.id).collect();
+    let mut escrows: Vec<Id> = lookup::escrows_with_hash(db, hash)
+        .await?
+        .into_iter()
+        .map(|found| found.id)
+        .collect();
     escrows.extend(key_owner(db, hash.key()).await?);
     let successes = doc! { "$and": [&query, { "outcome": "success", "escrowId": { "$in": Vec::from_iter(escrows.iter().map(|id| id.0)) } }] };
     let mut entries = newest(db, successes, AUDIT_BY_ESCROW, MAX_SUCCESSES).await?;
-    entries.retain(|entry| entry.transaction_hash.as_ref().is_some_and(|stored| hash.same_as(stored)));
-    query.extend(doc! { "transactionHash": { "$in": hash.spellings() }, "expiresAt": { "$exists": true } });
+    entries.retain(|entry| {
+        entry
+            .transaction_hash
+            .as_ref()
+            .is_some_and(|stored| hash.same_as(stored))
+    });
+    query.extend(
+        doc! { "transactionHash": { "$in": hash.spellings() }, "expiresAt": { "$exists": true } },
+    );
     entries.extend(newest(db, query, REFUSALS_BY_HASH, filter.limit).await?);
     entries.sort_by_key(|entry| std::cmp::Reverse(entry.id));
     entries.truncate(filter.limit.into());
     Ok((entries, None))
 }
 
-async fn newest(db: &Database, query: Document, index: &str, limit: u16) -> Result<Vec<AuditEntry>, DbError> {
+async fn newest(
+    db: &Database,
+    query: Document,
+    index: &str,
+    limit: u16,
+) -> Result<Vec<AuditEntry>, DbError> {
     let options = FindOptions::builder()
         .sort(doc! { "id": -1 })
         .limit(i64::from(limit))
         .hint(Hint::Name(index.to_owned()));
-    Ok(db.find_all(AUDIT, query, options.build()).await?.into_iter().map(|Record(entry)| entry).collect())
+    Ok(db
+        .find_all(AUDIT, query, options.build())
+        .await?
+        .into_iter()
+        .map(|Record(entry)| entry)
+        .collect())
 }
 
 /// Who made each correction of these escrows, and why, by escrow and time.
@@ -213,27 +272,53 @@ pub async fn explanations(
     escrows: &[Id],
 ) -> Result<BTreeMap<(Id, Timestamp), Explanation>, DbError> {
     let ids = Vec::from_iter(escrows.iter().map(|id| id.0));
-    let filter = doc! { "escrowId": { "$in": ids }, "outcome": "success", "action": Action::Correct.name() };
+    let filter =
+        doc! { "escrowId": { "$in": ids }, "outcome": "success", "action": Action::Correct.name() };
     let explained = |Record(entry): Record| {
-        Some(((entry.escrow_id?, entry.at), Explanation { by: entry.caller.user_id, reason: entry.detail? }))
+        Some((
+            (entry.escrow_id?, entry.at),
+            Explanation {
+                by: entry.caller.user_id,
+                reason: entry.detail?,
+            },
+        ))
     };
-    Ok(db.find_all(AUDIT, filter, FindOptions::default()).await?.into_iter().filter_map(explained).collect())
+    Ok(db
+        .find_all(AUDIT, filter, FindOptions::default())
+        .await?
+        .into_iter()
+        .filter_map(explained)
+        .collect())
 }
 
 #[derive(Clone)]
-pub struct AuditTrail(pub(in crate::store) Runner);
+pub struct AuditTrail(pub Runner);
 
 impl AuditTrail {
     /// Stores entries that belong to no change. Repeating it stores none of them twice.
-    pub async fn record(&self, entries: Vec<AuditEntry>, deadline: Instant) -> Result<(), StoreError> {
-        let writes = entries.iter().map(|entry| upsert(entry, None)).collect::<Result<_, _>>()?;
-        let send = |db| async move { commands::send(&db, Durability::Durable, AUDIT, writes).await };
+    pub async fn record(
+        &self,
+        entries: Vec<AuditEntry>,
+        deadline: Instant,
+    ) -> Result<(), StoreError> {
+        let writes = entries
+            .iter()
+            .map(|entry| upsert(entry, None))
+            .collect::<Result<_, _>>()?;
+        let send =
+            |db| async move { commands::send(&db, Durability::Durable, AUDIT, writes).await };
         self.0.run(deadline, send).await.map(drop)
     }
 
     /// Stores an entry that a later one with its id will replace. If it arrives late, it fails.
-    pub async fn record_intent(&self, entry: AuditEntry, deadline: Instant) -> Result<(), StoreError> {
-        self.0.write(AUDIT, Write::Insert(document(&entry, None)?), deadline).await
+    pub async fn record_intent(
+        &self,
+        entry: AuditEntry,
+        deadline: Instant,
+    ) -> Result<(), StoreError> {
+        self.0
+            .write(AUDIT, Write::Insert(document(&entry, None)?), deadline)
+            .await
     }
 
     pub async fn explanations(
@@ -241,11 +326,20 @@ impl AuditTrail {
         escrows: Vec<Id>,
         deadline: Instant,
     ) -> Result<BTreeMap<(Id, Timestamp), Explanation>, StoreError> {
-        self.0.run(deadline, |db| async move { explanations(&db, &escrows).await }).await
+        self.0
+            .run(
+                deadline,
+                |db| async move { explanations(&db, &escrows).await },
+            )
+            .await
     }
 
     /// Leaves an entry that has its id as it is.
-    pub async fn record_once(&self, entry: &AuditEntry, deadline: Instant) -> Result<(), StoreError> {
+    pub async fn record_once(
+        &self,
+        entry: &AuditEntry,
+        deadline: Instant,
+    ) -> Result<(), StoreError> {
         let entries = vec![document(entry, None)?];
         self.0
             .run(deadline, |db| async move {
@@ -255,13 +349,24 @@ impl AuditTrail {
     }
 
     /// The escrow whose change took, or reserved, this idempotency key.
-    pub async fn key_owner(&self, key: String, deadline: Instant) -> Result<Option<Id>, StoreError> {
-        self.0.run(deadline, |db| async move { key_owner(&db, &key).await }).await
+    pub async fn key_owner(
+        &self,
+        key: String,
+        deadline: Instant,
+    ) -> Result<Option<Id>, StoreError> {
+        self.0
+            .run(deadline, |db| async move { key_owner(&db, &key).await })
+            .await
     }
 
     /// Returns whether the key can be taken again. An undone change keeps its key until another needs it.
     pub async fn free_if_undone(&self, key: String, deadline: Instant) -> Result<bool, StoreError> {
-        self.0.run(deadline, |db| async move { free_if_undone(&db, &key).await }).await
+        self.0
+            .run(
+                deadline,
+                |db| async move { free_if_undone(&db, &key).await },
+            )
+            .await
     }
 
     pub async fn page(
@@ -269,6 +374,8 @@ impl AuditTrail {
         filter: AuditFilter,
         deadline: Instant,
     ) -> Result<(Vec<AuditEntry>, Option<Id>), StoreError> {
-        self.0.run(deadline, |db| async move { page(&db, &filter).await }).await
+        self.0
+            .run(deadline, |db| async move { page(&db, &filter).await })
+            .await
     }
 }

@@ -6,12 +6,9 @@ use bson::{doc, rawdoc};
 use mongodb::options::FindOptions;
 use tokio::time::Instant;
 
-use super::{
-    Database, StoreError,
-    driver::{
-        DbError, ESCROWS, Runner, STATE, Topology, UpdateMode, Write,
-        commands::{self, Durability},
-    },
+use super::driver::{
+    Database, DbError, ESCROWS, Runner, STATE, StoreError, Topology, UpdateMode, Write,
+    commands::{self, Durability},
 };
 
 const PROBE_TIMEOUT: Duration = Duration::from_millis(700);
@@ -21,8 +18,11 @@ const WRITE_PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 /// The update of nothing reaches every shard, and waits until its earlier writes are durable. Only
 /// a real write notices that writes are blocked, as Atlas does on a full disk.
 pub async fn write(db: &Database) -> Result<(), DbError> {
-    let nothing =
-        Write::update(UpdateMode::ManyById, rawdoc! { "_id": { "$lte": "" } }, rawdoc! { "$set": {} });
+    let nothing = Write::update(
+        UpdateMode::ManyById,
+        rawdoc! { "_id": { "$lte": "" } },
+        rawdoc! { "$set": {} },
+    );
     let touch = Write::upsert("probe", rawdoc! { "$currentDate": { "at": true } });
     let nothing = Vec::from_iter((db.topology == Topology::Sharded).then_some(nothing));
     let (everywhere, for_real) = tokio::join!(
@@ -33,18 +33,24 @@ pub async fn write(db: &Database) -> Result<(), DbError> {
 }
 
 #[derive(Clone)]
-pub struct Probes(pub(in crate::store) Runner);
+pub struct Probes(pub Runner);
 
 impl Probes {
     /// Whether the primary answers a query.
     pub async fn read(&self) -> Result<(), StoreError> {
         let (no_escrow, options) = (doc! { "_id": { "$lte": "" } }, FindOptions::default());
-        let read = |db: Database| async move { db.for_each(None, ESCROWS, no_escrow, options, |_| {}).await };
+        let read = |db: Database| async move {
+            db.for_each(None, ESCROWS, no_escrow, options, |_| {}).await
+        };
         self.0.run(Instant::now() + PROBE_TIMEOUT, read).await
     }
 
     /// Whether a write would be confirmed: a primary without a majority still answers queries.
     pub async fn write(&self) -> Result<(), StoreError> {
-        self.0.run(Instant::now() + WRITE_PROBE_TIMEOUT, |db| async move { write(&db).await }).await
+        self.0
+            .run(Instant::now() + WRITE_PROBE_TIMEOUT, |db| async move {
+                write(&db).await
+            })
+            .await
     }
 }

@@ -2,60 +2,47 @@
 
 use std::collections::HashMap;
 
-use bson::{Bson, Document, doc, rawdoc};
+use bson::{Bson, doc, rawdoc};
 use mongodb::options::FindOptions;
 use tokio::time::Instant;
 
 use super::{
-    Database, StoreError, audit,
+    audit,
     document::{Fields, reference_spellings},
-    driver::{AUDIT, DbError, Runner, STATE, USERS, Write, commands},
+    driver::{AUDIT, Database, DbError, Runner, STATE, StoreError, USERS, Write, commands},
 };
-use crate::domain::{Account, AuditEntry, Id, Role, Timestamp, Wallets, canonical_user_id};
-
-/// The caller under each spelling of their id, and one other user.
-const MAX_WALLETS: i64 = 5;
+use crate::domain::{Account, AuditEntry, Id, Role, Timestamp, canonical_user_id};
 
 #[derive(Clone)]
-pub struct Users(pub(in crate::store) Runner);
+pub struct Users(pub Runner);
 
 impl Users {
-    pub async fn wallets(
-        &self,
-        user_id: &str,
-        payer: String,
-        deadline: Instant,
-    ) -> Result<Wallets, StoreError> {
-        let ids = reference_spellings(user_id);
-        let filter = doc! { "$or": [{ "_id": { "$in": &ids } }, { "walletAddress": payer }] };
-        let options =
-            FindOptions::builder().projection(doc! { "walletAddress": 1 }).limit(MAX_WALLETS).build();
-        let users: Vec<Document> =
-            self.0.run(deadline, |db| async move { db.find_all(USERS, filter, options).await }).await?;
-        let is_caller = |user: &&Document| user.get("_id").is_some_and(|id| ids.contains(id));
-        let own = users.iter().filter(is_caller).find_map(|user| user.get_str("walletAddress").ok());
-        Ok(Wallets {
-            callers_own: own.and_then(address),
-            is_payer_someone_elses: users.iter().any(|user| !is_caller(&user)),
-        })
-    }
-
     pub async fn account(&self, user_id: String, deadline: Instant) -> Result<Account, StoreError> {
-        self.0.run(deadline, |db| async move { account(&db, &user_id).await }).await
+        self.0
+            .run(deadline, |db| async move { account(&db, &user_id).await })
+            .await
     }
 }
 
-fn address(stored: &str) -> Option<String> {
+pub fn address(stored: &str) -> Option<String> {
     Some(stored.trim().to_uppercase()).filter(|address| !address.is_empty())
 }
 
 /// The wallet of each of these users who has one.
-pub async fn wallets_of(db: &Database, user_ids: Vec<String>) -> Result<HashMap<String, String>, DbError> {
+pub async fn wallets_of(
+    db: &Database,
+    user_ids: Vec<String>,
+) -> Result<HashMap<String, String>, DbError> {
     if user_ids.is_empty() {
         return Ok(HashMap::new());
     }
-    let ids: Vec<Bson> = user_ids.iter().flat_map(|id| reference_spellings(id)).collect();
-    let options = FindOptions::builder().projection(doc! { "walletAddress": 1 }).build();
+    let ids: Vec<Bson> = user_ids
+        .iter()
+        .flat_map(|id| reference_spellings(id))
+        .collect();
+    let options = FindOptions::builder()
+        .projection(doc! { "walletAddress": 1 })
+        .build();
     db.find_map(USERS, doc! { "_id": { "$in": ids } }, options, |document| {
         let user = Fields::of("user", document);
         let wallet = user.text("walletAddress").ok()??;
@@ -77,40 +64,65 @@ pub async fn revoke_tokens(
 ) -> Result<(), StoreError> {
     let change = rawdoc! { "$max": { "validFrom": valid_from.0 } };
     commands::send_one(db, STATE, Write::upsert(&revocation_id(user_id), change)).await?;
-    Ok(commands::send_one(db, AUDIT, audit::upsert(entry, None)?).await.map(drop)?)
+    Ok(commands::send_one(db, AUDIT, audit::upsert(entry, None)?)
+        .await
+        .map(drop)?)
 }
 
 async fn account(db: &Database, user_id: &str) -> Result<Account, DbError> {
-    let (record, revocation) =
-        tokio::join!(record(db, user_id), db.find_one(STATE, doc! { "_id": revocation_id(user_id) }));
-    let valid_from = revocation?.and_then(|it| it.get_datetime("validFrom").ok()).map(Timestamp);
+    let (record, revocation) = tokio::join!(
+        record(db, user_id),
+        db.find_one(STATE, doc! { "_id": revocation_id(user_id) })
+    );
+    let valid_from = revocation?
+        .and_then(|it| it.get_datetime("validFrom").ok())
+        .map(Timestamp);
     let account = match record? {
         Some(account) => account,
         // A machine goes by a name and not an id, so it has no record. A user without one is gone, unless
         // the backend keeps no users at all.
         None if user_id.parse::<Id>().is_err() => Account::default(),
         None => {
-            let anyone =
-                db.bounded(db.collection(USERS).find_one(doc! {}).projection(doc! { "_id": 1 })).await?;
-            Account { is_gone: anyone.is_some(), ..Account::default() }
+            let anyone = db
+                .bounded(
+                    db.collection(USERS)
+                        .find_one(doc! {})
+                        .projection(doc! { "_id": 1 }),
+                )
+                .await?;
+            Account {
+                is_gone: anyone.is_some(),
+                ..Account::default()
+            }
         }
     };
-    Ok(Account { valid_from, ..account })
+    Ok(Account {
+        valid_from,
+        ..account
+    })
 }
 
 async fn record(db: &Database, user_id: &str) -> Result<Option<Account>, DbError> {
     let ids = reference_spellings(user_id);
-    let options =
-        FindOptions::builder().projection(doc! { "role": 1, "status": 1, "isActive": 1, "isDeleted": 1 });
+    let options = FindOptions::builder()
+        .projection(doc! { "role": 1, "status": 1, "isActive": 1, "isDeleted": 1 });
     let mut found: Option<Account> = None;
-    db.for_each(None, USERS, doc! { "_id": { "$in": ids } }, options.build(), |document| {
-        let (user, account) = (Fields::of("user", document), found.get_or_insert_default());
-        account.role = user.get("role").map(|role| Role::or_user(role.as_str().unwrap_or_default()));
-        // A flag that cannot be read blocks, too.
-        account.is_blocked |= matches!(document.get_str("status"), Ok("suspended" | "banned"))
-            || !matches!(user.flag("isActive"), Ok(None | Some(true)))
-            || !matches!(user.flag("isDeleted"), Ok(None | Some(false)));
-    })
+    db.for_each(
+        None,
+        USERS,
+        doc! { "_id": { "$in": ids } },
+        options.build(),
+        |document| {
+            let (user, account) = (Fields::of("user", document), found.get_or_insert_default());
+            account.role = user
+                .get("role")
+                .map(|role| Role::or_user(role.as_str().unwrap_or_default()));
+            // A flag that cannot be read blocks, too.
+            account.is_blocked |= matches!(document.get_str("status"), Ok("suspended" | "banned"))
+                || !matches!(user.flag("isActive"), Ok(None | Some(true)))
+                || !matches!(user.flag("isDeleted"), Ok(None | Some(false)));
+        },
+    )
     .await?;
     Ok(found)
 }

@@ -15,7 +15,13 @@ fn without_hash(mut body: Value) -> Value {
 
 async fn stored(world: &World) -> Vec<Document> {
     let mut documents = Vec::new();
-    for collection in ["escrows", "deliveries", "escrow_audit", "escrow_events", "escrow_discrepancies"] {
+    for collection in [
+        "escrows",
+        "deliveries",
+        "escrow_audit",
+        "escrow_events",
+        "escrow_discrepancies",
+    ] {
         documents.extend(world.all(collection, doc! {}).await);
     }
     documents
@@ -31,7 +37,12 @@ async fn a_dry_run_shows_what_the_change_then_does_and_stores_nothing() {
             ("release", settling(&escrows[0]), "released"),
             ("refund", settling(&escrows[1]), "refunded"),
             ("resolve", settling(&escrows[2]), "resolved"),
-            ("correct", app.correction(&escrows[3], json!({ "lockStatus": "disputed" })).await, "disputed"),
+            (
+                "correct",
+                app.correction(&escrows[3], json!({ "lockStatus": "disputed" }))
+                    .await,
+                "disputed",
+            ),
         ];
         let (before, mut previews) = (stored(&world).await, Vec::new());
 
@@ -47,7 +58,9 @@ async fn a_dry_run_shows_what_the_change_then_does_and_stores_nothing() {
             }
             previews.push(replies[2].escrow().clone());
         }
-        ask(&app, "release", &json!({ "escrowId": "CNONE" })).await.fails(404, "escrow_not_found");
+        ask(&app, "release", &json!({ "escrowId": "CNONE" }))
+            .await
+            .fails(404, "escrow_not_found");
 
         // Stopping stores any audit entries that are still queued.
         app.process.stop();
@@ -55,7 +68,10 @@ async fn a_dry_run_shows_what_the_change_then_does_and_stores_nothing() {
         app.restart().await;
         for ((action, body, _), preview) in changes.iter().zip(previews) {
             let reply = app.post(&format!("{action}?dryRun=false"), body).await;
-            assert!(reply.is(if *action == "fund" { 201 } else { 200 }).body["data"]["dryRun"].is_null());
+            assert!(
+                reply.is(if *action == "fund" { 201 } else { 200 }).body["data"]["dryRun"]
+                    .is_null()
+            );
             for field in ["lockStatus", "amount", "asset", "delivery", "settlement"] {
                 assert_eq!(reply.escrow()[field], preview[field], "{action}: {field}");
             }
@@ -70,21 +86,42 @@ async fn under_proof_asking_without_a_hash_gets_the_rules_answer_and_a_hash_is_s
     let ((id, delivery), customer) = (node.fund(&app, 1).await, app.acting_as("customer", "user"));
     let mut body = json!({ "escrowId": id.to_hex() });
 
-    assert_eq!(ask(&customer, "release", &body).await.is(200).escrow()["lockStatus"], "released");
-    assert_eq!(ask(&customer, "refund", &body).await.is(200).escrow()["lockStatus"], "refunded");
+    assert_eq!(
+        ask(&customer, "release", &body).await.is(200).escrow()["lockStatus"],
+        "released"
+    );
+    assert_eq!(
+        ask(&customer, "refund", &body).await.is(200).escrow()["lockStatus"],
+        "refunded"
+    );
     for status in ["delivered", "completed"] {
-        world.set("deliveries", delivery, doc! { "status": status }).await;
-        ask(&customer, "refund", &body).await.fails(409, "delivery_blocked");
+        world
+            .set("deliveries", delivery, doc! { "status": status })
+            .await;
+        ask(&customer, "refund", &body)
+            .await
+            .fails(409, "delivery_blocked");
         ask(&app, "refund", &body).await.is(200);
     }
-    ask(&app.acting_as("stranger", "user"), "release", &body).await.fails(403, "forbidden");
-    world.set("deliveries", delivery, doc! { "status": "cancelled" }).await;
-    ask(&customer, "release", &body).await.fails(409, "delivery_blocked");
+    ask(&app.acting_as("stranger", "user"), "release", &body)
+        .await
+        .fails(403, "forbidden");
+    world
+        .set("deliveries", delivery, doc! { "status": "cancelled" })
+        .await;
+    ask(&customer, "release", &body)
+        .await
+        .fails(409, "delivery_blocked");
 
     body["transactionHash"] = json!(recorded("release-1").hash);
-    ask(&customer, "release", &body).await.fails(422, "transaction_not_found");
+    ask(&customer, "release", &body)
+        .await
+        .fails(422, "transaction_not_found");
     node.execute(&recorded("release-1"));
-    assert_eq!(ask(&customer, "release", &body).await.is(200).escrow()["settlement"]["feeAmount"], 2.5);
+    assert_eq!(
+        ask(&customer, "release", &body).await.is(200).escrow()["settlement"]["feeAmount"],
+        2.5
+    );
     assert_eq!(app.read(id).await.escrow()["lockStatus"], "locked");
     assert_eq!(app.discrepancies().await, [""; 0]);
 }
@@ -96,46 +133,86 @@ async fn under_proof_a_funding_that_would_be_refused_afterwards_is_refused_befor
     let agreed = doc! { "code": "USDC", "issuer": address("usdcIssuer") };
     let terms = doc! { "_id": delivery, "status": "pending", "userId": "ann", "escrowAmount": 100, "escrowAsset": agreed };
     world.insert("deliveries", terms).await;
-    world.insert("users", doc! { "_id": "ann", "walletAddress": address("sender") }).await;
+    world
+        .insert(
+            "users",
+            doc! { "_id": "ann", "walletAddress": address("sender") },
+        )
+        .await;
     let ann = app.acting_as("ann", "user");
     let intends = async |caller: &Client, changes: Value| {
         let mut body = without_hash(funding_of(&recorded("fund-1"), 1, "100", delivery));
-        body.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+        body.as_object_mut()
+            .unwrap()
+            .extend(changes.as_object().unwrap().clone());
         ask(caller, "fund", &body).await
     };
 
     intends(&ann, json!({})).await.is(200);
-    intends(&ann, json!({ "assetIssuer": null, "fundedBy": address("sender") })).await.is(200);
-    intends(&ann, json!({ "fundedBy": address("driver") })).await.fails(403, "forbidden").mentions("wallet");
-    intends(&ann, json!({ "amount": 99 })).await.fails(409, "terms_mismatch");
+    intends(
+        &ann,
+        json!({ "assetIssuer": null, "fundedBy": address("sender") }),
+    )
+    .await
+    .is(200);
+    intends(&ann, json!({ "fundedBy": address("driver") }))
+        .await
+        .fails(403, "forbidden")
+        .mentions("wallet");
+    intends(&ann, json!({ "amount": 99 }))
+        .await
+        .fails(409, "terms_mismatch");
     intends(&ann, json!({ "contractId": address("anotherContract") }))
         .await
         .fails(422, "transaction_mismatch")
         .mentions("STELLAR_CONTRACT_IDS");
-    intends(&app, json!({ "deliveryId": ObjectId::new().to_hex(), "assetIssuer": null }))
-        .await
-        .fails(422, "transaction_mismatch")
-        .mentions("issuer");
-    assert_eq!((world.all("escrows", doc! {}).await, node.lookups()), (vec![], 0));
+    intends(
+        &app,
+        json!({ "deliveryId": ObjectId::new().to_hex(), "assetIssuer": null }),
+    )
+    .await
+    .fails(422, "transaction_mismatch")
+    .mentions("issuer");
+    assert_eq!(
+        (world.all("escrows", doc! {}).await, node.lookups()),
+        (vec![], 0)
+    );
 }
 
 #[tokio::test]
-async fn nobody_is_told_to_pay_into_a_contract_that_holds_too_little_but_a_payment_made_is_recorded() {
+async fn nobody_is_told_to_pay_into_a_contract_that_holds_too_little_but_a_payment_made_is_recorded()
+ {
     let (world, node) = (World::new().await, Node::start().await);
     let app = node.app(&world, &[("RECONCILE_INTERVAL_MS", "100")]).await;
     let intended = without_hash(funding_of(&recorded("fund-3"), 3, "80", ObjectId::new()));
     node.fund(&app, 1).await;
     let delivery = ObjectId::new();
     let report = async |number: u64, amount| {
-        let body = funding_of(&recorded(&format!("fund-{number}")), number, amount, delivery);
-        Reply::to(app.change("fund").header("prefer", "respond-async").json(&body)).await.unwrap()
+        let body = funding_of(
+            &recorded(&format!("fund-{number}")),
+            number,
+            amount,
+            delivery,
+        );
+        Reply::to(
+            app.change("fund")
+                .header("prefer", "respond-async")
+                .json(&body),
+        )
+        .await
+        .unwrap()
     };
     report(2, "40").await.is(202);
 
     node.holds(99);
 
-    eventually("it is raised", async || app.discrepancies().await == ["contract_shortfall"]).await;
-    ask(&app, "fund", &intended).await.fails(409, "contract_shortfall");
+    eventually("it is raised", async || {
+        app.discrepancies().await == ["contract_shortfall"]
+    })
+    .await;
+    ask(&app, "fund", &intended)
+        .await
+        .fails(409, "contract_shortfall");
     report(3, "80").await.fails(409, "contract_shortfall");
     report(2, "40").await.is(202);
     node.fund(&app, 2).await;
@@ -148,19 +225,35 @@ async fn nobody_is_told_to_pay_into_a_contract_that_holds_too_little_but_a_payme
 async fn a_misspelt_or_misplaced_dry_run_is_never_taken_for_the_real_thing() {
     let world = World::new().await;
     let (app, escrow) = (world.app().await, world.escrow().await);
-    let settling = json!({ "escrowId": escrow.to_string(), "transactionHash": "hash", "payerAmount": 1 });
+    let settling =
+        json!({ "escrowId": escrow.to_string(), "transactionHash": "hash", "payerAmount": 1 });
     for (action, mut body) in [
         ("fund", funding(json!({}))),
         ("release", settling.clone()),
         ("refund", settling.clone()),
         ("resolve", settling),
-        ("correct", app.correction(&escrow, json!({ "lockStatus": "disputed" })).await),
+        (
+            "correct",
+            app.correction(&escrow, json!({ "lockStatus": "disputed" }))
+                .await,
+        ),
     ] {
-        for query in ["dryrun=true", "dry_run=true", "dryRun=perhaps", "dryRun=true&dryRun=false"] {
-            app.post(&format!("{action}?{query}"), &body).await.fails(400, "invalid_request").mentions("dry");
+        for query in [
+            "dryrun=true",
+            "dry_run=true",
+            "dryRun=perhaps",
+            "dryRun=true&dryRun=false",
+        ] {
+            app.post(&format!("{action}?{query}"), &body)
+                .await
+                .fails(400, "invalid_request")
+                .mentions("dry");
         }
         body["dryRun"] = json!(true);
-        app.post(action, &body).await.fails(400, "invalid_request").mentions("dryRun");
+        app.post(action, &body)
+            .await
+            .fails(400, "invalid_request")
+            .mentions("dryRun");
     }
     world.assert_untouched(&escrow).await;
     assert_eq!(world.all("escrows", doc! {}).await.len(), 1);
@@ -178,7 +271,9 @@ async fn a_change_that_has_no_dry_run_refuses_the_parameter() {
         (Method::POST, "discrepancies/any/acknowledge"),
     ] {
         let request = app.request(method, &format!("/api/v1/admin/{path}?dryRun=true"));
-        let reply = Reply::to(request.json(&json!({ "note": "Seen" }))).await.unwrap();
+        let reply = Reply::to(request.json(&json!({ "note": "Seen" })))
+            .await
+            .unwrap();
         reply.fails(400, "invalid_request").mentions("dryRun");
     }
     assert_eq!(world.redis.lock_keys().await, ["escrow:release:CSTUCK"]);

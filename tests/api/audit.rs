@@ -6,7 +6,9 @@ const AUDIT: &str = "/api/v1/admin/audit";
 async fn every_attempt_is_recorded_and_only_successes_are_kept_forever() {
     for world in World::both().await {
         let (app, escrow) = (world.app().await, world.escrow().await);
-        app.acting_as("stranger", "user").release(&escrow, "hash").await;
+        app.acting_as("stranger", "user")
+            .release(&escrow, "hash")
+            .await;
         let released = app.release(&escrow.contract, "hash").await;
         app.release(&escrow, "hash").await;
         app.refund(&escrow, "other").await;
@@ -18,7 +20,14 @@ async fn every_attempt_is_recorded_and_only_successes_are_kept_forever() {
         let entries = page["entries"].as_array().unwrap();
         let summary: Value = entries
             .iter()
-            .map(|it| json!([it["action"], it["outcome"], it["code"], it["caller"]["userId"]]))
+            .map(|it| {
+                json!([
+                    it["action"],
+                    it["outcome"],
+                    it["code"],
+                    it["caller"]["userId"]
+                ])
+            })
             .collect();
         let newest_first = json!([
             ["fund", "refused", "invalid_request", "operator"],
@@ -42,8 +51,15 @@ async fn every_attempt_is_recorded_and_only_successes_are_kept_forever() {
             world.all("escrow_audit", doc! { "expiresAt": null }).await,
             [world.audit_entry(doc! { "outcome": "success" }).await]
         );
-        let indexes = world.db.run_command(doc! { "listIndexes": "escrow_audit" }).await.unwrap();
-        assert!(indexes.to_string().contains(r#""expireAfterSeconds": 0"#), "{indexes}");
+        let indexes = world
+            .db
+            .run_command(doc! { "listIndexes": "escrow_audit" })
+            .await
+            .unwrap();
+        assert!(
+            indexes.to_string().contains(r#""expireAfterSeconds": 0"#),
+            "{indexes}"
+        );
     }
 }
 
@@ -59,7 +75,11 @@ async fn the_trail_is_filtered_and_paged() {
     let pages = async |filter: &str| {
         let (mut pages, mut cursor) = (Vec::new(), Some(String::new()));
         while let Some(after) = cursor {
-            let page = app.get(&format!("{AUDIT}?{filter}&limit=2&cursor={after}")).await.body["data"].take();
+            let page = app
+                .get(&format!("{AUDIT}?{filter}&limit=2&cursor={after}"))
+                .await
+                .body["data"]
+                .take();
             pages.push(
                 page["entries"]
                     .as_array()
@@ -73,10 +93,22 @@ async fn the_trail_is_filtered_and_paged() {
         pages
     };
 
-    assert_eq!(pages(&format!("escrowId={escrow}")).await, ["43", "21", "0"]);
-    assert_eq!(pages(&format!("escrowId={}&outcome=Success", escrow.contract)).await, ["0"]);
+    assert_eq!(
+        pages(&format!("escrowId={escrow}")).await,
+        ["43", "21", "0"]
+    );
+    assert_eq!(
+        pages(&format!("escrowId={}&outcome=Success", escrow.contract)).await,
+        ["0"]
+    );
     assert_eq!(pages("escrowId=&outcome=refused").await, ["43", "21"]);
-    for bad in ["limit=0", "limit=501", "outcome=great", "cursor=x", "escrowId=x"] {
+    for bad in [
+        "limit=0",
+        "limit=501",
+        "outcome=great",
+        "cursor=x",
+        "escrowId=x",
+    ] {
         app.get(&format!("{AUDIT}?{bad}"))
             .await
             .fails(400, "invalid_request")
@@ -90,7 +122,9 @@ async fn a_refusal_is_answered_while_its_entry_is_still_on_its_way() {
     let (app, proxy) = world.app_behind_proxy(&[]).await;
     let write = proxy.trap("expiresAt", Effect::HoldRequest);
 
-    app.release(ObjectId::new(), "hash").await.fails(404, "escrow_not_found");
+    app.release(ObjectId::new(), "hash")
+        .await
+        .fails(404, "escrow_not_found");
 
     write.sprung().await;
     assert_eq!(world.all("escrow_audit", doc! {}).await, []);
@@ -104,11 +138,15 @@ async fn a_change_whose_entry_cannot_be_stored_does_not_happen() {
         let (app, escrow) = (world.app().await, world.escrow().await);
         world
             .db
-            .run_command(doc! { "collMod": "escrow_audit", "validator": { "never": { "$exists": true } } })
+            .run_command(
+                doc! { "collMod": "escrow_audit", "validator": { "never": { "$exists": true } } },
+            )
             .await
             .unwrap();
 
-        app.release(&escrow, "hash").await.fails(500, "database_unavailable");
+        app.release(&escrow, "hash")
+            .await
+            .fails(500, "database_unavailable");
 
         world.assert_untouched(&escrow).await;
     }
@@ -120,24 +158,37 @@ async fn an_action_or_a_code_from_a_later_version_is_listed_as_it_is() {
     let app = world.app().await;
     app.release(world.escrow().await, "hash").await.is(200);
     world
-        .set("escrow_audit", "hash", doc! { "action": "teleport", "code": "out_of_range", "novelty": 1 })
+        .set(
+            "escrow_audit",
+            "hash",
+            doc! { "action": "teleport", "code": "out_of_range", "novelty": 1 },
+        )
         .await;
 
     let entry = app.get(AUDIT).await.is(200).body["data"]["entries"][0].clone();
 
-    assert_eq!([&entry["action"], &entry["code"]], ["teleport", "out_of_range"]);
+    assert_eq!(
+        [&entry["action"], &entry["code"]],
+        ["teleport", "out_of_range"]
+    );
 }
 
 #[tokio::test]
 async fn a_filter_that_matches_nothing_reads_nothing() {
     let world = World::new().await;
     let (app, escrow) = (world.app().await, ObjectId::new());
-    let entry = |outcome: &str| doc! { "id": ObjectId::new(), "escrowId": escrow, "outcome": outcome };
+    let entry =
+        |outcome: &str| doc! { "id": ObjectId::new(), "escrowId": escrow, "outcome": outcome };
     let mut entries: Vec<Document> = (0..200).map(|_| entry("refused")).collect();
     entries.extend(
-        (0..200).map(|_| doc! { "id": ObjectId::new(), "outcome": "replayed", "lockEvent": "waited" }),
+        (0..200)
+            .map(|_| doc! { "id": ObjectId::new(), "outcome": "replayed", "lockEvent": "waited" }),
     );
-    world.collection("escrow_audit").insert_many(entries).await.unwrap();
+    world
+        .collection("escrow_audit")
+        .insert_many(entries)
+        .await
+        .unwrap();
     world.db.run_command(doc! { "profile": 2 }).await.unwrap();
 
     let queries = [
@@ -147,9 +198,15 @@ async fn a_filter_that_matches_nothing_reads_nothing() {
         format!("locks/history?escrowId={escrow}"),
     ];
     for query in &queries {
-        assert_eq!(app.get(&format!("/api/v1/admin/{query}")).await.body["data"]["entries"], json!([]));
+        assert_eq!(
+            app.get(&format!("/api/v1/admin/{query}")).await.body["data"]["entries"],
+            json!([])
+        );
     }
 
     let frugal = doc! { "command.find": "escrow_audit", "keysExamined": { "$lt": 10 } };
-    assert_eq!(world.all("system.profile", frugal).await.len(), queries.len());
+    assert_eq!(
+        world.all("system.profile", frugal).await.len(),
+        queries.len()
+    );
 }

@@ -3,8 +3,15 @@ use crate::support::{stellar::*, *};
 /// The labels of the lines at this level.
 async fn marked(level: &str, world: &World, settings: app::Settings<'_>) -> Vec<String> {
     let (code, output) = world.run_with(&["check"], settings).await;
-    assert_eq!(code, i32::from(output.lines().any(|line| line.starts_with("FAIL"))), "{output}");
-    output.lines().filter_map(|line| Some(line.strip_prefix(level)?.get(..38)?.trim().to_owned())).collect()
+    assert_eq!(
+        code,
+        i32::from(output.lines().any(|line| line.starts_with("FAIL"))),
+        "{output}"
+    );
+    output
+        .lines()
+        .filter_map(|line| Some(line.strip_prefix(level)?.get(..38)?.trim().to_owned()))
+        .collect()
 }
 
 #[tokio::test]
@@ -20,10 +27,13 @@ async fn check_counts_each_kind_of_trouble_and_writes_nothing() {
     // One use, stored in both places, is no reuse.
     let both = doc! { "status": "released", "releaseTransactionHash": "once", "transactions": [entry("once", "release")] };
     let unfinished = world.escrow_with(both, doc! {}).await;
-    let twice =
-        doc! { "lockStatus": "released", "transactions": [entry("a", "release"), entry("b", "release")] };
-    let doubled = world.escrow_with(twice, doc! { "status": "completed" }).await;
-    let unreadable = world.escrow_with(doc! { "transactions": "none" }, doc! {}).await;
+    let twice = doc! { "lockStatus": "released", "transactions": [entry("a", "release"), entry("b", "release")] };
+    let doubled = world
+        .escrow_with(twice, doc! { "status": "completed" })
+        .await;
+    let unreadable = world
+        .escrow_with(doc! { "transactions": "none" }, doc! {})
+        .await;
 
     let (code, output) = world.run(&["check", "--json"]).await;
 
@@ -56,18 +66,37 @@ async fn check_counts_each_kind_of_trouble_and_writes_nothing() {
         "impossibleAssets": sample(0, &[]),
     });
     assert_eq!((code, &report), (1, &expected));
-    assert!(report["missingIndexes"].to_string().contains("transactions.hash"));
+    assert!(
+        report["missingIndexes"]
+            .to_string()
+            .contains("transactions.hash")
+    );
     assert_eq!(world.db.list_collection_names().await.unwrap().len(), 2);
-    assert_eq!(world.collection("escrows").list_index_names().await.unwrap(), ["_id_"]);
+    assert_eq!(
+        world
+            .collection("escrows")
+            .list_index_names()
+            .await
+            .unwrap(),
+        ["_id_"]
+    );
 }
 
 #[tokio::test]
 async fn check_passes_a_sound_deployment_and_names_a_server_that_is_down() {
     let mut world = World::standalone().await;
-    world.app().await.release(world.escrow().await, "hash").await.is(200);
+    world
+        .app()
+        .await
+        .release(world.escrow().await, "hash")
+        .await
+        .is(200);
 
     let (code, output) = world.run(&["check"]).await;
-    assert!(code == 0 && output.contains("standalone") && output.ends_with("No findings.\n"), "{output}");
+    assert!(
+        code == 0 && output.contains("standalone") && output.ends_with("No findings.\n"),
+        "{output}"
+    );
 
     world.redis.process.kill();
     let (code, output) = world.run(&["check"]).await;
@@ -75,17 +104,27 @@ async fn check_passes_a_sound_deployment_and_names_a_server_that_is_down() {
 }
 
 #[tokio::test]
-async fn before_a_first_start_indexes_are_a_note_and_an_empty_database_or_a_unique_contract_fails() {
+async fn before_a_first_start_indexes_are_a_note_and_an_empty_database_or_a_unique_contract_fails()
+{
     let world = World::new().await;
     let failures = async || marked("FAIL", &world, &[]).await;
-    assert!(marked("note", &world, &[]).await.contains(&"Missing indexes".to_owned()));
+    assert!(
+        marked("note", &world, &[])
+            .await
+            .contains(&"Missing indexes".to_owned())
+    );
     assert_eq!(failures().await, ["No escrows"]);
 
     world.escrow().await;
     assert_eq!(failures().await, [""; 0]);
 
-    let unique = doc! { "key": { "contractId": 1 }, "name": "contractId_1", "unique": true, "sparse": true };
-    world.db.run_command(doc! { "createIndexes": "escrows", "indexes": [unique] }).await.unwrap();
+    let unique =
+        doc! { "key": { "contractId": 1 }, "name": "contractId_1", "unique": true, "sparse": true };
+    world
+        .db
+        .run_command(doc! { "createIndexes": "escrows", "indexes": [unique] })
+        .await
+        .unwrap();
     assert_eq!(failures().await, ["Unique index on contractId"]);
 }
 
@@ -93,11 +132,21 @@ async fn before_a_first_start_indexes_are_a_note_and_an_empty_database_or_a_uniq
 async fn check_fails_on_a_sample_secret_and_on_settings_with_which_the_service_would_not_start() {
     let world = World::new().await;
     world.escrow().await;
-    for unsafe_setting in [("JWT_SECRET", "change-me-to-a-long-and-random-secret"), ("APP_ENV", "production")]
-    {
+    for unsafe_setting in [
+        ("JWT_SECRET", "change-me-to-a-long-and-random-secret"),
+        ("APP_ENV", "production"),
+    ] {
         assert_eq!(marked("FAIL", &world, &[unsafe_setting]).await, ["Tokens"]);
     }
-    assert_eq!(marked("FAIL", &world, &[("APP_ENV", "production"), ("JWT_SECRET", SECRET)]).await, [""; 0]);
+    assert_eq!(
+        marked(
+            "FAIL",
+            &world,
+            &[("APP_ENV", "production"), ("JWT_SECRET", SECRET)]
+        )
+        .await,
+        [""; 0]
+    );
 }
 
 #[tokio::test]
@@ -105,17 +154,38 @@ async fn check_notes_the_requests_that_will_be_refused() {
     let (world, node) = (World::new().await, Node::start().await);
     drop(world.app().await);
     let delivery = doc! { "userId": "ann", "escrowAsset": { "code": "XLM" } };
-    world.escrow_with(doc! { "status": "locked", "asset": "XLM.", "assetCode": "XLM." }, delivery).await;
+    world
+        .escrow_with(
+            doc! { "status": "locked", "asset": "XLM.", "assetCode": "XLM." },
+            delivery,
+        )
+        .await;
     let secret = [("JWT_SECRET", SECRET)];
 
     let notes = marked("note", &world, &secret).await;
 
     assert_eq!(
         notes,
-        ["Proof on chain", "Asset codes that Stellar cannot have", "Awaiting proof of delivery"]
+        [
+            "Proof on chain",
+            "Asset codes that Stellar cannot have",
+            "Awaiting proof of delivery"
+        ]
     );
-    assert!(world.run(&["check"]).await.1.contains("TRUST_CUSTOMER_REPORTS"));
-    assert!(world.run_with(&["check"], &node.full_proof()).await.1.contains("without STELLAR_ASSETS"));
+    assert!(
+        world
+            .run(&["check"])
+            .await
+            .1
+            .contains("TRUST_CUSTOMER_REPORTS")
+    );
+    assert!(
+        world
+            .run_with(&["check"], &node.full_proof())
+            .await
+            .1
+            .contains("without STELLAR_ASSETS")
+    );
 }
 
 #[tokio::test]
@@ -127,7 +197,9 @@ async fn check_fails_on_a_funding_that_the_books_lack_before_and_after_the_follo
     app.process.kill();
     let failures = async || marked("FAIL", &world, &node.full_proof()).await;
 
-    ["fund-1", "fund-2"].into_iter().for_each(|name| node.publish(&recorded(name)));
+    ["fund-1", "fund-2"]
+        .into_iter()
+        .for_each(|name| node.publish(&recorded(name)));
 
     assert_eq!(failures().await, ["Unrecorded fundings"]);
     app.restart().await;

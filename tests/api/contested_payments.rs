@@ -14,15 +14,29 @@ async fn a_stranger_who_names_the_hash_first_gains_nothing_and_holds_nobody_up()
         let world = World::new().await;
         let ((node, app), paid) = (following(&world).await, payment(21));
         for (name, wallet) in [("ann", anns), ("stranger", strangers)] {
-            world.insert("users", doc! { "_id": name, "walletAddress": wallet.map(address) }).await;
+            world
+                .insert(
+                    "users",
+                    doc! { "_id": name, "walletAddress": wallet.map(address) },
+                )
+                .await;
         }
         let mut theirs = Order::new(&world, &app, "stranger", &paid).await;
-        world.set("deliveries", theirs.delivery, doc! { "escrowAmount": amount }).await;
+        world
+            .set(
+                "deliveries",
+                theirs.delivery,
+                doc! { "escrowAmount": amount },
+            )
+            .await;
         theirs.body["amount"] = json!(amount);
         let hers = Order::new(&world, &app, "ann", &paid).await;
         theirs.report().await.is(202);
         hers.report().await.is(202);
-        theirs.report_with(hers.body.clone()).await.fails(403, "forbidden");
+        theirs
+            .report_with(hers.body.clone())
+            .await
+            .fails(403, "forbidden");
 
         node.publish(&paid);
 
@@ -39,15 +53,25 @@ async fn a_payment_that_two_customers_claim_with_no_wallet_to_tell_them_apart_is
     for is_polled_first in [false, true] {
         let world = World::new().await;
         let ((node, app), paid) = (following(&world).await, payment(21));
-        let orders =
-            [Order::new(&world, &app, "stranger", &paid).await, Order::new(&world, &app, "ann", &paid).await];
+        let orders = [
+            Order::new(&world, &app, "stranger", &paid).await,
+            Order::new(&world, &app, "ann", &paid).await,
+        ];
         for order in &orders {
             order.report().await.is(202);
         }
         let neither_gets_it = async || {
             for order in orders.iter().chain(&orders) {
-                order.report().await.fails(403, "forbidden").mentions("reported for another delivery too");
-                order.customer.post("fund", &order.body).await.fails(403, "forbidden");
+                order
+                    .report()
+                    .await
+                    .fails(403, "forbidden")
+                    .mentions("reported for another delivery too");
+                order
+                    .customer
+                    .post("fund", &order.body)
+                    .await
+                    .fails(403, "forbidden");
             }
         };
 
@@ -70,7 +94,8 @@ async fn a_payment_that_two_customers_claim_with_no_wallet_to_tell_them_apart_is
 }
 
 #[tokio::test]
-async fn a_payer_who_is_refused_before_the_follower_reads_the_payment_still_contests_a_waiting_report() {
+async fn a_payer_who_is_refused_before_the_follower_reads_the_payment_still_contests_a_waiting_report()
+ {
     let world = World::new().await;
     let ((node, app), paid) = (following(&world).await, payment(21));
     let theirs = Order::new(&world, &app, "stranger", &paid).await;
@@ -78,9 +103,16 @@ async fn a_payer_who_is_refused_before_the_follower_reads_the_payment_still_cont
     theirs.report().await.is(202);
     node.execute(&paid);
 
-    hers.customer.post("fund", &hers.body).await.fails(403, "forbidden");
+    hers.customer
+        .post("fund", &hers.body)
+        .await
+        .fails(403, "forbidden");
 
-    theirs.report().await.fails(403, "forbidden").mentions("reported for another delivery too");
+    theirs
+        .report()
+        .await
+        .fails(403, "forbidden")
+        .mentions("reported for another delivery too");
     node.publish(&paid);
     node.followed(&world).await;
     for order in [&theirs, &hers] {
@@ -93,28 +125,54 @@ async fn a_payer_who_is_refused_before_the_follower_reads_the_payment_still_cont
 async fn a_claim_whose_storing_is_not_confirmed_is_not_said_to_have_changed_nothing() {
     let (world, node, paid) = (World::new().await, Node::start().await, payment(21));
     let (app, proxy) = world.app_behind_proxy(&node.full_proof()).await;
-    Order::new(&world, &app, "stranger", &paid).await.report().await.is(202);
+    Order::new(&world, &app, "stranger", &paid)
+        .await
+        .report()
+        .await
+        .is(202);
     let hers = Order::new(&world, &app, "ann", &paid).await;
     node.execute(&paid);
     let _lost = proxy.trap("tokenIssuedAt", Effect::LoseReply);
 
-    hers.customer.post("fund", &hers.body).await.fails(500, "outcome_unknown");
+    hers.customer
+        .post("fund", &hers.body)
+        .await
+        .fails(500, "outcome_unknown");
 
-    assert_eq!(world.all(WAITING, doc! { "caller.userId": "ann" }).await.len(), 1);
+    assert_eq!(
+        world
+            .all(WAITING, doc! { "caller.userId": "ann" })
+            .await
+            .len(),
+        1
+    );
 }
 
 #[tokio::test]
 async fn naming_the_payers_wallet_as_ones_own_does_not_win_a_payment_that_was_reported_before() {
     let world = World::new().await;
     let ((node, app), paid) = (following(&world).await, payment(21));
-    world.insert("users", doc! { "_id": "stranger", "walletAddress": address("sender") }).await;
+    world
+        .insert(
+            "users",
+            doc! { "_id": "stranger", "walletAddress": address("sender") },
+        )
+        .await;
     let theirs = Order::new(&world, &app, "stranger", &paid).await;
-    Order::new(&world, &app, "ann", &paid).await.report().await.is(202);
+    Order::new(&world, &app, "ann", &paid)
+        .await
+        .report()
+        .await
+        .is(202);
 
     node.execute(&paid);
 
     for _ in 0..2 {
-        theirs.report().await.fails(403, "forbidden").mentions("reported for another delivery too");
+        theirs
+            .report()
+            .await
+            .fails(403, "forbidden")
+            .mentions("reported for another delivery too");
     }
     assert_eq!(theirs.escrows(&world).await, []);
 }
@@ -123,13 +181,21 @@ async fn naming_the_payers_wallet_as_ones_own_does_not_win_a_payment_that_was_re
 async fn a_dry_run_or_a_delivery_with_other_terms_does_not_contest_a_waiting_report() {
     let world = World::new().await;
     let ((node, app), paid) = (following(&world).await, payment(21));
-    let (hers, theirs) =
-        (Order::new(&world, &app, "ann", &paid).await, Order::new(&world, &app, "stranger", &paid).await);
+    let (hers, theirs) = (
+        Order::new(&world, &app, "ann", &paid).await,
+        Order::new(&world, &app, "stranger", &paid).await,
+    );
     hers.report().await.is(202);
     node.execute(&paid);
 
-    theirs.customer.post("fund?dryRun=true", &theirs.body).await.fails(403, "forbidden");
-    world.set("deliveries", theirs.delivery, doc! { "escrowAmount": 40 }).await;
+    theirs
+        .customer
+        .post("fund?dryRun=true", &theirs.body)
+        .await
+        .fails(403, "forbidden");
+    world
+        .set("deliveries", theirs.delivery, doc! { "escrowAmount": 40 })
+        .await;
     assert!((403..=422).contains(&theirs.report().await.status));
 
     hers.report().await.is(201);
@@ -142,17 +208,26 @@ async fn a_waiting_report_by_staff_contests_a_strangers_whatever_their_own_walle
         let world = World::new().await;
         let ((node, app), paid) = (following(&world).await, payment(21));
         world
-            .insert("users", doc! { "_id": "staff", "role": role, "walletAddress": wallet.map(address) })
+            .insert(
+                "users",
+                doc! { "_id": "staff", "role": role, "walletAddress": wallet.map(address) },
+            )
             .await;
         let theirs = Order::new(&world, &app, "stranger", &paid).await;
-        let hers =
-            Order { customer: app.acting_as("staff", role), ..Order::new(&world, &app, "ann", &paid).await };
+        let hers = Order {
+            customer: app.acting_as("staff", role),
+            ..Order::new(&world, &app, "ann", &paid).await
+        };
         theirs.report().await.is(202);
         hers.report().await.is(202);
 
         node.execute(&paid);
 
-        theirs.report().await.fails(403, "forbidden").mentions("reported for another delivery too");
+        theirs
+            .report()
+            .await
+            .fails(403, "forbidden")
+            .mentions("reported for another delivery too");
         node.publish(&paid);
         hers.becomes_funded(&world).await;
         assert_eq!(theirs.escrows(&world).await, [], "{role}");
@@ -162,11 +237,20 @@ async fn a_waiting_report_by_staff_contests_a_strangers_whatever_their_own_walle
 
 #[tokio::test]
 async fn a_second_payment_is_refused_and_its_discrepancy_names_the_delivery() {
-    for when in ["before the first is paid", "before it is paid", "before it is read", "after it is read"] {
+    for when in [
+        "before the first is paid",
+        "before it is paid",
+        "before it is read",
+        "after it is read",
+    ] {
         let world = World::new().await;
         let ((node, app), [first, second]) = (following(&world).await, [21, 22].map(payment));
         let order = Order::new(&world, &app, "ann", &first).await;
-        let again = async || order.report_with(json!({ "transactionHash": second.hash })).await;
+        let again = async || {
+            order
+                .report_with(json!({ "transactionHash": second.hash }))
+                .await
+        };
         order.report().await.is(202);
         if when == "before the first is paid" {
             again().await.is(202);
@@ -189,17 +273,30 @@ async fn a_second_payment_is_refused_and_its_discrepancy_names_the_delivery() {
             "after it is read" => {
                 node.publish(&second);
                 app.discrepancies_become(&["unrecorded_funding 22"]).await;
-                let body = with(order.body.clone(), json!({ "transactionHash": second.hash }));
-                order.customer.post("fund", &body).await.fails(409, "invalid_state");
+                let body = with(
+                    order.body.clone(),
+                    json!({ "transactionHash": second.hash }),
+                );
+                order
+                    .customer
+                    .post("fund", &body)
+                    .await
+                    .fails(409, "invalid_state");
             }
             _ => node.publish(&second),
         }
         node.followed(&world).await;
 
         let raised = discrepancy_names(&app, order.delivery).await;
-        assert_eq!([&raised["deliveryId"], &raised["onChainId"]], [&order.body["deliveryId"], &json!(22)]);
+        assert_eq!(
+            [&raised["deliveryId"], &raised["onChainId"]],
+            [&order.body["deliveryId"], &json!(22)]
+        );
         for part in [&order.delivery.to_hex(), "ann", "locked"] {
-            assert!(raised["detail"].as_str().unwrap().contains(part), "{when}: {raised}");
+            assert!(
+                raised["detail"].as_str().unwrap().contains(part),
+                "{when}: {raised}"
+            );
         }
         again().await.fails(409, "invalid_state");
         assert_eq!(books(&world).await, ["21 locked funded 1"], "{when}");

@@ -47,18 +47,37 @@ fn versions() -> [(&'static Value, &'static [Story]); 2] {
 async fn report(app: &App, (version, stories): (&Value, &[Story]), settles: bool) {
     let mut ids = std::collections::HashMap::new();
     for transaction in version["transactions"].as_array().unwrap() {
-        let (name, hash) = (transaction["name"].as_str().unwrap(), transaction["hash"].as_str().unwrap());
-        let numbers = transaction["onChainIds"].as_array().unwrap().iter().map(|it| it.as_u64().unwrap());
+        let (name, hash) = (
+            transaction["name"].as_str().unwrap(),
+            transaction["hash"].as_str().unwrap(),
+        );
+        let numbers = transaction["onChainIds"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|it| it.as_u64().unwrap());
         for number in numbers {
             let (_, amount, end) = stories.iter().find(|story| story.0 == number).unwrap();
-            let (kind, end) = (name.split('-').next().unwrap(), Vec::from_iter(end.split(' ')));
+            let (kind, end) = (
+                name.split('-').next().unwrap(),
+                Vec::from_iter(end.split(' ')),
+            );
             if kind == "fund" {
-                let issuer = if name.ends_with("other-issuer") { "otherIssuer" } else { "usdcIssuer" };
-                let [contract, issuer] = ["escrowContract", issuer].map(|it| &version["addresses"][it]);
+                let issuer = if name.ends_with("other-issuer") {
+                    "otherIssuer"
+                } else {
+                    "usdcIssuer"
+                };
+                let [contract, issuer] =
+                    ["escrowContract", issuer].map(|it| &version["addresses"][it]);
                 let terms = json!({ "contractId": contract, "onChainId": number, "amount": amount, "asset": "USDC", "assetIssuer": issuer, "transactionHash": hash });
-                ids.insert(number, app.post("fund", &funding(terms)).await.is(201).escrow()["_id"].clone());
-            } else if let Some(id) =
-                ids.get(&number).filter(|_| settles && !["dispute", "holdback", "freeze"].contains(&kind))
+                ids.insert(
+                    number,
+                    app.post("fund", &funding(terms)).await.is(201).escrow()["_id"].clone(),
+                );
+            } else if let Some(id) = ids
+                .get(&number)
+                .filter(|_| settles && !["dispute", "holdback", "freeze"].contains(&kind))
             {
                 let action = if kind == "resolve" {
                     kind
@@ -67,9 +86,12 @@ async fn report(app: &App, (version, stories): (&Value, &[Story]), settles: bool
                 } else {
                     "refund"
                 };
-                app.post(action, &json!({ "escrowId": id, "transactionHash": hash, "payerAmount": end[3] }))
-                    .await
-                    .is(200);
+                app.post(
+                    action,
+                    &json!({ "escrowId": id, "transactionHash": hash, "payerAmount": end[3] }),
+                )
+                .await
+                .is(200);
             }
         }
     }
@@ -77,28 +99,53 @@ async fn report(app: &App, (version, stories): (&Value, &[Story]), settles: bool
 
 #[tokio::test]
 async fn every_escrow_ends_right_whether_it_is_reported_or_followed_and_check_agrees() {
-    for ((version, stories), is_reported) in versions().into_iter().flat_map(|it| [(it, true), (it, false)]) {
+    for ((version, stories), is_reported) in versions()
+        .into_iter()
+        .flat_map(|it| [(it, true), (it, false)])
+    {
         let (world, node) = (World::new().await, Node::start().await);
         let contract = version["addresses"]["escrowContract"].as_str().unwrap();
-        let settings =
-            [&node.full_proof()[..], &[("STELLAR_CONTRACT_IDS", contract), ("RECONCILE_INTERVAL_MS", "0")]]
-                .concat();
+        let settings = [
+            &node.full_proof()[..],
+            &[
+                ("STELLAR_CONTRACT_IDS", contract),
+                ("RECONCILE_INTERVAL_MS", "0"),
+            ],
+        ]
+        .concat();
         let app = world.app_with(&settings).await;
-        let transactions =
-            Vec::from_iter(names_in(version).into_iter().map(|name| recorded_in(version, name)));
+        let transactions = Vec::from_iter(
+            names_in(version)
+                .into_iter()
+                .map(|name| recorded_in(version, name)),
+        );
         transactions.iter().for_each(|it| node.execute(it));
 
         report(&app, (version, stories), is_reported).await;
         transactions.iter().for_each(|it| node.publish(it));
         node.followed(&world).await;
 
-        let mut expected = Vec::from_iter(stories.iter().map(|(number, _, end)| format!("{number} {end}")));
+        let mut expected = Vec::from_iter(
+            stories
+                .iter()
+                .map(|(number, _, end)| format!("{number} {end}")),
+        );
         expected.sort();
-        assert_eq!((books(&world).await, app.discrepancies().await), (expected, vec![]));
+        assert_eq!(
+            (books(&world).await, app.discrepancies().await),
+            (expected, vec![])
+        );
         let chain = node.check(&world, &settings).await;
-        assert_eq!([&chain["compared"], &chain["differing"]["count"]], [stories.len(), 0], "{chain}");
+        assert_eq!(
+            [&chain["compared"], &chain["differing"]["count"]],
+            [stories.len(), 0],
+            "{chain}"
+        );
         for fleets in world.all("escrows", doc! { "onChainId": 9 }).await {
-            assert_eq!(fleets.get_str("payeeAddress").ok(), version["addresses"]["fleetTreasury"].as_str());
+            assert_eq!(
+                fleets.get_str("payeeAddress").ok(),
+                version["addresses"]["fleetTreasury"].as_str()
+            );
         }
     }
 }
@@ -112,12 +159,17 @@ async fn a_version_with_other_events_is_proved_and_a_stored_imitation_is_not() {
     release.edit(2, |event| {
         (event.topics, event.data) = (vec![symbol("paid")].try_into().unwrap(), ScVal::Void)
     });
-    let disguised =
-        recorded("fund-2").storing("token", ScVal::Address(address("imitationToken").parse().unwrap()));
+    let disguised = recorded("fund-2").storing(
+        "token",
+        ScVal::Address(address("imitationToken").parse().unwrap()),
+    );
     node.execute(&disguised);
     node.execute(&release);
 
-    assert_eq!(app.release(id, &release.hash).await.is(200).escrow()["settlement"]["feeAmount"], 2.5);
+    assert_eq!(
+        app.release(id, &release.hash).await.is(200).escrow()["settlement"]["feeAmount"],
+        2.5
+    );
     app.post("fund", &funding_of(&disguised, 2, "40", ObjectId::new()))
         .await
         .fails(422, "transaction_mismatch");
@@ -139,12 +191,19 @@ async fn a_split_with_a_fee_is_read_from_its_transfers_unless_they_are_out_of_or
             ("admin", 25),
         ],
         &[("driver", 4875), ("admin", 125), ("sender", 5000)],
-        &[("sender", 5000), ("driver", 4875), ("admin", 100), ("recipient", 25)],
+        &[
+            ("sender", 5000),
+            ("driver", 4875),
+            ("admin", 100),
+            ("recipient", 25),
+        ],
     ];
     for (number, payout) in (21..).zip(payouts) {
         let [fund, release] = ["fund-1", "release-1"].map(|name| recorded(name).for_number(number));
         let mut split = release.storing("status", tuple(vec![symbol("Split")]));
-        split.events.splice(..2, vec![split.events[0].clone(); payout.len()]);
+        split
+            .events
+            .splice(..2, vec![split.events[0].clone(); payout.len()]);
         for (place, (role, hundredths)) in payout.iter().enumerate() {
             split.edit(place, |transfer| {
                 let mut topics = transfer.topics.to_vec();
@@ -154,7 +213,9 @@ async fn a_split_with_a_fee_is_read_from_its_transfers_unless_they_are_out_of_or
             });
         }
         node.execute(&fund);
-        app.post("fund", &funding_of(&fund, number, "100", ObjectId::new())).await.is(201);
+        app.post("fund", &funding_of(&fund, number, "100", ObjectId::new()))
+            .await
+            .is(201);
         node.publish(&split);
     }
     node.followed(&world).await;
@@ -167,6 +228,12 @@ async fn a_split_with_a_fee_is_read_from_its_transfers_unless_they_are_out_of_or
         "25 locked funded 1",
     ];
     assert_eq!(books(&world).await, expected);
-    assert_eq!(app.discrepancies().await, ["unexplained_transfer 24", "unexplained_transfer 25"]);
-    assert_eq!(node.check(&world, &node.full_proof()).await["differing"]["count"], 2);
+    assert_eq!(
+        app.discrepancies().await,
+        ["unexplained_transfer 24", "unexplained_transfer 25"]
+    );
+    assert_eq!(
+        node.check(&world, &node.full_proof()).await["differing"]["count"],
+        2
+    );
 }

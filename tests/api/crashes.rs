@@ -5,14 +5,20 @@ fn trap_step(proxy: &Proxy, mut step: usize, escrow: &Escrow, hash: &str) -> Tra
     let ids = [escrow.id, escrow.delivery].map(|id| id.bytes().to_vec());
     let marks = [&ids[..], &[hash.into(), b"commitTransaction\0".into()]].concat();
     let is_the_step = move |request: &[u8]| {
-        step -= usize::from(marks.iter().any(|mark| request.windows(mark.len()).any(|bytes| bytes == mark)));
+        step -= usize::from(
+            marks
+                .iter()
+                .any(|mark| request.windows(mark.len()).any(|bytes| bytes == mark)),
+        );
         step == 0
     };
     proxy.trap_bytes(is_the_step, Effect::HoldReply)
 }
 
 async fn kill_at_every_step(world: World) {
-    let (mut app, proxy) = world.app_behind_proxy(&[("REDIS_LOCK_TTL_MS", "500")]).await;
+    let (mut app, proxy) = world
+        .app_behind_proxy(&[("REDIS_LOCK_TTL_MS", "500")])
+        .await;
     let mut attempts = Vec::new();
     for step in 1.. {
         let (escrow, hash) = (world.escrow().await, new_hash());
@@ -33,7 +39,10 @@ async fn kill_at_every_step(world: World) {
     }
 
     eventually("the sweep is done", async || {
-        world.all("escrows", doc! { "owedWrites": { "$exists": true } }).await.is_empty()
+        world
+            .all("escrows", doc! { "owedWrites": { "$exists": true } })
+            .await
+            .is_empty()
     })
     .await;
     let mut states = Vec::new();
@@ -46,7 +55,12 @@ async fn kill_at_every_step(world: World) {
             world.assert_untouched(escrow).await
         }
         let repeat = app.release_patiently(escrow, hash).await;
-        assert_eq!((repeat.status, repeat.is_replay()), (200, was_released), "{}", repeat.text);
+        assert_eq!(
+            (repeat.status, repeat.is_replay()),
+            (200, was_released),
+            "{}",
+            repeat.text
+        );
         world.assert_released_once(escrow).await;
     }
     // Some deaths came before the commit and some after it; the last came after the reply.
@@ -97,15 +111,25 @@ async fn a_commit_whose_reply_is_lost_is_repeated_and_its_body_is_not() {
 
 #[tokio::test]
 async fn a_commit_that_is_never_confirmed_is_reported_as_unknown_and_a_repeat_settles_it() {
-    let cases = [("commitTransaction", Effect::HoldReply), ("releasedAt", Effect::LoseReply)];
+    let cases = [
+        ("commitTransaction", Effect::HoldReply),
+        ("releasedAt", Effect::LoseReply),
+    ];
     for (world, (commit, effect)) in World::both().await.into_iter().zip(cases) {
-        let ((app, proxy), escrow) =
-            (world.app_behind_proxy(&[("REQUEST_TIMEOUT_MS", "4000")]).await, world.escrow().await);
+        let ((app, proxy), escrow) = (
+            world
+                .app_behind_proxy(&[("REQUEST_TIMEOUT_MS", "4000")])
+                .await,
+            world.escrow().await,
+        );
         let _silence = proxy.trap(commit, effect);
 
         let reply = app.release(&escrow, "hash").await;
 
-        assert_eq!(reply.fails(500, "outcome_unknown").header("retry-after"), Some("1"));
+        assert_eq!(
+            reply.fails(500, "outcome_unknown").header("retry-after"),
+            Some("1")
+        );
         app.release_patiently(&escrow, "hash").await.replays();
         world.assert_released_once(&escrow).await;
     }
@@ -114,11 +138,19 @@ async fn a_commit_that_is_never_confirmed_is_reported_as_unknown_and_a_repeat_se
 #[tokio::test]
 async fn a_commit_that_is_not_on_disk_is_not_acknowledged() {
     let program = mongod();
-    let (replica_set, standalone) = tokio::join!(Mongo::replica_set(&program), Mongo::standalone(&program));
-    for (mongo, commit) in [(replica_set, "commitTransaction"), (standalone, "releasedAt")] {
+    let (replica_set, standalone) =
+        tokio::join!(Mongo::replica_set(&program), Mongo::standalone(&program));
+    for (mongo, commit) in [
+        (replica_set, "commitTransaction"),
+        (standalone, "releasedAt"),
+    ] {
         let world = World::on(&mongo).await;
-        let ((app, proxy), escrow) =
-            (world.app_behind_proxy(&[("REQUEST_TIMEOUT_MS", "3000")]).await, world.escrow().await);
+        let ((app, proxy), escrow) = (
+            world
+                .app_behind_proxy(&[("REQUEST_TIMEOUT_MS", "3000")])
+                .await,
+            world.escrow().await,
+        );
         let commit = proxy.trap(commit, Effect::HoldRequest);
         let release = app.begin_release(&escrow, "hash");
         commit.sprung().await;
@@ -126,7 +158,11 @@ async fn a_commit_that_is_not_on_disk_is_not_acknowledged() {
         mongo.members[0].pause_journal().await;
         drop(commit);
 
-        release.await.unwrap().unwrap().fails(500, "outcome_unknown");
+        release
+            .await
+            .unwrap()
+            .unwrap()
+            .fails(500, "outcome_unknown");
         app.release(&escrow, "hash").await.is(500);
         mongo.members[0].resume_journal().await;
         app.release_patiently(&escrow, "hash").await.replays();
@@ -143,8 +179,12 @@ async fn sigterm_finishes_releases_in_flight_and_frees_their_locks() {
     write.sprung().await;
 
     app.process.signal(Signal::SIGTERM);
-    app.health_becomes("redis", "disconnecting").await.fails(503, "overloaded");
-    app.release(ObjectId::new(), "other").await.fails(503, "overloaded");
+    app.health_becomes("redis", "disconnecting")
+        .await
+        .fails(503, "overloaded");
+    app.release(ObjectId::new(), "other")
+        .await
+        .fails(503, "overloaded");
     drop(write);
 
     release.await.unwrap().unwrap().is(200);
@@ -159,7 +199,9 @@ async fn a_reservation_whose_reply_is_lost_does_not_use_up_the_hash() {
     let ((app, proxy), escrow) = (world.app_behind_proxy(&[]).await, world.escrow().await);
     let _loss = proxy.trap("writers\0", Effect::LoseReply);
 
-    app.release(&escrow, "hash").await.fails(500, "database_unavailable");
+    app.release(&escrow, "hash")
+        .await
+        .fails(500, "database_unavailable");
 
     world.assert_untouched(&escrow).await;
     app.release(world.escrow().await, "hash").await.is(200);
@@ -170,13 +212,20 @@ async fn a_delivery_that_a_standalone_server_rejects_is_owed_and_the_audit_entry
     let world = World::standalone().await;
     let (app, escrow) = (world.app().await, world.escrow().await);
     let validate = async |rule: Document| {
-        world.db.run_command(doc! { "collMod": "deliveries", "validator": rule }).await.unwrap();
+        world
+            .db
+            .run_command(doc! { "collMod": "deliveries", "validator": rule })
+            .await
+            .unwrap();
     };
     validate(doc! { "status": { "$ne": "completed" } }).await;
 
     app.release(&escrow, "hash").await.is(200);
 
-    assert_eq!(world.outcome(&escrow).await, ("released".into(), "in_progress".into(), 1, 1));
+    assert_eq!(
+        world.outcome(&escrow).await,
+        ("released".into(), "in_progress".into(), 1, 1)
+    );
     validate(doc! {}).await;
     app.logged("Finished an interrupted change").await;
     world.assert_released_once(&escrow).await;

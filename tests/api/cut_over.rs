@@ -6,13 +6,20 @@ use stellar_xdr::ScVal;
 use crate::support::{site::Site, stellar::*, *};
 
 async fn send(client: &Client, method: Method, path: &str, body: Value) -> Reply {
-    Reply::to(client.request(method, path).json(&body)).await.unwrap()
+    Reply::to(client.request(method, path).json(&body))
+        .await
+        .unwrap()
 }
 
 /// Returns the id of a new delivery at the price of a recorded escrow.
 async fn order(client: &Client, number: u64) -> Value {
-    let terms = json!({ "escrowAmount": AMOUNTS[number as usize], "escrowAsset": { "code": "USDC" } });
-    send(client, Method::POST, "/api/v1/deliveries", terms).await.is(201).body["data"]["_id"].clone()
+    let terms =
+        json!({ "escrowAmount": AMOUNTS[number as usize], "escrowAsset": { "code": "USDC" } });
+    send(client, Method::POST, "/api/v1/deliveries", terms)
+        .await
+        .is(201)
+        .body["data"]["_id"]
+        .clone()
 }
 
 fn report(delivery: &Value, number: u64, funding: &ChainTransaction) -> Value {
@@ -33,15 +40,24 @@ async fn old_escrow(site: &Site, number: u64, contract: &str) -> Value {
 
 async fn hand_over(site: &Site, delivery: &Value) {
     let proof = json!({ "storageKey": "key", "uploadedBy": "dan" });
-    site.save("Delivery", json!({ "_id": delivery, "status": "in_progress", "proofOfDelivery": proof }))
-        .await;
+    site.save(
+        "Delivery",
+        json!({ "_id": delivery, "status": "in_progress", "proofOfDelivery": proof }),
+    )
+    .await;
 }
 
 /// The recorded refund, for another of the recorded escrows.
 fn refund_of(number: u64) -> ChainTransaction {
     let amount = ScVal::from(AMOUNTS[number as usize].parse::<i128>().unwrap() * 10_000_000);
-    let mut refund = recorded("refund-2").for_number(number).storing("amount", amount.clone());
-    set_field(&mut refund.entries[0].0.as_mut().unwrap().val, "amount", amount.clone());
+    let mut refund = recorded("refund-2")
+        .for_number(number)
+        .storing("amount", amount.clone());
+    set_field(
+        &mut refund.entries[0].0.as_mut().unwrap().val,
+        "amount",
+        amount.clone(),
+    );
     refund.edit(0, |transfer| transfer.data = amount);
     refund
 }
@@ -72,7 +88,16 @@ async fn follow_the_guide(world: World, generation: &'static str, state: &str) {
         };
         old.push(old_escrow(&site, number, &named).await);
     }
-    let [just_released, refunded, expired, cancelled, disputed, locked, unreported, released] = &old[..]
+    let [
+        just_released,
+        refunded,
+        expired,
+        cancelled,
+        disputed,
+        locked,
+        unreported,
+        released,
+    ] = &old[..]
     else {
         unreachable!()
     };
@@ -80,26 +105,48 @@ async fn follow_the_guide(world: World, generation: &'static str, state: &str) {
         hand_over(&site, &escrow["delivery"]).await;
     }
     site.node.forgets(&recorded("refund-2"));
-    site.backend.refund(id(refunded), &recorded("refund-2").hash).await.is(200);
-    site.node.forgets(&recorded("fund-8").storing("status", tuple(vec![symbol("Released")])));
-    site.backend.release(id(released), &new_hash()).await.is(200);
+    site.backend
+        .refund(id(refunded), &recorded("refund-2").hash)
+        .await
+        .is(200);
+    site.node
+        .forgets(&recorded("fund-8").storing("status", tuple(vec![symbol("Released")])));
+    site.backend
+        .release(id(released), &new_hash())
+        .await
+        .is(200);
     site.node.publish(&recorded("release-1"));
-    site.backend.release(id(just_released), &recorded("release-1").hash).await.is(200);
+    site.backend
+        .release(id(just_released), &recorded("release-1").hash)
+        .await
+        .is(200);
     site.node.forgets(&recorded("dispute-5"));
-    site.save("Escrow", json!({ "_id": id(disputed), state: "disputed" })).await;
-    let dispute = site.save("Dispute", json!({ "deliveryId": disputed["delivery"] })).await;
+    site.save("Escrow", json!({ "_id": id(disputed), state: "disputed" }))
+        .await;
+    let dispute = site
+        .save("Dispute", json!({ "deliveryId": disputed["delivery"] }))
+        .await;
     // Only the newest has the expiry job, and the route that cancels what has expired.
     if generation == "newest" {
         for (escrow, status) in [(expired, "expired"), (cancelled, "resolved")] {
-            site.save("Escrow", json!({ "_id": id(escrow), "status": status, "expiredAt": "2026-01-01" }))
-                .await;
-            site.save("Delivery", json!({ "_id": escrow["delivery"], "status": "cancelled" })).await;
+            site.save(
+                "Escrow",
+                json!({ "_id": id(escrow), "status": status, "expiredAt": "2026-01-01" }),
+            )
+            .await;
+            site.save(
+                "Delivery",
+                json!({ "_id": escrow["delivery"], "status": "cancelled" }),
+            )
+            .await;
         }
     }
     let terms = json!({ "delivery": order(&site.backend, 11).await, "amount": 55, "asset": "USDC", "assetCode": "USDC" });
     let pending = site.save("Escrow", terms).await;
     let has_unique_index = generation == "newest";
-    let to_mend = ["Tokens"].into_iter().chain(has_unique_index.then_some("Unique index on contractId"));
+    let to_mend = ["Tokens"]
+        .into_iter()
+        .chain(has_unique_index.then_some("Unique index on contractId"));
     assert_eq!(site.check().await.0, Vec::from_iter(to_mend));
 
     // Steps 1 to 4.
@@ -117,10 +164,15 @@ async fn follow_the_guide(world: World, generation: &'static str, state: &str) {
     let (_nginx, front) = site.move_routes().await;
     site.has_no_findings().await;
     let customer = front.acting_as(id(&site.save("User", json!({})).await), "user");
-    customer.release(id(locked), &recorded("release-6-and-7").hash).await.fails(403, "forbidden");
+    customer
+        .release(id(locked), &recorded("release-6-and-7").hash)
+        .await
+        .fails(403, "forbidden");
     let funding = recorded("fund-11");
     site.node.execute(&funding);
-    let funded = front.post("fund", &report(&pending["delivery"], 11, &funding)).await;
+    let funded = front
+        .post("fund", &report(&pending["delivery"], 11, &funding))
+        .await;
     assert_eq!(funded.is(201).escrow()["_id"], pending["_id"]);
     let mut happened = vec![funding];
     for (escrow, action, transaction) in [
@@ -131,7 +183,10 @@ async fn follow_the_guide(world: World, generation: &'static str, state: &str) {
     ] {
         site.node.execute(&transaction);
         front
-            .post(action, &json!({ "escrowId": id(escrow), "transactionHash": transaction.hash }))
+            .post(
+                action,
+                &json!({ "escrowId": id(escrow), "transactionHash": transaction.hash }),
+            )
             .await
             .is(200);
         happened.push(transaction);
@@ -139,7 +194,10 @@ async fn follow_the_guide(world: World, generation: &'static str, state: &str) {
     let split = recorded("resolve-5-split-6000-bps");
     site.node.execute(&split);
     let terms = json!({ "payerAmount": 60, "reason": "Damaged", "deliveryStatus": "completed" });
-    site.service.resolve(id(disputed), &split.hash, terms).await.is(200);
+    site.service
+        .resolve(id(disputed), &split.hash, terms)
+        .await
+        .is(200);
     dispute_becomes(&site, &dispute, "resolutionNotes", "Damaged").await;
     dispute_becomes(&site, &dispute, "status", "resolved").await;
     happened.push(split);
@@ -147,16 +205,29 @@ async fn follow_the_guide(world: World, generation: &'static str, state: &str) {
     // A customer's new order, and one more that is left for the backend.
     let mut new = Vec::new();
     for number in [20, 21] {
-        let (delivery, funding) = (order(&customer, 1).await, recorded("fund-1").for_number(number));
+        let (delivery, funding) = (
+            order(&customer, 1).await,
+            recorded("fund-1").for_number(number),
+        );
         site.node.execute(&funding);
-        new.push(customer.post("fund", &report(&delivery, 1, &funding)).await.is(201).escrow().clone());
+        new.push(
+            customer
+                .post("fund", &report(&delivery, 1, &funding))
+                .await
+                .is(201)
+                .escrow()
+                .clone(),
+        );
         hand_over(&site, &delivery).await;
         happened.push(funding);
     }
     let release = recorded("release-1").for_number(20);
     site.node.execute(&release);
     customer.release(id(&new[0]), &release.hash).await.is(200);
-    happened.iter().chain([&release]).for_each(|it| site.node.publish(it));
+    happened
+        .iter()
+        .chain([&release])
+        .for_each(|it| site.node.publish(it));
     site.node.followed(&site.world).await;
     let open = site.service.get("/api/v1/admin/discrepancies").await;
     assert_eq!(open.body["data"]["entries"], json!([]));
@@ -171,16 +242,36 @@ async fn follow_the_guide(world: World, generation: &'static str, state: &str) {
     front.release(id(&new[1]), &release.hash).await.is(200);
 
     for (outcome, escrows) in [
-        ("released", &[locked, unreported, released, just_released, &new[0], &new[1]][..]),
+        (
+            "released",
+            &[
+                locked,
+                unreported,
+                released,
+                just_released,
+                &new[0],
+                &new[1],
+            ][..],
+        ),
         ("refunded", &[refunded, expired, cancelled, &pending]),
         ("resolved", &[disputed]),
     ] {
         for escrow in escrows {
-            assert_eq!(site.save("Escrow", json!({ "_id": id(escrow) })).await[state], outcome, "{escrow}");
+            assert_eq!(
+                site.save("Escrow", json!({ "_id": id(escrow) })).await[state],
+                outcome,
+                "{escrow}"
+            );
         }
     }
-    assert_eq!(site.world.all("escrows", doc! { "corrections.0": { "$exists": true } }).await, []);
-    let renamed = doc! { "contractId": address("escrowContract"), "onChainId": 3, "formerContractId": "C-3" };
+    assert_eq!(
+        site.world
+            .all("escrows", doc! { "corrections.0": { "$exists": true } })
+            .await,
+        []
+    );
+    let renamed =
+        doc! { "contractId": address("escrowContract"), "onChainId": 3, "formerContractId": "C-3" };
     assert_eq!(site.world.all("escrows", renamed).await.len(), 1);
     site.has_no_findings().await;
 }
@@ -206,7 +297,14 @@ async fn what_check_finds_in_the_backends_books_is_put_right_as_the_guide_says()
     site.save("Delivery", json!({ "isDeleted": true })).await;
     site.prepare().await;
     order(&site.backend, 3).await;
-    send(&site.backend.with_token(None), Method::POST, "/api/v1/deliveries", json!({})).await.is(401);
+    send(
+        &site.backend.with_token(None),
+        Method::POST,
+        "/api/v1/deliveries",
+        json!({}),
+    )
+    .await
+    .is(401);
 
     let (failed, output) = site.check().await;
     assert_eq!(
@@ -217,7 +315,9 @@ async fn what_check_finds_in_the_backends_books_is_put_right_as_the_guide_says()
             "Cannot be tied to their contract"
         ]
     );
-    let note = output.lines().find_map(|line| line.strip_prefix("note  Deliveries that name no customer"));
+    let note = output
+        .lines()
+        .find_map(|line| line.strip_prefix("note  Deliveries that name no customer"));
     assert!(
         note.is_some_and(|it| it.trim().starts_with("3 ") && it.contains("docs/cut-over.md")),
         "{output}"
@@ -226,19 +326,31 @@ async fn what_check_finds_in_the_backends_books_is_put_right_as_the_guide_says()
     let mut on_the_same_port = site.shell("escrow-release");
     assert!(!on_the_same_port.exit().await.success());
     let error = on_the_same_port.output();
-    let advice =
-        regex_lite::Regex::new(r"Node backend, both have read the same PORT.*PORT=\d+ escrow-release");
+    let advice = regex_lite::Regex::new(
+        r"Node backend, both have read the same PORT.*PORT=\d+ escrow-release",
+    );
     assert!(advice.unwrap().is_match(&error), "{error}");
 
     site.drop_index().await;
     let _service = site.start_service().await;
-    site.service.correct(id(&twin), json!({ "onChainId": 1 })).await.is(200);
+    site.service
+        .correct(id(&twin), json!({ "onChainId": 1 }))
+        .await
+        .is(200);
     let real = json!({ "contractId": address("escrowContract"), "onChainId": 2 });
     site.service.correct(id(&elsewhere), real).await.is(200);
     site.has_no_findings().await;
-    ["release-1", "refund-2"].into_iter().for_each(|name| site.node.execute(&recorded(name)));
-    site.service.release(id(&twin), &recorded("release-1").hash).await.is(200);
-    site.service.refund(id(&elsewhere), &recorded("refund-2").hash).await.is(200);
+    ["release-1", "refund-2"]
+        .into_iter()
+        .for_each(|name| site.node.execute(&recorded(name)));
+    site.service
+        .release(id(&twin), &recorded("release-1").hash)
+        .await
+        .is(200);
+    site.service
+        .refund(id(&elsewhere), &recorded("refund-2").hash)
+        .await
+        .is(200);
 }
 
 #[tokio::test]
@@ -246,7 +358,8 @@ async fn the_proxy_moves_or_blocks_every_spelling_that_express_takes_and_leaves_
     let mut site = Site::start(World::new().await, "newest").await;
     site.prepare().await;
     let _service = site.start_service().await;
-    let ((_moved, front), (_back, back)) = (site.move_routes().await, site.move_routes_back().await);
+    let ((_moved, front), (_back, back)) =
+        (site.move_routes().await, site.move_routes_back().await);
     let spellings = |mount: &str, route: &str| {
         let usual = format!("/api/v1/{mount}/{route}");
         [
@@ -258,14 +371,32 @@ async fn the_proxy_moves_or_blocks_every_spelling_that_express_takes_and_leaves_
         ]
     };
 
-    for (route, missing) in [("fund", "deliveryId"), ("release", "escrowId"), ("refund", "escrowId")] {
+    for (route, missing) in [
+        ("fund", "deliveryId"),
+        ("release", "escrowId"),
+        ("refund", "escrowId"),
+    ] {
         for path in spellings("escrow", route) {
             let reply = send(&front, Method::POST, &path, json!({})).await;
-            assert!(reply.is(400).mentions(missing).header("x-request-id").is_some(), "{path}");
+            assert!(
+                reply
+                    .is(400)
+                    .mentions(missing)
+                    .header("x-request-id")
+                    .is_some(),
+                "{path}"
+            );
         }
     }
     // A query that was lost on the way would turn a question into a change.
-    send(&front, Method::POST, "/API/v1/escrow/Release/?dryRun=perhaps", json!({})).await.mentions("dryRun");
+    send(
+        &front,
+        Method::POST,
+        "/API/v1/escrow/Release/?dryRun=perhaps",
+        json!({}),
+    )
+    .await
+    .mentions("dryRun");
 
     for (method, mount, route, is_blocked) in [
         (Method::PATCH, "admin/escrows", "1/resolve", true),
@@ -280,7 +411,11 @@ async fn the_proxy_moves_or_blocks_every_spelling_that_express_takes_and_leaves_
         for path in spellings(mount, route) {
             let ask = async |client| send(client, method.clone(), &path, json!({})).await;
             ask(&site.backend).await.is(200);
-            assert_eq!(ask(&front).await.status, if is_blocked { 403 } else { 200 }, "{path}");
+            assert_eq!(
+                ask(&front).await.status,
+                if is_blocked { 403 } else { 200 },
+                "{path}"
+            );
             assert_eq!(ask(&back).await.is(200).body["data"]["from"], "127.0.0.1");
         }
     }
@@ -292,15 +427,25 @@ async fn the_receiver_closes_only_the_disputes_that_a_settlement_ended() {
     let escrow = old_escrow(&site, 5, address("escrowContract")).await;
     let delivery = escrow["delivery"].as_str().unwrap();
     let open = async |delivery: &str, status: &str| {
-        site.save("Dispute", json!({ "deliveryId": delivery, "status": status })).await
+        site.save(
+            "Dispute",
+            json!({ "deliveryId": delivery, "status": status }),
+        )
+        .await
     };
     let ended = open(&delivery.to_uppercase(), "under_review").await;
-    let mut others = vec![open(delivery, "rejected").await, open(&ObjectId::new().to_hex(), "open").await];
+    let mut others = vec![
+        open(delivery, "rejected").await,
+        open(&ObjectId::new().to_hex(), "open").await,
+    ];
     site.prepare().await;
     let _service = site.start_service().await;
     let accepted = async |count: f64| {
         let series = r#"escrow_webhook_attempts_total{receiver="0",result="sent"}"#;
-        eventually("the events are accepted", async || site.service.metric(series).await >= count).await;
+        eventually("the events are accepted", async || {
+            site.service.metric(series).await >= count
+        })
+        .await;
     };
     let now = async |dispute: &Value| site.save("Dispute", json!({ "_id": id(dispute) })).await;
 
@@ -311,17 +456,34 @@ async fn the_receiver_closes_only_the_disputes_that_a_settlement_ended() {
     let split = recorded("resolve-5-split-6000-bps");
     site.node.publish(&split);
     dispute_becomes(&site, &ended, "status", "resolved").await;
-    site.service.resolve(id(&escrow), &split.hash, json!({ "payerAmount": 60, "reason": "Damaged" })).await;
+    site.service
+        .resolve(
+            id(&escrow),
+            &split.hash,
+            json!({ "payerAmount": 60, "reason": "Damaged" }),
+        )
+        .await;
     accepted(3.0).await;
 
-    others.push(site.save("Dispute", json!({ "deliveryId": delivery })).await);
-    site.service.admin_post("webhooks/replay", &json!({ "since": "2020-01-01" })).await.is(202);
+    others.push(
+        site.save("Dispute", json!({ "deliveryId": delivery }))
+            .await,
+    );
+    site.service
+        .admin_post("webhooks/replay", &json!({ "since": "2020-01-01" }))
+        .await
+        .is(202);
     accepted(6.0).await;
     let closed = now(&ended).await;
-    assert_eq!([&closed["resolution"], &closed["resolutionNotes"]], ["The escrow was resolved", "Damaged"]);
+    assert_eq!(
+        [&closed["resolution"], &closed["resolutionNotes"]],
+        ["The escrow was resolved", "Damaged"]
+    );
     for other in others {
         assert_eq!(now(&other).await, other);
     }
     let unsigned = site.service.events("", 3).await.0.remove(2);
-    send(&site.backend, Method::POST, "/webhooks/escrow", unsigned).await.is(401);
+    send(&site.backend, Method::POST, "/webhooks/escrow", unsigned)
+        .await
+        .is(401);
 }

@@ -8,21 +8,44 @@ fn read(path: &str) -> String {
 
 fn setting_names<'a>(candidates: impl Iterator<Item = &'a str>) -> BTreeSet<&'a str> {
     candidates
-        .filter(|word| word.len() > 3 && word.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_'))
+        .filter(|word| {
+            word.len() > 3
+                && word
+                    .bytes()
+                    .all(|byte| byte.is_ascii_uppercase() || byte == b'_')
+        })
         .collect()
 }
 
 #[test]
 fn the_code_the_example_and_the_manual_list_the_same_settings() {
     let files = fs::read_dir(Path::new(ROOT).join("src/config")).unwrap();
-    let code: String = files.map(|file| fs::read_to_string(file.unwrap().path()).unwrap()).collect();
+    let code: String = files
+        .map(|file| fs::read_to_string(file.unwrap().path()).unwrap())
+        .collect();
     let (example, manual) = (read(".env.example"), read("docs/configuration.md"));
-    let assignments = || example.lines().filter_map(|line| line.trim_start_matches("# ").split_once('='));
-    let rows = || manual.lines().filter_map(|line| line.strip_prefix("| `")?.split_once("` | "));
+    let assignments = || {
+        example
+            .lines()
+            .filter_map(|line| line.trim_start_matches("# ").split_once('='))
+    };
+    let rows = || {
+        manual
+            .lines()
+            .filter_map(|line| line.strip_prefix("| `")?.split_once("` | "))
+    };
 
     let mut in_code = setting_names(code.split('"'));
-    for backends in ["NODE_ENV", "SOROBAN_RPC_URL", "ESCROW_CONTRACT_ID", "SOROBAN_ESCROW_CONTRACT_ID"] {
-        assert!(in_code.remove(backends) && manual.contains(backends), "{backends}");
+    for backends in [
+        "NODE_ENV",
+        "SOROBAN_RPC_URL",
+        "ESCROW_CONTRACT_ID",
+        "SOROBAN_ESCROW_CONTRACT_ID",
+    ] {
+        assert!(
+            in_code.remove(backends) && manual.contains(backends),
+            "{backends}"
+        );
     }
     // OpenTelemetry documents its other variables itself.
     in_code.retain(|name| !name.starts_with("OTEL_") || example.contains(&format!("{name}=")));
@@ -34,58 +57,35 @@ fn the_code_the_example_and_the_manual_list_the_same_settings() {
 #[tokio::test]
 async fn the_served_the_printed_and_the_committed_description_are_one() {
     let world = World::new().await;
-    let served = world.app().await.with_token(None).get("/openapi.json").await.body;
+    let served = world
+        .app()
+        .await
+        .with_token(None)
+        .get("/openapi.json")
+        .await
+        .body;
     let (_, printed) = app::run(&["openapi"], &[]).await;
 
     assert_eq!(served, serde_json::from_str::<Value>(&printed).unwrap());
-    assert!(printed == read("docs/openapi.json"), "run: cargo run -- openapi > docs/openapi.json");
+    assert!(
+        printed == read("docs/openapi.json"),
+        "run: cargo run -- openapi > docs/openapi.json"
+    );
     assert_eq!(served["openapi"], "3.1.0");
     let manual = read("docs/api.md");
-    for code in served["components"]["schemas"]["ErrorCode"]["enum"].as_array().unwrap() {
-        assert!(served["paths"].to_string().contains(&format!("\"code\":{code}")), "{code} has no example");
-        assert!(manual.contains(&format!("`{}`", code.as_str().unwrap())), "{code} is not in docs/api.md");
-    }
-}
-
-#[test]
-fn each_layer_imports_only_those_below_it() {
-    let layers = [
-        "cli",
-        "routes",
-        "controller",
-        "service",
-        "redis",
-        "store",
-        "stellar",
-        "runtime",
-        "config",
-        "domain",
-    ];
-    let is_forbidden = |from: usize, to: usize| {
-        let skips_the_service = layers[from] == "controller" && ["store", "stellar"].contains(&layers[to]);
-        to < from || skips_the_service || ((4..7).contains(&from) && (4..7).contains(&to) && from != to)
-    };
-    let import = regex_lite::Regex::new(r"(?m)^use crate::(\w+)|^use crate::\{([^;]*)\};").unwrap();
-    let nested = regex_lite::Regex::new(r"\{[^{}]*\}").unwrap();
-    for (from, layer) in layers.iter().enumerate() {
-        let mut paths = vec![Path::new(ROOT).join("src").join(layer)];
-        while let Some(path) = paths.pop() {
-            if let Ok(entries) = fs::read_dir(&path) {
-                paths.extend(entries.map(|entry| entry.unwrap().path()));
-                continue;
-            }
-            for found in import.captures_iter(&fs::read_to_string(&path).unwrap()) {
-                let list = found.get(1).or(found.get(2)).unwrap().as_str().to_owned();
-                let list = (0..4).fold(list, |list, _| nested.replace_all(&list, "").into_owned());
-                for name in list.split(',').filter_map(|item| item.trim().split("::").next()) {
-                    let to = layers.iter().position(|layer| *layer == name);
-                    assert!(
-                        !to.is_some_and(|to| is_forbidden(from, to)),
-                        "{} imports {name}",
-                        path.display()
-                    );
-                }
-            }
-        }
+    for code in served["components"]["schemas"]["ErrorCode"]["enum"]
+        .as_array()
+        .unwrap()
+    {
+        assert!(
+            served["paths"]
+                .to_string()
+                .contains(&format!("\"code\":{code}")),
+            "{code} has no example"
+        );
+        assert!(
+            manual.contains(&format!("`{}`", code.as_str().unwrap())),
+            "{code} is not in docs/api.md"
+        );
     }
 }

@@ -64,11 +64,17 @@ async fn shuffled_run(world: World, seed: u64) {
             Step::Crash => app.restart().await,
             Step::Report(number, action, name) => {
                 node.execute(&recorded(name));
-                for escrow in world.all("escrows", doc! { "onChainId": number as i64 }).await {
+                for escrow in world
+                    .all("escrows", doc! { "onChainId": number as i64 })
+                    .await
+                {
                     let id = escrow.get_object_id("_id").unwrap().to_hex();
-                    let body =
-                        json!({ "escrowId": id, "transactionHash": recorded(name).hash, "payerAmount": 60 });
-                    assert_eq!(app.post(action, &body).await.status, 200, "seed {seed}: {steps:?}");
+                    let body = json!({ "escrowId": id, "transactionHash": recorded(name).hash, "payerAmount": 60 });
+                    assert_eq!(
+                        app.post(action, &body).await.status,
+                        200,
+                        "seed {seed}: {steps:?}"
+                    );
                 }
             }
         }
@@ -77,24 +83,36 @@ async fn shuffled_run(world: World, seed: u64) {
     node.followed(&world).await;
 
     assert_eq!(books(&world).await, BOOKS, "seed {seed}: {steps:?}");
-    assert_eq!(app.discrepancies().await, ["unrecorded_funding 10"], "seed {seed}: {steps:?}");
+    assert_eq!(
+        app.discrepancies().await,
+        ["unrecorded_funding 10"],
+        "seed {seed}: {steps:?}"
+    );
 }
 
 #[tokio::test]
 async fn in_any_order_of_chain_callers_and_crashes_the_books_end_equal_to_the_chain() {
     for seed in 0..3 {
         let [replica_set, standalone] = World::both().await;
-        tokio::join!(shuffled_run(replica_set, seed), shuffled_run(standalone, 100 + seed));
+        tokio::join!(
+            shuffled_run(replica_set, seed),
+            shuffled_run(standalone, 100 + seed)
+        );
     }
 }
 
 #[tokio::test]
 async fn fundings_that_are_recorded_late_catch_up_even_after_the_node_has_forgotten_the_rest() {
     let (world, node, app) = following(&[]).await;
-    recorded_names().into_iter().for_each(|name| node.publish(&recorded(name)));
+    recorded_names()
+        .into_iter()
+        .for_each(|name| node.publish(&recorded(name)));
     node.followed(&world).await;
     assert_eq!(app.discrepancies().await.len(), 10);
-    eventually("the gauge is set", async || app.metric("escrow_open_discrepancies").await == 10.0).await;
+    eventually("the gauge is set", async || {
+        app.metric("escrow_open_discrepancies").await == 10.0
+    })
+    .await;
     node.ledger.lock().unwrap().transactions.clear();
 
     for number in NUMBERS {
@@ -104,10 +122,20 @@ async fn fundings_that_are_recorded_late_catch_up_even_after_the_node_has_forgot
 
     assert_eq!(
         (books(&world).await, app.discrepancies().await),
-        (BOOKS.map(String::from).to_vec(), vec!["unrecorded_funding 10".into()])
+        (
+            BOOKS.map(String::from).to_vec(),
+            vec!["unrecorded_funding 10".into()]
+        )
     );
-    let by_the_chain = |action| doc! { "caller.userId": "stellar", "outcome": "success", "action": action };
-    assert_eq!(world.all("escrow_audit", by_the_chain("dispute")).await.len(), 3);
+    let by_the_chain =
+        |action| doc! { "caller.userId": "stellar", "outcome": "success", "action": action };
+    assert_eq!(
+        world
+            .all("escrow_audit", by_the_chain("dispute"))
+            .await
+            .len(),
+        3
+    );
 }
 
 #[tokio::test]
@@ -124,14 +152,26 @@ async fn an_escrow_is_tied_by_its_funding_hash_and_a_contradiction_overwrites_no
         unnumbered("fund-3", 80, "locked").await,
     ];
 
-    ["fund-1", "fund-2", "fund-3", "release-1", "refund-2", "dispute-3"]
-        .into_iter()
-        .for_each(|name| node.publish(&recorded(name)));
+    [
+        "fund-1",
+        "fund-2",
+        "fund-3",
+        "release-1",
+        "refund-2",
+        "dispute-3",
+    ]
+    .into_iter()
+    .for_each(|name| node.publish(&recorded(name)));
     node.followed(&world).await;
 
     world.assert_released_once(&escrows[0]).await;
-    app.release(&escrows[0], &recorded("release-1").hash).await.replays();
-    assert_eq!(world.outcome(&escrows[1]).await, ("released".into(), "in_progress".into(), 0, 0));
+    app.release(&escrows[0], &recorded("release-1").hash)
+        .await
+        .replays();
+    assert_eq!(
+        world.outcome(&escrows[1]).await,
+        ("released".into(), "in_progress".into(), 0, 0)
+    );
     assert_eq!(world.outcome(&escrows[2]).await.0, "disputed");
     assert_eq!(app.discrepancies().await, ["contradicts_record 2"]);
 }
@@ -144,7 +184,10 @@ async fn an_admin_who_hangs_up_on_an_acknowledgement_is_audited() {
     app.discrepancies_become(&["unrecorded_funding 1"]).await;
     let open = app.get("/api/v1/admin/discrepancies").await.body["data"]["entries"][0].take();
     let path = format!("discrepancies/{}/acknowledge", open["id"].as_str().unwrap());
-    let (write, note) = (proxy.trap("Hung up", Effect::HoldReply), json!({ "note": "Hung up" }));
+    let (write, note) = (
+        proxy.trap("Hung up", Effect::HoldReply),
+        json!({ "note": "Hung up" }),
+    );
     tokio::select! {
         reply = app.admin_post(&path, &note) => panic!("the write was not held: {}", reply.text),
         () = write.sprung() => {}
@@ -153,41 +196,74 @@ async fn an_admin_who_hangs_up_on_an_acknowledgement_is_audited() {
     app.notices_a_hang_up().await;
     drop(write);
 
-    let entries = async || world.all("escrow_audit", doc! { "action": "acknowledge_discrepancy" }).await;
+    let entries = async || {
+        world
+            .all("escrow_audit", doc! { "action": "acknowledge_discrepancy" })
+            .await
+    };
     eventually("it is audited", async || entries().await.len() == 1).await;
 }
 
 #[tokio::test]
 async fn an_acknowledged_discrepancy_is_closed_audited_and_not_raised_again() {
     let (world, node, app) = following(&[]).await;
-    ["fund-1", "fund-2"].into_iter().for_each(|name| node.publish(&recorded(name)));
+    ["fund-1", "fund-2"]
+        .into_iter()
+        .for_each(|name| node.publish(&recorded(name)));
     node.followed(&world).await;
     let first = app.get("/api/v1/admin/discrepancies?limit=1").await.body["data"].take();
     let second = app
-        .get(&format!("/api/v1/admin/discrepancies?cursor={}", first["nextCursor"].as_str().unwrap()))
+        .get(&format!(
+            "/api/v1/admin/discrepancies?cursor={}",
+            first["nextCursor"].as_str().unwrap()
+        ))
         .await
         .body["data"]
         .take();
-    assert!(second["entries"][0]["id"] != first["entries"][0]["id"] && second["nextCursor"].is_null());
-    app.get("/api/v1/admin/discrepancies?kind=x").await.fails(400, "invalid_request").mentions("kind");
+    assert!(
+        second["entries"][0]["id"] != first["entries"][0]["id"] && second["nextCursor"].is_null()
+    );
+    app.get("/api/v1/admin/discrepancies?kind=x")
+        .await
+        .fails(400, "invalid_request")
+        .mentions("kind");
     let (path, note) = (
-        format!("discrepancies/{}/acknowledge", first["entries"][0]["id"].as_str().unwrap()),
+        format!(
+            "discrepancies/{}/acknowledge",
+            first["entries"][0]["id"].as_str().unwrap()
+        ),
         json!({ "note": "A test" }),
     );
-    app.admin_post(&path, &json!({})).await.fails(400, "invalid_request").mentions("note");
-    app.acting_as("machine", "service").admin_post(&path, &note).await.fails(403, "forbidden");
-    app.admin_post(&format!("discrepancies/{}/acknowledge", ObjectId::new()), &note)
+    app.admin_post(&path, &json!({}))
         .await
-        .fails(404, "discrepancy_not_found");
+        .fails(400, "invalid_request")
+        .mentions("note");
+    app.acting_as("machine", "service")
+        .admin_post(&path, &note)
+        .await
+        .fails(403, "forbidden");
+    app.admin_post(
+        &format!("discrepancies/{}/acknowledge", ObjectId::new()),
+        &note,
+    )
+    .await
+    .fails(404, "discrepancy_not_found");
 
     app.admin_post(&path, &note).await.is(200);
     app.admin_post(&path, &note).await.is(200);
 
-    world.collection("escrow_state").delete_many(doc! { "cursor": { "$exists": true } }).await.unwrap();
+    world
+        .collection("escrow_state")
+        .delete_many(doc! { "cursor": { "$exists": true } })
+        .await
+        .unwrap();
     node.followed(&world).await;
     assert_eq!(
         app.discrepancies().await,
-        [format!("unrecorded_funding {}", second["entries"][0]["onChainId"])]
+        [format!(
+            "unrecorded_funding {}",
+            second["entries"][0]["onChainId"]
+        )]
     );
     assert_eq!(
         world
@@ -224,11 +300,20 @@ async fn an_unknown_state_or_an_unexplained_payout_is_raised_and_the_follower_go
 
     assert_eq!(
         app.discrepancies().await,
-        ["contradicts_record 1", "unexplained_transfer 3", "unexplained_transfer 4"]
+        [
+            "contradicts_record 1",
+            "unexplained_transfer 3",
+            "unexplained_transfer 4"
+        ]
     );
     assert_eq!(
         books(&world).await,
-        ["1 locked funded 1", BOOKS[2], "3 locked funded 1", "4 locked funded 1"]
+        [
+            "1 locked funded 1",
+            BOOKS[2],
+            "3 locked funded 1",
+            "4 locked funded 1"
+        ]
     );
 }
 
@@ -238,12 +323,18 @@ async fn full_pages_and_long_stretches_without_events_are_read_to_the_end() {
     node.fund(&app, 1).await;
     node.suffer(Some(Trouble::Answers(503, String::new())));
     (100..550).for_each(|number| node.publish(&recorded("dispute-3").for_number(number)));
-    node.publish(&ChainTransaction { ledger: 45_000, ..recorded("release-1") });
+    node.publish(&ChainTransaction {
+        ledger: 45_000,
+        ..recorded("release-1")
+    });
     node.suffer(None);
 
     node.followed(&world).await;
 
-    assert_eq!((books(&world).await, app.discrepancies().await.len()), (vec![BOOKS[0].to_owned()], 450));
+    assert_eq!(
+        (books(&world).await, app.discrepancies().await.len()),
+        (vec![BOOKS[0].to_owned()], 450)
+    );
 }
 
 #[tokio::test]
@@ -254,8 +345,11 @@ async fn lost_history_is_raised_however_the_node_says_so_and_a_lagging_node_is_w
         node.followed(&world).await;
         let set = |oldest, latest| {
             let mut ledger = node.ledger.lock().unwrap();
-            (ledger.oldest, ledger.latest, ledger.answers_old_cursors_with_nothing) =
-                (oldest, latest, is_quiet);
+            (
+                ledger.oldest,
+                ledger.latest,
+                ledger.answers_old_cursors_with_nothing,
+            ) = (oldest, latest, is_quiet);
         };
 
         set(900, 990);
@@ -272,7 +366,12 @@ async fn lost_history_is_raised_however_the_node_says_so_and_a_lagging_node_is_w
             (books(&world).await, app.discrepancies().await),
             (vec![BOOKS[0].to_owned()], vec!["history_gap".to_owned()])
         );
-        assert!(app.get("/api/v1/admin/discrepancies").await.text.contains("1011 to 1019"));
+        assert!(
+            app.get("/api/v1/admin/discrepancies")
+                .await
+                .text
+                .contains("1011 to 1019")
+        );
     }
 }
 
@@ -295,7 +394,14 @@ async fn it_sends_the_providers_header_backs_off_on_429_and_shows_its_lag() {
     node.publish(&recorded("release-1"));
     node.followed(&world).await;
     assert_eq!(books(&world).await, [BOOKS[0]]);
-    assert!(node.ledger.lock().unwrap().requests.iter().all(|(_, key)| key.as_deref() == Some("hunter2")));
+    assert!(
+        node.ledger
+            .lock()
+            .unwrap()
+            .requests
+            .iter()
+            .all(|(_, key)| key.as_deref() == Some("hunter2"))
+    );
     assert!(!app.process.output().contains("hunter2"));
 }
 
@@ -304,9 +410,18 @@ async fn one_instance_follows_and_another_takes_over() {
     let (world, node, mut first) = following(&[]).await;
     node.fund(&first, 1).await;
     node.followed(&world).await;
-    let second = node.app(&world, &[("STELLAR_RPC_HEADER", "X-Api-Key: second")]).await;
+    let second = node
+        .app(&world, &[("STELLAR_RPC_HEADER", "X-Api-Key: second")])
+        .await;
     node.followed(&world).await;
-    assert!(!node.ledger.lock().unwrap().requests.contains(&("getEvents".into(), Some("second".into()))));
+    assert!(
+        !node
+            .ledger
+            .lock()
+            .unwrap()
+            .requests
+            .contains(&("getEvents".into(), Some("second".into())))
+    );
 
     first.process.kill();
     node.publish(&recorded("release-1"));
@@ -318,10 +433,17 @@ async fn one_instance_follows_and_another_takes_over() {
 #[tokio::test]
 async fn a_payment_to_another_wallet_than_the_drivers_is_recorded_and_raised() {
     let (world, node, app) = following(&[]).await;
-    for (driver, wallet) in
-        [("right", Some(address("driver"))), ("wrong", Some(address("recipient"))), ("none", None)]
-    {
-        world.insert("users", doc! { "_id": driver, "role": "driver", "walletAddress": wallet }).await;
+    for (driver, wallet) in [
+        ("right", Some(address("driver"))),
+        ("wrong", Some(address("recipient"))),
+        ("none", None),
+    ] {
+        world
+            .insert(
+                "users",
+                doc! { "_id": driver, "role": "driver", "walletAddress": wallet },
+            )
+            .await;
     }
     for (number, driver, name) in [
         (21, "right", "release-1"),
@@ -331,16 +453,29 @@ async fn a_payment_to_another_wallet_than_the_drivers_is_recorded_and_raised() {
         (25, "wrong", "resolve-5-split-6000-bps"),
     ] {
         let like: usize = name.split('-').nth(1).unwrap().parse().unwrap();
-        let (fund, delivery) = (recorded(&format!("fund-{like}")).for_number(number), ObjectId::new());
+        let (fund, delivery) = (
+            recorded(&format!("fund-{like}")).for_number(number),
+            ObjectId::new(),
+        );
         node.execute(&fund);
-        app.post("fund", &funding_of(&fund, number, AMOUNTS[like], delivery)).await.is(201);
-        world.set("deliveries", delivery, doc! { "driverId": driver }).await;
+        app.post("fund", &funding_of(&fund, number, AMOUNTS[like], delivery))
+            .await
+            .is(201);
+        world
+            .set("deliveries", delivery, doc! { "driverId": driver })
+            .await;
         node.publish(&recorded(name).for_number(number));
     }
     node.followed(&world).await;
 
-    assert_eq!(app.discrepancies().await, ["wrong_payee 23", "wrong_payee 25"]);
+    assert_eq!(
+        app.discrepancies().await,
+        ["wrong_payee 23", "wrong_payee 25"]
+    );
     assert_eq!(books(&world).await[2], "23 released completed 2 0 97.5 2.5");
     let listed = app.get("/api/v1/admin/discrepancies").await.text;
-    assert!(listed.contains(address("driver")) && listed.contains(address("recipient")), "{listed}");
+    assert!(
+        listed.contains(address("driver")) && listed.contains(address("recipient")),
+        "{listed}"
+    );
 }

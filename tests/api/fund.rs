@@ -7,7 +7,9 @@ use crate::support::{client::funding, *};
 async fn funding_locks_an_escrow_and_a_repeat_changes_nothing() {
     for world in World::both().await {
         let (app, delivery) = (world.app().await, ObjectId::new());
-        world.insert("deliveries", doc! { "_id": delivery, "status": "pending" }).await;
+        world
+            .insert("deliveries", doc! { "_id": delivery, "status": "pending" })
+            .await;
         let mut body = funding(json!({
             "deliveryId": delivery.to_hex(), "amount": 12.5, "fundedBy": "GPAYER", "ledger": 7, "onChainId": 3, "createDelivery": null,
         }));
@@ -27,11 +29,20 @@ async fn funding_locks_an_escrow_and_a_repeat_changes_nothing() {
         };
         assert_eq!(stored, expected);
         assert!(now.as_datetime().is_some());
-        assert_eq!(world.stored("deliveries", delivery).await["status"], "funded".into());
-        assert_eq!(app.post("fund", &body).await.replays().text, first.is(201).text);
+        assert_eq!(
+            world.stored("deliveries", delivery).await["status"],
+            "funded".into()
+        );
+        assert_eq!(
+            app.post("fund", &body).await.replays().text,
+            first.is(201).text
+        );
 
         body["amount"] = json!(13);
-        app.post("fund", &body).await.fails(409, "hash_reused").mentions("another amount");
+        app.post("fund", &body)
+            .await
+            .fails(409, "hash_reused")
+            .mentions("another amount");
         body["transactionHash"] = json!("another");
         app.post("fund", &body)
             .await
@@ -46,7 +57,9 @@ async fn an_unknown_delivery_is_created_only_when_asked() {
     for world in World::both().await {
         let (app, delivery, recipient) = (world.app().await, ObjectId::new(), ObjectId::new());
         let mut body = funding(json!({ "deliveryId": delivery.to_hex(), "createDelivery": null }));
-        app.post("fund", &body).await.fails(404, "delivery_not_found");
+        app.post("fund", &body)
+            .await
+            .fails(404, "delivery_not_found");
 
         body["createDelivery"] =
             json!({ "userId": "$user", "driverId": "driver", "recipient": recipient.to_hex() });
@@ -64,7 +77,9 @@ async fn a_pending_escrow_is_locked_in_its_own_layout() {
         let pending = doc! {
             "status": "pending", "lockStatus": &gone, "transactions": &gone, "asset": &gone, "assetCode": "USDC", "lockTransactionHash": "awaited",
         };
-        let escrow = world.escrow_with(pending, doc! { "status": "assigned" }).await;
+        let escrow = world
+            .escrow_with(pending, doc! { "status": "assigned" })
+            .await;
         let body = funding(
             json!({ "deliveryId": escrow.delivery.to_hex(), "transactionHash": "awaited", "amount": 5, "fundedBy": "GP" }),
         );
@@ -77,7 +92,10 @@ async fn a_pending_escrow_is_locked_in_its_own_layout() {
             "lockStatus": { "$exists": false }, "asset": { "$exists": false },
         };
         assert_eq!(world.all("escrows", locked).await.len(), 1);
-        assert_eq!(world.stored("deliveries", escrow.delivery).await["status"], "assigned".into());
+        assert_eq!(
+            world.stored("deliveries", escrow.delivery).await["status"],
+            "assigned".into()
+        );
     }
 }
 
@@ -86,18 +104,43 @@ async fn simultaneous_fundings_without_any_lock_make_one_escrow() {
     for mut world in World::both().await {
         world.redis.process.kill();
         let lenient = [("APP_ENV", "development")];
-        let apps = [world.app_with(&lenient).await, world.app_with(&lenient).await];
+        let apps = [
+            world.app_with(&lenient).await,
+            world.app_with(&lenient).await,
+        ];
         let delivery = ObjectId::new().to_hex();
-        let bodies: Vec<Value> = (0..30).map(|_| funding(json!({ "deliveryId": delivery }))).collect();
+        let bodies: Vec<Value> = (0..30)
+            .map(|_| funding(json!({ "deliveryId": delivery })))
+            .collect();
 
-        let replies =
-            join_all(bodies.iter().zip(apps.iter().cycle()).map(|(body, app)| app.post("fund", body))).await;
+        let replies = join_all(
+            bodies
+                .iter()
+                .zip(apps.iter().cycle())
+                .map(|(body, app)| app.post("fund", body)),
+        )
+        .await;
 
-        assert_eq!(replies.iter().filter(|reply| reply.status == 201).count(), 1);
-        assert_eq!(replies.iter().filter(|reply| reply.code() == "invalid_state").count(), 29);
+        assert_eq!(
+            replies.iter().filter(|reply| reply.status == 201).count(),
+            1
+        );
+        assert_eq!(
+            replies
+                .iter()
+                .filter(|reply| reply.code() == "invalid_state")
+                .count(),
+            29
+        );
         assert_eq!(world.all("escrows", doc! {}).await.len(), 1);
         // The losers' hashes are free again.
-        assert_eq!(world.all("escrow_audit", doc! { "_id": { "$type": "string" } }).await.len(), 1);
+        assert_eq!(
+            world
+                .all("escrow_audit", doc! { "_id": { "$type": "string" } })
+                .await
+                .len(),
+            1
+        );
     }
 }
 
@@ -105,7 +148,11 @@ async fn simultaneous_fundings_without_any_lock_make_one_escrow() {
 async fn an_amount_is_never_rounded() {
     let world = World::new().await;
     let app = world.app().await;
-    let with_amount = |digits: &str| funding(json!({ "amount": "?" })).to_string().replace("\"?\"", digits);
+    let with_amount = |digits: &str| {
+        funding(json!({ "amount": "?" }))
+            .to_string()
+            .replace("\"?\"", digits)
+    };
     let exact = [
         ("0.0000001", "0.0000001"),
         ("1000.0", "1000"),
@@ -113,17 +160,38 @@ async fn an_amount_is_never_rounded() {
         ("\" 0.10 \"", "0.1"),
         ("922337203685.4775807", "922337203685.4775807"),
         ("9007199254740993", "9007199254740993"),
-        ("999999999999999999999999999.9999999", "999999999999999999999999999.9999999"),
+        (
+            "999999999999999999999999999.9999999",
+            "999999999999999999999999999.9999999",
+        ),
     ];
     for (sent, shown) in exact {
         let funded = app.post_text("fund", with_amount(sent)).await;
-        let read_back = app.read(funded.is(201).escrow()["_id"].as_str().unwrap()).await;
-        assert!(read_back.text.contains(&format!("\"amount\":{shown},")), "{}", read_back.text);
+        let read_back = app
+            .read(funded.is(201).escrow()["_id"].as_str().unwrap())
+            .await;
+        assert!(
+            read_back.text.contains(&format!("\"amount\":{shown},")),
+            "{}",
+            read_back.text
+        );
     }
-    for sent in
-        ["0", "-1", "0.00000001", "1e27", "1e999999999", "\"1,5\"", "\"1_0\"", "\"NaN\"", "true", "null"]
-    {
-        app.post_text("fund", with_amount(sent)).await.fails(400, "invalid_request").mentions("amount");
+    for sent in [
+        "0",
+        "-1",
+        "0.00000001",
+        "1e27",
+        "1e999999999",
+        "\"1,5\"",
+        "\"1_0\"",
+        "\"NaN\"",
+        "true",
+        "null",
+    ] {
+        app.post_text("fund", with_amount(sent))
+            .await
+            .fails(400, "invalid_request")
+            .mentions("amount");
     }
 }
 
@@ -156,14 +224,20 @@ async fn a_unique_index_on_the_contract_is_a_conflict_that_frees_the_hash() {
         let unique = IndexModel::builder()
             .keys(doc! { "contractId": 1 })
             .options(IndexOptions::builder().unique(true).build());
-        world.collection("escrows").create_index(unique.build()).await.unwrap();
+        world
+            .collection("escrows")
+            .create_index(unique.build())
+            .await
+            .unwrap();
         let (app, taken) = (world.app().await, world.escrow().await);
 
         let body = funding(json!({ "contractId": taken.contract, "transactionHash": "hash" }));
         app.post("fund", &body).await.fails(409, "contract_in_use");
 
         assert_eq!(world.all("deliveries", doc! {}).await.len(), 1);
-        app.post("fund", &funding(json!({ "transactionHash": "hash" }))).await.is(201);
+        app.post("fund", &funding(json!({ "transactionHash": "hash" })))
+            .await
+            .is(201);
     }
 }
 
@@ -176,7 +250,10 @@ async fn a_funding_that_a_pending_escrow_already_lists_is_not_listed_twice() {
             doc! { "hash": "awaited", "type": "fund", "note": "kept" },
         ];
         let escrow = world
-            .escrow_with(doc! { "lockStatus": "pending", "transactions": listed.to_vec() }, doc! {})
+            .escrow_with(
+                doc! { "lockStatus": "pending", "transactions": listed.to_vec() },
+                doc! {},
+            )
             .await;
         let body = funding(
             json!({ "deliveryId": escrow.delivery.to_hex(), "transactionHash": "awaited", "ledger": 7 }),
@@ -194,16 +271,25 @@ async fn a_funding_that_a_pending_escrow_already_lists_is_not_listed_twice() {
 async fn a_funding_must_meet_the_deliverys_terms() {
     let world = World::new().await;
     let (app, delivery) = (world.app().await, ObjectId::new());
-    let terms = doc! { "_id": delivery, "status": "pending", "escrowAmount": 100.0, "escrowAsset": "USDC" };
+    let terms =
+        doc! { "_id": delivery, "status": "pending", "escrowAmount": 100.0, "escrowAsset": "USDC" };
     world.insert("deliveries", terms).await;
     let fund = async |amount: &str, asset: &str| {
         let body = json!({ "deliveryId": delivery.to_hex(), "amount": amount, "asset": asset, "contractId": "C1", "transactionHash": "hash" });
         app.post("fund", &funding(body)).await
     };
 
-    fund("0.0000001", "DOGE").await.fails(409, "terms_mismatch").mentions("escrowAmount is 100");
-    fund("100.0000001", "USDC").await.fails(409, "terms_mismatch");
-    fund("100", "DOGE").await.fails(409, "terms_mismatch").mentions("escrowAsset is USDC");
+    fund("0.0000001", "DOGE")
+        .await
+        .fails(409, "terms_mismatch")
+        .mentions("escrowAmount is 100");
+    fund("100.0000001", "USDC")
+        .await
+        .fails(409, "terms_mismatch");
+    fund("100", "DOGE")
+        .await
+        .fails(409, "terms_mismatch")
+        .mentions("escrowAsset is USDC");
     assert_eq!(world.all("escrows", doc! {}).await, []);
 
     fund("100.00", "usdc").await.is(201);
@@ -226,7 +312,10 @@ async fn a_repeat_with_a_term_that_was_not_recorded_is_refused() {
     for (field, value) in others {
         let mut repeat = first.clone();
         repeat[field] = value;
-        app.post("fund", &repeat).await.fails(409, "hash_reused").mentions(field);
+        app.post("fund", &repeat)
+            .await
+            .fails(409, "hash_reused")
+            .mentions(field);
     }
 
     let mut repeat = first.clone();

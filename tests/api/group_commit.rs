@@ -8,12 +8,23 @@ async fn concurrent_releases_share_transactions_and_each_keeps_its_own_reply_and
     let (app, escrows) = (world.app().await, world.escrows(100).await);
     let hashes: Vec<String> = escrows.iter().map(|_| new_hash()).collect();
 
-    let replies = join_all(escrows.iter().zip(&hashes).map(|(escrow, hash)| app.release(escrow, hash))).await;
+    let replies = join_all(
+        escrows
+            .iter()
+            .zip(&hashes)
+            .map(|(escrow, hash)| app.release(escrow, hash)),
+    )
+    .await;
 
     for ((escrow, hash), reply) in escrows.iter().zip(&hashes).zip(replies) {
         assert_eq!(reply.is(200).escrow()["_id"], escrow.to_string());
-        let entry = world.audit_entry(doc! { "escrowId": escrow.id, "transactionHash": hash }).await;
-        assert_eq!(entry.get_str("requestId").ok(), reply.header("x-request-id"));
+        let entry = world
+            .audit_entry(doc! { "escrowId": escrow.id, "transactionHash": hash })
+            .await;
+        assert_eq!(
+            entry.get_str("requestId").ok(),
+            reply.header("x-request-id")
+        );
         world.assert_released_once(escrow).await;
     }
     assert_eq!(app.metric("escrow_batch_size_sum").await, 100.0);
@@ -23,7 +34,10 @@ async fn concurrent_releases_share_transactions_and_each_keeps_its_own_reply_and
 #[tokio::test]
 async fn a_bad_command_neither_fails_nor_holds_up_the_others() {
     let world = World::new().await;
-    let (app, good) = (world.app_with(&[("REQUEST_TIMEOUT_MS", "30000")]).await, world.escrows(60).await);
+    let (app, good) = (
+        world.app_with(&[("REQUEST_TIMEOUT_MS", "30000")]).await,
+        world.escrows(60).await,
+    );
     let [reused, held, rejected] = [
         world.escrow().await,
         world.escrow().await,
@@ -32,7 +46,9 @@ async fn a_bad_command_neither_fails_nor_holds_up_the_others() {
     let unreadable = world.escrow_with(doc! { "amount": "ten" }, doc! {}).await;
     // Only the unique key can tell that this spelling is taken, so it fails the whole transaction.
     let digits = format!("ab{}", &new_hash()[2..]);
-    app.release(world.escrow().await, &format!("aB{}", &digits[2..])).await.is(200);
+    app.release(world.escrow().await, &format!("aB{}", &digits[2..]))
+        .await
+        .is(200);
     world
         .db
         .run_command(doc! { "collMod": "escrows", "validator": { "frozen": { "$exists": false } } })
@@ -49,20 +65,39 @@ async fn a_bad_command_neither_fails_nor_holds_up_the_others() {
         .unwrap();
 
     let begin_all = |escrows: &[Escrow]| {
-        escrows.iter().map(|escrow| app.begin_release(escrow, &new_hash())).collect::<Vec<_>>()
+        escrows
+            .iter()
+            .map(|escrow| app.begin_release(escrow, &new_hash()))
+            .collect::<Vec<_>>()
     };
     let mut others = begin_all(&good[..30]);
-    let [reused_reply, held_reply, rejected_reply, unreadable_reply] =
-        [(&reused, digits.as_str()), (&held, "held"), (&rejected, "rejected"), (&unreadable, "unreadable")]
-            .map(|(escrow, hash)| app.begin_release(escrow, hash));
+    let [reused_reply, held_reply, rejected_reply, unreadable_reply] = [
+        (&reused, digits.as_str()),
+        (&held, "held"),
+        (&rejected, "rejected"),
+        (&unreadable, "unreadable"),
+    ]
+    .map(|(escrow, hash)| app.begin_release(escrow, hash));
     others.extend(begin_all(&good[30..]));
 
     for reply in join_all(others).await {
         reply.unwrap().unwrap().is(200);
     }
-    reused_reply.await.unwrap().unwrap().fails(409, "hash_reused");
-    rejected_reply.await.unwrap().unwrap().fails(500, "database_unavailable");
-    unreadable_reply.await.unwrap().unwrap().fails(500, "invalid_record");
+    reused_reply
+        .await
+        .unwrap()
+        .unwrap()
+        .fails(409, "hash_reused");
+    rejected_reply
+        .await
+        .unwrap()
+        .unwrap()
+        .fails(500, "database_unavailable");
+    unreadable_reply
+        .await
+        .unwrap()
+        .unwrap()
+        .fails(500, "invalid_record");
     // The others were answered while the document was still held.
     intruder.commit_transaction().await.unwrap();
     held_reply.await.unwrap().unwrap().is(200);
@@ -79,13 +114,24 @@ async fn each_delivery_that_a_validator_rejects_costs_one_transaction() {
     let world = World::on(&mongo).await;
     let (app, escrows) = (world.app().await, world.escrows(100).await);
     for escrow in escrows.iter().step_by(20) {
-        world.set("deliveries", escrow.delivery, doc! { "frozen": true }).await;
+        world
+            .set("deliveries", escrow.delivery, doc! { "frozen": true })
+            .await;
     }
     let rule = doc! { "$nor": [{ "frozen": true, "status": "completed" }] };
-    world.db.run_command(doc! { "collMod": "deliveries", "validator": rule }).await.unwrap();
+    world
+        .db
+        .run_command(doc! { "collMod": "deliveries", "validator": rule })
+        .await
+        .unwrap();
     let before = mongo.aborted_transactions().await;
 
-    let replies = join_all(escrows.iter().map(|escrow| app.begin_release(escrow, &new_hash()))).await;
+    let replies = join_all(
+        escrows
+            .iter()
+            .map(|escrow| app.begin_release(escrow, &new_hash())),
+    )
+    .await;
 
     assert_eq!(mongo.aborted_transactions().await - before, 5);
     for (position, (escrow, reply)) in escrows.iter().zip(replies).enumerate() {
@@ -106,13 +152,17 @@ async fn after_a_conflict_the_delivery_is_claimed_and_a_refusal_leaves_no_mark_o
     let (app, proxy) = world.app_behind_proxy(&[]).await;
     let (busy, cancelled) = (world.escrow().await, world.escrow().await);
     let mut replies = Vec::new();
-    for (escrow, change) in [(&busy, doc! { "note": 1 }), (&cancelled, doc! { "status": "cancelled" })] {
+    for (escrow, change) in [
+        (&busy, doc! { "note": 1 }),
+        (&cancelled, doc! { "status": "cancelled" }),
+    ] {
         let write = proxy.trap("releasedAt", Effect::HoldRequest);
         let release = app.begin_release(escrow, &new_hash());
         write.sprung().await;
         world.set("deliveries", escrow.delivery, change).await;
         let before = world.stored("deliveries", escrow.delivery).await;
-        let is_claim = |request: &str| request.contains("startTransaction") && request.contains("updatedAt");
+        let is_claim =
+            |request: &str| request.contains("startTransaction") && request.contains("updatedAt");
         let claim = proxy.trap_when(is_claim, Effect::HoldRequest);
         drop(write);
         claim.sprung().await;
@@ -123,7 +173,10 @@ async fn after_a_conflict_the_delivery_is_claimed_and_a_refusal_leaves_no_mark_o
     replies[0].0.is(200);
     world.assert_released_once(&busy).await;
     replies[1].0.fails(409, "delivery_blocked");
-    assert_eq!(world.stored("deliveries", cancelled.delivery).await, replies[1].1);
+    assert_eq!(
+        world.stored("deliveries", cancelled.delivery).await,
+        replies[1].1
+    );
 }
 
 #[tokio::test]
@@ -133,7 +186,12 @@ async fn a_commit_that_is_interrupted_is_asked_about_again() {
     let (app, escrow) = (world.app().await, world.escrow().await);
     let data = doc! { "failCommands": ["commitTransaction"], "errorCode": 11601 };
     let once = doc! { "configureFailPoint": "failCommand", "mode": { "times": 1 }, "data": data };
-    mongo.members[0].admin().await.run_command(once).await.unwrap();
+    mongo.members[0]
+        .admin()
+        .await
+        .run_command(once)
+        .await
+        .unwrap();
 
     app.release(&escrow, "hash").await.is(200);
 
@@ -165,18 +223,45 @@ async fn transactions_that_hang_do_not_block_the_queue() {
 async fn on_a_standalone_server_a_rejected_delivery_does_not_leave_the_others_unfinished() {
     let world = World::standalone().await;
     let (app, mut escrows) = (world.app().await, world.escrows(60).await);
-    escrows.insert(30, world.escrow_with(doc! {}, doc! { "frozen": true }).await);
+    escrows.insert(
+        30,
+        world.escrow_with(doc! {}, doc! { "frozen": true }).await,
+    );
     let rule = doc! { "$nor": [{ "frozen": true, "status": "completed" }] };
-    world.db.run_command(doc! { "collMod": "deliveries", "validator": rule }).await.unwrap();
+    world
+        .db
+        .run_command(doc! { "collMod": "deliveries", "validator": rule })
+        .await
+        .unwrap();
 
-    let replies = join_all(escrows.iter().map(|escrow| app.begin_release(escrow, &new_hash()))).await;
+    let replies = join_all(
+        escrows
+            .iter()
+            .map(|escrow| app.begin_release(escrow, &new_hash())),
+    )
+    .await;
 
     // Before the sweep can have helped.
-    let owing = world.all("escrows", doc! { "owedWrites": { "$exists": true } }).await;
+    let owing = world
+        .all("escrows", doc! { "owedWrites": { "$exists": true } })
+        .await;
     let rejected = escrows.remove(30);
-    assert_eq!(owing.iter().map(|it| it.get_object_id("_id").unwrap()).collect::<Vec<_>>(), [rejected.id]);
-    assert!(replies.into_iter().all(|reply| reply.unwrap().unwrap().status == 200));
-    assert_eq!(world.outcome(&rejected).await, ("released".into(), "in_progress".into(), 1, 1));
+    assert_eq!(
+        owing
+            .iter()
+            .map(|it| it.get_object_id("_id").unwrap())
+            .collect::<Vec<_>>(),
+        [rejected.id]
+    );
+    assert!(
+        replies
+            .into_iter()
+            .all(|reply| reply.unwrap().unwrap().status == 200)
+    );
+    assert_eq!(
+        world.outcome(&rejected).await,
+        ("released".into(), "in_progress".into(), 1, 1)
+    );
     for escrow in &escrows {
         world.assert_released_once(escrow).await;
     }
@@ -186,13 +271,20 @@ async fn on_a_standalone_server_a_rejected_delivery_does_not_leave_the_others_un
 async fn while_mongodb_refuses_everything_a_batch_stays_whole_and_waits() {
     let mongo = Mongo::replica_set(&mongo::mongod()).await;
     let world = World::on(&mongo).await;
-    let (app, escrows) = (world.app_with(&[("REQUEST_TIMEOUT_MS", "4000")]).await, world.escrows(128).await);
+    let (app, escrows) = (
+        world.app_with(&[("REQUEST_TIMEOUT_MS", "4000")]).await,
+        world.escrows(128).await,
+    );
     // LockTimeout, which a transaction may try again. The delay lets the requests gather into batches.
     let refusal = doc! { "errorCode": 24, "blockConnection": true, "blockTimeMS": 30, "namespace": format!("{}.escrows", world.db.name()) };
-    mongo.members[0].fail_commands(&["aggregate"], refusal).await;
+    mongo.members[0]
+        .fail_commands(&["aggregate"], refusal)
+        .await;
 
     let replies = futures_util::future::join_all(
-        escrows.iter().map(async |escrow| app.release(escrow, &new_hash()).await),
+        escrows
+            .iter()
+            .map(async |escrow| app.release(escrow, &new_hash()).await),
     )
     .await;
 
@@ -202,22 +294,39 @@ async fn while_mongodb_refuses_everything_a_batch_stays_whole_and_waits() {
         .run_command(doc! { "configureFailPoint": "failCommand", "mode": "off" })
         .await
         .unwrap();
-    assert!(replies.iter().all(|reply| reply.code() == "database_unavailable"));
+    assert!(
+        replies
+            .iter()
+            .all(|reply| reply.code() == "database_unavailable")
+    );
     // Halved down to lone commands, each would make about twenty.
-    assert!((1..128 * 8).contains(&off.get_i32("count").unwrap()), "{off}");
+    assert!(
+        (1..128 * 8).contains(&off.get_i32("count").unwrap()),
+        "{off}"
+    );
 }
 
 #[tokio::test]
 async fn a_living_instances_stalled_transaction_is_aborted_and_its_release_is_still_made_once() {
     let world = World::new().await;
-    let ((app, proxy), escrow) =
-        (world.app_behind_proxy(&[("REQUEST_TIMEOUT_MS", "60000")]).await, world.escrow().await);
+    let ((app, proxy), escrow) = (
+        world
+            .app_behind_proxy(&[("REQUEST_TIMEOUT_MS", "60000")])
+            .await,
+        world.escrow().await,
+    );
     let stall = proxy.trap("commitTransaction", Effect::HoldRequest);
-    let (release, aborted) = (app.begin_release(&escrow, "hash"), world.collection("escrows"));
+    let (release, aborted) = (
+        app.begin_release(&escrow, "hash"),
+        world.collection("escrows"),
+    );
     stall.sprung().await;
 
     // This write waits for the transaction, whichever instance's reaper ends it.
-    aborted.update_one(doc! { "_id": escrow.id }, doc! { "$set": { "note": "x" } }).await.unwrap();
+    aborted
+        .update_one(doc! { "_id": escrow.id }, doc! { "$set": { "note": "x" } })
+        .await
+        .unwrap();
     drop(stall);
 
     release.await.unwrap().unwrap().is(200);

@@ -27,11 +27,18 @@ async fn a_frozen_or_stopped_redis_shows_in_health_and_production_refuses_until_
         let escrow = world.escrow().await;
         world.redis.process.signal(signal);
 
-        app.health_becomes("redis", "reconnecting").await.fails(503, "lock_unavailable");
+        app.health_becomes("redis", "reconnecting")
+            .await
+            .fails(503, "lock_unavailable");
         app.get("/health/live").await.is(200);
-        app.release(&escrow, "hash").await.fails(500, "lock_unavailable");
+        app.release(&escrow, "hash")
+            .await
+            .fails(500, "lock_unavailable");
         world.assert_untouched(&escrow).await;
-        assert_eq!(app.metric("escrow_redis_breaker_open{node=\"0\"}").await, 1.0);
+        assert_eq!(
+            app.metric("escrow_redis_breaker_open{node=\"0\"}").await,
+            1.0
+        );
 
         match signal {
             Signal::SIGSTOP => world.redis.process.signal(Signal::SIGCONT),
@@ -41,7 +48,11 @@ async fn a_frozen_or_stopped_redis_shows_in_health_and_production_refuses_until_
         app.release(&escrow, &new_hash()).await.is(200);
     }
     // Both were turned away by the open breaker, not by a time-out.
-    assert_eq!(app.metric("escrow_lock_failures_total{cause=\"breaker_open\"}").await, 2.0);
+    assert_eq!(
+        app.metric("escrow_lock_failures_total{cause=\"breaker_open\"}")
+            .await,
+        2.0
+    );
 }
 
 #[tokio::test]
@@ -50,13 +61,21 @@ async fn a_frozen_or_stopped_mongodb_shows_in_health_and_the_service_recovers() 
     let world = World::on(&mongo).await;
     let app = world.app_with(&[("REQUEST_TIMEOUT_MS", "4000")]).await;
     for signal in [Signal::SIGSTOP, Signal::SIGKILL] {
-        let (escrow, hash, server) = (world.escrow().await, new_hash(), &mut mongo.members[0].process);
+        let (escrow, hash, server) = (
+            world.escrow().await,
+            new_hash(),
+            &mut mongo.members[0].process,
+        );
         app.read(&escrow).await.is(200);
         server.signal(signal);
 
-        app.health_becomes("mongodb", "disconnected").await.fails(503, "database_unavailable");
+        app.health_becomes("mongodb", "disconnected")
+            .await
+            .fails(503, "database_unavailable");
         app.read(&escrow).await.fails(500, "database_unavailable");
-        app.release(&escrow, &hash).await.fails(500, "database_unavailable");
+        app.release(&escrow, &hash)
+            .await
+            .fails(500, "database_unavailable");
 
         match signal {
             Signal::SIGSTOP => server.signal(Signal::SIGCONT),
@@ -72,10 +91,18 @@ async fn a_redis_that_refuses_writes_is_not_ready() {
     let world = World::new().await;
     let app = world.app().await;
 
-    world.redis.run::<()>(&["CONFIG", "SET", "maxmemory", "1"]).await;
-    app.health_becomes("redis", "reconnecting").await.fails(503, "lock_unavailable");
+    world
+        .redis
+        .run::<()>(&["CONFIG", "SET", "maxmemory", "1"])
+        .await;
+    app.health_becomes("redis", "reconnecting")
+        .await
+        .fails(503, "lock_unavailable");
 
-    world.redis.run::<()>(&["CONFIG", "SET", "maxmemory", "0"]).await;
+    world
+        .redis
+        .run::<()>(&["CONFIG", "SET", "maxmemory", "0"])
+        .await;
     app.health_becomes("redis", "ready").await.is(200);
 }
 
@@ -83,7 +110,9 @@ async fn a_redis_that_refuses_writes_is_not_ready() {
 async fn development_starts_without_redis_and_picks_it_up() {
     let mut world = World::new().await;
     world.redis.process.kill();
-    let app = world.app_with(&[("APP_ENV", "development"), ("REDIS_LOCK_RETRY_COUNT", "0")]).await;
+    let app = world
+        .app_with(&[("APP_ENV", "development"), ("REDIS_LOCK_RETRY_COUNT", "0")])
+        .await;
 
     assert!(app.logged("Redis is unavailable").await.contains("WARN"));
     assert_eq!(app.get("/health").await.is(200).body["redis"], "connecting");
@@ -93,7 +122,9 @@ async fn development_starts_without_redis_and_picks_it_up() {
     app.health_becomes("redis", "ready").await;
     let held = world.escrow().await;
     world.redis.set(&held.lock_key(), "node").await;
-    app.release(&held, "locked").await.fails(500, "lock_unavailable");
+    app.release(&held, "locked")
+        .await
+        .fails(500, "lock_unavailable");
 }
 
 #[tokio::test]
@@ -102,8 +133,13 @@ async fn a_mongodb_that_answers_queries_but_takes_no_writes_is_not_healthy() {
     let world = World::on(&mongo).await;
     let (app, admin) = (world.app().await, mongo.members[0].admin().await);
 
-    admin.run_command(doc! { "fsync": 1, "lock": true }).await.unwrap();
-    app.health_becomes("mongodb", "disconnected").await.fails(503, "database_unavailable");
+    admin
+        .run_command(doc! { "fsync": 1, "lock": true })
+        .await
+        .unwrap();
+    app.health_becomes("mongodb", "disconnected")
+        .await
+        .fails(503, "database_unavailable");
 
     admin.run_command(doc! { "fsyncUnlock": 1 }).await.unwrap();
     app.health_becomes("mongodb", "connected").await.is(200);

@@ -17,16 +17,29 @@ async fn every_failure_has_the_same_shape() {
     let world = World::new().await;
     let app = world.app().await;
 
-    for path in ["/nowhere", "/api/v1/nowhere", "/docs/nothing.js", "/admin/nothing.js"] {
+    for path in [
+        "/nowhere",
+        "/api/v1/nowhere",
+        "/docs/nothing.js",
+        "/admin/nothing.js",
+    ] {
         app.get(path).await.fails(404, "route_not_found");
     }
     assert_eq!(
-        app.get("/api/v1/escrow/release").await.fails(405, "method_not_allowed").header("allow"),
+        app.get("/api/v1/escrow/release")
+            .await
+            .fails(405, "method_not_allowed")
+            .header("allow"),
         Some("POST")
     );
-    app.delete("/openapi.json").await.fails(405, "method_not_allowed");
+    app.delete("/openapi.json")
+        .await
+        .fails(405, "method_not_allowed");
     app.read("%FF").await.fails(400, "invalid_request");
-    app.post_text("release", "{oops").await.fails(400, "invalid_request").mentions("not valid JSON");
+    app.post_text("release", "{oops")
+        .await
+        .fails(400, "invalid_request")
+        .mentions("not valid JSON");
     Reply::to(app.change("release").body("{}"))
         .await
         .unwrap()
@@ -39,8 +52,15 @@ async fn every_reply_says_whether_it_is_a_success() {
     let world = World::new().await;
     let (app, escrow) = (world.app().await, world.escrow().await);
     let description = app.get("/openapi.json").await.body;
-    let paths = description["paths"].as_object().unwrap().iter().filter(|(_, it)| it["get"].is_object());
-    let mut replies = vec![app.release(&escrow, "hash").await, app.release(&escrow, "other").await];
+    let paths = description["paths"]
+        .as_object()
+        .unwrap()
+        .iter()
+        .filter(|(_, it)| it["get"].is_object());
+    let mut replies = vec![
+        app.release(&escrow, "hash").await,
+        app.release(&escrow, "other").await,
+    ];
     for (path, _) in paths {
         replies.push(app.get(&path.replace("{id}", &escrow.to_string())).await);
     }
@@ -58,8 +78,12 @@ async fn a_body_may_be_64_kib_and_no_more() {
     let app = world.app().await;
     let padded = |size: usize| format!("{{}}{}", " ".repeat(size - 2));
 
-    app.post_text("release", padded(65_536)).await.says("escrowId is required");
-    app.post_text("release", padded(65_537)).await.fails(413, "body_too_large");
+    app.post_text("release", padded(65_536))
+        .await
+        .says("escrowId is required");
+    app.post_text("release", padded(65_537))
+        .await
+        .fails(413, "body_too_large");
 }
 
 #[tokio::test]
@@ -67,9 +91,17 @@ async fn a_callers_request_id_is_kept_if_it_is_one_word() {
     let world = World::new().await;
     let app = world.app().await;
     let id_for = async |sent: &str| {
-        let reply =
-            Reply::to(app.request(Method::GET, "/nowhere").header("x-request-id", sent)).await.unwrap();
-        reply.fails(404, "route_not_found").header("x-request-id").unwrap().to_owned()
+        let reply = Reply::to(
+            app.request(Method::GET, "/nowhere")
+                .header("x-request-id", sent),
+        )
+        .await
+        .unwrap();
+        reply
+            .fails(404, "route_not_found")
+            .header("x-request-id")
+            .unwrap()
+            .to_owned()
     };
 
     assert_eq!(id_for("trace-7").await, "trace-7");
@@ -80,27 +112,55 @@ async fn a_callers_request_id_is_kept_if_it_is_one_word() {
 #[tokio::test]
 async fn only_listed_origins_are_allowed() {
     let world = World::new().await;
-    let app = world.app_with(&[("CORS_ORIGIN", "https://App.Example.com/ , http://localhost:5173")]).await;
+    let app = world
+        .app_with(&[(
+            "CORS_ORIGIN",
+            "https://App.Example.com/ , http://localhost:5173",
+        )])
+        .await;
     let from = async |origin: &str, method: Method| {
-        let request = app.with_token(None).request(method, "/api/v1/escrow/release").header("origin", origin);
+        let request = app
+            .with_token(None)
+            .request(method, "/api/v1/escrow/release")
+            .header("origin", origin);
         let request = request.header("access-control-request-headers", "authorization,prefer");
-        Reply::to(request.header("access-control-request-method", "POST")).await.unwrap()
+        Reply::to(request.header("access-control-request-method", "POST"))
+            .await
+            .unwrap()
     };
 
     let preflight = from("https://app.example.com", Method::OPTIONS).await;
-    assert_eq!(preflight.is(200).header("access-control-allow-origin"), Some("https://app.example.com"));
+    assert_eq!(
+        preflight.is(200).header("access-control-allow-origin"),
+        Some("https://app.example.com")
+    );
     let refusal = from("http://localhost:5173", Method::POST).await;
     assert_eq!(
-        refusal.fails(401, "unauthenticated").header("access-control-allow-origin"),
+        refusal
+            .fails(401, "unauthenticated")
+            .header("access-control-allow-origin"),
         Some("http://localhost:5173")
     );
-    for name in ["idempotent-replayed", "retry-after", "content-disposition", "preference-applied"] {
-        assert!(refusal.header("access-control-expose-headers").unwrap().contains(name), "{name}");
+    for name in [
+        "idempotent-replayed",
+        "retry-after",
+        "content-disposition",
+        "preference-applied",
+    ] {
+        assert!(
+            refusal
+                .header("access-control-expose-headers")
+                .unwrap()
+                .contains(name),
+            "{name}"
+        );
     }
     let allowed = preflight.header("access-control-allow-headers").unwrap();
     assert!(allowed.contains("prefer"), "{allowed}");
     assert_eq!(
-        from("https://other.example.com", Method::OPTIONS).await.header("access-control-allow-origin"),
+        from("https://other.example.com", Method::OPTIONS)
+            .await
+            .header("access-control-allow-origin"),
         None
     );
 }
@@ -124,11 +184,16 @@ async fn a_client_that_sends_slowly_is_cut_off() {
         token("a", "admin")
     );
 
-    let (headers, body) =
-        tokio::join!(stall_after(head.clone()), stall_after(format!("{head}Content-Length: 99\r\n\r\n{{")));
+    let (headers, body) = tokio::join!(
+        stall_after(head.clone()),
+        stall_after(format!("{head}Content-Length: 99\r\n\r\n{{"))
+    );
 
     assert_eq!(headers, "");
-    assert!(body.starts_with("HTTP/1.1 408") && body.contains("request_timeout"), "{body}");
+    assert!(
+        body.starts_with("HTTP/1.1 408") && body.contains("request_timeout"),
+        "{body}"
+    );
 }
 
 #[tokio::test]
@@ -144,7 +209,9 @@ async fn a_client_that_never_reads_its_replies_is_cut_off() {
         }
     };
 
-    tokio::time::timeout(PATIENCE, keep_asking).await.expect("the connection stayed open");
+    tokio::time::timeout(PATIENCE, keep_asking)
+        .await
+        .expect("the connection stayed open");
 }
 
 #[tokio::test]
@@ -152,7 +219,12 @@ async fn a_slash_at_the_end_makes_no_difference() {
     let world = World::new().await;
     let (app, escrow) = (world.app().await, world.escrow().await);
 
-    app.post("release/", &json!({ "escrowId": escrow.to_string(), "transactionHash": "hash" })).await.is(200);
+    app.post(
+        "release/",
+        &json!({ "escrowId": escrow.to_string(), "transactionHash": "hash" }),
+    )
+    .await
+    .is(200);
 
     for path in [
         &format!("/api/v1/escrow/{escrow}/"),
@@ -173,15 +245,35 @@ async fn a_compressed_body_is_inflated_up_to_the_size_limit() {
     let send = async |encoding: &str, mut compressed: Box<dyn Read + '_>| {
         let mut body = Vec::new();
         compressed.read_to_end(&mut body).unwrap();
-        let request = app.change("release").header("content-type", "application/json");
-        Reply::to(request.header("content-encoding", encoding).body(body)).await.unwrap()
+        let request = app
+            .change("release")
+            .header("content-type", "application/json");
+        Reply::to(request.header("content-encoding", encoding).body(body))
+            .await
+            .unwrap()
     };
-    let body = json!({ "escrowId": world.escrow().await.to_string(), "transactionHash": "hash" }).to_string();
+    let body = json!({ "escrowId": world.escrow().await.to_string(), "transactionHash": "hash" })
+        .to_string();
     let (large, level) = (format!("{body:65535}  "), Compression::default());
 
-    send("gzip", Box::new(GzEncoder::new(large.as_bytes(), level))).await.fails(413, "body_too_large");
-    send("gzip", Box::new(body.as_bytes())).await.fails(400, "invalid_request").mentions("not compressed");
-    send("br", Box::new(body.as_bytes())).await.fails(400, "invalid_request").mentions("gzip or deflate");
-    send("GZIP", Box::new(GzEncoder::new(body.as_bytes(), level))).await.is(200);
-    send("deflate", Box::new(ZlibEncoder::new(body.as_bytes(), level))).await.replays();
+    send("gzip", Box::new(GzEncoder::new(large.as_bytes(), level)))
+        .await
+        .fails(413, "body_too_large");
+    send("gzip", Box::new(body.as_bytes()))
+        .await
+        .fails(400, "invalid_request")
+        .mentions("not compressed");
+    send("br", Box::new(body.as_bytes()))
+        .await
+        .fails(400, "invalid_request")
+        .mentions("gzip or deflate");
+    send("GZIP", Box::new(GzEncoder::new(body.as_bytes(), level)))
+        .await
+        .is(200);
+    send(
+        "deflate",
+        Box::new(ZlibEncoder::new(body.as_bytes(), level)),
+    )
+    .await
+    .replays();
 }

@@ -5,7 +5,12 @@ const LOCKS: &str = "/api/v1/admin/locks";
 #[tokio::test]
 async fn a_lock_held_for_the_whole_wait_fails_after_the_set_retries() {
     let world = World::new().await;
-    let app = world.app_with(&[("REDIS_LOCK_RETRY_COUNT", "2"), ("REDIS_LOCK_RETRY_DELAY_MS", "10")]).await;
+    let app = world
+        .app_with(&[
+            ("REDIS_LOCK_RETRY_COUNT", "2"),
+            ("REDIS_LOCK_RETRY_DELAY_MS", "10"),
+        ])
+        .await;
     let escrow = world.escrow().await;
     world.redis.set(&escrow.lock_key(), "node").await;
 
@@ -17,28 +22,52 @@ async fn a_lock_held_for_the_whole_wait_fails_after_the_set_retries() {
             .says(&format!("Failed to acquire lock for {}", escrow.lock_key()));
         assert_eq!(reply.header("retry-after"), Some("1"));
     }
-    app.refund(&escrow, "hash").await.fails(500, "lock_unavailable");
+    app.refund(&escrow, "hash")
+        .await
+        .fails(500, "lock_unavailable");
 
     assert_eq!(world.redis.get(&escrow.lock_key()).await.unwrap(), "node");
     world.assert_untouched(&escrow).await;
-    assert_eq!(app.metric("escrow_lock_failures_total{cause=\"timeout\"}").await, 3.0);
+    assert_eq!(
+        app.metric("escrow_lock_failures_total{cause=\"timeout\"}")
+            .await,
+        3.0
+    );
 }
 
 #[tokio::test]
 async fn a_waiter_goes_on_when_the_lock_is_freed_and_history_covers_every_instance() {
     let world = World::new().await;
-    let (patient, hasty) = (world.app().await, world.app_with(&[("REDIS_LOCK_RETRY_COUNT", "0")]).await);
+    let (patient, hasty) = (
+        world.app().await,
+        world.app_with(&[("REDIS_LOCK_RETRY_COUNT", "0")]).await,
+    );
     let escrow = world.escrow().await;
-    patient.release(world.escrow().await, "uncontended").await.is(200);
+    patient
+        .release(world.escrow().await, "uncontended")
+        .await
+        .is(200);
     world.redis.set(&escrow.lock_key(), "node").await;
-    hasty.release(&escrow, "hash").await.fails(500, "lock_unavailable");
-    world.redis.run::<()>(&["PEXPIRE", &escrow.lock_key(), "600"]).await;
+    hasty
+        .release(&escrow, "hash")
+        .await
+        .fails(500, "lock_unavailable");
+    world
+        .redis
+        .run::<()>(&["PEXPIRE", &escrow.lock_key(), "600"])
+        .await;
 
     patient.release(&escrow, "hash").await.is(200);
 
     let history = hasty.get(&format!("{LOCKS}/history")).await;
     let entries = history.body["data"]["entries"].as_array().unwrap();
-    assert_eq!(entries.iter().map(|entry| &entry["lockEvent"]).collect::<Vec<_>>(), ["waited", "failed"]);
+    assert_eq!(
+        entries
+            .iter()
+            .map(|entry| &entry["lockEvent"])
+            .collect::<Vec<_>>(),
+        ["waited", "failed"]
+    );
     assert!(entries[0]["lockWaitMs"].as_u64().unwrap() >= 100);
 }
 
@@ -46,7 +75,9 @@ async fn a_waiter_goes_on_when_the_lock_is_freed_and_history_covers_every_instan
 async fn a_lost_reply_to_set_or_unlock_leaves_no_lock_and_fails_no_release() {
     let world = World::new().await;
     let proxy = Proxy::to(world.redis.port).await;
-    let app = world.app_with(&[("REDIS_URL", &format!("redis://127.0.0.1:{}", proxy.port))]).await;
+    let app = world
+        .app_with(&[("REDIS_URL", &format!("redis://127.0.0.1:{}", proxy.port))])
+        .await;
     for command in ["\r\nNX\r\n", "'DEL'"] {
         let (escrow, loss) = (world.escrow().await, proxy.trap(command, Effect::LoseReply));
         world.redis.run::<()>(&["SCRIPT", "FLUSH"]).await;
@@ -91,9 +122,18 @@ async fn slow_work_extends_its_lease_but_never_a_successors() {
 async fn the_list_shows_other_programs_locks_and_never_uses_keys() {
     let world = World::new().await;
     let (app, id) = (world.app().await, ObjectId::new());
-    world.redis.set(&format!("escrow:release:{id}"), "node-token").await;
-    world.redis.run::<()>(&["SET", "escrow:release:CABC", "<b>forever</b>"]).await;
-    world.redis.run::<()>(&["HSET", "escrow:release:odd", "not", "a lock"]).await;
+    world
+        .redis
+        .set(&format!("escrow:release:{id}"), "node-token")
+        .await;
+    world
+        .redis
+        .run::<()>(&["SET", "escrow:release:CABC", "<b>forever</b>"])
+        .await;
+    world
+        .redis
+        .run::<()>(&["HSET", "escrow:release:odd", "not", "a lock"])
+        .await;
     world.redis.set("session:1", "unrelated").await;
 
     let list = app.get(LOCKS).await.body["data"].take();
@@ -108,11 +148,24 @@ async fn the_list_shows_other_programs_locks_and_never_uses_keys() {
 
     world
         .redis
-        .run::<()>(&["EVAL", "for i = 1, 3000 do redis.call('SET', 'escrow:release:' .. i, 't') end", "0"])
+        .run::<()>(&[
+            "EVAL",
+            "for i = 1, 3000 do redis.call('SET', 'escrow:release:' .. i, 't') end",
+            "0",
+        ])
         .await;
     let list = app.get(LOCKS).await.body["data"].take();
-    assert_eq!((list["locks"].as_array().unwrap().len(), &list["truncated"]), (1000, &json!(true)));
-    assert!(!world.redis.run::<String>(&["INFO", "commandstats"]).await.contains("cmdstat_keys"));
+    assert_eq!(
+        (list["locks"].as_array().unwrap().len(), &list["truncated"]),
+        (1000, &json!(true))
+    );
+    assert!(
+        !world
+            .redis
+            .run::<String>(&["INFO", "commandstats"])
+            .await
+            .contains("cmdstat_keys")
+    );
 }
 
 #[tokio::test]
@@ -123,14 +176,19 @@ async fn a_forced_unlock_checks_the_holder_and_is_audited() {
     app.delete(&path).await.fails(404, "lock_not_found");
     world.redis.set(&escrow.lock_key(), "stuck").await;
 
-    app.delete(&format!("{path}?holder=earlier")).await.fails(409, "holder_changed");
+    app.delete(&format!("{path}?holder=earlier"))
+        .await
+        .fails(409, "holder_changed");
     assert_eq!(world.redis.lock_keys().await.len(), 1);
     app.delete(&format!("{path}?holder=stuck")).await.is(200);
 
     assert_eq!(world.redis.lock_keys().await, [""; 0]);
     let forced = doc! { "action": "force_unlock", "outcome": "success", "escrowId": escrow.id, "holder": "stuck", "caller.userId": "operator" };
     assert_eq!(world.all("escrow_audit", forced).await.len(), 1);
-    assert_eq!(app.get(&format!("{LOCKS}/history")).await.body["data"]["entries"][0]["lockEvent"], "forced");
+    assert_eq!(
+        app.get(&format!("{LOCKS}/history")).await.body["data"]["entries"][0]["lockEvent"],
+        "forced"
+    );
 }
 
 #[tokio::test]
@@ -149,7 +207,17 @@ async fn a_forced_unlock_that_comes_too_late_says_so() {
     let (reply, ()) = tokio::join!(app.delete(&path), change_hands);
 
     reply.fails(409, "holder_changed");
-    assert_eq!(world.redis.get(&escrow.lock_key()).await.unwrap(), "successor");
-    world.audit_entry(doc! { "action": "force_unlock", "code": "holder_changed" }).await;
-    assert_eq!(world.all("escrow_audit", doc! { "outcome": "success" }).await, []);
+    assert_eq!(
+        world.redis.get(&escrow.lock_key()).await.unwrap(),
+        "successor"
+    );
+    world
+        .audit_entry(doc! { "action": "force_unlock", "code": "holder_changed" })
+        .await;
+    assert_eq!(
+        world
+            .all("escrow_audit", doc! { "outcome": "success" })
+            .await,
+        []
+    );
 }

@@ -31,6 +31,7 @@ mod fund;
 mod group_commit;
 mod health;
 mod http;
+mod imports;
 mod isolation;
 mod large_records;
 mod limits;

@@ -9,8 +9,11 @@ async fn the_file_is_in_time_order_with_signed_amounts_and_is_the_same_once_its_
     let world = World::new().await;
     let app = world.app().await;
     let escrow = paid(&world, 100, "ann", shares(0, 98, 3)).await;
-    world.set("escrows", escrow.id, doc! { "payeeAddress": "GANN" }).await;
-    let refunded = doc! { "lockStatus": "refunded", "lockedAt": on("09-01"), "refundedAt": on("09-20") };
+    world
+        .set("escrows", escrow.id, doc! { "payeeAddress": "GANN" })
+        .await;
+    let refunded =
+        doc! { "lockStatus": "refunded", "lockedAt": on("09-01"), "refundedAt": on("09-20") };
     held(&world, 5, "bob", refunded).await;
 
     let open = file(&app, "").await;
@@ -22,7 +25,10 @@ async fn the_file_is_in_time_order_with_signed_amounts_and_is_the_same_once_its_
             .ends_with(",transactionHash,id,signedAmount,movedAt,trackingNumber,payeeAddress")
     );
     assert_eq!(
-        columns(&open, "at type amount signedAmount customer driver trackingNumber payeeAddress"),
+        columns(
+            &open,
+            "at type amount signedAmount customer driver trackingNumber payeeAddress"
+        ),
         [
             "2025-09-01T00:00:00.000Z funded 5 5 shop bob T-5",
             "2025-09-03T00:00:00.000Z funded 100 100 shop ann T-100",
@@ -48,7 +54,11 @@ async fn a_file_too_large_to_sort_in_memory_is_whole_and_in_order_open_and_close
         let [funded, released] = ["09-03", "10-06"].map(|day| on(day).saturating_add_millis(-n));
         doc! { "delivery": ObjectId::new(), "amount": n + 1, "asset": "XLM", "lockStatus": "released", "lockedAt": funded, "releasedAt": released }
     });
-    world.collection("escrows").insert_many(escrows).await.unwrap();
+    world
+        .collection("escrows")
+        .insert_many(escrows)
+        .await
+        .unwrap();
     held(&world, 1, "ann", doc! { "amount": "many" }).await;
 
     let open = file(&app, "").await;
@@ -56,7 +66,11 @@ async fn a_file_too_large_to_sort_in_memory_is_whole_and_in_order_open_and_close
     let expected = ["funded ", "released -"]
         .into_iter()
         .flat_map(|kind| (1..=3000).rev().map(move |n| format!("{kind}{n}")));
-    assert!(columns(&open, "type signedAmount").into_iter().eq(expected.chain(["unreadable".to_owned()])));
+    assert!(
+        columns(&open, "type signedAmount")
+            .into_iter()
+            .eq(expected.chain(["unreadable".to_owned()]))
+    );
     let ids = columns(&open, "id");
     assert_eq!(HashSet::<&String>::from_iter(&ids[..6000]).len(), 6000);
     let period = close(&app, "2025-11-01").await;
@@ -69,14 +83,24 @@ async fn a_file_whose_draft_expires_under_it_breaks_off_rather_than_ends_short()
     let world = World::new().await;
     let (app, proxy) = world.app_behind_proxy(&[]).await;
     let escrow = |_| doc! { "amount": 1, "asset": "XLM", "lockStatus": "released", "lockedAt": on("09-03"), "releasedAt": on("10-06") };
-    world.collection("escrows").insert_many((0..3000).map(escrow)).await.unwrap();
-    let reading =
-        proxy.trap_when(|it| it.contains("find\0") && it.contains("escrow_drafts"), Effect::HoldRequest);
+    world
+        .collection("escrows")
+        .insert_many((0..3000).map(escrow))
+        .await
+        .unwrap();
+    let reading = proxy.trap_when(
+        |it| it.contains("find\0") && it.contains("escrow_drafts"),
+        Effect::HoldRequest,
+    );
     let download = Reply::to(app.request(reqwest::Method::GET, "/api/v1/admin/movements.csv"));
 
     let expire = async move {
         reading.sprung().await;
-        world.collection("escrow_drafts").delete_one(doc! {}).await.unwrap();
+        world
+            .collection("escrow_drafts")
+            .delete_one(doc! {})
+            .await
+            .unwrap();
         world
     };
 

@@ -4,7 +4,12 @@
 use crate::support::{client::funding, statements::*, stellar::*, *};
 
 async fn data(client: &Client, path: &str) -> Value {
-    client.get(&format!("/api/v1/admin/{path}")).await.is(200).body["data"].clone()
+    client
+        .get(&format!("/api/v1/admin/{path}"))
+        .await
+        .is(200)
+        .body["data"]
+        .clone()
 }
 
 /// These fields of each item.
@@ -14,7 +19,10 @@ fn fields(items: &Value, names: &[&str]) -> Value {
 }
 
 fn record_path(number: u64) -> String {
-    format!("/api/v1/admin/contracts/{}/escrows/{number}", address("escrowContract"))
+    format!(
+        "/api/v1/admin/contracts/{}/escrows/{number}",
+        address("escrowContract")
+    )
 }
 
 #[tokio::test]
@@ -34,27 +42,39 @@ async fn only_admin_and_finance_may_read_these_and_a_bad_request_is_refused() {
             app.acting_as("someone", role).get(&path).await.is(200);
         }
         for role in ["service", "user", "driver"] {
-            app.acting_as("customer", role).get(&path).await.fails(403, "forbidden");
+            app.acting_as("customer", role)
+                .get(&path)
+                .await
+                .fails(403, "forbidden");
         }
-        app.with_token(None).get(&path).await.fails(401, "unauthenticated");
+        app.with_token(None)
+            .get(&path)
+            .await
+            .fails(401, "unauthenticated");
     }
     for path in [
         "discrepancies?state=closed".to_owned(),
         "deliveries/first".to_owned(),
         format!("deliveries/{delivery}?fields=all"),
         format!("contracts/{}/escrows/-1", address("escrowContract")),
-        format!("contracts/{}/escrows/18446744073709551616", address("escrowContract")),
+        format!(
+            "contracts/{}/escrows/18446744073709551616",
+            address("escrowContract")
+        ),
         "audit?deliveryId=first".to_owned(),
         format!("audit?deliveryId={delivery}&escrowId={escrow}"),
         "statement/exceptions?from=October".to_owned(),
         "statement/exceptions?groupBy=driver".to_owned(),
     ] {
-        app.get(&format!("/api/v1/admin/{path}")).await.fails(400, "invalid_request");
+        app.get(&format!("/api/v1/admin/{path}"))
+            .await
+            .fails(400, "invalid_request");
     }
 }
 
 #[tokio::test]
-async fn acknowledged_discrepancies_are_paged_newest_first_and_say_whether_their_cause_still_holds() {
+async fn acknowledged_discrepancies_are_paged_newest_first_and_say_whether_their_cause_still_holds()
+{
     let (world, node) = (World::new().await, Node::start().await);
     let app = node.app(&world, &[]).await;
     for name in ["fund-1", "fund-2", "fund-3"] {
@@ -62,23 +82,50 @@ async fn acknowledged_discrepancies_are_paged_newest_first_and_say_whether_their
         node.followed(&world).await;
     }
     let open = data(&app, "discrepancies").await["entries"].clone();
-    assert_eq!(fields(&open, &["onChainId", "isOutstanding"]), json!([[3, true], [2, true], [1, true]]));
-    assert_eq!(data(&app, "discrepancies?state=acknowledged").await["entries"], json!([]));
+    assert_eq!(
+        fields(&open, &["onChainId", "isOutstanding"]),
+        json!([[3, true], [2, true], [1, true]])
+    );
+    assert_eq!(
+        data(&app, "discrepancies?state=acknowledged").await["entries"],
+        json!([])
+    );
 
     for entry in [&open[1], &open[2]] {
-        let path = format!("discrepancies/{}/acknowledge", entry["id"].as_str().unwrap());
-        app.admin_post(&path, &json!({ "note": "A test" })).await.is(200);
+        let path = format!(
+            "discrepancies/{}/acknowledge",
+            entry["id"].as_str().unwrap()
+        );
+        app.admin_post(&path, &json!({ "note": "A test" }))
+            .await
+            .is(200);
     }
 
-    assert_eq!(data(&app, "discrepancies?state=open").await["entries"], json!([open[0]]));
+    assert_eq!(
+        data(&app, "discrepancies?state=open").await["entries"],
+        json!([open[0]])
+    );
     let first = data(&app, "discrepancies?state=acknowledged&limit=1").await;
     let cursor = first["nextCursor"].as_str().unwrap();
-    let last = data(&app, &format!("discrepancies?state=acknowledged&limit=1&cursor={cursor}")).await;
-    assert_eq!(fields(&first["entries"], &["onChainId", "isOutstanding"]), json!([[2, true]]));
-    assert_eq!(fields(&last["entries"], &["onChainId", "isOutstanding"]), json!([[1, true]]));
+    let last = data(
+        &app,
+        &format!("discrepancies?state=acknowledged&limit=1&cursor={cursor}"),
+    )
+    .await;
+    assert_eq!(
+        fields(&first["entries"], &["onChainId", "isOutstanding"]),
+        json!([[2, true]])
+    );
+    assert_eq!(
+        fields(&last["entries"], &["onChainId", "isOutstanding"]),
+        json!([[1, true]])
+    );
     assert_eq!(last["nextCursor"], Value::Null);
     let acknowledged = &last["entries"][0]["acknowledged"];
-    assert_eq!(json!([acknowledged["by"], acknowledged["note"]]), json!(["operator", "A test"]));
+    assert_eq!(
+        json!([acknowledged["by"], acknowledged["note"]]),
+        json!(["operator", "A test"])
+    );
     bson::DateTime::parse_rfc3339_str(acknowledged["at"].as_str().unwrap()).unwrap();
 
     node.fund(&app, 1).await;
@@ -101,11 +148,18 @@ async fn an_acknowledged_second_payment_still_names_its_delivery() {
     let second = recorded("fund-1").for_number(21);
     node.publish(&second);
     app.discrepancies_become(&["unrecorded_funding 21"]).await;
-    app.post("fund", &funding_of(&second, 21, "100", delivery)).await.fails(409, "invalid_state");
+    app.post("fund", &funding_of(&second, 21, "100", delivery))
+        .await
+        .fails(409, "invalid_state");
     let open = data(&app, "discrepancies").await;
 
-    let path = format!("discrepancies/{}/acknowledge", open["entries"][0]["id"].as_str().unwrap());
-    app.admin_post(&path, &json!({ "note": "Paid twice" })).await.is(200);
+    let path = format!(
+        "discrepancies/{}/acknowledge",
+        open["entries"][0]["id"].as_str().unwrap()
+    );
+    app.admin_post(&path, &json!({ "note": "Paid twice" }))
+        .await
+        .is(200);
 
     let page = data(&app, "discrepancies?state=acknowledged").await;
     assert_eq!(
@@ -146,16 +200,23 @@ async fn a_delivery_is_read_with_its_people_and_terms_and_nothing_else() {
         world.insert("deliveries", stored).await;
         expected["id"] = json!(id.to_hex());
 
-        assert_eq!(data(&app, &format!("deliveries/{id}")).await["delivery"], expected);
+        assert_eq!(
+            data(&app, &format!("deliveries/{id}")).await["delivery"],
+            expected
+        );
     }
-    app.get(&format!("/api/v1/admin/deliveries/{}", ObjectId::new())).await.fails(404, "delivery_not_found");
+    app.get(&format!("/api/v1/admin/deliveries/{}", ObjectId::new()))
+        .await
+        .fails(404, "delivery_not_found");
 }
 
 #[tokio::test]
 async fn the_contracts_record_is_read_as_it_is_now_whatever_the_books_say() {
     let (world, node) = (World::new().await, Node::start().await);
     let app = node.app(&world, &[]).await;
-    app.get(&record_path(1)).await.fails(404, "escrow_not_found");
+    app.get(&record_path(1))
+        .await
+        .fails(404, "escrow_not_found");
 
     node.execute(&recorded("fund-1"));
 
@@ -163,16 +224,24 @@ async fn the_contracts_record_is_read_as_it_is_now_whatever_the_books_say() {
         "status": "Locked", "amountText": "100", "token": address("usdcToken"), "payer": address("sender"),
         "driver": address("driver"),
     });
-    assert_eq!(app.get(&record_path(1)).await.is(200).body["data"]["record"], locked);
+    assert_eq!(
+        app.get(&record_path(1)).await.is(200).body["data"]["record"],
+        locked
+    );
     node.execute(&recorded("release-1"));
-    assert_eq!(app.get(&record_path(1)).await.is(200).body["data"]["record"]["status"], "Released");
+    assert_eq!(
+        app.get(&record_path(1)).await.is(200).body["data"]["record"]["status"],
+        "Released"
+    );
     for contract in [address("anotherContract"), "C-nonsense"] {
         app.get(&format!("/api/v1/admin/contracts/{contract}/escrows/1"))
             .await
             .fails(404, "escrow_not_found");
     }
     node.suffer(Some(Trouble::Answers(503, String::new())));
-    app.get(&record_path(1)).await.fails(503, "chain_unavailable");
+    app.get(&record_path(1))
+        .await
+        .fails(503, "chain_unavailable");
 }
 
 #[tokio::test]
@@ -180,37 +249,58 @@ async fn without_proof_there_is_no_record_on_chain() {
     let world = World::new().await;
     let app = world.app().await;
 
-    app.get(&record_path(1)).await.fails(404, "escrow_not_found");
+    app.get(&record_path(1))
+        .await
+        .fails(404, "escrow_not_found");
 }
 
 #[tokio::test]
-async fn a_refused_funding_is_found_by_its_delivery_and_stays_in_the_trail_of_the_escrow_that_follows() {
+async fn a_refused_funding_is_found_by_its_delivery_and_stays_in_the_trail_of_the_escrow_that_follows()
+ {
     let world = World::new().await;
     let app = world.app().await;
     let body = funding(json!({ "transactionHash": "good" }));
     let delivery = body["deliveryId"].as_str().unwrap();
-    let no_delivery =
-        funding(json!({ "deliveryId": delivery, "transactionHash": "early", "createDelivery": null }));
-    let bad_amount = funding(json!({ "deliveryId": delivery, "transactionHash": "bad", "amount": "many" }));
+    let no_delivery = funding(
+        json!({ "deliveryId": delivery, "transactionHash": "early", "createDelivery": null }),
+    );
+    let bad_amount =
+        funding(json!({ "deliveryId": delivery, "transactionHash": "bad", "amount": "many" }));
     app.post("fund", &funding(json!({}))).await.is(201);
 
-    app.post("fund", &no_delivery).await.fails(404, "delivery_not_found");
-    app.post("fund", &bad_amount).await.fails(400, "invalid_request");
+    app.post("fund", &no_delivery)
+        .await
+        .fails(404, "delivery_not_found");
+    app.post("fund", &bad_amount)
+        .await
+        .fails(400, "invalid_request");
 
     for hash in ["early", "bad"] {
         world.audit_entry(doc! { "transactionHash": hash }).await;
     }
     let by_delivery = format!("audit?deliveryId={delivery}");
     assert_eq!(
-        fields(&data(&app, &by_delivery).await["entries"], &["code", "transactionHash"]),
+        fields(
+            &data(&app, &by_delivery).await["entries"],
+            &["code", "transactionHash"]
+        ),
         json!([["invalid_request", "bad"], ["delivery_not_found", "early"]])
     );
-    let escrow = app.post("fund", &body).await.is(201).escrow()["_id"].as_str().unwrap().to_owned();
+    let escrow = app.post("fund", &body).await.is(201).escrow()["_id"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     world.audit_entry(doc! { "transactionHash": "good" }).await;
     let trail = data(&app, &format!("audit?escrowId={escrow}")).await;
-    assert_eq!(fields(&trail["entries"], &["outcome"]), json!([["success"], ["refused"], ["refused"]]));
+    assert_eq!(
+        fields(&trail["entries"], &["outcome"]),
+        json!([["success"], ["refused"], ["refused"]])
+    );
     assert_eq!(data(&app, &by_delivery).await, trail);
-    assert_eq!(data(&app, &format!("audit?deliveryId={}", ObjectId::new())).await["entries"], json!([]));
+    assert_eq!(
+        data(&app, &format!("audit?deliveryId={}", ObjectId::new())).await["entries"],
+        json!([])
+    );
 }
 
 #[tokio::test]
@@ -220,19 +310,37 @@ async fn a_request_with_a_bad_field_is_audited_under_as_much_as_can_be_read_of_i
     let id = escrow.to_string();
 
     for (body, named) in [
-        (json!({ "escrowId": id, "transactionHash": "one", "ledger": "last" }), json!([id, null, "one"])),
-        (json!({ "escrowId": id, "transactionHash": "a b" }), json!([id, null, null])),
-        (json!({ "escrowId": "first", "transactionHash": "two" }), json!([null, null, "two"])),
-        (json!({ "escrowId": "C-unknown" }), json!([null, "C-unknown", null])),
+        (
+            json!({ "escrowId": id, "transactionHash": "one", "ledger": "last" }),
+            json!([id, null, "one"]),
+        ),
+        (
+            json!({ "escrowId": id, "transactionHash": "a b" }),
+            json!([id, null, null]),
+        ),
+        (
+            json!({ "escrowId": "first", "transactionHash": "two" }),
+            json!([null, null, "two"]),
+        ),
+        (
+            json!({ "escrowId": "C-unknown" }),
+            json!([null, "C-unknown", null]),
+        ),
         (json!("text"), json!([null, null, null])),
     ] {
         let reply = app.post("release", &body).await;
 
-        let request = reply.fails(400, "invalid_request").header("x-request-id").unwrap();
+        let request = reply
+            .fails(400, "invalid_request")
+            .header("x-request-id")
+            .unwrap();
         world.audit_entry(doc! { "requestId": request }).await;
         let newest = data(&app, "audit?limit=1").await;
         assert_eq!(
-            fields(&newest["entries"], &["escrowId", "contractId", "transactionHash"])[0],
+            fields(
+                &newest["entries"],
+                &["escrowId", "contractId", "transactionHash"]
+            )[0],
             named,
             "{body}"
         );
@@ -240,13 +348,22 @@ async fn a_request_with_a_bad_field_is_audited_under_as_much_as_can_be_read_of_i
 }
 
 #[tokio::test]
-async fn late_items_and_reversals_are_listed_as_in_the_file_before_and_after_their_period_is_closed() {
+async fn late_items_and_reversals_are_listed_as_in_the_file_before_and_after_their_period_is_closed()
+ {
     let world = World::new().await;
     let app = world.app().await;
     let mistaken = paid(&world, 70, "ann", doc! {}).await;
     close(&app, "2025-11-01").await;
-    let late = held(&world, 200, "bob", doc! { "asset": "USDC", "assetIssuer": address("usdcIssuer") }).await;
-    app.correct(&mistaken, json!({ "lockStatus": "refunded" })).await.is(200);
+    let late = held(
+        &world,
+        200,
+        "bob",
+        doc! { "asset": "USDC", "assetIssuer": address("usdcIssuer") },
+    )
+    .await;
+    app.correct(&mistaken, json!({ "lockStatus": "refunded" }))
+        .await
+        .is(200);
 
     for closes in [false, true] {
         if closes {
@@ -262,8 +379,10 @@ async fn late_items_and_reversals_are_listed_as_in_the_file_before_and_after_the
             data(&app, &format!("statement/exceptions?{NOVEMBER}")).await,
             json!({ "count": 1, "rows": [row] })
         );
-        let (funded, reversed) =
-            (json!(["funded", "200", true, false]), json!(["released", "-70", false, true]));
+        let (funded, reversed) = (
+            json!(["funded", "200", true, false]),
+            json!(["released", "-70", false, true]),
+        );
         for (query, expected) in [
             ("", json!([funded, reversed])),
             (OCTOBER, json!([])),
@@ -274,11 +393,18 @@ async fn late_items_and_reversals_are_listed_as_in_the_file_before_and_after_the
         ] {
             let found = data(&app, &format!("statement/exceptions?{query}")).await;
             assert_eq!(
-                fields(&found["rows"], &["kind", "amountText", "isLate", "isReversal"]),
+                fields(
+                    &found["rows"],
+                    &["kind", "amountText", "isLate", "isReversal"]
+                ),
                 expected,
                 "{query}"
             );
-            assert_eq!(found["count"], json!(expected.as_array().unwrap().len()), "{query}");
+            assert_eq!(
+                found["count"],
+                json!(expected.as_array().unwrap().len()),
+                "{query}"
+            );
         }
     }
 }
@@ -289,11 +415,18 @@ async fn deleting_an_escrow_with_closed_rows_shows_as_a_late_reversal() {
     let (app, escrow) = (world.app().await, held(&world, 100, "ann", doc! {}).await);
     close(&app, "2025-11-01").await;
 
-    world.collection("escrows").delete_one(doc! { "_id": escrow.id }).await.unwrap();
+    world
+        .collection("escrows")
+        .delete_one(doc! { "_id": escrow.id })
+        .await
+        .unwrap();
 
     let found = data(&app, "statement/exceptions").await;
     assert_eq!(
-        fields(&found["rows"], &["kind", "amountText", "isLate", "isReversal"]),
+        fields(
+            &found["rows"],
+            &["kind", "amountText", "isLate", "isReversal"]
+        ),
         json!([["funded", "-100", true, true]])
     );
     assert_eq!(found["rows"][0].get("assetIssuer"), None);
@@ -307,7 +440,11 @@ async fn all_exceptions_are_counted_and_the_first_two_hundred_are_listed() {
     let escrows = (1..=205).map(|amount: i64| {
         doc! { "delivery": ObjectId::new(), "amount": amount, "asset": "XLM", "lockStatus": "locked", "lockedAt": on("09-03") }
     });
-    world.collection("escrows").insert_many(escrows).await.unwrap();
+    world
+        .collection("escrows")
+        .insert_many(escrows)
+        .await
+        .unwrap();
 
     let found = data(&app, "statement/exceptions").await;
 

@@ -17,18 +17,29 @@ const PATIENT: (&str, &str) = ("REQUEST_TIMEOUT_MS", "60000");
 async fn waiting_for_locks(world: &World, app: &App, count: usize) {
     let before = app.metric("escrow_requests_in_flight").await;
     for escrow in world.escrows(count).await {
-        world.redis.run::<()>(&["SET", &escrow.lock_key(), "other"]).await;
+        world
+            .redis
+            .run::<()>(&["SET", &escrow.lock_key(), "other"])
+            .await;
         app.begin_release(&escrow, &new_hash());
     }
-    let are_in_flight = async || app.metric("escrow_requests_in_flight").await == before + count as f64;
+    let are_in_flight =
+        async || app.metric("escrow_requests_in_flight").await == before + count as f64;
     eventually("they are in flight", are_in_flight).await;
 }
 
 #[tokio::test]
 async fn while_writes_are_slow_fewer_requests_are_admitted_and_the_rest_change_nothing() {
     let world = World::new().await;
-    let settings = [PATIENT, ("REDIS_LOCK_RETRY_COUNT", "100"), ("REDIS_LOCK_RETRY_DELAY_MS", "1000")];
-    let ((app, proxy), late) = (world.app_behind_proxy(&settings).await, world.escrow().await);
+    let settings = [
+        PATIENT,
+        ("REDIS_LOCK_RETRY_COUNT", "100"),
+        ("REDIS_LOCK_RETRY_DELAY_MS", "1000"),
+    ];
+    let ((app, proxy), late) = (
+        world.app_behind_proxy(&settings).await,
+        world.escrow().await,
+    );
     waiting_for_locks(&world, &app, 96).await;
     // One slow write is only a stall.
     for limit in [512.0, 96.0] {
@@ -44,38 +55,55 @@ async fn while_writes_are_slow_fewer_requests_are_admitted_and_the_rest_change_n
     world.assert_untouched(&late).await;
 
     world.redis.run::<()>(&["FLUSHALL"]).await;
-    eventually("the limit is lifted", async || app.metric(LIMIT).await == 512.0).await;
+    eventually("the limit is lifted", async || {
+        app.metric(LIMIT).await == 512.0
+    })
+    .await;
     app.release(&late, "late").await.is(200);
 }
 
 #[tokio::test]
 async fn one_readers_statements_leave_room_for_admins_and_other_readers() {
-    let mut world = World::new().await;
-    // Each read that is held here keeps a connection.
-    world.uri += "&maxPoolSize=128";
-    let (app, proxy) = world.app_behind_proxy(&[PATIENT]).await;
+    let world = World::new().await;
+    let (app, proxy) = world
+        .app_behind_proxy(&[("REQUEST_TIMEOUT_MS", "16000")])
+        .await;
     paid(&world, 100, "ann", doc! {}).await;
-    // As many as one reader may have in flight, and as the admins' own lane has in all.
-    let reads = [(); 64].map(|()| proxy.trap("escrow_periods", Effect::HoldReply));
+    // As many as one reader may have running. Each is held while it looks for a driver's escrows.
+    let reads = [(); 4].map(|()| proxy.trap("settledFor", Effect::HoldReply));
     let greedy = app.acting_as("greedy", "finance");
-    let statements = join_all((0..64).map(|_| greedy.get("/api/v1/admin/statement")));
+    let statements = join_all((0..4).map(|_| greedy.get("/api/v1/admin/statement?driverId=ann")));
 
     let others = async {
-        join_all(reads.iter().map(|it| it.sprung())).await;
-        greedy.get("/api/v1/admin/statement").await.fails(503, "overloaded");
+        join_all(reads.iter().map(|read| read.sprung())).await;
+        greedy
+            .get("/api/v1/admin/statement")
+            .await
+            .fails(503, "overloaded");
         app.get("/api/v1/admin/locks").await.is(200);
         app.get("/api/v1/admin/audit").await.is(200);
-        assert_eq!(figures(&app.acting_as("other", "finance"), "").await, "0 100 100 0 0 0 0");
+        assert_eq!(
+            figures(&app.acting_as("other", "finance"), "").await,
+            "0 100 100 0 0 0 0"
+        );
         drop(reads);
     };
-    assert!(tokio::join!(statements, others).0.iter().all(|reply| reply.status == 200));
+    assert!(
+        tokio::join!(statements, others)
+            .0
+            .iter()
+            .all(|reply| reply.status == 200)
+    );
 }
 
 #[tokio::test]
 async fn reads_that_stall_leave_connections_for_a_release_to_be_written() {
     let mut world = World::new().await;
     world.uri += "&maxPoolSize=8";
-    let ((app, proxy), escrow) = (world.app_behind_proxy(&[PATIENT]).await, world.escrow().await);
+    let ((app, proxy), escrow) = (
+        world.app_behind_proxy(&[PATIENT]).await,
+        world.escrow().await,
+    );
     let write = proxy.trap("releasedAt", Effect::HoldRequest);
     let release = app.begin_release(&escrow, &new_hash());
     write.sprung().await;
@@ -90,7 +118,12 @@ async fn reads_that_stall_leave_connections_for_a_release_to_be_written() {
         assert_eq!(reads.iter().filter(|it| it.has_sprung()).count(), 6);
         drop(reads);
     };
-    assert!(tokio::join!(statements, commit).0.iter().all(|reply| reply.status == 200));
+    assert!(
+        tokio::join!(statements, commit)
+            .0
+            .iter()
+            .all(|reply| reply.status == 200)
+    );
     world.assert_released_once(&escrow).await;
 }
 
@@ -99,7 +132,10 @@ async fn hanging_up_on_ones_own_statement_does_not_give_its_turn_back() {
     let world = World::new().await;
     let (app, proxy) = world.app_behind_proxy(&[]).await;
     paid(&world, 100, "ann", doc! {}).await;
-    let (ann, scan) = (app.acting_as("ann", "driver"), proxy.trap("settledFor", Effect::HoldReply));
+    let (ann, scan) = (
+        app.acting_as("ann", "driver"),
+        proxy.trap("settledFor", Effect::HoldReply),
+    );
     tokio::select! {
         reply = ann.get("/api/v1/statement") => panic!("the scan was not held: {}", reply.text),
         () = scan.sprung() => {}
@@ -107,9 +143,15 @@ async fn hanging_up_on_ones_own_statement_does_not_give_its_turn_back() {
     app.notices_a_hang_up().await;
 
     ann.get("/api/v1/statement").await.fails(503, "overloaded");
-    app.acting_as("bob", "driver").get("/api/v1/statement").await.is(200);
+    app.acting_as("bob", "driver")
+        .get("/api/v1/statement")
+        .await
+        .is(200);
     drop(scan);
-    assert_eq!(line(&ann.get("/api/v1/statement").await.is(200).body["data"]), "0 100 100 0 0 0 0");
+    assert_eq!(
+        line(&ann.get("/api/v1/statement").await.is(200).body["data"]),
+        "0 100 100 0 0 0 0"
+    );
 }
 
 #[tokio::test]
@@ -119,11 +161,22 @@ async fn files_that_one_reader_reads_slowly_shut_out_only_that_reader() {
     // Larger than the sockets' buffers, so that each file stays open.
     let text = "📦".repeat(500);
     let wide = |n| doc! { "amount": 1, "lockStatus": "pending", "contractId": &text, "asset": &text, "assetIssuer": &text, "fundedBy": &text, "payeeAddress": &text, "createdAt": bson::DateTime::from_millis(n) };
-    world.collection("escrows").insert_many((0..2400).map(wide)).await.unwrap();
-    let (slow, other) = (app.acting_as("slow", "finance"), app.acting_as("other", "finance"));
+    world
+        .collection("escrows")
+        .insert_many((0..2400).map(wide))
+        .await
+        .unwrap();
+    let (slow, other) = (
+        app.acting_as("slow", "finance"),
+        app.acting_as("other", "finance"),
+    );
     let mut readers = Vec::new();
-    for _ in 0..2 {
-        let mut file = slow.request(reqwest::Method::GET, "/api/v1/admin/escrows.csv").send().await.unwrap();
+    for _ in 0..4 {
+        let mut file = slow
+            .request(reqwest::Method::GET, "/api/v1/admin/escrows.csv")
+            .send()
+            .await
+            .unwrap();
         assert_eq!(file.status(), 200);
         // At 500 KB/s, since the service cuts off a reader who stops.
         readers.push(AbortOnDropHandle::new(tokio::spawn(async move {
@@ -133,7 +186,9 @@ async fn files_that_one_reader_reads_slowly_shut_out_only_that_reader() {
         })));
     }
 
-    slow.get("/api/v1/admin/movements.csv").await.fails(503, "overloaded");
+    slow.get("/api/v1/admin/movements.csv")
+        .await
+        .fails(503, "overloaded");
     other.get("/api/v1/admin/statement").await.is(200);
     other.get("/api/v1/admin/movements.csv").await.is(200);
     assert!(readers.iter().all(|it| !it.is_finished()));
@@ -145,22 +200,36 @@ async fn large_escrows_come_in_short_pages_and_none_is_lost_or_repeated() {
     let (app, mut stored) = (world.app().await, Vec::new());
     for number in 0..40 {
         // Each layout has a query of its own, and the two are cut at different places.
-        let (state, size) = if number % 2 == 0 { ("lockStatus", 300_000) } else { ("status", 100_000) };
+        let (state, size) = if number % 2 == 0 {
+            ("lockStatus", 300_000)
+        } else {
+            ("status", 100_000)
+        };
         let changes = doc! { state: "disputed", "resolutionNotes": "x".repeat(size) };
         stored.insert(0, held(&world, 1, "ann", changes).await.to_string());
     }
 
     let (mut listed, mut cursor) = (Vec::new(), Some(String::new()));
     while let Some(after) = cursor {
-        let page = app.get(&format!("/api/v1/escrows?status=disputed&limit=500&cursor={after}")).await;
+        let page = app
+            .get(&format!(
+                "/api/v1/escrows?status=disputed&limit=500&cursor={after}"
+            ))
+            .await;
         assert!(page.is(200).text.len() < 2_500_000);
         let escrows = page.body["data"]["escrows"].as_array().unwrap();
-        listed.extend(escrows.iter().map(|it| it["_id"].as_str().unwrap().to_owned()));
+        listed.extend(
+            escrows
+                .iter()
+                .map(|it| it["_id"].as_str().unwrap().to_owned()),
+        );
         cursor = page.body["data"]["nextCursor"].as_str().map(str::to_owned);
     }
     assert_eq!(listed, stored);
     for filter in ["", "driverId=ann"] {
-        let file = app.get(&format!("/api/v1/admin/escrows.csv?{filter}")).await;
+        let file = app
+            .get(&format!("/api/v1/admin/escrows.csv?{filter}"))
+            .await;
         assert_eq!(columns(&file.is(200).text, "id"), stored);
         assert_eq!(figures(&app, filter).await, "0 40 0 0 0 0 40");
     }
@@ -172,7 +241,12 @@ async fn the_reasons_of_corrections_count_towards_a_pages_size() {
     let (app, escrows) = (world.app().await, world.escrows(16).await);
     let correct_often = async |escrow: &Escrow| {
         for amount in 1..=20 {
-            app.correct(escrow, json!({ "amount": amount, "reason": "𝄞".repeat(2000) })).await.is(200);
+            app.correct(
+                escrow,
+                json!({ "amount": amount, "reason": "𝄞".repeat(2000) }),
+            )
+            .await
+            .is(200);
         }
     };
     join_all(escrows.iter().map(correct_often)).await;
@@ -190,11 +264,21 @@ async fn large_batches_of_events_come_in_short_pages_and_none_is_lost() {
         cursor = app.events(&cursor, 1).await.1;
     }
     let padding = doc! { "$set": { "padding": "x".repeat(700_000) } };
-    world.collection("escrow_events").update_many(doc! {}, padding).await.unwrap();
+    world
+        .collection("escrow_events")
+        .update_many(doc! {}, padding)
+        .await
+        .unwrap();
 
     let first = app.get("/api/v1/events").await;
 
-    assert_eq!(first.is(200).body["data"]["events"].as_array().unwrap().len(), 3);
+    assert_eq!(
+        first.is(200).body["data"]["events"]
+            .as_array()
+            .unwrap()
+            .len(),
+        3
+    );
     assert_eq!(app.events("", 8).await.1, cursor);
 }
 
@@ -208,12 +292,17 @@ async fn a_body_that_is_declared_too_large_is_refused_before_it_is_sent() {
              Content-Type: application/json\r\nContent-Length: 65537\r\n{more}\r\n",
             token("a", "admin")
         );
-        let (mut socket, mut reply) = (TcpStream::connect(("127.0.0.1", app.port)).await.unwrap(), [0; 12]);
+        let (mut socket, mut reply) = (
+            TcpStream::connect(("127.0.0.1", app.port)).await.unwrap(),
+            [0; 12],
+        );
         socket.write_all(head.as_bytes()).await.unwrap();
         socket.read_exact(&mut reply).await.unwrap();
         assert_eq!(&reply, b"HTTP/1.1 413", "{more}");
     }
-    app.post_text("release", " ".repeat(5_000_000)).await.fails(413, "body_too_large");
+    app.post_text("release", " ".repeat(5_000_000))
+        .await
+        .fails(413, "body_too_large");
 }
 
 #[tokio::test]
@@ -221,9 +310,16 @@ async fn a_page_of_escrows_whose_ids_are_text_is_passed_over() {
     let world = World::new().await;
     let (app, oldest) = (world.app().await, world.escrow().await);
     let imported = |n: i64| doc! { "_id": format!("imported-{n}"), "createdAt": bson::DateTime::from_millis(1_750_000_000_000 + n), "notes": "x".repeat(100_000) };
-    world.collection("escrows").insert_many((0..30).map(imported)).await.unwrap();
+    world
+        .collection("escrows")
+        .insert_many((0..30).map(imported))
+        .await
+        .unwrap();
 
     let page = app.get("/api/v1/escrows").await.is(200).body["data"].clone();
 
-    assert_eq!((&page["escrows"][0]["_id"], &page["unreadable"]), (&json!(oldest.to_string()), &json!(30)));
+    assert_eq!(
+        (&page["escrows"][0]["_id"], &page["unreadable"]),
+        (&json!(oldest.to_string()), &json!(30))
+    );
 }

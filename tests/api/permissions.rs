@@ -37,8 +37,14 @@ async fn the_whole_table_of_callers_against_actions() {
         world.redis.set("escrow:release:CSTUCK", "stuck").await;
         let replies = [
             ("read", caller.read(&escrow).await),
-            ("read", caller.read(format!("delivery/{}", escrow.delivery)).await),
-            ("read", caller.read(format!("contract/{}", escrow.contract)).await),
+            (
+                "read",
+                caller.read(format!("delivery/{}", escrow.delivery)).await,
+            ),
+            (
+                "read",
+                caller.read(format!("contract/{}", escrow.contract)).await,
+            ),
             ("release", caller.release(&escrow, &new_hash()).await),
             ("fund", caller.post("fund", &funding(json!({}))).await),
             ("refund", caller.refund(&refundable, &new_hash()).await),
@@ -55,9 +61,16 @@ async fn the_whole_table_of_callers_against_actions() {
             } else {
                 200
             };
-            assert_eq!(reply.status, expected, "{user} as {role} tries {action}: {}", reply.text);
+            assert_eq!(
+                reply.status, expected,
+                "{user} as {role} tries {action}: {}",
+                reply.text
+            );
         }
-        assert_eq!(world.outcome(&escrow).await.0 == "released", allowed.contains("release"));
+        assert_eq!(
+            world.outcome(&escrow).await.0 == "released",
+            allowed.contains("release")
+        );
     }
 }
 
@@ -74,8 +87,19 @@ async fn every_api_route_needs_a_token() {
         .collect();
     assert!(routes.len() >= 20, "the description lists the routes");
     for (path, methods) in routes {
-        let method = methods.as_object().unwrap().keys().next().unwrap().to_uppercase().parse().unwrap();
-        Reply::to(app.with_token(None).request(method, path)).await.unwrap().fails(401, "unauthenticated");
+        let method = methods
+            .as_object()
+            .unwrap()
+            .keys()
+            .next()
+            .unwrap()
+            .to_uppercase()
+            .parse()
+            .unwrap();
+        Reply::to(app.with_token(None).request(method, path))
+            .await
+            .unwrap()
+            .fails(401, "unauthenticated");
     }
 }
 
@@ -92,7 +116,9 @@ async fn a_stranger_learns_nothing_of_an_escrow() {
             doc! { "userId": "customer" },
         )
         .await;
-    let without_delivery = world.escrow_with(doc! { "delivery": Bson::Null }, doc! {}).await;
+    let without_delivery = world
+        .escrow_with(doc! { "delivery": Bson::Null }, doc! {})
+        .await;
 
     let stranger = app.acting_as("stranger", "user");
     for name in [&released, &locked_by_node, &twin, &without_delivery]
@@ -100,27 +126,45 @@ async fn a_stranger_learns_nothing_of_an_escrow() {
         .into_iter()
         .chain([released.contract.clone()])
     {
-        stranger.release(&name, "hash").await.fails(403, "forbidden");
+        stranger
+            .release(&name, "hash")
+            .await
+            .fails(403, "forbidden");
         stranger.read(&name).await.fails(403, "forbidden");
     }
     let customer = app.acting_as("customer", "user");
-    customer.release(&released.contract, "hash").await.fails(409, "ambiguous_contract");
-    customer.release(&twin, "hash").await.fails(500, "invalid_record");
+    customer
+        .release(&released.contract, "hash")
+        .await
+        .fails(409, "ambiguous_contract");
+    customer
+        .release(&twin, "hash")
+        .await
+        .fails(500, "invalid_record");
 }
 
 #[tokio::test]
 async fn only_an_unexpired_hs256_token_signed_with_the_secret_is_accepted() {
     let world = World::new().await;
     let (app, now) = (world.app().await, get_current_timestamp());
-    let (hs256, good) = (Header::default(), json!({ "userId": "a", "role": "admin", "exp": now + 600 }));
+    let (hs256, good) = (
+        Header::default(),
+        json!({ "userId": "a", "role": "admin", "exp": now + 600 }),
+    );
     let with = |name: &str, value: Value| {
         let mut claims = good.clone();
         claims[name] = value;
-        claims.as_object_mut().unwrap().retain(|_, value| !value.is_null());
+        claims
+            .as_object_mut()
+            .unwrap()
+            .retain(|_, value| !value.is_null());
         sign(&hs256, &claims, SECRET)
     };
     // The header is {"alg":"none"}.
-    let unsigned = format!("eyJhbGciOiJub25lIn0.{}.", sign(&hs256, &good, SECRET).split('.').nth(1).unwrap());
+    let unsigned = format!(
+        "eyJhbGciOiJub25lIn0.{}.",
+        sign(&hs256, &good, SECRET).split('.').nth(1).unwrap()
+    );
     let refused = [
         unsigned,
         sign(&Header::new(Algorithm::HS384), &good, SECRET),
@@ -135,10 +179,21 @@ async fn only_an_unexpired_hs256_token_signed_with_the_secret_is_accepted() {
         "nonsense".to_owned(),
     ];
     for token in refused {
-        let reply = app.with_token(Some(&token)).release(ObjectId::new(), "hash").await;
-        assert_eq!(reply.fails(401, "unauthenticated").header("www-authenticate"), Some("Bearer"));
+        let reply = app
+            .with_token(Some(&token))
+            .release(ObjectId::new(), "hash")
+            .await;
+        assert_eq!(
+            reply
+                .fails(401, "unauthenticated")
+                .header("www-authenticate"),
+            Some("Bearer")
+        );
     }
-    app.with_token(Some(&with("aud", json!("swiftchain")))).get("/api/v1/admin/locks").await.is(200);
+    app.with_token(Some(&with("aud", json!("swiftchain"))))
+        .get("/api/v1/admin/locks")
+        .await
+        .is(200);
     app.logged("No valid token").await;
     assert_eq!(world.all("escrow_audit", doc! {}).await, []);
 }
@@ -157,7 +212,10 @@ async fn the_users_record_soon_overrules_the_token() {
     let users = changes.map(|change| (ObjectId::new(), change));
     for (id, change) in &users {
         world
-            .insert("users", doc! { "_id": id, "role": "admin", "status": "active", "isActive": true })
+            .insert(
+                "users",
+                doc! { "_id": id, "role": "admin", "status": "active", "isActive": true },
+            )
             .await;
         app.acting_as(id, "user").read(&escrow).await.is(200);
         world.set("users", id, change.clone()).await;
@@ -165,7 +223,10 @@ async fn the_users_record_soon_overrules_the_token() {
 
     for (id, _) in users {
         let user = app.acting_as(id, "admin");
-        eventually("the change is seen", async || user.get("/api/v1/admin/locks").await.status == 403).await;
+        eventually("the change is seen", async || {
+            user.get("/api/v1/admin/locks").await.status == 403
+        })
+        .await;
         user.release(&escrow, "hash").await.fails(403, "forbidden");
     }
 }
@@ -173,9 +234,19 @@ async fn the_users_record_soon_overrules_the_token() {
 #[tokio::test]
 async fn a_role_that_is_not_text_has_a_users_rights_unless_the_users_record_says_otherwise() {
     let world = World::new().await;
-    let (app, own) = (world.app().await, world.escrow_with(doc! {}, doc! { "userId": "ann" }).await);
-    world.insert("users", doc! { "_id": "boss", "role": "admin" }).await;
-    for role in [json!(["admin"]), json!({ "name": "admin" }), json!(1), json!(true)] {
+    let (app, own) = (
+        world.app().await,
+        world.escrow_with(doc! {}, doc! { "userId": "ann" }).await,
+    );
+    world
+        .insert("users", doc! { "_id": "boss", "role": "admin" })
+        .await;
+    for role in [
+        json!(["admin"]),
+        json!({ "name": "admin" }),
+        json!(1),
+        json!(true),
+    ] {
         let [ann, boss] = ["ann", "boss"].map(|user| {
             let claims = json!({ "userId": user, "role": role, "exp": u32::MAX });
             app.with_token(Some(&sign(&Header::default(), &claims, SECRET)))
@@ -191,14 +262,36 @@ async fn a_role_that_is_not_text_has_a_users_rights_unless_the_users_record_says
 async fn the_token_command_prints_a_token_that_works() {
     let world = World::new().await;
     let (service, escrow) = (world.app().await, world.escrow().await);
-    let arguments = ["token", "--role", "service", "--user", "indexer", "--expires-in", "15m"];
+    let arguments = [
+        "token",
+        "--role",
+        "service",
+        "--user",
+        "indexer",
+        "--expires-in",
+        "15m",
+    ];
 
     let (code, token) = app::run(&arguments, &[("JWT_SECRET", SECRET)]).await;
 
-    let claims: Value = jsonwebtoken::dangerous::insecure_decode(token.trim()).unwrap().claims;
-    assert_eq!((code, claims["exp"].as_u64().unwrap() - claims["iat"].as_u64().unwrap()), (0, 900));
-    service.with_token(Some(token.trim())).release(&escrow, "hash").await.is(200);
-    world.audit_entry(doc! { "caller": { "userId": "indexer", "role": "service" } }).await;
+    let claims: Value = jsonwebtoken::dangerous::insecure_decode(token.trim())
+        .unwrap()
+        .claims;
+    assert_eq!(
+        (
+            code,
+            claims["exp"].as_u64().unwrap() - claims["iat"].as_u64().unwrap()
+        ),
+        (0, 900)
+    );
+    service
+        .with_token(Some(token.trim()))
+        .release(&escrow, "hash")
+        .await
+        .is(200);
+    world
+        .audit_entry(doc! { "caller": { "userId": "indexer", "role": "service" } })
+        .await;
     let (code, complaint) = app::run(&arguments, &[]).await;
     assert!(code == 1 && complaint.contains("JWT_SECRET is not set"));
 }
@@ -206,11 +299,20 @@ async fn the_token_command_prints_a_token_that_works() {
 #[tokio::test]
 async fn without_a_secret_development_treats_everyone_as_an_admin() {
     let world = World::new().await;
-    let app = world.app_with(&[("APP_ENV", "development"), ("JWT_SECRET", "")]).await;
+    let app = world
+        .app_with(&[("APP_ENV", "development"), ("JWT_SECRET", "")])
+        .await;
 
-    app.with_token(None).get("/api/v1/admin/audit").await.is(200);
+    app.with_token(None)
+        .get("/api/v1/admin/audit")
+        .await
+        .is(200);
 
-    assert!(app.logged("every caller is treated as an admin").await.contains("WARN"));
+    assert!(
+        app.logged("every caller is treated as an admin")
+            .await
+            .contains("WARN")
+    );
 }
 
 #[tokio::test]
@@ -224,7 +326,13 @@ async fn a_token_from_the_future_is_refused_since_no_revocation_would_end_it() {
         app.with_token(Some(&token)).get("/api/v1/escrows").await
     };
 
-    list_with(now * 1000).await.fails(401, "unauthenticated").mentions("seconds");
-    list_with(now + 600).await.fails(401, "unauthenticated").mentions("future");
+    list_with(now * 1000)
+        .await
+        .fails(401, "unauthenticated")
+        .mentions("seconds");
+    list_with(now + 600)
+        .await
+        .fails(401, "unauthenticated")
+        .mentions("future");
     list_with(now + 30).await.is(200);
 }

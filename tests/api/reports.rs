@@ -10,10 +10,19 @@ fn day(number: u8) -> bson::DateTime {
 async fn listed(client: &Client, filter: &str) -> (String, u64) {
     let (mut amounts, mut unreadable, mut cursor) = (Vec::new(), 0, Some(String::new()));
     while let Some(after) = cursor {
-        let page = client.get(&format!("/api/v1/escrows?{filter}&limit=2&cursor={after}")).await.is(200).body
-            ["data"]
+        let page = client
+            .get(&format!("/api/v1/escrows?{filter}&limit=2&cursor={after}"))
+            .await
+            .is(200)
+            .body["data"]
             .clone();
-        amounts.extend(page["escrows"].as_array().unwrap().iter().map(|escrow| escrow["amount"].to_string()));
+        amounts.extend(
+            page["escrows"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|escrow| escrow["amount"].to_string()),
+        );
         unreadable += page["unreadable"].as_u64().unwrap();
         cursor = page["nextCursor"].as_str().map(str::to_owned);
     }
@@ -37,7 +46,11 @@ async fn a_page_of_the_list_reads_few_escrows_however_many_are_stored() {
         }
         escrow
     });
-    world.collection("escrows").insert_many(escrows).await.unwrap();
+    world
+        .collection("escrows")
+        .insert_many(escrows)
+        .await
+        .unwrap();
     world.db.run_command(doc! { "profile": 2 }).await.unwrap();
 
     for (filter, count) in [
@@ -50,7 +63,12 @@ async fn a_page_of_the_list_reads_few_escrows_however_many_are_stored() {
         ("contractId=C1", 10),
         ("overdue=true", 10),
     ] {
-        let page = app.get(&format!("/api/v1/escrows?{filter}&limit=10")).await.is(200).body["data"].clone();
+        let page = app
+            .get(&format!("/api/v1/escrows?{filter}&limit=10"))
+            .await
+            .is(200)
+            .body["data"]
+            .clone();
         assert_eq!(page["escrows"].as_array().unwrap().len(), count, "{filter}");
         let wasteful = doc! { "command.find": "escrows", "keysExamined": { "$gt": 250 } };
         assert_eq!(world.all("system.profile", wasteful).await, [], "{filter}");
@@ -62,7 +80,10 @@ async fn the_list_is_newest_first_in_both_layouts_and_each_filter_narrows_it() {
     let (world, gone, sender) = (World::new().await, Bson::Undefined, ObjectId::new());
     let app = world.app().await;
     let escrows = [
-        (doc! { "createdAt": &gone, "asset": "usdc" }, doc! { "userId": "ann" }),
+        (
+            doc! { "createdAt": &gone, "asset": "usdc" },
+            doc! { "userId": "ann" },
+        ),
         (
             doc! { "createdAt": day(1), "lockStatus": "released", "contractId": "CSHARED" },
             doc! { "sender": sender, "driverId": "dan" },
@@ -105,17 +126,41 @@ async fn the_list_is_newest_first_in_both_layouts_and_each_filter_narrows_it() {
         ("overdue=false&asset=usdc", "1", 0),
         ("from=2026-01-02&to=2026-01-03T01:00:00+01:00", "5 4 3", 1),
     ] {
-        assert_eq!(listed(&app, filter).await, (amounts.to_owned(), unreadable), "{filter}");
+        assert_eq!(
+            listed(&app, filter).await,
+            (amounts.to_owned(), unreadable),
+            "{filter}"
+        );
     }
     let (ann, dan) = (app.acting_as("ann", "user"), app.acting_as("dan", "driver"));
-    assert_eq!([listed(&ann, "").await.0, listed(&dan, "").await.0], ["3 1", "6 2"]);
-    for filter in ["driverId=dan", "contractId=CSHARED", &format!("userId={sender}"), "status=released"] {
+    assert_eq!(
+        [listed(&ann, "").await.0, listed(&dan, "").await.0],
+        ["3 1", "6 2"]
+    );
+    for filter in [
+        "driverId=dan",
+        "contractId=CSHARED",
+        &format!("userId={sender}"),
+        "status=released",
+    ] {
         assert_eq!(listed(&ann, filter).await, (String::new(), 0));
     }
     let staffs_cursor = app.get("/api/v1/escrows?limit=1").await.body["data"]["nextCursor"].take();
-    let page = ann.get(&format!("/api/v1/escrows?cursor={}", staffs_cursor.as_str().unwrap())).await;
+    let page = ann
+        .get(&format!(
+            "/api/v1/escrows?cursor={}",
+            staffs_cursor.as_str().unwrap()
+        ))
+        .await;
     assert_eq!(page.body["data"]["escrows"].as_array().unwrap().len(), 2);
-    for bad in ["status=gone", "overdue=maybe", "from=01/02/2026", "cursor=x", "limit=501", "state=locked"] {
+    for bad in [
+        "status=gone",
+        "overdue=maybe",
+        "from=01/02/2026",
+        "cursor=x",
+        "limit=501",
+        "state=locked",
+    ] {
         app.get(&format!("/api/v1/escrows?{bad}"))
             .await
             .fails(400, "invalid_request")
@@ -129,7 +174,9 @@ async fn totals_are_exact_and_count_what_they_leave_out() {
     let app = world.app().await;
     let decimal = |digits: &str| digits.parse::<Decimal128>().unwrap();
     let usdc = |mut fields: Document| {
-        fields.extend(doc! { "asset": Bson::Undefined, "assetCode": "USDC", "assetIssuer": "GISSUER" });
+        fields.extend(
+            doc! { "asset": Bson::Undefined, "assetCode": "USDC", "assetIssuer": "GISSUER" },
+        );
         fields
     };
     for fields in [
@@ -146,7 +193,9 @@ async fn totals_are_exact_and_count_what_they_leave_out() {
             doc! { "amount": 10, "status": "resolved", "resolvedAt": day(2), "settlement": { "payerAmount": 6, "payeeAmount": 4 } },
         ),
         usdc(doc! { "status": "resolved", "resolvedAt": day(1) }),
-        usdc(doc! { "status": "resolved", "resolvedAt": day(1), "refundTransactionHash": "without-shares" }),
+        usdc(
+            doc! { "status": "resolved", "resolvedAt": day(1), "refundTransactionHash": "without-shares" },
+        ),
         doc! { "amount": "ten" },
     ] {
         world.escrow_with(fields, doc! {}).await;
@@ -159,9 +208,14 @@ async fn totals_are_exact_and_count_what_they_leave_out() {
     ] })
     };
 
-    assert_eq!(app.get("/api/v1/admin/totals").await.body["data"], expected("9007199254740993"));
     assert_eq!(
-        app.get("/api/v1/admin/totals?from=2026-01-02&to=2026-01-03").await.body["data"],
+        app.get("/api/v1/admin/totals").await.body["data"],
+        expected("9007199254740993")
+    );
+    assert_eq!(
+        app.get("/api/v1/admin/totals?from=2026-01-02&to=2026-01-03")
+            .await
+            .body["data"],
         expected("0")
     );
     for path in ["totals", "escrows.csv", "status"] {
@@ -178,16 +232,22 @@ async fn the_export_holds_every_row_and_no_formula() {
     let app = world.app().await;
     world
         .collection("escrows")
-        .insert_many((0..2500).map(|_| doc! { "amount": 1, "lockStatus": "locked", "createdAt": day(1) }))
+        .insert_many(
+            (0..2500).map(|_| doc! { "amount": 1, "lockStatus": "locked", "createdAt": day(1) }),
+        )
         .await
         .unwrap();
     let unreadable = world.escrow_with(doc! { "amount": "ten" }, doc! {}).await;
-    let hostile =
-        json!({ "fundedBy": "é, \"x\";@SUM(A1)", "transactionHash": "-2+3", "amount": "0.0000001" });
-    let id: ObjectId =
-        app.post("fund", &funding(hostile)).await.is(201).escrow()["_id"].as_str().unwrap().parse().unwrap();
+    let hostile = json!({ "fundedBy": "é, \"x\";@SUM(A1)", "transactionHash": "-2+3", "amount": "0.0000001" });
+    let id: ObjectId = app.post("fund", &funding(hostile)).await.is(201).escrow()["_id"]
+        .as_str()
+        .unwrap()
+        .parse()
+        .unwrap();
     // Only another writer can store such a code.
-    world.set("escrows", id, doc! { "asset": "=1+1", "assetCode": "=1+1" }).await;
+    world
+        .set("escrows", id, doc! { "asset": "=1+1", "assetCode": "=1+1" })
+        .await;
 
     let file = app
         .request(reqwest::Method::GET, "/api/v1/admin/escrows.csv")
@@ -199,8 +259,10 @@ async fn the_export_holds_every_row_and_no_formula() {
         .unwrap();
 
     assert!(file.starts_with("\u{feff}id,status,".as_bytes()) && file.ends_with(b"\r\n"));
-    let rows: Vec<std::collections::HashMap<String, String>> =
-        csv::Reader::from_reader(&*file).deserialize().map(Result::unwrap).collect();
+    let rows: Vec<std::collections::HashMap<String, String>> = csv::Reader::from_reader(&*file)
+        .deserialize()
+        .map(Result::unwrap)
+        .collect();
     assert_eq!(rows.len(), 2502);
     assert_eq!(
         ["asset", "fundedBy", "fundingHash", "amount"].map(|name| &rows[0][name]),
@@ -210,7 +272,14 @@ async fn the_export_holds_every_row_and_no_formula() {
         ["id", "status"].map(|name| rows[2501][name].clone()),
         [unreadable.to_string(), "unreadable".into()]
     );
-    assert_eq!(app.get("/api/v1/admin/escrows.csv?status=released").await.text.lines().count(), 1);
+    assert_eq!(
+        app.get("/api/v1/admin/escrows.csv?status=released")
+            .await
+            .text
+            .lines()
+            .count(),
+        1
+    );
 }
 
 #[tokio::test]
@@ -219,7 +288,9 @@ async fn an_export_that_fails_halfway_says_so_and_does_not_end_normally() {
     let (app, proxy) = world.app_behind_proxy(&[]).await;
     world
         .collection("escrows")
-        .insert_many((0..1500).map(|_| doc! { "amount": 1, "lockStatus": "locked", "createdAt": day(1) }))
+        .insert_many(
+            (0..1500).map(|_| doc! { "amount": 1, "lockStatus": "locked", "createdAt": day(1) }),
+        )
         .await
         .unwrap();
     // The driver repeats a read once.
@@ -228,13 +299,25 @@ async fn an_export_that_fails_halfway_says_so_and_does_not_end_normally() {
     };
     let _losses = [(); 2].map(|()| proxy.trap_when(is_later_page, Effect::LoseReply));
 
-    let (mut reply, mut file) =
-        (app.request(reqwest::Method::GET, "/api/v1/admin/escrows.csv").send().await.unwrap(), Vec::new());
+    let (mut reply, mut file) = (
+        app.request(reqwest::Method::GET, "/api/v1/admin/escrows.csv")
+            .send()
+            .await
+            .unwrap(),
+        Vec::new(),
+    );
     while let Ok(chunk) = reply.chunk().await {
         file.extend(chunk.expect("it ended as if it were whole"));
     }
 
-    assert!(String::from_utf8(file).unwrap().lines().last().unwrap().starts_with("INCOMPLETE"));
+    assert!(
+        String::from_utf8(file)
+            .unwrap()
+            .lines()
+            .last()
+            .unwrap()
+            .starts_with("INCOMPLETE")
+    );
 }
 
 #[tokio::test]
@@ -255,8 +338,16 @@ async fn the_audit_trail_is_filtered_by_hash_and_time_and_says_why_it_refused() 
     let by_hash = entries(&format!("transactionHash={hash}")).await;
 
     assert_eq!(by_hash, entries("").await[1..]);
-    assert!(by_hash[0]["detail"].as_str().unwrap().contains("already funded or settled"));
-    assert_eq!(entries(&format!("transactionHash={hash}&outcome=success")).await, by_hash[1..]);
+    assert!(
+        by_hash[0]["detail"]
+            .as_str()
+            .unwrap()
+            .contains("already funded or settled")
+    );
+    assert_eq!(
+        entries(&format!("transactionHash={hash}&outcome=success")).await,
+        by_hash[1..]
+    );
     let refused_at = by_hash[0]["at"].as_str().unwrap();
     assert_eq!(
         [

@@ -27,9 +27,19 @@ async fn restore(world: &World, backup: &[Vec<Document>]) {
         session.start_transaction().await.unwrap();
         let mut is_sound = true;
         for (name, documents) in COLLECTIONS.into_iter().zip(backup) {
-            is_sound &= world.collection(name).delete_many(doc! {}).session(&mut session).await.is_ok();
+            is_sound &= world
+                .collection(name)
+                .delete_many(doc! {})
+                .session(&mut session)
+                .await
+                .is_ok();
             is_sound &= documents.is_empty()
-                || world.collection(name).insert_many(documents).session(&mut session).await.is_ok();
+                || world
+                    .collection(name)
+                    .insert_many(documents)
+                    .session(&mut session)
+                    .await
+                    .is_ok();
         }
         if is_sound {
             session.commit_transaction().await.is_ok()
@@ -43,11 +53,16 @@ async fn restore(world: &World, backup: &[Vec<Document>]) {
 #[test]
 fn the_runbook_names_every_collection() {
     let page = include_str!("../../docs/backup.md");
-    assert!(COLLECTIONS.iter().all(|name| page.contains(&format!("`{name}`"))));
+    assert!(
+        COLLECTIONS
+            .iter()
+            .all(|name| page.contains(&format!("`{name}`")))
+    );
 }
 
 #[tokio::test]
-async fn after_a_restore_an_undone_release_leaves_the_cache_a_cursor_is_told_and_webhooks_miss_nothing() {
+async fn after_a_restore_an_undone_release_leaves_the_cache_a_cursor_is_told_and_webhooks_miss_nothing()
+ {
     for is_stopped in [false, true] {
         let (world, receiver) = (World::new().await, Receiver::start().await);
         let mut app = world.app_with(&receiver.settings()).await;
@@ -64,8 +79,13 @@ async fn after_a_restore_an_undone_release_leaves_the_cache_a_cursor_is_told_and
         let ahead = release(&app, &escrows[1..3], kept.clone()).await;
         receiver.accepts(3).await;
         eventually("the release is cached", async || {
-            assert_eq!(app.read(&escrows[1]).await.escrow()["lockStatus"], "released");
-            app.metric(r#"escrow_cache_reads_total{result="hit"}"#).await == 1.0
+            assert_eq!(
+                app.read(&escrows[1]).await.escrow()["lockStatus"],
+                "released"
+            );
+            app.metric(r#"escrow_cache_reads_total{result="hit"}"#)
+                .await
+                == 1.0
         })
         .await;
 
@@ -83,14 +103,22 @@ async fn after_a_restore_an_undone_release_leaves_the_cache_a_cursor_is_told_and
         .await;
         let feed = async |cursor: &str| app.get(&format!("/api/v1/events?cursor={cursor}")).await;
         for cursor in [&ahead, "4-0"] {
-            feed(cursor).await.fails(410, "cursor_expired").mentions("gone back");
+            feed(cursor)
+                .await
+                .fails(410, "cursor_expired")
+                .mentions("gone back");
         }
         release(&app, &escrows[3..], kept).await;
-        feed(&ahead).await.fails(410, "cursor_expired").mentions("gone back");
+        feed(&ahead)
+            .await
+            .fails(410, "cursor_expired")
+            .mentions("gone back");
         assert_eq!(app.events("2-0", 4).await.0.len(), 4);
         eventually("every new event is sent", async || {
             let heard = Value::from(receiver.accepted()).to_string();
-            escrows[3..].iter().all(|escrow| heard.contains(&escrow.to_string()))
+            escrows[3..]
+                .iter()
+                .all(|escrow| heard.contains(&escrow.to_string()))
         })
         .await;
     }
@@ -112,7 +140,10 @@ async fn a_sender_that_had_read_past_its_stored_position_misses_nothing_after_a_
         receiver.answer_with(|_, _| None);
         for (sent, escrow) in escrows[..2].iter().enumerate() {
             app.release(escrow, &new_hash()).await.is(200);
-            eventually("its event is on its way", async || receiver.requests().len() > sent).await;
+            eventually("its event is on its way", async || {
+                receiver.requests().len() > sent
+            })
+            .await;
         }
         receiver.answer_with(|_, _| Some(204));
 
@@ -131,7 +162,9 @@ async fn a_sender_that_had_read_past_its_stored_position_misses_nothing_after_a_
 
         eventually("every new event is sent", async || {
             let heard = Value::from(receiver.accepted()).to_string();
-            escrows[2..].iter().all(|escrow| heard.contains(&escrow.to_string()))
+            escrows[2..]
+                .iter()
+                .all(|escrow| heard.contains(&escrow.to_string()))
         })
         .await;
     }
@@ -148,17 +181,31 @@ async fn after_a_restore_the_follower_brings_settlements_back_and_lists_the_lost
         node.publish(&recorded(name));
     }
     node.fund(&app, 2).await;
-    let whole = ["1 released completed 2 0 97.5 2.5", "2 refunded cancelled 2 40 0 0"];
+    let whole = [
+        "1 released completed 2 0 97.5 2.5",
+        "2 refunded cancelled 2 40 0 0",
+    ];
     eventually("the books are whole", async || books(&world).await == whole).await;
     let mut app = app;
     app.process.kill();
 
     restore(&world, &backup).await;
     // As in a real backup. For a follower that ran within the last minute, `check` waits out that minute.
-    let an_hour_ago = bson::DateTime::from_millis(bson::DateTime::now().timestamp_millis() - 3_600_000);
-    let (positions, age) = (doc! { "readUntil": { "$exists": true } }, doc! { "readUntil": an_hour_ago });
-    world.collection("escrow_state").update_many(positions, doc! { "$set": age }).await.unwrap();
-    assert_eq!(node.check(&world, &node.full_proof()).await["unrecordedFundings"]["ids"], json!(["2"]));
+    let an_hour_ago =
+        bson::DateTime::from_millis(bson::DateTime::now().timestamp_millis() - 3_600_000);
+    let (positions, age) = (
+        doc! { "readUntil": { "$exists": true } },
+        doc! { "readUntil": an_hour_ago },
+    );
+    world
+        .collection("escrow_state")
+        .update_many(positions, doc! { "$set": age })
+        .await
+        .unwrap();
+    assert_eq!(
+        node.check(&world, &node.full_proof()).await["unrecordedFundings"]["ids"],
+        json!(["2"])
+    );
     app.restart().await;
 
     app.discrepancies_become(&["unrecorded_funding 2"]).await;

@@ -9,7 +9,9 @@ const LATER: &str = "from=2025-12-01";
 async fn totals(client: &Client, query: &str) -> String {
     let reply = client.get(&format!("/api/v1/admin/totals?{query}")).await;
     let sums = &reply.is(200).body["data"]["assets"][0];
-    ["held", "released", "refunded", "fees"].map(|it| sums[it].as_str().unwrap()).join(" ")
+    ["held", "released", "refunded", "fees"]
+        .map(|it| sums[it].as_str().unwrap())
+        .join(" ")
 }
 
 #[tokio::test]
@@ -22,24 +24,42 @@ async fn a_payment_that_moves_to_the_right_delivery_counts_once_and_for_one_driv
     let record_for = async |driver: &str| {
         let mut body = funding_of(&fund, 1, "100", ObjectId::new());
         body["createDelivery"] = json!({ "userId": format!("shop-{driver}"), "driverId": driver });
-        let id = app.post("fund", &body).await.is(201).escrow()["_id"].as_str().unwrap().to_owned();
+        let id = app.post("fund", &body).await.is(201).escrow()["_id"]
+            .as_str()
+            .unwrap()
+            .to_owned();
         app.release(&id, &release.hash).await.is(200);
         id
     };
 
     let wrong = record_for("wrong").await;
-    app.correct(wrong, json!({ "lockStatus": "pending", "deliveryStatus": "pending" })).await.is(200);
+    app.correct(
+        wrong,
+        json!({ "lockStatus": "pending", "deliveryStatus": "pending" }),
+    )
+    .await
+    .is(200);
     record_for("right").await;
 
     assert_eq!(figures(&app, "").await, "0 100 97.5 0 2.5 0 0");
     assert_eq!(totals(&app, "").await, "0 97.5 0 2.5");
-    assert_eq!(by_driver(&app, "").await, ["right 0 100 97.5 0 2.5 0 0", "wrong 0 0 0 0 0 0 0"]);
-    assert_eq!(figures(&app, "userId=shop-wrong&from=2026-10-01").await, "0 -100 -97.5 0 -2.5 0 0");
-    assert_eq!(figures(&app, "userId=shop-right").await, "0 100 97.5 0 2.5 0 0");
+    assert_eq!(
+        by_driver(&app, "").await,
+        ["right 0 100 97.5 0 2.5 0 0", "wrong 0 0 0 0 0 0 0"]
+    );
+    assert_eq!(
+        figures(&app, "userId=shop-wrong&from=2026-10-01").await,
+        "0 -100 -97.5 0 -2.5 0 0"
+    );
+    assert_eq!(
+        figures(&app, "userId=shop-right").await,
+        "0 100 97.5 0 2.5 0 0"
+    );
 }
 
 #[tokio::test]
-async fn a_correction_reverses_by_kind_and_person_on_its_own_day_whether_or_not_the_month_is_closed() {
+async fn a_correction_reverses_by_kind_and_person_on_its_own_day_whether_or_not_the_month_is_closed()
+ {
     for (world, closes) in World::both().await.iter().zip([false, true]) {
         let app = world.app().await;
         let refunded = paid(world, 70, "ann", doc! {}).await;
@@ -50,13 +70,22 @@ async fn a_correction_reverses_by_kind_and_person_on_its_own_day_whether_or_not_
             close(&app, "2025-11-01").await;
         }
 
-        app.correct(&refunded, json!({ "lockStatus": "refunded" })).await.is(200);
-        app.correct(&repeated, json!({ "lockStatus": "locked", "deliveryStatus": "in_progress" }))
+        app.correct(&refunded, json!({ "lockStatus": "refunded" }))
             .await
             .is(200);
+        app.correct(
+            &repeated,
+            json!({ "lockStatus": "locked", "deliveryStatus": "in_progress" }),
+        )
+        .await
+        .is(200);
         app.release(&repeated, "again").await.is(200);
-        app.correct(&smaller, json!({ "amount": 125 })).await.is(200);
-        app.correct(&unfunded, json!({ "lockStatus": "pending" })).await.is(200);
+        app.correct(&smaller, json!({ "amount": 125 }))
+            .await
+            .is(200);
+        app.correct(&unfunded, json!({ "lockStatus": "pending" }))
+            .await
+            .is(200);
 
         assert_four_mistakes_are_reversed(&app, ["ann", "bob", "cy", "dan"]).await;
     }
@@ -66,13 +95,18 @@ async fn a_correction_reverses_by_kind_and_person_on_its_own_day_whether_or_not_
 async fn the_same_corrections_as_version_0_3_stored_them_give_the_same_figures() {
     for migrates in [false, true] {
         let world = World::new().await;
-        world.load(include_str!("../fixtures/format-3-corrections.json")).await;
+        world
+            .load(include_str!("../fixtures/format-3-corrections.json"))
+            .await;
         if migrates {
             assert_eq!(world.run(&["migrate", "--apply"]).await.0, 0);
         }
 
-        assert_four_mistakes_are_reversed(&*world.app().await, ["refunded", "again", "amount", "unfunded"])
-            .await;
+        assert_four_mistakes_are_reversed(
+            &*world.app().await,
+            ["refunded", "again", "amount", "unfunded"],
+        )
+        .await;
     }
 }
 
@@ -84,17 +118,32 @@ async fn assert_four_mistakes_are_reversed(app: &Client, drivers: [&str; 4]) {
     assert_eq!(figures(app, LATER).await, "30 -105 -144 70 -1 0 0");
     assert_eq!(figures(app, "userId=shop").await, "0 245 175 70 0 0 0");
     assert_eq!(
-        [totals(app, OCTOBER).await, totals(app, LATER).await, totals(app, "").await],
+        [
+            totals(app, OCTOBER).await,
+            totals(app, LATER).await,
+            totals(app, "").await
+        ],
         ["0 319 0 1", "0 -144 70 -1", "0 175 70 0"]
     );
     let groups = by_driver(app, LATER).await;
-    let expected = ["0 0 -70 70 0 0 0", "0 0 1 0 -1 0 0", "0 -75 -75 0 0 0 0", "30 -30 0 0 0 0 0"];
+    let expected = [
+        "0 0 -70 70 0 0 0",
+        "0 0 1 0 -1 0 0",
+        "0 -75 -75 0 0 0 0",
+        "30 -30 0 0 0 0 0",
+    ];
     for (driver, line) in drivers.into_iter().zip(expected) {
-        assert_eq!(figures(app, &format!("{LATER}&driverId={driver}")).await, line);
+        assert_eq!(
+            figures(app, &format!("{LATER}&driverId={driver}")).await,
+            line
+        );
         assert!(groups.contains(&format!("{driver} {line}")), "{groups:?}");
     }
     assert_eq!(
-        columns(&file(app, &format!("{LATER}&driverId={}", drivers[1])).await, "type amount signedAmount"),
+        columns(
+            &file(app, &format!("{LATER}&driverId={}", drivers[1])).await,
+            "type amount signedAmount"
+        ),
         ["released -49 49", "fee -1 1", "released 50 -50"]
     );
 }
@@ -109,8 +158,14 @@ async fn a_proved_database_of_version_0_3_has_its_undone_funding_reversed_and_no
         }
         let app = world.app().await;
 
-        assert_eq!(figures(&app, "to=2026-10-01").await, "0 435.0000001 244.7500001 100 5.25 0 85");
-        assert_eq!(columns(&file(&app, "from=2026-10-01").await, "type amount"), ["funded -30"]);
+        assert_eq!(
+            figures(&app, "to=2026-10-01").await,
+            "0 435.0000001 244.7500001 100 5.25 0 85"
+        );
+        assert_eq!(
+            columns(&file(&app, "from=2026-10-01").await, "type amount"),
+            ["funded -30"]
+        );
         assert_eq!(totals(&app, "").await, "55 244.7500001 100 5.25");
     }
 }
@@ -120,14 +175,28 @@ async fn a_reversal_is_taken_from_the_driver_who_was_credited_and_not_from_the_n
     let world = World::new().await;
     let (app, escrow) = (world.app().await, held(&world, 50, "ann", doc! {}).await);
     app.release(&escrow, "first").await.is(200);
-    world.set("deliveries", escrow.delivery, doc! { "driverId": "bob" }).await;
+    world
+        .set("deliveries", escrow.delivery, doc! { "driverId": "bob" })
+        .await;
 
-    app.correct(&escrow, json!({ "lockStatus": "locked", "deliveryStatus": "in_progress" })).await.is(200);
+    app.correct(
+        &escrow,
+        json!({ "lockStatus": "locked", "deliveryStatus": "in_progress" }),
+    )
+    .await
+    .is(200);
     app.release(&escrow, "second").await.is(200);
 
     assert_eq!(
-        columns(&file(&app, LATER).await, "type amount driver transactionHash"),
-        ["released 50 ann first", "released -50 ann first", "released 50 bob second"]
+        columns(
+            &file(&app, LATER).await,
+            "type amount driver transactionHash"
+        ),
+        [
+            "released 50 ann first",
+            "released -50 ann first",
+            "released 50 bob second"
+        ]
     );
     assert_eq!(figures(&app, "driverId=ann").await, "0 0 0 0 0 0 0");
 }
@@ -137,8 +206,7 @@ async fn a_release_stays_in_its_month_when_the_backend_adds_a_refund_in_the_next
     let world = World::new().await;
     let entries = [("fund", "09-03"), ("release", "10-06"), ("refund", "11-04")]
         .map(|(kind, day)| doc! { "type": kind, "hash": kind, "recordedAt": on(day) });
-    let refunded =
-        doc! { "lockStatus": "refunded", "refundedAt": on("11-04"), "transactions": entries.to_vec() };
+    let refunded = doc! { "lockStatus": "refunded", "refundedAt": on("11-04"), "transactions": entries.to_vec() };
     paid(&world, 100, "ann", refunded).await;
     let app = world.app().await;
 
@@ -159,24 +227,36 @@ async fn a_split_stays_in_its_month_when_the_backend_releases_the_whole_in_the_n
     assert_eq!(figures(&app, OCTOBER).await, "50 0 20 30 0 0 0");
     assert_eq!(figures(&app, NOVEMBER).await, "0 0 30 -30 0 0 0");
     close(&app, "2025-12-01").await;
-    world.set("escrows", escrow.id, doc! { "note": "touched" }).await;
-    assert_eq!(columns(&file(&app, "from=2025-12-01").await, "type"), [""; 0]);
+    world
+        .set("escrows", escrow.id, doc! { "note": "touched" })
+        .await;
+    assert_eq!(
+        columns(&file(&app, "from=2025-12-01").await, "type"),
+        [""; 0]
+    );
 }
 
 #[tokio::test]
 async fn a_release_stays_in_its_month_when_the_backend_marks_it_resolved_in_the_next() {
-    for (mut changes, october) in [(doc! {}, "100 0 100 0 0 0 0"), (shares(0, 98, 2), "100 0 98 0 2 0 0")] {
+    for (mut changes, october) in [
+        (doc! {}, "100 0 100 0 0 0 0"),
+        (shares(0, 98, 2), "100 0 98 0 2 0 0"),
+    ] {
         let world = World::new().await;
         let entries = [("fund", "09-03"), ("release", "10-06")]
             .map(|(kind, day)| doc! { "type": kind, "hash": kind, "recordedAt": on(day) });
         changes.insert("transactions", entries.to_vec());
         let (app, escrow) = (world.app().await, paid(&world, 100, "ann", changes).await);
 
-        let resolved = doc! { "lockStatus": "resolved", "resolvedAt": on("11-04"), "updatedAt": on("11-04") };
+        let resolved =
+            doc! { "lockStatus": "resolved", "resolvedAt": on("11-04"), "updatedAt": on("11-04") };
         world.set("escrows", escrow.id, resolved).await;
 
         assert_eq!(figures(&app, OCTOBER).await, october);
-        assert_eq!(columns(&file(&app, "from=2025-10-07").await, "type"), [""; 0]);
+        assert_eq!(
+            columns(&file(&app, "from=2025-10-07").await, "type"),
+            [""; 0]
+        );
         assert_eq!(statement(&app, "").await["unreadable"], 0);
     }
 }
@@ -184,13 +264,17 @@ async fn a_release_stays_in_its_month_when_the_backend_marks_it_resolved_in_the_
 #[tokio::test]
 async fn a_funding_stays_in_its_month_when_the_backend_resolves_it_without_shares() {
     let world = World::new().await;
-    let resolved =
-        doc! { "lockStatus": "resolved", "resolvedAt": on("10-06"), "refundTransactionHash": "split" };
+    let resolved = doc! { "lockStatus": "resolved", "resolvedAt": on("10-06"), "refundTransactionHash": "split" };
     let (app, escrow) = (world.app().await, held(&world, 100, "ann", resolved).await);
     assert_eq!(figures(&app, SEPTEMBER).await, "0 100 0 0 0 0 100");
-    assert_eq!(statement(&app, OCTOBER).await["unreadableIds"], json!([escrow.to_string()]));
+    assert_eq!(
+        statement(&app, OCTOBER).await["unreadableIds"],
+        json!([escrow.to_string()])
+    );
 
-    app.correct(&escrow, json!({ "payerAmount": 30 })).await.is(200);
+    app.correct(&escrow, json!({ "payerAmount": 30 }))
+        .await
+        .is(200);
 
     assert_eq!(figures(&app, "to=2025-12-01").await, "0 100 0 0 0 0 100");
     assert_eq!(figures(&app, LATER).await, "100 0 70 30 0 0 0");
@@ -202,41 +286,72 @@ async fn a_stored_time_is_used_or_its_escrow_is_named() {
     let world = World::new().await;
     let milliseconds = on("10-06").timestamp_millis();
     let mut escrows = Vec::new();
-    for (amount, time) in
-        [(100, Bson::Int64(milliseconds)), (20, Bson::Double(milliseconds as f64)), (3, "soon".into())]
-    {
-        escrows
-            .push(paid(&world, amount, "ann", doc! { "releasedAt": time, "updatedAt": on("11-04") }).await);
+    for (amount, time) in [
+        (100, Bson::Int64(milliseconds)),
+        (20, Bson::Double(milliseconds as f64)),
+        (3, "soon".into()),
+    ] {
+        escrows.push(
+            paid(
+                &world,
+                amount,
+                "ann",
+                doc! { "releasedAt": time, "updatedAt": on("11-04") },
+            )
+            .await,
+        );
     }
     let app = world.app().await;
 
     assert_eq!(figures(&app, OCTOBER).await, "123 0 120 0 0 0 3");
     assert_eq!(figures(&app, NOVEMBER).await, "3 0 0 0 0 0 3");
-    assert_eq!(statement(&app, NOVEMBER).await["unreadableIds"], json!([escrows[2].to_string()]));
+    assert_eq!(
+        statement(&app, NOVEMBER).await["unreadableIds"],
+        json!([escrows[2].to_string()])
+    );
 }
 
 #[tokio::test]
 async fn a_funding_that_was_recorded_after_its_release_counts_no_later_than_that() {
     let world = World::new().await;
     let funding = doc! { "type": "fund", "hash": "late", "recordedAt": on("10-01") };
-    let late = doc! { "lockedAt": on("10-01"), "releasedAt": on("09-21"), "transactions": [funding] };
+    let late =
+        doc! { "lockedAt": on("10-01"), "releasedAt": on("09-21"), "transactions": [funding] };
     paid(&world, 100, "ann", late).await;
     let app = world.app().await;
 
     assert_eq!(figures(&app, SEPTEMBER).await, "0 100 100 0 0 0 0");
-    assert_eq!(columns(&file(&app, "").await, "type"), ["funded", "released"]);
+    assert_eq!(
+        columns(&file(&app, "").await, "type"),
+        ["funded", "released"]
+    );
 }
 
 #[tokio::test]
 async fn a_bound_finer_than_a_millisecond_lies_after_the_millisecond_in_which_it_falls() {
     let world = World::new().await;
-    paid(&world, 100, "ann", doc! { "releasedAt": on("11-01").saturating_add_millis(-1) }).await;
+    paid(
+        &world,
+        100,
+        "ann",
+        doc! { "releasedAt": on("11-01").saturating_add_millis(-1) },
+    )
+    .await;
     let (app, end) = (world.app().await, "2025-10-31T23:59:59.999999Z");
 
-    assert_eq!(figures(&app, &format!("to={end}")).await, "0 100 100 0 0 0 0");
+    assert_eq!(
+        figures(&app, &format!("to={end}")).await,
+        "0 100 100 0 0 0 0"
+    );
     assert_eq!(totals(&app, &format!("to={end}")).await, "0 100 0 0");
-    assert_eq!(figures(&app, "to=2025-10-31T23:59:59.999Z").await, "0 100 0 0 0 0 100");
-    assert_eq!(columns(&file(&app, &format!("from={end}")).await, "type"), [""; 0]);
+    assert_eq!(
+        figures(&app, "to=2025-10-31T23:59:59.999Z").await,
+        "0 100 0 0 0 0 100"
+    );
+    assert_eq!(
+        columns(&file(&app, &format!("from={end}")).await, "type"),
+        [""; 0]
+    );
     assert_eq!(close(&app, end).await["assets"][0]["released"], "100");
 }
 
@@ -249,7 +364,11 @@ async fn a_moved_payment_counts_from_its_correction_even_if_no_key_is_left_to_fr
         let corrected = app.correct(wrong, json!({ "lockStatus": "pending" })).await;
         // An instance freed the payment's key, and died before it wrote the funding.
         let key = format!("{} 1 in", address("escrowContract"));
-        let freed = world.collection("escrow_audit").delete_one(doc! { "_id": key }).await.unwrap();
+        let freed = world
+            .collection("escrow_audit")
+            .delete_one(doc! { "_id": key })
+            .await
+            .unwrap();
         assert_eq!(freed.deleted_count, 1);
 
         let (right, _) = node.fund(&app, 1).await;

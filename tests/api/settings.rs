@@ -45,7 +45,10 @@ async fn a_bad_value_stops_start_up_and_names_its_variable() {
     ];
     for (name, value) in cases {
         let (code, output) = app::run(&["check"], &[(name, value)]).await;
-        assert!(code == 1 && output.starts_with(&format!("error: {name} ")), "{name}={value}: {output}");
+        assert!(
+            code == 1 && output.starts_with(&format!("error: {name} ")),
+            "{name}={value}: {output}"
+        );
     }
     assert!(
         app::run(&["check"], &[("REDIS_MODE", "Sentinel")])
@@ -58,51 +61,99 @@ async fn a_bad_value_stops_start_up_and_names_its_variable() {
 #[tokio::test]
 async fn an_unsafe_secret_stops_start_up() {
     let compose = include_str!("../../docker-compose.yml");
-    let placeholder = compose.split("${JWT_SECRET:-").nth(1).unwrap().split('}').next().unwrap();
+    let placeholder = compose
+        .split("${JWT_SECRET:-")
+        .nth(1)
+        .unwrap()
+        .split('}')
+        .next()
+        .unwrap();
     let cases: [(app::Settings, &str); 7] = [
         (
-            &[("APP_ENV", "production"), ("JWT_SECRET", "your-super-secret-jwt-key-change-this")],
+            &[
+                ("APP_ENV", "production"),
+                ("JWT_SECRET", "your-super-secret-jwt-key-change-this"),
+            ],
             "is a placeholder",
         ),
         (
-            &[("APP_ENV", "production"), ("JWT_SECRET", "local_dev_only_jwt_secret_change_me_32chars")],
+            &[
+                ("APP_ENV", "production"),
+                ("JWT_SECRET", "local_dev_only_jwt_secret_change_me_32chars"),
+            ],
             "is a placeholder",
         ),
         (&[("APP_ENV", "production")], "is required in production"),
-        (&[("NODE_ENV", "staging"), ("JWT_SECRET", " ")], "is required in production"),
-        (&[("APP_ENV", "production"), ("JWT_SECRET", "short")], "must be at least 32 bytes"),
-        (&[("APP_ENV", "production"), ("JWT_SECRET", placeholder)], "is a placeholder"),
         (
-            &[("APP_ENV", "Test"), ("NODE_ENV", "production"), ("HOST", "0.0.0.0")],
+            &[("NODE_ENV", "staging"), ("JWT_SECRET", " ")],
+            "is required in production",
+        ),
+        (
+            &[("APP_ENV", "production"), ("JWT_SECRET", "short")],
+            "must be at least 32 bytes",
+        ),
+        (
+            &[("APP_ENV", "production"), ("JWT_SECRET", placeholder)],
+            "is a placeholder",
+        ),
+        (
+            &[
+                ("APP_ENV", "Test"),
+                ("NODE_ENV", "production"),
+                ("HOST", "0.0.0.0"),
+            ],
             "is required unless HOST is a loopback",
         ),
     ];
     for (settings, problem) in cases {
         let (code, output) = app::run(&[], settings).await;
-        assert!(code == 1 && output.starts_with(&format!("error: JWT_SECRET {problem}")), "{output}");
+        assert!(
+            code == 1 && output.starts_with(&format!("error: JWT_SECRET {problem}")),
+            "{output}"
+        );
     }
 }
 
 #[tokio::test]
 async fn a_missing_server_stops_start_up_with_what_to_do() {
-    let (redis, nowhere) = (RedisServer::start().await, format!("127.0.0.1:{}", free_port()));
-    let (no_redis, no_mongodb) = (format!("redis://{nowhere}"), format!("mongodb://{nowhere}/db"));
-    let production = [("APP_ENV", "production"), ("JWT_SECRET", SECRET), ("MONGODB_URI", &no_mongodb)];
+    let (redis, nowhere) = (
+        RedisServer::start().await,
+        format!("127.0.0.1:{}", free_port()),
+    );
+    let (no_redis, no_mongodb) = (
+        format!("redis://{nowhere}"),
+        format!("mongodb://{nowhere}/db"),
+    );
+    let production = [
+        ("APP_ENV", "production"),
+        ("JWT_SECRET", SECRET),
+        ("MONGODB_URI", &no_mongodb),
+    ];
     let start = async |more: app::Settings<'_>| {
         let (code, output) = app::run(&[], &[&production, more].concat()).await;
         assert_eq!(code, 1);
         output
     };
 
-    assert!(start(&[("REDIS_URL", &no_redis)]).await.contains("production needs it; check REDIS_URL"));
+    assert!(
+        start(&[("REDIS_URL", &no_redis)])
+            .await
+            .contains("production needs it; check REDIS_URL")
+    );
     let output = start(&[("REDIS_URL", &redis.url())]).await;
     assert!(
-        output.contains(&format!("MongoDB cannot be reached at {nowhere}. Start it, or point MONGODB_URI")),
+        output.contains(&format!(
+            "MongoDB cannot be reached at {nowhere}. Start it, or point MONGODB_URI"
+        )),
         "{output}"
     );
     let unnamed = format!("mongodb://{nowhere}");
     let output = start(&[("REDIS_URL", &redis.url()), ("MONGODB_URI", &unnamed)]).await;
-    for hint in ["must name the database", "the one called test", "authSource=admin"] {
+    for hint in [
+        "must name the database",
+        "the one called test",
+        "authSource=admin",
+    ] {
         assert!(output.contains(hint), "{output}");
     }
 }
@@ -110,8 +161,10 @@ async fn a_missing_server_stops_start_up_with_what_to_do() {
 #[tokio::test]
 async fn a_dotenv_as_people_save_it_gives_the_same_secret() {
     let secret = "s3cr$t-$HOME";
-    let utf16 =
-        format!("\u{feff}JWT_SECRET={secret}\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf16 = format!("\u{feff}JWT_SECRET={secret}\r\n")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
     let files = [
         format!("JWT_SECRET={secret}"),
         format!("\u{feff}# Don't share\r\n\r\nJWT_SECRET={secret}\r\n"),
@@ -120,7 +173,9 @@ async fn a_dotenv_as_people_save_it_gives_the_same_secret() {
         format!("export JWT_SECRET=\"{secret}\"\n"),
         format!("  JWT_SECRET = '{secret}'  # the main backend's\n"),
         format!("PORT=1  # it's first\nJWT_SECRET={secret}  # it's second\n"),
-        format!("NIGHTLY=*/5 * * * *\nGREETING=it's \"fine\nmy-app.name: x\nJWT_SECRET=\"{secret}\"\n"),
+        format!(
+            "NIGHTLY=*/5 * * * *\nGREETING=it's \"fine\nmy-app.name: x\nJWT_SECRET=\"{secret}\"\n"
+        ),
         format!("JWT_SECRET={secret}\nKEY=\"-----BEGIN\nJWT_SECRET=inside\n-----END\" # a key\n"),
         format!("JWT_SECRET={secret}\nA='one\nJWT_SECRET=inside'\nB=`one\nJWT_SECRET=inside\n`\n"),
         format!("UNQUOTED={{\n  \"a\": 1\n}}\nPATH_ON_WINDOWS=C:\\Users\nJWT_SECRET={secret}\n"),
@@ -131,47 +186,79 @@ async fn a_dotenv_as_people_save_it_gives_the_same_secret() {
         assert!(process.exit().await.success(), "{}", process.output());
 
         let key = jsonwebtoken::DecodingKey::from_secret(secret.as_bytes()).unwrap();
-        let verified = jsonwebtoken::decode::<Value>(process.output().trim(), &key, &Default::default());
+        let verified =
+            jsonwebtoken::decode::<Value>(process.output().trim(), &key, &Default::default());
         assert!(verified.is_ok(), "{}", String::from_utf8_lossy(&file));
     }
 }
 
 #[tokio::test]
 async fn a_blank_last_value_in_a_dotenv_takes_an_earlier_one_away() {
-    let mut process = with_dotenv("JWT_SECRET=earlier\nJWT_SECRET=\n", &["token", "--role", "admin"], &[]);
+    let mut process = with_dotenv(
+        "JWT_SECRET=earlier\nJWT_SECRET=\n",
+        &["token", "--role", "admin"],
+        &[],
+    );
 
     assert!(!process.exit().await.success());
-    assert!(process.output().contains("JWT_SECRET"), "{}", process.output());
+    assert!(
+        process.output().contains("JWT_SECRET"),
+        "{}",
+        process.output()
+    );
 }
 
 #[tokio::test]
 async fn a_dotenv_that_cannot_be_parsed_stops_start_up_without_quoting_it() {
-    for line in ["JWT_SECRET=hunter2 and more", "JWT_SECRET=\"hunter2", "JWT_SECRET hunter2", "just words"] {
-        let mut process =
-            with_dotenv(format!("# A comment\nPORT=0\n{line}\nLOG_LEVEL=info\n"), &["check"], &[]);
+    for line in [
+        "JWT_SECRET=hunter2 and more",
+        "JWT_SECRET=\"hunter2",
+        "JWT_SECRET hunter2",
+        "just words",
+    ] {
+        let mut process = with_dotenv(
+            format!("# A comment\nPORT=0\n{line}\nLOG_LEVEL=info\n"),
+            &["check"],
+            &[],
+        );
 
         assert_eq!(process.exit().await.code(), Some(1));
         let output = process.output();
-        assert!(output.starts_with("error: .env line 3 ") && !output.contains("hunter2"), "{output}");
+        assert!(
+            output.starts_with("error: .env line 3 ") && !output.contains("hunter2"),
+            "{output}"
+        );
     }
 }
 
 #[tokio::test]
 async fn the_example_dotenv_works_as_copied_and_the_environment_overrules_it() {
     let (world, port) = (World::new().await, free_port());
-    let settings =
-        [("MONGODB_URI", world.uri.as_str()), ("REDIS_URL", &world.redis.url()), ("PORT", &port.to_string())];
+    let settings = [
+        ("MONGODB_URI", world.uri.as_str()),
+        ("REDIS_URL", &world.redis.url()),
+        ("PORT", &port.to_string()),
+    ];
     let mut process = with_dotenv(include_str!("../../.env.example"), &[], &settings);
     process.listens_on(port).await;
 
-    Client::new(port).with_token(None).release(world.escrow().await, "hash").await.is(200);
+    Client::new(port)
+        .with_token(None)
+        .release(world.escrow().await, "hash")
+        .await
+        .is(200);
 }
 
 #[tokio::test]
 async fn the_node_backends_mongodb_uri_works_or_the_option_at_fault_is_pointed_out() {
     let world = World::new().await;
-    let with =
-        |options: &str| format!("{}{}{options}", world.uri, if world.uri.contains('?') { '&' } else { '?' });
+    let with = |options: &str| {
+        format!(
+            "{}{}{options}",
+            world.uri,
+            if world.uri.contains('?') { '&' } else { '?' }
+        )
+    };
 
     for options in [
         "retryWrites=true&w=majority&socketTimeoutMS=45000&appName=Cluster0",
@@ -186,35 +273,70 @@ async fn the_node_backends_mongodb_uri_works_or_the_option_at_fault_is_pointed_o
         ("poolSize=5", "poolSize"),
         ("retryWrites=true&proxyHost=proxy&appName=x", "proxyHost"),
         ("maxPoolSize=many", "maxPoolSize"),
-        ("tlsCertificateKeyFilePassword=hunter2", "tlsCertificateKeyFilePassword"),
+        (
+            "tlsCertificateKeyFilePassword=hunter2",
+            "tlsCertificateKeyFilePassword",
+        ),
     ] {
-        let (code, output) =
-            app::run(&[], &[("MONGODB_URI", &with(options)), ("REDIS_URL", &world.redis.url())]).await;
-        assert!(code == 1 && output.contains("MONGODB_URI has an option to correct or remove"), "{output}");
-        assert!(output.contains(culprit) && !output.contains("hunter2"), "{output}");
+        let (code, output) = app::run(
+            &[],
+            &[
+                ("MONGODB_URI", &with(options)),
+                ("REDIS_URL", &world.redis.url()),
+            ],
+        )
+        .await;
+        assert!(
+            code == 1 && output.contains("MONGODB_URI has an option to correct or remove"),
+            "{output}"
+        );
+        assert!(
+            output.contains(culprit) && !output.contains("hunter2"),
+            "{output}"
+        );
     }
 }
 
 async fn log_of_start(world: &World, dotenv: &str) -> String {
-    let settings = [("MONGODB_URI", world.uri.as_str()), ("REDIS_URL", &world.redis.url()), ("PORT", "0")];
+    let settings = [
+        ("MONGODB_URI", world.uri.as_str()),
+        ("REDIS_URL", &world.redis.url()),
+        ("PORT", "0"),
+    ];
     let process = with_dotenv(dotenv, &[], &settings);
-    eventually("it listens", async || process.output().contains("Listening")).await;
+    eventually("it listens", async || {
+        process.output().contains("Listening")
+    })
+    .await;
     process.output()
 }
 
 #[tokio::test]
 async fn a_value_that_node_reads_differently_is_kept_with_a_warning() {
     let world = World::new().await;
-    for (value, cause) in
-        [("hunter2#more", "at #"), ("`hunter2`", "backticks"), ("hunter2\\\\x", "backslashes")]
-    {
+    for (value, cause) in [
+        ("hunter2#more", "at #"),
+        ("`hunter2`", "backticks"),
+        ("hunter2\\\\x", "backslashes"),
+    ] {
         let log = log_of_start(&world, &format!("JWT_SECRET={value}\nOTHER={value}\n")).await;
-        assert!(log.contains("JWT_SECRET in .env is not the value") && log.contains(cause), "{log}");
+        assert!(
+            log.contains("JWT_SECRET in .env is not the value") && log.contains(cause),
+            "{log}"
+        );
         assert!(!log.contains("hunter2") && !log.contains("OTHER"), "{log}");
     }
-    assert!(!log_of_start(&world, "JWT_SECRET='hunter2#more' # quoted\n").await.contains("WARN"));
+    assert!(
+        !log_of_start(&world, "JWT_SECRET='hunter2#more' # quoted\n")
+            .await
+            .contains("WARN")
+    );
 
-    let mut process = with_dotenv("JWT_SECRET=hunter2#more", &["token", "--role", "admin"], &[]);
+    let mut process = with_dotenv(
+        "JWT_SECRET=hunter2#more",
+        &["token", "--role", "admin"],
+        &[],
+    );
     process.exit().await;
     let key = jsonwebtoken::DecodingKey::from_secret(b"hunter2#more").unwrap();
     jsonwebtoken::decode::<Value>(process.output().trim(), &key, &Default::default()).unwrap();
@@ -223,13 +345,25 @@ async fn a_value_that_node_reads_differently_is_kept_with_a_warning() {
 #[tokio::test]
 async fn production_says_whether_payments_are_proved_without_a_warning_and_takes_winstons_levels() {
     let (world, node) = (World::new().await, stellar::Node::start().await);
-    let production = format!("NODE_ENV=production\nJWT_SECRET={SECRET}\nSOROBAN_RPC_URL={}\n", node.url);
+    let production = format!(
+        "NODE_ENV=production\nJWT_SECRET={SECRET}\nSOROBAN_RPC_URL={}\n",
+        node.url
+    );
 
     for level in ["http", "Verbose", "silly"] {
         let log = log_of_start(&world, &format!("{production}LOG_LEVEL={level}")).await;
-        assert!(log.contains("Payments are not proved on chain") && !log.contains("WARN"), "{log}");
+        assert!(
+            log.contains("Payments are not proved on chain") && !log.contains("WARN"),
+            "{log}"
+        );
     }
-    let proving = format!("{production}ESCROW_CONTRACT_ID={}", stellar::address("escrowContract"));
+    let proving = format!(
+        "{production}ESCROW_CONTRACT_ID={}",
+        stellar::address("escrowContract")
+    );
     let log = log_of_start(&world, &proving).await;
-    assert!(log.contains("Payments are proved on chain") && !log.contains("WARN"), "{log}");
+    assert!(
+        log.contains("Payments are proved on chain") && !log.contains("WARN"),
+        "{log}"
+    );
 }

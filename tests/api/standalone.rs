@@ -8,7 +8,12 @@ const PATIENT: [(&str, &str); 1] = [("REQUEST_TIMEOUT_MS", "60000")];
 async fn forgetful_world() -> (World, Mongo) {
     let mongo = Mongo::standalone(&mongod()).await;
     let late = doc! { "setParameter": 1, "journalCommitInterval": 500 };
-    mongo.members[0].admin().await.run_command(late).await.unwrap();
+    mongo.members[0]
+        .admin()
+        .await
+        .run_command(late)
+        .await
+        .unwrap();
     (World::on(&mongo).await, mongo)
 }
 
@@ -62,7 +67,9 @@ async fn a_commit_that_was_read_and_then_forgotten_is_not_finished() {
     let sweep = proxy.trap("owedWrites.since", Effect::HoldReply);
     sweep.sprung().await;
     let _loss = proxy.trap("releasedAt", Effect::LoseReply);
-    app.release(&escrow, "hash").await.fails(500, "outcome_unknown");
+    app.release(&escrow, "hash")
+        .await
+        .fails(500, "outcome_unknown");
     // A refund that finds the note reads again, by itself.
     let mut readings = 0;
     let is_second_reading = move |request: &str| {
@@ -74,12 +81,19 @@ async fn a_commit_that_was_read_and_then_forgotten_is_not_finished() {
 
     let forget = async {
         reading.sprung().await;
-        world.collection("escrows").replace_one(doc! { "_id": escrow.id }, before).await.unwrap();
+        world
+            .collection("escrows")
+            .replace_one(doc! { "_id": escrow.id }, before)
+            .await
+            .unwrap();
         drop(reading);
     };
     tokio::join!(refund, forget).0.is(200);
 
-    assert_eq!(world.outcome(&escrow).await, ("refunded".into(), "cancelled".into(), 1, 1));
+    assert_eq!(
+        world.outcome(&escrow).await,
+        ("refunded".into(), "cancelled".into(), 1, 1)
+    );
 }
 
 #[tokio::test]
@@ -90,10 +104,18 @@ async fn a_commit_does_not_bring_back_an_escrow_that_was_deleted_after_it_was_re
     let release = app.begin_release(&escrow, "hash");
     commit.sprung().await;
 
-    world.collection("escrows").delete_one(doc! { "_id": escrow.id }).await.unwrap();
+    world
+        .collection("escrows")
+        .delete_one(doc! { "_id": escrow.id })
+        .await
+        .unwrap();
     drop(commit);
 
-    release.await.unwrap().unwrap().fails(404, "escrow_not_found");
+    release
+        .await
+        .unwrap()
+        .unwrap()
+        .fails(404, "escrow_not_found");
     assert_eq!(world.all("escrows", doc! {}).await, []);
     app.release(world.escrow().await, "hash").await.is(200);
 }
@@ -103,16 +125,29 @@ async fn a_release_whose_last_write_arrives_late_does_not_undo_a_correction_of_t
     let world = World::standalone().await;
     let ((slow, proxy), other) = (world.app_behind_proxy(&PATIENT).await, world.app().await);
     let escrow = world.escrow().await;
-    let is_completion = |request: &str| request.contains("completed\0") && !request.contains("owedWrites");
+    let is_completion =
+        |request: &str| request.contains("completed\0") && !request.contains("owedWrites");
     let completion = proxy.trap_when(is_completion, Effect::HoldRequest);
     let release = slow.begin_release(&escrow, "hash");
     completion.sprung().await;
-    other.delete(&format!("/api/v1/admin/locks/{}", escrow.id)).await.is(200);
+    other
+        .delete(&format!("/api/v1/admin/locks/{}", escrow.id))
+        .await
+        .is(200);
 
-    other.correct(&escrow, json!({ "lockStatus": "locked", "deliveryStatus": "in_progress" })).await.is(200);
+    other
+        .correct(
+            &escrow,
+            json!({ "lockStatus": "locked", "deliveryStatus": "in_progress" }),
+        )
+        .await
+        .is(200);
     drop(completion);
 
     release.await.unwrap().unwrap().is(200);
     let (state, delivery_status, ..) = world.outcome(&escrow).await;
-    assert_eq!((state.as_str(), delivery_status.as_str()), ("locked", "in_progress"));
+    assert_eq!(
+        (state.as_str(), delivery_status.as_str()),
+        ("locked", "in_progress")
+    );
 }

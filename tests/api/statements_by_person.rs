@@ -6,13 +6,26 @@ use crate::support::{client::funding, statements::*, *};
 async fn the_pages_of_groups_come_from_one_reading_and_older_cursors_read_the_books_again() {
     let world = World::new().await;
     let (app, other) = (world.app().await, world.app().await);
-    for (amount, driver) in [(1, "again"), (2, "b"), (3, "b b"), (4, "c"), (5, "é"), (6, "b")] {
+    for (amount, driver) in [
+        (1, "again"),
+        (2, "b"),
+        (3, "b b"),
+        (4, "c"),
+        (5, "é"),
+        (6, "b"),
+    ] {
         paid(&world, amount, driver, doc! {}).await;
     }
     close(&app, "2025-10-01").await;
     let after = async |cursor: &Value, query: &str| {
-        statement(&other, &format!("groupBy=driver&limit=2&{query}&cursor={}", cursor.as_str().unwrap()))
-            .await
+        statement(
+            &other,
+            &format!(
+                "groupBy=driver&limit=2&{query}&cursor={}",
+                cursor.as_str().unwrap()
+            ),
+        )
+        .await
     };
     let first = statement(&app, &format!("groupBy=driver&limit=2&{OCTOBER}")).await;
 
@@ -22,9 +35,18 @@ async fn the_pages_of_groups_come_from_one_reading_and_older_cursors_read_the_bo
 
     assert_eq!(
         [&first, &second, &third].map(group_lines).concat(),
-        ["again 1 0 1 0 0 0 0", "b 8 0 8 0 0 0 0", "b b 3 0 3 0 0 0 0", "c 4 0 4 0 0 0 0", "é 5 0 5 0 0 0 0"]
+        [
+            "again 1 0 1 0 0 0 0",
+            "b 8 0 8 0 0 0 0",
+            "b b 3 0 3 0 0 0 0",
+            "c 4 0 4 0 0 0 0",
+            "é 5 0 5 0 0 0 0"
+        ]
     );
-    assert_eq!((line(&third).as_str(), &third["nextCursor"]), ("21 0 21 0 0 0 0", &Value::Null));
+    assert_eq!(
+        (line(&third).as_str(), &third["nextCursor"]),
+        ("21 0 21 0 0 0 0", &Value::Null)
+    );
     assert_eq!(
         group_lines(&after(&first["nextCursor"], SEPTEMBER).await),
         ["b b 0 3 0 0 0 0 3", "c 0 4 0 0 0 0 4"]
@@ -34,7 +56,11 @@ async fn the_pages_of_groups_come_from_one_reading_and_older_cursors_read_the_bo
         group_lines(&after(&json!("PmFnYWlu"), OCTOBER).await),
         ["b 8 0 8 0 0 0 0", "b b 3 0 3 0 0 0 0"]
     );
-    world.collection("escrow_drafts").delete_many(doc! {}).await.unwrap();
+    world
+        .collection("escrow_drafts")
+        .delete_many(doc! {})
+        .await
+        .unwrap();
     assert_eq!(
         group_lines(&after(&first["nextCursor"], OCTOBER).await),
         ["b b 3 0 3 0 0 0 0", "c 4 40 44 0 0 0 0"]
@@ -46,30 +72,62 @@ async fn drivers_and_customers_read_their_own_statement_and_nobody_elses() {
     let world = World::new().await;
     let app = world.app().await;
     paid(&world, 100, "ann", shares(0, 98, 2)).await;
-    let split = held(&world, 50, "ann", doc! { "lockStatus": "resolved", "resolvedAt": on("10-07") }).await;
+    let split = held(
+        &world,
+        50,
+        "ann",
+        doc! { "lockStatus": "resolved", "resolvedAt": on("10-07") },
+    )
+    .await;
     world.set("escrows", split.id, shares(20, 29, 1)).await;
     held(&world, 9, "ann", doc! { "amount": "many" }).await;
-    let body = funding(json!({ "amount": 7, "createDelivery": { "userId": "kiosk", "driverId": "ann" } }));
+    let body =
+        funding(json!({ "amount": 7, "createDelivery": { "userId": "kiosk", "driverId": "ann" } }));
     let live = app.post("fund", &body).await.is(201).escrow().clone();
-    app.release(live["_id"].as_str().unwrap(), "paid").await.is(200);
+    app.release(live["_id"].as_str().unwrap(), "paid")
+        .await
+        .is(200);
     let delivery: ObjectId = body["deliveryId"].as_str().unwrap().parse().unwrap();
-    world.set("deliveries", delivery, doc! { "driverId": "bob", "userId": "stall" }).await;
+    world
+        .set(
+            "deliveries",
+            delivery,
+            doc! { "driverId": "bob", "userId": "stall" },
+        )
+        .await;
     let own = async |user: &str, role: &str, query: &str| {
-        app.acting_as(user, role).get(&format!("/api/v1/statement?{query}")).await.is(200).body["data"]
+        app.acting_as(user, role)
+            .get(&format!("/api/v1/statement?{query}"))
+            .await
+            .is(200)
+            .body["data"]
             .clone()
     };
 
     for closes in [false, true] {
         if closes {
             close(&app, &now()).await;
-            world.set("deliveries", split.delivery, doc! { "driverId": "bob" }).await;
+            world
+                .set("deliveries", split.delivery, doc! { "driverId": "bob" })
+                .await;
         }
         assert_eq!(line(&own("ann", "driver", "").await), "0 157 134 20 3 0 0");
-        assert_eq!(line(&own("ann", "driver", OCTOBER).await), "150 0 127 20 3 0 0");
+        assert_eq!(
+            line(&own("ann", "driver", OCTOBER).await),
+            "150 0 127 20 3 0 0"
+        );
         assert_eq!(line(&own("ann", "driver", "asset=USDC").await), "");
         assert_eq!(line(&own("shop", "user", "").await), "0 150 127 20 3 0 0");
-        assert_eq!(line(&own("kiosk", "user", "asset=xlm").await), "0 7 7 0 0 0 0");
-        for (stranger, role) in [("bob", "driver"), ("stall", "user"), ("eve", "user"), ("boss", "admin")] {
+        assert_eq!(
+            line(&own("kiosk", "user", "asset=xlm").await),
+            "0 7 7 0 0 0 0"
+        );
+        for (stranger, role) in [
+            ("bob", "driver"),
+            ("stall", "user"),
+            ("eve", "user"),
+            ("boss", "admin"),
+        ] {
             let seen = own(stranger, role, "").await;
             assert_eq!(
                 json!([seen["assets"], seen["unreadable"], seen["unreadableIds"]]),
@@ -78,27 +136,48 @@ async fn drivers_and_customers_read_their_own_statement_and_nobody_elses() {
             );
         }
     }
-    app.acting_as("eve", "user").get("/api/v1/statement?driverId=ann").await.fails(400, "invalid_request");
-    assert_eq!(app.with_token(None).get("/api/v1/statement").await.status, 401);
+    app.acting_as("eve", "user")
+        .get("/api/v1/statement?driverId=ann")
+        .await
+        .fails(400, "invalid_request");
+    assert_eq!(
+        app.with_token(None).get("/api/v1/statement").await.status,
+        401
+    );
 }
 
 #[tokio::test]
 async fn a_long_statement_outlasts_the_replacement_of_the_connections() {
     let world = World::new().await;
-    let (app, proxy) = world.app_behind_proxy(&[("REQUEST_TIMEOUT_MS", "2000")]).await;
+    let (app, proxy) = world
+        .app_behind_proxy(&[("REQUEST_TIMEOUT_MS", "2000")])
+        .await;
     let escrow = paid(&world, 100, "ann", doc! {}).await;
-    world.collection("deliveries").insert_many((0..4500).map(|_| doc! { "driverId": "ann" })).await.unwrap();
+    world
+        .collection("deliveries")
+        .insert_many((0..4500).map(|_| doc! { "driverId": "ann" }))
+        .await
+        .unwrap();
     let replace_connections = async |count| {
-        let _unanswered =
-            proxy.trap_when(|it| it.contains("escrows\0") && it.contains("find\0"), Effect::HoldRequest);
+        let _unanswered = proxy.trap_when(
+            |it| it.contains("escrows\0") && it.contains("find\0"),
+            Effect::HoldRequest,
+        );
         app.read(&escrow).await.fails(500, "database_unavailable");
-        let replaced = || app.process.output().matches("Opened new connections").count();
+        let replaced = || {
+            app.process
+                .output()
+                .matches("Opened new connections")
+                .count()
+        };
         eventually("the connections are replaced", async || replaced() >= count).await;
     };
     // Only connections that nothing else holds are closed, and that is not so of the first.
     replace_connections(1).await;
-    let first_page =
-        proxy.trap_when(|it| it.contains("escrows\0") && it.contains("delivery\0"), Effect::HoldReply);
+    let first_page = proxy.trap_when(
+        |it| it.contains("escrows\0") && it.contains("delivery\0"),
+        Effect::HoldReply,
+    );
     let time_out = async {
         first_page.sprung().await;
         replace_connections(2).await;

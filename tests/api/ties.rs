@@ -31,20 +31,35 @@ fn party(role: &str) -> ScVal {
 }
 
 fn listing(transactions: &[(&str, &str)]) -> Vec<Document> {
-    transactions.iter().map(|(kind, hash)| doc! { "type": *kind, "hash": *hash }).collect()
+    transactions
+        .iter()
+        .map(|(kind, hash)| doc! { "type": *kind, "hash": *hash })
+        .collect()
 }
 
-async fn assert_untied(world: &World, node: &Node, settings: app::Settings<'_>, expected: &[&Escrow]) {
-    let report = node.check(world, &[&node.full_proof(), settings].concat()).await;
+async fn assert_untied(
+    world: &World,
+    node: &Node,
+    settings: app::Settings<'_>,
+    expected: &[&Escrow],
+) {
+    let report = node
+        .check(world, &[&node.full_proof(), settings].concat())
+        .await;
     assert_eq!(report["error"], Value::Null);
     let mut listed: Vec<String> = serde_json::from_value(report["untied"]["ids"].clone()).unwrap();
     listed.sort();
-    assert_eq!(listed, Vec::from_iter(expected.iter().map(|it| it.to_string())));
+    assert_eq!(
+        listed,
+        Vec::from_iter(expected.iter().map(|it| it.to_string()))
+    );
 }
 
 async fn is_tied(app: &App, escrow: &Escrow, number: u64) {
-    eventually("the escrow has a number", async || !app.read(escrow).await.escrow()["onChainId"].is_null())
-        .await;
+    eventually("the escrow has a number", async || {
+        !app.read(escrow).await.escrow()["onChainId"].is_null()
+    })
+    .await;
     assert_eq!(app.read(escrow).await.escrow()["onChainId"], number);
 }
 
@@ -74,7 +89,12 @@ fn is_in_doubt(reply: Reply) {
 async fn check_lists_what_cannot_be_tied_before_the_first_start_and_writes_nothing() {
     let (world, node) = chain().await;
     old(&world, &node, 1).await;
-    unnumbered(&world, "7", doc! { "lockStatus": "pending", "transactions": [] }).await;
+    unnumbered(
+        &world,
+        "7",
+        doc! { "lockStatus": "pending", "transactions": [] },
+    )
+    .await;
     let stray = unnumbered(&world, "7", doc! {}).await;
     let before = world.all("escrows", doc! {}).await;
 
@@ -83,7 +103,8 @@ async fn check_lists_what_cannot_be_tied_before_the_first_start_and_writes_nothi
     let (code, output) = world.run_with(&["check"], &node.full_proof()).await;
     let failed = Vec::from_iter(output.lines().filter(|line| line.starts_with("FAIL")));
     assert!(
-        code == 1 && matches!(failed[..], [only] if only.contains("Cannot be tied to their contract")),
+        code == 1
+            && matches!(failed[..], [only] if only.contains("Cannot be tied to their contract")),
         "{output}"
     );
     assert_eq!(world.all("escrows", doc! {}).await, before);
@@ -113,14 +134,19 @@ async fn instances_that_start_together_tie_each_escrow_once_in_the_chains_name()
 async fn a_reported_release_refund_or_resolution_ties_an_escrow_at_once() {
     let (world, node) = chain().await;
     let app = searched(&world, &node, &[]).await;
-    for (number, action, name) in
-        [(1, "release", "release-1"), (2, "refund", "refund-2"), (5, "resolve", "resolve-5-split-6000-bps")]
-    {
+    for (number, action, name) in [
+        (1, "release", "release-1"),
+        (2, "refund", "refund-2"),
+        (5, "resolve", "resolve-5-split-6000-bps"),
+    ] {
         let escrow = old(&world, &node, number).await;
         node.execute(&recorded(name));
         let body = json!({ "escrowId": escrow.to_string(), "transactionHash": recorded(name).hash, "payerAmount": 60 });
 
-        assert_eq!(app.post(action, &body).await.is(200).escrow()["onChainId"], number);
+        assert_eq!(
+            app.post(action, &body).await.is(200).escrow()["onChainId"],
+            number
+        );
     }
 }
 
@@ -137,21 +163,42 @@ async fn a_made_up_or_missing_contract_id_gives_way_to_the_only_contract() {
     let payment = recorded("release-1");
     node.execute(&payment);
     let released = app.release("C-order-1", &payment.hash).await;
-    assert_eq!(released.is(200).escrow()["contractId"], address("escrowContract"));
-    assert_eq!(app.release("C-order-1", &payment.hash).await.replays().escrow()["_id"], made_up.to_string());
-    assert_eq!(world.all("escrows", doc! { "formerContractId": "C-order-1" }).await.len(), 1);
+    assert_eq!(
+        released.is(200).escrow()["contractId"],
+        address("escrowContract")
+    );
+    assert_eq!(
+        app.release("C-order-1", &payment.hash)
+            .await
+            .replays()
+            .escrow()["_id"],
+        made_up.to_string()
+    );
+    assert_eq!(
+        world
+            .all("escrows", doc! { "formerContractId": "C-order-1" })
+            .await
+            .len(),
+        1
+    );
 }
 
 #[tokio::test]
 async fn a_funding_ties_none_of_two_escrows_that_list_it_and_no_made_up_one_with_other_terms() {
     let (world, node) = chain().await;
     let (funding, other_funding) = (hundred(1), hundred(2));
-    let made_up =
-        |name: &str, hash: &str| doc! { "contractId": name, "transactions": listing(&[("fund", hash)]) };
+    let made_up = |name: &str, hash: &str| doc! { "contractId": name, "transactions": listing(&[("fund", hash)]) };
     let real = unnumbered(&world, "100", made_up("C-real", &funding.hash)).await;
-    let copy = unnumbered(&world, "100", made_up("C-copy", &funding.hash.to_uppercase())).await;
+    let copy = unnumbered(
+        &world,
+        "100",
+        made_up("C-copy", &funding.hash.to_uppercase()),
+    )
+    .await;
     let cheap = unnumbered(&world, "1", made_up("C-cheap", &other_funding.hash)).await;
-    [funding, other_funding].iter().for_each(|it| node.publish(it));
+    [funding, other_funding]
+        .iter()
+        .for_each(|it| node.publish(it));
     let app = searched(&world, &node, &[]).await;
     node.followed(&world).await;
     assert_untied(&world, &node, &[], &[&real, &copy, &cheap]).await;
@@ -169,7 +216,10 @@ async fn a_funding_ties_none_of_two_escrows_that_list_it_and_no_made_up_one_with
 #[tokio::test]
 async fn an_escrow_is_not_tied_if_it_names_another_contract_or_could_be_in_several() {
     let other = format!("C{}", "A".repeat(51) + "BSC4");
-    let (ours, both) = (address("escrowContract"), format!("{},{other}", address("escrowContract")));
+    let (ours, both) = (
+        address("escrowContract"),
+        format!("{},{other}", address("escrowContract")),
+    );
     let retired = format!("{ours}-retired-2026-01-01T00:00:00.000Z");
     for (named, listed) in [(&*other, ours), (&retired, ours), ("C-order-1", &both)] {
         let (world, node) = chain().await;
@@ -188,7 +238,10 @@ async fn an_escrow_is_not_tied_if_it_names_another_contract_or_could_be_in_sever
 #[tokio::test]
 async fn twins_wait_until_an_admin_has_numbered_one_of_them() {
     let (world, node) = chain().await;
-    let twins = [old(&world, &node, 1).await, unnumbered(&world, "100", doc! {}).await];
+    let twins = [
+        old(&world, &node, 1).await,
+        unnumbered(&world, "100", doc! {}).await,
+    ];
     node.forgets(&hundred(2));
     let assets = format!("USDC:{}", address("usdcIssuer"));
     let app = searched(&world, &node, &[("STELLAR_ASSETS", &assets)]).await;
@@ -196,9 +249,14 @@ async fn twins_wait_until_an_admin_has_numbered_one_of_them() {
     is_in_doubt(release(&app, &node, &twins[0], 1).await);
     world.assert_untouched(&twins[0]).await;
 
-    app.correct(&twins[1], json!({ "onChainId": 2 })).await.is(200);
+    app.correct(&twins[1], json!({ "onChainId": 2 }))
+        .await
+        .is(200);
 
-    assert_eq!(release(&app, &node, &twins[0], 1).await.is(200).escrow()["onChainId"], 1);
+    assert_eq!(
+        release(&app, &node, &twins[0], 1).await.is(200).escrow()["onChainId"],
+        1
+    );
 }
 
 #[tokio::test]
@@ -220,10 +278,16 @@ async fn two_records_for_one_escrow_or_two_escrows_for_one_record_make_no_tie() 
 #[tokio::test]
 async fn a_payer_tells_twins_apart_and_counts_only_if_it_is_an_address() {
     let (world, node) = chain().await;
-    [hundred(1), hundred(3).storing("sender", party("admin")), recorded("fund-2"), recorded("fund-4")]
-        .iter()
-        .for_each(|it| node.forgets(it));
-    let paid_by = async |amount, payer: &str| unnumbered(&world, amount, doc! { "fundedBy": payer }).await;
+    [
+        hundred(1),
+        hundred(3).storing("sender", party("admin")),
+        recorded("fund-2"),
+        recorded("fund-4"),
+    ]
+    .iter()
+    .for_each(|it| node.forgets(it));
+    let paid_by =
+        async |amount, payer: &str| unnumbered(&world, amount, doc! { "fundedBy": payer }).await;
     let tied = [
         paid_by("100", address("sender")).await,
         paid_by("40", "web").await,
@@ -244,7 +308,12 @@ async fn a_funding_that_the_node_still_has_decides_first_and_leaves_the_twin_one
     let (world, node) = chain().await;
     let (forgotten, funding) = (old(&world, &node, 1).await, hundred(2));
     node.execute(&funding);
-    let known = unnumbered(&world, "100", doc! { "transactions": listing(&[("fund", &funding.hash)]) }).await;
+    let known = unnumbered(
+        &world,
+        "100",
+        doc! { "transactions": listing(&[("fund", &funding.hash)]) },
+    )
+    .await;
 
     let app = node.app(&world, &[]).await;
 
@@ -255,7 +324,10 @@ async fn a_funding_that_the_node_still_has_decides_first_and_leaves_the_twin_one
 #[tokio::test]
 async fn a_record_that_a_newer_funding_made_is_no_old_escrows() {
     let (world, node) = chain().await;
-    let (stray, sound) = (unnumbered(&world, "100", doc! {}).await, old(&world, &node, 2).await);
+    let (stray, sound) = (
+        unnumbered(&world, "100", doc! {}).await,
+        old(&world, &node, 2).await,
+    );
     node.publish(&hundred(20));
     node.publish(&recorded("fund-2").for_number(21));
     // Before the follower has read the fundings, and after it has kept them.
@@ -266,13 +338,18 @@ async fn a_record_that_a_newer_funding_made_is_no_old_escrows() {
     assert_untied(&world, &node, &[], &[&stray]).await;
 
     is_in_doubt(release(&app, &node, &stray, 20).await);
-    assert_eq!(app.discrepancies().await, ["unrecorded_funding 20", "unrecorded_funding 21"]);
+    assert_eq!(
+        app.discrepancies().await,
+        ["unrecorded_funding 20", "unrecorded_funding 21"]
+    );
 }
 
 #[tokio::test]
 async fn a_record_that_is_another_escrows_or_was_settled_long_ago_does_not_fit() {
     let (world, node) = chain().await;
-    [hundred(1), recorded("release-1").for_number(2)].iter().for_each(|it| node.forgets(it));
+    [hundred(1), recorded("release-1").for_number(2)]
+        .iter()
+        .for_each(|it| node.forgets(it));
     unnumbered(&world, "100", doc! { "onChainId": 1 }).await;
     let escrow = unnumbered(&world, "100", doc! {}).await;
     assert_untied(&world, &node, &[], &[&escrow]).await;
@@ -299,7 +376,13 @@ async fn a_look_alike_asset_fits_only_while_nothing_names_the_issuer() {
     assert_untied(&world, &node, &[], &[&escrow]).await;
     assert_untied(&world, &node, &listed, &[]).await;
 
-    world.set("escrows", escrow.id, doc! { "assetIssuer": address("usdcIssuer") }).await;
+    world
+        .set(
+            "escrows",
+            escrow.id,
+            doc! { "assetIssuer": address("usdcIssuer") },
+        )
+        .await;
     let native = unnumbered(&world, "100", doc! { "asset": "XLM" }).await;
     let app = node.app(&world, &[]).await;
     is_tied(&app, &escrow, 1).await;
@@ -344,7 +427,10 @@ async fn a_report_ties_a_far_number_unless_a_twin_is_near_it() {
 async fn with_no_report_the_follower_ties_what_is_settled_or_disputed_at_any_number() {
     let (world, node) = chain().await;
     let app = searched(&world, &node, &[]).await;
-    let (released, disputed) = (old(&world, &node, 1).await, unnumbered(&world, "80", doc! {}).await);
+    let (released, disputed) = (
+        old(&world, &node, 1).await,
+        unnumbered(&world, "80", doc! {}).await,
+    );
 
     node.publish(&recorded("release-1"));
     node.publish(&recorded("dispute-3").for_number(1 << 40));
@@ -363,8 +449,12 @@ async fn what_the_backend_settled_is_tied_by_its_hash_or_its_terms_and_leaves_no
     let (world, node) = chain().await;
     let (paid, refund) = (recorded("release-1"), recorded("refund-2"));
     let transactions = listing(&[("fund", &new_hash()), ("release", &paid.hash)]);
-    let by_hash =
-        unnumbered(&world, "100", doc! { "lockStatus": "released", "transactions": transactions }).await;
+    let by_hash = unnumbered(
+        &world,
+        "100",
+        doc! { "lockStatus": "released", "transactions": transactions },
+    )
+    .await;
     let by_terms = unnumbered(&world, "40", doc! { "lockStatus": "refunded" }).await;
     // It fits the released record too, and must not take it.
     let twin = unnumbered(&world, "100", doc! {}).await;
@@ -384,9 +474,14 @@ async fn what_the_backend_settled_is_tied_by_its_hash_or_its_terms_and_leaves_no
 async fn the_follower_applies_nothing_to_an_escrow_while_its_tie_is_refused() {
     let (world, node) = chain().await;
     let (funding, paid) = (recorded("fund-1"), recorded("release-1"));
-    let escrow =
-        unnumbered(&world, "100", doc! { "transactions": listing(&[("fund", &funding.hash)]) }).await;
-    let no_numbers = doc! { "collMod": "escrows", "validator": { "onChainId": { "$exists": false } } };
+    let escrow = unnumbered(
+        &world,
+        "100",
+        doc! { "transactions": listing(&[("fund", &funding.hash)]) },
+    )
+    .await;
+    let no_numbers =
+        doc! { "collMod": "escrows", "validator": { "onChainId": { "$exists": false } } };
     world.db.run_command(no_numbers).await.unwrap();
     node.publish(&funding);
     node.publish(&paid);
@@ -395,9 +490,14 @@ async fn the_follower_applies_nothing_to_an_escrow_while_its_tie_is_refused() {
 
     node.followed(&world).await;
     world.assert_untouched(&escrow).await;
-    app.discrepancies_become(&["contradicts_record 1", "unrecorded_funding 1"]).await;
+    app.discrepancies_become(&["contradicts_record 1", "unrecorded_funding 1"])
+        .await;
 
-    world.db.run_command(doc! { "collMod": "escrows", "validator": {} }).await.unwrap();
+    world
+        .db
+        .run_command(doc! { "collMod": "escrows", "validator": {} })
+        .await
+        .unwrap();
     app.discrepancies_become(&[]).await;
     world.assert_released_once(&escrow).await;
 }
@@ -409,22 +509,36 @@ async fn a_tie_that_keeps_failing_holds_up_no_other_contract() {
         let contract = version["addresses"]["escrowContract"].as_str().unwrap();
         let funding = recorded_in(version, "fund-1").for_number(1);
         node.execute(&funding);
-        let listed = doc! { "contractId": contract, "transactions": listing(&[("fund", &funding.hash)]) };
+        let listed =
+            doc! { "contractId": contract, "transactions": listing(&[("fund", &funding.hash)]) };
         let escrow = unnumbered(&world, "100", listed).await;
-        world.redis.set(&format!("escrow:release:{escrow}"), "node").await;
+        world
+            .redis
+            .set(&format!("escrow:release:{escrow}"), "node")
+            .await;
         contracts.push(contract);
         stuck.push(escrow);
     }
 
-    let settings = [("STELLAR_CONTRACT_IDS", &*contracts.join(",")), ("REDIS_LOCK_RETRY_COUNT", "0")];
+    let settings = [
+        ("STELLAR_CONTRACT_IDS", &*contracts.join(",")),
+        ("REDIS_LOCK_RETRY_COUNT", "0"),
+    ];
     let app = node.app(&world, &settings).await;
 
     for escrow in &stuck {
-        let attempts = async || world.all("escrow_audit", doc! { "escrowId": escrow.id }).await;
+        let attempts = async || {
+            world
+                .all("escrow_audit", doc! { "escrowId": escrow.id })
+                .await
+        };
         eventually("its tie is tried", async || !attempts().await.is_empty()).await;
     }
     for escrow in &stuck {
-        world.redis.run::<()>(&["DEL", &format!("escrow:release:{escrow}")]).await;
+        world
+            .redis
+            .run::<()>(&["DEL", &format!("escrow:release:{escrow}")])
+            .await;
         is_tied(&app, escrow, 1).await;
     }
 }

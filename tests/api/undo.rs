@@ -22,14 +22,30 @@ async fn record(world: &World, app: &Client, escrow: impl std::fmt::Display) -> 
         "refundedAt",
     ];
     let hashes = Vec::from_iter(
-        escrow["transactions"].as_array().unwrap().iter().map(|it| [&it["type"], &it["hash"], &it["ledger"]]),
+        escrow["transactions"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|it| [&it["type"], &it["hash"], &it["ledger"]]),
     );
-    let delivery = world.stored("deliveries", escrow["delivery"].as_str().unwrap().parse().unwrap()).await;
-    json!([fields.map(|it| &escrow[it]), hashes, delivery.get_str("status").unwrap()])
+    let delivery = world
+        .stored(
+            "deliveries",
+            escrow["delivery"].as_str().unwrap().parse().unwrap(),
+        )
+        .await;
+    json!([
+        fields.map(|it| &escrow[it]),
+        hashes,
+        delivery.get_str("status").unwrap()
+    ])
 }
 
 async fn fund(app: &Client, body: &Value) -> String {
-    app.post("fund", body).await.is(201).escrow()["_id"].as_str().unwrap().to_owned()
+    app.post("fund", body).await.is(201).escrow()["_id"]
+        .as_str()
+        .unwrap()
+        .to_owned()
 }
 
 #[tokio::test]
@@ -40,12 +56,21 @@ async fn an_undo_puts_back_the_escrow_its_delivery_and_the_books_and_is_itself_a
             json!({ "amount": 50, "fundedBy": address("sender"), "createDelivery": { "driverId": "ann" }, "ledger": 7 }),
         );
         let id = fund(&app, &body).await;
-        app.post("release", &json!({ "escrowId": id, "transactionHash": "paid", "ledger": 8 })).await.is(200);
+        app.post(
+            "release",
+            &json!({ "escrowId": id, "transactionHash": "paid", "ledger": 8 }),
+        )
+        .await
+        .is(200);
         let right = record(&world, &app, &id).await;
         world
             .set(
                 "deliveries",
-                body["deliveryId"].as_str().unwrap().parse::<ObjectId>().unwrap(),
+                body["deliveryId"]
+                    .as_str()
+                    .unwrap()
+                    .parse::<ObjectId>()
+                    .unwrap(),
                 doc! { "driverId": "bob" },
             )
             .await;
@@ -66,18 +91,33 @@ async fn an_undo_puts_back_the_escrow_its_delivery_and_the_books_and_is_itself_a
 
             app.post("correct", &request).await.replays();
             assert_eq!(record(&world, &app, &id).await, right, "{mistake}");
-            assert_eq!(by_driver(&app, "").await, ["ann 0 50 50 0 0 0 0"], "{mistake}");
+            assert_eq!(
+                by_driver(&app, "").await,
+                ["ann 0 50 50 0 0 0 0"],
+                "{mistake}"
+            );
         }
 
         app.release(&id, "paid").await.replays();
-        app.release(world.escrow().await, "paid").await.fails(409, "hash_reused");
+        app.release(world.escrow().await, "paid")
+            .await
+            .fails(409, "hash_reused");
         let redone = undo(&app, &id).await.is(200).escrow().clone();
         assert_eq!(
-            (&redone["lockStatus"], redone["corrections"].as_array().unwrap().len()),
+            (
+                &redone["lockStatus"],
+                redone["corrections"].as_array().unwrap().len()
+            ),
             (&json!("pending"), 11)
         );
         assert_eq!(
-            world.all("escrow_audit", doc! { "action": "correct", "outcome": "success" }).await.len(),
+            world
+                .all(
+                    "escrow_audit",
+                    doc! { "action": "correct", "outcome": "success" }
+                )
+                .await
+                .len(),
             11
         );
     }
@@ -95,15 +135,26 @@ async fn an_undo_is_refused_with_nothing_to_undo_with_other_fields_or_after_anot
         json!({ "undo": true, "lockStatus": "locked" }),
         json!({ "undo": "yes" }),
     ] {
-        app.correct(&escrow, changes).await.fails(400, "invalid_request");
+        app.correct(&escrow, changes)
+            .await
+            .fails(400, "invalid_request");
     }
     let request = app.correction(&escrow, json!({ "undo": true })).await;
-    app.acting_as("accountant", "finance").post("correct", &request).await.fails(403, "forbidden");
+    app.acting_as("accountant", "finance")
+        .post("correct", &request)
+        .await
+        .fails(403, "forbidden");
     world.set("escrows", escrow.id, doc! { "amount": 7 }).await;
-    undo(&app, &escrow).await.fails(409, "invalid_state").mentions("changed since");
+    undo(&app, &escrow)
+        .await
+        .fails(409, "invalid_state")
+        .mentions("changed since");
     world.set("escrows", escrow.id, doc! { "amount": 5 }).await;
     app.release(&escrow, "paid").await.is(200);
-    undo(&app, &escrow).await.fails(409, "invalid_state").mentions("changed since");
+    undo(&app, &escrow)
+        .await
+        .fails(409, "invalid_state")
+        .mentions("changed since");
 
     world.assert_released_once(&escrow).await;
 }
@@ -114,11 +165,21 @@ async fn an_undo_leaves_a_delivery_that_has_moved_on_unless_it_is_given_a_status
     let app = world.app().await;
     for (request, expected) in [
         (json!({ "undo": true }), "assigned"),
-        (json!({ "undo": true, "deliveryStatus": "completed" }), "completed"),
+        (
+            json!({ "undo": true, "deliveryStatus": "completed" }),
+            "completed",
+        ),
     ] {
         let escrow = paid(&world, 50, "ann", shares(0, 49, 1)).await;
-        app.correct(&escrow, json!({ "lockStatus": "locked", "deliveryStatus": "funded" })).await.is(200);
-        world.set("deliveries", escrow.delivery, doc! { "status": "assigned" }).await;
+        app.correct(
+            &escrow,
+            json!({ "lockStatus": "locked", "deliveryStatus": "funded" }),
+        )
+        .await
+        .is(200);
+        world
+            .set("deliveries", escrow.delivery, doc! { "status": "assigned" })
+            .await;
 
         app.correct(&escrow, request).await.is(200);
 
@@ -134,14 +195,17 @@ async fn an_undone_funding_comes_back_by_a_correction_and_never_by_a_late_repeat
         let node = Node::start().await;
         node.execute(&recorded("fund-1"));
         let proved = funding_of(&recorded("fund-1"), 1, "100", ObjectId::new());
-        for (app, body) in
-            [(world.app().await, funding(json!({ "amount": 100 }))), (node.app(&world, &[]).await, proved)]
-        {
+        for (app, body) in [
+            (world.app().await, funding(json!({ "amount": 100 }))),
+            (node.app(&world, &[]).await, proved),
+        ] {
             let id = fund(&app, &body).await;
             let right = record(&world, &app, &id).await;
 
             for way_back in [json!({ "undo": true }), json!({ "lockStatus": "locked" })] {
-                app.correct(&id, json!({ "lockStatus": "pending" })).await.is(200);
+                app.correct(&id, json!({ "lockStatus": "pending" }))
+                    .await
+                    .is(200);
                 app.post("fund", &body).await.fails(409, "hash_reused");
 
                 app.correct(&id, way_back).await.is(200);
@@ -164,10 +228,14 @@ async fn a_funding_that_was_undone_with_another_amount_comes_back_with_its_own()
     let app = world.app().await;
     let id = fund(&app, &funding(json!({ "amount": 100 }))).await;
     let right = record(&world, &app, &id).await;
-    let undone = app.correct(&id, json!({ "lockStatus": "pending", "amount": 50 })).await;
+    let undone = app
+        .correct(&id, json!({ "lockStatus": "pending", "amount": 50 }))
+        .await;
     assert_eq!(undone.is(200).escrow()["amount"], 50);
 
-    app.correct(&id, json!({ "lockStatus": "locked" })).await.is(200);
+    app.correct(&id, json!({ "lockStatus": "locked" }))
+        .await
+        .is(200);
 
     assert_eq!(record(&world, &app, &id).await, right);
     assert_eq!(figures(&app, "").await, "0 100 0 0 0 0 100");
@@ -176,14 +244,22 @@ async fn a_funding_that_was_undone_with_another_amount_comes_back_with_its_own()
 #[tokio::test]
 async fn under_proof_an_escrow_from_before_proof_comes_back_from_pending() {
     let (world, node) = (World::new().await, Node::start().await);
-    let (app, escrow) = (node.app(&world, &[]).await, held(&world, 100, "ann", doc! {}).await);
+    let (app, escrow) = (
+        node.app(&world, &[]).await,
+        held(&world, 100, "ann", doc! {}).await,
+    );
     let right = record(&world, &app, &escrow).await;
 
     for way_back in [json!({ "undo": true }), json!({ "lockStatus": "locked" })] {
-        app.correct(&escrow, json!({ "lockStatus": "pending" })).await.is(200);
-        app.correct(&escrow, json!({ "lockStatus": "locked", "contractId": "C-another" }))
+        app.correct(&escrow, json!({ "lockStatus": "pending" }))
             .await
-            .fails(422, "transaction_mismatch");
+            .is(200);
+        app.correct(
+            &escrow,
+            json!({ "lockStatus": "locked", "contractId": "C-another" }),
+        )
+        .await
+        .fails(422, "transaction_mismatch");
 
         app.correct(&escrow, way_back).await.is(200);
 
@@ -197,17 +273,31 @@ async fn a_hash_that_another_escrow_has_taken_since_does_not_come_back() {
         let app = world.app().await;
         let (unfunded, unreleased) = (world.escrow().await, world.escrow().await);
         app.release(&unreleased, "paid").await.is(200);
-        app.correct(&unreleased, json!({ "lockStatus": "locked" })).await.is(200);
-        app.correct(&unfunded, json!({ "lockStatus": "pending" })).await.is(200);
+        app.correct(&unreleased, json!({ "lockStatus": "locked" }))
+            .await
+            .is(200);
+        app.correct(&unfunded, json!({ "lockStatus": "pending" }))
+            .await
+            .is(200);
 
-        let right = fund(&app, &funding(json!({ "transactionHash": unfunded.funding_hash }))).await;
+        let right = fund(
+            &app,
+            &funding(json!({ "transactionHash": unfunded.funding_hash })),
+        )
+        .await;
         app.release(right, "paid").await.is(200);
 
         undo(&app, &unreleased).await.fails(409, "hash_reused");
         undo(&app, &unfunded).await.fails(409, "hash_reused");
-        app.correct(&unfunded, json!({ "lockStatus": "locked" })).await.fails(409, "hash_reused");
-        let another =
-            app.correct(&unfunded, json!({ "lockStatus": "locked", "contractId": "C-another" })).await;
+        app.correct(&unfunded, json!({ "lockStatus": "locked" }))
+            .await
+            .fails(409, "hash_reused");
+        let another = app
+            .correct(
+                &unfunded,
+                json!({ "lockStatus": "locked", "contractId": "C-another" }),
+            )
+            .await;
         assert_eq!(another.is(200).escrow()["transactions"], json!([]));
     }
 }
@@ -217,22 +307,31 @@ async fn under_proof_a_funding_that_has_moved_to_another_delivery_does_not_come_
     let (world, node) = (World::new().await, Node::start().await);
     let app = node.app(&world, &[]).await;
     let (wrong, _) = node.fund(&app, 1).await;
-    app.correct(wrong, json!({ "lockStatus": "pending" })).await.is(200);
+    app.correct(wrong, json!({ "lockStatus": "pending" }))
+        .await
+        .is(200);
     let (right, _) = node.fund(&app, 1).await;
 
     for way_back in [json!({ "undo": true }), json!({ "lockStatus": "locked" })] {
-        app.correct(wrong, way_back).await.fails(422, "transaction_mismatch").mentions(&right.to_hex());
+        app.correct(wrong, way_back)
+            .await
+            .fails(422, "transaction_mismatch")
+            .mentions(&right.to_hex());
     }
     assert_eq!(figures(&app, "").await, "0 100 0 0 0 0 100");
 }
 
 #[tokio::test]
-async fn discrepancies_about_an_undone_release_close_with_it_and_are_raised_if_it_is_recorded_so_again() {
+async fn discrepancies_about_an_undone_release_close_with_it_and_are_raised_if_it_is_recorded_so_again()
+ {
     for world in World::both().await {
         let node = Node::start().await;
         let app = node.app(&world, &[]).await;
         world
-            .insert("users", doc! { "_id": "dan", "role": "driver", "walletAddress": address("recipient") })
+            .insert(
+                "users",
+                doc! { "_id": "dan", "role": "driver", "walletAddress": address("recipient") },
+            )
             .await;
         node.execute(&recorded("fund-1"));
         node.execute(&recorded("release-1"));
@@ -240,56 +339,93 @@ async fn discrepancies_about_an_undone_release_close_with_it_and_are_raised_if_i
             let delivery = ObjectId::new();
             let mut body = funding_of(&recorded("fund-1"), 1, "100", delivery);
             body["createDelivery"] = json!({ "driverId": "dan" });
-            world.insert("disputes", doc! { "deliveryId": delivery, "status": "open" }).await;
+            world
+                .insert(
+                    "disputes",
+                    doc! { "deliveryId": delivery, "status": "open" },
+                )
+                .await;
             let id = fund(&app, &body).await;
             // The second time, the follower may record it first.
-            assert_eq!(app.release_patiently(&id, &recorded("release-1").hash).await.status, 200);
-            app.discrepancies_become(&["settled_against_rules 1", "wrong_payee 1"]).await;
+            assert_eq!(
+                app.release_patiently(&id, &recorded("release-1").hash)
+                    .await
+                    .status,
+                200
+            );
+            app.discrepancies_become(&["settled_against_rules 1", "wrong_payee 1"])
+                .await;
             id
         };
         let wrong = record_against_the_rules().await;
         let released = record(&world, &app, &wrong).await;
 
-        app.correct(&wrong, json!({ "lockStatus": "pending" })).await.is(200);
+        app.correct(&wrong, json!({ "lockStatus": "pending" }))
+            .await
+            .is(200);
 
         app.discrepancies_become(&["unrecorded_funding 1"]).await;
         let again = record_against_the_rules().await;
-        app.correct(again, json!({ "lockStatus": "pending" })).await.is(200);
+        app.correct(again, json!({ "lockStatus": "pending" }))
+            .await
+            .is(200);
         undo(&app, &wrong).await.is(200);
         assert_eq!(record(&world, &app, &wrong).await, released);
         assert_eq!(figures(&app, "").await, "0 100 97.5 0 2.5 0 0");
-        app.discrepancies_become(&["settled_against_rules 1", "wrong_payee 1"]).await;
+        app.discrepancies_become(&["settled_against_rules 1", "wrong_payee 1"])
+            .await;
     }
 }
 
 #[tokio::test]
 async fn an_undo_keeps_the_further_transactions_that_the_backend_listed() {
     let world = World::new().await;
-    let entries =
-        [("fund", "first"), ("fund", "second")].map(|(kind, hash)| doc! { "type": kind, "hash": hash });
-    let (app, escrow) =
-        (world.app().await, world.escrow_with(doc! { "transactions": entries.to_vec() }, doc! {}).await);
-    let listed = app.correct(&escrow, json!({ "amount": 5 })).await.is(200).escrow()["transactions"].clone();
+    let entries = [("fund", "first"), ("fund", "second")]
+        .map(|(kind, hash)| doc! { "type": kind, "hash": hash });
+    let (app, escrow) = (
+        world.app().await,
+        world
+            .escrow_with(doc! { "transactions": entries.to_vec() }, doc! {})
+            .await,
+    );
+    let listed = app
+        .correct(&escrow, json!({ "amount": 5 }))
+        .await
+        .is(200)
+        .escrow()["transactions"]
+        .clone();
 
     let undone = app.correct(&escrow, json!({ "undo": true })).await;
 
-    assert_eq!((listed.as_array().unwrap().len(), &undone.is(200).escrow()["transactions"]), (2, &listed));
+    assert_eq!(
+        (
+            listed.as_array().unwrap().len(),
+            &undone.is(200).escrow()["transactions"]
+        ),
+        (2, &listed)
+    );
 }
 
 #[tokio::test]
-async fn an_escrow_that_the_backend_settled_twice_gets_both_settlements_back_and_is_exported_with_the_last() {
+async fn an_escrow_that_the_backend_settled_twice_gets_both_settlements_back_and_is_exported_with_the_last()
+ {
     for world in World::both().await {
         let app = world.app().await;
-        let listed = [("fund", "in", "09-03"), ("release", "out", "10-06"), ("refund", "back", "11-04")]
-            .map(|(kind, hash, day)| doc! { "type": kind, "hash": hash, "recordedAt": on(day) });
-        let twice =
-            doc! { "lockStatus": "refunded", "refundedAt": on("11-04"), "transactions": listed.to_vec() };
+        let listed = [
+            ("fund", "in", "09-03"),
+            ("release", "out", "10-06"),
+            ("refund", "back", "11-04"),
+        ]
+        .map(|(kind, hash, day)| doc! { "type": kind, "hash": hash, "recordedAt": on(day) });
+        let twice = doc! { "lockStatus": "refunded", "refundedAt": on("11-04"), "transactions": listed.to_vec() };
         let escrow = paid(&world, 100, "ann", twice).await;
         let right = record(&world, &app, &escrow).await;
 
-        for mistake in
-            [json!({ "amount": 5 }), json!({ "lockStatus": "released" }), json!({ "lockStatus": "locked" })]
-        {
+        for mistake in [
+            json!({ "amount": 5 }),
+            json!({ "lockStatus": "released" }),
+            json!({ "lockStatus": "locked" }),
+        ] {
             app.correct(&escrow, mistake.clone()).await.is(200);
             undo(&app, &escrow).await.is(200);
 
@@ -297,7 +433,10 @@ async fn an_escrow_that_the_backend_settled_twice_gets_both_settlements_back_and
             assert_eq!(figures(&app, "").await, "0 100 0 100 0 0 0", "{mistake}");
         }
         let export = app.get("/api/v1/admin/escrows.csv").await;
-        assert_eq!(columns(&export.text, "status settlementHash"), ["refunded back"]);
+        assert_eq!(
+            columns(&export.text, "status settlementHash"),
+            ["refunded back"]
+        );
     }
 }
 
@@ -307,10 +446,16 @@ async fn a_release_that_the_backend_marked_resolved_comes_back_as_a_release() {
     let (app, escrow) = (world.app().await, held(&world, 100, "ann", doc! {}).await);
     app.release(&escrow, "paid").await.is(200);
     world
-        .set("escrows", escrow.id, doc! { "lockStatus": "resolved", "resolvedAt": bson::DateTime::now() })
+        .set(
+            "escrows",
+            escrow.id,
+            doc! { "lockStatus": "resolved", "resolvedAt": bson::DateTime::now() },
+        )
         .await;
     let right = record(&world, &app, &escrow).await;
-    app.correct(&escrow, json!({ "lockStatus": "locked" })).await.is(200);
+    app.correct(&escrow, json!({ "lockStatus": "locked" }))
+        .await
+        .is(200);
 
     undo(&app, &escrow).await.is(200);
 

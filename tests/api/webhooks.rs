@@ -12,7 +12,11 @@ use crate::support::{
 async fn release_many(world: &World, app: &App, count: usize) -> Vec<Escrow> {
     let escrows = world.escrows(count).await;
     for few in escrows.chunks(50) {
-        join_all(few.iter().map(async |escrow| app.release(escrow, &new_hash()).await.is(200).status)).await;
+        join_all(
+            few.iter()
+                .map(async |escrow| app.release(escrow, &new_hash()).await.is(200).status),
+        )
+        .await;
     }
     escrows
 }
@@ -30,16 +34,31 @@ async fn status_with(app: &App, field: &str, value: Value) -> Value {
 
 #[tokio::test]
 async fn each_receiver_gets_the_feeds_events_signed_with_every_secret_and_no_credential_shows() {
-    let (world, receivers) = (World::new().await, [Receiver::start().await, Receiver::start().await]);
+    let (world, receivers) = (
+        World::new().await,
+        [Receiver::start().await, Receiver::start().await],
+    );
     let earlier = world.app().await;
     release_many(&world, &earlier, 1).await;
     let (_, cursor) = earlier.events("", 1).await;
-    let dead = format!("http://user:hunter2@127.0.0.1:{}/hook?key=hunter2", free_port());
-    let urls = format!("{dead}, {}, {}", receivers[0].url.replace("//", "//user:hunter2@"), receivers[1].url);
+    let dead = format!(
+        "http://user:hunter2@127.0.0.1:{}/hook?key=hunter2",
+        free_port()
+    );
+    let urls = format!(
+        "{dead}, {}, {}",
+        receivers[0].url.replace("//", "//user:hunter2@"),
+        receivers[1].url
+    );
     let other_secret = "whsec_YW5vdGhlci1zZWNyZXQtZm9yLXRlc3RzLTAxMjM0NTY3ODk=";
     let secrets = format!("{other_secret},{WEBHOOK_SECRET}");
-    let app =
-        world.app_with(&[("WEBHOOK_URL", &urls), ("WEBHOOK_SECRET", &secrets), ("LOG_LEVEL", "trace")]).await;
+    let app = world
+        .app_with(&[
+            ("WEBHOOK_URL", &urls),
+            ("WEBHOOK_SECRET", &secrets),
+            ("LOG_LEVEL", "trace"),
+        ])
+        .await;
 
     release_many(&world, &app, 1).await;
 
@@ -47,17 +66,32 @@ async fn each_receiver_gets_the_feeds_events_signed_with_every_secret_and_no_cre
         assert_eq!(receiver.accepts(1).await, app.events(&cursor, 1).await.0);
     }
     let request = receivers[0].requests().remove(0);
-    standardwebhooks::Webhook::new(other_secret).unwrap().verify(&request.body, &request.headers).unwrap();
+    standardwebhooks::Webhook::new(other_secret)
+        .unwrap()
+        .verify(&request.body, &request.headers)
+        .unwrap();
     assert_eq!(request.headers["authorization"], "Basic dXNlcjpodW50ZXIy");
     app.logged("A webhook failed").await;
     let status = status_with(&app, "retrying", json!(1)).await;
     assert!(status["oldestUnsentAt"].is_string());
     let age = r#"escrow_webhook_oldest_unsent_seconds{receiver="0"}"#;
     eventually("the age is exported", async || app.metric(age).await > 0.0).await;
-    let shown = format!("{status}{}{}", app.process.output(), app.get("/metrics").await.text);
-    assert!(["hunter2", &WEBHOOK_SECRET[6..]].iter().all(|secret| !shown.contains(secret)));
+    let shown = format!(
+        "{status}{}{}",
+        app.process.output(),
+        app.get("/metrics").await.text
+    );
+    assert!(
+        ["hunter2", &WEBHOOK_SECRET[6..]]
+            .iter()
+            .all(|secret| !shown.contains(secret))
+    );
 
-    let (code, output) = app::run(&["check"], &[("WEBHOOK_URL", &urls), ("WEBHOOK_SECRET", "hunter2")]).await;
+    let (code, output) = app::run(
+        &["check"],
+        &[("WEBHOOK_URL", &urls), ("WEBHOOK_SECRET", "hunter2")],
+    )
+    .await;
     assert!(
         code == 1 && output.starts_with("error: WEBHOOK_SECRET ") && !output.contains("hunter2"),
         "{output}"
@@ -78,7 +112,12 @@ async fn events_that_are_rejected_or_never_answered_are_retried_and_hold_up_no_o
         }
     });
     for amount in 1..=4 {
-        app.release(world.escrow_with(doc! { "amount": amount }, doc! {}).await, &new_hash()).await.is(200);
+        app.release(
+            world.escrow_with(doc! { "amount": amount }, doc! {}).await,
+            &new_hash(),
+        )
+        .await
+        .is(200);
     }
 
     release_many(&world, &app, 200).await;
@@ -86,10 +125,15 @@ async fn events_that_are_rejected_or_never_answered_are_retried_and_hold_up_no_o
     receiver.accepts(201).await;
     let attempts = |amount: u64| {
         Vec::from_iter(
-            receiver.requests().into_iter().filter(|it| it.event["data"]["escrow"]["amount"] == amount),
+            receiver
+                .requests()
+                .into_iter()
+                .filter(|it| it.event["data"]["escrow"]["amount"] == amount),
         )
     };
-    let [first, second] = &attempts(4)[..] else { panic!("a redirect is a failure, and is not followed") };
+    let [first, second] = &attempts(4)[..] else {
+        panic!("a redirect is a failure, and is not followed")
+    };
     assert!(second.at - first.at >= std::time::Duration::from_secs(3));
     assert!(
         first.body == second.body
@@ -98,13 +142,23 @@ async fn events_that_are_rejected_or_never_answered_are_retried_and_hold_up_no_o
     // The one that is never answered comes again after its time-out, and others went ahead before that.
     let is_before_its_retry = |at| attempts(1).get(1).is_none_or(|retry| at < retry.at);
     assert!(is_before_its_retry(attempts(1000)[0].at) && attempts(3).len() == 1);
-    let in_an_hour = doc! { "dueAt": { "$gt": bson::DateTime::now().saturating_add_millis(3_500_000) } };
-    assert_eq!(world.all("escrow_webhook_retries", in_an_hour).await.len(), 1);
+    let in_an_hour =
+        doc! { "dueAt": { "$gt": bson::DateTime::now().saturating_add_millis(3_500_000) } };
+    assert_eq!(
+        world.all("escrow_webhook_retries", in_an_hour).await.len(),
+        1
+    );
 
     let long_ago = doc! { "$set": { "firstFailedAt": bson::DateTime::now().saturating_add_millis(-73 * 3_600_000), "dueAt": bson::DateTime::now() } };
     eventually("it gives up", async || {
-        world.collection("escrow_webhook_retries").update_many(doc! {}, long_ago.clone()).await.unwrap();
-        app.metric(r#"escrow_webhook_attempts_total{receiver="0",result="abandoned"}"#).await >= 2.0
+        world
+            .collection("escrow_webhook_retries")
+            .update_many(doc! {}, long_ago.clone())
+            .await
+            .unwrap();
+        app.metric(r#"escrow_webhook_attempts_total{receiver="0",result="abandoned"}"#)
+            .await
+            >= 2.0
     })
     .await;
 }
@@ -119,7 +173,12 @@ async fn an_outage_leaves_the_backlog_in_the_feed_and_it_drains_afterwards() {
 
     let status = status_with(&app, "backlog", json!(400)).await;
     assert!(status["retrying"].as_u64().unwrap() < 200, "{status}");
-    status_with(&app, "lastError", json!("it answered 503 Service Unavailable")).await;
+    status_with(
+        &app,
+        "lastError",
+        json!("it answered 503 Service Unavailable"),
+    )
+    .await;
     receiver.answer_with(|_, _| Some(200));
     status_with(&app, "backlog", json!(0)).await;
     assert_eq!(receiver.accepted().len(), 400);
@@ -127,34 +186,53 @@ async fn an_outage_leaves_the_backlog_in_the_feed_and_it_drains_afterwards() {
 
 #[tokio::test]
 async fn a_410_stops_a_receiver_and_a_replay_sends_from_a_time_and_starts_it_again() {
-    let (world, receiver, bystander) = (World::new().await, Receiver::start().await, Receiver::start().await);
+    let (world, receiver, bystander) = (
+        World::new().await,
+        Receiver::start().await,
+        Receiver::start().await,
+    );
     let urls = format!("{},{}", receiver.url, bystander.url);
-    let app = world.app_with(&[("WEBHOOK_URL", &urls), ("WEBHOOK_SECRET", WEBHOOK_SECRET)]).await;
+    let app = world
+        .app_with(&[("WEBHOOK_URL", &urls), ("WEBHOOK_SECRET", WEBHOOK_SECRET)])
+        .await;
     for count in 1..=2 {
         release_many(&world, &app, 1).await;
         receiver.accepts(count).await;
     }
     receiver.answer_with(|_, _| Some(410));
     release_many(&world, &app, 1).await;
-    assert!(status_with(&app, "lastError", json!("it answered 410 Gone")).await["stoppedAt"].is_string());
+    assert!(
+        status_with(&app, "lastError", json!("it answered 410 Gone")).await["stoppedAt"]
+            .is_string()
+    );
     release_many(&world, &app, 1).await;
     let events = bystander.accepts(4).await;
     status_with(&app, "backlog", json!(2)).await;
     assert_eq!(receiver.requests().len(), 3);
     receiver.answer_with(|_, _| Some(200));
     let replay = async |body: Value| app.admin_post("webhooks/replay", &body).await;
-    replay(json!({ "since": "yesterday" })).await.fails(400, "invalid_request").mentions("since");
+    replay(json!({ "since": "yesterday" }))
+        .await
+        .fails(400, "invalid_request")
+        .mentions("since");
     replay(json!({ "since": "2026-01-01", "url": "http://127.0.0.1:1/" }))
         .await
         .fails(404, "receiver_not_found");
 
-    replay(json!({ "since": events[1]["timestamp"], "url": receiver.url })).await.is(202);
+    replay(json!({ "since": events[1]["timestamp"], "url": receiver.url }))
+        .await
+        .is(202);
 
     status_with(&app, "backlog", json!(0)).await;
     let again = receiver.accepted().split_off(2);
-    assert_eq!(Vec::from_iter(events.iter().map(|event| again.contains(event))), [false, true, true, true]);
+    assert_eq!(
+        Vec::from_iter(events.iter().map(|event| again.contains(event))),
+        [false, true, true, true]
+    );
     assert_eq!(bystander.accepted().len(), 4);
-    world.audit_entry(doc! { "action": "replay_webhooks" }).await;
+    world
+        .audit_entry(doc! { "action": "replay_webhooks" })
+        .await;
 }
 
 #[tokio::test]
@@ -168,18 +246,28 @@ async fn sending_moves_to_another_instance_with_the_event_that_was_on_its_way() 
 
     first.process.kill();
 
-    assert_eq!(receiver.accepts(1).await, [receiver.requests()[0].event.clone()]);
+    assert_eq!(
+        receiver.accepts(1).await,
+        [receiver.requests()[0].event.clone()]
+    );
 }
 
 #[tokio::test]
 async fn the_documented_receiver_verifies_signatures_and_ignores_duplicates() {
     let (world, port) = (World::new().await, free_port());
-    let example =
-        include_str!("../../docs/events.md").split("```js\n").nth(1).unwrap().split("```").next().unwrap();
+    let example = include_str!("../../docs/events.md")
+        .split("```js\n")
+        .nth(1)
+        .unwrap()
+        .split("```")
+        .next()
+        .unwrap();
     let mut backend = Process::start(|folder| {
         std::fs::write(folder.join("receiver.cjs"), example).unwrap();
         let mut command = Command::new(tool("nodejs", "node"));
-        command.arg("receiver.cjs").env("NODE_PATH", format!("{ROOT}/tests/backend/node_modules"));
+        command
+            .arg("receiver.cjs")
+            .env("NODE_PATH", format!("{ROOT}/tests/backend/node_modules"));
         command.envs([
             ("PORT", port.to_string().as_str()),
             ("WEBHOOK_SECRET", WEBHOOK_SECRET),
@@ -189,7 +277,9 @@ async fn the_documented_receiver_verifies_signatures_and_ignores_duplicates() {
     });
     backend.listens_on(port).await;
     let url = format!("http://127.0.0.1:{port}/webhooks/escrow");
-    let app = world.app_with(&[("WEBHOOK_URL", &url), ("WEBHOOK_SECRET", WEBHOOK_SECRET)]).await;
+    let app = world
+        .app_with(&[("WEBHOOK_URL", &url), ("WEBHOOK_SECRET", WEBHOOK_SECRET)])
+        .await;
     let sent = async |count: f64| {
         let series = r#"escrow_webhook_attempts_total{receiver="0",result="sent"}"#;
         eventually("it is accepted", async || app.metric(series).await >= count).await;
@@ -197,10 +287,15 @@ async fn the_documented_receiver_verifies_signatures_and_ignores_duplicates() {
 
     let escrows = release_many(&world, &app, 1).await;
     sent(1.0).await;
-    app.admin_post("webhooks/replay", &json!({ "since": "2020-01-01" })).await.is(202);
+    app.admin_post("webhooks/replay", &json!({ "since": "2020-01-01" }))
+        .await
+        .is(202);
     sent(2.0).await;
 
-    assert_eq!(backend.output(), format!("escrow.released {}\n", escrows[0]));
+    assert_eq!(
+        backend.output(),
+        format!("escrow.released {}\n", escrows[0])
+    );
     let forged = Client::new(port)
         .request(reqwest::Method::POST, "/webhooks/escrow")
         .json(&app.events("", 1).await.0[0]);
@@ -232,18 +327,36 @@ async fn a_changed_urls_unsent_events_stay_in_sight_until_they_are_replayed_and_
     let removed = async || app.get("/api/v1/admin/webhooks").await.body["data"]["removed"].clone();
     let former = removed().await[0].clone();
     assert_eq!(
-        (&former["backlog"], app.metric(r#"escrow_webhook_backlog{receiver="removed"}"#).await),
+        (
+            &former["backlog"],
+            app.metric(r#"escrow_webhook_backlog{receiver="removed"}"#)
+                .await
+        ),
         (&json!(3), 3.0)
     );
-    app.admin_post("webhooks/replay", &json!({ "since": former["oldestUnsentAt"] })).await.is(202);
+    app.admin_post(
+        "webhooks/replay",
+        &json!({ "since": former["oldestUnsentAt"] }),
+    )
+    .await
+    .is(202);
     receiver.accepts(3).await;
-    app.delete(&format!("/api/v1/admin/webhooks/removed/{}", former["id"].as_str().unwrap())).await.is(200);
+    app.delete(&format!(
+        "/api/v1/admin/webhooks/removed/{}",
+        former["id"].as_str().unwrap()
+    ))
+    .await
+    .is(200);
     assert_eq!(removed().await, json!([]));
 }
 
 #[tokio::test]
 async fn a_replay_or_dismissal_that_is_not_confirmed_has_an_unknown_outcome() {
-    let (world, former, receiver) = (World::new().await, Receiver::start().await, Receiver::start().await);
+    let (world, former, receiver) = (
+        World::new().await,
+        Receiver::start().await,
+        Receiver::start().await,
+    );
     former.answer_with(|_, _| Some(401));
     let old = world.app_with(&former.settings()).await;
     release_many(&world, &old, 1).await;
@@ -262,11 +375,17 @@ async fn a_replay_or_dismissal_that_is_not_confirmed_has_an_unknown_outcome() {
     ];
 
     let since = json!({ "since": removed["oldestUnsentAt"] });
-    let (replay, dismissal) = tokio::join!(app.admin_post("webhooks/replay", &since), app.delete(&path));
+    let (replay, dismissal) =
+        tokio::join!(app.admin_post("webhooks/replay", &since), app.delete(&path));
 
     replay.fails(500, "outcome_unknown");
     dismissal.fails(500, "outcome_unknown");
-    let unknown = async || world.all("escrow_audit", doc! { "code": "outcome_unknown" }).await.len();
+    let unknown = async || {
+        world
+            .all("escrow_audit", doc! { "code": "outcome_unknown" })
+            .await
+            .len()
+    };
     eventually("both are audited", async || unknown().await == 2).await;
 }
 
@@ -274,7 +393,10 @@ async fn a_replay_or_dismissal_that_is_not_confirmed_has_an_unknown_outcome() {
 async fn an_admin_who_hangs_up_on_a_replay_is_audited() {
     let (world, receiver) = (World::new().await, Receiver::start().await);
     let (app, proxy) = world.app_behind_proxy(&receiver.settings()).await;
-    let (write, since) = (proxy.trap("stoppedAt", Effect::HoldReply), json!({ "since": "2026-01-01" }));
+    let (write, since) = (
+        proxy.trap("stoppedAt", Effect::HoldReply),
+        json!({ "since": "2026-01-01" }),
+    );
     tokio::select! {
         reply = app.admin_post("webhooks/replay", &since) => panic!("the write was not held: {}", reply.text),
         () = write.sprung() => {}
@@ -283,17 +405,30 @@ async fn an_admin_who_hangs_up_on_a_replay_is_audited() {
     app.notices_a_hang_up().await;
     drop(write);
 
-    let entries = async || world.all("escrow_audit", doc! { "action": "replay_webhooks" }).await.len();
+    let entries = async || {
+        world
+            .all("escrow_audit", doc! { "action": "replay_webhooks" })
+            .await
+            .len()
+    };
     eventually("it is audited", async || entries().await == 1).await;
 }
 
 #[tokio::test]
 async fn each_receiver_can_have_its_own_secret_and_urls_that_run_together_are_refused() {
-    let (world, receivers) = (World::new().await, [Receiver::start().await, Receiver::start().await]);
+    let (world, receivers) = (
+        World::new().await,
+        [Receiver::start().await, Receiver::start().await],
+    );
     let own = "whsec_YW5vdGhlci1zZWNyZXQtZm9yLXRlc3RzLTAxMjM0NTY3ODk=";
     let secrets = [WEBHOOK_SECRET.to_owned(), format!("{own},{WEBHOOK_SECRET}")];
     let urls = |between: &str| format!("{}{between}{}", receivers[0].url, receivers[1].url);
-    let app = world.app_with(&[("WEBHOOK_URL", &urls(", ")), ("WEBHOOK_SECRET", &secrets.join("; "))]).await;
+    let app = world
+        .app_with(&[
+            ("WEBHOOK_URL", &urls(", ")),
+            ("WEBHOOK_SECRET", &secrets.join("; ")),
+        ])
+        .await;
 
     release_many(&world, &app, 1).await;
 
@@ -301,7 +436,10 @@ async fn each_receiver_can_have_its_own_secret_and_urls_that_run_together_are_re
         receiver.accepts(1).await;
         let sent = &receiver.requests()[0];
         assert_eq!(
-            standardwebhooks::Webhook::new(own).unwrap().verify(&sent.body, &sent.headers).is_ok(),
+            standardwebhooks::Webhook::new(own)
+                .unwrap()
+                .verify(&sent.body, &sent.headers)
+                .is_ok(),
             has_own
         );
     }
@@ -309,7 +447,8 @@ async fn each_receiver_can_have_its_own_secret_and_urls_that_run_together_are_re
         (urls(" "), secrets[0].clone(), "use commas"),
         (receivers[0].url.clone(), secrets.join(";"), "2 parts"),
     ] {
-        let (status, output) = app::run(&[], &[("WEBHOOK_URL", &url), ("WEBHOOK_SECRET", &secret)]).await;
+        let (status, output) =
+            app::run(&[], &[("WEBHOOK_URL", &url), ("WEBHOOK_SECRET", &secret)]).await;
         assert!(status == 1 && output.contains(cause), "{output}");
     }
 }
@@ -328,7 +467,11 @@ async fn the_first_sign_of_overload_slows_all_sending() {
         eventually("more are tried", async || receiver.requests().len() >= 4).await;
         // A first attempt and a retry may go together.
         let times: Vec<_> = receiver.requests().iter().map(|it| it.at).collect();
-        assert!(times.windows(3).all(|three| (three[2] - three[0]).as_millis() >= 1000));
+        assert!(
+            times
+                .windows(3)
+                .all(|three| (three[2] - three[0]).as_millis() >= 1000)
+        );
         receiver.answer_with(|_, _| Some(200));
         receiver.accepts(12).await;
     };
@@ -339,7 +482,9 @@ async fn the_first_sign_of_overload_slows_all_sending() {
 async fn an_instance_that_cannot_reach_a_receiver_lets_another_send() {
     let (world, receiver) = (World::new().await, Receiver::start().await);
     let dead_proxy = format!("http://127.0.0.1:{}", free_port());
-    let sick = world.app_with(&[&receiver.settings()[..], &[("HTTP_PROXY", &dead_proxy)]].concat()).await;
+    let sick = world
+        .app_with(&[&receiver.settings()[..], &[("HTTP_PROXY", &dead_proxy)]].concat())
+        .await;
     release_many(&world, &sick, 1).await;
     status_with(&sick, "retrying", json!(1)).await;
 

@@ -30,12 +30,25 @@ const LIVES: [(u64, &[&str]); 8] = [
 #[tokio::main]
 async fn main() {
     let arguments = Vec::from_iter(env::args());
-    let [_, settings, port, page_port, done @ ..] = &arguments[..] else { panic!("run scripts/dev --demo") };
-    let (node, receiver, port) =
-        (Arc::new(Node::start().await), Receiver::start().await, port.parse().unwrap());
-    let mongodb = mongodb::Client::with_uri_str(env::var("MONGODB_URI").unwrap()).await.unwrap();
+    let [_, settings, port, page_port, done @ ..] = &arguments[..] else {
+        panic!("run scripts/dev --demo")
+    };
+    let (node, receiver, port) = (
+        Arc::new(Node::start().await),
+        Receiver::start().await,
+        port.parse().unwrap(),
+    );
+    let mongodb = mongodb::Client::with_uri_str(env::var("MONGODB_URI").unwrap())
+        .await
+        .unwrap();
     let deliveries = mongodb.default_database().unwrap().collection("deliveries");
-    shop::open(page_port.parse().unwrap(), port, node.clone(), deliveries.clone()).await;
+    shop::open(
+        page_port.parse().unwrap(),
+        port,
+        node.clone(),
+        deliveries.clone(),
+    )
+    .await;
 
     let assets = format!("USDC:{}", address("usdcIssuer"));
     let own = [
@@ -65,16 +78,23 @@ async fn main() {
 /// The customers and drivers are made up.
 async fn fill_books(node: &Node, app: &Client) {
     eventually("the service is up", async || {
-        Reply::to(app.request(reqwest::Method::GET, "/health")).await.is_ok()
+        Reply::to(app.request(reqwest::Method::GET, "/health"))
+            .await
+            .is_ok()
     })
     .await;
 
-    let (now, mut random, mut ids) =
-        (jsonwebtoken::get_current_timestamp(), fastrand::Rng::with_seed(1), Vec::new());
+    let (now, mut random, mut ids) = (
+        jsonwebtoken::get_current_timestamp(),
+        fastrand::Rng::with_seed(1),
+        Vec::new(),
+    );
     for number in 1..=ESCROWS {
         let (recorded_as, later) = LIVES[random.usize(..LIVES.len())];
-        let at =
-            |name: &str, close_time| ChainTransaction { close_time, ..recorded(name).for_number(number) };
+        let at = |name: &str, close_time| ChainTransaction {
+            close_time,
+            ..recorded(name).for_number(number)
+        };
         let mut time = now - (ESCROWS - number) * DAYS * DAY / ESCROWS - random.u64(..DAY / 3);
         let funding = at(&format!("fund-{recorded_as}"), time);
         node.publish(&funding);
@@ -82,9 +102,19 @@ async fn fill_books(node: &Node, app: &Client) {
         if number == ESCROWS - 3 {
             continue;
         }
-        let mut body = funding_of(&funding, number, AMOUNTS[recorded_as as usize], ObjectId::new());
+        let mut body = funding_of(
+            &funding,
+            number,
+            AMOUNTS[recorded_as as usize],
+            ObjectId::new(),
+        );
         body["createDelivery"] = json!({ "userId": format!("customer-{}", random.u8(1..=20)), "driverId": format!("driver-{}", random.u8(1..=5)) });
-        ids.push(app.post("fund", &body).await.is(201).escrow()["_id"].as_str().unwrap().to_owned());
+        ids.push(
+            app.post("fund", &body).await.is(201).escrow()["_id"]
+                .as_str()
+                .unwrap()
+                .to_owned(),
+        );
         for name in later {
             time += random.u64(DAY / 2..9 * DAY);
             if time < now {
@@ -97,5 +127,10 @@ async fn fill_books(node: &Node, app: &Client) {
             && app.listed("status=released").await.len() > 100
     })
     .await;
-    app.correct(ids.last().unwrap(), json!({ "deliveryStatus": "in_progress" })).await.is(200);
+    app.correct(
+        ids.last().unwrap(),
+        json!({ "deliveryStatus": "in_progress" }),
+    )
+    .await
+    .is(200);
 }

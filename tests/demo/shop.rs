@@ -38,7 +38,13 @@ struct Shop {
 
 pub async fn open(port: u16, service_port: u16, node: Arc<Node>, deliveries: Collection<Document>) {
     let service_url = format!("http://127.0.0.1:{service_port}");
-    let shop = Shop { node, deliveries, service_url, orders: Mutex::default(), signed: Mutex::default() };
+    let shop = Shop {
+        node,
+        deliveries,
+        service_url,
+        orders: Mutex::default(),
+        signed: Mutex::default(),
+    };
     let routes = Router::new()
         .route("/shop/order", post(order))
         .route("/wallet/sign", post(sign_call))
@@ -56,12 +62,17 @@ async fn file(uri: Uri) -> Result<impl IntoResponse, StatusCode> {
         path if path.starts_with("/dist/") && !path.contains("..") => (path, "text/javascript"),
         _ => return Err(StatusCode::NOT_FOUND),
     };
-    Ok(([(CONTENT_TYPE, kind)], fs::read(format!("{PAGE}{path}")).map_err(|_| StatusCode::NOT_FOUND)?))
+    Ok((
+        [(CONTENT_TYPE, kind)],
+        fs::read(format!("{PAGE}{path}")).map_err(|_| StatusCode::NOT_FOUND)?,
+    ))
 }
 
 /// The order that the body names, or a new one, with a token for its customer.
 async fn order(State(shop): State<Arc<Shop>>, Json(body): Json<Value>) -> Json<Value> {
-    let known = body["deliveryId"].as_str().filter(|id| shop.orders.lock().unwrap().contains_key(*id));
+    let known = body["deliveryId"]
+        .as_str()
+        .filter(|id| shop.orders.lock().unwrap().contains_key(*id));
     let id = match known {
         Some(id) => id.to_owned(),
         None => new_delivery(&shop.deliveries).await.to_hex(),
@@ -70,8 +81,12 @@ async fn order(State(shop): State<Arc<Shop>>, Json(body): Json<Value>) -> Json<V
     let next = FIRST_NUMBER + orders.len();
     let number = *orders.entry(id.clone()).or_insert(next);
     // A service without a secret takes any token.
-    let secret = env::var("JWT_SECRET").ok().filter(|it| !it.is_empty()).unwrap_or(SECRET.to_owned());
-    let claims = json!({ "userId": CUSTOMER, "role": "user", "exp": get_current_timestamp() + 86_400 });
+    let secret = env::var("JWT_SECRET")
+        .ok()
+        .filter(|it| !it.is_empty())
+        .unwrap_or(SECRET.to_owned());
+    let claims =
+        json!({ "userId": CUSTOMER, "role": "user", "exp": get_current_timestamp() + 86_400 });
     Json(json!({
         "serviceUrl": shop.service_url,
         "token": sign(&Header::default(), &claims, &secret),
@@ -85,7 +100,8 @@ async fn order(State(shop): State<Arc<Shop>>, Json(body): Json<Value>) -> Json<V
 /// As the backend would make it.
 pub async fn new_delivery(deliveries: &Collection<Document>) -> ObjectId {
     let id = ObjectId::new();
-    let delivery = doc! { "_id": id, "status": "pending", "userId": CUSTOMER, "driverId": "driver-1" };
+    let delivery =
+        doc! { "_id": id, "status": "pending", "userId": CUSTOMER, "driverId": "driver-1" };
     deliveries.insert_one(delivery).await.unwrap();
     id
 }
@@ -101,17 +117,27 @@ async fn sign_call(
     };
     let transaction = recorded(&format!("{call}-1")).for_number(number);
     let reply = json!({ "hash": transaction.hash });
-    shop.signed.lock().unwrap().insert(transaction.hash.clone(), transaction);
+    shop.signed
+        .lock()
+        .unwrap()
+        .insert(transaction.hash.clone(), transaction);
     Ok(Json(reply))
 }
 
 /// As on a real network, a transaction that is submitted again does not run again.
 async fn submit(State(shop): State<Arc<Shop>>, Json(body): Json<Value>) -> Json<Value> {
-    let signed = shop.signed.lock().unwrap().remove(body["hash"].as_str().unwrap_or_default());
+    let signed = shop
+        .signed
+        .lock()
+        .unwrap()
+        .remove(body["hash"].as_str().unwrap_or_default());
     if let Some(transaction) = signed {
         tokio::spawn(async move {
             pause(LEDGER_MILLISECONDS).await;
-            shop.node.publish(&ChainTransaction { close_time: get_current_timestamp(), ..transaction });
+            shop.node.publish(&ChainTransaction {
+                close_time: get_current_timestamp(),
+                ..transaction
+            });
         });
     }
     Json(json!({}))

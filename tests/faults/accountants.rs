@@ -30,7 +30,11 @@ pub struct Accountants {
 
 impl Accountants {
     pub fn start(instances: &[Client], workload: Arc<Workload>) -> Self {
-        let instances = Vec::from_iter(instances.iter().map(|it| it.acting_as("accountant", "finance")));
+        let instances = Vec::from_iter(
+            instances
+                .iter()
+                .map(|it| it.acting_as("accountant", "finance")),
+        );
         let closes = Arc::new(AtomicUsize::new(0));
         let (clients, count) = (instances.clone(), closes.clone());
         let closing = tokio::spawn(async move {
@@ -38,8 +42,14 @@ impl Accountants {
             while !workload.is_over.load(Ordering::Relaxed) {
                 // Two instances are asked at once, for the same time or for times that nearly agree.
                 let first = fastrand::usize(..clients.len());
-                let close = |it| close(&clients[(first + it) % clients.len()], to - fastrand::i64(0..=1));
-                let closed = Vec::from_iter(join_all([0, 1].map(close)).await.into_iter().flatten());
+                let close = |it| {
+                    close(
+                        &clients[(first + it) % clients.len()],
+                        to - fastrand::i64(0..=1),
+                    )
+                };
+                let closed =
+                    Vec::from_iter(join_all([0, 1].map(close)).await.into_iter().flatten());
                 if closed.is_empty() {
                     // The same time is tried again, since the follower may not have passed it.
                     pause(RETRY_MS).await;
@@ -52,23 +62,37 @@ impl Accountants {
             }
             readings
         });
-        Self { instances, closes, closing }
+        Self {
+            instances,
+            closes,
+            closing,
+        }
     }
 
     /// Closes what is left. Returns the first readings, and every period as it reads now, oldest first.
     pub async fn finish(self) -> (Vec<PeriodReading>, Vec<PeriodReading>) {
-        let (first_readings, client, now) = (self.closing.await.unwrap(), &self.instances[0], millis_now());
+        let (first_readings, client, now) = (
+            self.closing.await.unwrap(),
+            &self.instances[0],
+            millis_now(),
+        );
         let began = Instant::now();
         while let Err(why) = close(client, now).await {
-            assert!(began.elapsed() < PATIENCE, "the last period did not close: {why}");
+            assert!(
+                began.elapsed() < PATIENCE,
+                "the last period did not close: {why}"
+            );
             pause(RETRY_MS).await;
         }
         println!("  the last close took {:.1?}", began.elapsed());
         let (mut periods, mut cursor) = (Vec::new(), Some(String::new()));
         while let Some(after) = cursor {
-            let page =
-                client.get(&format!("/api/v1/admin/periods?cursor={after}")).await.is(200).body["data"]
-                    .clone();
+            let page = client
+                .get(&format!("/api/v1/admin/periods?cursor={after}"))
+                .await
+                .is(200)
+                .body["data"]
+                .clone();
             for period in page["periods"].as_array().unwrap() {
                 periods.insert(0, read(client, period).await);
             }
@@ -84,21 +108,39 @@ fn millis_now() -> i64 {
 
 async fn close(client: &Client, to: i64) -> Result<PeriodReading, String> {
     let body = json!({ "to": bson::DateTime::from_millis(to).try_to_rfc3339_string().unwrap() });
-    let reply = Reply::to(client.request(Method::POST, "/api/v1/admin/periods").json(&body)).await;
+    let reply = Reply::to(
+        client
+            .request(Method::POST, "/api/v1/admin/periods")
+            .json(&body),
+    )
+    .await;
     let reply = reply.map_err(|error| format!("{error:?}"))?;
-    if reply.status < 300 { Ok(read(client, &reply.body["data"]["period"]).await) } else { Err(reply.text) }
+    if reply.status < 300 {
+        Ok(read(client, &reply.body["data"]["period"]).await)
+    } else {
+        Err(reply.text)
+    }
 }
 
 async fn read(client: &Client, period: &Value) -> PeriodReading {
     let text = |name: &str| period[name].as_str().unwrap().to_owned();
     let file = async {
         let path = format!("/api/v1/admin/periods/{}/movements.csv", text("id"));
-        client.request(Method::GET, &path).send().await?.error_for_status()?.bytes().await
+        client
+            .request(Method::GET, &path)
+            .send()
+            .await?
+            .error_for_status()?
+            .bytes()
+            .await
     };
     PeriodReading {
         id: text("id"),
         checksum: text("checksum"),
-        file_digest: file.await.ok().map(|bytes| hex::encode(Sha256::digest(bytes))),
+        file_digest: file
+            .await
+            .ok()
+            .map(|bytes| hex::encode(Sha256::digest(bytes))),
         opening: sums(period, &["opening"]),
         figures: figures(period),
     }

@@ -61,7 +61,12 @@ fn carry_out(history: &mut History, action: &'static str, hash: &str) {
     let request_id = tell(history, action, hash, Answer::Applied);
     let escrow = &mut history.stored.escrows[0];
     escrow.transactions.push((action.into(), hash.into()));
-    let event = Heard { id: request_id.clone(), delivery: escrow.delivery, action, hash: hash.into() };
+    let event = Heard {
+        id: request_id.clone(),
+        delivery: escrow.delivery,
+        action,
+        hash: hash.into(),
+    };
     history.feed.push(event.clone());
     history.webhooks.push(event);
     history.stored.audit.push(Entry {
@@ -73,7 +78,10 @@ fn carry_out(history: &mut History, action: &'static str, hash: &str) {
 }
 
 fn tell(history: &mut History, action: &'static str, hash: &str, answer: Answer) -> String {
-    let (delivery, request_id) = (history.stored.escrows[0].delivery, history.attempts.len().to_string());
+    let (delivery, request_id) = (
+        history.stored.escrows[0].delivery,
+        history.attempts.len().to_string(),
+    );
     let (sent, took) = (Instant::now(), Duration::from_millis(5));
     history.attempts.push(Attempt {
         action,
@@ -91,24 +99,44 @@ fn tell(history: &mut History, action: &'static str, hash: &str, answer: Answer)
 fn broken_by<T>(spoil: impl FnOnce(&mut History) -> T) -> Vec<Broken> {
     let mut history = sound();
     spoil(&mut history);
-    let mut broken: Vec<Broken> = check(&history).into_iter().map(|(broken, _)| broken).collect();
+    let mut broken: Vec<Broken> = check(&history)
+        .into_iter()
+        .map(|(broken, _)| broken)
+        .collect();
     broken.dedup();
     broken
 }
 
 #[test]
 fn a_sound_history_passes_whether_or_not_its_answers_arrived() {
-    for answer in [Answer::Applied, Answer::OutcomeUnknown, Answer::ConnectionLost, Answer::HungUp] {
+    for answer in [
+        Answer::Applied,
+        Answer::OutcomeUnknown,
+        Answer::ConnectionLost,
+        Answer::HungUp,
+    ] {
         assert_eq!(broken_by(|it| it.attempts[1].answer = answer), []);
     }
-    assert_eq!(broken_by(|it| tell(it, "release", "out", Answer::Replayed)), []);
-    assert_eq!(broken_by(|it| tell(it, "refund", "other", Answer::OutcomeUnknown)), []);
+    assert_eq!(
+        broken_by(|it| tell(it, "release", "out", Answer::Replayed)),
+        []
+    );
+    assert_eq!(
+        broken_by(|it| tell(it, "refund", "other", Answer::OutcomeUnknown)),
+        []
+    );
 }
 
 #[test]
 fn an_escrow_settled_twice_is_caught() {
-    assert_eq!(broken_by(|it| carry_out(it, "release", "again")), [Broken::DoneTwice]);
-    assert_eq!(broken_by(|it| tell(it, "release", "out", Answer::Applied)), [Broken::DoneTwice]);
+    assert_eq!(
+        broken_by(|it| carry_out(it, "release", "again")),
+        [Broken::DoneTwice]
+    );
+    assert_eq!(
+        broken_by(|it| tell(it, "release", "out", Answer::Applied)),
+        [Broken::DoneTwice]
+    );
 }
 
 #[test]
@@ -120,7 +148,10 @@ fn a_second_settlement_passes_only_after_a_correction_of_the_first() {
         }
     };
     assert_eq!(broken_by(settle_again("out was wrong")), []);
-    assert_eq!(broken_by(settle_again("another was wrong")), [Broken::UndoneUnseen]);
+    assert_eq!(
+        broken_by(settle_again("another was wrong")),
+        [Broken::UndoneUnseen]
+    );
 }
 
 #[test]
@@ -133,24 +164,46 @@ fn a_statement_that_is_not_the_history_and_a_false_alarm_are_caught() {
     };
     assert_eq!(broken_by(with([5, 5, 0, 0, 0])), []);
     for wrong in [[5, 0, 0, 0, 5], [5, 0, 5, 0, 0], [5, 10, 0, 5, 0]] {
-        assert_eq!(broken_by(with(wrong)), [Broken::WrongStatement], "{wrong:?}");
+        assert_eq!(
+            broken_by(with(wrong)),
+            [Broken::WrongStatement],
+            "{wrong:?}"
+        );
     }
-    assert_eq!(broken_by(|it| it.stored.alarms.push(Default::default())), [Broken::FalseAlarm]);
+    assert_eq!(
+        broken_by(|it| it.stored.alarms.push(Default::default())),
+        [Broken::FalseAlarm]
+    );
 }
 
 #[test]
 fn a_period_that_has_changed_or_gone_is_caught() {
     let first_read_as = |first: PeriodReading| broken_by(|it| it.first_readings.push(first));
     let same = period(0, [0; 5]);
-    assert_eq!(first_read_as(PeriodReading { file_digest: None, ..same.clone() }), []);
+    assert_eq!(
+        first_read_as(PeriodReading {
+            file_digest: None,
+            ..same.clone()
+        }),
+        []
+    );
     for other in [
         period(0, [1, 0, 0, 0, 1]),
-        PeriodReading { id: "gone".into(), ..same.clone() },
-        PeriodReading { file_digest: Some("other".into()), ..same },
+        PeriodReading {
+            id: "gone".into(),
+            ..same.clone()
+        },
+        PeriodReading {
+            file_digest: Some("other".into()),
+            ..same
+        },
     ] {
         assert_eq!(first_read_as(other), [Broken::PeriodChanged]);
     }
-    assert_eq!(broken_by(|it| it.periods[0].file_digest = None), [Broken::PeriodChanged]);
+    assert_eq!(
+        broken_by(|it| it.periods[0].file_digest = None),
+        [Broken::PeriodChanged]
+    );
 }
 
 #[test]
@@ -158,13 +211,23 @@ fn periods_that_miss_their_neighbour_the_records_or_the_chain_are_caught() {
     let with = |second, chain_totals| {
         broken_by(|it| {
             (it.stored.escrows[0].amount, it.stored.statement) = (5, [5, 5, 0, 0, 0]);
-            (it.periods, it.chain_totals) = (vec![period(0, [5, 0, 0, 0, 5]), second], Some(chain_totals));
+            (it.periods, it.chain_totals) =
+                (vec![period(0, [5, 0, 0, 0, 5]), second], Some(chain_totals));
         })
     };
     assert_eq!(with(period(5, [0, 5, 0, 0, 0]), [5, 5]), []);
-    assert_eq!(with(period(4, [0, 5, 0, 0, 0]), [5, 5]), [Broken::PeriodsDoNotAddUp]);
-    assert_eq!(with(period(5, [0, 0, 0, 0, 5]), [5, 5]), [Broken::PeriodsDoNotAddUp]);
-    assert_eq!(with(period(5, [0, 5, 0, 0, 0]), [10, 5]), [Broken::PeriodsDoNotAddUp]);
+    assert_eq!(
+        with(period(4, [0, 5, 0, 0, 0]), [5, 5]),
+        [Broken::PeriodsDoNotAddUp]
+    );
+    assert_eq!(
+        with(period(5, [0, 0, 0, 0, 5]), [5, 5]),
+        [Broken::PeriodsDoNotAddUp]
+    );
+    assert_eq!(
+        with(period(5, [0, 5, 0, 0, 0]), [10, 5]),
+        [Broken::PeriodsDoNotAddUp]
+    );
 }
 
 #[test]
@@ -175,7 +238,10 @@ fn a_hash_used_twice_is_caught() {
         it.stored.audit[1].hash = "in".into();
         (it.feed[1].hash, it.webhooks[1].hash) = ("in".into(), "in".into());
     };
-    assert_eq!(broken_by(release_with_the_funding_hash), [Broken::HashUsedTwice]);
+    assert_eq!(
+        broken_by(release_with_the_funding_hash),
+        [Broken::HashUsedTwice]
+    );
 }
 
 #[test]
@@ -190,7 +256,10 @@ fn a_lost_acknowledged_change_is_caught() {
             statement: [0; 5],
         }
     };
-    assert_eq!(broken_by(roll_everything_back), [Broken::AcknowledgedButLost]);
+    assert_eq!(
+        broken_by(roll_everything_back),
+        [Broken::AcknowledgedButLost]
+    );
     assert_eq!(
         broken_by(|it| tell(it, "release", "never-stored", Answer::Replayed)),
         [Broken::AcknowledgedButLost]
@@ -205,23 +274,41 @@ fn a_half_written_change_is_caught() {
         [Broken::HalfWritten]
     );
     assert_eq!(
-        broken_by(|it| it.stored.delivery_statuses.insert(ObjectId::new(), "funded".into())),
+        broken_by(|it| it
+            .stored
+            .delivery_statuses
+            .insert(ObjectId::new(), "funded".into())),
         [Broken::HalfWritten]
     );
-    assert_eq!(broken_by(|it| it.stored.escrows[0].state = "locked".into()), [Broken::HalfWritten]);
-    assert_eq!(broken_by(|it| it.stored.escrows[0].owes_writes = true), [Broken::HalfWritten]);
+    assert_eq!(
+        broken_by(|it| it.stored.escrows[0].state = "locked".into()),
+        [Broken::HalfWritten]
+    );
+    assert_eq!(
+        broken_by(|it| it.stored.escrows[0].owes_writes = true),
+        [Broken::HalfWritten]
+    );
 }
 
 #[test]
 fn a_missing_or_doubled_audit_entry_is_caught() {
-    assert_eq!(broken_by(|it| it.stored.audit.pop()), [Broken::NotOneAuditEntry]);
-    assert_eq!(broken_by(|it| it.stored.audit.push(it.stored.audit[1].clone())), [Broken::NotOneAuditEntry]);
+    assert_eq!(
+        broken_by(|it| it.stored.audit.pop()),
+        [Broken::NotOneAuditEntry]
+    );
+    assert_eq!(
+        broken_by(|it| it.stored.audit.push(it.stored.audit[1].clone())),
+        [Broken::NotOneAuditEntry]
+    );
 }
 
 #[test]
 fn a_refused_request_that_took_effect_is_caught() {
     let refusal = || Answer::Refused("database_unavailable".into());
-    assert_eq!(broken_by(|it| it.attempts[1].answer = refusal()), [Broken::RefusedButDone]);
+    assert_eq!(
+        broken_by(|it| it.attempts[1].answer = refusal()),
+        [Broken::RefusedButDone]
+    );
     // Another request could explain the change, but the audit entry names the refused one.
     assert_eq!(
         broken_by(|it| it.stored.audit[1].request_id = tell(it, "release", "out", refusal())),
@@ -231,8 +318,14 @@ fn a_refused_request_that_took_effect_is_caught() {
 
 #[test]
 fn a_lock_that_outlives_its_ttl_is_caught() {
-    assert_eq!(broken_by(|it| it.longest_lock *= 2), [Broken::LockOutlivedTtl]);
-    assert_eq!(broken_by(|it| it.locks_left.push("escrow:release:1".into())), [Broken::LockOutlivedTtl]);
+    assert_eq!(
+        broken_by(|it| it.longest_lock *= 2),
+        [Broken::LockOutlivedTtl]
+    );
+    assert_eq!(
+        broken_by(|it| it.locks_left.push("escrow:release:1".into())),
+        [Broken::LockOutlivedTtl]
+    );
 }
 
 #[test]
@@ -243,7 +336,10 @@ fn an_escrow_that_stays_held_is_caught() {
 #[test]
 fn a_settlement_on_chain_that_the_books_lack_is_caught() {
     let settled_by = |hash: &'static str| {
-        move |it: &mut History| it.on_chain.push((it.stored.escrows[0].delivery, "release", hash.into()))
+        move |it: &mut History| {
+            it.on_chain
+                .push((it.stored.escrows[0].delivery, "release", hash.into()))
+        }
     };
     assert_eq!(broken_by(settled_by("out")), []);
     assert_eq!(broken_by(settled_by("other")), [Broken::BehindTheChain]);
@@ -253,11 +349,23 @@ fn a_settlement_on_chain_that_the_books_lack_is_caught() {
 fn an_event_that_is_lost_doubled_invented_or_out_of_order_is_caught() {
     assert_eq!(broken_by(|it| it.feed.pop()), [Broken::NotHeard]);
     assert_eq!(broken_by(|it| it.webhooks.pop()), [Broken::NotHeard]);
-    assert_eq!(broken_by(|it| it.feed.push(it.feed[1].clone())), [Broken::HeardTwice]);
+    assert_eq!(
+        broken_by(|it| it.feed.push(it.feed[1].clone())),
+        [Broken::HeardTwice]
+    );
     assert_eq!(broken_by(|it| it.webhooks.push(it.webhooks[1].clone())), []);
-    assert_eq!(broken_by(|it| it.webhooks[1].id = "another".into()), [Broken::HeardTwice]);
-    let invented = |it: &History| Heard { hash: "never".into(), ..it.feed[1].clone() };
-    assert_eq!(broken_by(|it| it.webhooks.push(invented(it))), [Broken::HeardButNotCommitted]);
+    assert_eq!(
+        broken_by(|it| it.webhooks[1].id = "another".into()),
+        [Broken::HeardTwice]
+    );
+    let invented = |it: &History| Heard {
+        hash: "never".into(),
+        ..it.feed[1].clone()
+    };
+    assert_eq!(
+        broken_by(|it| it.webhooks.push(invented(it))),
+        [Broken::HeardButNotCommitted]
+    );
     assert_eq!(broken_by(|it| it.feed.reverse()), [Broken::HeardOutOfOrder]);
 }
 
@@ -267,7 +375,11 @@ fn a_late_answer_is_caught_unless_its_own_instance_was_stopped() {
         move |it: &mut History| {
             let from = it.attempts[1].sent;
             it.attempts[1].took = REQUEST_TIMEOUT * 2;
-            it.pauses.push(Pause { instance, from, until: from + REQUEST_TIMEOUT });
+            it.pauses.push(Pause {
+                instance,
+                from,
+                until: from + REQUEST_TIMEOUT,
+            });
         }
     };
     assert_eq!(broken_by(late_while_stopped(1)), [Broken::AnsweredLate]);

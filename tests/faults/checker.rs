@@ -7,7 +7,9 @@ use std::{
 };
 
 use crate::{
-    history::{Answer, Attempt, Heard, History, LOCK_TTL, MAX_HOLD, PeriodReading, REQUEST_TIMEOUT},
+    history::{
+        Answer, Attempt, Heard, History, LOCK_TTL, MAX_HOLD, PeriodReading, REQUEST_TIMEOUT,
+    },
     support::{Document, ObjectId},
 };
 
@@ -48,7 +50,9 @@ pub fn check(history: &History) -> Vec<Violation> {
         (Broken::DoneTwice, done_twice),
         (Broken::UndoneUnseen, undone_unseen),
         (Broken::FalseAlarm, false_alarm),
-        (Broken::HashUsedTwice, |history| repeated(standing(history).map(|(_, _, hash)| hash))),
+        (Broken::HashUsedTwice, |history| {
+            repeated(standing(history).map(|(_, _, hash)| hash))
+        }),
         (Broken::WrongStatement, wrong_statement),
         (Broken::PeriodChanged, period_changed),
         (Broken::PeriodsDoNotAddUp, periods_do_not_add_up),
@@ -66,22 +70,40 @@ pub fn check(history: &History) -> Vec<Violation> {
         (Broken::HeardButNotCommitted, heard_but_not_committed),
         (Broken::HeardOutOfOrder, heard_out_of_order),
         (Broken::AnsweredLate, answered_late),
-        (Broken::DidNotResume, |history| described((!history.resumed).then_some("an instance"))),
+        (Broken::DidNotResume, |history| {
+            described((!history.resumed).then_some("an instance"))
+        }),
     ];
     checks
         .into_iter()
-        .flat_map(|(broken, check)| check(history).into_iter().map(move |detail| (broken, detail)))
+        .flat_map(|(broken, check)| {
+            check(history)
+                .into_iter()
+                .map(move |detail| (broken, detail))
+        })
         .collect()
 }
 
 /// In the database, or in what clients were told.
 fn done_twice(history: &History) -> Vec<String> {
-    let step =
-        |(delivery, action, _): Change| (delivery, if action == "fund" { "funded" } else { "settled" });
-    let applied = history.attempts.iter().filter(|attempt| attempt.answer == Answer::Applied);
+    let step = |(delivery, action, _): Change| {
+        (
+            delivery,
+            if action == "fund" {
+                "funded"
+            } else {
+                "settled"
+            },
+        )
+    };
+    let applied = history
+        .attempts
+        .iter()
+        .filter(|attempt| attempt.answer == Answer::Applied);
     let undone = undone(history);
-    let (told_undone, told): (Vec<Change>, Vec<Change>) =
-        applied.map(asked).partition(|it| it.1 == "correct" || undone.contains(it));
+    let (told_undone, told): (Vec<Change>, Vec<Change>) = applied
+        .map(asked)
+        .partition(|it| it.1 == "correct" || undone.contains(it));
     [
         repeated(standing(history).map(step)),
         repeated(told.into_iter().map(step)),
@@ -93,20 +115,34 @@ fn done_twice(history: &History) -> Vec<String> {
 
 /// A correction may undo only the settlement that its admin had read.
 fn undone_unseen(history: &History) -> Vec<String> {
-    let pairs = history.stored.escrows.iter().flat_map(|escrow| escrow.transactions.windows(2));
-    described(
-        pairs.filter(|pair| pair[1].0 == "correct" && !pair[1].1.starts_with(&format!("{} ", pair[0].1))),
-    )
+    let pairs = history
+        .stored
+        .escrows
+        .iter()
+        .flat_map(|escrow| escrow.transactions.windows(2));
+    described(pairs.filter(|pair| {
+        pair[1].0 == "correct" && !pair[1].1.starts_with(&format!("{} ", pair[0].1))
+    }))
 }
 
 /// A correction reverses what it undid, so each kind adds up to what still stands, with no adjustment.
 fn wrong_statement(history: &History) -> Vec<String> {
-    let amounts: HashMap<_, _> = history.stored.escrows.iter().map(|it| (it.delivery, it.amount)).collect();
+    let amounts: HashMap<_, _> = history
+        .stored
+        .escrows
+        .iter()
+        .map(|it| (it.delivery, it.amount))
+        .collect();
     let [funded, released, refunded] = ["fund", "release", "refund"].map(|action| {
-        standing(history).filter(|it| it.1 == action).map(|(delivery, ..)| amounts[&delivery]).sum::<i64>()
+        standing(history)
+            .filter(|it| it.1 == action)
+            .map(|(delivery, ..)| amounts[&delivery])
+            .sum::<i64>()
     });
     let expected = [funded, released, refunded, 0, funded - released - refunded];
-    described((history.stored.statement != expected).then_some((history.stored.statement, expected)))
+    described(
+        (history.stored.statement != expected).then_some((history.stored.statement, expected)),
+    )
 }
 
 /// Each period is as it was first read, and its file has its checksum.
@@ -114,10 +150,23 @@ fn period_changed(history: &History) -> Vec<String> {
     let now: HashMap<_, _> = history.periods.iter().map(|it| (&it.id, it)).collect();
     let is_kept = |first: &PeriodReading| {
         let file_digest = first.file_digest.clone().or(Some(first.checksum.clone()));
-        now.get(&first.id) == Some(&&PeriodReading { file_digest, ..first.clone() })
+        now.get(&first.id)
+            == Some(&&PeriodReading {
+                file_digest,
+                ..first.clone()
+            })
     };
-    let altered = history.periods.iter().filter(|it| it.file_digest.as_ref() != Some(&it.checksum));
-    described(history.first_readings.iter().filter(|it| !is_kept(it)).chain(altered))
+    let altered = history
+        .periods
+        .iter()
+        .filter(|it| it.file_digest.as_ref() != Some(&it.checksum));
+    described(
+        history
+            .first_readings
+            .iter()
+            .filter(|it| !is_kept(it))
+            .chain(altered),
+    )
 }
 
 /// Every closing is the next opening, and together the periods hold what the records say and the chain moved.
@@ -128,30 +177,62 @@ fn periods_do_not_add_up(history: &History) -> Vec<String> {
         (0..4).for_each(|kind| sum[kind] += period.figures[kind]);
         sum[4] = period.figures[4];
     }
-    let on_chain = history.chain_totals.map(|[taken, paid]| [taken, paid, 0, 0, taken - paid]);
+    let on_chain = history
+        .chain_totals
+        .map(|[taken, paid]| [taken, paid, 0, 0, taken - paid]);
     let expected = [history.stored.statement].into_iter().chain(on_chain);
-    [found, described(expected.filter(|it| *it != sum).map(|it| (sum, it)))].concat()
+    [
+        found,
+        described(expected.filter(|it| *it != sum).map(|it| (sum, it))),
+    ]
+    .concat()
 }
 
 /// A false refund is a true contradiction.
 fn false_alarm(history: &History) -> Vec<String> {
-    let falsified: HashSet<ObjectId> =
-        history.backend_refunds.iter().map(|(delivery, _)| *delivery).collect();
-    let escrows = history.stored.escrows.iter().filter(|it| falsified.contains(&it.delivery));
+    let falsified: HashSet<ObjectId> = history
+        .backend_refunds
+        .iter()
+        .map(|(delivery, _)| *delivery)
+        .collect();
+    let escrows = history
+        .stored
+        .escrows
+        .iter()
+        .filter(|it| falsified.contains(&it.delivery));
     let escrows: HashSet<ObjectId> = escrows.map(|it| it.id).collect();
-    let about = |alarm: &Document| alarm.get_document("subject").ok()?.get_object_id("escrowId").ok();
-    described(history.stored.alarms.iter().filter(|it| about(it).is_none_or(|id| !escrows.contains(&id))))
+    let about = |alarm: &Document| {
+        alarm
+            .get_document("subject")
+            .ok()?
+            .get_object_id("escrowId")
+            .ok()
+    };
+    described(
+        history
+            .stored
+            .alarms
+            .iter()
+            .filter(|it| about(it).is_none_or(|id| !escrows.contains(&id))),
+    )
 }
 
 /// The changes that this service made, which are all but the backend's.
 fn own_changes(history: &History) -> impl Iterator<Item = Change<'_>> {
-    let backends: HashSet<&str> = history.backend_refunds.iter().map(|(_, hash)| hash.as_str()).collect();
+    let backends: HashSet<&str> = history
+        .backend_refunds
+        .iter()
+        .map(|(_, hash)| hash.as_str())
+        .collect();
     changes(history).filter(move |(_, _, hash)| !backends.contains(hash))
 }
 
 fn undone(history: &History) -> HashSet<Change<'_>> {
     let all: Vec<Change> = changes(history).collect();
-    all.windows(2).filter(|pair| pair[1].1 == "correct").map(|pair| pair[0]).collect()
+    all.windows(2)
+        .filter(|pair| pair[1].1 == "correct")
+        .map(|pair| pair[0])
+        .collect()
 }
 
 fn standing(history: &History) -> impl Iterator<Item = Change<'_>> {
@@ -171,9 +252,16 @@ fn acknowledged_but_lost(history: &History) -> Vec<String> {
 fn half_written(history: &History) -> Vec<String> {
     let mut deliveries = history.stored.delivery_statuses.clone();
     let mut found = described(history.stored.escrows.iter().filter(|escrow| {
-        let last_action = escrow.transactions.last().map(|(action, _)| action.as_str());
+        let last_action = escrow
+            .transactions
+            .last()
+            .map(|(action, _)| action.as_str());
         let whole = matches!(
-            (last_action, escrow.state.as_str(), deliveries.remove(&escrow.delivery).as_deref()),
+            (
+                last_action,
+                escrow.state.as_str(),
+                deliveries.remove(&escrow.delivery).as_deref()
+            ),
             (Some("fund" | "correct"), "locked", Some("funded"))
                 | (Some("release"), "released", Some("completed"))
                 | (Some("refund"), "refunded", Some("cancelled"))
@@ -188,9 +276,16 @@ fn half_written(history: &History) -> Vec<String> {
 fn not_one_audit_entry(history: &History) -> Vec<String> {
     let mut surplus: HashMap<Change, i32> = HashMap::new();
     for entry in &history.stored.audit {
-        *surplus.entry((entry.escrow, &entry.action, &entry.hash)).or_default() += 1;
+        *surplus
+            .entry((entry.escrow, &entry.action, &entry.hash))
+            .or_default() += 1;
     }
-    let ids: HashMap<_, _> = history.stored.escrows.iter().map(|it| (it.delivery, it.id)).collect();
+    let ids: HashMap<_, _> = history
+        .stored
+        .escrows
+        .iter()
+        .map(|it| (it.delivery, it.id))
+        .collect();
     for (delivery, action, hash) in own_changes(history) {
         *surplus.entry((ids[&delivery], action, hash)).or_default() -= 1;
     }
@@ -206,10 +301,13 @@ fn refused_but_done(history: &History) -> Vec<String> {
             .filter(|attempt| !matches!(attempt.answer, Answer::Refused(_) | Answer::Replayed))
     };
     let possible: HashSet<Change> = candidates().map(asked).chain(on_chain(history)).collect();
-    let authors: HashSet<&str> = candidates().map(|attempt| attempt.request_id.as_str()).collect();
+    let authors: HashSet<&str> = candidates()
+        .map(|attempt| attempt.request_id.as_str())
+        .collect();
     let unexplained = own_changes(history).filter(|change| !possible.contains(change));
     let disowned = history.stored.audit.iter().filter(|entry| {
-        let is_the_followers = !history.on_chain.is_empty() && entry.request_id.ends_with(&entry.hash);
+        let is_the_followers =
+            !history.on_chain.is_empty() && entry.request_id.ends_with(&entry.hash);
         !is_the_followers && !authors.contains(entry.request_id.as_str())
     });
     [described(unexplained), described(disowned)].concat()
@@ -218,8 +316,15 @@ fn refused_but_done(history: &History) -> Vec<String> {
 /// Every settlement on chain is on its escrow, if anyone got as far as recording the funding.
 fn behind_the_chain(history: &History) -> Vec<String> {
     let stored: HashSet<Change> = changes(history).collect();
-    let funded: HashSet<ObjectId> = history.stored.escrows.iter().map(|escrow| escrow.delivery).collect();
-    described(on_chain(history).filter(|change| funded.contains(&change.0) && !stored.contains(change)))
+    let funded: HashSet<ObjectId> = history
+        .stored
+        .escrows
+        .iter()
+        .map(|escrow| escrow.delivery)
+        .collect();
+    described(
+        on_chain(history).filter(|change| funded.contains(&change.0) && !stored.contains(change)),
+    )
 }
 
 fn not_heard(history: &History) -> Vec<String> {
@@ -232,16 +337,27 @@ fn not_heard(history: &History) -> Vec<String> {
 
 /// Twice in the feed, or anywhere under two ids. A webhook may come twice under one.
 fn heard_twice(history: &History) -> Vec<String> {
-    let distinct: HashSet<(&str, Change)> =
-        history.feed.iter().chain(&history.webhooks).map(|it| (it.id.as_str(), announced(it))).collect();
-    [repeated(history.feed.iter().map(announced)), repeated(distinct.into_iter().map(|(_, change)| change))]
-        .concat()
+    let distinct: HashSet<(&str, Change)> = history
+        .feed
+        .iter()
+        .chain(&history.webhooks)
+        .map(|it| (it.id.as_str(), announced(it)))
+        .collect();
+    [
+        repeated(history.feed.iter().map(announced)),
+        repeated(distinct.into_iter().map(|(_, change)| change)),
+    ]
+    .concat()
 }
 
 fn heard_but_not_committed(history: &History) -> Vec<String> {
     let stored: HashSet<Change> = changes(history).collect();
     described(
-        history.feed.iter().chain(&history.webhooks).filter(|event| !stored.contains(&announced(event))),
+        history
+            .feed
+            .iter()
+            .chain(&history.webhooks)
+            .filter(|event| !stored.contains(&announced(event))),
     )
 }
 
@@ -258,21 +374,35 @@ fn announced(event: &Heard) -> Change<'_> {
 }
 
 fn on_chain(history: &History) -> impl Iterator<Item = Change<'_>> {
-    history.on_chain.iter().map(|(delivery, action, hash)| (*delivery, *action, hash.as_str()))
+    history
+        .on_chain
+        .iter()
+        .map(|(delivery, action, hash)| (*delivery, *action, hash.as_str()))
 }
 
 fn lock_outlived_ttl(history: &History) -> Vec<String> {
-    [described(Some(history.longest_lock).filter(|left| *left > LOCK_TTL)), history.locks_left.clone()]
-        .concat()
+    [
+        described(Some(history.longest_lock).filter(|left| *left > LOCK_TTL)),
+        history.locks_left.clone(),
+    ]
+    .concat()
 }
 
 /// A stopped process cannot answer, so its pauses do not count.
 fn answered_late(history: &History) -> Vec<String> {
     described(history.attempts.iter().filter(|attempt| {
-        let pauses = history.pauses.iter().filter(|pause| pause.instance == attempt.instance);
+        let pauses = history
+            .pauses
+            .iter()
+            .filter(|pause| pause.instance == attempt.instance);
         let end = attempt.sent + attempt.took;
         let paused: Duration = pauses
-            .map(|pause| pause.until.min(end).saturating_duration_since(pause.from.max(attempt.sent)))
+            .map(|pause| {
+                pause
+                    .until
+                    .min(end)
+                    .saturating_duration_since(pause.from.max(attempt.sent))
+            })
             .sum();
         attempt.took > REQUEST_TIMEOUT + paused + SCHEDULING_SLACK
     }))
@@ -281,7 +411,10 @@ fn answered_late(history: &History) -> Vec<String> {
 fn changes(history: &History) -> impl Iterator<Item = Change<'_>> {
     let escrows = history.stored.escrows.iter();
     escrows.flat_map(|escrow| {
-        escrow.transactions.iter().map(|(action, hash)| (escrow.delivery, action.as_str(), hash.as_str()))
+        escrow
+            .transactions
+            .iter()
+            .map(|(action, hash)| (escrow.delivery, action.as_str(), hash.as_str()))
     })
 }
 

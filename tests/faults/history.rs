@@ -59,13 +59,22 @@ pub fn sums(holder: &Value, names: &[&str]) -> i64 {
         .unwrap()
         .iter()
         .flat_map(|asset| names.iter().map(move |name| &asset[name]));
-    figures.map(|it| it.as_str().unwrap().parse::<f64>().unwrap()).sum::<f64>().round() as i64
+    figures
+        .map(|it| it.as_str().unwrap().parse::<f64>().unwrap())
+        .sum::<f64>()
+        .round() as i64
 }
 
 /// Funded, released with fees, refunded, adjustments and closing.
 pub fn figures(holder: &Value) -> [i64; 5] {
-    [&["funded"][..], &["released", "fees"], &["refunded"], &["adjustments"], &["closing"]]
-        .map(|names| sums(holder, names))
+    [
+        &["funded"][..],
+        &["released", "fees"],
+        &["refunded"],
+        &["adjustments"],
+        &["closing"],
+    ]
+    .map(|names| sums(holder, names))
 }
 
 #[derive(Clone, Debug)]
@@ -106,7 +115,9 @@ pub struct Heard {
 
 impl From<&Value> for Heard {
     fn from(event: &Value) -> Self {
-        let (escrow, text) = (&event["data"]["escrow"], |value: &Value| value.as_str().unwrap().to_owned());
+        let (escrow, text) = (&event["data"]["escrow"], |value: &Value| {
+            value.as_str().unwrap().to_owned()
+        });
         let last = |list: &str| escrow[list].as_array().unwrap().last().unwrap();
         Self {
             id: text(&event["id"]),
@@ -166,33 +177,55 @@ impl Stored {
         let text = |document: &Document, field| document.get_str(field).unwrap().to_owned();
         let id = |document: &Document, field| document.get_object_id(field).unwrap();
         let hash = |document: &Document, field| plain(&text(document, field));
-        let corrections = world.all("escrow_audit", doc! { "action": "correct", "outcome": "success" }).await;
+        let corrections = world
+            .all(
+                "escrow_audit",
+                doc! { "action": "correct", "outcome": "success" },
+            )
+            .await;
         let key = |escrow: ObjectId, of: &Document| (escrow, *of.get_datetime("at").unwrap());
-        let corrections: HashMap<_, _> =
-            corrections.iter().map(|it| (key(id(it, "escrowId"), it), it)).collect();
+        let corrections: HashMap<_, _> = corrections
+            .iter()
+            .map(|it| (key(id(it, "escrowId"), it), it))
+            .collect();
         let escrow = |it: &Document| {
-            let entries =
-                it.get_array("transactions").unwrap().iter().map(|entry| entry.as_document().unwrap());
-            let mut transactions: Vec<_> =
-                entries.map(|entry| (text(entry, "type"), hash(entry, "hash"))).collect();
-            let undone = it.get_array("corrections").into_iter().flatten().flat_map(|correction| {
-                let correction = correction.as_document().unwrap();
-                let before = correction.get_document("before").unwrap();
-                let action = if before.get_str("lockStatus").unwrap_or_default() == "released" {
-                    "release"
-                } else {
-                    "refund"
-                };
-                // Who made it, and why, is in its audit entry alone.
-                let entry = corrections.get(&key(id(it, "_id"), correction));
-                let is_named =
-                    entry.is_some_and(|it| text(it.get_document("caller").unwrap(), "userId") == "operator");
-                let by_whom = if is_named { "correct" } else { "unnamed" };
-                [
-                    (action.to_owned(), plain(before.get_str("transactionHash").unwrap_or_default())),
-                    (by_whom.to_owned(), entry.map(|it| text(it, "detail")).unwrap_or_default()),
-                ]
-            });
+            let entries = it
+                .get_array("transactions")
+                .unwrap()
+                .iter()
+                .map(|entry| entry.as_document().unwrap());
+            let mut transactions: Vec<_> = entries
+                .map(|entry| (text(entry, "type"), hash(entry, "hash")))
+                .collect();
+            let undone = it
+                .get_array("corrections")
+                .into_iter()
+                .flatten()
+                .flat_map(|correction| {
+                    let correction = correction.as_document().unwrap();
+                    let before = correction.get_document("before").unwrap();
+                    let action = if before.get_str("lockStatus").unwrap_or_default() == "released" {
+                        "release"
+                    } else {
+                        "refund"
+                    };
+                    // Who made it, and why, is in its audit entry alone.
+                    let entry = corrections.get(&key(id(it, "_id"), correction));
+                    let is_named = entry.is_some_and(|it| {
+                        text(it.get_document("caller").unwrap(), "userId") == "operator"
+                    });
+                    let by_whom = if is_named { "correct" } else { "unnamed" };
+                    [
+                        (
+                            action.to_owned(),
+                            plain(before.get_str("transactionHash").unwrap_or_default()),
+                        ),
+                        (
+                            by_whom.to_owned(),
+                            entry.map(|it| text(it, "detail")).unwrap_or_default(),
+                        ),
+                    ]
+                });
             transactions.splice(1..1, undone);
             StoredEscrow {
                 id: id(it, "_id"),
@@ -206,7 +239,14 @@ impl Stored {
         let entry = |it: &Document| Entry {
             escrow: id(it, "escrowId"),
             action: text(it, "action"),
-            hash: hash(it, if it.contains_key("detail") { "detail" } else { "transactionHash" }),
+            hash: hash(
+                it,
+                if it.contains_key("detail") {
+                    "detail"
+                } else {
+                    "transactionHash"
+                },
+            ),
             request_id: text(it, "requestId"),
         };
         Self {

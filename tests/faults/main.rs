@@ -34,7 +34,10 @@ use watch::Watch;
 use workload::Workload;
 
 fn setting(name: &str, default: u64) -> u64 {
-    env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
+    env::var(name).map_or(default, |text| {
+        text.parse()
+            .unwrap_or_else(|_| panic!("{name} must be a number"))
+    })
 }
 
 async fn run(storage: Storage, node: Option<stellar::Node>) {
@@ -44,10 +47,17 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
     let seed = setting("FAULT_SEED", 1);
     let least_faults = setting("FAULT_COUNT", nemesis::kinds(storage).len() as u64) as usize;
     let least_requests = setting("FAULT_REQUESTS", 500) as usize;
-    println!("{storage:?}, following the chain: {}, seed {seed}", node.is_some());
+    println!(
+        "{storage:?}, following the chain: {}, seed {seed}",
+        node.is_some()
+    );
     let receiver = listeners::flaky_receiver().await;
     let contracts = [0, 1, 2]
-        .map(|it| workload::version_of(it)["addresses"]["escrowContract"].as_str().unwrap())
+        .map(|it| {
+            workload::version_of(it)["addresses"]["escrowContract"]
+                .as_str()
+                .unwrap()
+        })
         .join(",");
     // So low that a crowd is shed. Without a chain, each client races up to three requests.
     let client_count = setting("FAULT_CLIENTS", 12);
@@ -56,30 +66,47 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
         node.iter()
             .flat_map(stellar::Node::full_proof)
             .chain(receiver.settings())
-            .chain([("RECONCILE_INTERVAL_MS", "2000"), ("MAX_IN_FLIGHT", &max_in_flight)]),
+            .chain([
+                ("RECONCILE_INTERVAL_MS", "2000"),
+                ("MAX_IN_FLIGHT", &max_in_flight),
+            ]),
     );
-    settings.extend(node.is_some().then_some(("STELLAR_CONTRACT_IDS", contracts.as_str())));
+    settings.extend(
+        node.is_some()
+            .then_some(("STELLAR_CONTRACT_IDS", contracts.as_str())),
+    );
     let rig = Rig::start(storage, &settings).await;
     let listeners = Listeners::start(receiver, rig.clients.clone());
     let workload = Arc::new(Workload::new(&rig, node, client_count));
     let accountants = Accountants::start(&rig.clients, workload.clone());
-    let clients: Vec<_> =
-        (0..client_count).map(|number| tokio::spawn(workload.clone().run(seed ^ (number << 32)))).collect();
+    let clients: Vec<_> = (0..client_count)
+        .map(|number| tokio::spawn(workload.clone().run(seed ^ (number << 32))))
+        .collect();
     let backend = tokio::spawn(workload.clone().update_deliveries());
-    let (lock_watch, transaction_watch) = (Watch::locks(&rig).await, Watch::transactions(&rig).await);
+    let (lock_watch, transaction_watch) =
+        (Watch::locks(&rig).await, Watch::transactions(&rig).await);
 
     let (began, mut faults) = (Instant::now(), Vec::new());
     // The cap ends a run whose requests have dried up.
     for together in nemesis::schedule(storage, seed).take(least_faults + least_requests / 10) {
         let before = workload.requests();
-        futures_util::future::join_all(together.iter().map(|fault| fault.inject(&rig, &workload))).await;
+        futures_util::future::join_all(together.iter().map(|fault| fault.inject(&rig, &workload)))
+            .await;
         rig.mongo.lock().await.primary().await;
         faults.extend(together.iter().map(|fault| fault.kind));
         // Lets requests flow again, so that the next fault has something to hit.
-        eventually("requests are answered", async || workload.requests() > before + 20).await;
+        eventually("requests are answered", async || {
+            workload.requests() > before + 20
+        })
+        .await;
         pause(400).await;
         if faults.len() % 25 < together.len() {
-            let rows = rig.world.collection("escrow_period_rows").estimated_document_count().await.ok();
+            let rows = rig
+                .world
+                .collection("escrow_period_rows")
+                .estimated_document_count()
+                .await
+                .ok();
             println!(
                 "  after {:.0?}: {} requests, {} faults, {} closes, {} period rows",
                 began.elapsed(),
@@ -96,18 +123,30 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
     }
     workload.is_over.store(true, Ordering::Relaxed);
     futures_util::future::try_join_all(clients).await.unwrap();
-    assert!(backend.await.unwrap() > 0, "the second writer updated nothing");
+    assert!(
+        backend.await.unwrap() > 0,
+        "the second writer updated nothing"
+    );
 
     let resumed = workload.every_instance_serves().await;
     if let Some(node) = &workload.node {
         node.followed(&rig.world).await;
     }
     rig.let_settle().await;
-    let (chain_totals, (first_readings, periods)) = (workload.chain_totals(), accountants.finish().await);
+    let (chain_totals, (first_readings, periods)) =
+        (workload.chain_totals(), accountants.finish().await);
     let on_chain = std::mem::take(&mut *workload.on_chain.lock().unwrap());
     let backend_refunds = std::mem::take(&mut *workload.backend_refunds.lock().unwrap());
-    let stored = Stored::read(&rig.world, &rig.clients[0].acting_as("accountant", "finance")).await;
-    let changes: usize = stored.escrows.iter().map(|escrow| escrow.transactions.len()).sum();
+    let stored = Stored::read(
+        &rig.world,
+        &rig.clients[0].acting_as("accountant", "finance"),
+    )
+    .await;
+    let changes: usize = stored
+        .escrows
+        .iter()
+        .map(|escrow| escrow.transactions.len())
+        .sum();
     let (feed, webhooks) = listeners.finish(changes - backend_refunds.len()).await;
     let history = History {
         feed,
@@ -125,29 +164,64 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
         periods,
         stored,
     };
-    println!("  {:.0?}: {} requests, {} faults", began.elapsed(), history.attempts.len(), faults.len());
-    println!("  faults: {:?}", tally(faults.iter().map(|kind| format!("{kind:?}"))));
+    println!(
+        "  {:.0?}: {} requests, {} faults",
+        began.elapsed(),
+        history.attempts.len(),
+        faults.len()
+    );
+    println!(
+        "  faults: {:?}",
+        tally(faults.iter().map(|kind| format!("{kind:?}")))
+    );
     println!(
         "  answers: {:?}",
-        tally(history.attempts.iter().map(|attempt| format!("{:?}", attempt.answer).replace('"', "")))
+        tally(
+            history
+                .attempts
+                .iter()
+                .map(|attempt| format!("{:?}", attempt.answer).replace('"', ""))
+        )
     );
 
     println!("  longest idle transaction: {:.1?}", history.longest_hold);
-    assert!(history.longest_lock > std::time::Duration::ZERO, "no lock was ever seen");
+    assert!(
+        history.longest_lock > std::time::Duration::ZERO,
+        "no lock was ever seen"
+    );
 
-    println!("  events: {} in the feed, {} as webhooks", history.feed.len(), history.webhooks.len());
+    println!(
+        "  events: {} in the feed, {} as webhooks",
+        history.feed.len(),
+        history.webhooks.len()
+    );
     let violations = checker::check(&history);
-    let corrections = history.stored.audit.iter().filter(|it| it.action == "correct").count();
+    let corrections = history
+        .stored
+        .audit
+        .iter()
+        .filter(|it| it.action == "correct")
+        .count();
     println!(
         "  escrows: {}, corrections: {corrections}, periods: {}, violations: {}",
         history.stored.escrows.len(),
         history.periods.len(),
         violations.len()
     );
-    assert!(violations.is_empty(), "seed {seed}: {:#?}", &violations[..violations.len().min(10)]);
+    assert!(
+        violations.is_empty(),
+        "seed {seed}: {:#?}",
+        &violations[..violations.len().min(10)]
+    );
     assert!(corrections > 0, "nothing was corrected");
-    assert!(!history.first_readings.is_empty(), "no period was closed under faults");
-    assert!(history.attempts.len() >= least_requests && history.stored.escrows.len() >= least_requests / 50);
+    assert!(
+        !history.first_readings.is_empty(),
+        "no period was closed under faults"
+    );
+    assert!(
+        history.attempts.len() >= least_requests
+            && history.stored.escrows.len() >= least_requests / 50
+    );
 }
 
 fn tally(names: impl Iterator<Item = String>) -> BTreeMap<String, usize> {

@@ -39,7 +39,9 @@ pub enum Kind {
 }
 
 pub fn kinds(storage: Storage) -> Vec<Kind> {
-    Kind::iter().filter(|kind| *kind != Kind::StepDown || storage == Storage::ReplicaSet).collect()
+    Kind::iter()
+        .filter(|kind| *kind != Kind::StepDown || storage == Storage::ReplicaSet)
+        .collect()
 }
 
 impl Kind {
@@ -48,10 +50,14 @@ impl Kind {
         use Kind::*;
         match self {
             KillInstance | StopInstancePastTtl | HangUps => "instances",
-            RestartRedis | FlushAll | FlushScripts | LoseSetReply | LoseUnlockReply | CutRedisLink => "redis",
-            LoseCommitReply | CutMongoLink | StepDown | KillMongo | SilenceMongoConnections | Overload => {
-                "mongodb"
-            }
+            RestartRedis | FlushAll | FlushScripts | LoseSetReply | LoseUnlockReply
+            | CutRedisLink => "redis",
+            LoseCommitReply
+            | CutMongoLink
+            | StepDown
+            | KillMongo
+            | SilenceMongoConnections
+            | Overload => "mongodb",
         }
     }
 }
@@ -70,7 +76,11 @@ pub fn schedule(storage: Storage, seed: u64) -> impl Iterator<Item = Vec<Fault>>
         random.shuffle(&mut kinds);
         let mut groups: Vec<Vec<Fault>> = Vec::new();
         for kind in kinds {
-            let fault = Fault { kind, instance: random.usize(..INSTANCES), length_ms: random.u64(200..1500) };
+            let fault = Fault {
+                kind,
+                instance: random.usize(..INSTANCES),
+                length_ms: random.u64(200..1500),
+            };
             let fits = |group: &&mut Vec<Fault>| {
                 round % 2 == 0 && group.len() == 1 && group[0].kind.target() != kind.target()
             };
@@ -99,7 +109,11 @@ impl Fault {
                 tokio::time::sleep(LOCK_TTL).await;
                 lasting.await;
                 app.process.signal(Signal::SIGCONT);
-                rig.pauses.lock().await.push(Pause { instance: self.instance, from, until: Instant::now() });
+                rig.pauses.lock().await.push(Pause {
+                    instance: self.instance,
+                    from,
+                    until: Instant::now(),
+                });
             }
             // Under Redlock, one node comes back at once, without the locks that it had granted.
             Kind::RestartRedis => {
@@ -113,15 +127,22 @@ impl Fault {
             Kind::FlushAll => keep_running(rig, &["FLUSHALL"], lasting).await,
             Kind::FlushScripts => keep_running(rig, &["SCRIPT", "FLUSH"], lasting).await,
             Kind::LoseSetReply => {
-                lose_replies(rig.redis_links.iter().flatten(), |request| request.contains("\r\nNX\r\n")).await
+                lose_replies(rig.redis_links.iter().flatten(), |request| {
+                    request.contains("\r\nNX\r\n")
+                })
+                .await
             }
             Kind::LoseUnlockReply => {
-                lose_replies(rig.redis_links.iter().flatten(), |request| request.contains("'DEL'")).await
+                lose_replies(rig.redis_links.iter().flatten(), |request| {
+                    request.contains("'DEL'")
+                })
+                .await
             }
             Kind::LoseCommitReply => {
                 // On a standalone server, the commit is the write that carries the pending writes.
-                let is_commit =
-                    |request: &str| request.contains("commitTransaction\0") || request.contains("hashKey\0");
+                let is_commit = |request: &str| {
+                    request.contains("commitTransaction\0") || request.contains("hashKey\0")
+                };
                 lose_replies(rig.mongo_links.iter(), is_commit).await;
             }
             Kind::CutRedisLink => cut(&rig.redis_links[self.instance], lasting).await,
@@ -135,7 +156,8 @@ impl Fault {
             }
             Kind::StepDown => {
                 let mongo = rig.mongo.lock().await;
-                let step_down = doc! { "replSetStepDown": 2, "secondaryCatchUpPeriodSecs": 1, "force": true };
+                let step_down =
+                    doc! { "replSetStepDown": 2, "secondaryCatchUpPeriodSecs": 1, "force": true };
                 eventually("the primary steps down", async || {
                     mongo.members[mongo.primary().await]
                         .admin()
@@ -153,7 +175,10 @@ impl Fault {
                 member.process.kill();
                 lasting.await;
                 member.process.restart();
-                member.process.listens_within(CRASH_RECOVERY, member.port).await;
+                member
+                    .process
+                    .listens_within(CRASH_RECOVERY, member.port)
+                    .await;
             }
             Kind::Overload => {
                 let starve_the_primary = async {
@@ -180,7 +205,12 @@ impl Fault {
 async fn keep_running(rig: &Rig, command: &[&str], lasting: impl Future<Output = ()>) {
     let again_and_again = async {
         loop {
-            join_all(rig.redis.iter().map(async |node| node.lock().await.run::<()>(command).await)).await;
+            join_all(
+                rig.redis
+                    .iter()
+                    .map(async |node| node.lock().await.run::<()>(command).await),
+            )
+            .await;
             pause(2).await;
         }
     };
@@ -190,7 +220,10 @@ async fn keep_running(rig: &Rig, command: &[&str], lasting: impl Future<Output =
 /// Five in a row, on whichever link carries them. Fails if there is none to lose.
 async fn lose_replies(links: impl Iterator<Item = &Proxy> + Clone, matches: fn(&str) -> bool) {
     for _ in 0..5 {
-        let traps: Vec<_> = links.clone().map(|link| link.trap_when(matches, Effect::LoseReply)).collect();
+        let traps: Vec<_> = links
+            .clone()
+            .map(|link| link.trap_when(matches, Effect::LoseReply))
+            .collect();
         select_all(traps.iter().map(|trap| Box::pin(trap.sprung()))).await;
     }
 }

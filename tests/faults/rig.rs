@@ -43,16 +43,21 @@ impl Rig {
             }
         };
         let world = World::on(&mongo).await;
-        let redis =
-            join_all((0..if storage == Storage::ReplicaSet { 3 } else { 1 }).map(|_| RedisServer::start()))
-                .await;
-        let redis_links =
-            join_all((0..INSTANCES).map(|_| join_all(redis.iter().map(|node| Proxy::to(node.port))))).await;
+        let redis = join_all(
+            (0..if storage == Storage::ReplicaSet { 3 } else { 1 }).map(|_| RedisServer::start()),
+        )
+        .await;
+        let redis_links = join_all(
+            (0..INSTANCES).map(|_| join_all(redis.iter().map(|node| Proxy::to(node.port)))),
+        )
+        .await;
         let [ttl, timeout] = [LOCK_TTL, REQUEST_TIMEOUT].map(|time| time.as_millis().to_string());
         let mut apps = Vec::new();
         for links in &redis_links {
-            let url =
-                links.iter().map(|link| format!("redis://127.0.0.1:{},", link.port)).collect::<String>();
+            let url = links
+                .iter()
+                .map(|link| format!("redis://127.0.0.1:{},", link.port))
+                .collect::<String>();
             let settings = [
                 ("REDIS_URL", url.as_str()),
                 ("REDIS_LOCK_TTL_MS", &ttl),
@@ -63,7 +68,10 @@ impl Rig {
             apps.push(world.app_with(&[&settings, more_settings].concat()).await);
         }
         Self {
-            clients: apps.iter().map(|app| app.acting_as("workload", "service")).collect(),
+            clients: apps
+                .iter()
+                .map(|app| app.acting_as("workload", "service"))
+                .collect(),
             apps: apps.into_iter().map(Mutex::new).collect(),
             redis: redis.into_iter().map(Mutex::new).collect(),
             mongo: Mutex::new(mongo),
@@ -78,7 +86,12 @@ impl Rig {
     pub async fn let_settle(&self) {
         tokio::time::sleep(LOCK_TTL * 2).await;
         for _ in 0..20 {
-            if self.world.all("escrows", doc! { "owedWrites": { "$exists": true } }).await.is_empty() {
+            if self
+                .world
+                .all("escrows", doc! { "owedWrites": { "$exists": true } })
+                .await
+                .is_empty()
+            {
                 break;
             }
             pause(500).await;
@@ -86,6 +99,12 @@ impl Rig {
     }
 
     pub async fn lock_keys(&self) -> Vec<String> {
-        join_all(self.redis.iter().map(async |node| node.lock().await.lock_keys().await)).await.concat()
+        join_all(
+            self.redis
+                .iter()
+                .map(async |node| node.lock().await.lock_keys().await),
+        )
+        .await
+        .concat()
     }
 }

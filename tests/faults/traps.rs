@@ -27,6 +27,10 @@ async fn a_trap_stays_set_when_its_client_dies_before_the_reply() {
 
     let (mut client, mut accepted) = commit().await;
     accepted.write_all(b"ok").await.unwrap();
-    assert_eq!(client.read(&mut [0; 2]).await.unwrap(), 0, "the reply got through");
+    assert_eq!(
+        client.read(&mut [0; 2]).await.unwrap(),
+        0,
+        "the reply got through"
+    );
     assert!(trap.has_sprung());
 }

@@ -15,7 +15,9 @@ pub struct Watch {
 }
 
 impl Watch {
-    fn start<F: Future<Output = Option<Duration>> + Send>(sample: impl Fn() -> F + Send + 'static) -> Self {
+    fn start<F: Future<Output = Option<Duration>> + Send>(
+        sample: impl Fn() -> F + Send + 'static,
+    ) -> Self {
         let stop = CancellationToken::new();
         let is_over = stop.clone();
         let task = tokio::spawn(async move {
@@ -55,16 +57,38 @@ impl Watch {
 
     /// How long any transaction has been left idle, holding its escrows.
     pub async fn transactions(rig: &Rig) -> Self {
-        let members = join_all(rig.mongo.lock().await.members.iter().map(mongo::Member::admin)).await;
+        let members = join_all(
+            rig.mongo
+                .lock()
+                .await
+                .members
+                .iter()
+                .map(mongo::Member::admin),
+        )
+        .await;
         let idle = async |admin: mongodb::Database| {
             let pipeline = [
                 doc! { "$currentOp": { "idleSessions": true } },
                 doc! { "$match": { "type": "idleSession" } },
             ];
-            let sessions: Vec<Document> = admin.aggregate(pipeline).await.ok()?.try_collect().await.ok()?;
-            let micros =
-                |it: &Document| it.get_document("transaction").ok()?.get_i64("timeInactiveMicros").ok();
-            sessions.iter().filter_map(micros).max().map(|micros| Duration::from_micros(micros as u64))
+            let sessions: Vec<Document> = admin
+                .aggregate(pipeline)
+                .await
+                .ok()?
+                .try_collect()
+                .await
+                .ok()?;
+            let micros = |it: &Document| {
+                it.get_document("transaction")
+                    .ok()?
+                    .get_i64("timeInactiveMicros")
+                    .ok()
+            };
+            sessions
+                .iter()
+                .filter_map(micros)
+                .max()
+                .map(|micros| Duration::from_micros(micros as u64))
         };
         Self::start(move || {
             let samples = join_all(members.iter().cloned().map(idle));

@@ -39,7 +39,10 @@ pub fn version_of(number: u64) -> &'static Value {
 /// A recorded transaction for this escrow, in a ledger that has just closed.
 fn just_now(name: &str, number: u64) -> ChainTransaction {
     let close_time = bson::DateTime::now().timestamp_millis().unsigned_abs() / 1000;
-    ChainTransaction { close_time, ..recorded_in(version_of(number), name).for_number(number) }
+    ChainTransaction {
+        close_time,
+        ..recorded_in(version_of(number), name).for_number(number)
+    }
 }
 
 async fn persist<T, Attempt: Future<Output = Option<T>>>(
@@ -148,10 +151,19 @@ impl Workload {
             return self.life_on_chain(node, &mut random).await;
         }
         let delivery = ObjectId::new();
-        let fundings = (0..random.usize(1..=2)).map(|_| Order::new("fund", delivery)).collect();
+        let fundings = (0..random.usize(1..=2))
+            .map(|_| Order::new("fund", delivery))
+            .collect();
         let id = self.race(fundings, &mut random).await;
         let settlement = |_| {
-            let mut order = Order::new(if random.u8(..4) == 0 { "refund" } else { "release" }, delivery);
+            let mut order = Order::new(
+                if random.u8(..4) == 0 {
+                    "refund"
+                } else {
+                    "release"
+                },
+                delivery,
+            );
             match (&id, random.u8(..3)) {
                 (Some(id), 0) => order.name = id.clone(),
                 (Some(id), 1) => order.name = id.to_uppercase(),
@@ -163,13 +175,16 @@ impl Workload {
         let second_try = settlements.split_off(3);
         self.race(settlements, &mut random).await;
         if let Some(id) = id.filter(|_| random.u8(..4) == 0) {
-            self.undo_and_settle_again(&id, delivery, second_try, &mut random).await;
+            self.undo_and_settle_again(&id, delivery, second_try, &mut random)
+                .await;
         }
     }
 
     async fn read(&self, id: &str) -> Option<Value> {
         let instance = &self.instances[fastrand::usize(..self.instances.len())];
-        let reply = Reply::to(instance.request(reqwest::Method::GET, &format!("/api/v1/escrow/{id}"))).await;
+        let reply =
+            Reply::to(instance.request(reqwest::Method::GET, &format!("/api/v1/escrow/{id}")))
+                .await;
         reply.ok().map(|it| it.escrow().clone())
     }
 
@@ -181,7 +196,13 @@ impl Workload {
         settlements: Vec<Order>,
         random: &mut Rng,
     ) {
-        let Some(escrow) = self.read(id).await.filter(|it| it["transactions"][1].is_object()) else { return };
+        let Some(escrow) = self
+            .read(id)
+            .await
+            .filter(|it| it["transactions"][1].is_object())
+        else {
+            return;
+        };
         let undone = plain(escrow["transactions"][1]["hash"].as_str().unwrap());
         let [first, second, late] = [1, 2, 3].map(|admin| {
         let reason = format!("{undone} was wrong, says admin {admin} of {id}");
@@ -191,7 +212,14 @@ impl Workload {
         let repeat = Order {
             name: id.to_owned(),
             hash: undone,
-            ..Order::new(if escrow["lockStatus"] == "released" { "release" } else { "refund" }, delivery)
+            ..Order::new(
+                if escrow["lockStatus"] == "released" {
+                    "release"
+                } else {
+                    "refund"
+                },
+                delivery,
+            )
         };
         join_all([&first, &repeat, &second].map(|order| self.insist(order, random.fork()))).await;
         self.insist(&repeat, random.fork()).await;
@@ -208,25 +236,40 @@ impl Workload {
         let mut terms = funding_of(&funded, number, &AMOUNT.to_string(), delivery);
         terms["contractId"] = version_of(number)["addresses"]["escrowContract"].clone();
         terms["assetIssuer"] = version_of(number)["addresses"]["usdcIssuer"].clone();
-        let order = Order { terms: Some(terms), hash: funded.hash.clone(), ..Order::new("fund", delivery) };
+        let order = Order {
+            terms: Some(terms),
+            hash: funded.hash.clone(),
+            ..Order::new("fund", delivery)
+        };
         (number, funded, order)
     }
 
     /// The backend records a refund that never happened, and admins undo it.
     async fn refund_falsely_and_undo(&self, id: &str, delivery: ObjectId, random: &mut Rng) {
         let (hash, now) = (new_hash(), bson::DateTime::now());
-        self.backend_refunds.lock().unwrap().push((delivery, hash.clone()));
+        self.backend_refunds
+            .lock()
+            .unwrap()
+            .push((delivery, hash.clone()));
         let unrefunded = doc! { "delivery": delivery, "refundedAt": null };
         let refund = doc! {
             "$set": { "status": "refunded", "lockStatus": "refunded", "refundedAt": now, "updatedAt": now },
             "$push": { "transactions": { "hash": hash, "type": "refund", "recordedAt": now } },
         };
         let escrows = self.db.collection::<Document>("escrows");
-        persist("refund", || async { escrows.update_one(unrefunded.clone(), refund.clone()).await.ok() })
-            .await;
+        persist("refund", || async {
+            escrows
+                .update_one(unrefunded.clone(), refund.clone())
+                .await
+                .ok()
+        })
+        .await;
         let undo = async |mut random: Rng| {
-            self.undo_and_settle_again(id, delivery, Vec::new(), &mut random).await;
-            self.read(id).await.filter(|it| it["corrections"][0].is_object())
+            self.undo_and_settle_again(id, delivery, Vec::new(), &mut random)
+                .await;
+            self.read(id)
+                .await
+                .filter(|it| it["corrections"][0].is_object())
         };
         persist("undo the refund", || undo(random.fork())).await;
     }
@@ -237,10 +280,14 @@ impl Workload {
         let delivery = ObjectId::new();
         let (number, funded, mut funding) = self.funding_on_chain(delivery);
         let (released, is_early) = (just_now("release-1", number), random.u8(..4) == 0);
-        self.on_chain.lock().unwrap().push((delivery, "release", released.hash.clone()));
+        self.on_chain
+            .lock()
+            .unwrap()
+            .push((delivery, "release", released.hash.clone()));
         funding.may_wait = random.u8(..4) == 0;
         if funding.may_wait {
-            self.send(&funding, random.usize(..self.instances.len()), None, false).await;
+            self.send(&funding, random.usize(..self.instances.len()), None, false)
+                .await;
         }
         node.publish_next(&funded);
         if is_early {
@@ -250,7 +297,10 @@ impl Workload {
             // The follower and the caller's next request race to finish it.
             pause(random.u64(..300)).await;
         }
-        let id = persist("report the funding", || self.insist(&funding, random.fork())).await;
+        let id = persist("report the funding", || {
+            self.insist(&funding, random.fork())
+        })
+        .await;
         if !is_early && random.u8(..6) == 0 {
             self.refund_falsely_and_undo(&id, delivery, random).await;
         }
@@ -259,7 +309,11 @@ impl Workload {
         }
         if random.bool() {
             self.insist(
-                &Order { name: id, hash: released.hash, ..Order::new("release", delivery) },
+                &Order {
+                    name: id,
+                    hash: released.hash,
+                    ..Order::new("release", delivery)
+                },
                 random.fork(),
             )
             .await;
@@ -270,10 +324,18 @@ impl Workload {
     pub async fn update_deliveries(self: Arc<Self>) -> u64 {
         let (deliveries, mut updated) = (self.db.collection::<Document>("deliveries"), 0);
         while !self.is_over.load(Ordering::Relaxed) {
-            let recent = self.attempts.lock().unwrap().last().map(|attempt| attempt.delivery);
-            let edit = doc! { "$set": { "notes": new_hash() }, "$currentDate": { "updatedAt": true } };
-            updated +=
-                deliveries.update_one(doc! { "_id": recent }, edit).await.map_or(0, |it| it.matched_count);
+            let recent = self
+                .attempts
+                .lock()
+                .unwrap()
+                .last()
+                .map(|attempt| attempt.delivery);
+            let edit =
+                doc! { "$set": { "notes": new_hash() }, "$currentDate": { "updatedAt": true } };
+            updated += deliveries
+                .update_one(doc! { "_id": recent }, edit)
+                .await
+                .map_or(0, |it| it.matched_count);
             pause(20).await;
         }
         updated
@@ -289,16 +351,29 @@ impl Workload {
                 _ => {}
             }
         }
-        let racers: Vec<_> = orders.iter().map(|order| self.insist(order, random.fork())).collect();
+        let racers: Vec<_> = orders
+            .iter()
+            .map(|order| self.insist(order, random.fork()))
+            .collect();
         join_all(racers).await.into_iter().flatten().next()
     }
 
     /// Repeats an order, on any instance, until it has a final answer. Gives the escrow's id.
     async fn insist(&self, order: &Order, mut random: Rng) -> Option<String> {
         for _ in 0..MAX_TRIES {
-            let patience =
-                self.is_hanging_up.load(Ordering::Relaxed).then(|| Duration::from_millis(random.u64(1..80)));
-            match self.send(order, random.usize(..self.instances.len()), patience, random.bool()).await {
+            let patience = self
+                .is_hanging_up
+                .load(Ordering::Relaxed)
+                .then(|| Duration::from_millis(random.u64(1..80)));
+            match self
+                .send(
+                    order,
+                    random.usize(..self.instances.len()),
+                    patience,
+                    random.bool(),
+                )
+                .await
+            {
                 Some(reply) if reply.header("retry-after").is_none() => {
                     return reply.escrow()["_id"].as_str().map(str::to_owned);
                 }
@@ -315,8 +390,11 @@ impl Workload {
         patience: Option<Duration>,
         is_respelled: bool,
     ) -> Option<Reply> {
-        let spelling =
-            if is_respelled { format!("0x{}", order.hash.to_uppercase()) } else { order.hash.clone() };
+        let spelling = if is_respelled {
+            format!("0x{}", order.hash.to_uppercase())
+        } else {
+            order.hash.clone()
+        };
         let body = match (order.action, &order.terms) {
             (_, Some(terms)) => terms.clone(),
             ("fund", _) => funding(
@@ -326,9 +404,20 @@ impl Workload {
         };
         let (request_id, sent) = (ObjectId::new().to_hex(), Instant::now());
         let client = &self.instances[instance];
-        let client = if order.action == "correct" { &client.acting_as("operator", "admin") } else { client };
-        let request = client.change(order.action).header("x-request-id", &request_id).json(&body);
-        let request = if order.may_wait { request.header("prefer", "respond-async") } else { request };
+        let client = if order.action == "correct" {
+            &client.acting_as("operator", "admin")
+        } else {
+            client
+        };
+        let request = client
+            .change(order.action)
+            .header("x-request-id", &request_id)
+            .json(&body);
+        let request = if order.may_wait {
+            request.header("prefer", "respond-async")
+        } else {
+            request
+        };
         let reply = Reply::to(request.timeout(patience.unwrap_or(PATIENCE))).await;
         let answer = match &reply {
             Ok(reply) if reply.is_replay() => Answer::Replayed,
@@ -339,7 +428,9 @@ impl Workload {
             Err(error) if error.is_timeout() && patience.is_some() => Answer::HungUp,
             Err(_) => Answer::ConnectionLost,
         };
-        let Order { action, delivery, .. } = *order;
+        let Order {
+            action, delivery, ..
+        } = *order;
         let attempt = Attempt {
             action,
             delivery,
@@ -364,10 +455,16 @@ impl Workload {
                     node.publish_next(&funded);
                     vec![order]
                 }
-                None => ["fund", "release"].map(|action| Order::new(action, delivery)).into(),
+                None => ["fund", "release"]
+                    .map(|action| Order::new(action, delivery))
+                    .into(),
             };
             for order in orders {
-                while self.send(&order, instance, None, false).await.is_none_or(|reply| reply.status >= 300) {
+                while self
+                    .send(&order, instance, None, false)
+                    .await
+                    .is_none_or(|reply| reply.status >= 300)
+                {
                     if began.elapsed() > PATIENCE {
                         return false;
                     }

@@ -14,8 +14,8 @@ pub struct App {
 
 /// With no settings but those given. `SERVICE_UNDER_TEST` in the environment names another build.
 pub fn command(settings: Settings) -> Command {
-    let program =
-        std::env::var_os("SERVICE_UNDER_TEST").unwrap_or(env!("CARGO_BIN_EXE_escrow-release").into());
+    let program = std::env::var_os("SERVICE_UNDER_TEST")
+        .unwrap_or(env!("CARGO_BIN_EXE_escrow-release").into());
     let mut command = Command::new(program);
     command.env_clear().envs(settings.iter().copied());
     command
@@ -34,9 +34,14 @@ pub async fn run(arguments: &[&str], settings: Settings<'_>) -> (i32, String) {
 impl App {
     pub async fn start(settings: Settings<'_>) -> Self {
         let port = free_port();
-        let mut process = Process::start(|_| command(&[settings, &[("PORT", &port.to_string())]].concat()));
+        let mut process =
+            Process::start(|_| command(&[settings, &[("PORT", &port.to_string())]].concat()));
         process.listens_on(port).await;
-        Self { process, port, client: Client::new(port) }
+        Self {
+            process,
+            port,
+            client: Client::new(port),
+        }
     }
 
     pub async fn restart(&mut self) {
@@ -50,15 +55,25 @@ impl App {
             if self.process.has_exited() {
                 self.process.restart();
             }
-            tokio::net::TcpStream::connect(("127.0.0.1", self.port)).await.is_ok()
+            tokio::net::TcpStream::connect(("127.0.0.1", self.port))
+                .await
+                .is_ok()
         })
         .await;
     }
 
     /// Waits for a line of the log that holds `text`.
     pub async fn logged(&self, text: &str) -> String {
-        eventually(&format!("the log says {text:?}"), async || self.process.output().contains(text)).await;
-        self.process.output().lines().find(|line| line.contains(text)).unwrap().to_owned()
+        eventually(&format!("the log says {text:?}"), async || {
+            self.process.output().contains(text)
+        })
+        .await;
+        self.process
+            .output()
+            .lines()
+            .find(|line| line.contains(text))
+            .unwrap()
+            .to_owned()
     }
 }
 

@@ -18,7 +18,13 @@ impl Backend<'_> {
         let mut node = Process::start(|_| {
             let mut command = Command::new(tool("nodejs", "node"));
             command.arg(format!("{ROOT}/tests/backend/backend.js"));
-            command.args([self.generation, &self.world.uri, step, &delivery.to_string(), argument]);
+            command.args([
+                self.generation,
+                &self.world.uri,
+                step,
+                &delivery.to_string(),
+                argument,
+            ]);
             command
         });
         node.exit().await;

@@ -10,12 +10,16 @@ use super::{ObjectId, PATIENCE, Value, eventually, json, new_hash};
 pub const SECRET: &str = "a-secret-for-tests-that-is-long-enough";
 
 pub fn sign(header: &Header, claims: &Value, secret: &str) -> String {
-    jsonwebtoken::encode(header, claims, &EncodingKey::from_secret(secret.as_bytes()).unwrap()).unwrap()
+    jsonwebtoken::encode(
+        header,
+        claims,
+        &EncodingKey::from_secret(secret.as_bytes()).unwrap(),
+    )
+    .unwrap()
 }
 
 pub fn token(user_id: impl Display, role: &str) -> String {
-    let claims =
-        json!({ "userId": user_id.to_string(), "role": role, "exp": get_current_timestamp() + 86_400 });
+    let claims = json!({ "userId": user_id.to_string(), "role": role, "exp": get_current_timestamp() + 86_400 });
     sign(&Header::default(), &claims, SECRET)
 }
 
@@ -26,7 +30,9 @@ pub fn funding(changes: Value) -> Value {
         "deliveryId": delivery, "contractId": format!("C-{delivery}"), "transactionHash": new_hash(),
         "amount": 1000, "asset": "XLM", "createDelivery": {},
     });
-    body.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    body.as_object_mut()
+        .unwrap()
+        .extend(changes.as_object().unwrap().clone());
     body
 }
 
@@ -48,7 +54,12 @@ impl Reply {
         if body["status"].is_string() {
             assert_eq!(body["success"], status < 300, "{text}");
         }
-        Ok(Self { status, headers, body, text })
+        Ok(Self {
+            status,
+            headers,
+            body,
+            text,
+        })
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
@@ -70,13 +81,23 @@ impl Reply {
     /// A success that is no replay.
     #[track_caller]
     pub fn is(&self, status: u16) -> &Self {
-        assert_eq!((self.status, self.is_replay()), (status, false), "{}", self.text);
+        assert_eq!(
+            (self.status, self.is_replay()),
+            (status, false),
+            "{}",
+            self.text
+        );
         self
     }
 
     #[track_caller]
     pub fn replays(&self) -> &Self {
-        assert_eq!((self.status, self.is_replay()), (200, true), "{}", self.text);
+        assert_eq!(
+            (self.status, self.is_replay()),
+            (200, true),
+            "{}",
+            self.text
+        );
         self
     }
 
@@ -96,7 +117,11 @@ impl Reply {
 
     #[track_caller]
     pub fn mentions(&self, text: &str) -> &Self {
-        assert!(self.body["message"].as_str().unwrap().contains(text), "{text:?} is not in {}", self.text);
+        assert!(
+            self.body["message"].as_str().unwrap().contains(text),
+            "{text:?} is not in {}",
+            self.text
+        );
         self
     }
 }
@@ -110,13 +135,24 @@ pub struct Client {
 
 impl Client {
     pub fn new(port: u16) -> Self {
-        let http =
-            reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE).build().unwrap();
-        Self { http, port, token: Some(token("operator", "admin")) }
+        let http = reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .timeout(PATIENCE)
+            .build()
+            .unwrap();
+        Self {
+            http,
+            port,
+            token: Some(token("operator", "admin")),
+        }
     }
 
     pub fn with_token(&self, token: Option<&str>) -> Self {
-        Self { token: token.map(str::to_owned), ..self.clone() }
+        Self {
+            token: token.map(str::to_owned),
+            ..self.clone()
+        }
     }
 
     pub fn acting_as(&self, user_id: impl Display, role: &str) -> Self {
@@ -124,7 +160,9 @@ impl Client {
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        let request = self.http.request(method, format!("http://127.0.0.1:{}{path}", self.port));
+        let request = self
+            .http
+            .request(method, format!("http://127.0.0.1:{}{path}", self.port));
         self.token.iter().fold(request, RequestBuilder::bearer_auth)
     }
 
@@ -145,17 +183,32 @@ impl Client {
     }
 
     pub async fn post_text(&self, action: &str, body: impl Into<reqwest::Body>) -> Reply {
-        Reply::to(self.change(action).header("content-type", "application/json").body(body)).await.unwrap()
+        Reply::to(
+            self.change(action)
+                .header("content-type", "application/json")
+                .body(body),
+        )
+        .await
+        .unwrap()
     }
 
     pub async fn release(&self, escrow: impl Display, hash: &str) -> Reply {
-        self.post("release", &json!({ "escrowId": escrow.to_string(), "transactionHash": hash })).await
+        self.post(
+            "release",
+            &json!({ "escrowId": escrow.to_string(), "transactionHash": hash }),
+        )
+        .await
     }
 
     /// Under way at once. It yields nothing if the connection is lost.
-    pub fn begin_release(&self, escrow: impl Display, hash: &str) -> tokio::task::JoinHandle<Option<Reply>> {
-        let request =
-            self.change("release").json(&json!({ "escrowId": escrow.to_string(), "transactionHash": hash }));
+    pub fn begin_release(
+        &self,
+        escrow: impl Display,
+        hash: &str,
+    ) -> tokio::task::JoinHandle<Option<Reply>> {
+        let request = self
+            .change("release")
+            .json(&json!({ "escrowId": escrow.to_string(), "transactionHash": hash }));
         tokio::spawn(async { Reply::to(request).await.ok() })
     }
 
@@ -163,14 +216,20 @@ impl Client {
     pub async fn release_patiently(&self, escrow: impl Display, hash: &str) -> Reply {
         let mut last = None;
         eventually("the release has a final answer", async || {
-            last.insert(self.release(&escrow, hash).await).header("retry-after").is_none()
+            last.insert(self.release(&escrow, hash).await)
+                .header("retry-after")
+                .is_none()
         })
         .await;
         last.unwrap()
     }
 
     pub async fn refund(&self, escrow: impl Display, hash: &str) -> Reply {
-        self.post("refund", &json!({ "escrowId": escrow.to_string(), "transactionHash": hash })).await
+        self.post(
+            "refund",
+            &json!({ "escrowId": escrow.to_string(), "transactionHash": hash }),
+        )
+        .await
     }
 
     pub async fn resolve(&self, escrow: impl Display, hash: &str, mut terms: Value) -> Reply {
@@ -186,15 +245,23 @@ impl Client {
     }
 
     pub async fn correct(&self, escrow: impl Display, changes: Value) -> Reply {
-        self.post("correct", &self.correction(escrow, changes).await).await
+        self.post("correct", &self.correction(escrow, changes).await)
+            .await
     }
 
     /// Reads on from `cursor` until there are `count` events. Returns them and the next cursor.
     pub async fn events(&self, cursor: &str, count: usize) -> (Vec<Value>, String) {
         let (mut events, mut cursor) = (Vec::new(), cursor.to_owned());
         eventually(&format!("there are {count} events"), async || {
-            let page = self.get(&format!("/api/v1/events?limit=7&wait=1&cursor={cursor}")).await;
-            events.extend(page.is(200).body["data"]["events"].as_array().unwrap().clone());
+            let page = self
+                .get(&format!("/api/v1/events?limit=7&wait=1&cursor={cursor}"))
+                .await;
+            events.extend(
+                page.is(200).body["data"]["events"]
+                    .as_array()
+                    .unwrap()
+                    .clone(),
+            );
             cursor = page.body["data"]["nextCursor"].as_str().unwrap().to_owned();
             events.len() >= count
         })
@@ -203,16 +270,26 @@ impl Client {
     }
 
     pub async fn admin_post(&self, path: &str, body: &Value) -> Reply {
-        Reply::to(self.request(Method::POST, &format!("/api/v1/admin/{path}")).json(body)).await.unwrap()
+        Reply::to(
+            self.request(Method::POST, &format!("/api/v1/admin/{path}"))
+                .json(body),
+        )
+        .await
+        .unwrap()
     }
 
     /// The open ones, as sorted lines of their kind and any number on chain.
     pub async fn discrepancies(&self) -> Vec<String> {
         let page = self.get("/api/v1/admin/discrepancies?limit=500").await;
-        let line =
-            |it: &Value| format!("{} {}", it["kind"].as_str().unwrap(), it["onChainId"]).replace(" null", "");
-        let mut lines: Vec<String> =
-            page.is(200).body["data"]["entries"].as_array().unwrap().iter().map(line).collect();
+        let line = |it: &Value| {
+            format!("{} {}", it["kind"].as_str().unwrap(), it["onChainId"]).replace(" null", "")
+        };
+        let mut lines: Vec<String> = page.is(200).body["data"]["entries"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(line)
+            .collect();
         lines.sort();
         lines
     }
@@ -228,10 +305,18 @@ impl Client {
     pub async fn listed(&self, filter: &str) -> Vec<String> {
         let (mut ids, mut cursor) = (Vec::new(), Some(String::new()));
         while let Some(after) = cursor {
-            let page = self.get(&format!("/api/v1/escrows?{filter}&limit=100&cursor={after}")).await;
+            let page = self
+                .get(&format!(
+                    "/api/v1/escrows?{filter}&limit=100&cursor={after}"
+                ))
+                .await;
             let page = &page.is(200).body["data"];
             ids.extend(
-                page["escrows"].as_array().unwrap().iter().map(|it| it["_id"].as_str().unwrap().to_owned()),
+                page["escrows"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .map(|it| it["_id"].as_str().unwrap().to_owned()),
             );
             cursor = page["nextCursor"].as_str().map(str::to_owned);
         }
@@ -256,7 +341,10 @@ impl Client {
     }
 
     pub async fn notices_a_hang_up(&self) {
-        eventually("the hang-up is noticed", async || self.metric("escrow_hang_ups_total").await > 0.0).await;
+        eventually("the hang-up is noticed", async || {
+            self.metric("escrow_hang_ups_total").await > 0.0
+        })
+        .await;
     }
 
     /// A series of `/metrics` by its full name and labels; zero if there is none.

@@ -7,9 +7,11 @@ use super::{Client, Process, free_port, process::tool};
 /// Only the ports differ from `site`. Each of `upstreams` is a port in it, and the one that takes its place.
 pub async fn nginx(site: &str, upstreams: [(u16, u16); 2]) -> (Process, Client) {
     let port = free_port();
-    let site = upstreams.iter().fold(site.to_owned(), |site, (theirs, ours)| {
-        site.replace(&format!("127.0.0.1:{theirs}"), &format!("127.0.0.1:{ours}"))
-    });
+    let site = upstreams
+        .iter()
+        .fold(site.to_owned(), |site, (theirs, ours)| {
+            site.replace(&format!("127.0.0.1:{theirs}"), &format!("127.0.0.1:{ours}"))
+        });
     let site = site.replace("listen 8080", &format!("listen 127.0.0.1:{port}"));
     let mut process = Process::start(|folder| {
         let paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
@@ -20,7 +22,9 @@ pub async fn nginx(site: &str, upstreams: [(u16, u16); 2]) -> (Process, Client) 
         );
         fs::write(folder.join("nginx.conf"), main).unwrap();
         let mut command = Command::new(tool("nginx", "nginx"));
-        command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder);
+        command
+            .args(["-e", "stderr", "-c", "nginx.conf", "-p"])
+            .arg(folder);
         command
     });
     process.listens_on(port).await;

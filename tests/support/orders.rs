@@ -5,8 +5,11 @@ use mongodb::options::ReadConcern;
 use super::{stellar::*, *};
 
 pub const WAITING: &str = "escrow_waiting_fundings";
-pub const SETTINGS: app::Settings =
-    &[("RATE_LIMIT_PER_MINUTE", "0"), ("RECONCILE_INTERVAL_MS", "0"), ("REQUIRE_PROOF_OF_DELIVERY", "false")];
+pub const SETTINGS: app::Settings = &[
+    ("RATE_LIMIT_PER_MINUTE", "0"),
+    ("RECONCILE_INTERVAL_MS", "0"),
+    ("REQUIRE_PROOF_OF_DELIVERY", "false"),
+];
 
 pub async fn following(world: &World) -> (Node, App) {
     let node = Node::start().await;
@@ -25,12 +28,21 @@ pub fn terms(customer: &str) -> Document {
 }
 
 pub fn with(mut body: Value, changes: Value) -> Value {
-    body.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    body.as_object_mut()
+        .unwrap()
+        .extend(changes.as_object().unwrap().clone());
     body
 }
 
 pub async fn prefer(caller: &Client, preference: &str, action: &str, body: &Value) -> Reply {
-    Reply::to(caller.change(action).header("prefer", preference).json(body)).await.unwrap()
+    Reply::to(
+        caller
+            .change(action)
+            .header("prefer", preference)
+            .json(body),
+    )
+    .await
+    .unwrap()
 }
 
 /// A customer's new delivery, and their report of its payment.
@@ -49,7 +61,11 @@ impl Order {
             "deliveryId": delivery.to_hex(), "contractId": address("escrowContract"), "amount": 100,
             "asset": "USDC", "transactionHash": payment.hash,
         });
-        Self { customer: app.acting_as(customer, "user"), delivery, body }
+        Self {
+            customer: app.acting_as(customer, "user"),
+            delivery,
+            body,
+        }
     }
 
     pub async fn report(&self) -> Reply {
@@ -57,20 +73,35 @@ impl Order {
     }
 
     pub async fn report_with(&self, changes: Value) -> Reply {
-        prefer(&self.customer, "respond-async", "fund", &with(self.body.clone(), changes)).await
+        prefer(
+            &self.customer,
+            "respond-async",
+            "fund",
+            &with(self.body.clone(), changes),
+        )
+        .await
     }
 
     pub async fn escrows(&self, world: &World) -> Vec<Document> {
-        world.all("escrows", doc! { "delivery": self.delivery }).await
+        world
+            .all("escrows", doc! { "delivery": self.delivery })
+            .await
     }
 
     /// It watches the database, because a poll could record the funding itself.
     pub async fn becomes_funded(&self, world: &World) {
-        let (deliveries, funded) =
-            (world.collection("deliveries"), doc! { "_id": self.delivery, "status": "funded" });
+        let (deliveries, funded) = (
+            world.collection("deliveries"),
+            doc! { "_id": self.delivery, "status": "funded" },
+        );
         eventually("the delivery is funded", async || {
             // As the service reads it, since a commit shows to a plain read a moment earlier.
-            deliveries.find_one(funded.clone()).read_concern(ReadConcern::majority()).await.unwrap().is_some()
+            deliveries
+                .find_one(funded.clone())
+                .read_concern(ReadConcern::majority())
+                .await
+                .unwrap()
+                .is_some()
         })
         .await;
     }
@@ -85,14 +116,22 @@ pub async fn only_discrepancy(app: &App) -> Value {
 
 pub async fn discrepancy_names(app: &App, delivery: ObjectId) -> Value {
     eventually("a discrepancy names the delivery", async || {
-        app.get("/api/v1/admin/discrepancies").await.text.contains(&delivery.to_hex())
+        app.get("/api/v1/admin/discrepancies")
+            .await
+            .text
+            .contains(&delivery.to_hex())
     })
     .await;
     only_discrepancy(app).await
 }
 
 /// A pending escrow on the terms of `payment(number)`, unless the changes say otherwise.
-pub async fn plan(world: &World, number: u64, changes: Document, delivery_changes: Document) -> Escrow {
+pub async fn plan(
+    world: &World,
+    number: u64,
+    changes: Document,
+    delivery_changes: Document,
+) -> Escrow {
     let mut planned = doc! {
         "lockStatus": "pending", "contractId": address("escrowContract"), "onChainId": number as i64, "amount": 100,
         "asset": "USDC", "assetIssuer": address("usdcIssuer"), "transactions": [], "lockedAt": Bson::Undefined,

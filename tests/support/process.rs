@@ -22,16 +22,21 @@ pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// From PATH, or from where `scripts/test` installs it.
 pub fn tool(package: &str, program: &str) -> PathBuf {
-    let mut folders: Vec<PathBuf> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
+    let mut folders: Vec<PathBuf> =
+        env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
     folders.push(Path::new(ROOT).join(".tools").join(package).join("bin"));
-    let found = folders.into_iter().map(|folder| folder.join(program)).find(|path| path.is_file());
+    let found = folders
+        .into_iter()
+        .map(|folder| folder.join(program))
+        .find(|path| path.is_file());
     found.unwrap_or_else(|| panic!("{program} is missing: run scripts/test once to install it"))
 }
 
 /// Below the range that outgoing connections use, and never the same twice in a run.
 pub fn free_port() -> u16 {
     static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| AtomicU32::new(fastrand::u32(..12_000)));
-    let candidates = (0..12_000).map(|_| 12_000 + (NEXT.fetch_add(1, Ordering::Relaxed) % 12_000) as u16);
+    let candidates =
+        (0..12_000).map(|_| 12_000 + (NEXT.fetch_add(1, Ordering::Relaxed) % 12_000) as u16);
     // The probe must not listen. A child that another test is starting holds a copy of it until its exec.
     let is_free = |port: &u16| {
         let probe = TcpSocket::new_v4().unwrap();
@@ -53,14 +58,22 @@ impl Process {
     pub fn start(command: impl FnOnce(&Path) -> Command) -> Self {
         let folder = TempDir::with_prefix("escrow-release-test-").unwrap();
         let mut command = command(folder.path());
-        let output =
-            fs::File::options().create(true).append(true).open(folder.path().join("output")).unwrap();
+        let output = fs::File::options()
+            .create(true)
+            .append(true)
+            .open(folder.path().join("output"))
+            .unwrap();
         command
             .current_dir(folder.path())
             .stdin(Stdio::null())
             .stdout(output.try_clone().unwrap())
             .stderr(output);
-        Self { child: command.spawn().unwrap(), watchdog: None, command, folder }
+        Self {
+            child: command.spawn().unwrap(),
+            watchdog: None,
+            command,
+            folder,
+        }
     }
 
     pub fn output(&self) -> String {
@@ -107,7 +120,11 @@ impl Process {
         let began = Instant::now();
         while TcpStream::connect(("127.0.0.1", port)).await.is_err() {
             assert!(!self.has_exited(), "the process exited:\n{}", self.output());
-            assert!(began.elapsed() < patience, "the process does not listen:\n{}", self.output());
+            assert!(
+                began.elapsed() < patience,
+                "the process does not listen:\n{}",
+                self.output()
+            );
             pause(25).await;
         }
     }
@@ -116,10 +133,19 @@ impl Process {
     /// from the test binary closes.
     pub fn end_with_the_test_binary(&mut self) {
         let mut watchdog = Command::new("sh");
-        watchdog.args(["-c", r#"trap '' INT; read _; kill -9 "$0"; sleep 1; rm -rf "$1""#]);
-        watchdog.arg(self.child.id().to_string()).arg(self.folder.path());
-        self.watchdog =
-            watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok();
+        watchdog.args([
+            "-c",
+            r#"trap '' INT; read _; kill -9 "$0"; sleep 1; rm -rf "$1""#,
+        ]);
+        watchdog
+            .arg(self.child.id().to_string())
+            .arg(self.folder.path());
+        self.watchdog = watchdog
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .ok();
     }
 }
 

@@ -29,7 +29,9 @@ pub struct Trap {
 
 impl Trap {
     pub async fn sprung(&self) {
-        tokio::time::timeout(PATIENCE, self.sprung.cancelled()).await.expect("the trap never sprang");
+        tokio::time::timeout(PATIENCE, self.sprung.cancelled())
+            .await
+            .expect("the trap never sprang");
     }
 
     pub fn has_sprung(&self) -> bool {
@@ -79,7 +81,11 @@ impl Proxy {
                 tokio::spawn(link.run_until_cancelled_owned(relay(client, server_port, state)));
             }
         });
-        Self { port, shared, _listener: AbortOnDropHandle::new(accept) }
+        Self {
+            port,
+            shared,
+            _listener: AbortOnDropHandle::new(accept),
+        }
     }
 
     /// Catches the next request that holds `text`.
@@ -88,12 +94,26 @@ impl Proxy {
         self.trap_when(move |request| request.contains(&text), effect)
     }
 
-    pub fn trap_when(&self, mut matches: impl FnMut(&str) -> bool + Send + 'static, effect: Effect) -> Trap {
-        self.trap_bytes(move |request| matches(&String::from_utf8_lossy(request)), effect)
+    pub fn trap_when(
+        &self,
+        mut matches: impl FnMut(&str) -> bool + Send + 'static,
+        effect: Effect,
+    ) -> Trap {
+        self.trap_bytes(
+            move |request| matches(&String::from_utf8_lossy(request)),
+            effect,
+        )
     }
 
-    pub fn trap_bytes(&self, matches: impl FnMut(&[u8]) -> bool + Send + 'static, effect: Effect) -> Trap {
-        let trap = Trap { sprung: CancellationToken::new(), let_go: CancellationToken::new() };
+    pub fn trap_bytes(
+        &self,
+        matches: impl FnMut(&[u8]) -> bool + Send + 'static,
+        effect: Effect,
+    ) -> Trap {
+        let trap = Trap {
+            sprung: CancellationToken::new(),
+            let_go: CancellationToken::new(),
+        };
         let rule = Rule {
             matches: Box::new(matches),
             effect,
@@ -139,12 +159,19 @@ impl Drop for OnReply {
     }
 }
 
-async fn relay(mut client: TcpStream, server_port: u16, shared: Arc<Mutex<Shared>>) -> std::io::Result<()> {
+async fn relay(
+    mut client: TcpStream,
+    server_port: u16,
+    shared: Arc<Mutex<Shared>>,
+) -> std::io::Result<()> {
     let mut server = TcpStream::connect(("127.0.0.1", server_port)).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
     let (mut request, mut reply) = (vec![0; 64 * 1024], vec![0; 64 * 1024]);
-    let mut on_reply = OnReply { rule: None, shared: Arc::clone(&shared) };
+    let mut on_reply = OnReply {
+        rule: None,
+        shared: Arc::clone(&shared),
+    };
     let (mut is_services, mut silence) = (false, None::<CancellationToken>);
     loop {
         tokio::select! {

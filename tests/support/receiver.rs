@@ -53,13 +53,20 @@ impl Receiver {
         }));
         let url = format!("http://{}/hook", listener.local_addr().unwrap());
         tokio::spawn(
-            axum::serve(listener, Router::new().fallback(answer).with_state(shared.clone())).into_future(),
+            axum::serve(
+                listener,
+                Router::new().fallback(answer).with_state(shared.clone()),
+            )
+            .into_future(),
         );
         Self { url, shared }
     }
 
     pub fn settings(&self) -> [(&str, &str); 2] {
-        [("WEBHOOK_URL", &self.url), ("WEBHOOK_SECRET", WEBHOOK_SECRET)]
+        [
+            ("WEBHOOK_URL", &self.url),
+            ("WEBHOOK_SECRET", WEBHOOK_SECRET),
+        ]
     }
 
     pub fn answer_with(&self, behaviour: impl Fn(&Value, usize) -> Option<u16> + Send + 'static) {
@@ -80,8 +87,10 @@ impl Receiver {
     }
 
     pub async fn accepts(&self, count: usize) -> Vec<Value> {
-        eventually(&format!("the receiver has accepted {count}"), async || self.accepted().len() >= count)
-            .await;
+        eventually(&format!("the receiver has accepted {count}"), async || {
+            self.accepted().len() >= count
+        })
+        .await;
         self.accepted()
     }
 }
@@ -91,7 +100,10 @@ async fn answer(
     headers: HeaderMap,
     body: Bytes,
 ) -> impl IntoResponse {
-    Webhook::new(WEBHOOK_SECRET).unwrap().verify(&body, &headers).unwrap();
+    Webhook::new(WEBHOOK_SECRET)
+        .unwrap()
+        .verify(&body, &headers)
+        .unwrap();
     let event: Value = serde_json::from_slice(&body).unwrap();
     assert_eq!(event["id"], headers["webhook-id"].to_str().unwrap());
     let status = {
@@ -99,10 +111,21 @@ async fn answer(
         let earlier = shared.counts.entry(event["id"].to_string()).or_default();
         let status = (shared.behaviour)(&event, *earlier);
         *earlier += 1;
-        shared.requests.push(Request { event, headers, body, at: Instant::now(), status });
+        shared.requests.push(Request {
+            event,
+            headers,
+            body,
+            at: Instant::now(),
+            status,
+        });
         status
     };
-    let Some(status) = status else { return std::future::pending().await };
+    let Some(status) = status else {
+        return std::future::pending().await;
+    };
     let wait = if status == 429 { "3600" } else { "0" };
-    (StatusCode::from_u16(status).unwrap(), [("location", "/elsewhere"), ("retry-after", wait)])
+    (
+        StatusCode::from_u16(status).unwrap(),
+        [("location", "/elsewhere"), ("retry-after", wait)],
+    )
 }

@@ -20,7 +20,11 @@ impl RedisServer {
     pub async fn with(port: u16, config: &str, arguments: &[&str]) -> Self {
         let mut process = Process::start(|folder| {
             let file = folder.join("redis.conf");
-            fs::write(&file, format!("bind 127.0.0.1\nport {port}\nsave \"\"\n{config}\n")).unwrap();
+            fs::write(
+                &file,
+                format!("bind 127.0.0.1\nport {port}\nsave \"\"\n{config}\n"),
+            )
+            .unwrap();
             let mut command = Command::new(tool("redis-server", "redis-server"));
             command.arg(file).args(arguments);
             command
@@ -43,11 +47,16 @@ impl RedisServer {
         let patient = AsyncConnectionConfig::new()
             .set_connection_timeout(Some(PATIENCE))
             .set_response_timeout(Some(PATIENCE));
-        redis::Client::open(self.url())?.get_multiplexed_async_connection_with_config(&patient).await
+        redis::Client::open(self.url())?
+            .get_multiplexed_async_connection_with_config(&patient)
+            .await
     }
 
     pub async fn try_run<T: FromRedisValue>(&self, words: &[&str]) -> RedisResult<T> {
-        redis::cmd(words[0]).arg(&words[1..]).query_async(&mut self.connect().await?).await
+        redis::cmd(words[0])
+            .arg(&words[1..])
+            .query_async(&mut self.connect().await?)
+            .await
     }
 
     pub async fn run<T: FromRedisValue>(&self, words: &[&str]) -> T {

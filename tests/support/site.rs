@@ -16,36 +16,69 @@ use super::{
 /// The guide's blocks of code in this language.
 pub fn guide(language: &str) -> Vec<&'static str> {
     let blocks = include_str!("../../docs/cut-over.md").split("```");
-    blocks.filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).collect()
+    blocks
+        .filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n'))
+        .collect()
 }
 
 const PROXY_FILE: &str = include_str!("../../ops/cut-over.nginx.conf");
 
 /// The stand-in with the guide's lines and without them. Checking its types is slow, so that is done once.
 static COMPILED: LazyLock<[(String, String); 4]> = LazyLock::new(|| {
-    let (folder, server) = (TempDir::new().unwrap(), include_str!("../backend/server.ts"));
-    let added = Vec::from_iter(guide("diff")[0].lines().filter_map(|line| line.strip_prefix('+')));
-    let (found, before): (Vec<_>, Vec<_>) = server.lines().partition(|line| added.contains(&line.trim()));
-    assert_eq!(found.len(), added.len(), "the stand-in has each of the guide's lines");
+    let (folder, server) = (
+        TempDir::new().unwrap(),
+        include_str!("../backend/server.ts"),
+    );
+    let added = Vec::from_iter(
+        guide("diff")[0]
+            .lines()
+            .filter_map(|line| line.strip_prefix('+')),
+    );
+    let (found, before): (Vec<_>, Vec<_>) = server
+        .lines()
+        .partition(|line| added.contains(&line.trim()));
+    assert_eq!(
+        found.len(),
+        added.len(),
+        "the stand-in has each of the guide's lines"
+    );
     let sources = [
         ("before.ts", &*before.join("\n")),
         ("after.ts", server),
         ("escrowWebhook.ts", guide("ts")[0]),
         ("models.js", include_str!("../backend/models.js")),
     ];
-    sources.iter().for_each(|(name, code)| fs::write(folder.path().join(name), code).unwrap());
+    sources
+        .iter()
+        .for_each(|(name, code)| fs::write(folder.path().join(name), code).unwrap());
     link_modules(folder.path());
     let compile = "node_modules/typescript/bin/tsc --strict --allowJs --skipLibCheck --module node16 --outDir dist before.ts after.ts";
     let mut node = Command::new(tool("nodejs", "node"));
-    let output = node.args(compile.split(' ')).current_dir(&folder).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
-    let read =
-        |name: String| (name.clone(), fs::read_to_string(folder.path().join("dist").join(name)).unwrap());
+    let output = node
+        .args(compile.split(' '))
+        .current_dir(&folder)
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stdout)
+    );
+    let read = |name: String| {
+        (
+            name.clone(),
+            fs::read_to_string(folder.path().join("dist").join(name)).unwrap(),
+        )
+    };
     sources.map(|(name, _)| read(name.replace(".ts", ".js")))
 });
 
 fn link_modules(folder: &Path) {
-    symlink(format!("{ROOT}/tests/backend/node_modules"), folder.join("node_modules")).unwrap();
+    symlink(
+        format!("{ROOT}/tests/backend/node_modules"),
+        folder.join("node_modules"),
+    )
+    .unwrap();
 }
 
 pub struct Site {
@@ -82,7 +115,9 @@ impl Site {
         site.set("SOROBAN_RPC_URL", &site.node.url);
         site.set("STELLAR_POLL_INTERVAL_MS", "50");
         link_modules(site.folder.path());
-        COMPILED.iter().for_each(|(name, code)| site.write(name, code));
+        COMPILED
+            .iter()
+            .for_each(|(name, code)| site.write(name, code));
         site.run_backend("before.js", "").await;
         site
     }
@@ -93,7 +128,11 @@ impl Site {
 
     fn set(&self, name: &str, value: &str) {
         let dotenv = fs::read_to_string(self.folder.path().join(".env")).unwrap();
-        let others = Vec::from_iter(dotenv.lines().filter(|line| !line.starts_with(&format!("{name}="))));
+        let others = Vec::from_iter(
+            dotenv
+                .lines()
+                .filter(|line| !line.starts_with(&format!("{name}="))),
+        );
         self.write(".env", &format!("{}\n{name}={value}\n", others.join("\n")));
     }
 
@@ -106,13 +145,20 @@ impl Site {
 
     /// Runs one command in the backend's folder.
     pub fn shell(&self, line: &str) -> Process {
-        let programs = [app::command(&[]).get_program().into(), tool("nodejs", "node")];
-        let path = programs.map(|it| Path::new(&it).parent().unwrap().display().to_string()).join(":");
+        let programs = [
+            app::command(&[]).get_program().into(),
+            tool("nodejs", "node"),
+        ];
+        let path = programs
+            .map(|it| Path::new(&it).parent().unwrap().display().to_string())
+            .join(":");
         let line = line.replace("PORT=3001", &format!("PORT={}", self.service_port));
         Process::start(|_| {
             let mut command = Command::new("/bin/sh");
             command.env_clear().env("PATH", path);
-            command.args(["-c", &format!("cd \"$0\" && exec /usr/bin/env {line}")]).arg(self.folder.path());
+            command
+                .args(["-c", &format!("cd \"$0\" && exec /usr/bin/env {line}")])
+                .arg(self.folder.path());
             command
         })
     }
@@ -121,7 +167,10 @@ impl Site {
     pub async fn prepare(&mut self) {
         for line in guide("ini")[0].lines() {
             let line = (line.replace("<the output of: openssl rand -hex 32>", SECRET))
-                .replace("whsec_<the output of: openssl rand -base64 32>", WEBHOOK_SECRET)
+                .replace(
+                    "whsec_<the output of: openssl rand -base64 32>",
+                    WEBHOOK_SECRET,
+                )
                 .replace("<your Stellar node>", &self.node.url)
                 .replace("<the escrow contract>", address("escrowContract"))
                 .replace("<its issuer>", address("usdcIssuer"))
@@ -134,7 +183,11 @@ impl Site {
 
     pub async fn drop_index(&self) {
         let name = guide("js")[0].split('\'').nth(1).unwrap();
-        self.world.collection("escrows").drop_index(name).await.unwrap();
+        self.world
+            .collection("escrows")
+            .drop_index(name)
+            .await
+            .unwrap();
     }
 
     /// The labels of the lines that `check` marks FAIL, and all that it printed.
@@ -155,7 +208,10 @@ impl Site {
     pub async fn start_service(&self) -> Process {
         let mut service = self.shell(guide("sh")[1]);
         service.listens_on(self.service_port).await;
-        super::eventually("it is healthy", async || self.service.get("/health").await.status == 200).await;
+        super::eventually("it is healthy", async || {
+            self.service.get("/health").await.status == 200
+        })
+        .await;
         service
     }
 
@@ -164,8 +220,12 @@ impl Site {
     }
 
     pub async fn move_routes_back(&self) -> (Process, Client) {
-        let (begin, end) = (PROXY_FILE.find("# BEGIN cut-over"), PROXY_FILE.find("# END cut-over"));
-        self.proxy(&[&PROXY_FILE[..begin.unwrap()], &PROXY_FILE[end.unwrap()..]].concat()).await
+        let (begin, end) = (
+            PROXY_FILE.find("# BEGIN cut-over"),
+            PROXY_FILE.find("# END cut-over"),
+        );
+        self.proxy(&[&PROXY_FILE[..begin.unwrap()], &PROXY_FILE[end.unwrap()..]].concat())
+            .await
     }
 
     async fn proxy(&self, file: &str) -> (Process, Client) {
@@ -174,7 +234,10 @@ impl Site {
 
     /// Has Mongoose create or change a document, and returns it as the backend then sees it.
     pub async fn save(&self, model: &str, fields: Value) -> Value {
-        let request = self.backend.request(Method::POST, &format!("/save/{model}")).json(&fields);
+        let request = self
+            .backend
+            .request(Method::POST, &format!("/save/{model}"))
+            .json(&fields);
         let reply = request.send().await.unwrap().text().await.unwrap();
         serde_json::from_str::<Value>(&reply).expect(&reply)["data"].take()
     }

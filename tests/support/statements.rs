@@ -21,7 +21,8 @@ pub async fn held(world: &World, amount: i32, driver: &str, changes: Document) -
     let funding = doc! { "type": "fund", "hash": new_hash(), "recordedAt": on("09-03") };
     let mut escrow = doc! { "amount": amount, "lockedAt": on("09-03"), "transactions": [funding] };
     escrow.extend(changes);
-    let delivery = doc! { "userId": "shop", "driverId": driver, "trackingNumber": format!("T-{amount}") };
+    let delivery =
+        doc! { "userId": "shop", "driverId": driver, "trackingNumber": format!("T-{amount}") };
     world.escrow_with(escrow, delivery).await
 }
 
@@ -37,14 +38,28 @@ pub fn shares(payer: i32, payee: i32, fee: i32) -> Document {
 }
 
 pub async fn statement(client: &Client, query: &str) -> Value {
-    client.get(&format!("/api/v1/admin/statement?{query}")).await.is(200).body["data"].clone()
+    client
+        .get(&format!("/api/v1/admin/statement?{query}"))
+        .await
+        .is(200)
+        .body["data"]
+        .clone()
 }
 
 /// Each asset's opening, funded, released, refunded, fees, adjustments and closing.
 pub fn line(holder: &Value) -> String {
-    let names = ["opening", "funded", "released", "refunded", "fees", "adjustments", "closing"];
+    let names = [
+        "opening",
+        "funded",
+        "released",
+        "refunded",
+        "fees",
+        "adjustments",
+        "closing",
+    ];
     let assets = holder["assets"].as_array().unwrap().iter();
-    Vec::from_iter(assets.map(|it| names.map(|name| it[name].as_str().unwrap()).join(" "))).join(", ")
+    Vec::from_iter(assets.map(|it| names.map(|name| it[name].as_str().unwrap()).join(" ")))
+        .join(", ")
 }
 
 pub async fn figures(client: &Client, query: &str) -> String {
@@ -53,7 +68,9 @@ pub async fn figures(client: &Client, query: &str) -> String {
 
 pub fn group_lines(page: &Value) -> Vec<String> {
     let groups = page["groups"].as_array().unwrap().iter();
-    groups.map(|it| format!("{} {}", it["id"].as_str().unwrap_or("nobody"), line(it))).collect()
+    groups
+        .map(|it| format!("{} {}", it["id"].as_str().unwrap_or("nobody"), line(it)))
+        .collect()
 }
 
 pub async fn by_driver(client: &Client, query: &str) -> Vec<String> {
@@ -61,17 +78,33 @@ pub async fn by_driver(client: &Client, query: &str) -> Vec<String> {
 }
 
 pub async fn file(client: &Client, query: &str) -> String {
-    client.get(&format!("/api/v1/admin/movements.csv?{query}")).await.is(200).text.clone()
+    client
+        .get(&format!("/api/v1/admin/movements.csv?{query}"))
+        .await
+        .is(200)
+        .text
+        .clone()
 }
 
 /// These columns of each row. The tests store no text that needs quotes.
 pub fn columns(file: &str, names: &str) -> Vec<String> {
-    let mut rows = file.trim_start_matches('\u{feff}').lines().map(|row| Vec::from_iter(row.split(',')));
+    let mut rows = file
+        .trim_start_matches('\u{feff}')
+        .lines()
+        .map(|row| Vec::from_iter(row.split(',')));
     let header = rows.next().unwrap();
-    let places =
-        Vec::from_iter(names.split(' ').map(|name| header.iter().position(|it| *it == name).unwrap()));
-    rows.map(|row| Vec::from_iter(places.iter().map(|place| row[*place])).join(" ").trim_end().to_owned())
-        .collect()
+    let places = Vec::from_iter(
+        names
+            .split(' ')
+            .map(|name| header.iter().position(|it| *it == name).unwrap()),
+    );
+    rows.map(|row| {
+        Vec::from_iter(places.iter().map(|place| row[*place]))
+            .join(" ")
+            .trim_end()
+            .to_owned()
+    })
+    .collect()
 }
 
 pub async fn ask_to_close(client: &Client, to: &str) -> Reply {
@@ -84,9 +117,22 @@ pub async fn close(client: &Client, to: &str) -> Value {
 
 /// Checks the checksum too. The bytes are read raw, since decoding drops the byte order mark.
 pub async fn period_file(client: &Client, period: &Value) -> String {
-    let path = format!("/api/v1/admin/periods/{}/movements.csv", period["id"].as_str().unwrap());
-    let bytes = client.request(reqwest::Method::GET, &path).send().await.unwrap().bytes().await.unwrap();
-    let digest: String = Sha256::digest(&bytes).iter().map(|byte| format!("{byte:02x}")).collect();
+    let path = format!(
+        "/api/v1/admin/periods/{}/movements.csv",
+        period["id"].as_str().unwrap()
+    );
+    let bytes = client
+        .request(reqwest::Method::GET, &path)
+        .send()
+        .await
+        .unwrap()
+        .bytes()
+        .await
+        .unwrap();
+    let digest: String = Sha256::digest(&bytes)
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect();
     assert_eq!(period["checksum"], digest);
     String::from_utf8(bytes.to_vec()).unwrap()
 }

@@ -6,8 +6,8 @@ use futures_util::{TryStreamExt, future::join_all};
 use mongodb::{Collection, Database, options::ReadConcern};
 
 use super::{
-    App, Bson, Client, Document, Mongo, ObjectId, Proxy, RedisServer, SECRET, app::Settings, doc, eventually,
-    new_hash,
+    App, Bson, Client, Document, Mongo, ObjectId, Proxy, RedisServer, SECRET, app::Settings, doc,
+    eventually, new_hash,
 };
 
 pub struct World {
@@ -42,7 +42,10 @@ impl fmt::Display for Escrow {
 /// `changes` replace fields, and `Bson::Undefined` removes one.
 fn changed(mut document: Document, changes: Document) -> Document {
     document.extend(changes);
-    document.into_iter().filter(|(_, value)| *value != Bson::Undefined).collect()
+    document
+        .into_iter()
+        .filter(|(_, value)| *value != Bson::Undefined)
+        .collect()
 }
 
 impl World {
@@ -61,13 +64,26 @@ impl World {
     }
 
     async fn sharing(mongo: Arc<Mongo>) -> Self {
-        Self { _shared_server: Some(Arc::clone(&mongo)), ..Self::on(&mongo).await }
+        Self {
+            _shared_server: Some(Arc::clone(&mongo)),
+            ..Self::on(&mongo).await
+        }
     }
 
     pub async fn on(mongo: &Mongo) -> Self {
         let uri = mongo.uri(&format!("test_{}", ObjectId::new()));
-        let db = mongodb::Client::with_uri_str(&uri).await.unwrap().default_database().unwrap();
-        Self { db, uri, redis: RedisServer::start().await, mongo_port: mongo.ports[0], _shared_server: None }
+        let db = mongodb::Client::with_uri_str(&uri)
+            .await
+            .unwrap()
+            .default_database()
+            .unwrap();
+        Self {
+            db,
+            uri,
+            redis: RedisServer::start().await,
+            mongo_port: mongo.ports[0],
+            _shared_server: None,
+        }
     }
 
     pub async fn app(&self) -> App {
@@ -92,11 +108,18 @@ impl World {
     pub async fn app_behind_proxy(&self, settings: Settings<'_>) -> (App, Proxy) {
         let proxy = Proxy::to(self.mongo_port).await;
         let uri = self.uri_through(&proxy);
-        (self.app_with(&[&[("MONGODB_URI", uri.as_str())], settings].concat()).await, proxy)
+        (
+            self.app_with(&[&[("MONGODB_URI", uri.as_str())], settings].concat())
+                .await,
+            proxy,
+        )
     }
 
     pub fn uri_through(&self, proxy: &Proxy) -> String {
-        self.uri.replace(&format!(":{}/", self.mongo_port), &format!(":{}/", proxy.port))
+        self.uri.replace(
+            &format!(":{}/", self.mongo_port),
+            &format!(":{}/", proxy.port),
+        )
     }
 
     /// Runs a subcommand against this world's servers.
@@ -105,7 +128,10 @@ impl World {
     }
 
     pub async fn run_with(&self, arguments: &[&str], settings: Settings<'_>) -> (i32, String) {
-        let servers = [("MONGODB_URI", self.uri.as_str()), ("REDIS_URL", &self.redis.url())];
+        let servers = [
+            ("MONGODB_URI", self.uri.as_str()),
+            ("REDIS_URL", &self.redis.url()),
+        ];
         super::app::run(arguments, &[&servers, settings].concat()).await
     }
 
@@ -114,7 +140,10 @@ impl World {
     }
 
     pub async fn insert(&self, collection: &str, document: Document) {
-        self.collection(collection).insert_one(document).await.unwrap();
+        self.collection(collection)
+            .insert_one(document)
+            .await
+            .unwrap();
     }
 
     /// Stores a fixture's `collections`, which are in extended JSON.
@@ -122,8 +151,15 @@ impl World {
         let fixture: super::Value = serde_json::from_str(fixture).unwrap();
         for (name, documents) in fixture["collections"].as_object().unwrap() {
             for document in documents.as_array().unwrap() {
-                self.insert(name, Bson::try_from(document.clone()).unwrap().as_document().unwrap().clone())
-                    .await;
+                self.insert(
+                    name,
+                    Bson::try_from(document.clone())
+                        .unwrap()
+                        .as_document()
+                        .unwrap()
+                        .clone(),
+                )
+                .await;
             }
         }
     }
@@ -136,17 +172,29 @@ impl World {
     }
 
     pub async fn all(&self, collection: &str, filter: Document) -> Vec<Document> {
-        self.collection(collection).find(filter).await.unwrap().try_collect().await.unwrap()
+        self.collection(collection)
+            .find(filter)
+            .await
+            .unwrap()
+            .try_collect()
+            .await
+            .unwrap()
     }
 
     /// Has MongoDB list in `system.profile` each operation on this collection from now on.
     pub async fn profile(&self, collection: &str) {
         let filter = doc! { "ns": format!("{}.{collection}", self.db.name()) };
-        self.db.run_command(doc! { "profile": 1, "filter": filter }).await.unwrap();
+        self.db
+            .run_command(doc! { "profile": 1, "filter": filter })
+            .await
+            .unwrap();
     }
 
     pub async fn stored(&self, collection: &str, id: ObjectId) -> Document {
-        self.all(collection, doc! { "_id": id }).await.pop().expect("the document exists")
+        self.all(collection, doc! { "_id": id })
+            .await
+            .pop()
+            .expect("the document exists")
     }
 
     /// A locked escrow in the first layout, for a delivery in progress.
@@ -158,7 +206,11 @@ impl World {
         join_all((0..count).map(|_| self.escrow())).await
     }
 
-    pub async fn escrow_with(&self, escrow_changes: Document, delivery_changes: Document) -> Escrow {
+    pub async fn escrow_with(
+        &self,
+        escrow_changes: Document,
+        delivery_changes: Document,
+    ) -> Escrow {
         let (id, delivery, funding_hash) = (ObjectId::new(), ObjectId::new(), new_hash());
         let contract = format!("C-{id}");
         let then = bson::DateTime::parse_rfc3339_str("2024-01-15T10:30:00Z").unwrap();
@@ -168,32 +220,50 @@ impl World {
             "lockedAt": then, "createdAt": then, "updatedAt": then,
         };
         let delivery_fields = doc! { "_id": delivery, "status": "in_progress", "updatedAt": then };
-        self.insert("deliveries", changed(delivery_fields, delivery_changes)).await;
-        self.insert("escrows", changed(escrow, escrow_changes)).await;
-        Escrow { id, delivery, contract, funding_hash }
+        self.insert("deliveries", changed(delivery_fields, delivery_changes))
+            .await;
+        self.insert("escrows", changed(escrow, escrow_changes))
+            .await;
+        Escrow {
+            id,
+            delivery,
+            contract,
+            funding_hash,
+        }
     }
 
     /// The escrow's state, its delivery's, its settling transactions, and their audit entries.
     pub async fn outcome(&self, escrow: &Escrow) -> (String, String, usize, usize) {
         let stored = self.stored("escrows", escrow.id).await;
         let delivery = self.stored("deliveries", escrow.delivery).await;
-        let is_settling = |entry: &&Bson| entry.as_document().unwrap().get_str("type").unwrap() != "fund";
-        let settled =
-            doc! { "escrowId": escrow.id, "outcome": "success", "action": { "$in": ["release", "refund"] } };
+        let is_settling =
+            |entry: &&Bson| entry.as_document().unwrap().get_str("type").unwrap() != "fund";
+        let settled = doc! { "escrowId": escrow.id, "outcome": "success", "action": { "$in": ["release", "refund"] } };
         (
             stored.get_str("lockStatus").unwrap().to_owned(),
             delivery.get_str("status").unwrap().to_owned(),
-            stored.get_array("transactions").unwrap().iter().filter(is_settling).count(),
+            stored
+                .get_array("transactions")
+                .unwrap()
+                .iter()
+                .filter(is_settling)
+                .count(),
             self.all("escrow_audit", settled).await.len(),
         )
     }
 
     pub async fn assert_released_once(&self, escrow: &Escrow) {
-        assert_eq!(self.outcome(escrow).await, ("released".into(), "completed".into(), 1, 1));
+        assert_eq!(
+            self.outcome(escrow).await,
+            ("released".into(), "completed".into(), 1, 1)
+        );
     }
 
     pub async fn assert_untouched(&self, escrow: &Escrow) {
-        assert_eq!(self.outcome(escrow).await, ("locked".into(), "in_progress".into(), 0, 0));
+        assert_eq!(
+            self.outcome(escrow).await,
+            ("locked".into(), "in_progress".into(), 0, 0)
+        );
     }
 
     /// Waits for the entry, since refusals are stored behind their replies.
@@ -201,7 +271,12 @@ impl World {
         let audit = self.collection("escrow_audit");
         eventually("the audit entry is stored", async || {
             // As the service reads it.
-            audit.find_one(filter.clone()).read_concern(ReadConcern::majority()).await.unwrap().is_some()
+            audit
+                .find_one(filter.clone())
+                .read_concern(ReadConcern::majority())
+                .await
+                .unwrap()
+                .is_some()
         })
         .await;
         self.all("escrow_audit", filter).await.remove(0)
@@ -210,29 +285,49 @@ impl World {
     /// One instance dies between writing and committing, and another loses its commit on the way.
     /// Meanwhile the backend has a long transaction of its own, under the same application name.
     pub async fn assert_orphaned_transactions_are_aborted(&mut self) {
-        self.uri += if self.uri.contains('?') { "&appName=shared" } else { "?appName=shared" };
-        let (escrows, backend) =
-            (self.escrows(3).await, mongodb::Client::with_uri_str(&self.uri).await.unwrap());
-        let deliveries = backend.default_database().unwrap().collection::<Document>("deliveries");
+        self.uri += if self.uri.contains('?') {
+            "&appName=shared"
+        } else {
+            "?appName=shared"
+        };
+        let (escrows, backend) = (
+            self.escrows(3).await,
+            mongodb::Client::with_uri_str(&self.uri).await.unwrap(),
+        );
+        let deliveries = backend
+            .default_database()
+            .unwrap()
+            .collection::<Document>("deliveries");
         let touch = |escrow: &Escrow| {
-            deliveries.update_one(doc! { "_id": escrow.delivery }, doc! { "$inc": { "__v": 1 } })
+            deliveries.update_one(
+                doc! { "_id": escrow.delivery },
+                doc! { "$inc": { "__v": 1 } },
+            )
         };
         let settings = [("REDIS_LOCK_TTL_MS", "500")];
-        let ((mut killed, first_link), (survivor, second_link)) =
-            (self.app_behind_proxy(&settings).await, self.app_behind_proxy(&settings).await);
+        let ((mut killed, first_link), (survivor, second_link)) = (
+            self.app_behind_proxy(&settings).await,
+            self.app_behind_proxy(&settings).await,
+        );
         let mut theirs = backend.start_session().await.unwrap();
         theirs.start_transaction().await.unwrap();
         touch(&escrows[2]).session(&mut theirs).await.unwrap();
 
         let commits = [&first_link, &second_link]
             .map(|link| link.trap("commitTransaction", super::Effect::HoldRequest));
-        let releases =
-            [killed.begin_release(&escrows[0], "first"), survivor.begin_release(&escrows[1], "second")];
+        let releases = [
+            killed.begin_release(&escrows[0], "first"),
+            survivor.begin_release(&escrows[1], "second"),
+        ];
         join_all(commits.iter().map(|commit| commit.sprung())).await;
         killed.process.kill();
 
         // MongoDB's own limit is a minute.
-        let blocked_writes = join_all(escrows[..2].iter().map(|escrow| touch(escrow).into_future()));
+        let blocked_writes = join_all(
+            escrows[..2]
+                .iter()
+                .map(|escrow| touch(escrow).into_future()),
+        );
         let writes = tokio::time::timeout(super::PATIENCE / 2, blocked_writes)
             .await
             .expect("the deliveries stayed held");
@@ -249,11 +344,18 @@ impl World {
     /// 100 releases of one escrow at once, under each of its names and with distinct hashes.
     pub async fn assert_storm_has_one_winner(&self, instances: &[&Client]) {
         let escrow = self.escrow().await;
-        let names = [escrow.id.to_hex(), escrow.id.to_hex().to_uppercase(), escrow.contract.clone()];
-        let storm =
-            (0..100).map(|i| instances[i % instances.len()].begin_release(&names[i % 3], &new_hash()));
-        let replies: Vec<_> =
-            join_all(storm).await.into_iter().map(|reply| reply.unwrap().unwrap()).collect();
+        let names = [
+            escrow.id.to_hex(),
+            escrow.id.to_hex().to_uppercase(),
+            escrow.contract.clone(),
+        ];
+        let storm = (0..100)
+            .map(|i| instances[i % instances.len()].begin_release(&names[i % 3], &new_hash()));
+        let replies: Vec<_> = join_all(storm)
+            .await
+            .into_iter()
+            .map(|reply| reply.unwrap().unwrap())
+            .collect();
 
         let (won, lost): (Vec<_>, Vec<_>) = replies.iter().partition(|reply| reply.status == 200);
         assert_eq!(won.len(), 1);

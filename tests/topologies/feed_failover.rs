@@ -18,7 +18,13 @@ impl Set {
         let (mongo, links) = Mongo::behind_proxies().await;
         let world = World::on(&mongo).await;
         let app = world.app_with(&[("REQUEST_TIMEOUT_MS", "20000")]).await;
-        Self { primary: mongo.primary().await, mongo, links, world, app }
+        Self {
+            primary: mongo.primary().await,
+            mongo,
+            links,
+            world,
+            app,
+        }
     }
 
     fn successor(&self) -> &Member {
@@ -35,11 +41,21 @@ impl Set {
     /// While frozen, the successor still replicates, but its majority reads see nothing new.
     async fn set_frozen(&self, mode: &str) {
         let freeze = doc! { "configureFailPoint": "disableSnapshotting", "mode": mode };
-        self.successor().admin().await.run_command(freeze).await.unwrap();
+        self.successor()
+            .admin()
+            .await
+            .run_command(freeze)
+            .await
+            .unwrap();
     }
 
     async fn freeze_successor_at(&self, batches: usize) {
-        let db = self.successor().admin().await.client().database(self.world.db.name());
+        let db = self
+            .successor()
+            .admin()
+            .await
+            .client()
+            .database(self.world.db.name());
         let events = db.collection::<Document>("escrow_events");
         eventually("the successor has the batches", async || {
             let majority = ::mongodb::options::ReadConcern::majority();
@@ -92,7 +108,10 @@ async fn numbering_leaves_no_gap() {
     let mut batches = set.world.all("escrow_events", doc! {}).await;
     // A secondary applies inserts in parallel, so the new primary may store them in another order.
     batches.sort_by_key(|batch| batch.get_object_id("_id").unwrap());
-    assert_eq!(Vec::from_iter(batches.iter().map(|batch| batch.get_i64("number").unwrap())), [1, 2]);
+    assert_eq!(
+        Vec::from_iter(batches.iter().map(|batch| batch.get_i64("number").unwrap())),
+        [1, 2]
+    );
 }
 
 #[tokio::test]
@@ -105,7 +124,10 @@ async fn a_reader_is_not_told_that_its_cursor_expired() {
     set.app.release(&escrows[1], "second").await.is(200);
     let (second, _) = set.app.events(&cursor, 1).await;
     let listing = set.hold(|request| request.contains("$gte\0"));
-    let page = Reply::to(set.app.request(Method::GET, &format!("/api/v1/events?cursor={cursor}")));
+    let page = Reply::to(
+        set.app
+            .request(Method::GET, &format!("/api/v1/events?cursor={cursor}")),
+    );
 
     let (page, ()) = tokio::join!(page, set.fail_over_during(listing));
 

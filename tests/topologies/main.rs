@@ -25,12 +25,21 @@ async fn assert_locking_works(world: &World, app: &App, plant: impl AsyncFn(&str
     }
     let listed = app.get("/api/v1/admin/locks").await.body["data"]["locks"].take();
     assert_eq!(
-        listed.as_array().unwrap().iter().filter(|lock| lock["holder"] == "node").count(),
+        listed
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|lock| lock["holder"] == "node")
+            .count(),
         escrows.len()
     );
-    app.release(&escrows[0], &new_hash()).await.fails(500, "lock_unavailable");
+    app.release(&escrows[0], &new_hash())
+        .await
+        .fails(500, "lock_unavailable");
     for escrow in &escrows {
-        app.delete(&format!("/api/v1/admin/locks/{escrow}?holder=node")).await.is(200);
+        app.delete(&format!("/api/v1/admin/locks/{escrow}?holder=node"))
+            .await
+            .is(200);
         app.release(escrow, &new_hash()).await.is(200);
     }
 
@@ -45,5 +54,9 @@ async fn assert_locking_works(world: &World, app: &App, plant: impl AsyncFn(&str
 }
 
 fn urls(servers: &[RedisServer]) -> String {
-    servers.iter().map(RedisServer::url).collect::<Vec<_>>().join(", ")
+    servers
+        .iter()
+        .map(RedisServer::url)
+        .collect::<Vec<_>>()
+        .join(", ")
 }

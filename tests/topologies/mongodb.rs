@@ -6,22 +6,49 @@ use crate::support::{client::funding, mongo::*, *};
 /// Each kind of read and write that the service makes.
 async fn assert_everything_works(world: &World, topology: &str) {
     // The storm's winner makes a new cluster's first commit across shards, which takes seconds on a busy machine.
-    let patient = [("REDIS_LOCK_RETRY_COUNT", "7"), ("REQUEST_TIMEOUT_MS", "45000")];
-    let (first, second) = (world.app_with(&patient).await, world.app_with(&patient).await);
+    let patient = [
+        ("REDIS_LOCK_RETRY_COUNT", "7"),
+        ("REQUEST_TIMEOUT_MS", "45000"),
+    ];
+    let (first, second) = (
+        world.app_with(&patient).await,
+        world.app_with(&patient).await,
+    );
     world.assert_storm_has_one_winner(&[&first, &second]).await;
 
     let escrows = world.escrows(20).await;
     let replies = join_all(
-        escrows.iter().zip([&first, &second].repeat(10)).map(|(escrow, app)| app.release(escrow, "shared")),
+        escrows
+            .iter()
+            .zip([&first, &second].repeat(10))
+            .map(|(escrow, app)| app.release(escrow, "shared")),
     )
     .await;
-    assert_eq!(replies.iter().filter(|reply| reply.code() == "hash_reused").count(), 19);
+    assert_eq!(
+        replies
+            .iter()
+            .filter(|reply| reply.code() == "hash_reused")
+            .count(),
+        19
+    );
 
     let bodies = [(); 20].map(|()| funding(json!({})));
     for funded in join_all(bodies.iter().map(|body| first.post("fund", body))).await {
-        second.refund(funded.is(201).escrow()["contractId"].as_str().unwrap(), &new_hash()).await.is(200);
+        second
+            .refund(
+                funded.is(201).escrow()["contractId"].as_str().unwrap(),
+                &new_hash(),
+            )
+            .await
+            .is(200);
     }
-    assert_eq!(world.all("deliveries", doc! { "status": "cancelled" }).await.len(), 20);
+    assert_eq!(
+        world
+            .all("deliveries", doc! { "status": "cancelled" })
+            .await
+            .len(),
+        20
+    );
     world.audit_entry(doc! { "code": "hash_reused" }).await;
     assert_eq!(
         first.get("/api/v1/admin/audit?outcome=success").await.body["data"]["entries"]
@@ -31,8 +58,14 @@ async fn assert_everything_works(world: &World, topology: &str) {
         42
     );
 
-    let (code, report) =
-        app::run(&["check"], &[("MONGODB_URI", &world.uri), ("REDIS_URL", &world.redis.url())]).await;
+    let (code, report) = app::run(
+        &["check"],
+        &[
+            ("MONGODB_URI", &world.uri),
+            ("REDIS_URL", &world.redis.url()),
+        ],
+    )
+    .await;
     assert!(code == 0 && report.contains(topology), "{report}");
 }
 
@@ -61,7 +94,12 @@ async fn mongodb_7_works_as_a_replica_set_and_standalone() {
 async fn mongodb_8_works_midway_through_an_upgrade_from_7() {
     let mongo = Mongo::replica_set(&mongod()).await;
     let act_as_7 = doc! { "setFeatureCompatibilityVersion": "7.0", "confirm": true };
-    mongo.members[0].admin().await.run_command(act_as_7).await.unwrap();
+    mongo.members[0]
+        .admin()
+        .await
+        .run_command(act_as_7)
+        .await
+        .unwrap();
 
     assert_everything_works(&World::on(&mongo).await, "replica set").await;
 }
@@ -73,16 +111,40 @@ async fn the_read_write_role_is_enough_and_no_login_is_reported_as_that() {
     let mongo = Mongo::guarded(key_file.path()).await;
     let mut world = World::on(&mongo).await;
     let user = |name, role| doc! { "createUser": name, "pwd": "password", "roles": [role] };
-    mongo.members[0].admin().await.run_command(user("root", "root")).await.unwrap();
-    let as_root = Client::with_uri_str(mongo.uri("admin").replace("//", "//root:password@")).await.unwrap();
-    as_root.database(world.db.name()).run_command(user("escrow", "readWrite")).await.unwrap();
+    mongo.members[0]
+        .admin()
+        .await
+        .run_command(user("root", "root"))
+        .await
+        .unwrap();
+    let as_root = Client::with_uri_str(mongo.uri("admin").replace("//", "//root:password@"))
+        .await
+        .unwrap();
+    as_root
+        .database(world.db.name())
+        .run_command(user("escrow", "readWrite"))
+        .await
+        .unwrap();
 
-    let (code, output) =
-        app::run(&[], &[("MONGODB_URI", &world.uri), ("REDIS_URL", &world.redis.url())]).await;
-    assert!(code == 1 && output.contains("needs the readWrite role"), "{output}");
+    let (code, output) = app::run(
+        &[],
+        &[
+            ("MONGODB_URI", &world.uri),
+            ("REDIS_URL", &world.redis.url()),
+        ],
+    )
+    .await;
+    assert!(
+        code == 1 && output.contains("needs the readWrite role"),
+        "{output}"
+    );
 
     world.uri = world.uri.replace("//", "//escrow:password@");
-    world.db = Client::with_uri_str(&world.uri).await.unwrap().default_database().unwrap();
+    world.db = Client::with_uri_str(&world.uri)
+        .await
+        .unwrap()
+        .default_database()
+        .unwrap();
     assert_everything_works(&world, "replica set").await;
     // Directly, so that the proxy stays in between.
     world.uri = world.uri.replace("replicaSet=rs0", "directConnection=true");
@@ -92,7 +154,13 @@ async fn the_read_write_role_is_enough_and_no_login_is_reported_as_that() {
 async fn shard_collections(world: &World) {
     for collection in ["escrows", "deliveries", "escrow_audit"] {
         let shard = doc! { "shardCollection": format!("{}.{collection}", world.db.name()), "key": { "_id": "hashed" } };
-        world.db.client().database("admin").run_command(shard).await.unwrap();
+        world
+            .db
+            .client()
+            .database("admin")
+            .run_command(shard)
+            .await
+            .unwrap();
     }
 }
 
@@ -107,7 +175,14 @@ async fn a_sharded_cluster_works_with_the_documented_shard_keys() {
 
     for shard in &mongo.members[1..3] {
         let on_shard = shard.admin().await.client().database(world.db.name());
-        assert!(on_shard.collection::<Document>("escrows").count_documents(doc! {}).await.unwrap() > 0);
+        assert!(
+            on_shard
+                .collection::<Document>("escrows")
+                .count_documents(doc! {})
+                .await
+                .unwrap()
+                > 0
+        );
     }
 }
 
@@ -117,7 +192,10 @@ async fn releases_ride_through_a_step_down_and_none_is_acknowledged_without_a_ma
     let world = World::on(&mongo).await;
     // The URI asks for less than a majority, and is overruled.
     let app = world
-        .app_with(&[("MONGODB_URI", &format!("{}&w=1", world.uri)), ("REQUEST_TIMEOUT_MS", "3000")])
+        .app_with(&[
+            ("MONGODB_URI", &format!("{}&w=1", world.uri)),
+            ("REQUEST_TIMEOUT_MS", "3000"),
+        ])
         .await;
     let (escrows, old_primary) = (world.escrows(120).await, mongo.primary().await);
 
@@ -128,7 +206,12 @@ async fn releases_ride_through_a_step_down_and_none_is_acknowledged_without_a_ma
     }));
     let step_down = async {
         app.logged("Escrow released").await;
-        mongo.members[old_primary].admin().await.run_command(doc! { "replSetStepDown": 30 }).await.unwrap();
+        mongo.members[old_primary]
+            .admin()
+            .await
+            .run_command(doc! { "replSetStepDown": 30 })
+            .await
+            .unwrap();
     };
     tokio::join!(workers, step_down);
 
@@ -147,7 +230,9 @@ async fn releases_ride_through_a_step_down_and_none_is_acknowledged_without_a_ma
             .map(|(_, member)| &member.process)
     };
     secondaries().for_each(|process| process.signal(Signal::SIGSTOP));
-    app.release(&last, "alone").await.fails(500, "outcome_unknown");
+    app.release(&last, "alone")
+        .await
+        .fails(500, "outcome_unknown");
     secondaries().for_each(|process| process.signal(Signal::SIGCONT));
     assert_eq!(app.release_patiently(&last, "alone").await.status, 200);
     world.assert_released_once(&last).await;
@@ -184,13 +269,21 @@ async fn through_mongos_a_write_that_loses_a_race_or_meets_a_moved_range_is_trie
     let mongo = Mongo::sharded().await;
     let world = World::on(&mongo).await;
     shard_collections(&world).await;
-    let (app, proxy) = world.app_behind_proxy(&[("REQUEST_TIMEOUT_MS", "30000")]).await;
+    let (app, proxy) = world
+        .app_behind_proxy(&[("REQUEST_TIMEOUT_MS", "30000")])
+        .await;
     let admin = world.db.client().database("admin");
-    for (collection, moves) in
-        [("escrows", false), ("deliveries", false), ("escrow_audit", true), ("deliveries", true)]
-    {
-        let (escrow, hash, write) =
-            (world.escrow().await, new_hash(), proxy.trap("releasedAt", Effect::HoldRequest));
+    for (collection, moves) in [
+        ("escrows", false),
+        ("deliveries", false),
+        ("escrow_audit", true),
+        ("deliveries", true),
+    ] {
+        let (escrow, hash, write) = (
+            world.escrow().await,
+            new_hash(),
+            proxy.trap("releasedAt", Effect::HoldRequest),
+        );
         let id = match collection {
             "escrows" => Bson::from(escrow.id),
             "deliveries" => escrow.delivery.into(),
@@ -202,7 +295,10 @@ async fn through_mongos_a_write_that_loses_a_race_or_meets_a_moved_range_is_trie
             // It is on one of the two already.
             for shard in ["a", "b"] {
                 let name = format!("{}.{collection}", world.db.name());
-                admin.run_command(doc! { "moveChunk": name, "find": { "_id": &id }, "to": shard }).await.ok();
+                admin
+                    .run_command(doc! { "moveChunk": name, "find": { "_id": &id }, "to": shard })
+                    .await
+                    .ok();
             }
         } else {
             world.set(collection, id, doc! { "note": 1 }).await;

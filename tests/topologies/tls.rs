@@ -15,10 +15,16 @@ impl Authority {
         root.distinguished_name.push(DnType::CommonName, "Test CA");
         let issuer = CertifiedIssuer::self_signed(root, KeyPair::generate().unwrap()).unwrap();
         let key = KeyPair::generate().unwrap();
-        let server =
-            CertificateParams::new([server_name.to_owned()]).unwrap().signed_by(&key, &issuer).unwrap();
+        let server = CertificateParams::new([server_name.to_owned()])
+            .unwrap()
+            .signed_by(&key, &issuer)
+            .unwrap();
         let authority = Self(TempDir::new().unwrap());
-        for (name, pem) in [("ca", issuer.pem()), ("cert", server.pem()), ("key", key.serialize_pem())] {
+        for (name, pem) in [
+            ("ca", issuer.pem()),
+            ("cert", server.pem()),
+            ("key", key.serialize_pem()),
+        ] {
             fs::write(authority.file(name), pem).unwrap();
         }
         authority
@@ -40,7 +46,10 @@ impl Authority {
 
 async fn assert_only_the_right_ca_and_password_work(authority: &Authority, port: u16, mode: &str) {
     let (world, stranger) = (World::new().await, Authority::new("127.0.0.1"));
-    let (url, ca) = (format!("rediss://:password@127.0.0.1:{port}"), authority.file("ca"));
+    let (url, ca) = (
+        format!("rediss://:password@127.0.0.1:{port}"),
+        authority.file("ca"),
+    );
     let right = [
         ("REDIS_MODE", mode),
         ("REDIS_SENTINEL_MASTER", "main"),
@@ -48,7 +57,12 @@ async fn assert_only_the_right_ca_and_password_work(authority: &Authority, port:
         ("REDIS_CA_FILE", &ca),
     ];
 
-    world.app_with(&right).await.release(world.escrow().await, "hash").await.is(200);
+    world
+        .app_with(&right)
+        .await
+        .release(world.escrow().await, "hash")
+        .await
+        .is(200);
 
     let wrong = [
         ("REDIS_CA_FILE", stranger.file("ca")),
@@ -62,7 +76,8 @@ async fn assert_only_the_right_ca_and_password_work(authority: &Authority, port:
 
 #[tokio::test]
 async fn a_single_server_and_sentinel_work_over_tls() {
-    let (authority, master_port, sentinel_port) = (Authority::new("127.0.0.1"), free_port(), free_port());
+    let (authority, master_port, sentinel_port) =
+        (Authority::new("127.0.0.1"), free_port(), free_port());
     let _master = RedisServer::with(free_port(), &authority.config(master_port), &[]).await;
     let config = authority.config(sentinel_port) + "sentinel auth-pass main password";
     let _sentinel = sentinel(free_port(), master_port, &config).await;
@@ -80,8 +95,16 @@ async fn cluster(authority: &Authority, port: u16) -> (RedisServer, ::redis::Cli
     );
     let node = RedisServer::with(free_port(), &config, &[]).await;
     let mut admin = ::redis::Client::open(node.url().replace("//", "//:password@")).unwrap();
-    ::redis::cmd("CLUSTER").arg("ADDSLOTSRANGE").arg(0).arg(16383).exec(&mut admin).unwrap();
-    eventually("the cluster is up", async || ::redis::cmd("GET").arg("any").exec(&mut admin).is_ok()).await;
+    ::redis::cmd("CLUSTER")
+        .arg("ADDSLOTSRANGE")
+        .arg(0)
+        .arg(16383)
+        .exec(&mut admin)
+        .unwrap();
+    eventually("the cluster is up", async || {
+        ::redis::cmd("GET").arg("any").exec(&mut admin).is_ok()
+    })
+    .await;
 
     (node, admin)
 }
@@ -95,17 +118,49 @@ async fn a_cluster_works_over_tls() {
 }
 
 #[tokio::test]
-async fn a_cluster_that_announces_an_address_outside_its_certificate_is_named_and_the_advice_works() {
+async fn a_cluster_that_announces_an_address_outside_its_certificate_is_named_and_the_advice_works()
+{
     let (world, authority, port) = (World::new().await, Authority::new("localhost"), free_port());
     let (_node, mut admin) = cluster(&authority, port).await;
-    let (url, ca) = (format!("rediss://:password@localhost:{port}"), authority.file("ca"));
-    let settings = [("REDIS_MODE", "cluster"), ("REDIS_URL", &url), ("REDIS_CA_FILE", &ca)];
+    let (url, ca) = (
+        format!("rediss://:password@localhost:{port}"),
+        authority.file("ca"),
+    );
+    let settings = [
+        ("REDIS_MODE", "cluster"),
+        ("REDIS_URL", &url),
+        ("REDIS_CA_FILE", &ca),
+    ];
 
-    let (code, output) =
-        app::run(&[], &[&settings[..], &[("APP_ENV", "production"), ("JWT_SECRET", SECRET)]].concat()).await;
-    assert!(code == 1 && output.contains("which its TLS certificate does not name"), "{output}");
+    let (code, output) = app::run(
+        &[],
+        &[
+            &settings[..],
+            &[("APP_ENV", "production"), ("JWT_SECRET", SECRET)],
+        ]
+        .concat(),
+    )
+    .await;
+    assert!(
+        code == 1 && output.contains("which its TLS certificate does not name"),
+        "{output}"
+    );
 
-    let advice = ["cluster-announce-hostname", "localhost", "cluster-preferred-endpoint-type", "hostname"];
-    ::redis::cmd("CONFIG").arg("SET").arg(&advice).exec(&mut admin).unwrap();
-    world.app_with(&settings).await.release(world.escrow().await, "hash").await.is(200);
+    let advice = [
+        "cluster-announce-hostname",
+        "localhost",
+        "cluster-preferred-endpoint-type",
+        "hostname",
+    ];
+    ::redis::cmd("CONFIG")
+        .arg("SET")
+        .arg(&advice)
+        .exec(&mut admin)
+        .unwrap();
+    world
+        .app_with(&settings)
+        .await
+        .release(world.escrow().await, "hash")
+        .await
+        .is(200);
 }

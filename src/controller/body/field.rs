@@ -23,13 +23,19 @@ impl Field {
 
     /// A string without the spaces around it. `invalid` is the message for any other value, and
     /// for a string that `parse` does not take.
-    pub fn text<T>(&self, invalid: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<Option<T>, Error> {
+    pub fn text<T>(
+        &self,
+        invalid: &str,
+        parse: impl FnOnce(&str) -> Option<T>,
+    ) -> Result<Option<T>, Error> {
         match self.json().map(serde_json::from_str::<String>) {
             None => Ok(None),
             Some(Ok(text)) if text.trim().is_empty() => Ok(None),
-            Some(text) => {
-                text.ok().and_then(|text| parse(text.trim())).map(Some).ok_or_else(|| Error::invalid(invalid))
-            }
+            Some(text) => text
+                .ok()
+                .and_then(|text| parse(text.trim()))
+                .map(Some)
+                .ok_or_else(|| Error::invalid(invalid)),
         }
     }
 
@@ -40,9 +46,9 @@ impl Field {
         parse: impl FnOnce(&str) -> Option<T>,
     ) -> Result<Option<T>, Error> {
         match self.json() {
-            Some(digits) if !digits.starts_with('"') => {
-                parse(digits).map(Some).ok_or_else(|| Error::invalid(invalid))
-            }
+            Some(digits) if !digits.starts_with('"') => parse(digits)
+                .map(Some)
+                .ok_or_else(|| Error::invalid(invalid)),
             _ => self.text(invalid, parse),
         }
     }
@@ -56,19 +62,25 @@ impl Field {
         let invalid = format!(
             "{name} must be a string of at most {MAX_LABEL_CHARS} characters, without control characters"
         );
-        let is_label =
-            |text: &str| text.chars().count() <= MAX_LABEL_CHARS && !text.contains(char::is_control);
+        let is_label = |text: &str| {
+            text.chars().count() <= MAX_LABEL_CHARS && !text.contains(char::is_control)
+        };
         self.text(&invalid, |text| is_label(text).then(|| text.to_owned()))
     }
 
     /// A few sentences, which may span lines.
     pub fn prose(&self, name: &str) -> Result<Option<String>, Error> {
         let invalid = format!("{name} must be a string of at most {MAX_PROSE_CHARS} characters");
-        self.text(&invalid, |text| (text.chars().count() <= MAX_PROSE_CHARS).then(|| text.to_owned()))
+        self.text(&invalid, |text| {
+            (text.chars().count() <= MAX_PROSE_CHARS).then(|| text.to_owned())
+        })
     }
 
     pub fn escrow(&self) -> Result<EscrowRef, Error> {
-        required("escrowId", self.text("Invalid escrowId format", EscrowRef::parse)?)
+        required(
+            "escrowId",
+            self.text("Invalid escrowId format", EscrowRef::parse)?,
+        )
     }
 
     /// The transaction that a report names. Only a dry run may leave it out.
@@ -85,14 +97,16 @@ impl Field {
     pub fn refuse_dry_run(&self) -> Result<(), Error> {
         match self.json() {
             None | Some("false") => Ok(()),
-            Some(_) => {
-                Err(Error::invalid("dryRun belongs in the query, as ?dryRun=true, and not in the body"))
-            }
+            Some(_) => Err(Error::invalid(
+                "dryRun belongs in the query, as ?dryRun=true, and not in the body",
+            )),
         }
     }
 
     pub fn asset(&self, issuer: Option<&str>) -> Result<Option<Asset>, Error> {
-        self.label("asset")?.map(|text| Asset::requested(&text, issuer).map_err(Error::invalid)).transpose()
+        self.label("asset")?
+            .map(|text| Asset::requested(&text, issuer).map_err(Error::invalid))
+            .transpose()
     }
 
     pub fn optional_hash(&self) -> Result<Option<TxHash>, Error> {
@@ -104,7 +118,9 @@ impl Field {
 
     pub fn contract_id(&self) -> Result<Option<String>, Error> {
         let invalid = "Invalid contractId format: it starts with C, and has at most 256 printable ASCII characters without spaces";
-        self.text(invalid, |text| is_contract_id(text).then(|| text.to_owned()))
+        self.text(invalid, |text| {
+            is_contract_id(text).then(|| text.to_owned())
+        })
     }
 
     pub fn amount(&self) -> Result<Option<Amount>, Error> {
@@ -119,13 +135,23 @@ impl Field {
     }
 
     pub fn on_chain_id(&self) -> Result<Option<u64>, Error> {
-        self.number(&format!("onChainId must be a non-negative integer, at most {}", u64::MAX), whole_number)
+        self.number(
+            &format!(
+                "onChainId must be a non-negative integer, at most {}",
+                u64::MAX
+            ),
+            whole_number,
+        )
     }
 
     fn ledger(&self) -> Result<Option<u32>, Error> {
-        self.number(&format!("ledger must be a non-negative integer, at most {}", u32::MAX), |digits| {
-            whole_number(digits)?.try_into().ok()
-        })
+        self.number(
+            &format!(
+                "ledger must be a non-negative integer, at most {}",
+                u32::MAX
+            ),
+            |digits| whole_number(digits)?.try_into().ok(),
+        )
     }
 }
 
@@ -138,5 +164,6 @@ pub fn object<T: DeserializeOwned>(what: &str, json: &str) -> Result<T, Error> {
     if !json.trim_start().starts_with('{') {
         return Err(Error::invalid(format!("{what} must be a JSON object")));
     }
-    serde_json::from_str(json).map_err(|error| Error::invalid(format!("{what} is not valid JSON: {error}")))
+    serde_json::from_str(json)
+        .map_err(|error| Error::invalid(format!("{what} is not valid JSON: {error}")))
 }

@@ -36,40 +36,63 @@ pub async fn read_bytes(request: Request, deadline: Instant) -> Result<Bytes, Er
     if is_declared_too_large(&parts.headers) {
         // What is on its way is taken in for a moment, for the same reason as below.
         if !parts.headers.contains_key(header::EXPECT) {
-            tokio::spawn(timeout(DISCARD_TIME, body.into_data_stream().try_for_each(async |_| Ok(()))));
+            tokio::spawn(timeout(
+                DISCARD_TIME,
+                body.into_data_stream().try_for_each(async |_| Ok(())),
+            ));
         }
         return Err(too_large());
     }
     // It is read even when it will be refused, or the client may see a reset connection instead of the reply.
-    let bytes = timeout_at(deadline, to_bytes(body, MAX_BODY_BYTES)).await.map_err(|_| too_slow())?;
+    let bytes = timeout_at(deadline, to_bytes(body, MAX_BODY_BYTES))
+        .await
+        .map_err(|_| too_slow())?;
     let bytes = bytes.map_err(unreadable)?;
     // The layer that inflates a body removes this header, so any encoding that is left is unknown.
-    if parts.headers.get(header::CONTENT_ENCODING).is_some_and(|it| !it.is_empty() && it != "identity") {
-        return Err(Error::invalid("Content-Encoding must be gzip or deflate, or absent"));
+    if parts
+        .headers
+        .get(header::CONTENT_ENCODING)
+        .is_some_and(|it| !it.is_empty() && it != "identity")
+    {
+        return Err(Error::invalid(
+            "Content-Encoding must be gzip or deflate, or absent",
+        ));
     }
-    match parts.headers.get(header::CONTENT_TYPE).and_then(|it| it.to_str().ok()?.parse::<Mime>().ok()) {
+    match parts
+        .headers
+        .get(header::CONTENT_TYPE)
+        .and_then(|it| it.to_str().ok()?.parse::<Mime>().ok())
+    {
         Some(mime) if mime.essence_str() == mime::APPLICATION_JSON.essence_str() => Ok(bytes),
         _ => Err(Error::invalid("Content-Type must be application/json")),
     }
 }
 
 pub fn is_declared_too_large(headers: &HeaderMap) -> bool {
-    let length = headers.get(header::CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse::<u64>().ok());
+    let length = headers
+        .get(header::CONTENT_LENGTH)
+        .and_then(|it| it.to_str().ok()?.parse::<u64>().ok());
     length > Some(MAX_BODY_BYTES as u64)
 }
 
 fn too_large() -> Error {
-    let message = "The request body is larger than 64 KiB".to_owned();
-    Error::BadRequest { code: ErrorCode::BodyTooLarge, message }
+    Error::other(
+        ErrorCode::BodyTooLarge,
+        "The request body is larger than 64 KiB",
+    )
 }
 
 fn too_slow() -> Error {
-    let message = "The request body did not arrive in time".to_owned();
-    Error::BadRequest { code: ErrorCode::RequestTimeout, message }
+    Error::other(
+        ErrorCode::RequestTimeout,
+        "The request body did not arrive in time",
+    )
 }
 
 fn unreadable(error: axum::Error) -> Error {
-    let mut causes = successors(Some(&error as &dyn std::error::Error), |cause| (*cause).source());
+    let mut causes = successors(Some(&error as &dyn std::error::Error), |cause| {
+        (*cause).source()
+    });
     if causes.any(|cause| cause.is::<LengthLimitError>()) {
         return too_large();
     }

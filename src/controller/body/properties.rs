@@ -15,8 +15,7 @@ fn release(body: &str) -> Result<Request, Error> {
 }
 
 fn funded_amount(json: &str) -> Result<Amount, Error> {
-    let rest =
-        r#""deliveryId":"507f191e810c19729de860ea","contractId":"C1","transactionHash":"h","asset":"XLM""#;
+    let rest = r#""deliveryId":"507f191e810c19729de860ea","contractId":"C1","transactionHash":"h","asset":"XLM""#;
     match parse::<FundBody>(format!(r#"{{{rest},"amount":{json}}}"#).as_bytes())?
         .into_request(false)?
         .operation

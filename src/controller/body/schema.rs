@@ -4,27 +4,48 @@
 use utoipa::openapi::schema::{AnyOfBuilder, ObjectBuilder, Type};
 
 pub fn ledger() -> AnyOfBuilder {
-    optional_whole(u32::MAX.into()).description(Some("The transaction's ledger")).examples([12345])
+    optional_whole(u32::MAX.into())
+        .description(Some("The transaction's ledger"))
+        .examples([12345])
 }
 
 pub fn on_chain_id() -> AnyOfBuilder {
-    optional_whole(u64::MAX).description(Some("The escrow's number inside its contract")).examples([7])
+    optional_whole(u64::MAX)
+        .description(Some("The escrow's number inside its contract"))
+        .examples([7])
 }
 
 pub fn amount() -> AnyOfBuilder {
-    let number =
-        ObjectBuilder::new().schema_type(Type::Number).minimum(Some(1e-7)).exclusive_maximum(Some(1e27));
+    let number = ObjectBuilder::new()
+        .schema_type(Type::Number)
+        .minimum(Some(1e-7))
+        .exclusive_maximum(Some(1e27));
     AnyOfBuilder::new()
         .item(number)
-        .item(ObjectBuilder::new().schema_type(Type::String).pattern(Some(QUOTED_AMOUNT)))
-        .description(Some("At most 7 decimals; never rounded. Quotes keep digits that a double would lose."))
+        .item(
+            ObjectBuilder::new()
+                .schema_type(Type::String)
+                .pattern(Some(QUOTED_AMOUNT)),
+        )
+        .description(Some(
+            "At most 7 decimals; never rounded. Quotes keep digits that a double would lose.",
+        ))
         .examples([1000])
 }
 
 pub fn payer_amount() -> AnyOfBuilder {
     amount()
-        .item(ObjectBuilder::new().schema_type(Type::Integer).minimum(Some(0)).maximum(Some(0)))
-        .item(ObjectBuilder::new().schema_type(Type::String).pattern(Some(r"^\s*0(\.0+)?\s*$")))
+        .item(
+            ObjectBuilder::new()
+                .schema_type(Type::Integer)
+                .minimum(Some(0))
+                .maximum(Some(0)),
+        )
+        .item(
+            ObjectBuilder::new()
+                .schema_type(Type::String)
+                .pattern(Some(r"^\s*0(\.0+)?\s*$")),
+        )
         .description(Some(
             "What went back to the payer, from 0 to the escrow's amount. The payee got the rest",
         ))
@@ -34,7 +55,9 @@ pub fn payer_amount() -> AnyOfBuilder {
 pub fn whole_amount() -> AnyOfBuilder {
     amount()
         .item(ObjectBuilder::new().schema_type(Type::Null))
-        .description(Some("Optional. Anything but the escrow's whole amount is refused"))
+        .description(Some(
+            "Optional. Anything but the escrow's whole amount is refused",
+        ))
 }
 
 const QUOTED_AMOUNT: &str = r"^\s*([1-9][0-9]{0,26}(\.[0-9]{1,7})?|0\.[0-9]{0,6}[1-9]0*)\s*$";
@@ -42,7 +65,16 @@ const QUOTED_AMOUNT: &str = r"^\s*([1-9][0-9]{0,26}(\.[0-9]{1,7})?|0\.[0-9]{0,6}
 fn optional_whole(maximum: u64) -> AnyOfBuilder {
     let quoted = format!(r"^\s*([0-9]{{1,{}}}(\.0+)?)?\s*$", maximum.ilog10());
     AnyOfBuilder::new()
-        .item(ObjectBuilder::new().schema_type(Type::Integer).minimum(Some(0)).maximum(Some(maximum)))
-        .item(ObjectBuilder::new().schema_type(Type::String).pattern(Some(quoted)))
+        .item(
+            ObjectBuilder::new()
+                .schema_type(Type::Integer)
+                .minimum(Some(0))
+                .maximum(Some(maximum)),
+        )
+        .item(
+            ObjectBuilder::new()
+                .schema_type(Type::String)
+                .pattern(Some(quoted)),
+        )
         .item(ObjectBuilder::new().schema_type(Type::Null))
 }

@@ -1,36 +1,13 @@
 //! Funding an escrow.
 
-use std::sync::Arc;
-
-use axum::{
-    http::{HeaderMap, HeaderName, StatusCode, header},
-    response::{IntoResponse, Response},
-};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use utoipa::ToSchema;
 
-use super::{Change, ChangeParams, EscrowData, ReadChange, reply};
 use crate::{
-    controller::{
-        ApiError,
-        body::{Field, object, required, schema},
-        reply::Success,
-    },
-    domain::{Action, EscrowRef, Fund, NewDelivery, Operation, Request, Timestamp},
-    service::{Error, Submitted},
+    controller::body::{Field, object, required, schema},
+    domain::{EscrowRef, Fund, NewDelivery, Operation, Request},
+    service::Error,
 };
-
-pub const PREFERENCE_APPLIED: HeaderName = HeaderName::from_static("preference-applied");
-const RESPOND_ASYNC: &str = "respond-async";
-/// A ledger closes about every five seconds.
-const POLL_SECONDS: &str = "5";
-
-#[derive(Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct WaitingData {
-    /// The report is forgotten if its transaction has not appeared by then.
-    waiting_until: Timestamp,
-}
 
 /// Spaces around values and unknown fields are ignored.
 #[derive(Deserialize, ToSchema)]
@@ -87,7 +64,11 @@ impl FundBody {
         let contract_id = required("contractId", self.contract_id.contract_id()?)?;
         let evidence = self.transaction_hash.evidence(&self.ledger, is_dry_run)?;
         let amount = required("amount", self.amount.amount()?)?;
-        let asset = required("asset", self.asset.asset(self.asset_issuer.label("assetIssuer")?.as_deref())?)?;
+        let asset = required(
+            "asset",
+            self.asset
+                .asset(self.asset_issuer.label("assetIssuer")?.as_deref())?,
+        )?;
         let funding = Fund {
             delivery,
             contract_id,
@@ -99,7 +80,11 @@ impl FundBody {
             create_delivery: self.create_delivery.json().map(new_delivery).transpose()?,
         };
         let operation = Operation::Fund(Box::new(funding));
-        Ok(Request { target: EscrowRef::Delivery(delivery), operation, evidence })
+        Ok(Request {
+            target: EscrowRef::Delivery(delivery),
+            operation,
+            evidence,
+        })
     }
 }
 
@@ -110,45 +95,4 @@ fn new_delivery(json: &str) -> Result<NewDelivery, Error> {
         driver_id: body.driver_id.label("createDelivery.driverId")?,
         recipient: body.recipient.id("createDelivery.recipient")?,
     })
-}
-
-/// Fund an escrow
-///
-/// Records a `locked` escrow for a delivery, or locks its `pending` one, and moves a `pending`
-/// delivery to `funded`. A delivery has one escrow. Allowed for `admin` and `service`, and
-/// under full proof also for the delivery's customer.
-#[utoipa::path(post, path = "/api/v1/escrow/fund", tag = "escrow", request_body = FundBody, params(
-    ChangeParams,
-    ("Prefer" = Option<String>, Header, example = "respond-async",
-        description = "Under proof, `respond-async` has a funding kept until its transaction is on chain"),
-), responses(
-    (status = 202, description = "Kept until its transaction appears. Repeat the request to learn the outcome", body = Success<WaitingData>,
-        headers(("Retry-After" = u32, description = "In seconds"))),
-    (status = 201, description = "Funded", body = Success<EscrowData>),
-    (status = 200, description = "Funded by an earlier request with the same hash", body = Success<EscrowData>,
-        headers(("Idempotent-Replayed" = String, description = "`true`"))),
-))]
-pub async fn fund(change: Change) -> Result<Response, ApiError> {
-    let may_wait = prefers_async(change.http.headers());
-    match change.read(FundBody::into_request).await? {
-        ReadChange { app, call, request: Ok(request), is_dry_run: false } if may_wait => Ok(
-            match Arc::clone(&app.changes).submit_or_keep(call, request).await.map_err(ApiError::logged)? {
-                Submitted::Applied(applied) => {
-                    reply(Action::Fund, applied.escrow.into(), applied.is_replay, false)
-                }
-                Submitted::WaitingUntil(waiting_until) => {
-                    let headers = [(header::RETRY_AFTER, POLL_SECONDS), (PREFERENCE_APPLIED, RESPOND_ASYNC)];
-                    let message = "The funding will be recorded when its transaction is on chain";
-                    (StatusCode::ACCEPTED, headers, Success::new(message, WaitingData { waiting_until }))
-                        .into_response()
-                }
-            },
-        ),
-        change => change.run(Action::Fund).await,
-    }
-}
-
-fn prefers_async(headers: &HeaderMap) -> bool {
-    let lists = headers.get_all("prefer").into_iter().filter_map(|value| value.to_str().ok());
-    lists.flat_map(|list| list.split([',', ';'])).any(|it| it.trim().eq_ignore_ascii_case(RESPOND_ASYNC))
 }

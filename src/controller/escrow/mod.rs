@@ -1,6 +1,5 @@
-//! `/api/v1/escrow`. Each operation's file holds its body and its handler; this one holds what they share.
+//! `/api/v1/escrow`: the handlers that change an escrow. The files beside this one read their bodies.
 
-pub mod correct;
 pub mod fund;
 pub mod read;
 pub mod resolve;
@@ -16,17 +15,18 @@ use axum::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use utoipa::ToSchema;
 
+use self::{resolve::ResolveBody, settle::SettleBody};
 use super::{
-    ApiError, App,
     body::{self, Field},
-    extract::Authenticated,
+    error::ApiError,
+    extract::{App, Authenticated},
     query::{self, ChangeParams},
     reply::Success,
     view::Escrow,
 };
 use crate::{
     domain::{Action, EscrowRef, Request},
-    service::{BadRequest, Call, Error, Lane},
+    service::{BadRequest, Call, Error, EscrowService},
 };
 
 pub const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
@@ -39,11 +39,47 @@ pub struct EscrowData {
     dry_run: Option<bool>,
 }
 
+/// Release an escrow
+///
+/// Moves a `locked` escrow to `released` and completes its delivery, exactly once. Allowed for
+/// `admin` and `service`. Under proof it may also be `expired`, and the delivery's customer may report it.
+#[utoipa::path(post, path = "/api/v1/escrow/release", tag = "escrow", request_body = SettleBody, params(ChangeParams), responses(
+    (status = 200, description = "Released, now or by an earlier request with the same hash", body = Success<EscrowData>,
+        headers(("Idempotent-Replayed" = String, description = "`true` on a repeat, which changed nothing"))),
+))]
+pub async fn release(change: Change) -> Result<Response, ApiError> {
+    change.run(Action::Release, SettleBody::into_release).await
+}
+
+/// Refund an escrow
+///
+/// Moves a `locked`, `disputed` or `expired` escrow to `refunded` and cancels its delivery unless
+/// that is finished. Allowed for `admin` and `service`, and under full proof for the delivery's customer.
+#[utoipa::path(post, path = "/api/v1/escrow/refund", tag = "escrow", request_body = SettleBody, params(ChangeParams), responses(
+    (status = 200, description = "Refunded, now or by an earlier request with the same hash", body = Success<EscrowData>,
+        headers(("Idempotent-Replayed" = String, description = "`true` on a repeat, which changed nothing"))),
+))]
+pub async fn refund(change: Change) -> Result<Response, ApiError> {
+    change.run(Action::Refund, SettleBody::into_refund).await
+}
+
+/// Resolve a dispute
+///
+/// Records who got what from a `locked`, `disputed` or `expired` escrow. It ends as `released` if the payer
+/// got nothing, `refunded` if everything, and otherwise `resolved`. Allowed for `admin` and `service`.
+#[utoipa::path(post, path = "/api/v1/escrow/resolve", tag = "escrow", request_body = ResolveBody, params(ChangeParams), responses(
+    (status = 200, description = "Resolved, now or by an earlier request with the same hash", body = Success<EscrowData>,
+        headers(("Idempotent-Replayed" = String, description = "`true` on a repeat, which changed nothing"))),
+))]
+pub async fn resolve(change: Change) -> Result<Response, ApiError> {
+    change.run(Action::Resolve, ResolveBody::into_request).await
+}
+
 /// A request to change an escrow. Its token is valid, and its body has not been read yet.
 pub struct Change {
     app: App,
     caller: Authenticated,
-    http: HttpRequest,
+    pub http: HttpRequest,
 }
 
 impl FromRequest<App> for Change {
@@ -52,36 +88,45 @@ impl FromRequest<App> for Change {
     async fn from_request(http: HttpRequest, app: &App) -> Result<Self, ApiError> {
         let (mut parts, body) = http.into_parts();
         let caller = Authenticated::from_request_parts(&mut parts, app).await?;
-        Ok(Self { app: Arc::clone(app), caller, http: HttpRequest::from_parts(parts, body) })
+        Ok(Self {
+            app: Arc::clone(app),
+            caller,
+            http: HttpRequest::from_parts(parts, body),
+        })
     }
 }
 
 impl Change {
     /// `into_request` is given the body, and whether this is a dry run. A bad body is passed on to
     /// the service, which audits the refusal.
-    async fn run<Body: DeserializeOwned>(
+    pub async fn run<Body: DeserializeOwned>(
         self,
         action: Action,
         into_request: impl FnOnce(Body, bool) -> Result<Request, Error>,
     ) -> Result<Response, ApiError> {
-        self.read(into_request).await?.run(action).await
+        let service = Arc::clone(&self.app.escrow_service);
+        let (change, request) = self.read(into_request).await?;
+        change.run(service, action, request).await
     }
 
-    async fn read<Body: DeserializeOwned>(
+    /// Reads the body, and then waits for a slot.
+    pub async fn read<Body: DeserializeOwned, T>(
         self,
-        into_request: impl FnOnce(Body, bool) -> Result<Request, Error>,
-    ) -> Result<ReadChange, ApiError> {
+        into_request: impl FnOnce(Body, bool) -> Result<T, Error>,
+    ) -> Result<(AdmittedChange, Result<T, BadRequest>), ApiError> {
         let Self { app, caller, http } = self;
         let params = Query::<ChangeParams>::try_from_uri(http.uri());
         let bytes = body::read_bytes(http, caller.deadline).await;
         let is_dry_run = query::is_dry_run(params)?;
-        let request = bytes.map_err(|error| bad_request(error, &[])).and_then(|bytes| {
-            body::parse(&bytes)
-                .and_then(|body| into_request(body, is_dry_run))
-                .map_err(|error| bad_request(error, &bytes))
-        });
-        let call = caller.begin(&app, Lane::Escrow).await?;
-        Ok(ReadChange { app, call, request, is_dry_run })
+        let request = bytes
+            .map_err(|error| bad_request(error, &[]))
+            .and_then(|bytes| {
+                body::parse(&bytes)
+                    .and_then(|body| into_request(body, is_dry_run))
+                    .map_err(|error| bad_request(error, &bytes))
+            });
+        let call = caller.take_slot(&app).await?;
+        Ok((AdmittedChange { call, is_dry_run }, request))
     }
 }
 
@@ -96,9 +141,18 @@ fn bad_request(error: Error, bytes: &[u8]) -> BadRequest {
     }
     let error = Box::new(error);
     let Ok(names) = body::parse::<Names>(bytes) else {
-        return BadRequest { error, target: None, hash: None };
+        return BadRequest {
+            error,
+            target: None,
+            hash: None,
+        };
     };
-    let delivery = names.delivery_id.id("deliveryId").ok().flatten().map(EscrowRef::Delivery);
+    let delivery = names
+        .delivery_id
+        .id("deliveryId")
+        .ok()
+        .flatten()
+        .map(EscrowRef::Delivery);
     BadRequest {
         error,
         target: names.escrow_id.escrow().ok().or(delivery),
@@ -106,32 +160,51 @@ fn bad_request(error: Error, bytes: &[u8]) -> BadRequest {
     }
 }
 
-struct ReadChange {
-    app: App,
-    call: Call,
-    request: Result<Request, BadRequest>,
-    is_dry_run: bool,
+/// A change that has its slot.
+pub struct AdmittedChange {
+    pub call: Call,
+    pub is_dry_run: bool,
 }
 
-impl ReadChange {
-    async fn run(self, action: Action) -> Result<Response, ApiError> {
-        let Self { app, call, request, is_dry_run } = self;
-        let applied = if is_dry_run {
-            Box::pin(app.changes.preview(&call, action, request.map_err(|bad| *bad.error))).await?
+impl AdmittedChange {
+    pub async fn run(
+        self,
+        service: Arc<EscrowService>,
+        action: Action,
+        request: Result<Request, BadRequest>,
+    ) -> Result<Response, ApiError> {
+        let applied = if self.is_dry_run {
+            let request = request.map_err(|bad| *bad.error);
+            Box::pin(service.preview(&self.call, action, request)).await?
         } else {
-            Arc::clone(&app.changes).submit(call, action, request).await.map_err(ApiError::logged)?
+            service
+                .submit(self.call, action, request)
+                .await
+                .map_err(ApiError::logged)?
         };
-        Ok(reply(action, applied.escrow.into(), applied.is_replay, is_dry_run))
+
+        Ok(reply(
+            action,
+            applied.escrow.into(),
+            applied.is_replay,
+            self.is_dry_run,
+        ))
     }
 }
 
-fn reply(action: Action, escrow: Escrow, is_replay: bool, is_dry_run: bool) -> Response {
+pub fn reply(action: Action, escrow: Escrow, is_replay: bool, is_dry_run: bool) -> Response {
     let message = if is_dry_run {
         "This is what would be stored; nothing was changed".to_owned()
     } else {
-        format!("Escrow {} successfully", action.profile().past_tense)
+        format!("Escrow {} successfully", action.past_tense())
     };
-    let reply = Success::new(message, EscrowData { escrow, dry_run: is_dry_run.then_some(true) });
+    let reply = Success::new(
+        message,
+        EscrowData {
+            escrow,
+            dry_run: is_dry_run.then_some(true),
+        },
+    );
     match action {
         _ if is_replay => ([(REPLAYED, "true")], reply).into_response(),
         Action::Fund if !is_dry_run => (StatusCode::CREATED, reply).into_response(),

@@ -4,7 +4,12 @@ use axum::extract::State;
 
 use super::EscrowData;
 use crate::{
-    controller::{ApiError, App, extract::Segment, reply::Success, view::Escrow},
+    controller::{
+        error::ApiError,
+        extract::{App, Segment},
+        reply::Success,
+        view::Escrow,
+    },
     domain::{EscrowRef, is_word},
     service::{Call, Error},
 };
@@ -25,7 +30,13 @@ pub async fn by_id(
     Segment(id): Segment,
 ) -> Result<Success<EscrowData>, ApiError> {
     let name = EscrowRef::parse(&id).ok_or_else(|| Error::invalid("Invalid escrowId format"))?;
-    Ok(Success::new(RETRIEVED, EscrowData { escrow: read(&app, &call, name).await?, dry_run: None }))
+    Ok(Success::new(
+        RETRIEVED,
+        EscrowData {
+            escrow: read(&app, &call, name).await?,
+            dry_run: None,
+        },
+    ))
 }
 
 /// Read a delivery's escrow
@@ -38,8 +49,13 @@ pub async fn by_delivery(
     call: Call,
     Segment(id): Segment,
 ) -> Result<Success<Escrow>, ApiError> {
-    let delivery = id.parse().map_err(|_| Error::invalid("Invalid deliveryId format"))?;
-    Ok(Success::new(RETRIEVED, read(&app, &call, EscrowRef::Delivery(delivery)).await?))
+    let delivery = id
+        .parse()
+        .map_err(|_| Error::invalid("Invalid deliveryId format"))?;
+    Ok(Success::new(
+        RETRIEVED,
+        read(&app, &call, EscrowRef::Delivery(delivery)).await?,
+    ))
 }
 
 /// Read a contract's escrow
@@ -55,7 +71,10 @@ pub async fn by_contract(
     if !is_word(&id) {
         return Err(Error::invalid("Invalid contractId format").into());
     }
-    Ok(Success::new(RETRIEVED, read(&app, &call, EscrowRef::Contract(id)).await?))
+    Ok(Success::new(
+        RETRIEVED,
+        read(&app, &call, EscrowRef::Contract(id)).await?,
+    ))
 }
 
 async fn read(app: &App, call: &Call, name: EscrowRef) -> Result<Escrow, Error> {

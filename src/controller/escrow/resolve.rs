@@ -1,17 +1,11 @@
 //! Resolving a dispute.
 
-use axum::response::Response;
 use serde::Deserialize;
 use utoipa::ToSchema;
 
-use super::{Change, ChangeParams, EscrowData};
 use crate::{
-    controller::{
-        ApiError,
-        body::{Field, required, schema},
-        reply::Success,
-    },
-    domain::{Action, Annotate, DeliveryStep, Operation, Request, Resolve},
+    controller::body::{Field, required, schema},
+    domain::{Annotate, DeliveryStep, Operation, Request, Resolve},
     service::Error,
 };
 
@@ -45,13 +39,22 @@ impl ResolveBody {
         let target = self.escrow_id.escrow()?;
         let evidence = self.transaction_hash.evidence(&self.ledger, is_dry_run)?;
         let payer_amount = self.payer_amount.payer_amount()?;
-        let delivery_status =
-            self.delivery_status.text("deliveryStatus must be completed or cancelled", delivery_step)?;
+        let delivery_status = self.delivery_status.text(
+            "deliveryStatus must be completed or cancelled",
+            delivery_step,
+        )?;
         let resolution = Resolve {
             payer_amount: required("payerAmount", payer_amount)?,
-            notes: Annotate { reason: self.reason.prose("reason")?, delivery_status },
+            notes: Annotate {
+                reason: self.reason.prose("reason")?,
+                delivery_status,
+            },
         };
-        Ok(Request { target, operation: Operation::Resolve(resolution), evidence })
+        Ok(Request {
+            target,
+            operation: Operation::Resolve(resolution),
+            evidence,
+        })
     }
 }
 
@@ -61,16 +64,4 @@ fn delivery_step(status: &str) -> Option<DeliveryStep> {
         "cancelled" | "canceled" => Some(DeliveryStep::CancelRegardless),
         _ => None,
     }
-}
-
-/// Resolve a dispute
-///
-/// Records who got what from a `locked`, `disputed` or `expired` escrow. It ends as `released` if the payer
-/// got nothing, `refunded` if everything, and otherwise `resolved`. Allowed for `admin` and `service`.
-#[utoipa::path(post, path = "/api/v1/escrow/resolve", tag = "escrow", request_body = ResolveBody, params(ChangeParams), responses(
-    (status = 200, description = "Resolved, now or by an earlier request with the same hash", body = Success<EscrowData>,
-        headers(("Idempotent-Replayed" = String, description = "`true` on a repeat, which changed nothing"))),
-))]
-pub async fn resolve(change: Change) -> Result<Response, ApiError> {
-    change.run(Action::Resolve, ResolveBody::into_request).await
 }

@@ -1,17 +1,11 @@
 //! Releasing and refunding an escrow, which take the same body.
 
-use axum::response::Response;
 use serde::Deserialize;
 use utoipa::ToSchema;
 
-use super::{Change, ChangeParams, EscrowData};
 use crate::{
-    controller::{
-        ApiError,
-        body::{Field, schema},
-        reply::Success,
-    },
-    domain::{Action, Amount, Operation, Refund, Release, Request},
+    controller::body::{Field, schema},
+    domain::{Amount, Operation, Refund, Release, Request},
     service::Error,
 };
 
@@ -40,7 +34,7 @@ impl SettleBody {
         self.into_request(|amount| Operation::Release(Release { amount }), is_dry_run)
     }
 
-    fn into_refund(self, is_dry_run: bool) -> Result<Request, Error> {
+    pub fn into_refund(self, is_dry_run: bool) -> Result<Request, Error> {
         self.into_request(|amount| Operation::Refund(Refund { amount }), is_dry_run)
     }
 
@@ -52,34 +46,11 @@ impl SettleBody {
         self.dry_run.refuse_dry_run()?;
         Ok(Request {
             target: self.escrow_id.escrow()?,
-            operation: operation(
-                self.amount.number("amount must be a number: the escrow's whole amount", Amount::parse)?,
-            ),
+            operation: operation(self.amount.number(
+                "amount must be a number: the escrow's whole amount",
+                Amount::parse,
+            )?),
             evidence: self.transaction_hash.evidence(&self.ledger, is_dry_run)?,
         })
     }
-}
-
-/// Release an escrow
-///
-/// Moves a `locked` escrow to `released` and completes its delivery, exactly once. Allowed for
-/// `admin` and `service`. Under proof it may also be `expired`, and the delivery's customer may report it.
-#[utoipa::path(post, path = "/api/v1/escrow/release", tag = "escrow", request_body = SettleBody, params(ChangeParams), responses(
-    (status = 200, description = "Released, now or by an earlier request with the same hash", body = Success<EscrowData>,
-        headers(("Idempotent-Replayed" = String, description = "`true` on a repeat, which changed nothing"))),
-))]
-pub async fn release(change: Change) -> Result<Response, ApiError> {
-    change.run(Action::Release, SettleBody::into_release).await
-}
-
-/// Refund an escrow
-///
-/// Moves a `locked`, `disputed` or `expired` escrow to `refunded` and cancels its delivery unless
-/// that is finished. Allowed for `admin` and `service`, and under full proof for the delivery's customer.
-#[utoipa::path(post, path = "/api/v1/escrow/refund", tag = "escrow", request_body = SettleBody, params(ChangeParams), responses(
-    (status = 200, description = "Refunded, now or by an earlier request with the same hash", body = Success<EscrowData>,
-        headers(("Idempotent-Replayed" = String, description = "`true` on a repeat, which changed nothing"))),
-))]
-pub async fn refund(change: Change) -> Result<Response, ApiError> {
-    change.run(Action::Refund, SettleBody::into_refund).await
 }

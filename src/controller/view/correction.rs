@@ -27,7 +27,15 @@ pub enum Changed {
 }
 
 impl From<domain::Correction> for Correction {
-    fn from(domain::Correction { at, explanation, before, after, .. }: domain::Correction) -> Self {
+    fn from(
+        domain::Correction {
+            at,
+            explanation,
+            before,
+            after,
+            ..
+        }: domain::Correction,
+    ) -> Self {
         let (by, reason) = explanation.map(|it| (it.by, it.reason)).unzip();
         let show = |value| match value {
             domain::FieldValue::Text(text) => Changed::Text(text),
@@ -35,7 +43,18 @@ impl From<domain::Correction> for Correction {
             domain::FieldValue::Number(amount) => Changed::Text(amount.to_string()),
             domain::FieldValue::Time(time) => Changed::Text(time.to_rfc3339()),
         };
-        let all = |values: FieldValues| values.into_iter().map(|(name, value)| (name, show(value))).collect();
-        Self { at, by, reason, before: all(before), after: all(after) }
+        let all = |values: FieldValues| {
+            values
+                .into_iter()
+                .map(|(name, value)| (name, show(value)))
+                .collect()
+        };
+        Self {
+            at,
+            by,
+            reason,
+            before: all(before),
+            after: all(after),
+        }
     }
 }

@@ -65,9 +65,18 @@ impl From<domain::Escrow> for Escrow {
             resolved_at: escrow.resolved_at,
             resolution_notes: escrow.resolution_notes,
             settlement: escrow.settlement.map(Settlement::from),
-            transactions: escrow.transactions.into_iter().map(Transaction::from).collect(),
-            corrections: (!escrow.corrections.is_empty())
-                .then(|| escrow.corrections.into_iter().map(Correction::from).collect()),
+            transactions: escrow
+                .transactions
+                .into_iter()
+                .map(Transaction::from)
+                .collect(),
+            corrections: (!escrow.corrections.is_empty()).then(|| {
+                escrow
+                    .corrections
+                    .into_iter()
+                    .map(Correction::from)
+                    .collect()
+            }),
             created_at: escrow.created_at,
             updated_at: escrow.updated_at,
         }
@@ -90,7 +99,13 @@ pub struct Settlement {
 }
 
 impl From<domain::Settlement> for Settlement {
-    fn from(domain::Settlement { payer_amount, payee_amount, fee_amount }: domain::Settlement) -> Self {
+    fn from(
+        domain::Settlement {
+            payer_amount,
+            payee_amount,
+            fee_amount,
+        }: domain::Settlement,
+    ) -> Self {
         Self {
             payer_amount_text: payer_amount.to_string(),
             payee_amount_text: payee_amount.to_string(),
@@ -118,7 +133,19 @@ pub struct Transaction {
 }
 
 impl From<domain::Transaction> for Transaction {
-    fn from(domain::Transaction { hash, kind, ledger, recorded_at }: domain::Transaction) -> Self {
-        Self { hash, kind, ledger, recorded_at }
+    fn from(
+        domain::Transaction {
+            hash,
+            kind,
+            ledger,
+            recorded_at,
+        }: domain::Transaction,
+    ) -> Self {
+        Self {
+            hash,
+            kind,
+            ledger,
+            recorded_at,
+        }
     }
 }

@@ -28,13 +28,29 @@ pub struct HeldLocks {
 }
 
 impl From<ActiveLock> for HeldLock {
-    fn from(ActiveLock { escrow_id, key, ttl_ms, holder, .. }: ActiveLock) -> Self {
-        Self { escrow_id, key, ttl_ms, holder }
+    fn from(
+        ActiveLock {
+            escrow_id,
+            key,
+            ttl_ms,
+            holder,
+            ..
+        }: ActiveLock,
+    ) -> Self {
+        Self {
+            escrow_id,
+            key,
+            ttl_ms,
+            holder,
+        }
     }
 }
 
 impl From<ActiveLocks> for HeldLocks {
     fn from(ActiveLocks { locks, truncated }: ActiveLocks) -> Self {
-        Self { locks: locks.into_iter().map(Into::into).collect(), truncated }
+        Self {
+            locks: locks.into_iter().map(Into::into).collect(),
+            truncated,
+        }
     }
 }

@@ -2,14 +2,12 @@
 //!
 //! The follower or a customer may have reported the money first, so these notes can be added afterwards.
 
-use super::{Case, Profile, Rules, resolve};
-use crate::domain::{Actor, DeliveryStep, Escrow, Refusal};
-
-pub const PROFILE: Profile = Profile {
-    past_tense: "annotated",
-    may_ask: resolve::PROFILE.may_ask,
-    event: |_| Some("escrow.annotated"),
+use super::{
+    refusal::Refusal,
+    request::Actor,
+    rules::{Case, Rules},
 };
+use crate::domain::escrow::{DeliveryStep, Escrow};
 
 #[derive(Clone, Debug, Default)]
 pub struct Annotate {
@@ -57,7 +55,10 @@ impl Annotate {
         }
 
         // A status that was asked for before is not set again, since the delivery may have moved on.
-        let step = self.delivery_status.clone().filter(|_| escrow.resolved_delivery_status.is_none())?;
+        let step = self
+            .delivery_status
+            .clone()
+            .filter(|_| escrow.resolved_delivery_status.is_none())?;
         escrow.resolved_delivery_status = Some(step.status().to_owned());
         case.delivery().and(Some(step))
     }

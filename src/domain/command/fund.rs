@@ -3,21 +3,13 @@
 use serde::{Deserialize, Serialize};
 use serde_with::{As, DisplayFromStr};
 
-use super::{Case, Profile, Rules};
-use crate::domain::{
-    Amount, Asset, Delivery, DeliveryStep, Escrow, Id, NewDelivery, Refusal, State, TransactionKind,
-    is_same_code,
+use super::{
+    refusal::Refusal,
+    rules::{Case, Rules},
 };
-
-pub const PROFILE: Profile = Profile {
-    past_tense: "funded",
-    may_ask: |caller, policy| {
-        caller.staff_unless(
-            policy.has_full_proof,
-            "Only an admin or a service may report a funding, because payments are not proved on chain here",
-        )
-    },
-    event: |_| Some("escrow.funded"),
+use crate::domain::{
+    escrow::{Delivery, DeliveryStep, Escrow, NewDelivery, State, TransactionKind},
+    value::{Amount, Asset, Id, is_same_code},
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,35 +37,61 @@ impl Rules for Fund {
                 .map_or(Ok(true), |field| Err(Refusal::FundedDifferently(field)));
         }
         // A contract funds each number once, so proof knows a repeat under a fee bump's other hash too.
-        Ok(case.escrow.is_funded() && case.command.proof().is_some_and(|it| it.is_about(case.escrow)))
+        Ok(case.escrow.is_funded()
+            && case
+                .command
+                .proof()
+                .is_some_and(|it| it.is_about(case.escrow)))
     }
 
     fn check(&self, case: &Case<'_>) -> Result<(), Refusal> {
         case.check_state(!case.escrow.is_funded() && !case.escrow.is_settled())?;
         case.check_hash_unused()?;
         let Some(delivery) = case.delivery() else {
-            return self.create_delivery.as_ref().map(drop).ok_or(Refusal::DeliveryNotFound);
+            return self
+                .create_delivery
+                .as_ref()
+                .map(drop)
+                .ok_or(Refusal::DeliveryNotFound);
         };
         // Staff may fund a pending escrow on other terms than were planned. Its customer may not.
         if case.command.actor.customer().is_some() {
             let names = ["pending escrow's amount", "pending escrow's asset"];
-            self.check_terms(case, Some(case.escrow.amount.clone()), case.escrow.named_asset(), names)?;
+            self.check_terms(
+                case,
+                Some(case.escrow.amount.clone()),
+                case.escrow.named_asset(),
+                names,
+            )?;
         }
         let agreed = delivery.terms.clone()?;
-        self.check_terms(case, agreed.amount, agreed.asset, ["escrowAmount", "escrowAsset"])?;
+        self.check_terms(
+            case,
+            agreed.amount,
+            agreed.asset,
+            ["escrowAmount", "escrowAsset"],
+        )?;
         delivery.check_active()?;
         if delivery.status_is("pending")
-            && delivery.fund_by.clone()?.is_some_and(|last| last <= case.paid_at())
+            && delivery
+                .fund_by
+                .clone()?
+                .is_some_and(|last| last <= case.paid_at())
         {
-            return Err(Refusal::DeliveryBlocked("was not funded before its fundBy time"));
+            return Err(Refusal::DeliveryBlocked(
+                "was not funded before its fundBy time",
+            ));
         }
         Ok(())
     }
 
     /// A pending escrow holds what was planned; the funding says what really moved.
     fn apply(&self, escrow: &mut Escrow, case: &Case<'_>) -> Result<Option<DeliveryStep>, Refusal> {
-        let agreed =
-            case.delivery().and_then(Delivery::agreed_asset).filter(|it| it.issuer.is_some()).cloned();
+        let agreed = case
+            .delivery()
+            .and_then(Delivery::agreed_asset)
+            .filter(|it| it.issuer.is_some())
+            .cloned();
         let asset = self.paid_asset(case, agreed.or(escrow.named_asset()).as_ref());
         (escrow.amount, escrow.asset, escrow.asset_issuer) =
             (self.amount.clone(), Some(asset.code), asset.issuer);
@@ -82,7 +100,10 @@ impl Rules for Fund {
         escrow.funded_by = self.funded_by.clone().or(escrow.funded_by.take());
         (escrow.state, escrow.locked_at) = (State::Locked, Some(case.moved_at()));
         escrow.expires_at = case.command.policy.expiry(escrow.expires_at, case.now);
-        let created = self.create_delivery.as_ref().filter(|_| case.delivery().is_none());
+        let created = self
+            .create_delivery
+            .as_ref()
+            .filter(|_| case.delivery().is_none());
         escrow.funded_for = created.map_or_else(|| case.people(), NewDelivery::people);
         case.list_transaction(escrow, TransactionKind::Fund);
         Ok(match case.delivery() {
@@ -108,13 +129,16 @@ impl Fund {
         })
     }
     pub fn named_asset(&self) -> Asset {
-        Asset { code: self.asset.clone(), issuer: self.asset_issuer.clone() }
+        Asset {
+            code: self.asset.clone(),
+            issuer: self.asset_issuer.clone(),
+        }
     }
 
     /// Where neither the request nor the chain names an issuer, it is the one that was agreed.
     fn paid_asset(&self, case: &Case<'_>, agreed: Option<&Asset>) -> Asset {
-        let agreed =
-            agreed.filter(|it| case.command.proof().is_none() && is_same_code(&it.code, &self.asset));
+        let agreed = agreed
+            .filter(|it| case.command.proof().is_none() && is_same_code(&it.code, &self.asset));
         Asset {
             code: self.asset.clone(),
             issuer: self.asset_issuer.clone().or_else(|| agreed?.issuer.clone()),
@@ -128,7 +152,9 @@ impl Fund {
         asset: Option<Asset>,
         [amount_name, asset_name]: [&'static str; 2],
     ) -> Result<(), Refusal> {
-        let other_amount = amount.filter(|it| *it != self.amount).map(|it| (amount_name, it.to_string()));
+        let other_amount = amount
+            .filter(|it| *it != self.amount)
+            .map(|it| (amount_name, it.to_string()));
         let other_asset = asset.filter(|it| !self.paid_asset(case, Some(it)).is_meant_by(it));
         match other_amount.or(other_asset.map(|it| (asset_name, it.to_string()))) {
             Some((field, agreed)) => Err(Refusal::TermsMismatch { field, agreed }),
@@ -155,9 +181,18 @@ impl Fund {
 
         [
             ("amount", escrow.amount != self.amount),
-            ("asset", escrow.asset.as_ref().is_some_and(|asset| !is_same_code(asset, &self.asset))),
+            (
+                "asset",
+                escrow
+                    .asset
+                    .as_ref()
+                    .is_some_and(|asset| !is_same_code(asset, &self.asset)),
+            ),
             ("assetIssuer", has_other_issuer),
-            ("contractId", escrow.contract_id.is_some() && !escrow.goes_by(&self.contract_id)),
+            (
+                "contractId",
+                escrow.contract_id.is_some() && !escrow.goes_by(&self.contract_id),
+            ),
             ("onChainId", has_other_number),
             ("fundedBy", has_other_payer),
         ]

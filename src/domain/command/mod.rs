@@ -1,13 +1,9 @@
-//! The operations on an escrow. Each has one file, which implements [`Rules`] for it.
+//! The operations on an escrow. Each has a file with its rules, and `decide` applies them.
 
+mod action;
 mod annotate;
-mod caller;
-mod code;
-mod correct;
 mod decide;
-mod dispute;
 mod fund;
-mod link;
 mod plan;
 mod refund;
 mod refusal;
@@ -16,70 +12,42 @@ mod request;
 mod resolve;
 mod rules;
 
-use strum::{EnumDiscriminants, EnumIter, IntoStaticStr};
+use std::sync::Arc;
 
-use self::rules::{Case, Profile, Rules};
 pub use self::{
+    action::Action,
     annotate::Annotate,
-    caller::*,
-    code::*,
-    correct::{Correct, OnChain},
-    decide::*,
-    dispute::Dispute,
+    decide::{Screened, decide, screen},
     fund::Fund,
-    link::Link,
-    plan::*,
+    plan::{Decision, Event, Facts, Plan},
     refund::Refund,
-    refusal::*,
+    refusal::{Refusal, Unreadable},
     release::Release,
-    request::*,
+    request::{Actor, Command, Policy, Request},
     resolve::Resolve,
+    rules::{Case, Planner},
 };
 
-/// [`Action`] is an operation's name alone, as audit entries and metrics spell it.
-#[derive(Clone, Debug, EnumDiscriminants)]
-#[strum_discriminants(name(Action), derive(EnumIter, IntoStaticStr), strum(serialize_all = "lowercase"))]
+#[derive(Clone, Debug)]
 pub enum Operation {
     Fund(Box<Fund>),
     Release(Release),
     Refund(Refund),
     Resolve(Resolve),
     Annotate(Annotate),
-    Dispute(Dispute),
-    Link(Link),
-    Correct(Box<Correct>),
+    /// A feature's own operation, such as a correction.
+    Custom(Arc<dyn Planner>),
 }
 
 impl Operation {
-    pub(in crate::domain) fn rules(&self) -> &dyn Rules {
+    pub fn action(&self) -> Action {
         match self {
-            Self::Fund(it) => &**it,
-            Self::Release(it) => it,
-            Self::Refund(it) => it,
-            Self::Resolve(it) => it,
-            Self::Annotate(it) => it,
-            Self::Dispute(it) => it,
-            Self::Link(it) => it,
-            Self::Correct(it) => &**it,
-        }
-    }
-}
-
-impl Action {
-    pub fn name(self) -> &'static str {
-        self.into()
-    }
-
-    pub fn profile(self) -> Profile {
-        match self {
-            Self::Fund => fund::PROFILE,
-            Self::Release => release::PROFILE,
-            Self::Refund => refund::PROFILE,
-            Self::Resolve => resolve::PROFILE,
-            Self::Annotate => annotate::PROFILE,
-            Self::Dispute => dispute::PROFILE,
-            Self::Link => link::PROFILE,
-            Self::Correct => correct::PROFILE,
+            Self::Fund(_) => Action::Fund,
+            Self::Release(_) => Action::Release,
+            Self::Refund(_) => Action::Refund,
+            Self::Resolve(_) => Action::Resolve,
+            Self::Annotate(_) => Action::Annotate,
+            Self::Custom(planner) => planner.action(),
         }
     }
 }

@@ -1,7 +1,11 @@
 //! What a decision rests on, and what it comes to.
 
+use super::{refusal::Unreadable, rules::Case};
 use crate::domain::{
-    AuditEntry, Delivery, DeliveryChange, Discrepancy, Escrow, Event, Timestamp, Unreadable,
+    audit::{AuditEntry, Stamp},
+    escrow::{Delivery, DeliveryChange, DeliveryStep, Escrow},
+    proof::{Discrepancy, Evidence},
+    value::Timestamp,
 };
 
 /// What the database holds that bears on one command.
@@ -12,6 +16,7 @@ pub struct Facts {
     /// The wallets of the delivery's drivers. They are read only for a proved payout.
     pub driver_wallets: Vec<String>,
     pub has_open_dispute: bool,
+    /// Whether another escrow lists one of the command's hashes.
     pub hash_used_elsewhere: bool,
     /// When a correction last took the command's proved payment off an escrow.
     pub undone_at: Option<Timestamp>,
@@ -22,6 +27,16 @@ pub enum Decision {
     Apply(Box<Plan>),
     /// This very command has already been applied.
     Replay(Box<Escrow>),
+}
+
+impl Decision {
+    pub fn apply(plan: Plan) -> Self {
+        Self::Apply(Box::new(plan))
+    }
+
+    pub fn replay(escrow: &Escrow) -> Self {
+        Self::Replay(Box::new(escrow.clone()))
+    }
 }
 
 /// Everything that one command writes. The store applies all of it or none, and never asks which
@@ -40,4 +55,55 @@ pub struct Plan {
     /// Whether another escrow already lists the new transaction, which moved the money of both.
     pub is_hash_shared: bool,
     pub discrepancies: Vec<Discrepancy>,
+}
+
+impl Plan {
+    /// The plan that leaves the case's escrow as `escrow`, and takes its delivery this `step`.
+    pub fn new(
+        case: &Case<'_>,
+        stamp: Stamp,
+        mut escrow: Escrow,
+        step: Option<DeliveryStep>,
+    ) -> Self {
+        let command = case.command;
+        escrow.updated_at = Some(stamp.at);
+
+        let delivery = escrow
+            .delivery
+            .zip(step)
+            .map(|(id, step)| DeliveryChange { id, step });
+        let event_type = command.action().event_type(&escrow);
+
+        Self {
+            event: event_type.map(|kind| Event::new(kind, case.delivery(), delivery.as_ref())),
+            audit: AuditEntry::of(command, stamp).moving(&escrow),
+            was_settled: case.escrow.is_settled(),
+            idempotency_key: command.evidence.as_ref().map(Evidence::idempotency_key),
+            is_hash_shared: case.facts.hash_used_elsewhere,
+            discrepancies: Vec::new(),
+            delivery,
+            escrow,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Event {
+    pub kind: &'static str,
+    /// The delivery's status after the change.
+    pub delivery_status: Option<String>,
+}
+
+impl Event {
+    pub fn new(
+        kind: &'static str,
+        delivery: Option<&Delivery>,
+        change: Option<&DeliveryChange>,
+    ) -> Self {
+        let changed_status = change.map(|change| change.step.status().to_owned());
+        Self {
+            kind,
+            delivery_status: changed_status.or_else(|| delivery?.status.clone().ok()),
+        }
+    }
 }

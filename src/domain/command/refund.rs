@@ -1,17 +1,12 @@
 //! The payer gets the whole escrow back, and its delivery is cancelled unless it is finished.
 
-use super::{Case, Profile, Rules, rules::settlement_event};
-use crate::domain::{Amount, DeliveryStep, Escrow, Refusal, State, TransactionKind};
-
-pub const PROFILE: Profile = Profile {
-    past_tense: "refunded",
-    may_ask: |caller, policy| {
-        caller.staff_unless(
-            policy.has_full_proof,
-            "Only an admin or a service may report a refund, because payments are not proved on chain here",
-        )
-    },
-    event: settlement_event,
+use super::{
+    refusal::Refusal,
+    rules::{Case, Rules},
+};
+use crate::domain::{
+    escrow::{DeliveryStep, Escrow, State, TransactionKind},
+    value::Amount,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -32,11 +27,12 @@ impl Rules for Refund {
         case.check_state(case.escrow.state.is_held())?;
         case.check_hash_unused()?;
         // Staff may decide to refund what was delivered, but the contract also lets the sender simply take it back.
-        let is_staffs_word = case.command.proof().is_none() && case.command.actor.customer().is_none();
+        let is_staffs_word =
+            case.command.proof().is_none() && case.command.actor.customer().is_none();
         match case.delivery() {
-            Some(delivery) if !is_staffs_word && delivery.was_delivered() => {
-                Err(Refusal::DeliveryBlocked("was completed, or has proof of delivery"))
-            }
+            Some(delivery) if !is_staffs_word && delivery.was_delivered() => Err(
+                Refusal::DeliveryBlocked("was completed, or has proof of delivery"),
+            ),
             // Its status decides whether it is cancelled, so that must be readable.
             Some(delivery) => Ok(delivery.status.clone().map(drop)?),
             None => Ok(()),

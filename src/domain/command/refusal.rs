@@ -1,6 +1,10 @@
 //! Why the rules say no. A refusal changes nothing, and its text is what the caller reads.
 
-use crate::domain::{Amount, ErrorCode, Id, MAX_CORRECTIONS, State, Unreadable};
+use crate::domain::{
+    error_code::ErrorCode,
+    escrow::State,
+    value::{Amount, Id},
+};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
@@ -37,20 +41,7 @@ pub enum Refusal {
     RecordedDifferently(&'static str),
     #[error("An admin has corrected this escrow, and taken this transaction hash off it")]
     Undone,
-    #[error("The escrow has changed since that updatedAt; read it again")]
-    EscrowChanged,
-    #[error("The escrow has had {MAX_CORRECTIONS} corrections, which is the limit")]
-    TooManyCorrections,
-    #[error("The last correction cannot be undone, because {0}")]
-    CannotUndo(&'static str),
-    #[error("The books are closed up to {0}, and nothing reopens them")]
-    PeriodClosed(String),
-    #[error("The books were already closed up to this time, with another note")]
-    ClosedWithAnotherNote,
-    #[error("The follower has not yet read the chain up to that time, so payments may be missing")]
-    FollowerBehind,
-    #[error("Period not found")]
-    PeriodNotFound,
+
     #[error("The transaction does not match: {0}")]
     Mismatch(String),
     #[error("The delivery's {field} is {agreed}, and the funding differs")]
@@ -61,8 +52,9 @@ pub enum Refusal {
     AmbiguousContract,
     #[error("Another escrow has this contractId, and the database allows only one")]
     ContractInUse,
-    #[error("The contract holds less than it owes, so nothing more should be paid into it")]
-    ContractShortfall,
+    /// A feature's own refusal.
+    #[error("{message}")]
+    Other { code: ErrorCode, message: String },
     /// The service then repeats the command for that escrow, so a caller hears this only if it keeps changing.
     #[error("The delivery has another escrow by now")]
     DeliveryHasEscrow(Id),
@@ -71,12 +63,23 @@ pub enum Refusal {
     #[error(
         "The escrow {escrow} cannot be changed, because the stored {record} is too large; shorten its field {field}"
     )]
-    TooLarge { escrow: Id, record: &'static str, field: String },
+    TooLarge {
+        escrow: Id,
+        record: &'static str,
+        field: String,
+    },
     #[error(transparent)]
     Unreadable(#[from] Unreadable),
 }
 
 impl Refusal {
+    pub fn other(code: ErrorCode, message: impl Into<String>) -> Self {
+        Self::Other {
+            code,
+            message: message.into(),
+        }
+    }
+
     /// Whether proof that the money moved could change this answer.
     pub fn may_yield_to_proof(&self) -> bool {
         matches!(
@@ -97,15 +100,9 @@ impl Refusal {
             Self::EscrowNotFound => ErrorCode::EscrowNotFound,
             Self::DeliveryNotFound => ErrorCode::DeliveryNotFound,
             Self::AlreadyReleased => ErrorCode::AlreadyReleased,
-            Self::InvalidState { .. }
-            | Self::NeverFunded(_)
-            | Self::CannotUndo(_)
-            | Self::DeliveryHasEscrow(_)
-            | Self::TooManyCorrections => ErrorCode::InvalidState,
-            Self::EscrowChanged => ErrorCode::EscrowChanged,
-            Self::PeriodClosed(_) | Self::ClosedWithAnotherNote => ErrorCode::PeriodClosed,
-            Self::FollowerBehind => ErrorCode::FollowerBehind,
-            Self::PeriodNotFound => ErrorCode::PeriodNotFound,
+            Self::InvalidState { .. } | Self::NeverFunded(_) | Self::DeliveryHasEscrow(_) => {
+                ErrorCode::InvalidState
+            }
             Self::HashReused
             | Self::HashReusedBy(_)
             | Self::Undone
@@ -117,9 +114,17 @@ impl Refusal {
             Self::DeliveryBlocked(_) => ErrorCode::DeliveryBlocked,
             Self::AmbiguousContract => ErrorCode::AmbiguousContract,
             Self::ContractInUse => ErrorCode::ContractInUse,
-            Self::ContractShortfall => ErrorCode::ContractShortfall,
+            Self::Other { code, .. } => *code,
             Self::ProofRequired => ErrorCode::ProofRequired,
             Self::Unreadable(_) | Self::TooLarge { .. } => ErrorCode::InvalidRecord,
         }
     }
+}
+
+/// A stored field that is missing, or of a type that it cannot have.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("The stored {record} has an unreadable field: {field}")]
+pub struct Unreadable {
+    pub record: &'static str,
+    pub field: String,
 }

@@ -1,17 +1,12 @@
 //! The payee is paid the whole escrow, and its delivery is completed.
 
-use super::{Case, Profile, Rules, rules::settlement_event};
-use crate::domain::{Amount, DeliveryStep, Escrow, Refusal, State, TransactionKind};
-
-pub const PROFILE: Profile = Profile {
-    past_tense: "released",
-    may_ask: |caller, policy| {
-        caller.staff_unless(
-            policy.has_full_proof || policy.trusts_customers,
-            "Only an admin or a service may report a release, because payments are not proved on chain here",
-        )
-    },
-    event: settlement_event,
+use super::{
+    refusal::Refusal,
+    rules::{Case, Rules},
+};
+use crate::domain::{
+    escrow::{DeliveryStep, Escrow, State, TransactionKind},
+    value::Amount,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -31,18 +26,24 @@ impl Rules for Release {
     fn check(&self, case: &Case<'_>) -> Result<(), Refusal> {
         let (state, policy) = (&case.escrow.state, case.command.policy);
         // The contract knows nothing of the backend's expiry.
-        case.check_state(*state == State::Locked || (*state == State::Expired && policy.has_full_proof))?;
+        case.check_state(
+            *state == State::Locked || (*state == State::Expired && policy.has_full_proof),
+        )?;
         case.check_hash_unused()?;
         if case.escrow.delivery.is_none() {
             return Ok(());
         }
-        let delivery = case.delivery().ok_or(Refusal::DeliveryBlocked("is missing"))?;
+        let delivery = case
+            .delivery()
+            .ok_or(Refusal::DeliveryBlocked("is missing"))?;
         if !is_merely_late(case) {
             delivery.check_active()?;
         }
         if case.facts.has_open_dispute {
             Err(Refusal::DeliveryBlocked("has an open dispute"))
-        } else if policy.needs_proof_of_delivery.unwrap_or(delivery.is_from_newest_backend)
+        } else if policy
+            .needs_proof_of_delivery
+            .unwrap_or(delivery.is_from_newest_backend)
             && !delivery.has_proof_of_delivery
         {
             Err(Refusal::ProofRequired)
@@ -60,5 +61,6 @@ impl Rules for Release {
 
 /// The backend's expiry job cancels a delivery that is only slow. That does not stand against its payment.
 fn is_merely_late(case: &Case<'_>) -> bool {
-    case.delivery().is_some_and(|it| it.is_deleted == Ok(false) && it.was_cancelled_by_expiry(case.escrow))
+    case.delivery()
+        .is_some_and(|it| it.is_deleted == Ok(false) && it.was_cancelled_by_expiry(case.escrow))
 }

@@ -2,14 +2,25 @@
 
 use std::{borrow::Cow, time::Duration};
 
+use super::{
+    Operation, action::Action, annotate::Annotate, fund::Fund, refund::Refund, release::Release,
+    resolve::Resolve,
+};
 use crate::domain::{
-    Action, Annotate, Caller, ChainEvent, EscrowRef, Evidence, Fund, Id, LockWait, Operation, Payout, Refund,
-    Release, Resolve, Role, State, Timestamp, TxHash,
+    audit::LockWait,
+    caller::{Caller, Role},
+    escrow::State,
+    proof::{ChainEvent, Evidence, Payout},
+    value::{EscrowRef, Id, Timestamp, TxHash},
 };
 
 impl Operation {
     pub fn funding(&self) -> Option<&Fund> {
-        if let Self::Fund(funding) = self { Some(funding) } else { None }
+        if let Self::Fund(funding) = self {
+            Some(funding)
+        } else {
+            None
+        }
     }
     /// What would have been asked for to record this payout.
     pub fn recording(payout: &Payout) -> Self {
@@ -42,14 +53,21 @@ pub enum Actor {
 impl Actor {
     /// A caller who is not staff.
     pub fn customer(&self) -> Option<&Caller> {
-        if let Self::Caller(caller) = self { Some(caller).filter(|it| !it.is_staff()) } else { None }
+        if let Self::Caller(caller) = self {
+            Some(caller).filter(|it| !it.is_staff())
+        } else {
+            None
+        }
     }
 
     /// As the audit trail shows the actor.
     pub fn as_caller(&self) -> Caller {
         match self {
             Self::Caller(caller) => caller.clone(),
-            Self::Chain => Caller { user_id: "stellar".to_owned(), role: Role::Service },
+            Self::Chain => Caller {
+                user_id: "stellar".to_owned(),
+                role: Role::Service,
+            },
         }
     }
 }
@@ -83,12 +101,19 @@ pub struct Policy {
 impl Policy {
     /// Expiry is the backend's clock, so it runs from the moment that the backend can see the escrow as locked.
     pub fn expiry(self, planned: Option<Timestamp>, now: Timestamp) -> Option<Timestamp> {
-        self.escrow_lifetime.map(|it| now.plus(it)).or(planned.filter(|it| *it > now))
+        self.escrow_lifetime
+            .map(|it| now.plus(it))
+            .or(planned.filter(|it| *it > now))
     }
 }
 
 impl Command {
-    pub fn by_chain(escrow_id: Id, operation: Operation, policy: Policy, request_id: String) -> Self {
+    pub fn by_chain(
+        escrow_id: Id,
+        operation: Operation,
+        policy: Policy,
+        request_id: String,
+    ) -> Self {
         Self {
             escrow_id,
             actor: Actor::Chain,
@@ -101,7 +126,7 @@ impl Command {
         }
     }
     pub fn action(&self) -> Action {
-        Action::from(&self.operation)
+        self.operation.action()
     }
 
     /// The delivery that the command names itself, for when its escrow may not exist yet.
@@ -115,26 +140,31 @@ impl Command {
 
     /// The proved settlement that it reports. A correction only cites one.
     pub fn payout(&self) -> Option<&Payout> {
-        self.proof().filter(|_| self.action() != Action::Correct)?.payout()
+        self.proof()
+            .filter(|_| self.action() != Action::Correct)?
+            .payout()
     }
 
     /// With the operation that the chain shows, if that is another than the one that was reported.
     pub fn as_proved(&self) -> Cow<'_, Self> {
         match self.payout().map(Operation::recording) {
-            Some(operation) if Action::from(&operation) != self.action() => {
-                Cow::Owned(Self { operation, ..self.clone() })
-            }
+            Some(operation) if operation.action() != self.action() => Cow::Owned(Self {
+                operation,
+                ..self.clone()
+            }),
             _ => Cow::Borrowed(self),
         }
     }
 
     /// Every hash that names this command's transaction, or one that it brings back.
     pub fn hashes(&self) -> impl Iterator<Item = &TxHash> {
-        let restored = if let Operation::Correct(correct) = &self.operation {
-            &correct.restored_hashes[..]
-        } else {
-            &[]
+        let further = match &self.operation {
+            Operation::Custom(planner) => planner.further_hashes(),
+            _ => &[],
         };
-        self.evidence.iter().flat_map(Evidence::hashes).chain(restored)
+        self.evidence
+            .iter()
+            .flat_map(Evidence::hashes)
+            .chain(further)
     }
 }

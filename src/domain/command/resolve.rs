@@ -1,12 +1,13 @@
 //! A dispute ends: the payer gets a share, and the payee the rest.
 
-use super::{Annotate, Case, Operation, Profile, Rules, rules::settlement_event};
-use crate::domain::{Amount, DeliveryStep, Escrow, Refusal, Settlement};
-
-pub const PROFILE: Profile = Profile {
-    past_tense: "resolved",
-    may_ask: |caller, _| caller.staff_unless(false, "Only an admin or a service may resolve a dispute"),
-    event: settlement_event,
+use super::{
+    annotate::Annotate,
+    refusal::Refusal,
+    rules::{Case, Rules},
+};
+use crate::domain::{
+    escrow::{DeliveryStep, Escrow, Settlement},
+    value::Amount,
 };
 
 #[derive(Clone, Debug)]
@@ -17,34 +18,34 @@ pub struct Resolve {
 
 impl Rules for Resolve {
     fn is_repeat(&self, case: &Case<'_>) -> Result<bool, Refusal> {
-        let Case { escrow, command, .. } = case;
+        let Case {
+            escrow, command, ..
+        } = case;
         if self.payer_amount > escrow.amount {
             return Err(Refusal::Invalid(format!(
                 "payerAmount must be at most the escrow's {}",
                 escrow.amount
             )));
         }
-        let is_listed = escrow.is_settled() && command.hashes().any(|hash| escrow.is_settled_by(hash));
+        let is_listed =
+            escrow.is_settled() && command.hashes().any(|hash| escrow.is_settled_by(hash));
         case.repeats_settlement(match escrow.payer_share() {
-            Some(share) if is_listed && share != self.payer_amount => Err(Refusal::SettledDifferently(share)),
+            Some(share) if is_listed && share != self.payer_amount => {
+                Err(Refusal::SettledDifferently(share))
+            }
             _ => Ok(is_listed),
         })
-    }
-
-    /// Someone may have recorded the money before staff said why it moved.
-    fn sequel(&self, case: &Case<'_>) -> Result<Option<Operation>, Refusal> {
-        if self.notes.has_news(case.escrow)? {
-            Ok(Some(Operation::Annotate(self.notes.clone())))
-        } else {
-            Ok(None)
-        }
     }
 
     fn check(&self, case: &Case<'_>) -> Result<(), Refusal> {
         case.check_state(case.escrow.state.is_held())?;
         case.check_hash_unused()?;
         // The delivery's status decides whether it is cancelled, so that must be readable.
-        Ok(case.delivery().map(|it| it.status.clone()).transpose().map(drop)?)
+        Ok(case
+            .delivery()
+            .map(|it| it.status.clone())
+            .transpose()
+            .map(drop)?)
     }
 
     fn apply(&self, escrow: &mut Escrow, case: &Case<'_>) -> Result<Option<DeliveryStep>, Refusal> {

@@ -2,7 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::domain::{Amount, Movement, Timestamp};
+use super::{movement::Movement, record::Escrow};
+use crate::domain::{
+    proof::ChainEvent,
+    value::{Amount, Timestamp, TxHash},
+};
 
 pub const MAX_CORRECTIONS: usize = 20;
 
@@ -35,4 +39,53 @@ pub struct Correction {
     pub stood: Vec<Movement>,
     /// What it said just afterwards.
     pub left: Vec<Movement>,
+}
+
+pub const FUNDING_HASH: &str = "fundingHash";
+
+pub const SETTLEMENT_HASH: &str = "transactionHash";
+
+impl Escrow {
+    pub fn has_undone(&self, hash: &TxHash) -> bool {
+        self.undone_at(hash).is_some()
+    }
+
+    /// When a correction took this proved payment off the escrow. One transaction may serve several
+    /// escrows, so the payment must have the number that the escrow had then, if it had one.
+    pub fn payment_undone_at(&self, payment: &ChainEvent) -> Option<Timestamp> {
+        let undone_at = payment
+            .hashes()
+            .filter_map(|hash| self.undone_at(hash))
+            .max()?;
+
+        let mut since = self
+            .corrections
+            .iter()
+            .filter(|correction| correction.at >= undone_at);
+        let number_then = match since.find_map(|correction| correction.before.get("onChainId")) {
+            Some(FieldValue::Number(number)) => Some(number.clone()),
+            _ => self.on_chain_id.map(Amount::from),
+        };
+        if number_then.is_some_and(|number| number != Amount::from(payment.on_chain_id)) {
+            return None;
+        }
+        Some(undone_at)
+    }
+
+    /// When a correction took this transaction off the escrow, unless it has come back.
+    pub fn undone_at(&self, hash: &TxHash) -> Option<Timestamp> {
+        let is_it = |(name, value): (&String, &FieldValue)| {
+            (name == FUNDING_HASH || name.starts_with(SETTLEMENT_HASH))
+                && matches!(value, FieldValue::Text(text) if hash.same_as(text))
+        };
+        let correction = self
+            .corrections
+            .iter()
+            .rfind(|it| it.before.iter().any(is_it))?;
+        (!self
+            .transactions
+            .iter()
+            .any(|entry| hash.same_as(&entry.hash)))
+        .then_some(correction.at)
+    }
 }

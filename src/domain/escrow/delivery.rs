@@ -4,7 +4,11 @@ use std::{collections::HashMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::domain::{Amount, Asset, Escrow, Id, Refusal, State, Timestamp, Unreadable};
+use super::{record::Escrow, state::State};
+use crate::domain::{
+    command::{Refusal, Unreadable},
+    value::{Amount, Asset, Id, Timestamp},
+};
 
 /// The backend's expiry job flags all overdue escrows, and then cancels their deliveries one by one.
 const EXPIRY_JOB_TIME: Duration = Duration::from_secs(15 * 60);
@@ -44,7 +48,11 @@ pub struct People {
 
 impl People {
     fn all(&self, party: Party) -> &[String] {
-        if party == Party::Customer { &self.customers } else { &self.drivers }
+        if party == Party::Customer {
+            &self.customers
+        } else {
+            &self.drivers
+        }
     }
 
     pub fn include(&self, user_id: &str, party: Party) -> bool {
@@ -58,7 +66,10 @@ impl People {
 
     /// A delivery is often funded before it has a driver, so each party is filled in by itself.
     pub fn fill_from(&mut self, other: &Self) {
-        for (ours, theirs) in [(&mut self.customers, &other.customers), (&mut self.drivers, &other.drivers)] {
+        for (ours, theirs) in [
+            (&mut self.customers, &other.customers),
+            (&mut self.drivers, &other.drivers),
+        ] {
             if ours.is_empty() {
                 ours.clone_from(theirs);
             }
@@ -68,7 +79,8 @@ impl People {
 
 /// Letter case means nothing in an ObjectId, and may in any other id.
 pub fn canonical_user_id(id: &str) -> String {
-    id.parse::<Id>().map_or_else(|_| id.to_owned(), |id| id.to_string())
+    id.parse::<Id>()
+        .map_or_else(|_| id.to_owned(), |id| id.to_string())
 }
 
 /// What the customer agreed to pay, as far as the delivery says.
@@ -80,8 +92,14 @@ pub struct Terms {
 
 impl Delivery {
     /// Those that the backend's schema allows.
-    pub const STATUSES: [&str; 6] =
-        ["pending", "funded", "assigned", "in_progress", "completed", "cancelled"];
+    pub const STATUSES: [&str; 6] = [
+        "pending",
+        "funded",
+        "assigned",
+        "in_progress",
+        "completed",
+        "cancelled",
+    ];
     /// Statuses that a refund leaves alone.
     pub const FINISHED: [&str; 3] = ["completed", "delivered", "cancelled"];
 
@@ -101,8 +119,10 @@ impl Delivery {
     /// Whether it was the backend's expiry job that cancelled it, and not a person. Only its last change tells,
     /// so after a later one it takes proof of delivery too.
     pub fn was_cancelled_by_expiry(&self, escrow: &Escrow) -> bool {
-        let is_untouched = |at: &Timestamp| escrow.state == State::Expired && escrow.resolved_at < Some(*at);
-        let Some((expired_at, changed_at)) = escrow.expired_at.filter(is_untouched).zip(self.updated_at)
+        let is_untouched =
+            |at: &Timestamp| escrow.state == State::Expired && escrow.resolved_at < Some(*at);
+        let Some((expired_at, changed_at)) =
+            escrow.expired_at.filter(is_untouched).zip(self.updated_at)
         else {
             return false;
         };

@@ -2,10 +2,24 @@
 
 mod correction;
 mod delivery;
+mod movement;
 mod record;
 mod search;
 mod settlement;
 mod state;
-mod unreadable;
 
-pub use self::{correction::*, delivery::*, record::*, search::*, settlement::*, state::*, unreadable::*};
+pub use self::{
+    correction::{
+        Correction, Explanation, FUNDING_HASH, FieldValue, FieldValues, MAX_CORRECTIONS,
+        SETTLEMENT_HASH,
+    },
+    delivery::{
+        Deliveries, Delivery, DeliveryChange, DeliveryStep, NewDelivery, Party, People, Terms,
+        canonical_user_id,
+    },
+    movement::{Movement, MovementKind, Standing},
+    record::{CONTRACT_PATTERN, Escrow, Transaction, TransactionKind},
+    search::{EscrowFilter, ListCursor, ListPage, Parties, Period},
+    settlement::Settlement,
+    state::State,
+};

@@ -6,7 +6,8 @@ use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 
-use crate::domain::{Amount, Asset, Correction, Id, People, Settlement, State, Timestamp, TxHash};
+use super::{correction::Correction, delivery::People, settlement::Settlement, state::State};
+use crate::domain::value::{Amount, Asset, Id, Timestamp, TxHash};
 
 /// A contract's address, also after `retire` has marked it.
 pub const CONTRACT_PATTERN: &str = "^C[A-Z2-7]{55}($|-retired-)";
@@ -89,7 +90,10 @@ impl Escrow {
 
     /// As far as the record says: it may lack the issuer.
     pub fn named_asset(&self) -> Option<Asset> {
-        Some(Asset::canonical(self.asset.as_ref()?, self.asset_issuer.as_deref()))
+        Some(Asset::canonical(
+            self.asset.as_ref()?,
+            self.asset_issuer.as_deref(),
+        ))
     }
 
     /// Its contract, and its number there.
@@ -112,17 +116,24 @@ impl Escrow {
 
     /// Whether this is its `contractId`, or was until proof replaced it.
     pub fn goes_by(&self, contract: &str) -> bool {
-        [&self.contract_id, &self.former_contract_id].iter().any(|name| name.as_deref() == Some(contract))
+        [&self.contract_id, &self.former_contract_id]
+            .iter()
+            .any(|name| name.as_deref() == Some(contract))
     }
 
     pub fn tie_to(&mut self, contract: &str, number: u64) {
-        let replaced = self.contract_id.replace(contract.to_owned()).filter(|it| it != contract);
+        let replaced = self
+            .contract_id
+            .replace(contract.to_owned())
+            .filter(|it| it != contract);
         self.former_contract_id = self.former_contract_id.take().or(replaced);
         self.on_chain_id = Some(number);
     }
 
     pub fn lists(&self, kind: TransactionKind, hash: &TxHash) -> bool {
-        self.transactions.iter().any(|entry| entry.is(kind) && hash.same_as(&entry.hash))
+        self.transactions
+            .iter()
+            .any(|entry| entry.is(kind) && hash.same_as(&entry.hash))
     }
 
     fn lists_any(&self, kind: TransactionKind) -> bool {
@@ -135,8 +146,14 @@ impl Escrow {
 
     /// The transaction that its state rests on, should it list several.
     pub fn settling_transaction(&self) -> Option<&Transaction> {
-        let release = self.latest(TransactionKind::Release).filter(|_| self.state == State::Released);
-        release.or_else(|| self.transactions.iter().rfind(|entry| entry.is_settlement()))
+        let release = self
+            .latest(TransactionKind::Release)
+            .filter(|_| self.state == State::Released);
+        release.or_else(|| {
+            self.transactions
+                .iter()
+                .rfind(|entry| entry.is_settlement())
+        })
     }
 
     pub fn correction_count(&self) -> i32 {
@@ -158,12 +175,16 @@ impl Escrow {
     /// outranks the field. And when its admin cancels an expired escrow, it writes `resolved` although
     /// no money has moved.
     pub fn true_state(&self) -> State {
-        let (released, refunded) =
-            (self.lists_any(TransactionKind::Release), self.lists_any(TransactionKind::Refund));
+        let (released, refunded) = (
+            self.lists_any(TransactionKind::Release),
+            self.lists_any(TransactionKind::Refund),
+        );
         match (&self.state, &self.settlement) {
             (State::Released, _) if released => State::Released,
             (State::Refunded, None) if refunded => State::Refunded,
-            (State::Resolved, shares) if shares.is_some() || self.expired_at.is_none() => State::Resolved,
+            (State::Resolved, shares) if shares.is_some() || self.expired_at.is_none() => {
+                State::Resolved
+            }
             _ if released => State::Released,
             (_, Some(shares)) if refunded && shares.state() == State::Resolved => State::Resolved,
             _ if refunded => State::Refunded,
@@ -176,7 +197,10 @@ impl Escrow {
     /// then lock or settle one, so the state alone does not tell.
     pub fn is_funded(&self) -> bool {
         let has_expired_unfunded = || match self.locked_at {
-            None => !self.has_unreadable_time && (self.expired_at.is_some() || self.state == State::Expired),
+            None => {
+                !self.has_unreadable_time
+                    && (self.expired_at.is_some() || self.state == State::Expired)
+            }
             Some(_) => self.was_locked_only_by_an_admin(),
         };
         self.state != State::Pending && !(self.transactions.is_empty() && has_expired_unfunded())
@@ -186,11 +210,14 @@ impl Escrow {
     /// moves `resolvedAt` on. That also fits an imported funding, which differs by a payer or by having no expiry.
     fn was_locked_only_by_an_admin(&self) -> bool {
         let may_be_imported = self.funded_by.is_some() || self.expires_at.is_none();
-        let has_admins_times =
-            self.locked_at == self.resolved_at || (self.locked_at < self.resolved_at && !may_be_imported);
+        let has_admins_times = self.locked_at == self.resolved_at
+            || (self.locked_at < self.resolved_at && !may_be_imported);
         // An undo takes `lockedAt` back to before the correction that funded the escrow.
         let is_undone = |it: &Correction| it.stood.is_empty() && self.locked_at < Some(it.at);
-        let earlier_correction = self.corrections.iter().rfind(|it| Some(it.at) <= self.resolved_at);
+        let earlier_correction = self
+            .corrections
+            .iter()
+            .rfind(|it| Some(it.at) <= self.resolved_at);
         let was_corrected_to_funded =
             earlier_correction.is_some_and(|it| !it.left.is_empty() && !is_undone(it));
         has_admins_times && self.settlement.is_none() && !was_corrected_to_funded
@@ -206,7 +233,9 @@ impl Escrow {
     /// What went back to the payer, if the escrow is settled and says.
     pub fn payer_share(&self) -> Option<Amount> {
         match (&self.settlement, &self.state) {
-            (Some(settlement), state) if state.is_settled() => Some(settlement.payer_amount.clone()),
+            (Some(settlement), state) if state.is_settled() => {
+                Some(settlement.payer_amount.clone())
+            }
             (_, State::Released) => Some(Amount::default()),
             (_, State::Refunded) => Some(self.amount.clone()),
             _ => None,
@@ -220,7 +249,9 @@ impl Escrow {
 
     /// Whether its settlement was proved on chain, which alone tells the fee.
     pub fn is_proved(&self) -> bool {
-        self.settlement.as_ref().is_some_and(|shares| shares.fee_amount.is_some())
+        self.settlement
+            .as_ref()
+            .is_some_and(|shares| shares.fee_amount.is_some())
     }
 
     pub fn is_settled(&self) -> bool {

@@ -2,7 +2,12 @@
 
 use std::{fmt, str::FromStr};
 
-use crate::domain::{Asset, Escrow, Id, Party, People, State, Timestamp, TxHash};
+use super::{
+    delivery::{Party, People},
+    record::Escrow,
+    state::State,
+};
+use crate::domain::value::{Asset, Id, Timestamp, TxHash};
 
 /// `from` is inclusive, and `to` exclusive.
 #[derive(Clone, Copy, Debug, Default)]
@@ -20,7 +25,11 @@ impl Period {
     pub fn divide(self, steps: u32) -> Option<Vec<Timestamp>> {
         let (from, to) = self.from.zip(self.to)?;
         let length = to.0.saturating_duration_since(from.0);
-        Some((0..=steps).map(|step| from.plus(length * step / steps.max(1))).collect())
+        Some(
+            (0..=steps)
+                .map(|step| from.plus(length * step / steps.max(1)))
+                .collect(),
+        )
     }
 
     pub fn contains(self, time: Timestamp) -> bool {
@@ -43,12 +52,16 @@ impl Parties {
     }
 
     pub fn are_among(&self, people: &People) -> bool {
-        self.customer.as_ref().is_none_or(|id| people.include(id, Party::Customer))
-            && self.driver.as_ref().is_none_or(|id| people.include(id, Party::Driver))
+        self.customer
+            .as_ref()
+            .is_none_or(|id| people.include(id, Party::Customer))
             && self
-                .caller
+                .driver
                 .as_ref()
-                .is_none_or(|id| people.include(id, Party::Customer) || people.include(id, Party::Driver))
+                .is_none_or(|id| people.include(id, Party::Driver))
+            && self.caller.as_ref().is_none_or(|id| {
+                people.include(id, Party::Customer) || people.include(id, Party::Driver)
+            })
     }
 }
 
@@ -68,7 +81,9 @@ impl EscrowFilter {
     /// The conditions that a query can only narrow down, because they depend on the layout.
     pub fn keeps(&self, escrow: &Escrow, now: Timestamp) -> bool {
         let is_overdue = escrow.is_held() && escrow.expires_at.is_some_and(|expiry| expiry < now);
-        self.state.as_ref().is_none_or(|state| *state == escrow.state)
+        self.state
+            .as_ref()
+            .is_none_or(|state| *state == escrow.state)
             && self
                 .asset
                 .as_ref()
@@ -88,7 +103,9 @@ pub struct ListCursor {
 impl fmt::Display for ListCursor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.id)?;
-        self.time.iter().try_for_each(|time| write!(f, "_{}", time.0.timestamp_millis()))
+        self.time
+            .iter()
+            .try_for_each(|time| write!(f, "_{}", time.0.timestamp_millis()))
     }
 }
 
@@ -96,7 +113,9 @@ impl FromStr for ListCursor {
     type Err = ();
 
     fn from_str(text: &str) -> Result<Self, ()> {
-        let (id, millis) = text.split_once('_').map_or((text, None), |(id, millis)| (id, Some(millis)));
+        let (id, millis) = text
+            .split_once('_')
+            .map_or((text, None), |(id, millis)| (id, Some(millis)));
         let millis = millis.map(str::parse).transpose().map_err(drop)?;
         Ok(Self {
             time: millis.map(|millis| Timestamp(bson::DateTime::from_millis(millis))),

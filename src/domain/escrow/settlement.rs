@@ -4,7 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::domain::{Amount, State};
+use super::state::State;
+use crate::domain::value::Amount;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -18,7 +19,11 @@ pub struct Settlement {
 impl Settlement {
     /// The payee gets what the payer does not.
     pub fn split(amount: &Amount, payer_amount: Amount) -> Self {
-        Self { payee_amount: amount - &payer_amount, payer_amount, fee_amount: None }
+        Self {
+            payee_amount: amount - &payer_amount,
+            payer_amount,
+            fee_amount: None,
+        }
     }
 
     pub fn total(&self) -> Amount {
@@ -38,7 +43,13 @@ impl Settlement {
 
 impl fmt::Display for Settlement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} to the payer and {} to the payee", self.payer_amount, self.payee_amount)?;
-        self.fee_amount.iter().try_for_each(|fee| write!(f, ", with a fee of {fee}"))
+        write!(
+            f,
+            "{} to the payer and {} to the payee",
+            self.payer_amount, self.payee_amount
+        )?;
+        self.fee_amount
+            .iter()
+            .try_for_each(|fee| write!(f, ", with a fee of {fee}"))
     }
 }

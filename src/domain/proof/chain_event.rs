@@ -2,7 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::domain::{Amount, Asset, Escrow, Refusal, Settlement, State, Timestamp, TxHash};
+use crate::domain::{
+    command::Refusal,
+    escrow::{Escrow, Settlement, State},
+    value::{Amount, Asset, Timestamp, TxHash},
+};
 
 /// Kept as JSON while it waits for its escrow to be recorded.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -49,13 +53,17 @@ pub struct Payout {
     pub is_resolution: bool,
 }
 
-pub(in crate::domain) fn mismatch<T>(why: impl Into<String>) -> Result<T, Refusal> {
+pub fn mismatch<T>(why: impl Into<String>) -> Result<T, Refusal> {
     Err(Refusal::Mismatch(why.into()))
 }
 
 impl ChainEvent {
     pub fn payout(&self) -> Option<&Payout> {
-        if let Effect::Settled(Ok(payout)) = &self.effect { Some(payout) } else { None }
+        if let Effect::Settled(Ok(payout)) = &self.effect {
+            Some(payout)
+        } else {
+            None
+        }
     }
 
     /// A fee-bumped transaction has two.
@@ -64,7 +72,8 @@ impl ChainEvent {
     }
 
     pub fn is_about(&self, escrow: &Escrow) -> bool {
-        escrow.contract_id.as_ref() == Some(&self.contract_id) && escrow.on_chain_id == Some(self.on_chain_id)
+        escrow.contract_id.as_ref() == Some(&self.contract_id)
+            && escrow.on_chain_id == Some(self.on_chain_id)
     }
 
     /// Whether the money that moved is the escrow's amount and asset.
@@ -78,12 +87,15 @@ impl ChainEvent {
             Effect::Settled(Ok(payout)) => (payout.shares.total(), &payout.asset),
         };
         if amount != escrow.amount {
-            return mismatch(format!("it moves the amount {amount}, and the escrow holds {}", escrow.amount));
+            return mismatch(format!(
+                "it moves the amount {amount}, and the escrow holds {}",
+                escrow.amount
+            ));
         }
         match escrow.named_asset() {
-            Some(named) if !asset.is_meant_by(&named) => {
-                mismatch(format!("it moves the asset {asset}, which is not the escrow's {named}"))
-            }
+            Some(named) if !asset.is_meant_by(&named) => mismatch(format!(
+                "it moves the asset {asset}, which is not the escrow's {named}"
+            )),
             _ => Ok(()),
         }
     }

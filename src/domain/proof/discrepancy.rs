@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 use serde_with::{As, DisplayFromStr};
-use strum::{EnumString, IntoStaticStr};
+use strum::IntoStaticStr;
 
-use crate::domain::{Amount, Asset, ChainEvent, Deposit, Effect, Id, Timestamp};
+use super::chain_event::{ChainEvent, Deposit, Effect};
+use crate::domain::value::{Amount, Asset, Id};
 
 #[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
@@ -38,49 +39,23 @@ pub struct Discrepancy {
     pub payer: Option<String>,
 }
 
-#[derive(Clone, Copy, EnumString)]
-#[strum(ascii_case_insensitive)]
-pub enum DiscrepancyState {
-    Open,
-    /// Closed by a person.
-    Acknowledged,
-}
-
-#[derive(Clone, Debug)]
-pub struct RaisedDiscrepancy {
-    /// Whether its cause still holds, even if a person has closed it.
-    pub is_outstanding: bool,
-    pub id: Id,
-    pub at: Timestamp,
-    pub subject: Discrepancy,
-    pub acknowledged: Option<Acknowledgement>,
-    /// Oldest first.
-    pub refused_reports: Vec<RefusedReport>,
-}
-
-/// What a caller said that an unrecorded funding was for, and why it was not recorded there.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct RefusedReport {
-    pub delivery: Id,
-    pub user_id: String,
-    pub refusal: String,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Acknowledgement {
-    pub by: String,
-    pub note: String,
-    pub at: Timestamp,
-}
-
 impl Discrepancy {
     pub fn in_contract(kind: DiscrepancyKind, contract_id: &str, detail: String) -> Self {
         let (kind, contract_id) = (<&str>::from(kind).to_owned(), Some(contract_id.to_owned()));
-        Self { kind, detail, contract_id, ..Self::default() }
+        Self {
+            kind,
+            detail,
+            contract_id,
+            ..Self::default()
+        }
     }
 
-    pub fn of(kind: DiscrepancyKind, event: &ChainEvent, escrow_id: Option<Id>, detail: String) -> Self {
+    pub fn of(
+        kind: DiscrepancyKind,
+        event: &ChainEvent,
+        escrow_id: Option<Id>,
+        detail: String,
+    ) -> Self {
         Self {
             escrow_id,
             on_chain_id: Some(event.on_chain_id.to_string()),
@@ -92,7 +67,10 @@ impl Discrepancy {
     pub fn unrecorded(event: &ChainEvent) -> Self {
         let news = match &event.effect {
             Effect::Funded(Ok(deposit)) => {
-                format!("{} funded it with {} {}", deposit.payer, deposit.amount, deposit.asset)
+                format!(
+                    "{} funded it with {} {}",
+                    deposit.payer, deposit.amount, deposit.asset
+                )
             }
             Effect::Settled(Ok(payout)) => format!("It has paid {}", payout.shares),
             Effect::Funded(Err(why)) => format!("Its funding cannot be proved: {why}"),
@@ -105,8 +83,17 @@ impl Discrepancy {
     }
 
     pub fn with_deposit(self, deposit: &Deposit) -> Self {
-        let Deposit { amount, asset, payer } = deposit.clone();
-        Self { amount: Some(amount), asset: Some(asset), payer: Some(payer), ..self }
+        let Deposit {
+            amount,
+            asset,
+            payer,
+        } = deposit.clone();
+        Self {
+            amount: Some(amount),
+            asset: Some(asset),
+            payer: Some(payer),
+            ..self
+        }
     }
 
     pub fn is(&self, kind: DiscrepancyKind) -> bool {

@@ -1,6 +1,7 @@
 //! The transaction that moved a command's money, and what is known of it.
 
-use crate::domain::{ChainEvent, Effect, TxHash};
+use super::chain_event::{ChainEvent, Effect};
+use crate::domain::value::TxHash;
 
 #[derive(Clone, Debug)]
 pub struct Evidence {
@@ -12,11 +13,19 @@ pub struct Evidence {
 
 impl Evidence {
     pub fn claimed(hash: TxHash, ledger: Option<u32>) -> Self {
-        Self { hash, ledger, proof: None }
+        Self {
+            hash,
+            ledger,
+            proof: None,
+        }
     }
 
     pub fn proved_by(event: &ChainEvent) -> Self {
-        Self { hash: event.hash.clone(), ledger: Some(event.ledger), proof: Some(Box::new(event.clone())) }
+        Self {
+            hash: event.hash.clone(),
+            ledger: Some(event.ledger),
+            proof: Some(Box::new(event.clone())),
+        }
     }
 
     pub fn proof(&self) -> Option<&ChainEvent> {
@@ -33,8 +42,17 @@ impl Evidence {
     pub fn idempotency_key(&self) -> String {
         match self.proof() {
             None => self.hash.key().to_owned(),
-            Some(ChainEvent { contract_id, on_chain_id, effect, .. }) => {
-                let direction = if let Effect::Funded(_) = effect { "in" } else { "out" };
+            Some(ChainEvent {
+                contract_id,
+                on_chain_id,
+                effect,
+                ..
+            }) => {
+                let direction = if let Effect::Funded(_) = effect {
+                    "in"
+                } else {
+                    "out"
+                };
                 format!("{contract_id} {on_chain_id} {direction}")
             }
         }

@@ -1,9 +1,11 @@
 //! What the chain showed, and where the books differ from it.
 
 mod chain_event;
-mod claim;
 mod discrepancy;
 mod evidence;
-mod waiting;
 
-pub use self::{chain_event::*, claim::*, discrepancy::*, evidence::*, waiting::*};
+pub use self::{
+    chain_event::{ChainEvent, Deposit, Effect, Payout, mismatch},
+    discrepancy::{Discrepancy, DiscrepancyKind},
+    evidence::Evidence,
+};

@@ -28,7 +28,9 @@ impl Amount {
     /// decimal that prints the double, so a large amount gains no digits from its binary form.
     pub fn from_double(number: f64) -> Option<Self> {
         Some(Self(
-            decimal(&number.to_string())?.with_scale_round(DECIMALS, RoundingMode::HalfEven).normalized(),
+            decimal(&number.to_string())?
+                .with_scale_round(DECIMALS, RoundingMode::HalfEven)
+                .normalized(),
         ))
     }
 
@@ -120,7 +122,9 @@ impl fmt::Display for Amount {
 // The digits go into the JSON as they are; a detour through `f64` would round them.
 impl Serialize for Amount {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        RawValue::from_string(self.to_string()).map_err(ser::Error::custom)?.serialize(serializer)
+        RawValue::from_string(self.to_string())
+            .map_err(ser::Error::custom)?
+            .serialize(serializer)
     }
 }
 

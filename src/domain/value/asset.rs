@@ -19,20 +19,39 @@ impl Asset {
     /// The one way in which an asset is read, from a request, a record or the chain. `CODE:ISSUER` names
     /// both, and `native` is `XLM`. The code keeps its letter case, which counts on chain.
     pub fn read(text: &str, issuer: Option<&str>) -> Self {
-        let (code, joined) = text.split_once(':').map_or((text, None), |(code, issuer)| (code, Some(issuer)));
-        let issuer = [issuer, joined].into_iter().flatten().map(str::trim).find(|it| !it.is_empty());
+        let (code, joined) = text
+            .split_once(':')
+            .map_or((text, None), |(code, issuer)| (code, Some(issuer)));
+        let issuer = [issuer, joined]
+            .into_iter()
+            .flatten()
+            .map(str::trim)
+            .find(|it| !it.is_empty());
         let is_named_native = issuer.is_none() && code.trim().eq_ignore_ascii_case("native");
         Self {
-            code: if is_named_native { NATIVE_CODE } else { code.trim() }.to_owned(),
-            issuer: issuer
-                .map(|it| if it.len() == ADDRESS_LENGTH { it.to_uppercase() } else { it.to_owned() }),
+            code: if is_named_native {
+                NATIVE_CODE
+            } else {
+                code.trim()
+            }
+            .to_owned(),
+            issuer: issuer.map(|it| {
+                if it.len() == ADDRESS_LENGTH {
+                    it.to_uppercase()
+                } else {
+                    it.to_owned()
+                }
+            }),
         }
     }
 
     /// With its code in upper case, as the backend stores it.
     pub fn canonical(text: &str, issuer: Option<&str>) -> Self {
         let Self { code, issuer } = Self::read(text, issuer);
-        Self { code: code.to_uppercase(), issuer }
+        Self {
+            code: code.to_uppercase(),
+            issuer,
+        }
     }
 
     /// What is already stored is read whatever it is, but a request must name an asset that can exist.
@@ -40,7 +59,9 @@ impl Asset {
         let (asset, joined) = (Self::read(text, issuer), Self::read(text, None));
         let is_code = (1..=MAX_CODE_LENGTH).contains(&asset.code.len())
             && asset.code.bytes().all(|byte| byte.is_ascii_alphanumeric());
-        if !is_code || (text.contains(':') && joined.issuer.as_ref().is_none_or(|it| it.contains(':'))) {
+        if !is_code
+            || (text.contains(':') && joined.issuer.as_ref().is_none_or(|it| it.contains(':')))
+        {
             Err("asset must be a code of 1 to 12 letters and digits, or CODE:ISSUER")
         } else if joined.issuer.is_some() && joined.issuer != asset.issuer {
             Err("asset and assetIssuer name different issuers")
@@ -58,7 +79,8 @@ impl Asset {
 
     /// As a filter: without an issuer, it finds every asset that has its code.
     pub fn finds(&self, other: &Self) -> bool {
-        is_same_code(&self.code, &other.code) && (self.issuer.is_none() || self.issuer == other.issuer)
+        is_same_code(&self.code, &other.code)
+            && (self.issuer.is_none() || self.issuer == other.issuer)
     }
 
     /// Anyone can issue an asset called XLM, so that code without an issuer means only the native one.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::domain::is_word;
+use super::id::is_word;
 
 /// A hash as it was sent. Spellings of one 64-digit hex hash share a [`TxHash::key`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -14,7 +14,10 @@ pub struct TxHash {
 impl TxHash {
     pub fn parse(text: &str) -> Option<Self> {
         let sent = text.trim();
-        is_word(sent).then(|| Self { sent: sent.to_owned(), key: Self::key_of(sent) })
+        is_word(sent).then(|| Self {
+            sent: sent.to_owned(),
+            key: Self::key_of(sent),
+        })
     }
 
     /// What makes a hash unique: bare lower-case digits for a hex hash, otherwise the text itself.
@@ -43,7 +46,13 @@ impl TxHash {
         let mut spellings = vec![self.sent.clone()];
         if self.is_hex() {
             let (lower, upper) = (self.key.clone(), self.key.to_ascii_uppercase());
-            let others = [format!("0x{lower}"), format!("0x{upper}"), format!("0X{upper}"), lower, upper];
+            let others = [
+                format!("0x{lower}"),
+                format!("0x{upper}"),
+                format!("0X{upper}"),
+                lower,
+                upper,
+            ];
             spellings.extend(others.into_iter().filter(|it| *it != self.sent));
         }
         spellings
@@ -51,6 +60,9 @@ impl TxHash {
 }
 
 fn hex_digits(text: &str) -> Option<&str> {
-    let digits = text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")).unwrap_or(text);
+    let digits = text
+        .strip_prefix("0x")
+        .or_else(|| text.strip_prefix("0X"))
+        .unwrap_or(text);
     (digits.len() == 64 && digits.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(digits)
 }

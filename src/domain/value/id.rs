@@ -50,7 +50,9 @@ impl Serialize for Id {
 impl<'de> Deserialize<'de> for Id {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         if deserializer.is_human_readable() {
-            String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+            String::deserialize(deserializer)?
+                .parse()
+                .map_err(de::Error::custom)
         } else {
             ObjectId::deserialize(deserializer).map(Id)
         }
@@ -67,16 +69,28 @@ pub enum EscrowRef {
 
 impl EscrowRef {
     pub fn id(&self) -> Option<Id> {
-        if let Self::Id(id) = self { Some(*id) } else { None }
+        if let Self::Id(id) = self {
+            Some(*id)
+        } else {
+            None
+        }
     }
 
     /// With no look-up. A delivery's escrow has another id if the backend made it.
     pub fn likely_id(&self) -> Option<Id> {
-        if let Self::Delivery(delivery) = self { Some(Id::escrow_for_delivery(*delivery)) } else { self.id() }
+        if let Self::Delivery(delivery) = self {
+            Some(Id::escrow_for_delivery(*delivery))
+        } else {
+            self.id()
+        }
     }
 
     pub fn contract(&self) -> Option<&String> {
-        if let Self::Contract(contract) = self { Some(contract) } else { None }
+        if let Self::Contract(contract) = self {
+            Some(contract)
+        } else {
+            None
+        }
     }
 
     /// Reads an `escrowId`: an ObjectId in either letter case, or a contract id.

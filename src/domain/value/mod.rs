@@ -6,4 +6,10 @@ mod hash;
 mod id;
 mod timestamp;
 
-pub use self::{amount::*, asset::*, hash::*, id::*, timestamp::*};
+pub use self::{
+    amount::{Amount, whole_number},
+    asset::{Asset, is_same_code},
+    hash::TxHash,
+    id::{EscrowRef, Id, is_contract_id, is_word},
+    timestamp::Timestamp,
+};

@@ -35,11 +35,16 @@ impl Timestamp {
     }
 
     pub fn to_rfc3339(self) -> String {
-        self.0.to_chrono().to_rfc3339_opts(SecondsFormat::Millis, true)
+        self.0
+            .to_chrono()
+            .to_rfc3339_opts(SecondsFormat::Millis, true)
     }
 
     pub fn minus(self, duration: Duration) -> Self {
-        Self(self.0.saturating_add_millis(-i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)))
+        Self(
+            self.0
+                .saturating_add_millis(-i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)),
+        )
     }
 
     /// Zero if it lies in the future.
@@ -54,8 +59,14 @@ impl Timestamp {
 
 fn exact_time(text: &str) -> Option<DateTime<FixedOffset>> {
     // In a query string, an offset's `+` that was not encoded arrives as a space.
-    let spellings = [text.to_owned(), text.replace(' ', "+"), format!("{text}T00:00:00Z")];
-    spellings.iter().find_map(|text| DateTime::parse_from_rfc3339(text).ok())
+    let spellings = [
+        text.to_owned(),
+        text.replace(' ', "+"),
+        format!("{text}T00:00:00Z"),
+    ];
+    spellings
+        .iter()
+        .find_map(|text| DateTime::parse_from_rfc3339(text).ok())
 }
 
 // RFC 3339 in JSON, a real date in BSON.

@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use redis::{Cmd, FromRedisValue, SetExpiry, SetOptions};
 
 use self::record::Record;
-use super::{Redis, pool::Node};
+use super::pool::{Node, Redis};
 use crate::{
     domain::{Escrow, EscrowRef, State},
     runtime::Metrics,
@@ -24,7 +24,11 @@ pub struct Cache {
 
 impl Cache {
     pub fn new(redis: Redis, ttl: Duration, metrics: Arc<Metrics>) -> Self {
-        Self { redis, ttl, metrics }
+        Self {
+            redis,
+            ttl,
+            metrics,
+        }
     }
 
     pub async fn get(&self, name: &EscrowRef) -> Option<Escrow> {
@@ -35,7 +39,10 @@ impl Cache {
             .map(|Record(escrow)| escrow)
             .filter(|it| belongs(it, name));
         let result = if escrow.is_some() { "hit" } else { "miss" };
-        self.metrics.cache_reads.get_or_create(&[("result", result)]).inc();
+        self.metrics
+            .cache_reads
+            .get_or_create(&[("result", result)])
+            .inc();
         escrow
     }
 
@@ -51,9 +58,15 @@ impl Cache {
 
     /// Clears every node, because each instance reads from the first node that it finds ready.
     pub async fn clear(&self, escrow: &Escrow) {
-        let names = std::iter::once(EscrowRef::Id(escrow.id)).chain(escrow.delivery.map(EscrowRef::Delivery));
+        let names = std::iter::once(EscrowRef::Id(escrow.id))
+            .chain(escrow.delivery.map(EscrowRef::Delivery));
         for key in names.filter_map(|name| self.key(&name)) {
-            join_all(self.redis.ready_nodes().map(|node| run::<()>(node, Cmd::del(&key)))).await;
+            join_all(
+                self.redis
+                    .ready_nodes()
+                    .map(|node| run::<()>(node, Cmd::del(&key))),
+            )
+            .await;
         }
     }
 

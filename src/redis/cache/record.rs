@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 use serde_with::{As, DisplayFromStr};
 
-use crate::domain::{Amount, Correction, Escrow, Id, People, Settlement, State, Timestamp, Transaction};
+use crate::domain::{
+    Amount, Correction, Escrow, Id, People, Settlement, State, Timestamp, Transaction,
+};
 
 #[derive(Serialize, Deserialize)]
 pub struct Record(#[serde(with = "Fields")] pub Escrow);

@@ -8,7 +8,7 @@ use futures_util::{
 };
 use tokio::time::{Instant, timeout_at};
 
-use super::{KEY_PREFIX, LockError, Locks, vote};
+use super::{KEY_PREFIX, Locks, quorum::LockError, unlock_command};
 use crate::redis::pool::{Connection, RedisFailure};
 
 const MAX_LISTED: usize = 1000;
@@ -41,20 +41,36 @@ impl Locks {
         let is_partial = scans.iter().any(|scan| scan.truncated);
         let locks = most_agreed(scans.into_iter().flat_map(|scan| scan.locks));
         let truncated = is_partial || locks.len() > MAX_LISTED;
-        Ok(ActiveLocks { locks: locks.into_iter().take(MAX_LISTED).collect(), truncated })
+        Ok(ActiveLocks {
+            locks: locks.into_iter().take(MAX_LISTED).collect(),
+            truncated,
+        })
     }
 
     /// The lock whose key ends in exactly `name`.
-    pub async fn find(&self, name: &str, deadline: Instant) -> Result<Option<ActiveLock>, LockError> {
+    pub async fn find(
+        &self,
+        name: &str,
+        deadline: Instant,
+    ) -> Result<Option<ActiveLock>, LockError> {
         let key = format!("{KEY_PREFIX}{name}");
-        let copies = self.ask_all(deadline, |connection| read(connection, key.clone())).await?;
+        let copies = self
+            .ask_all(deadline, |connection| read(connection, key.clone()))
+            .await?;
         Ok(most_agreed(copies.into_iter().flatten()).pop())
     }
 
     /// It checks the token as any unlock does, so a lock that has changed hands since is left alone.
     /// Returns whether it was still there.
-    pub async fn force_unlock(&self, lock: &ActiveLock, deadline: Instant) -> Result<bool, LockError> {
-        Ok(self.ask_all(deadline, |connection| remove(connection, lock.clone())).await?.contains(&true))
+    pub async fn force_unlock(
+        &self,
+        lock: &ActiveLock,
+        deadline: Instant,
+    ) -> Result<bool, LockError> {
+        Ok(self
+            .ask_all(deadline, |connection| remove(connection, lock.clone()))
+            .await?
+            .contains(&true))
     }
 
     /// Every node's answer, provided that a majority gave one.
@@ -86,9 +102,16 @@ async fn scan(mut connection: Connection) -> Result<ActiveLocks, RedisFailure> {
         for _ in 0..MAX_SCANS_PER_SERVER {
             let mut scan = redis::cmd("SCAN");
             scan.arg(cursor).arg("MATCH").arg(format!("{KEY_PREFIX}*"));
-            scan.arg("COUNT").arg(KEYS_PER_SCAN).arg("TYPE").arg("string");
+            scan.arg("COUNT")
+                .arg(KEYS_PER_SCAN)
+                .arg("TYPE")
+                .arg("string");
             let (next, found): (u64, Vec<Vec<u8>>) = connection.run_on(&shard, &scan).await?;
-            keys.extend(found.into_iter().filter_map(|key| String::from_utf8(key).ok()));
+            keys.extend(
+                found
+                    .into_iter()
+                    .filter_map(|key| String::from_utf8(key).ok()),
+            );
             cursor = next;
             if cursor == 0 || keys.len() > MAX_LISTED {
                 break;
@@ -97,13 +120,20 @@ async fn scan(mut connection: Connection) -> Result<ActiveLocks, RedisFailure> {
         truncated |= cursor != 0;
     }
     truncated |= keys.len() > MAX_LISTED;
-    let reads = keys.into_iter().take(MAX_LISTED).map(|key| read(connection.clone(), key));
-    Ok(ActiveLocks { locks: try_join_all(reads).await?.into_iter().flatten().collect(), truncated })
+    let reads = keys
+        .into_iter()
+        .take(MAX_LISTED)
+        .map(|key| read(connection.clone(), key));
+    Ok(ActiveLocks {
+        locks: try_join_all(reads).await?.into_iter().flatten().collect(),
+        truncated,
+    })
 }
 
 async fn read(mut connection: Connection, key: String) -> Result<Option<ActiveLock>, RedisFailure> {
-    let (token, ttl_ms): (Option<Vec<u8>>, i64) =
-        connection.run(redis::cmd("EVAL").arg(READ).arg(1).arg(&key)).await?;
+    let (token, ttl_ms): (Option<Vec<u8>>, i64) = connection
+        .run(redis::cmd("EVAL").arg(READ).arg(1).arg(&key))
+        .await?;
     Ok(token.map(|token| ActiveLock {
         escrow_id: key.strip_prefix(KEY_PREFIX).unwrap_or(&key).to_owned(),
         holder: String::from_utf8_lossy(&token).into_owned(),
@@ -114,7 +144,9 @@ async fn read(mut connection: Connection, key: String) -> Result<Option<ActiveLo
 }
 
 async fn remove(mut connection: Connection, lock: ActiveLock) -> Result<bool, RedisFailure> {
-    connection.run(&vote::unlock(&lock.key, &lock.token)).await
+    connection
+        .run(&unlock_command(&lock.key, &lock.token))
+        .await
 }
 
 /// One lock per key, in key order. Where Redlock's nodes disagree, the holder that most of them name.
@@ -124,7 +156,12 @@ fn most_agreed(copies: impl Iterator<Item = ActiveLock>) -> Vec<ActiveLock> {
         by_key.entry(copy.key.clone()).or_default().push(copy);
     }
     let winner = |copies: Vec<ActiveLock>| {
-        let support = |lock: &&ActiveLock| copies.iter().filter(|copy| copy.token == lock.token).count();
+        let support = |lock: &&ActiveLock| {
+            copies
+                .iter()
+                .filter(|copy| copy.token == lock.token)
+                .count()
+        };
         copies.iter().max_by_key(support).cloned()
     };
     by_key.into_values().filter_map(winner).collect()

@@ -17,7 +17,7 @@ use redis::{
 };
 use tokio::time::timeout;
 
-use super::RedisFailure;
+use super::error::RedisFailure;
 use crate::runtime::Traffic;
 
 pub const RESPONSE_TIMEOUT: Duration = Duration::from_millis(500);
@@ -41,7 +41,11 @@ pub struct Shard(Option<(String, u16)>);
 
 impl Connection {
     pub(super) fn new(link: Link, traffic: Traffic) -> Self {
-        Self { link, is_broken: Arc::default(), traffic }
+        Self {
+            link,
+            is_broken: Arc::default(),
+            traffic,
+        }
     }
 
     pub fn is_broken(&self) -> bool {
@@ -53,7 +57,9 @@ impl Connection {
             Link::Server(server) => watch(&self.is_broken, command.query_async(server))
                 .await
                 .map_err(RedisFailure::outside_cluster_mode),
-            Link::Cluster(cluster) => watch(&self.is_broken, Box::pin(command.query_async(cluster))).await,
+            Link::Cluster(cluster) => {
+                watch(&self.is_broken, Box::pin(command.query_async(cluster))).await
+            }
         };
         reply.inspect_err(|_| self.traffic.note_failure())
     }
@@ -64,8 +70,11 @@ impl Connection {
             return Ok(vec![Shard(None)]);
         };
         let every_master = RoutingInfo::MultiNode((MultipleNodeRoutingInfo::AllMasters, None));
-        let replies: HashMap<String, String> =
-            watch(&self.is_broken, route(cluster, &redis::cmd("PING"), every_master)).await?;
+        let replies: HashMap<String, String> = watch(
+            &self.is_broken,
+            route(cluster, &redis::cmd("PING"), every_master),
+        )
+        .await?;
         let address = |text: &String| {
             let (host, port) = text.rsplit_once(':')?;
             Some(Shard(Some((host.to_owned(), port.parse().ok()?))))
@@ -91,7 +100,10 @@ async fn route<T: FromRedisValue>(
     command: &Cmd,
     to: RoutingInfo,
 ) -> RedisResult<T> {
-    let reply = cluster.route_command(command.clone(), to).await?.extract_error()?;
+    let reply = cluster
+        .route_command(command.clone(), to)
+        .await?
+        .extract_error()?;
     Ok(redis::from_redis_value(reply)?)
 }
 

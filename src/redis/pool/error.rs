@@ -38,7 +38,10 @@ pub enum RedisFailure {
 impl RedisFailure {
     /// Whether waiting will not help.
     pub fn is_misconfiguration(&self) -> bool {
-        matches!(self, Self::Rejected(_) | Self::ClusterNode | Self::UnnamedAddress(_))
+        matches!(
+            self,
+            Self::Rejected(_) | Self::ClusterNode | Self::UnnamedAddress(_)
+        )
     }
 
     /// Only a Cluster redirects.

@@ -15,7 +15,10 @@ use redis::{
 use secrecy::ExposeSecret;
 use tokio::{sync::Mutex, time::timeout};
 
-use super::{Connection, RESPONSE_TIMEOUT, RedisFailure, connection::Link};
+use super::{
+    connection::{Connection, Link, RESPONSE_TIMEOUT},
+    error::RedisFailure,
+};
 use crate::{
     config::{ConfigError, RedisConfig, RedisTopology},
     runtime::Traffic,
@@ -36,7 +39,11 @@ pub struct Manager {
 
 impl Manager {
     fn new(client: Target) -> Self {
-        Self { client, traffic: Traffic::default(), seed: None }
+        Self {
+            client,
+            traffic: Traffic::default(),
+            seed: None,
+        }
     }
 }
 
@@ -54,19 +61,28 @@ impl ManageConnection for Manager {
         let link = async {
             match &self.client {
                 Target::Server(server) => server.connect().await.map(Link::Server),
-                Target::Sentinel(client) => {
-                    client.lock().await.get_async_connection().await.map(Link::Server)
-                }
+                Target::Sentinel(client) => client
+                    .lock()
+                    .await
+                    .get_async_connection()
+                    .await
+                    .map(Link::Server),
                 Target::Cluster(client) => client.get_async_connection().await.map(Link::Cluster),
             }
         };
-        let link = timeout(CONNECT_TIMEOUT, link).await.map_err(|_| RedisFailure::Timeout)??;
+        let link = timeout(CONNECT_TIMEOUT, link)
+            .await
+            .map_err(|_| RedisFailure::Timeout)??;
         Ok(Connection::new(link, self.traffic.clone()))
     }
 
     // bb8-redis would send a PING here. That doubles the round trips, and a demoted master passes it.
     async fn is_valid(&self, connection: &mut Connection) -> Result<(), RedisFailure> {
-        if connection.is_broken() { Err(RedisFailure::Pool) } else { Ok(()) }
+        if connection.is_broken() {
+            Err(RedisFailure::Pool)
+        } else {
+            Ok(())
+        }
     }
 
     fn has_broken(&self, connection: &mut Connection) -> bool {
@@ -76,19 +92,33 @@ impl ManageConnection for Manager {
 
 /// Each node's manager, under a name that holds no password.
 pub fn for_each_node(config: &RedisConfig) -> Result<Vec<(String, Manager)>, ConfigError> {
-    let certificates =
-        config.ca_pem.clone().map(|pem| TlsCertificates { client_tls: None, root_cert: Some(pem) });
+    let certificates = config.ca_pem.clone().map(|pem| TlsCertificates {
+        client_tls: None,
+        root_cert: Some(pem),
+    });
     let servers = &config.servers;
     let nodes = match &config.topology {
-        RedisTopology::Independent => servers.iter().map(|info| server(info, certificates.clone())).collect(),
+        RedisTopology::Independent => servers
+            .iter()
+            .map(|info| server(info, certificates.clone()))
+            .collect(),
         RedisTopology::Cluster => cluster(servers, certificates).map(|node| vec![node]),
-        RedisTopology::Sentinel { master, username, password } => {
-            let login = password.as_ref().map(|password| (username.as_deref(), password.expose_secret()));
+        RedisTopology::Sentinel {
+            master,
+            username,
+            password,
+        } => {
+            let login = password
+                .as_ref()
+                .map(|password| (username.as_deref(), password.expose_secret()));
             sentinel(servers, master, login, certificates).map(|node| vec![node])
         }
     };
     nodes.map_err(|error| {
-        ConfigError::setting("REDIS_URL", format!("or REDIS_CA_FILE cannot be used: {error}"))
+        ConfigError::setting(
+            "REDIS_URL",
+            format!("or REDIS_CA_FILE cannot be used: {error}"),
+        )
     })
 }
 
@@ -96,24 +126,37 @@ fn no_delay() -> TcpSettings {
     TcpSettings::default().set_nodelay(true)
 }
 
-fn direct(info: &ConnectionInfo, certificates: Option<TlsCertificates>) -> RedisResult<ConnectionInfo> {
+fn direct(
+    info: &ConnectionInfo,
+    certificates: Option<TlsCertificates>,
+) -> RedisResult<ConnectionInfo> {
     let info = info.clone().set_tcp_settings(no_delay());
     match certificates {
-        Some(certificates) => Ok(Client::build_with_tls(info, certificates)?.get_connection_info().clone()),
+        Some(certificates) => Ok(Client::build_with_tls(info, certificates)?
+            .get_connection_info()
+            .clone()),
         None => Ok(info),
     }
 }
 
-fn server(info: &ConnectionInfo, certificates: Option<TlsCertificates>) -> RedisResult<(String, Manager)> {
+fn server(
+    info: &ConnectionInfo,
+    certificates: Option<TlsCertificates>,
+) -> RedisResult<(String, Manager)> {
     let info = direct(info, certificates)?;
-    Ok((info.addr().to_string(), Manager::new(Target::Server(RedisConnectionManager::new(info)?))))
+    Ok((
+        info.addr().to_string(),
+        Manager::new(Target::Server(RedisConnectionManager::new(info)?)),
+    ))
 }
 
 fn cluster(
     seeds: &[ConnectionInfo],
     certificates: Option<TlsCertificates>,
 ) -> RedisResult<(String, Manager)> {
-    let seed = seeds.first().and_then(|seed| direct(seed, certificates.clone()).ok());
+    let seed = seeds
+        .first()
+        .and_then(|seed| direct(seed, certificates.clone()).ok());
     let mut builder = ClusterClient::builder(seeds.to_vec())
         .retries(CLUSTER_RETRIES)
         .min_retry_wait(CLUSTER_RETRY_WAIT_MS.0)
@@ -123,7 +166,13 @@ fn cluster(
     if let Some(certificates) = certificates {
         builder = builder.certs(certificates);
     }
-    Ok(("cluster".to_owned(), Manager { seed, ..Manager::new(Target::Cluster(builder.build()?)) }))
+    Ok((
+        "cluster".to_owned(),
+        Manager {
+            seed,
+            ..Manager::new(Target::Cluster(builder.build()?))
+        },
+    ))
 }
 
 /// The first URL's login serves the sentinels and, unless it has one of its own, the master.
@@ -136,17 +185,30 @@ fn sentinel(
     let addresses = sentinels.iter().map(|info| info.addr().clone());
     let mut builder = SentinelClientBuilder::new(addresses, master, SentinelServerType::Master)?
         .set_client_to_redis_tcp_settings(no_delay());
-    let settings = sentinels.first().map(|info| info.redis_settings().clone()).unwrap_or_default();
-    let login = settings.password().map(|password| (settings.username(), password));
+    let settings = sentinels
+        .first()
+        .map(|info| info.redis_settings().clone())
+        .unwrap_or_default();
+    let login = settings
+        .password()
+        .map(|password| (settings.username(), password));
     if let Some((username, password)) = login {
         builder = builder.set_client_to_sentinel_password(password);
-        builder = username.into_iter().fold(builder, SentinelClientBuilder::set_client_to_sentinel_username);
+        builder = username.into_iter().fold(
+            builder,
+            SentinelClientBuilder::set_client_to_sentinel_username,
+        );
     }
     if let Some((username, password)) = master_login.or(login) {
         builder = builder.set_client_to_redis_password(password);
-        builder = username.into_iter().fold(builder, SentinelClientBuilder::set_client_to_redis_username);
+        builder = username
+            .into_iter()
+            .fold(builder, SentinelClientBuilder::set_client_to_redis_username);
     }
-    if sentinels.iter().any(|info| matches!(info.addr(), ConnectionAddr::TcpTls { .. })) {
+    if sentinels
+        .iter()
+        .any(|info| matches!(info.addr(), ConnectionAddr::TcpTls { .. }))
+    {
         builder = builder.set_client_to_redis_tls_mode(TlsMode::Secure);
     }
     if let Some(certificates) = certificates {
@@ -155,5 +217,8 @@ fn sentinel(
             .set_client_to_redis_certificates(certificates);
     }
     let client = builder.set_client_to_redis_db(settings.db()).build()?;
-    Ok((format!("sentinel master {master}"), Manager::new(Target::Sentinel(Mutex::new(client)))))
+    Ok((
+        format!("sentinel master {master}"),
+        Manager::new(Target::Sentinel(Mutex::new(client))),
+    ))
 }

@@ -31,10 +31,16 @@ pub struct Redis {
 
 impl Redis {
     /// Connects to nothing yet.
-    pub fn new(config: &RedisConfig, probe_interval: Option<Duration>) -> Result<Self, ConfigError> {
+    pub fn new(
+        config: &RedisConfig,
+        probe_interval: Option<Duration>,
+    ) -> Result<Self, ConfigError> {
         let managers = manager::for_each_node(config)?;
         Ok(Self {
-            nodes: managers.into_iter().map(|(name, manager)| Arc::new(Node::new(name, manager))).collect(),
+            nodes: managers
+                .into_iter()
+                .map(|(name, manager)| Arc::new(Node::new(name, manager)))
+                .collect(),
             probe_interval,
         })
     }
@@ -48,13 +54,18 @@ impl Redis {
     }
 
     pub fn ready_nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
-        self.nodes.iter().filter(|node| node.state() == RedisState::Ready)
+        self.nodes
+            .iter()
+            .filter(|node| node.state() == RedisState::Ready)
     }
 
     /// Probes every node once. Says what is wrong with those that are not ready, if any.
     pub async fn connect(&self) -> Option<String> {
         let probes = self.nodes.iter().map(|node| async move {
-            node.probe().await.err().map(|failure| format!("{}: {failure}", node.name()))
+            node.probe()
+                .await
+                .err()
+                .map(|failure| format!("{}: {failure}", node.name()))
         });
         let failures: Vec<String> = join_all(probes).await.into_iter().flatten().collect();
         (!failures.is_empty()).then(|| failures.join("; "))
@@ -64,7 +75,10 @@ impl Redis {
     pub fn state(&self) -> RedisState {
         let mut states: Vec<RedisState> = self.nodes.iter().map(|node| node.state()).collect();
         states.sort_unstable();
-        states.get(self.quorum() - 1).copied().unwrap_or(RedisState::End)
+        states
+            .get(self.quorum() - 1)
+            .copied()
+            .unwrap_or(RedisState::End)
     }
 
     pub fn start_probes(&self, workers: &Workers) {

@@ -13,7 +13,12 @@ use strum::VariantNames;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use super::{Connection, RESPONSE_TIMEOUT, RedisFailure, certificate, manager::Manager};
+use super::{
+    certificate,
+    connection::{Connection, RESPONSE_TIMEOUT},
+    error::RedisFailure,
+    manager::Manager,
+};
 use crate::runtime::{ProbeSchedule, Traffic, Workers};
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(200);
@@ -63,7 +68,13 @@ impl Node {
             .retry_connection(false)
             .max_lifetime(None)
             .build_unchecked(manager);
-        Self { name, pool, state: watch::Sender::new(RedisState::Connecting), traffic, cluster_seed }
+        Self {
+            name,
+            pool,
+            state: watch::Sender::new(RedisState::Connecting),
+            traffic,
+            cluster_seed,
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -83,13 +94,21 @@ impl Node {
         if self.state() != RedisState::Ready {
             return Err(RedisFailure::BreakerOpen);
         }
-        let pooled = self.pool.get().await.inspect_err(|_| self.traffic.note_failure());
-        pooled.map(|pooled| pooled.clone()).map_err(|_| RedisFailure::Pool)
+        let pooled = self
+            .pool
+            .get()
+            .await
+            .inspect_err(|_| self.traffic.note_failure());
+        pooled
+            .map(|pooled| pooled.clone())
+            .map_err(|_| RedisFailure::Pool)
     }
 
     pub(super) fn start_probe(self: Arc<Self>, idle_interval: Option<Duration>, workers: &Workers) {
         let schedule = ProbeSchedule::new(&self.traffic, PROBE_INTERVAL, idle_interval);
-        schedule.start("Redis probe", workers, move || Arc::clone(&self).probe_and_log());
+        schedule.start("Redis probe", workers, move || {
+            Arc::clone(&self).probe_and_log()
+        });
     }
 
     async fn probe_and_log(self: Arc<Self>) -> bool {
@@ -133,7 +152,8 @@ impl Node {
         let mut connection = self.pool.dedicated_connection().await?;
         allows_locks(&mut connection).await?;
         if self.state() != RedisState::Ready {
-            try_join_all((0..SAMPLE_KEYS).map(|number| read_sample(connection.clone(), number))).await?;
+            try_join_all((0..SAMPLE_KEYS).map(|number| read_sample(connection.clone(), number)))
+                .await?;
         }
         // The pool keeps the new connection, unless it is full.
         self.pool.add(connection).ok();
@@ -142,10 +162,14 @@ impl Node {
 }
 
 async fn allows_locks(connection: &mut Connection) -> Result<(), RedisFailure> {
-    connection.run::<()>(redis::cmd("EVAL").arg(PROBE).arg(1).arg(PROBE_KEY)).await?;
+    connection
+        .run::<()>(redis::cmd("EVAL").arg(PROBE).arg(1).arg(PROBE_KEY))
+        .await?;
     connection.shards().await.map(drop)
 }
 
 async fn read_sample(mut connection: Connection, number: u32) -> Result<(), RedisFailure> {
-    connection.run(redis::cmd("GET").arg(format!("{PROBE_KEY}:{number}"))).await
+    connection
+        .run(redis::cmd("GET").arg(format!("{PROBE_KEY}:{number}")))
+        .await
 }

@@ -28,13 +28,24 @@ impl TraceContext {
     /// `tracestate` may come in several headers. If it is too long, entries are dropped from its end.
     pub fn from_headers<'a>(parent: Option<&str>, states: impl Iterator<Item = &'a str>) -> Self {
         let mut room = MAX_HEADER_BYTES + 1;
-        let entries =
-            states.flat_map(|state| state.split(',')).map(str::trim).filter(|entry| !entry.is_empty());
+        let entries = states
+            .flat_map(|state| state.split(','))
+            .map(str::trim)
+            .filter(|entry| !entry.is_empty());
         let fitting: Vec<&str> = entries
-            .take_while(|entry| room.checked_sub(entry.len() + 1).map(|left| room = left).is_some())
+            .take_while(|entry| {
+                room.checked_sub(entry.len() + 1)
+                    .map(|left| room = left)
+                    .is_some()
+            })
             .collect();
-        let parent = parent.filter(|it| it.len() <= MAX_HEADER_BYTES).unwrap_or_default();
-        let headers = [("traceparent", parent.to_owned()), ("tracestate", fitting.join(","))];
+        let parent = parent
+            .filter(|it| it.len() <= MAX_HEADER_BYTES)
+            .unwrap_or_default();
+        let headers = [
+            ("traceparent", parent.to_owned()),
+            ("tracestate", fitting.join(",")),
+        ];
         Self(
             headers
                 .into_iter()
@@ -59,13 +70,22 @@ impl TraceContext {
     }
 
     /// The span for work that several requests share. It lies in the first sampled trace, and links to all.
-    pub fn shared_span<'a>(traces: impl Iterator<Item = &'a Self>, span: impl FnOnce() -> Span) -> Span {
+    pub fn shared_span<'a>(
+        traces: impl Iterator<Item = &'a Self>,
+        span: impl FnOnce() -> Span,
+    ) -> Span {
         let contexts = traces.filter(|trace| !trace.is_empty()).map(Self::context);
-        let sampled: Vec<Context> = contexts.filter(|it| it.span().span_context().is_sampled()).collect();
-        let Some(first) = sampled.first() else { return Span::none() };
+        let sampled: Vec<Context> = contexts
+            .filter(|it| it.span().span_context().is_sampled())
+            .collect();
+        let Some(first) = sampled.first() else {
+            return Span::none();
+        };
         let span = span();
         span.set_parent(first.clone()).ok();
-        sampled.iter().for_each(|context| span.add_link(context.span().span_context().clone()));
+        sampled
+            .iter()
+            .for_each(|context| span.add_link(context.span().span_context().clone()));
         span
     }
 
@@ -82,5 +102,9 @@ pub fn trace_id() -> Option<String> {
 
 /// Makes the span only inside a trace, so that probes and polls do not start traces of their own.
 pub fn within_trace(span: impl FnOnce() -> Span) -> Span {
-    if Span::current().is_disabled() { Span::none() } else { span() }
+    if Span::current().is_disabled() {
+        Span::none()
+    } else {
+        span()
+    }
 }

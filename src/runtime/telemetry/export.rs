@@ -33,11 +33,16 @@ impl Export {
             .build()?;
         // The SDK takes a name from OTEL_SERVICE_NAME or OTEL_RESOURCE_ATTRIBUTES.
         let detected = Resource::builder().build().get(&Key::new("service.name"));
-        let name = detected.map(|name| name.to_string()).filter(|name| !name.starts_with("unknown_service"));
+        let name = detected
+            .map(|name| name.to_string())
+            .filter(|name| !name.starts_with("unknown_service"));
         let resource = Resource::builder()
             .with_service_name(name.unwrap_or_else(|| NAME.to_owned()))
             .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")));
-        let exporter = Logged { exporter, is_failing: AtomicBool::new(false) };
+        let exporter = Logged {
+            exporter,
+            is_failing: AtomicBool::new(false),
+        };
         Ok(Self(
             SdkTracerProvider::builder()
                 .with_resource(resource.build())
@@ -48,7 +53,11 @@ impl Export {
 
     pub fn layer(&self) -> impl Layer<Registry> + use<> {
         let layer = tracing_opentelemetry::layer().with_tracer(self.0.tracer(NAME));
-        layer.with_location(false).with_threads(false).with_target(false).with_tracked_inactivity(false)
+        layer
+            .with_location(false)
+            .with_threads(false)
+            .with_target(false)
+            .with_tracked_inactivity(false)
     }
 }
 
@@ -68,7 +77,10 @@ struct Logged {
 impl SpanExporter for Logged {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
         let result = self.exporter.export(batch).await;
-        match (self.is_failing.swap(result.is_err(), Ordering::Relaxed), &result) {
+        match (
+            self.is_failing.swap(result.is_err(), Ordering::Relaxed),
+            &result,
+        ) {
             (false, Err(_)) => warn!(
                 "The collector does not take traces; check OTEL_EXPORTER_OTLP_ENDPOINT and OTEL_EXPORTER_OTLP_HEADERS"
             ),

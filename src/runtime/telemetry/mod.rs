@@ -42,9 +42,14 @@ pub fn start(config: &LogConfig, traces: Option<&TracesConfig>) -> Guard {
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
     // Libraries stay quiet below `warn`: their debug output may quote URLs and headers.
-    let levels =
-        Targets::new().with_target(CRATE, config.level).with_default(config.level.min(LevelFilter::WARN));
-    let mut layers = vec![lines.with_filter(levels.and(filter_fn(|it| it.is_event()))).boxed()];
+    let levels = Targets::new()
+        .with_target(CRATE, config.level)
+        .with_default(config.level.min(LevelFilter::WARN));
+    let mut layers = vec![
+        lines
+            .with_filter(levels.and(filter_fn(|it| it.is_event())))
+            .boxed(),
+    ];
 
     let export = traces.map(Export::start).transpose();
     if let Ok(Some(export)) = &export {
@@ -53,8 +58,14 @@ pub fn start(config: &LogConfig, traces: Option<&TracesConfig>) -> Guard {
     }
     tracing_subscriber::registry().with(layers).init();
     let export = export.unwrap_or_else(|error| {
-        warn!(cause = error.to_string(), "Tracing is off: the OTEL_ variables cannot be used");
+        warn!(
+            cause = error.to_string(),
+            "Tracing is off: the OTEL_ variables cannot be used"
+        );
         None
     });
-    Guard { _export: export, _log: log }
+    Guard {
+        _export: export,
+        _log: log,
+    }
 }

@@ -39,13 +39,18 @@ impl Admin {
                 holder: Some(lock.holder.clone()),
                 ..call.entry(FORCE_UNLOCK, admin)
             };
-            self.remove_audited(&lock, success, &call).await.map(|()| lock)
+            self.remove_audited(&lock, success, &call)
+                .await
+                .map(|()| lock)
         })
         .await
     }
 
     async fn find_lock(&self, name: &str, call: &Call) -> Result<ActiveLock, Error> {
-        let lock = match (self.locks.find(name, call.deadline).await?, name.parse::<Id>()) {
+        let lock = match (
+            self.locks.find(name, call.deadline).await?,
+            name.parse::<Id>(),
+        ) {
             (None, Ok(id)) => self.locks.find(&id.to_string(), call.deadline).await?,
             (exact, _) => exact,
         };
@@ -54,7 +59,12 @@ impl Admin {
 
     /// No lock is removed without an audit entry, and no entry claims more than is known. So the
     /// entry is stored first as `outcome_unknown`, and replaced once the outcome is known.
-    async fn remove_audited(&self, lock: &ActiveLock, success: AuditEntry, call: &Call) -> Result<(), Error> {
+    async fn remove_audited(
+        &self,
+        lock: &ActiveLock,
+        success: AuditEntry,
+        call: &Call,
+    ) -> Result<(), Error> {
         let intent = success.clone().failed(ErrorCode::OutcomeUnknown);
         let result = match self.store.audit.record_intent(intent, call.deadline).await {
             Ok(()) => self.remove(lock, call).await,
@@ -63,7 +73,13 @@ impl Admin {
         match &result {
             Ok(()) => {
                 let (request_id, user_id) = (&success.request_id, &success.caller.user_id);
-                warn!(request_id, user_id, key = lock.key, holder = lock.holder, "Lock removed by force");
+                warn!(
+                    request_id,
+                    user_id,
+                    key = lock.key,
+                    holder = lock.holder,
+                    "Lock removed by force"
+                );
                 self.record(call, success).await;
             }
             Err(Error::OutcomeUnknown(_)) => {}
@@ -75,7 +91,12 @@ impl Admin {
     async fn remove(&self, lock: &ActiveLock, call: &Call) -> Result<(), Error> {
         // Redis may have removed the lock without saying so.
         let unknown = |cause: LockError| Error::OutcomeUnknown(cause.to_string());
-        if self.locks.force_unlock(lock, call.deadline).await.map_err(unknown)? {
+        if self
+            .locks
+            .force_unlock(lock, call.deadline)
+            .await
+            .map_err(unknown)?
+        {
             return Ok(());
         }
         let successor = self.locks.find(&lock.escrow_id, call.deadline).await?;

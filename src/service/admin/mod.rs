@@ -1,23 +1,25 @@
-//! What operators may do: read the audit trail, and see to locks and discrepancies.
+//! What operators may do: read the audit trail, look at a delivery, and see to locks.
 
-mod discrepancies;
 mod locks;
 
 use std::sync::Arc;
 
-use super::{Call, Error, Page, call::detached, changes::AuditQueue, reads::Reads};
+use super::{
+    audit_queue::AuditQueue,
+    call::{Call, detached},
+    error::Error,
+    reads::{Page, Reads},
+};
 use crate::{
     domain::{AuditEntry, AuditFilter, Caller, Delivery, ErrorCode, EscrowRef, Id, Refusal},
     redis::Locks,
-    stellar::{Chain, StoredRecord},
-    store::{Store, StoreError},
+    store::{Store, driver::StoreError},
 };
 
 pub struct Admin {
     pub reads: Arc<Reads>,
     pub store: Store,
-    /// None unless payments are proved on chain.
-    pub chain: Option<Arc<Chain>>,
+
     pub locks: Arc<Locks>,
     pub audit: AuditQueue,
 }
@@ -46,24 +48,19 @@ impl Admin {
         filter.limit += 1;
         let (entries, searched_to) = self.store.audit.page(filter, call.deadline).await?;
         let page = Page::of(entries, limit, |entry| entry.id);
-        Ok(Page { next_cursor: page.next_cursor.or(searched_to), ..page })
+        Ok(Page {
+            next_cursor: page.next_cursor.or(searched_to),
+            ..page
+        })
     }
 
     pub async fn delivery(&self, call: &Call, id: Id) -> Result<Delivery, Error> {
-        let mut found = self.store.escrows.deliveries(vec![id], call.deadline).await?;
+        let mut found = self
+            .store
+            .escrows
+            .deliveries(vec![id], call.deadline)
+            .await?;
         Ok(found.remove(&id).ok_or(Refusal::DeliveryNotFound)?)
-    }
-
-    /// What a listed contract stores under this number now.
-    pub async fn record_on_chain(
-        &self,
-        call: &Call,
-        contract: &str,
-        number: u64,
-    ) -> Result<StoredRecord, Error> {
-        let chain =
-            self.chain.as_ref().filter(|it| it.config.lists(contract)).ok_or(Refusal::EscrowNotFound)?;
-        Ok(chain.stored(contract, number, call.deadline).await?.ok_or(Refusal::EscrowNotFound)?)
     }
 
     /// Makes a write and records it, in a task of its own, so that a client that hangs up cannot part the two.
@@ -79,7 +76,8 @@ impl Admin {
             let written = write.await;
             if let Err(StoreError::OutcomeUnknown(_)) = written {
                 // If it was stored, a repeat may find nothing to do, and then leaves no entry.
-                self.audit.add(entry.clone().failed(ErrorCode::OutcomeUnknown));
+                self.audit
+                    .add(entry.clone().failed(ErrorCode::OutcomeUnknown));
             }
             let written = written?;
             if let Some(entry) = audited(&written, entry) {
@@ -92,7 +90,13 @@ impl Admin {
 
     /// Stores the entry of something that has been done: before the reply if it can, and otherwise later.
     async fn record(&self, call: &Call, entry: AuditEntry) {
-        if self.store.audit.record(vec![entry.clone()], call.deadline).await.is_err() {
+        if self
+            .store
+            .audit
+            .record(vec![entry.clone()], call.deadline)
+            .await
+            .is_err()
+        {
             self.audit.add(entry);
         }
     }

@@ -6,7 +6,7 @@ use governor::{DefaultDirectRateLimiter, Quota, RateLimiter, clock::Clock};
 use moka::future::Cache;
 use tokio::time::{Instant, timeout};
 
-use super::{Identity, Tokens, tokens::TokenError};
+use super::tokens::{Identity, TokenError, Tokens};
 use crate::{
     config::AuthConfig,
     domain::{Account, Caller, Refusal, Role},
@@ -59,7 +59,10 @@ impl Access {
         match &self.tokens {
             Some(tokens) => tokens.verify(token.ok_or(TokenError::Missing)?),
             None => Ok(Identity {
-                caller: Caller { user_id: "anonymous".to_owned(), role: Role::Admin },
+                caller: Caller {
+                    user_id: "anonymous".to_owned(),
+                    role: Role::Admin,
+                },
                 issued_at: None,
             }),
         }
@@ -70,7 +73,11 @@ impl Access {
         self.admit_identity(&call.claimed, call.deadline).await
     }
 
-    pub async fn admit_identity(&self, claimed: &Identity, deadline: Instant) -> Result<Caller, Error> {
+    pub async fn admit_identity(
+        &self,
+        claimed: &Identity,
+        deadline: Instant,
+    ) -> Result<Caller, Error> {
         if self.tokens.is_none() {
             return Ok(claimed.caller.clone());
         }
@@ -78,7 +85,9 @@ impl Access {
         if claimed.caller.role == Role::Admin
             && self.last_known_admins.get(&claimed.caller.user_id).await != Some(account)
         {
-            self.last_known_admins.insert(claimed.caller.user_id.clone(), account).await;
+            self.last_known_admins
+                .insert(claimed.caller.user_id.clone(), account)
+                .await;
         }
         self.admit_as(claimed, account).await
     }
@@ -90,16 +99,28 @@ impl Access {
         if claimed.issued_at < account.valid_from {
             return Err(Error::Unauthenticated("The token has been revoked"));
         }
-        let caller = Caller { role: account.role.unwrap_or(claimed.caller.role), ..claimed.caller.clone() };
+        let caller = Caller {
+            role: account.role.unwrap_or(claimed.caller.role),
+            ..claimed.caller.clone()
+        };
 
         if let Some(quota) = self.quota.filter(|_| !caller.is_staff()) {
             let new_limiter = async { Arc::new(RateLimiter::direct(quota)) };
-            let limiter = Box::pin(self.limiters.get_with_by_ref(&caller.user_id, new_limiter)).await;
-            let too_soon = limiter.check().err().map(|limit| limit.wait_time_from(limiter.clock().now()));
-            too_soon.map_or(Ok(()), |retry_after| Err(Error::RateLimited { retry_after }))?;
+            let limiter =
+                Box::pin(self.limiters.get_with_by_ref(&caller.user_id, new_limiter)).await;
+            let too_soon = limiter
+                .check()
+                .err()
+                .map(|limit| limit.wait_time_from(limiter.clock().now()));
+            too_soon.map_or(Ok(()), |retry_after| {
+                Err(Error::RateLimited { retry_after })
+            })?;
         }
         if account.is_blocked {
-            return Err(Refusal::Forbidden("This account is suspended, banned, inactive or deleted").into());
+            return Err(Refusal::Forbidden(
+                "This account is suspended, banned, inactive or deleted",
+            )
+            .into());
         }
         Ok(caller)
     }
@@ -108,8 +129,12 @@ impl Access {
     pub async fn admit_despite_outage(&self, call: &Call) -> Result<Caller, Error> {
         match timeout(OUTAGE_WAIT, self.admit(call)).await {
             Err(_) | Ok(Err(Error::Database(_))) => {
-                let account = self.last_known_admins.get(&call.claimed.caller.user_id).await;
-                self.admit_as(&call.claimed, account.unwrap_or_default()).await
+                let account = self
+                    .last_known_admins
+                    .get(&call.claimed.caller.user_id)
+                    .await;
+                self.admit_as(&call.claimed, account.unwrap_or_default())
+                    .await
             }
             Ok(admitted) => admitted,
         }
@@ -117,8 +142,11 @@ impl Access {
 
     async fn account(&self, user_id: &String, deadline: Instant) -> Result<Account, Error> {
         let lookup = || Box::pin(self.store.users.account(user_id.clone(), deadline));
-        if let Ok(shared) =
-            timeout(SHARED_LOOKUP_WAIT, self.accounts.try_get_with_by_ref(user_id, lookup())).await
+        if let Ok(shared) = timeout(
+            SHARED_LOOKUP_WAIT,
+            self.accounts.try_get_with_by_ref(user_id, lookup()),
+        )
+        .await
         {
             return Ok(shared.map_err(Arc::unwrap_or_clone)?);
         }

@@ -29,7 +29,9 @@ pub enum TokenError {
     Missing,
     #[error("The token has expired")]
     Expired,
-    #[error("The token's iat lies in the future; it must be in seconds, from a clock that is right")]
+    #[error(
+        "The token's iat lies in the future; it must be in seconds, from a clock that is right"
+    )]
     IssuedInFuture,
     #[error("The token is not valid")]
     Invalid,
@@ -60,12 +62,20 @@ pub struct Tokens {
 }
 
 impl Tokens {
-    pub fn new(secret: &SecretString, previous: Option<&SecretString>) -> Result<Self, ConfigError> {
+    pub fn new(
+        secret: &SecretString,
+        previous: Option<&SecretString>,
+    ) -> Result<Self, ConfigError> {
         let secret = secret.expose_secret().as_bytes();
-        let unusable = |error: Error| ConfigError::setting("JWT_SECRET", format!("cannot be used: {error}"));
+        let unusable =
+            |error: Error| ConfigError::setting("JWT_SECRET", format!("cannot be used: {error}"));
         // Pins the algorithm and requires `exp`.
         let mut validation = Validation::new(Algorithm::HS256);
-        (validation.leeway, validation.validate_nbf, validation.validate_aud) = (LEEWAY_SECONDS, true, false);
+        (
+            validation.leeway,
+            validation.validate_nbf,
+            validation.validate_aud,
+        ) = (LEEWAY_SECONDS, true, false);
         Ok(Self {
             signing_key: EncodingKey::from_secret(secret).map_err(unusable)?,
             verifying_key: DecodingKey::from_secret(secret).map_err(unusable)?,
@@ -78,8 +88,9 @@ impl Tokens {
     }
 
     pub fn verify(&self, token: &str) -> Result<Identity, TokenError> {
-        let decode =
-            |key| jsonwebtoken::decode::<Claims>(token, key, &self.validation).map(|data| data.claims);
+        let decode = |key| {
+            jsonwebtoken::decode::<Claims>(token, key, &self.validation).map(|data| data.claims)
+        };
         let claims = match (decode(&self.verifying_key), &self.previous_key) {
             (Err(error), Some(previous)) if matches!(error.kind(), ErrorKind::InvalidSignature) => {
                 decode(previous)
@@ -88,14 +99,23 @@ impl Tokens {
         };
         let latest_issue = (get_current_timestamp() + MAX_SECONDS_AHEAD) as f64;
         match claims {
-            Ok(Claims { iat: Some(issued), .. }) if issued > latest_issue => Err(TokenError::IssuedInFuture),
-            Ok(Claims { user_id, role, iat }) if (1..=MAX_USER_ID_BYTES).contains(&user_id.len()) => {
+            Ok(Claims {
+                iat: Some(issued), ..
+            }) if issued > latest_issue => Err(TokenError::IssuedInFuture),
+            Ok(Claims { user_id, role, iat })
+                if (1..=MAX_USER_ID_BYTES).contains(&user_id.len()) =>
+            {
                 Ok(Identity {
-                    caller: Caller { user_id, role: Role::or_user(&role) },
+                    caller: Caller {
+                        user_id,
+                        role: Role::or_user(&role),
+                    },
                     issued_at: iat.map(|seconds| Timestamp::from_millis((seconds * 1000.0) as i64)),
                 })
             }
-            Err(error) if matches!(error.kind(), ErrorKind::ExpiredSignature) => Err(TokenError::Expired),
+            Err(error) if matches!(error.kind(), ErrorKind::ExpiredSignature) => {
+                Err(TokenError::Expired)
+            }
             _ => Err(TokenError::Invalid),
         }
     }
@@ -103,7 +123,8 @@ impl Tokens {
     pub fn issue(&self, caller: &Caller, lifetime: Duration) -> Result<String, Error> {
         let now = get_current_timestamp();
         let expiry = now.saturating_add(lifetime.as_secs());
-        let claims = json!({ "userId": caller.user_id, "role": caller.role, "iat": now, "exp": expiry });
+        let claims =
+            json!({ "userId": caller.user_id, "role": caller.role, "iat": now, "exp": expiry });
         jsonwebtoken::encode(&Header::new(Algorithm::HS256), &claims, &self.signing_key)
     }
 }

@@ -4,24 +4,21 @@ mod gauges;
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::future::OptionFuture;
 use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-pub use self::gauges::StoredGauges;
-use super::{Dependencies, in_flight::InFlight};
+pub use self::gauges::{GaugeSource, StoredGauges};
+use super::{Dependencies, admission::Admission};
 use crate::{
     config::Config,
     domain::ErrorCode,
     redis::{Redis, RedisState},
-    runtime::{Metrics, ProbeSchedule, Traffic, Workers},
+    runtime::{Metrics, ProbeSchedule, Workers},
 };
 
 const MONGODB_PROBE_INTERVAL: Duration = Duration::from_millis(300);
 const MONGODB_WRITE_PROBE_INTERVAL: Duration = Duration::from_secs(1);
-/// Public nodes ration their requests.
-const CHAIN_PROBE_INTERVAL: Duration = Duration::from_secs(3);
 
 pub struct HealthStatus {
     /// What would stop a release now.
@@ -42,12 +39,12 @@ pub struct Health {
     chain: Option<watch::Receiver<bool>>,
     redis: Redis,
     needs_redis: bool,
-    in_flight: Arc<InFlight>,
+    admission: Arc<Admission>,
     metrics: Arc<Metrics>,
 }
 
 /// Returns after the first check of `dependency`, and goes on checking.
-async fn start_probe<D, Check, E>(
+pub async fn start_probe<D, Check, E>(
     workers: &Workers,
     (name, subject): (&'static str, &'static str),
     schedule: ProbeSchedule,
@@ -77,28 +74,27 @@ where
 }
 
 impl Health {
-    pub async fn start(dependencies: &Dependencies, in_flight: Arc<InFlight>, config: &Config) -> Self {
-        let Dependencies { store, redis, chain, metrics, workers } = dependencies;
+    pub async fn start(
+        dependencies: &Dependencies,
+        admission: Arc<Admission>,
+        config: &Config,
+    ) -> Self {
+        let Dependencies {
+            store,
+            redis,
+            chain_is_up,
+            metrics,
+            workers,
+            ..
+        } = dependencies;
         redis.start_probes(workers);
         let idle = config.probe_interval;
-        let chain = OptionFuture::from(chain.as_ref().map(|chain| {
-            start_probe(
-                workers,
-                ("Stellar probe", "Stellar RPC"),
-                ProbeSchedule::new(
-                    &Traffic::default(),
-                    CHAIN_PROBE_INTERVAL,
-                    idle.max(Some(CHAIN_PROBE_INTERVAL)),
-                ),
-                chain,
-                |chain| async move { chain.probe().await },
-            )
-        }));
-        let (mongodb, mongodb_writes, chain) = tokio::join!(
+        let (mongodb, mongodb_writes) = tokio::join!(
             start_probe(
                 workers,
                 ("MongoDB read probe", "MongoDB"),
-                ProbeSchedule::new(&store.traffic, MONGODB_PROBE_INTERVAL, idle).satisfied_by_reads(),
+                ProbeSchedule::new(&store.traffic, MONGODB_PROBE_INTERVAL, idle)
+                    .satisfied_by_reads(),
                 store,
                 |store| async move { store.probes.read().await }
             ),
@@ -108,8 +104,7 @@ impl Health {
                 ProbeSchedule::new(&store.traffic, MONGODB_WRITE_PROBE_INTERVAL, idle),
                 store,
                 |store| async move { store.probes.write().await }
-            ),
-            chain,
+            )
         );
         let (redis, metrics) = (redis.clone(), Arc::clone(metrics));
         Self {
@@ -117,10 +112,10 @@ impl Health {
             started: Instant::now(),
             mongodb,
             mongodb_writes,
-            chain,
+            chain: chain_is_up.clone(),
             redis,
             needs_redis: config.is_production,
-            in_flight,
+            admission,
             metrics,
         }
     }
@@ -137,19 +132,29 @@ impl Health {
 
     pub fn status(&self) -> HealthStatus {
         let is_draining = self.leaving.is_cancelled();
-        let shown =
-            |state| if is_draining && state == RedisState::Ready { RedisState::Disconnecting } else { state };
+        let shown = |state| {
+            if is_draining && state == RedisState::Ready {
+                RedisState::Disconnecting
+            } else {
+                state
+            }
+        };
         let redis = shown(self.redis.state());
         let mongodb_is_up = *self.mongodb.borrow() && *self.mongodb_writes.borrow();
         let chain_is_up = self.chain.as_ref().map(|is_up| *is_up.borrow());
         let failures = [
             (is_draining, ErrorCode::Overloaded),
             (!mongodb_is_up, ErrorCode::DatabaseUnavailable),
-            (self.needs_redis && redis != RedisState::Ready, ErrorCode::LockUnavailable),
+            (
+                self.needs_redis && redis != RedisState::Ready,
+                ErrorCode::LockUnavailable,
+            ),
             (chain_is_up == Some(false), ErrorCode::ChainUnavailable),
         ];
         HealthStatus {
-            failure: failures.into_iter().find_map(|(applies, code)| applies.then_some(code)),
+            failure: failures
+                .into_iter()
+                .find_map(|(applies, code)| applies.then_some(code)),
             uptime: self.started.elapsed(),
             mongodb_is_up,
             redis,
@@ -167,20 +172,35 @@ impl Health {
     pub fn scrape(&self) -> Result<String, std::fmt::Error> {
         let (health, metrics) = (self.status(), &self.metrics);
         let redis_is_up = Some(health.redis == RedisState::Ready);
-        for (name, is_up) in
-            [("mongodb", Some(health.mongodb_is_up)), ("redis", redis_is_up), ("stellar", health.chain_is_up)]
-        {
+        for (name, is_up) in [
+            ("mongodb", Some(health.mongodb_is_up)),
+            ("redis", redis_is_up),
+            ("stellar", health.chain_is_up),
+        ] {
             if let Some(is_up) = is_up {
-                metrics.dependency_up.get_or_create(&[("dependency", name)]).set(is_up.into());
+                metrics
+                    .dependency_up
+                    .get_or_create(&[("dependency", name)])
+                    .set(is_up.into());
             }
         }
         for (position, node) in self.redis.nodes().iter().enumerate() {
             let label = [("node", position)];
-            metrics.redis_breaker_open.get_or_create(&label).set((node.state() != RedisState::Ready).into());
-            metrics.redis_connections.get_or_create(&label).set(node.pooled_connections().into());
+            metrics
+                .redis_breaker_open
+                .get_or_create(&label)
+                .set((node.state() != RedisState::Ready).into());
+            metrics
+                .redis_connections
+                .get_or_create(&label)
+                .set(node.pooled_connections().into());
         }
-        metrics.requests_in_flight.set(i64::try_from(self.in_flight.escrow.taken()).unwrap_or(i64::MAX));
-        metrics.in_flight_limit.set(i64::try_from(self.in_flight.escrow.limit()).unwrap_or(i64::MAX));
+        metrics
+            .requests_in_flight
+            .set(i64::try_from(self.admission.slots.taken()).unwrap_or(i64::MAX));
+        metrics
+            .in_flight_limit
+            .set(i64::try_from(self.admission.slots.limit()).unwrap_or(i64::MAX));
         metrics.render()
     }
 }

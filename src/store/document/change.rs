@@ -9,10 +9,9 @@ use bson::{
 use super::{
     encode::{entry, every_field, fields},
     escrow::StoredEscrow,
-    fields::{Fields, VERSION},
-    has_usable_version,
+    fields::{Fields, VERSION, has_usable_version},
     layout::{self, Layout, PENDING_WRITES, SECOND_STATE, SHARED_TRANSACTIONS, SYNCED_STATE},
-    values::put,
+    put,
 };
 use crate::{
     domain::{Escrow, Plan, State, Transaction, TransactionKind, TxHash},
@@ -29,7 +28,9 @@ pub fn by_id(stored: Option<&StoredEscrow>, plan: &Plan) -> Write {
 
 /// For standalone MongoDB: it matches only the escrow as it was read, and adds the `pending` writes.
 pub fn if_unchanged(stored: Option<&StoredEscrow>, plan: &Plan, pending: &RawDocument) -> Write {
-    let Some(stored) = stored else { return Write::Insert(insertion(plan, Some(pending))) };
+    let Some(stored) = stored else {
+        return Write::Insert(insertion(plan, Some(pending)));
+    };
     let mut filter = unchanged(stored, &plan.escrow);
     filter.append(PENDING_WRITES, rawdoc! { "$exists": false });
     Write::or_fail(filter, update(stored, plan, Some(pending)))
@@ -49,23 +50,41 @@ pub fn migration(stored: &StoredEscrow, escrow: &Escrow) -> Write {
             set.append(name, value);
         }
     }
-    Write::update(UpdateMode::ManyById, unchanged(stored, escrow), rawdoc! { "$set": set })
+    Write::update(
+        UpdateMode::ManyById,
+        unchanged(stored, escrow),
+        rawdoc! { "$set": set },
+    )
 }
 
 /// Stores the corrections and the asset as they are written today, unless the escrow has changed since it was read.
 pub fn rewrite(stored: &StoredEscrow, escrow: &Escrow) -> Write {
     let is_rewritten =
         |name: &CStr| ["corrections", "asset", "assetCode", "assetIssuer"].contains(&name.as_str());
-    let set: RawDocumentBuf =
-        fields(escrow, stored.layout).into_iter().filter(|(name, _)| is_rewritten(name)).collect();
-    Write::update(UpdateMode::ManyById, unchanged(stored, escrow), rawdoc! { "$set": set })
+    let set: RawDocumentBuf = fields(escrow, stored.layout)
+        .into_iter()
+        .filter(|(name, _)| is_rewritten(name))
+        .collect();
+    Write::update(
+        UpdateMode::ManyById,
+        unchanged(stored, escrow),
+        rawdoc! { "$set": set },
+    )
 }
 
 /// A filter that matches while every field that was read still has its value.
 fn unchanged(stored: &StoredEscrow, escrow: &Escrow) -> RawDocumentBuf {
     let mut filter = rawdoc! { "_id": escrow.id.0 };
-    let others = [cstr!("transactions"), SHARED_TRANSACTIONS, cstr!("expiredAt")];
-    for name in every_field(escrow, Layout::Synced).into_iter().map(|(name, _)| name).chain(others) {
+    let others = [
+        cstr!("transactions"),
+        SHARED_TRANSACTIONS,
+        cstr!("expiredAt"),
+    ];
+    for name in every_field(escrow, Layout::Synced)
+        .into_iter()
+        .map(|(name, _)| name)
+        .chain(others)
+    {
         let condition = match stored.document.get(name).ok().flatten() {
             None => rawdoc! { "$exists": false },
             // MongoDB refuses to compare with this type.
@@ -78,7 +97,11 @@ fn unchanged(stored: &StoredEscrow, escrow: &Escrow) -> RawDocumentBuf {
 }
 
 fn list_name(plan: &Plan) -> &'static CStr {
-    if plan.is_hash_shared { SHARED_TRANSACTIONS } else { cstr!("transactions") }
+    if plan.is_hash_shared {
+        SHARED_TRANSACTIONS
+    } else {
+        cstr!("transactions")
+    }
 }
 
 fn insertion(plan: &Plan, pending: Option<&RawDocument>) -> RawDocumentBuf {
@@ -87,8 +110,15 @@ fn insertion(plan: &Plan, pending: Option<&RawDocument>) -> RawDocumentBuf {
     for (name, value) in fields(escrow, Layout::Synced) {
         document.append(name, value);
     }
-    document.append(list_name(plan), RawArrayBuf::from_iter(escrow.transactions.iter().map(entry)));
-    put(&mut document, PENDING_WRITES, pending.map(ToOwned::to_owned));
+    document.append(
+        list_name(plan),
+        RawArrayBuf::from_iter(escrow.transactions.iter().map(entry)),
+    );
+    put(
+        &mut document,
+        PENDING_WRITES,
+        pending.map(ToOwned::to_owned),
+    );
     document
 }
 
@@ -99,7 +129,8 @@ fn update(stored: &StoredEscrow, plan: &Plan, pending: Option<&RawDocument>) -> 
     // The newest backend would take a first-layout escrow for unfunded, so funding adds its fields.
     let was_pending = before.is_some_and(|before| !before.is_funded());
     // A correction writes every field for both generations, whatever either has left in its own.
-    let is_correction = before.is_some_and(|before| before.corrections.len() < escrow.corrections.len());
+    let is_correction =
+        before.is_some_and(|before| before.corrections.len() < escrow.corrections.len());
     let layout = if is_correction || (was_pending && stored.layout == Layout::First) {
         Layout::Synced
     } else {
@@ -111,13 +142,18 @@ fn update(stored: &StoredEscrow, plan: &Plan, pending: Option<&RawDocument>) -> 
         .unwrap_or_default();
     let mut set = RawDocumentBuf::new();
     let (new, mut unset) = (fields(escrow, layout), RawDocumentBuf::new());
-    for (name, _) in old.iter().filter(|(name, _)| new.iter().all(|(kept, _)| kept != name)) {
+    for (name, _) in old
+        .iter()
+        .filter(|(name, _)| new.iter().all(|(kept, _)| kept != name))
+    {
         unset.append(name, "");
     }
     // Text that was cut when it was read must stay whole where it is stored.
     let is_cut = |(name, value): &(&CStr, RawBson)| {
         let stored = Fields::of("escrow", &stored.document);
-        value.as_str().is_some_and(|text| stored.was_cut_to(name.as_str(), text))
+        value
+            .as_str()
+            .is_some_and(|text| stored.was_cut_to(name.as_str(), text))
     };
     for field in new {
         if !old.contains(&field) || (is_correction && !is_cut(&field)) {
@@ -129,7 +165,8 @@ fn update(stored: &StoredEscrow, plan: &Plan, pending: Option<&RawDocument>) -> 
         relist(&mut set, &stored.document, plan);
     }
 
-    let is_new = |entry: &&Transaction| before.is_none_or(|before| !before.transactions.contains(entry));
+    let is_new =
+        |entry: &&Transaction| before.is_none_or(|before| !before.transactions.contains(entry));
     let push = escrow
         .transactions
         .last()
@@ -140,15 +177,26 @@ fn update(stored: &StoredEscrow, plan: &Plan, pending: Option<&RawDocument>) -> 
         && layout == Layout::First
         && let Some(new) = escrow.transactions.last()
     {
-        for kind in TransactionKind::ALL.into_iter().filter(|kind| new.is(*kind)) {
+        for kind in TransactionKind::ALL
+            .into_iter()
+            .filter(|kind| new.is(*kind))
+        {
             set.append(layout::hash_field(kind), new.hash.as_str());
         }
     }
     let can_raise_version = has_usable_version(&stored.document);
     put(&mut set, VERSION, (!can_raise_version).then_some(1));
     let mut update = rawdoc! { "$set": set };
-    put(&mut update, cstr!("$inc"), can_raise_version.then(|| rawdoc! { VERSION: 1 }));
-    put(&mut update, cstr!("$unset"), Some(unset).filter(|unset| !unset.is_empty()));
+    put(
+        &mut update,
+        cstr!("$inc"),
+        can_raise_version.then(|| rawdoc! { VERSION: 1 }),
+    );
+    put(
+        &mut update,
+        cstr!("$unset"),
+        Some(unset).filter(|unset| !unset.is_empty()),
+    );
     put(&mut update, cstr!("$push"), push);
     update
 }
@@ -158,19 +206,34 @@ fn is_entry_of(stored: &RawDocument, transaction: &Transaction) -> bool {
     let text = |name| stored.text(name).ok().flatten();
 
     text("type").is_some_and(|kind| kind == transaction.kind)
-        && text("hash").is_some_and(|hash| TxHash::key_of(&hash) == TxHash::key_of(&transaction.hash))
+        && text("hash")
+            .is_some_and(|hash| TxHash::key_of(&hash) == TxHash::key_of(&transaction.hash))
 }
 
 /// Sets both lists to the transactions that stand. An entry that stays is kept as it is stored.
 fn relist(set: &mut RawDocumentBuf, document: &RawDocument, plan: &Plan) {
     let mut unlisted: Vec<&Transaction> = plan.escrow.transactions.iter().collect();
     let mut lists = [cstr!("transactions"), SHARED_TRANSACTIONS].map(|name| {
-        let stored =
-            document.get_array(name).into_iter().flatten().flatten().filter_map(RawBsonRef::as_document);
+        let stored = document
+            .get_array(name)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(RawBsonRef::as_document);
         let stays = |entry: &&RawDocument| {
-            unlisted.iter().position(|it| is_entry_of(entry, it)).map(|at| unlisted.remove(at)).is_some()
+            unlisted
+                .iter()
+                .position(|it| is_entry_of(entry, it))
+                .map(|at| unlisted.remove(at))
+                .is_some()
         };
-        (name, stored.filter(stays).map(ToOwned::to_owned).collect::<Vec<_>>())
+        (
+            name,
+            stored
+                .filter(stays)
+                .map(ToOwned::to_owned)
+                .collect::<Vec<_>>(),
+        )
     });
     for (name, entries) in &mut lists {
         if *name == list_name(plan) {
@@ -183,7 +246,12 @@ fn relist(set: &mut RawDocumentBuf, document: &RawDocument, plan: &Plan) {
             );
         }
         // The last settlement is the one that stands, so one that comes back takes its old place.
-        entries.sort_by_key(|entry| plan.escrow.transactions.iter().position(|it| is_entry_of(entry, it)));
+        entries.sort_by_key(|entry| {
+            plan.escrow
+                .transactions
+                .iter()
+                .position(|it| is_entry_of(entry, it))
+        });
         if !entries.is_empty() || document.get_array(*name).is_ok() {
             set.append(*name, RawArrayBuf::from_iter(entries.drain(..)));
         }
@@ -203,8 +271,10 @@ fn list(
         return None;
     };
     // A pending escrow may already list its funding.
-    let Some(position) =
-        listed.into_iter().flatten().position(|it| it.as_document().is_some_and(|it| is_entry_of(it, new)))
+    let Some(position) = listed
+        .into_iter()
+        .flatten()
+        .position(|it| it.as_document().is_some_and(|it| is_entry_of(it, new)))
     else {
         return Some(RawDocumentBuf::from_iter([(name, entry(new))]));
     };

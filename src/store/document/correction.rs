@@ -2,7 +2,7 @@
 
 use bson::{RawArrayBuf, RawBson, RawBsonRef, RawDocumentBuf, raw::CString, rawdoc};
 
-use super::{Fields, format_3, number, record};
+use super::{fields::Fields, format_3, number, record};
 use crate::domain::{
     Correction, Escrow, Explanation, FieldValue, FieldValues, Movement, Timestamp, Unreadable,
 };
@@ -53,7 +53,9 @@ pub fn read(stored: &Fields<'_>, escrow: &mut Escrow) -> Result<(), Unreadable> 
         escrow.corrections.push(correction);
         Ok(())
     };
-    stored.each("corrections", "corrections.", read_one).map(drop)
+    stored
+        .each("corrections", "corrections.", read_one)
+        .map(drop)
 }
 
 fn read_values(stored: RawBsonRef<'_>) -> Option<FieldValues> {

@@ -6,12 +6,11 @@ use bson::{
     rawdoc,
 };
 
-use super::{
-    Fields,
-    fields::{MAX_LABEL_CHARS, VERSION, is_null},
-};
+use super::fields::{Fields, MAX_LABEL_CHARS, VERSION, is_null};
 use crate::{
-    domain::{Delivery, DeliveryStep, Id, NewDelivery, People, Terms, Timestamp, canonical_user_id},
+    domain::{
+        Delivery, DeliveryStep, Id, NewDelivery, People, Terms, Timestamp, canonical_user_id,
+    },
     store::driver::{UpdateMode, Write},
 };
 
@@ -29,7 +28,10 @@ pub fn projection() -> Document {
     let start = doc! { "$substrCP": ["$trackingNumber", 0, MAX_LABEL_CHARS as i32 + 1] };
 
     let mut projection = projection_for_rules();
-    projection.insert("trackingNumber", doc! { "$cond": [is_text, start, "$$REMOVE"] });
+    projection.insert(
+        "trackingNumber",
+        doc! { "$cond": [is_text, start, "$$REMOVE"] },
+    );
     projection
 }
 
@@ -45,7 +47,11 @@ pub fn projection_for_rules() -> Document {
         "updatedAt",
         VERSION.as_str(),
     ];
-    PARTY_FIELDS.into_iter().chain(others).map(|name| (name.to_owned(), 1.into())).collect()
+    PARTY_FIELDS
+        .into_iter()
+        .chain(others)
+        .map(|name| (name.to_owned(), 1.into()))
+        .collect()
 }
 
 /// An absent field has the default that the backend's schema gives it.
@@ -53,17 +59,32 @@ pub fn read(document: &RawDocument) -> Delivery {
     let fields = Fields::of("delivery", document);
     let people = |names: &[&str]| {
         let named = names.iter().filter_map(|name| fields.person(name));
-        named.filter(|id| !id.is_empty()).map(|id| canonical_user_id(&id)).collect()
+        named
+            .filter(|id| !id.is_empty())
+            .map(|id| canonical_user_id(&id))
+            .collect()
     };
-    let terms = || Ok(Terms { amount: fields.amount("escrowAmount")?, asset: fields.asset("escrowAsset")? });
+    let terms = || {
+        Ok(Terms {
+            amount: fields.amount("escrowAmount")?,
+            asset: fields.asset("escrowAsset")?,
+        })
+    };
     Delivery {
-        status: fields.text("status").map(|status| status.unwrap_or_else(|| "pending".to_owned())),
+        status: fields
+            .text("status")
+            .map(|status| status.unwrap_or_else(|| "pending".to_owned())),
         is_deleted: fields.flag("isDeleted").map(Option::unwrap_or_default),
-        people: People { customers: people(&CUSTOMER_FIELDS), drivers: people(&DRIVER_FIELDS) },
+        people: People {
+            customers: people(&CUSTOMER_FIELDS),
+            drivers: people(&DRIVER_FIELDS),
+        },
         tracking_number: fields.text("trackingNumber").unwrap_or_default(),
         has_proof_of_delivery: fields.get("proofOfDelivery").is_some_and(holds_something),
         // Its schema gives every delivery this nested document. Older ones have none, or text.
-        is_from_newest_backend: fields.get("escrowAsset").is_some_and(|it| it.as_document().is_some()),
+        is_from_newest_backend: fields
+            .get("escrowAsset")
+            .is_some_and(|it| it.as_document().is_some()),
         updated_at: fields.time("updatedAt").unwrap_or_default(),
         terms: terms(),
         fund_by: fields.time("fundBy"),
@@ -73,9 +94,10 @@ pub fn read(document: &RawDocument) -> Delivery {
 /// Mongoose saves an untouched nested field as `{}` or `{photos: []}`, which proves nothing.
 fn holds_something(value: RawBsonRef<'_>) -> bool {
     match value {
-        RawBsonRef::Document(nested) => {
-            nested.iter().flatten().any(|(name, value)| name.as_str() != "_id" && holds_something(value))
-        }
+        RawBsonRef::Document(nested) => nested
+            .iter()
+            .flatten()
+            .any(|(name, value)| name.as_str() != "_id" && holds_something(value)),
         RawBsonRef::Array(items) => items.into_iter().flatten().any(holds_something),
         RawBsonRef::String(text) => !text.trim().is_empty(),
         RawBsonRef::Boolean(flag) => flag,
@@ -85,12 +107,23 @@ fn holds_something(value: RawBsonRef<'_>) -> bool {
 
 /// The writes that take these deliveries one step. Running one again, however late, never takes a delivery
 /// backwards. For that, a writer that may be late says how many `corrections` their escrows had then.
-pub fn writes(step: &DeliveryStep, ids: &[Id], now: Timestamp, corrections: Option<i32>) -> Vec<Write> {
+pub fn writes(
+    step: &DeliveryStep,
+    ids: &[Id],
+    now: Timestamp,
+    corrections: Option<i32>,
+) -> Vec<Write> {
     let only_if = match step {
-        DeliveryStep::CreateFunded(new) => return ids.iter().map(|id| creation(*id, new, now)).collect(),
+        DeliveryStep::CreateFunded(new) => {
+            return ids.iter().map(|id| creation(*id, new, now)).collect();
+        }
         DeliveryStep::Fund => Some(rawdoc! { "$in": ["pending", null] }),
-        DeliveryStep::Complete | DeliveryStep::CancelRegardless | DeliveryStep::Correct { .. } => None,
-        DeliveryStep::Cancel => Some(rawdoc! { "$nin": RawArrayBuf::from_iter(Delivery::FINISHED) }),
+        DeliveryStep::Complete | DeliveryStep::CancelRegardless | DeliveryStep::Correct { .. } => {
+            None
+        }
+        DeliveryStep::Cancel => {
+            Some(rawdoc! { "$nin": RawArrayBuf::from_iter(Delivery::FINISHED) })
+        }
     };
     let mut filter = by_id(ids);
     if let Some(condition) = only_if {
@@ -103,16 +136,32 @@ pub fn writes(step: &DeliveryStep, ids: &[Id], now: Timestamp, corrections: Opti
     // A correction's own step is taken once, and any other only while no later correction has been made.
     if let Some(count) = corrections {
         let is_correction = matches!(step, DeliveryStep::Correct { .. });
-        filter.append(CORRECTIONS, rawdoc! { "$not": { "$gt": count - i32::from(is_correction) } });
+        filter.append(
+            CORRECTIONS,
+            rawdoc! { "$not": { "$gt": count - i32::from(is_correction) } },
+        );
     }
-    vec![Write::update(UpdateMode::ManyById, filter, rawdoc! { "$set": set, "$inc": { VERSION: 1 } })]
+    vec![Write::update(
+        UpdateMode::ManyById,
+        filter,
+        rawdoc! { "$set": set, "$inc": { VERSION: 1 } },
+    )]
 }
 
 /// Goes before [`writes`], which would fail on a version that is not a number.
 pub fn version_repair(ids: &[Id]) -> Option<Write> {
     let mut filter = by_id(ids);
-    filter.append(VERSION, rawdoc! { "$exists": true, "$not": { "$type": ["int", "long", "double"] } });
-    (!ids.is_empty()).then(|| Write::update(UpdateMode::ManyById, filter, rawdoc! { "$set": { VERSION: 0 } }))
+    filter.append(
+        VERSION,
+        rawdoc! { "$exists": true, "$not": { "$type": ["int", "long", "double"] } },
+    );
+    (!ids.is_empty()).then(|| {
+        Write::update(
+            UpdateMode::ManyById,
+            filter,
+            rawdoc! { "$set": { VERSION: 0 } },
+        )
+    })
 }
 
 /// A write that only takes hold of these deliveries for a transaction. MongoDB skips one that changes nothing.
@@ -127,7 +176,10 @@ fn by_id(ids: &[Id]) -> RawDocumentBuf {
 
 fn creation(id: Id, new: &NewDelivery, now: Timestamp) -> Write {
     let mut fields = rawdoc! { "status": "funded", "isDeleted": false, "createdAt": now.0, "updatedAt": now.0, VERSION: 0 };
-    for (name, person) in [(cstr!("userId"), &new.user_id), (cstr!("driverId"), &new.driver_id)] {
+    for (name, person) in [
+        (cstr!("userId"), &new.user_id),
+        (cstr!("driverId"), &new.driver_id),
+    ] {
         if let Some(person) = person {
             fields.append(name, person.as_str());
         }
@@ -135,5 +187,9 @@ fn creation(id: Id, new: &NewDelivery, now: Timestamp) -> Write {
     if let Some(recipient) = new.recipient {
         fields.append(cstr!("recipient"), recipient.0);
     }
-    Write::update(UpdateMode::Upsert, rawdoc! { "_id": id.0 }, rawdoc! { "$setOnInsert": fields })
+    Write::update(
+        UpdateMode::Upsert,
+        rawdoc! { "_id": id.0 },
+        rawdoc! { "$setOnInsert": fields },
+    )
 }

@@ -9,14 +9,16 @@ use bson::{
 use super::{
     correction,
     layout::{self, FIRST_STATE, Layout, SECOND_STATE, SYNCED_STATE},
-    number, record,
-    values::put,
+    number, put, record,
 };
 use crate::domain::{Escrow, People, Settlement, Transaction, TransactionKind};
 
 /// Those of [`every_field`] that have a value.
 pub fn fields(escrow: &Escrow, layout: Layout) -> Vec<(&'static CStr, RawBson)> {
-    every_field(escrow, layout).into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+    every_field(escrow, layout)
+        .into_iter()
+        .filter_map(|(name, value)| Some((name, value?)))
+        .collect()
 }
 
 /// The escrow's fields under the names that `layout` gives them, without `_id` and `transactions`.
@@ -52,7 +54,11 @@ pub fn every_field(escrow: &Escrow, layout: Layout) -> Vec<(&'static CStr, Optio
         updated_at,
         has_unreadable_time: _,
     } = escrow;
-    let people = |it: &People| Some(it).filter(|it| **it != People::default()).and_then(record);
+    let people = |it: &People| {
+        Some(it)
+            .filter(|it| **it != People::default())
+            .and_then(record)
+    };
     let text = |value: &Option<String>| value.clone().map(RawBson::String);
     let state = || Some(RawBson::String(state.to_string()));
     let mut fields = vec![
@@ -63,13 +69,19 @@ pub fn every_field(escrow: &Escrow, layout: Layout) -> Vec<(&'static CStr, Optio
         (cstr!("amount"), Some(number(amount))),
         (cstr!("assetIssuer"), text(asset_issuer)),
         (cstr!("payeeAddress"), text(payee_address)),
-        (cstr!("settlement"), shares.as_ref().map(|shares| settlement(shares).into())),
+        (
+            cstr!("settlement"),
+            shares.as_ref().map(|shares| settlement(shares).into()),
+        ),
         (cstr!("corrections"), correction::encode(corrections)),
         (cstr!("fundedFor"), people(funded_for)),
         (cstr!("settledFor"), people(settled_for)),
         (cstr!("resolvedBy"), text(resolved_by)),
         (cstr!("resolutionNotes"), text(resolution_notes)),
-        (cstr!("resolvedDeliveryStatus"), text(resolved_delivery_status)),
+        (
+            cstr!("resolvedDeliveryStatus"),
+            text(resolved_delivery_status),
+        ),
     ];
     let times = [
         (cstr!("createdAt"), created_at),
@@ -88,11 +100,17 @@ pub fn every_field(escrow: &Escrow, layout: Layout) -> Vec<(&'static CStr, Optio
     }
     if layout != Layout::First {
         fields.push((SECOND_STATE, state()));
-        fields.push((cstr!("assetCode"), escrow.named_asset().map(|asset| asset.code.into())));
+        fields.push((
+            cstr!("assetCode"),
+            escrow.named_asset().map(|asset| asset.code.into()),
+        ));
         fields.push((cstr!("payerAddress"), text(funded_by)));
         for kind in TransactionKind::ALL {
             let latest = escrow.latest(kind);
-            fields.push((layout::hash_field(kind), latest.map(|entry| entry.hash.as_str().into())));
+            fields.push((
+                layout::hash_field(kind),
+                latest.map(|entry| entry.hash.as_str().into()),
+            ));
         }
     }
     if layout == Layout::Synced {
@@ -102,15 +120,23 @@ pub fn every_field(escrow: &Escrow, layout: Layout) -> Vec<(&'static CStr, Optio
 }
 
 fn settlement(shares: &Settlement) -> RawDocumentBuf {
-    let mut document =
-        rawdoc! { "payerAmount": number(&shares.payer_amount), "payeeAmount": number(&shares.payee_amount) };
-    put(&mut document, cstr!("feeAmount"), shares.fee_amount.as_ref().map(number));
+    let mut document = rawdoc! { "payerAmount": number(&shares.payer_amount), "payeeAmount": number(&shares.payee_amount) };
+    put(
+        &mut document,
+        cstr!("feeAmount"),
+        shares.fee_amount.as_ref().map(number),
+    );
     document
 }
 
 pub fn entry(transaction: &Transaction) -> RawDocumentBuf {
-    let mut entry = rawdoc! { "hash": transaction.hash.as_str(), "type": transaction.kind.as_str() };
+    let mut entry =
+        rawdoc! { "hash": transaction.hash.as_str(), "type": transaction.kind.as_str() };
     put(&mut entry, cstr!("ledger"), transaction.ledger.map(number));
-    put(&mut entry, cstr!("recordedAt"), transaction.recorded_at.map(|time| time.0));
+    put(
+        &mut entry,
+        cstr!("recordedAt"),
+        transaction.recorded_at.map(|time| time.0),
+    );
     entry
 }

@@ -3,7 +3,8 @@
 use bson::{RawDocument, RawDocumentBuf};
 
 use super::{
-    Fields, correction,
+    correction,
+    fields::Fields,
     layout::{self, Layout, PENDING_WRITES, SHARED_TRANSACTIONS},
 };
 use crate::domain::{
@@ -23,7 +24,9 @@ pub struct StoredEscrow {
 
 pub fn read(document: &RawDocument) -> StoredEscrow {
     let fields = Fields::of("escrow", document);
-    let pending = fields.get(PENDING_WRITES.as_str()).and_then(|it| it.as_document());
+    let pending = fields
+        .get(PENDING_WRITES.as_str())
+        .and_then(|it| it.as_document());
     StoredEscrow {
         escrow: escrow(&fields),
         delivery: fields.id("delivery").ok().flatten(),
@@ -41,13 +44,23 @@ pub fn parse(document: &RawDocument) -> Result<Escrow, Unreadable> {
 /// The fields that say whose money it is, how much, and whether it has moved must be readable. Any other
 /// field that cannot be read counts as absent, and stays as it is stored.
 fn escrow(fields: &Fields<'_>) -> Result<Escrow, Unreadable> {
-    let (time, text) =
-        (|name| fields.time(name).unwrap_or_default(), |name| fields.text(name).unwrap_or_default());
-    let code =
-        fields.text("asset").transpose().or_else(|| fields.text("assetCode").transpose()).transpose()?;
-    let asset = Asset::read(code.as_deref().unwrap_or_default(), text("assetIssuer").as_deref());
+    let (time, text) = (
+        |name| fields.time(name).unwrap_or_default(),
+        |name| fields.text(name).unwrap_or_default(),
+    );
+    let code = fields
+        .text("asset")
+        .transpose()
+        .or_else(|| fields.text("assetCode").transpose())
+        .transpose()?;
+    let asset = Asset::read(
+        code.as_deref().unwrap_or_default(),
+        text("assetIssuer").as_deref(),
+    );
     let mut escrow = Escrow {
-        id: fields.required("_id", |fields, name| fields.read(name, |id| id.as_object_id().map(Id)))?,
+        id: fields.required("_id", |fields, name| {
+            fields.read(name, |id| id.as_object_id().map(Id))
+        })?,
         delivery: fields.id("delivery")?,
         amount: fields.required("amount", Fields::amount)?,
         asset: code.and(Some(asset.code)),
@@ -60,7 +73,9 @@ fn escrow(fields: &Fields<'_>) -> Result<Escrow, Unreadable> {
         former_contract_id: text("formerContractId"),
         on_chain_id: fields.whole_number("onChainId").unwrap_or_default(),
         asset_issuer: asset.issuer,
-        funded_by: fields.person("fundedBy").or_else(|| fields.person("payerAddress")),
+        funded_by: fields
+            .person("fundedBy")
+            .or_else(|| fields.person("payerAddress")),
         payee_address: fields.person("payeeAddress"),
         locked_at: time("lockedAt"),
         expires_at: time("expiresAt"),
@@ -111,18 +126,44 @@ fn listed(fields: &Fields<'_>, name: &str) -> Result<Vec<Transaction>, Unreadabl
 fn transactions(fields: &Fields<'_>) -> Result<Vec<Transaction>, Unreadable> {
     let mut list = listed(fields, "transactions")?;
     for shared in listed(fields, SHARED_TRANSACTIONS.as_str())? {
-        list.insert(if shared.is(TransactionKind::Fund) { 0 } else { list.len() }, shared);
+        list.insert(
+            if shared.is(TransactionKind::Fund) {
+                0
+            } else {
+                list.len()
+            },
+            shared,
+        );
     }
     for kind in TransactionKind::ALL {
-        let Some(hash) = fields.text(layout::hash_field(kind).as_str())?.filter(|hash| !hash.is_empty())
+        let Some(hash) = fields
+            .text(layout::hash_field(kind).as_str())?
+            .filter(|hash| !hash.is_empty())
         else {
             continue;
         };
-        if !list.iter().any(|entry| entry.is(kind) && TxHash::key_of(&entry.hash) == TxHash::key_of(&hash)) {
-            let recorded_at = fields.time(layout::time_field(kind).as_str()).unwrap_or_default();
-            let position = if kind == TransactionKind::Fund { 0 } else { list.len() };
+        if !list
+            .iter()
+            .any(|entry| entry.is(kind) && TxHash::key_of(&entry.hash) == TxHash::key_of(&hash))
+        {
+            let recorded_at = fields
+                .time(layout::time_field(kind).as_str())
+                .unwrap_or_default();
+            let position = if kind == TransactionKind::Fund {
+                0
+            } else {
+                list.len()
+            };
             let kind = kind.name().to_owned();
-            list.insert(position, Transaction { hash, kind, ledger: None, recorded_at });
+            list.insert(
+                position,
+                Transaction {
+                    hash,
+                    kind,
+                    ledger: None,
+                    recorded_at,
+                },
+            );
         }
     }
     Ok(list)

@@ -38,9 +38,16 @@ pub struct Fields<'a> {
 impl<'a> Fields<'a> {
     pub fn of(record: &'static str, document: &'a RawDocument) -> Self {
         let mut values = Vec::with_capacity(16);
-        let present = document.iter().flatten().filter(|(_, value)| !is_null(*value));
+        let present = document
+            .iter()
+            .flatten()
+            .filter(|(_, value)| !is_null(*value));
         values.extend(present.map(|(name, value)| (name.as_str(), value)));
-        Self { record, path: "", values }
+        Self {
+            record,
+            path: "",
+            values,
+        }
     }
 
     /// For a nested document, whose fields are reported as `path` and their name.
@@ -49,7 +56,10 @@ impl<'a> Fields<'a> {
     }
 
     pub fn get(&self, name: &str) -> Option<RawBsonRef<'a>> {
-        self.values.iter().find(|(key, _)| *key == name).map(|(_, value)| *value)
+        self.values
+            .iter()
+            .find(|(key, _)| *key == name)
+            .map(|(_, value)| *value)
     }
 
     pub fn has(&self, name: &CStr) -> bool {
@@ -57,7 +67,10 @@ impl<'a> Fields<'a> {
     }
 
     pub fn unreadable(&self, name: &str) -> Unreadable {
-        Unreadable { record: self.record, field: format!("{}{name}", self.path) }
+        Unreadable {
+            record: self.record,
+            field: format!("{}{name}", self.path),
+        }
     }
 
     pub fn required<T>(
@@ -68,8 +81,14 @@ impl<'a> Fields<'a> {
         read(self, name)?.ok_or_else(|| self.unreadable(name))
     }
 
-    pub fn read<T>(&self, name: &str, convert: impl FnOnce(RawBsonRef<'a>) -> Option<T>) -> Field<T> {
-        self.get(name).map(|value| convert(value).ok_or_else(|| self.unreadable(name))).transpose()
+    pub fn read<T>(
+        &self,
+        name: &str,
+        convert: impl FnOnce(RawBsonRef<'a>) -> Option<T>,
+    ) -> Field<T> {
+        self.get(name)
+            .map(|value| convert(value).ok_or_else(|| self.unreadable(name)))
+            .transpose()
     }
 
     /// Reads each document in a list. Their fields are reported under `path`.
@@ -82,8 +101,10 @@ impl<'a> Fields<'a> {
         let entries = self.read(name, RawBsonRef::as_array)?.into_iter().flatten();
         entries
             .map(|entry| {
-                let entry =
-                    entry.ok().and_then(RawBsonRef::as_document).ok_or_else(|| self.unreadable(name))?;
+                let entry = entry
+                    .ok()
+                    .and_then(RawBsonRef::as_document)
+                    .ok_or_else(|| self.unreadable(name))?;
                 read(&Self::of(self.record, entry).under(path))
             })
             .collect()
@@ -100,7 +121,10 @@ impl<'a> Fields<'a> {
 
     /// Whether the stored text is longer than `read`, which is what reading it gave.
     pub fn was_cut_to(&self, name: &str, read: &str) -> bool {
-        let stored = self.get(name).and_then(RawBsonRef::as_str).unwrap_or_default();
+        let stored = self
+            .get(name)
+            .and_then(RawBsonRef::as_str)
+            .unwrap_or_default();
         read.contains(CUT_MARK) && stored != read && stored.chars().nth(MAX_LABEL_CHARS).is_some()
     }
 
@@ -109,14 +133,21 @@ impl<'a> Fields<'a> {
     }
 
     pub fn id(&self, name: &str) -> Field<Id> {
-        self.read(name, |value| value.as_object_id().map(Id).or_else(|| value.as_str()?.parse().ok()))
+        self.read(name, |value| {
+            value
+                .as_object_id()
+                .map(Id)
+                .or_else(|| value.as_str()?.parse().ok())
+        })
     }
 
     pub fn time(&self, name: &str) -> Field<Timestamp> {
         self.read(name, |value| {
             // Mongoose reads a number as milliseconds. A smaller one is more likely seconds, so it is not guessed at.
             let millis = || {
-                i64::try_from(whole_number(&digits(value)?)?).ok().filter(|it| PLAUSIBLE_MILLIS.contains(it))
+                i64::try_from(whole_number(&digits(value)?)?)
+                    .ok()
+                    .filter(|it| PLAUSIBLE_MILLIS.contains(it))
             };
             let from_text = || Timestamp::parse(value.as_str()?);
             value
@@ -135,7 +166,9 @@ impl<'a> Fields<'a> {
         }
         self.read(name, |value| {
             let holder = rawdoc! { "value": RawBson::from(value) };
-            bson::deserialize_from_slice(holder.as_bytes()).ok().map(|Holder { value }| value)
+            bson::deserialize_from_slice(holder.as_bytes())
+                .ok()
+                .map(|Holder { value }| value)
         })
     }
 
@@ -153,7 +186,10 @@ impl<'a> Fields<'a> {
             other => {
                 let parts = Self::of(self.record, other.as_document()?);
                 let (code, issuer) = (parts.text("code").ok()?, parts.text("issuer").ok()?);
-                Some(Asset::canonical(&code.unwrap_or_default(), issuer.as_deref()))
+                Some(Asset::canonical(
+                    &code.unwrap_or_default(),
+                    issuer.as_deref(),
+                ))
             }
         });
         Ok(asset?.filter(|asset| !asset.code.is_empty()))

@@ -6,7 +6,7 @@ use bson::{
     raw::{CStr, cstr},
 };
 
-use super::Fields;
+use super::fields::Fields;
 use crate::{
     domain::{Id, State, Timestamp, TransactionKind, Unreadable},
     store::driver::HASH_PATHS,
@@ -25,8 +25,10 @@ pub const PENDING_WRITES: &CStr = cstr!("owedWrites");
 pub const SHARED_TRANSACTIONS: &CStr = cstr!("sharedTransactions");
 
 /// Where a correction keeps the hashes that it took off the escrow.
-pub const UNDONE_HASH_PATHS: [&str; 2] =
-    ["corrections.before.fundingHash", "corrections.before.transactionHash"];
+pub const UNDONE_HASH_PATHS: [&str; 2] = [
+    "corrections.before.fundingHash",
+    "corrections.before.transactionHash",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Layout {
@@ -51,13 +53,21 @@ impl Layout {
     }
 
     pub fn state(self, fields: &Fields<'_>) -> Result<State, Unreadable> {
-        let read = |name: &CStr| fields.required(name.as_str(), Fields::text).map(State::from);
+        let read = |name: &CStr| {
+            fields
+                .required(name.as_str(), Fields::text)
+                .map(State::from)
+        };
         match self {
             Self::First => read(FIRST_STATE),
             Self::Second | Self::Both => read(SECOND_STATE),
             Self::Synced => {
                 let synced = fields.text(SYNCED_STATE.as_str())?.map(State::from);
-                Ok(changed_state(read(FIRST_STATE)?, read(SECOND_STATE)?, synced))
+                Ok(changed_state(
+                    read(FIRST_STATE)?,
+                    read(SECOND_STATE)?,
+                    synced,
+                ))
             }
         }
     }
@@ -80,7 +90,9 @@ fn changed_state(first: State, second: State, synced: Option<State>) -> State {
 }
 
 /// Every state that an index holds. Most escrows end as `released`, so a list of those needs none.
-pub const INDEXED_STATES: [&str; 6] = ["pending", "locked", "disputed", "expired", "refunded", "resolved"];
+pub const INDEXED_STATES: [&str; 6] = [
+    "pending", "locked", "disputed", "expired", "refunded", "resolved",
+];
 
 /// Filters of which every escrow in this state matches at least one. They may match others too, so
 /// the reader decides. Each has an index that gives its matches in order of creation.
@@ -88,18 +100,26 @@ pub fn may_be_in(state: &State) -> Vec<Document> {
     let in_either_field = |name: &str| {
         // `lockStatus` can decide only while `status` is not settled. Naming each value lets MongoDB merge in order.
         let any = bson::bson!([null, "pending", "locked", "disputed", "expired"]);
-        vec![doc! { "status": name }, doc! { "lockStatus": name, "status": { "$in": any } }]
+        vec![
+            doc! { "status": name },
+            doc! { "lockStatus": name, "status": { "$in": any } },
+        ]
     };
     match state {
         State::Released => {
-            let fields = [doc! { "status": "released" }, doc! { "lockStatus": "released" }];
+            let fields = [
+                doc! { "status": "released" },
+                doc! { "lockStatus": "released" },
+            ];
             // As a double negation, which keeps the planner from trying an index for each part.
             let any = [&fields[..], &listing(TransactionKind::Release)].concat();
             vec![doc! { "$nor": [{ "$nor": any }] }]
         }
-        State::Refunded | State::Resolved => {
-            [in_either_field(&state.to_string()), listing(TransactionKind::Refund).to_vec()].concat()
-        }
+        State::Refunded | State::Resolved => [
+            in_either_field(&state.to_string()),
+            listing(TransactionKind::Refund).to_vec(),
+        ]
+        .concat(),
         State::Expired => [in_either_field("expired"), in_either_field("resolved")].concat(),
         other => in_either_field(&other.to_string()),
     }
@@ -112,7 +132,10 @@ pub fn may_be_overdue(now: Timestamp) -> Document {
 
 /// The two ways to list a transaction. A shared one is always in its hash field too.
 pub fn listing(kind: TransactionKind) -> [Document; 2] {
-    [doc! { "transactions.type": kind.name() }, doc! { hash_field(kind).as_str(): { "$exists": true } }]
+    [
+        doc! { "transactions.type": kind.name() },
+        doc! { hash_field(kind).as_str(): { "$exists": true } },
+    ]
 }
 
 /// Only this service derives an escrow's id from its delivery's.
@@ -144,9 +167,15 @@ pub fn listing_any(spellings: &[impl Clone + Into<Bson>]) -> Document {
 
 /// Every hash in a document, however unreadable the rest of it is.
 pub fn hashes(document: &RawDocument) -> impl Iterator<Item = &str> {
-    let entries = document.get_array("transactions").into_iter().flatten().flatten();
+    let entries = document
+        .get_array("transactions")
+        .into_iter()
+        .flatten()
+        .flatten();
     let listed = entries.filter_map(|entry| entry.as_document()?.get_str("hash").ok());
     listed.chain(
-        TransactionKind::ALL.into_iter().filter_map(|kind| document.get_str(hash_field(kind).as_str()).ok()),
+        TransactionKind::ALL
+            .into_iter()
+            .filter_map(|kind| document.get_str(hash_field(kind).as_str()).ok()),
     )
 }

@@ -8,14 +8,10 @@ pub mod escrow;
 mod fields;
 mod format_3;
 pub mod layout;
-mod values;
 
-use bson::{Bson, Document, RawDocument, doc};
+use bson::{Bson, Decimal128, Document, RawBson, RawDocument, RawDocumentBuf, doc, raw::CStr};
 
-pub use self::{
-    fields::{Fields, has_usable_version},
-    values::{number, record},
-};
+pub use self::fields::{Fields, has_usable_version};
 use crate::domain::Id;
 
 pub fn id_of(document: &RawDocument) -> Option<Id> {
@@ -38,12 +34,48 @@ pub fn reference_spellings(id: &str) -> Vec<Bson> {
 
 /// A condition on an escrow's `delivery`, which imported data may hold as text.
 pub fn any_reference_to(ids: &[Id]) -> Document {
-    let spellings =
-        |Id(id): &Id| [Bson::from(id), id.to_hex().into(), id.to_hex().to_ascii_uppercase().into()];
+    let spellings = |Id(id): &Id| {
+        [
+            Bson::from(id),
+            id.to_hex().into(),
+            id.to_hex().to_ascii_uppercase().into(),
+        ]
+    };
     doc! { "$in": ids.iter().flat_map(spellings).collect::<Vec<_>>() }
 }
 
 /// For a report, also when it is not an ObjectId.
 pub fn shown_id(document: &RawDocument) -> String {
-    id_of(document).map_or_else(|| format!("{:?}", document.get("_id").ok().flatten()), |id| id.to_string())
+    id_of(document).map_or_else(
+        || format!("{:?}", document.get("_id").ok().flatten()),
+        |id| id.to_string(),
+    )
+}
+
+pub fn put(document: &mut RawDocumentBuf, name: &CStr, value: Option<impl Into<RawBson>>) {
+    if let Some(value) = value {
+        document.append(name, value.into());
+    }
+}
+
+/// The type that Node would write, or a Decimal128 where a double would round.
+pub fn number(value: impl ToString) -> RawBson {
+    let digits = value.to_string();
+    let as_double = || {
+        digits
+            .parse::<f64>()
+            .ok()
+            .filter(|double| double.to_string() == digits)
+    };
+    (digits.parse().ok().map(RawBson::Int32))
+        .or_else(|| as_double().map(RawBson::Double))
+        .or_else(|| digits.parse::<Decimal128>().ok().map(RawBson::Decimal128))
+        .unwrap_or(RawBson::String(digits))
+}
+
+/// One of this service's own nested records.
+pub fn record(value: &impl serde::Serialize) -> Option<RawBson> {
+    bson::serialize_to_raw_document_buf(value)
+        .ok()
+        .map(RawBson::from)
 }

@@ -7,7 +7,10 @@ use futures_util::{Stream, StreamExt, stream};
 use mongodb::options::FindOptions;
 use tokio::{sync::mpsc, time::Instant};
 
-use super::{DbError, PageBudget, Runner, StoreError};
+use super::{
+    error::{DbError, StoreError},
+    runner::Runner,
+};
 
 const BATCH_SIZE: u32 = 2000;
 pub const BATCH_TIMEOUT: Duration = Duration::from_secs(20);
@@ -17,7 +20,10 @@ pub fn batch_deadline() -> Instant {
 }
 
 /// A task of its own reads one batch ahead, so MongoDB works while the last batch is added up.
-pub fn batches<T: Send + 'static, Parse: Fn(&RawDocument) -> Result<T, DbError> + Send + Sync + 'static>(
+pub fn batches<
+    T: Send + 'static,
+    Parse: Fn(&RawDocument) -> Result<T, DbError> + Send + Sync + 'static,
+>(
     runner: &Runner,
     collection: &'static str,
     filter: Document,
@@ -30,7 +36,9 @@ pub fn batches<T: Send + 'static, Parse: Fn(&RawDocument) -> Result<T, DbError> 
         let read_all = async {
             // This `db` keeps the cursor's client open, even once another has replaced it.
             let (db, connection) = runner.connect(batch_deadline()).await;
-            let mut cursor = db.bounded(db.collection(collection).find(filter).with_options(options)).await?;
+            let mut cursor = db
+                .bounded(db.collection(collection).find(filter).with_options(options))
+                .await?;
             drop(connection);
             loop {
                 let (mut batch, mut budget) = (Vec::new(), PageBudget::of(BATCH_SIZE as usize));
@@ -54,7 +62,36 @@ pub fn batches<T: Send + 'static, Parse: Fn(&RawDocument) -> Result<T, DbError> 
         }
     });
     // A close would take the escrows that it never saw for deleted, so a panic must not look like the end.
-    let panic =
-        stream::once(task).filter_map(async |end| Some(Err(StoreError::Unavailable(end.err()?.to_string()))));
+    let panic = stream::once(task)
+        .filter_map(async |end| Some(Err(StoreError::Unavailable(end.err()?.to_string()))));
     stream::poll_fn(move |context| receiver.poll_recv(context)).chain(panic)
+}
+
+const PAGE_BYTES: usize = 2 * 1024 * 1024;
+
+#[derive(Clone, Copy)]
+pub struct PageBudget {
+    documents: usize,
+    bytes: usize,
+}
+
+impl PageBudget {
+    pub fn of(documents: usize) -> Self {
+        Self {
+            documents,
+            bytes: PAGE_BYTES,
+        }
+    }
+
+    pub fn has_room(self) -> bool {
+        self.documents > 0 && self.bytes > 0
+    }
+
+    /// Counts one document.
+    pub fn spend(&mut self, bytes: usize) {
+        (self.documents, self.bytes) = (
+            self.documents.saturating_sub(1),
+            self.bytes.saturating_sub(bytes),
+        );
+    }
 }

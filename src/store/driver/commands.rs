@@ -7,7 +7,13 @@ use std::collections::HashMap;
 use bson::{RawArrayBuf, RawDocument, RawDocumentBuf, raw::cstr, rawdoc};
 use mongodb::{ClientSession, error::ErrorKind};
 
-use super::{AUDIT, Database, DbError, HASH_PATHS, UpdateMode, Write, batches::BATCH_TIMEOUT};
+use super::{
+    batches::BATCH_TIMEOUT,
+    database::Database,
+    error::DbError,
+    names::{AUDIT, HASH_PATHS},
+    write::{UpdateMode, Write},
+};
 use crate::domain::Id;
 
 /// See [`Write::or_fail`].
@@ -63,18 +69,28 @@ pub async fn send_one(db: &Database, collection: &str, write: Write) -> Result<u
 }
 
 /// Makes each write durably, whatever becomes of the others. Returns how each went, in order.
-pub async fn send_each(db: &Database, collection: &str, writes: Vec<Write>) -> Vec<Result<(), DbError>> {
+pub async fn send_each(
+    db: &Database,
+    collection: &str,
+    writes: Vec<Write>,
+) -> Vec<Result<(), DbError>> {
     let mut results = vec![Ok(()); writes.len()];
     for (mut command, positions) in commands(collection, writes) {
         command.append(cstr!("ordered"), false);
         let reply = reply_to(db, &mut Durability::Durable, command).await;
-        let outcome = reply.as_ref().map_err(Clone::clone).and_then(|reply| check_confirmed(reply));
-        let failures: HashMap<usize, DbError> = (reply.iter().flat_map(|reply| write_errors(reply)))
-            .filter_map(|error| Some((count(error, "index").ok()?, classify(collection, error))))
-            .collect();
+        let outcome = reply
+            .as_ref()
+            .map_err(Clone::clone)
+            .and_then(|reply| check_confirmed(reply));
+        let failures: HashMap<usize, DbError> = (reply
+            .iter()
+            .flat_map(|reply| write_errors(reply)))
+        .filter_map(|error| Some((count(error, "index").ok()?, classify(collection, error))))
+        .collect();
         for (index, position) in positions.into_iter().enumerate() {
-            results[position] =
-                failures.get(&index).map_or_else(|| outcome.clone(), |error| Err(error.clone()));
+            results[position] = failures
+                .get(&index)
+                .map_or_else(|| outcome.clone(), |error| Err(error.clone()));
         }
     }
     results
@@ -87,19 +103,29 @@ fn commands(collection: &str, writes: Vec<Write>) -> Vec<(RawDocumentBuf, Vec<us
     for (position, write) in writes.into_iter().enumerate() {
         match write {
             Write::Insert(document) => add_to_batches(&mut inserts, position, document),
-            Write::Update { filter, change, mode } => {
+            Write::Update {
+                filter,
+                change,
+                mode,
+            } => {
                 let statement = with_mode(rawdoc! { "q": filter, "u": change }, mode);
                 add_to_batches(&mut updates, position, statement);
             }
         }
     }
 
-    let updates = updates
-        .into_iter()
-        .map(|batch| (rawdoc! { "update": collection, "updates": batch.statements }, batch.positions));
-    let inserts = inserts
-        .into_iter()
-        .map(|batch| (rawdoc! { "insert": collection, "documents": batch.statements }, batch.positions));
+    let updates = updates.into_iter().map(|batch| {
+        (
+            rawdoc! { "update": collection, "updates": batch.statements },
+            batch.positions,
+        )
+    });
+    let inserts = inserts.into_iter().map(|batch| {
+        (
+            rawdoc! { "insert": collection, "documents": batch.statements },
+            batch.positions,
+        )
+    });
     updates.chain(inserts).collect()
 }
 
@@ -110,8 +136,9 @@ struct Batch {
 }
 
 fn add_to_batches(batches: &mut Vec<Batch>, position: usize, statement: RawDocumentBuf) {
-    let has_room =
-        |batch: &Batch| batch.statements.as_bytes().len() + statement.as_bytes().len() <= MAX_BATCH_BYTES;
+    let has_room = |batch: &Batch| {
+        batch.statements.as_bytes().len() + statement.as_bytes().len() <= MAX_BATCH_BYTES
+    };
     if !batches.last().is_some_and(has_room) {
         batches.push(Batch::default());
     }
@@ -148,7 +175,11 @@ pub async fn send_all<const N: usize>(
     session: &mut ClientSession,
     lists: [(&str, Vec<Write>); N],
 ) -> Result<usize, DbError> {
-    let bytes: usize = lists.iter().flat_map(|(_, writes)| writes).map(Write::bytes).sum();
+    let bytes: usize = lists
+        .iter()
+        .flat_map(|(_, writes)| writes)
+        .map(Write::bytes)
+        .sum();
     if db.bulk_write.is_available() && (1..=MAX_BATCH_BYTES).contains(&bytes) {
         return bulk_write(db, session, lists).await;
     }
@@ -161,12 +192,18 @@ pub async fn send_all<const N: usize>(
 
 /// A write command reports its failures inside a successful reply.
 fn write_errors(reply: &RawDocument) -> impl Iterator<Item = &RawDocument> {
-    reply.get_array("writeErrors").into_iter().flatten().filter_map(|error| error.ok()?.as_document())
+    reply
+        .get_array("writeErrors")
+        .into_iter()
+        .flatten()
+        .filter_map(|error| error.ok()?.as_document())
 }
 
 fn check_confirmed(reply: &RawDocument) -> Result<(), DbError> {
     match reply.get_document("writeConcernError") {
-        Ok(error) => Err(DbError::Unconfirmed(error.get_str("errmsg").unwrap_or_default().to_owned())),
+        Ok(error) => Err(DbError::Unconfirmed(
+            error.get_str("errmsg").unwrap_or_default().to_owned(),
+        )),
         Err(_) => Ok(()),
     }
 }
@@ -182,7 +219,14 @@ async fn reply_to(
 
     let concern = match durability {
         Durability::Transaction(session) => {
-            return db.bounded(db.handle.run_raw_command(command).session(&mut **session).as_raw()).await;
+            return db
+                .bounded(
+                    db.handle
+                        .run_raw_command(command)
+                        .session(&mut **session)
+                        .as_raw(),
+                )
+                .await;
         }
         Durability::Durable => bson::serialize_to_raw_document_buf(&db.topology.durable())?,
         Durability::DurableBatch => {
@@ -193,7 +237,8 @@ async fn reply_to(
         Durability::Buffered => rawdoc! { "w": 1 },
     };
     command.append(cstr!("writeConcern"), concern);
-    db.bounded(db.handle.run_raw_command(command).as_raw()).await
+    db.bounded(db.handle.run_raw_command(command).as_raw())
+        .await
 }
 
 async fn bulk_write<const N: usize>(
@@ -201,34 +246,51 @@ async fn bulk_write<const N: usize>(
     session: &mut ClientSession,
     lists: [(&str, Vec<Write>); N],
 ) -> Result<usize, DbError> {
-    let (mut namespaces, mut operations, mut targets) = (RawArrayBuf::new(), RawArrayBuf::new(), Vec::new());
+    let (mut namespaces, mut operations, mut targets) =
+        (RawArrayBuf::new(), RawArrayBuf::new(), Vec::new());
     for (number, (collection, writes)) in (0..).zip(lists) {
         namespaces.push(rawdoc! { "ns": format!("{}.{collection}", db.handle.name()) });
         for write in writes {
             targets.push(collection);
             operations.push(match write {
                 Write::Insert(document) => rawdoc! { "insert": number, "document": document },
-                Write::Update { filter, change, mode } => {
-                    with_mode(rawdoc! { "update": number, "filter": filter, "updateMods": change }, mode)
-                }
+                Write::Update {
+                    filter,
+                    change,
+                    mode,
+                } => with_mode(
+                    rawdoc! { "update": number, "filter": filter, "updateMods": change },
+                    mode,
+                ),
             });
         }
     }
-    let command = rawdoc! { "bulkWrite": 1, "ops": operations, "nsInfo": namespaces, "errorsOnly": true };
+    let command =
+        rawdoc! { "bulkWrite": 1, "ops": operations, "nsInfo": namespaces, "errorsOnly": true };
     let admin = db.handle.client().database("admin");
-    let reply = match db.bounded(admin.run_raw_command(command).session(session).as_raw()).await {
+    let reply = match db
+        .bounded(admin.run_raw_command(command).session(session).as_raw())
+        .await
+    {
         // A proxy may refuse the command, with any code, and so does version 8 midway through an
         // upgrade. If the cause lies elsewhere, the plain commands will report it.
         Err(DbError::Driver(error))
             if matches!(*error.kind, ErrorKind::Command(_)) && error.labels().is_empty() =>
         {
             db.bulk_write.pause();
-            return Err(DbError::Stale);
+            return Err(DbError::StartOver);
         }
         reply => reply?,
     };
-    if let Ok(error) = reply.get_document("cursor")?.get_array("firstBatch")?.get_document(0) {
-        return Err(classify(targets.get(count(error, "idx")?).unwrap_or(&""), error));
+    if let Ok(error) = reply
+        .get_document("cursor")?
+        .get_array("firstBatch")?
+        .get_document(0)
+    {
+        return Err(classify(
+            targets.get(count(error, "idx")?).unwrap_or(&""),
+            error,
+        ));
     }
     Ok(count(&reply, "nInserted")? + count(&reply, "nUpserted")? + count(&reply, "nMatched")?)
 }
@@ -251,25 +313,34 @@ fn count(reply: &RawDocument, field: &str) -> Result<usize, DbError> {
 
 fn classify(collection: &str, error: &RawDocument) -> DbError {
     let message = error.get_str("errmsg").unwrap_or_default();
-    let document =
-        error.get_document("errInfo").and_then(|it| it.get_object_id("failingDocumentId")).ok().map(Id);
-    let rejected = || DbError::Rejected { cause: message.to_owned(), document };
+    let document = error
+        .get_document("errInfo")
+        .and_then(|it| it.get_object_id("failingDocumentId"))
+        .ok()
+        .map(Id);
+    let rejected = || DbError::Rejected {
+        cause: message.to_owned(),
+        document,
+    };
     match error.get_i32("code").unwrap_or_default() {
         DUPLICATE_KEY => {}
         DOCUMENT_VALIDATION_FAILURE => return rejected(),
-        IMMUTABLE_FIELD => return DbError::Stale,
+        IMMUTABLE_FIELD => return DbError::Changed,
         code if TOO_LARGE.contains(&code) => return DbError::TooLarge,
-        code if WORTH_RETRYING.contains(&code) => return DbError::Stale,
+        code if WORTH_RETRYING.contains(&code) => return DbError::Changed,
         _ => return DbError::WriteFailed(message.to_owned()),
     }
-    let field = error.get_document("keyPattern").ok().and_then(|keys| keys.iter().next()?.ok());
+    let field = error
+        .get_document("keyPattern")
+        .ok()
+        .and_then(|keys| keys.iter().next()?.ok());
     match field.map_or("", |(name, _)| name.as_str()) {
         _ if collection == AUDIT => DbError::DuplicateKey,
         // Another escrow has just listed this hash. Deciding again tells whether that is reuse.
-        field if HASH_PATHS.contains(&field) => DbError::Stale,
+        field if HASH_PATHS.contains(&field) => DbError::Changed,
         "contractId" => DbError::DuplicateContract,
         // Someone else has just created this document, funded this delivery, given out this number or taken this place.
-        "_id" | "delivery" | "number" | "caller.userId" => DbError::Stale,
+        "_id" | "delivery" | "number" | "caller.userId" => DbError::AlreadyExists,
         _ => rejected(),
     }
 }

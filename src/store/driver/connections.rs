@@ -25,7 +25,11 @@ pub struct Connections {
 
 impl Connections {
     pub fn open(options: ClientOptions) -> mongodb::error::Result<Self> {
-        Ok(Self { client: Client::with_options(options.clone())?, options, has_timed_out: false.into() })
+        Ok(Self {
+            client: Client::with_options(options.clone())?,
+            options,
+            has_timed_out: false.into(),
+        })
     }
 
     pub fn reopen(&self) -> mongodb::error::Result<Self> {
@@ -34,7 +38,10 @@ impl Connections {
 
     pub fn pool_size(&self) -> usize {
         // To the driver, zero means no limit.
-        self.options.max_pool_size.filter(|size| *size > 0).unwrap_or(POOL_SIZE) as usize
+        self.options
+            .max_pool_size
+            .filter(|size| *size > 0)
+            .unwrap_or(POOL_SIZE) as usize
     }
 
     pub fn has_timed_out(&self) -> bool {

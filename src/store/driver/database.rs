@@ -7,15 +7,18 @@ use mongodb::{
     ClientSession, Collection, Cursor, SessionCursor,
     error::ErrorKind,
     event::{EventHandler, cmap::CmapEvent},
-    options::{DatabaseOptions, DriverInfo, FindOptions, ReadConcern, ReadPreference, WriteConcern},
+    options::{
+        DatabaseOptions, DriverInfo, FindOptions, ReadConcern, ReadPreference, WriteConcern,
+    },
 };
 use serde::{Serialize, de::DeserializeOwned};
 use strum::Display;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    ConnectError, DbError, PageBudget,
+    batches::PageBudget,
     connections::{BulkWrite, Connections},
+    error::{ConnectError, DbError},
     uri,
 };
 use crate::runtime::Metrics;
@@ -79,39 +82,72 @@ impl Database {
     /// Writes nothing.
     pub async fn connect(uri: &str, metrics: Arc<Metrics>) -> Result<Self, ConnectError> {
         let mut options = uri::client_options(uri).await?;
-        let hosts = options.hosts.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-        options.server_selection_timeout.get_or_insert(SERVER_SELECTION_TIMEOUT);
+        let hosts = options
+            .hosts
+            .iter()
+            .map(ToString::to_string)
+            .collect::<Vec<_>>()
+            .join(", ");
+        options
+            .server_selection_timeout
+            .get_or_insert(SERVER_SELECTION_TIMEOUT);
         options.connect_timeout.get_or_insert(CONNECT_TIMEOUT);
         options.heartbeat_freq.get_or_insert(HEARTBEAT);
         options.max_pool_size.get_or_insert(POOL_SIZE);
-        options.app_name.get_or_insert_with(|| CLIENT_NAME.to_owned());
+        options
+            .app_name
+            .get_or_insert_with(|| CLIENT_NAME.to_owned());
         options.driver_info = Some(DriverInfo::builder().name(CLIENT_NAME).build());
         // The promises rest on these and on the write concern, so the URI cannot weaken them.
         options.selection_criteria = Some(ReadPreference::Primary.into());
         options.read_concern = Some(ReadConcern::majority());
-        options.cmap_event_handler = Some(EventHandler::callback(move |event| count(&metrics, &event)));
+        options.cmap_event_handler =
+            Some(EventHandler::callback(move |event| count(&metrics, &event)));
 
-        let connections = Arc::new(Connections::open(options).map_err(|error| match *error.kind {
-            ErrorKind::Io(_) | ErrorKind::InvalidTlsConfig { .. } => {
-                ConnectError::TlsFile(error.kind.to_string())
-            }
-            _ => error.into(),
-        })?);
-        let handle = connections.client.default_database().ok_or(ConnectError::NoDatabase)?;
-        let hello = handle.run_command(doc! { "hello": 1 }).await.map_err(|error| match *error.kind {
-            ErrorKind::Authentication { .. } => ConnectError::Login,
-            kind => ConnectError::Unreachable { hosts, cause: first_cause(&kind.to_string()) },
-        })?;
+        let connections = Arc::new(Connections::open(options).map_err(
+            |error| match *error.kind {
+                ErrorKind::Io(_) | ErrorKind::InvalidTlsConfig { .. } => {
+                    ConnectError::TlsFile(error.kind.to_string())
+                }
+                _ => error.into(),
+            },
+        )?);
+        let handle = connections
+            .client
+            .default_database()
+            .ok_or(ConnectError::NoDatabase)?;
+        let hello =
+            handle
+                .run_command(doc! { "hello": 1 })
+                .await
+                .map_err(|error| match *error.kind {
+                    ErrorKind::Authentication { .. } => ConnectError::Login,
+                    kind => ConnectError::Unreachable {
+                        hosts,
+                        cause: first_cause(&kind.to_string()),
+                    },
+                })?;
         let topology = match hello.get_str("msg") {
             Ok("isdbgrid") => Topology::Sharded,
             _ if hello.contains_key("setName") => Topology::ReplicaSet,
             _ => Topology::Standalone,
         };
-        let durable = DatabaseOptions::builder().write_concern(topology.durable()).build();
-        let handle = handle.client().database_with_options(handle.name(), durable);
+        let durable = DatabaseOptions::builder()
+            .write_concern(topology.durable())
+            .build();
+        let handle = handle
+            .client()
+            .database_with_options(handle.name(), durable);
         let wire_version = hello.get_i32("maxWireVersion").unwrap_or(WIRE_VERSION_7_0);
         let bulk_write = Arc::new(BulkWrite::new(wire_version >= WIRE_VERSION_8_0));
-        Ok(Self { handle, connections, bulk_write, topology, wire_version, deadline: None })
+        Ok(Self {
+            handle,
+            connections,
+            bulk_write,
+            topology,
+            wire_version,
+            deadline: None,
+        })
     }
 
     /// Says so if the server is older than any that is supported.
@@ -122,11 +158,16 @@ impl Database {
             13.. => "5",
             _ => "4",
         };
-        Some(format!("This server is MongoDB {version}, and 7.0 or later is needed"))
+        Some(format!(
+            "This server is MongoDB {version}, and 7.0 or later is needed"
+        ))
     }
 
     pub fn until(&self, deadline: Instant) -> Self {
-        Self { deadline: Some(deadline), ..self.clone() }
+        Self {
+            deadline: Some(deadline),
+            ..self.clone()
+        }
     }
 
     pub fn for_cleanup(&self) -> Self {
@@ -136,9 +177,13 @@ impl Database {
 
     /// The same database through other connections.
     pub fn on(&self, connections: Arc<Connections>) -> Self {
-        let durable = DatabaseOptions::builder().write_concern(self.topology.durable()).build();
+        let durable = DatabaseOptions::builder()
+            .write_concern(self.topology.durable())
+            .build();
         Self {
-            handle: connections.client.database_with_options(self.handle.name(), durable),
+            handle: connections
+                .client
+                .database_with_options(self.handle.name(), durable),
             connections,
             ..self.clone()
         }
@@ -175,11 +220,14 @@ impl Database {
         collection: &str,
         filter: Document,
     ) -> Result<Option<RawDocumentBuf>, DbError> {
-        self.bounded(self.collection(collection).find_one(filter)).await
+        self.bounded(self.collection(collection).find_one(filter))
+            .await
     }
 
     pub async fn delete_one(&self, collection: &str, filter: Document) -> Result<(), DbError> {
-        self.bounded(self.collection(collection).delete_one(filter)).await.map(drop)
+        self.bounded(self.collection(collection).delete_one(filter))
+            .await
+            .map(drop)
     }
 
     /// Collects what `read` makes of each match, and leaves out those for which it returns None.
@@ -191,7 +239,10 @@ impl Database {
         read: impl Fn(&RawDocument) -> Option<T>,
     ) -> Result<C, DbError> {
         let mut found = C::default();
-        self.for_each(None, collection, filter, options, |document| found.extend(read(document))).await?;
+        self.for_each(None, collection, filter, options, |document| {
+            found.extend(read(document))
+        })
+        .await?;
         Ok(found)
     }
 
@@ -202,7 +253,8 @@ impl Database {
         filter: Document,
         options: FindOptions,
     ) -> Result<Vec<T>, DbError> {
-        let parse = |document: &RawDocument| Some(bson::deserialize_from_slice(document.as_bytes()));
+        let parse =
+            |document: &RawDocument| Some(bson::deserialize_from_slice(document.as_bytes()));
         let found: Vec<_> = self.find_map(collection, filter, options, parse).await?;
         Ok(found.into_iter().collect::<Result<_, _>>()?)
     }
@@ -216,8 +268,11 @@ impl Database {
         count: usize,
     ) -> Result<(Vec<RawDocumentBuf>, bool), DbError> {
         (options.batch_size, options.limit) = (Some(DOCUMENTS_PER_REPLY), Some(count as i64));
-        let (collection, mut budget, mut found) =
-            (self.collection(collection), PageBudget::of(count), Vec::new());
+        let (collection, mut budget, mut found) = (
+            self.collection(collection),
+            PageBudget::of(count),
+            Vec::new(),
+        );
         self.bounded(async {
             let mut cursor = collection.find(filter).with_options(options).await?;
             while budget.has_room() && cursor.advance().await? {
@@ -243,7 +298,9 @@ impl Database {
         let find = collection.find(filter).with_options(options);
         self.bounded(async {
             match session {
-                Some(session) => visit_in_session(find.session(&mut *session).await?, session, visit).await,
+                Some(session) => {
+                    visit_in_session(find.session(&mut *session).await?, session, visit).await
+                }
                 None => visit_all(find.await?, visit).await,
             }
         })
@@ -259,10 +316,14 @@ impl Database {
         visit: impl FnMut(&RawDocument),
     ) -> Result<(), DbError> {
         let collection = self.collection(collection);
-        let rows = collection.aggregate(pipeline).batch_size(DOCUMENTS_PER_REPLY);
+        let rows = collection
+            .aggregate(pipeline)
+            .batch_size(DOCUMENTS_PER_REPLY);
         self.bounded(async {
             match session {
-                Some(session) => visit_in_session(rows.session(&mut *session).await?, session, visit).await,
+                Some(session) => {
+                    visit_in_session(rows.session(&mut *session).await?, session, visit).await
+                }
                 None => visit_all(rows.await?, visit).await,
             }
         })
@@ -293,7 +354,9 @@ async fn visit_in_session<T>(
 
 /// The driver describes the whole topology; the first server's error is the part that helps.
 fn first_cause(description: &str) -> String {
-    let cause = description.split_once("Error: Kind: ").map_or(description, |(_, cause)| cause);
+    let cause = description
+        .split_once("Error: Kind: ")
+        .map_or(description, |(_, cause)| cause);
     cause.split(", labels:").next().unwrap_or(cause).to_owned()
 }
 
@@ -305,5 +368,8 @@ fn count(metrics: &Metrics, event: &CmapEvent) {
         CmapEvent::ConnectionCheckedIn(_) => ("in_use", -1),
         _ => return,
     };
-    metrics.mongodb_connections.get_or_create(&[("state", state)]).inc_by(step);
+    metrics
+        .mongodb_connections
+        .get_or_create(&[("state", state)])
+        .inc_by(step);
 }

@@ -14,7 +14,9 @@ pub enum ConnectError {
          percent-encode special characters in a password"
     )]
     BadUri,
-    #[error("MONGODB_URI has an option to correct or remove: the driver does not take {0:?} as it is given")]
+    #[error(
+        "MONGODB_URI has an option to correct or remove: the driver does not take {0:?} as it is given"
+    )]
     BadOption(String),
     #[error(
         "MONGODB_URI must name the database. Given this URI, the Node backend uses the one called test, so \
@@ -80,7 +82,13 @@ pub enum DbError {
     Bson(#[from] bson::error::Error),
     /// What was read is no longer so; deciding again will help.
     #[error("another writer kept changing the same documents")]
-    Stale,
+    Changed,
+    /// Someone else has just stored a document under the same unique key.
+    #[error("another writer kept creating the same documents")]
+    AlreadyExists,
+    /// This service gave the attempt up, and the next one may succeed.
+    #[error("the attempt had to start over too often")]
+    StartOver,
     #[error("the idempotency key is taken")]
     DuplicateKey,
     #[error("the contract id is taken")]
@@ -111,14 +119,20 @@ impl DbError {
 
     /// Another transaction holds a document, or has changed it.
     pub fn is_conflict(&self) -> bool {
-        matches!(self, Self::Driver(error) if has_code(error, WRITE_CONFLICT)) || matches!(self, Self::Stale)
+        match self {
+            Self::Changed | Self::AlreadyExists | Self::StartOver => true,
+            Self::Driver(error) => has_code(error, WRITE_CONFLICT),
+            _ => false,
+        }
     }
 
     /// Nothing was changed, and the same command may well succeed in a moment.
     pub fn is_transient(&self) -> bool {
         match self {
-            Self::Stale => true,
-            Self::Driver(error) => error.contains_label(TRANSIENT_TRANSACTION_ERROR) && !self.is_outage(),
+            Self::Changed | Self::AlreadyExists | Self::StartOver => true,
+            Self::Driver(error) => {
+                error.contains_label(TRANSIENT_TRANSACTION_ERROR) && !self.is_outage()
+            }
             _ => false,
         }
     }

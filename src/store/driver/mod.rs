@@ -1,7 +1,6 @@
 //! The MongoDB driver, with a deadline on every call. Nothing here knows what is stored.
 
 mod batches;
-mod budget;
 pub mod commands;
 mod connections;
 mod database;
@@ -14,13 +13,11 @@ mod uri;
 mod write;
 
 pub use self::{
-    batches::{batch_deadline, batches},
-    budget::PageBudget,
+    batches::{PageBudget, batch_deadline, batches},
     database::{CLIENT_NAME, Database, Topology},
     error::{ConnectError, DbError, StoreError, has_code},
     names::{
-        AUDIT, DELIVERIES, DISCREPANCIES, DISPUTES, DRAFTS, ESCROWS, EVENTS, HASH_PATHS, NUMBERS, PERIODS,
-        ROWS, STATE, USERS, WAITING, WEBHOOK_RETRIES,
+        AUDIT, DELIVERIES, DISCREPANCIES, DISPUTES, ESCROWS, EVENTS, HASH_PATHS, STATE, USERS,
     },
     queue::{BatchPermit, Job, Queue, fail_all, last_deadline},
     reconnecting::Reconnecting,

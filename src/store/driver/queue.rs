@@ -19,7 +19,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::DbError;
+use super::error::DbError;
 use crate::runtime::{Round, Worker, Workers};
 
 /// Bounds the work that can pile up behind a database that has stopped answering.
@@ -48,11 +48,15 @@ impl<Request, Reply> Job<Request, Reply> {
 
 /// When the last of the jobs runs out of time.
 pub fn last_deadline<Request, Reply>(jobs: &[Job<Request, Reply>]) -> Instant {
-    jobs.iter().map(|job| job.deadline).max().unwrap_or_else(Instant::now)
+    jobs.iter()
+        .map(|job| job.deadline)
+        .max()
+        .unwrap_or_else(Instant::now)
 }
 
 pub fn fail_all<Request, Reply>(jobs: Vec<Job<Request, Reply>>, error: DbError) {
-    jobs.into_iter().for_each(|job| job.reply(Err(error.clone())));
+    jobs.into_iter()
+        .for_each(|job| job.reply(Err(error.clone())));
 }
 
 pub struct Queue<Request, Reply>(mpsc::Sender<Job<Request, Reply>>);
@@ -73,7 +77,12 @@ impl<Request: Send + 'static, Reply: Send + 'static> Queue<Request, Reply> {
         let (sender, queue) = mpsc::channel(MAX_WAITING);
         workers.spawn(
             name,
-            Batcher { queue, one_at_a_time: Arc::new(Semaphore::new(1)), at_work: Arc::default(), task },
+            Batcher {
+                queue,
+                one_at_a_time: Arc::new(Semaphore::new(1)),
+                at_work: Arc::default(),
+                task,
+            },
         );
         Self(sender)
     }
@@ -81,7 +90,13 @@ impl<Request: Send + 'static, Reply: Send + 'static> Queue<Request, Reply> {
     /// The reply may take until the last deadline in the job's batch.
     pub async fn ask(&self, request: Request, deadline: Instant) -> Result<Reply, DbError> {
         let (sender, reply) = oneshot::channel();
-        self.0.try_send(Job { request, deadline, sender }).map_err(|_| DbError::BACKLOG)?;
+        self.0
+            .try_send(Job {
+                request,
+                deadline,
+                sender,
+            })
+            .map_err(|_| DbError::BACKLOG)?;
         reply.await.unwrap_or(Err(DbError::Timeout))
     }
 }
@@ -120,8 +135,12 @@ where
 {
     async fn round(&mut self) -> Round {
         // An idle round ends too, which shows that the worker lives.
-        let Ok(first) = timeout(IDLE_ROUND, self.queue.recv()).await else { return Ok(Duration::ZERO) };
-        let Some(first) = first else { return pending().await };
+        let Ok(first) = timeout(IDLE_ROUND, self.queue.recv()).await else {
+            return Ok(Duration::ZERO);
+        };
+        let Some(first) = first else {
+            return pending().await;
+        };
         let mut batch = vec![first];
         let mut acquire = pin!(Arc::clone(&self.one_at_a_time).acquire_owned());
         let permit = loop {

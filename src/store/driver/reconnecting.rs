@@ -10,7 +10,7 @@ use bson::doc;
 use tokio::{sync::watch, time::Instant};
 use tracing::info;
 
-use super::Database;
+use super::database::Database;
 use crate::runtime::{Round, Worker};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
@@ -46,7 +46,11 @@ impl Worker for Reconnecting {
         let fresh = Arc::new(current.connections.reopen()?);
         let fresh = current.on(fresh);
         // If this gets no answer either, the server itself is away, and the probes say so.
-        if fresh.bounded(fresh.handle.run_command(doc! { "ping": 1 })).await.is_err() {
+        if fresh
+            .bounded(fresh.handle.run_command(doc! { "ping": 1 }))
+            .await
+            .is_err()
+        {
             return Ok(MIN_CLIENT_LIFETIME);
         }
         self.0.send_replace(fresh);

@@ -11,7 +11,14 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::{Database, DbError, Reconnecting, StoreError, Write, commands, queue::MAX_WAITING};
+use super::{
+    commands,
+    database::Database,
+    error::{DbError, StoreError},
+    queue::MAX_WAITING,
+    reconnecting::Reconnecting,
+    write::Write,
+};
 use crate::runtime::Traffic;
 
 #[derive(Clone)]
@@ -28,11 +35,18 @@ impl Runner {
         let pool_size = client.background().connections.pool_size();
         let [permits, connections] =
             [MAX_WAITING, pool_size - pool_size / 4].map(|count| Arc::new(Semaphore::new(count)));
-        Self { client, traffic: Traffic::default(), permits, connections }
+        Self {
+            client,
+            traffic: Traffic::default(),
+            permits,
+            connections,
+        }
     }
 
     pub fn permit(&self) -> Result<OwnedSemaphorePermit, DbError> {
-        Arc::clone(&self.permits).try_acquire_owned().map_err(|_| DbError::BACKLOG)
+        Arc::clone(&self.permits)
+            .try_acquire_owned()
+            .map_err(|_| DbError::BACKLOG)
     }
 
     /// Waits for a share of the pool, which lasts while the second value does. Past the deadline, every call fails.
@@ -54,9 +68,9 @@ impl Runner {
         let work = Box::pin(work(db));
         match tokio::spawn(async move { (work.await, permit, connection).0 }).await {
             Ok(Ok(value)) => Ok(value),
-            Ok(Err(error @ (DbError::Refused(_) | DbError::Rejected { .. } | DbError::TooLarge))) => {
-                Err(error.into())
-            }
+            Ok(Err(
+                error @ (DbError::Refused(_) | DbError::Rejected { .. } | DbError::TooLarge),
+            )) => Err(error.into()),
             // No plan is committed here. A caller whose write matters if it landed uses `after_a_write`.
             Ok(Err(error)) => {
                 self.traffic.note_failure();
@@ -73,8 +87,10 @@ impl Runner {
         deadline: Instant,
     ) -> Result<Option<T>, StoreError> {
         let (filter, options) = (doc! { "_id": id }, FindOptions::default());
-        self.run(deadline, |db| async move { Ok(db.find_all(collection, filter, options).await?.pop()) })
-            .await
+        self.run(deadline, |db| async move {
+            Ok(db.find_all(collection, filter, options).await?.pop())
+        })
+        .await
     }
 
     /// Makes one write, which is on disk when this returns.
@@ -84,7 +100,9 @@ impl Runner {
         write: Write,
         deadline: Instant,
     ) -> Result<(), StoreError> {
-        self.run(deadline, |db| async move { commands::send_one(&db, collection, write).await.map(drop) })
-            .await
+        self.run(deadline, |db| async move {
+            commands::send_one(&db, collection, write).await.map(drop)
+        })
+        .await
     }
 }

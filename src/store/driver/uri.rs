@@ -5,7 +5,7 @@ use mongodb::{
     options::{ClientOptions, ConnectionString},
 };
 
-use super::ConnectError;
+use super::error::ConnectError;
 
 /// Options that say nothing about where to connect or how to log in. This service sets its own read
 /// preference, concerns and deadlines, and the rest only tune Node's driver.
@@ -23,10 +23,13 @@ const COMPRESSORS: [&str; 2] = ["snappy", "zlib"];
 pub async fn client_options(uri: &str) -> Result<ClientOptions, ConnectError> {
     let (address, query) = uri.split_once('?').unwrap_or((uri, ""));
     let options: Vec<String> = query.split('&').filter_map(translate).collect();
-    let parse = |options: &[String]| ConnectionString::parse(format!("{address}?{}", options.join("&")));
+    let parse =
+        |options: &[String]| ConnectionString::parse(format!("{address}?{}", options.join("&")));
     let parsed = parse(&options).map_err(|_| {
         // The driver's message may quote the password, so the culprit is found by leaving options out.
-        let usable = (0..options.len()).rev().find(|count| parse(&options[..*count]).is_ok());
+        let usable = (0..options.len())
+            .rev()
+            .find(|count| parse(&options[..*count]).is_ok());
         match usable.and_then(|count| options.get(count)) {
             // With an `@` after it, the `?` may be part of a password.
             Some(option) if !query.contains('@') => {
@@ -35,12 +38,15 @@ pub async fn client_options(uri: &str) -> Result<ClientOptions, ConnectError> {
             _ => ConnectError::BadUri,
         }
     })?;
-    ClientOptions::parse(parsed).await.map_err(|error| match *error.kind {
-        ErrorKind::DnsResolve { message, .. } => {
-            ConnectError::Unreachable { hosts: "its SRV record".to_owned(), cause: message }
-        }
-        _ => ConnectError::BadUri,
-    })
+    ClientOptions::parse(parsed)
+        .await
+        .map_err(|error| match *error.kind {
+            ErrorKind::DnsResolve { message, .. } => ConnectError::Unreachable {
+                hosts: "its SRV record".to_owned(),
+                cause: message,
+            },
+            _ => ConnectError::BadUri,
+        })
 }
 
 /// One `name=value` as this driver takes it, or nothing if it can be left out.
@@ -55,7 +61,10 @@ fn translate(option: &str) -> Option<String> {
         "tlsallowinvalidhostnames" if value == "false" => None,
         "maxpoolsize" if value == "0" => None,
         "compressors" => {
-            let usable: Vec<&str> = COMPRESSORS.into_iter().filter(|it| value.contains(it)).collect();
+            let usable: Vec<&str> = COMPRESSORS
+                .into_iter()
+                .filter(|it| value.contains(it))
+                .collect();
             (!usable.is_empty()).then(|| format!("{name}={}", usable.join(",")))
         }
         _ => Some(option.to_owned()),

@@ -5,7 +5,11 @@ use bson::{RawBson, RawDocumentBuf, raw::cstr, rawdoc};
 #[derive(Clone)]
 pub enum Write {
     Insert(RawDocumentBuf),
-    Update { filter: RawDocumentBuf, change: RawDocumentBuf, mode: UpdateMode },
+    Update {
+        filter: RawDocumentBuf,
+        change: RawDocumentBuf,
+        mode: UpdateMode,
+    },
 }
 
 #[derive(Clone, Copy)]
@@ -21,14 +25,20 @@ pub enum UpdateMode {
 
 impl Write {
     pub fn update(mode: UpdateMode, filter: RawDocumentBuf, change: RawDocumentBuf) -> Self {
-        Self::Update { filter, change, mode }
+        Self::Update {
+            filter,
+            change,
+            mode,
+        }
     }
 
     /// About how much of a command it takes up.
     pub fn bytes(&self) -> usize {
         match self {
             Self::Insert(document) => document.as_bytes().len(),
-            Self::Update { filter, change, .. } => filter.as_bytes().len() + change.as_bytes().len(),
+            Self::Update { filter, change, .. } => {
+                filter.as_bytes().len() + change.as_bytes().len()
+            }
         }
     }
 

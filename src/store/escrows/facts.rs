@@ -14,7 +14,9 @@ use super::{
     records::{Records, latest},
 };
 use crate::{
-    domain::{Actor, ChainEvent, Command, Decision, Escrow, Facts, Id, Refusal, Stamp, TxHash, decide},
+    domain::{
+        Actor, ChainEvent, Command, Decision, Escrow, Facts, Id, Refusal, Stamp, TxHash, decide,
+    },
     store::{
         document::{
             escrow::{self, StoredEscrow},
@@ -34,15 +36,29 @@ async fn holders(db: &Database, hashes: &[&TxHash]) -> Result<Holders, DbError> 
     let mut spellings: Vec<String> = hashes.iter().flat_map(|hash| hash.spellings()).collect();
     // MongoDB would otherwise sort the list again for each path, and more slowly.
     spellings.sort_unstable();
-    let options = latest(HASH_PATHS.into_iter().map(|path| (path.to_owned(), 1.into())).collect());
+    let options = latest(
+        HASH_PATHS
+            .into_iter()
+            .map(|path| (path.to_owned(), 1.into()))
+            .collect(),
+    );
     let mut holders = Holders::new();
-    db.for_each(None, ESCROWS, layout::listing_any(&spellings), options, |document| {
-        let (holder, keys) = (id_of(document), layout::hashes(document).map(TxHash::key_of));
-        for key in keys.filter(|key| hashes.iter().any(|hash| hash.key() == key)) {
-            let known = holders.entry(key).or_default();
-            known.extend((known.len() < 2 && !known.contains(&holder)).then_some(holder));
-        }
-    })
+    db.for_each(
+        None,
+        ESCROWS,
+        layout::listing_any(&spellings),
+        options,
+        |document| {
+            let (holder, keys) = (
+                id_of(document),
+                layout::hashes(document).map(TxHash::key_of),
+            );
+            for key in keys.filter(|key| hashes.iter().any(|hash| hash.key() == key)) {
+                let known = holders.entry(key).or_default();
+                known.extend((known.len() < 2 && !known.contains(&holder)).then_some(holder));
+            }
+        },
+    )
     .await?;
     Ok(holders)
 }
@@ -50,14 +66,18 @@ async fn holders(db: &Database, hashes: &[&TxHash]) -> Result<Holders, DbError> 
 /// The escrows from which a correction took one of these proved payments.
 async fn undoers(db: &Database, commands: &[&Command]) -> Result<Vec<Escrow>, DbError> {
     let payments = commands.iter().filter_map(|command| command.proof());
-    let spellings: Vec<String> = payments.flat_map(ChainEvent::hashes).flat_map(TxHash::spellings).collect();
+    let spellings: Vec<String> = payments
+        .flat_map(ChainEvent::hashes)
+        .flat_map(TxHash::spellings)
+        .collect();
     if spellings.is_empty() {
         return Ok(Vec::new());
     }
 
     let any = UNDONE_HASH_PATHS.map(|path| doc! { path: { "$in": &spellings } });
     let read = |document: &RawDocument| escrow::parse(document).ok();
-    db.find_map(ESCROWS, doc! { "$or": any.to_vec() }, latest(doc! {}), read).await
+    db.find_map(ESCROWS, doc! { "$or": any.to_vec() }, latest(doc! {}), read)
+        .await
 }
 
 /// What was read for a list of commands.
@@ -76,8 +96,14 @@ impl FactsBatch {
         commands: &[&Command],
     ) -> Result<Self, DbError> {
         let escrows = commands.iter().map(|command| command.escrow_id).collect();
-        let deliveries = commands.iter().filter_map(|command| command.named_delivery()).collect();
-        let hashes: Vec<&TxHash> = commands.iter().flat_map(|command| command.hashes()).collect();
+        let deliveries = commands
+            .iter()
+            .filter_map(|command| command.named_delivery())
+            .collect();
+        let hashes: Vec<&TxHash> = commands
+            .iter()
+            .flat_map(|command| command.hashes())
+            .collect();
         // `join!`, not `try_join!`, which would drop the driver's other future midway.
         let (records, hash_holders, undoers) = tokio::join!(
             Records::read(db, session, escrows, deliveries),
@@ -90,10 +116,13 @@ impl FactsBatch {
             undoers: undoers?,
             wallets: HashMap::new(),
         };
-        let paid =
-            commands.iter().filter(|it| it.payout().is_some()).filter_map(|it| batch.stored(it)?.delivery);
-        let drivers =
-            paid.filter_map(|id| batch.records.deliveries.get(&id)).flat_map(|it| it.people.drivers.clone());
+        let paid = commands
+            .iter()
+            .filter(|it| it.payout().is_some())
+            .filter_map(|it| batch.stored(it)?.delivery);
+        let drivers = paid
+            .filter_map(|id| batch.records.deliveries.get(&id))
+            .flat_map(|it| it.people.drivers.clone());
         batch.wallets = users::wallets_of(db, drivers.collect()).await?;
         Ok(batch)
     }
@@ -103,23 +132,36 @@ impl FactsBatch {
     }
 
     pub fn facts(&self, command: &Command) -> Result<Facts, Refusal> {
-        if let Some(other) = self.escrow_of_named_delivery(command).filter(|id| *id != command.escrow_id) {
+        if let Some(other) = self
+            .escrow_of_named_delivery(command)
+            .filter(|id| *id != command.escrow_id)
+        {
             return Err(Refusal::DeliveryHasEscrow(other));
         }
         let stored = self.stored(command);
         let delivery = command.named_delivery().or_else(|| stored?.delivery);
-        let mut holders = command.hashes().filter_map(|hash| self.hash_holders.get(hash.key())).flatten();
+        let mut holders = command
+            .hashes()
+            .filter_map(|hash| self.hash_holders.get(hash.key()))
+            .flatten();
         let record = delivery.and_then(|id| self.records.deliveries.get(&id));
-        let drivers =
-            record.filter(|_| !self.wallets.is_empty()).into_iter().flat_map(|it| it.people.drivers.clone());
+        let drivers = record
+            .filter(|_| !self.wallets.is_empty())
+            .into_iter()
+            .flat_map(|it| it.people.drivers.clone());
         Ok(Facts {
             escrow: stored.map(|stored| stored.escrow.clone()).transpose(),
             delivery: record.cloned(),
-            driver_wallets: drivers.filter_map(|id| self.wallets.get(&id).cloned()).collect(),
+            driver_wallets: drivers
+                .filter_map(|id| self.wallets.get(&id).cloned())
+                .collect(),
             has_open_dispute: delivery.is_some_and(|id| self.records.disputed.contains(&id)),
             hash_used_elsewhere: holders.any(|holder| *holder != Some(command.escrow_id)),
             undone_at: command.proof().and_then(|payment| {
-                self.undoers.iter().filter_map(|escrow| escrow.payment_undone_at(payment)).max()
+                self.undoers
+                    .iter()
+                    .filter_map(|escrow| escrow.payment_undone_at(payment))
+                    .max()
             }),
         })
     }
@@ -139,8 +181,16 @@ impl FactsBatch {
 
     /// A caller's funding names only a delivery, for which the backend may have made an escrow already.
     fn escrow_of_named_delivery(&self, command: &Command) -> Option<Id> {
-        let delivery = command.named_delivery().filter(|_| matches!(command.actor, Actor::Caller(_)))?;
-        let candidates = self.records.escrows.iter().filter(|(_, stored)| stored.delivery == Some(delivery));
-        candidates.max_by_key(|(id, stored)| rank_for_delivery(**id, &stored.escrow)).map(|(id, _)| *id)
+        let delivery = command
+            .named_delivery()
+            .filter(|_| matches!(command.actor, Actor::Caller(_)))?;
+        let candidates = self
+            .records
+            .escrows
+            .iter()
+            .filter(|(_, stored)| stored.delivery == Some(delivery));
+        candidates
+            .max_by_key(|(id, stored)| rank_for_delivery(**id, &stored.escrow))
+            .map(|(id, _)| *id)
     }
 }

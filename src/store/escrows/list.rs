@@ -14,7 +14,9 @@ use tokio::time::Instant;
 
 use super::{lookup::Escrows, parties::if_few, records};
 use crate::{
-    domain::{Asset, EscrowFilter, Id, ListCursor, ListPage, Parties, Period, Timestamp, is_same_code},
+    domain::{
+        Asset, EscrowFilter, Id, ListCursor, ListPage, Parties, Period, Timestamp, is_same_code,
+    },
     store::{
         document::{Fields, escrow, id_of, layout, shown_id},
         driver::{Database, DbError, ESCROWS, PageBudget, StoreError},
@@ -33,13 +35,18 @@ const REASON_BYTES: usize = 8000;
 /// A condition that holds if any of these does.
 type AnyOf = Vec<Document>;
 
-async fn conditions(db: &Database, filter: &EscrowFilter, now: Timestamp) -> Result<Vec<AnyOf>, DbError> {
+async fn conditions(
+    db: &Database,
+    filter: &EscrowFilter,
+    now: Timestamp,
+) -> Result<Vec<AnyOf>, DbError> {
     let mut all: Vec<AnyOf> = Vec::new();
     if let Some(state) = &filter.state {
         all.push(layout::may_be_in(state));
     }
     if let Some(Asset { code, .. }) = &filter.asset {
-        let (first, second) = tokio::join!(stored_values(db, "asset"), stored_values(db, "assetCode"));
+        let (first, second) =
+            tokio::join!(stored_values(db, "asset"), stored_values(db, "assetCode"));
         let is_spelling = |value: &Bson| value.as_str().is_some_and(|it| is_same_code(it, code));
         let spellings = |values: Vec<Bson>| Vec::from_iter(values.into_iter().filter(is_spelling));
         all.push(vec![
@@ -50,22 +57,47 @@ async fn conditions(db: &Database, filter: &EscrowFilter, now: Timestamp) -> Res
     if filter.is_overdue == Some(true) {
         all.push(vec![layout::may_be_overdue(now)]);
     }
-    all.extend(filter.contract_id.iter().map(|contract| vec![doc! { "contractId": contract }]));
-    all.extend(filter.ids.iter().map(|ids| vec![records::by_id(ids.clone())]));
-    all.extend(filter.hash.iter().map(|hash| vec![layout::listing_any(&hash.spellings())]));
+    all.extend(
+        filter
+            .contract_id
+            .iter()
+            .map(|contract| vec![doc! { "contractId": contract }]),
+    );
+    all.extend(
+        filter
+            .ids
+            .iter()
+            .map(|ids| vec![records::by_id(ids.clone())]),
+    );
+    all.extend(
+        filter
+            .hash
+            .iter()
+            .map(|hash| vec![layout::listing_any(&hash.spellings())]),
+    );
     Ok(all)
 }
 
 /// An index starts with each of these fields, so MongoDB skips from one value to the next.
 async fn stored_values(db: &Database, field: &str) -> Result<Vec<Bson>, DbError> {
-    db.bounded(db.collection(ESCROWS).distinct(field, doc! {})).await
+    db.bounded(db.collection(ESCROWS).distinct(field, doc! {}))
+        .await
 }
 
 /// One query for each alternative of the first condition. Each carries the other conditions.
 fn queries(conditions: &[AnyOf], range: Document) -> Vec<Document> {
-    let Some((first, rest)) = conditions.split_first() else { return vec![range] };
-    let rest: Vec<Document> = rest.iter().map(|any| doc! { "$or": any }).chain([range]).collect();
-    first.iter().map(|one| doc! { "$and": ([std::slice::from_ref(one), &rest].concat()) }).collect()
+    let Some((first, rest)) = conditions.split_first() else {
+        return vec![range];
+    };
+    let rest: Vec<Document> = rest
+        .iter()
+        .map(|any| doc! { "$or": any })
+        .chain([range])
+        .collect();
+    first
+        .iter()
+        .map(|one| doc! { "$and": ([std::slice::from_ref(one), &rest].concat()) })
+        .collect()
 }
 
 fn created_at(document: &RawDocument) -> Option<Timestamp> {
@@ -105,10 +137,17 @@ fn ranges(period: Period, cursor: Option<ListCursor>) -> Vec<Document> {
     };
     let mut ranges = match cursor {
         None => vec![doc! { "createdAt": within(None) }],
-        Some(ListCursor { time: Some(time), id }) => {
-            let same_time =
-                period.contains(time).then(|| doc! { "createdAt": time.0, "_id": { "$lt": id.0 } });
-            same_time.into_iter().chain([doc! { "createdAt": within(Some(time)) }]).collect()
+        Some(ListCursor {
+            time: Some(time),
+            id,
+        }) => {
+            let same_time = period
+                .contains(time)
+                .then(|| doc! { "createdAt": time.0, "_id": { "$lt": id.0 } });
+            same_time
+                .into_iter()
+                .chain([doc! { "createdAt": within(Some(time)) }])
+                .collect()
         }
         Some(ListCursor { time: None, id }) => {
             let undated = doc! { "createdAt": null, "_id": { "$lt": id.0 } };
@@ -125,11 +164,19 @@ async fn belong(
     documents: &[RawDocumentBuf],
     parties: Option<&Parties>,
 ) -> Result<Vec<bool>, DbError> {
-    let Some(parties) = parties else { return Ok(vec![true; documents.len()]) };
-    let ids: Vec<Option<Id>> =
-        documents.iter().map(|it| Fields::of("escrow", it).id("delivery").unwrap_or_default()).collect();
+    let Some(parties) = parties else {
+        return Ok(vec![true; documents.len()]);
+    };
+    let ids: Vec<Option<Id>> = documents
+        .iter()
+        .map(|it| Fields::of("escrow", it).id("delivery").unwrap_or_default())
+        .collect();
     let deliveries = records::deliveries(db, ids.iter().flatten().copied().collect()).await?;
-    let is_theirs = |id: Id| deliveries.get(&id).is_some_and(|it| parties.are_among(&it.people));
+    let is_theirs = |id: Id| {
+        deliveries
+            .get(&id)
+            .is_some_and(|it| parties.are_among(&it.people))
+    };
     Ok(ids.iter().map(|id| id.is_some_and(is_theirs)).collect())
 }
 
@@ -144,8 +191,12 @@ async fn page(
     let mut to_check = Some(&filter.parties).filter(|it| !it.is_anyone());
     if let Some(parties) = to_check {
         // Sorting reads n escrows and walking about limit × stored / n, which are equal at this n.
-        let stored = db.bounded(db.collection(ESCROWS).estimated_document_count()).await?;
-        let most = (stored * limit as u64).isqrt().clamp(*FEW_DELIVERIES.start(), *FEW_DELIVERIES.end());
+        let stored = db
+            .bounded(db.collection(ESCROWS).estimated_document_count())
+            .await?;
+        let most = (stored * limit as u64)
+            .isqrt()
+            .clamp(*FEW_DELIVERIES.start(), *FEW_DELIVERIES.end());
         if let Some(deliveries) = if_few(db, parties, most).await? {
             conditions.push(vec![doc! { "delivery": deliveries }]);
             to_check = None;
@@ -153,10 +204,16 @@ async fn page(
     }
     if cursor.is_none() {
         // An escrow whose `createdAt` is not a date has no place in the order, so the first page reports it.
-        let misdated = doc! { "createdAt": { "$type": ["string", "number", "bool", "object", "timestamp"] } };
+        let misdated =
+            doc! { "createdAt": { "$type": ["string", "number", "bool", "object", "timestamp"] } };
         let query = doc! { "$or": queries(&conditions, misdated) };
-        let options = FindOptions::builder().limit(MAX_MISDATED).projection(doc! { "delivery": 1 }).build();
-        let found: Vec<_> = db.find_map(ESCROWS, query, options, |it| Some(it.to_owned())).await?;
+        let options = FindOptions::builder()
+            .limit(MAX_MISDATED)
+            .projection(doc! { "delivery": 1 })
+            .build();
+        let found: Vec<_> = db
+            .find_map(ESCROWS, query, options, |it| Some(it.to_owned()))
+            .await?;
         for (document, belongs) in found.iter().zip(belong(db, &found, to_check).await?) {
             page.unreadable.extend(belongs.then(|| shown_id(document)));
         }
@@ -169,15 +226,26 @@ async fn page(
             has_more |= documents.len() == count;
             if !has_more {
                 let wanted = count - documents.len();
-                let (found, is_cut) =
-                    newest(db, queries(&conditions, range), wanted, filter.ids.is_some()).await?;
+                let (found, is_cut) = newest(
+                    db,
+                    queries(&conditions, range),
+                    wanted,
+                    filter.ids.is_some(),
+                )
+                .await?;
                 documents.extend(found);
                 has_more = is_cut;
             }
         }
-        for (document, belongs) in documents.iter().zip(belong(db, &documents, to_check).await?) {
+        for (document, belongs) in documents
+            .iter()
+            .zip(belong(db, &documents, to_check).await?)
+        {
             if !budget.has_room() {
-                return Ok(ListPage { next: cursor, ..page });
+                return Ok(ListPage {
+                    next: cursor,
+                    ..page
+                });
             }
             // An `_id` that is no ObjectId comes last among those of its time.
             cursor = Some(ListCursor {
@@ -186,7 +254,8 @@ async fn page(
             });
             match belongs.then(|| escrow::parse(document)) {
                 Some(Ok(escrow)) if filter.keeps(&escrow, now) => {
-                    budget.spend(document.as_bytes().len() + escrow.corrections.len() * REASON_BYTES);
+                    budget
+                        .spend(document.as_bytes().len() + escrow.corrections.len() * REASON_BYTES);
                     page.escrows.push(escrow);
                 }
                 Some(Err(_)) => page.unreadable.push(shown_id(document)),
@@ -198,7 +267,10 @@ async fn page(
         }
         count = MAX_PER_QUERY.min(count * 2);
     }
-    Ok(ListPage { next: cursor, ..page })
+    Ok(ListPage {
+        next: cursor,
+        ..page
+    })
 }
 
 impl Escrows {
@@ -209,6 +281,10 @@ impl Escrows {
         limit: u16,
         deadline: Instant,
     ) -> Result<ListPage, StoreError> {
-        self.0.run(deadline, |db| async move { page(&db, &filter, cursor, limit.into()).await }).await
+        self.0
+            .run(deadline, |db| async move {
+                page(&db, &filter, cursor, limit.into()).await
+            })
+            .await
     }
 }

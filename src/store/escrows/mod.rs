@@ -1,12 +1,12 @@
 //! Reading `escrows`, and the deliveries and disputes that belong to them.
 
-mod export;
 mod facts;
 mod list;
 pub mod lookup;
 mod parties;
-mod pass;
 pub mod records;
-mod scan;
 
-pub use self::facts::FactsBatch;
+pub use self::{
+    facts::FactsBatch,
+    parties::{deliveries_of, references_to},
+};

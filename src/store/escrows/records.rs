@@ -70,25 +70,50 @@ impl Records {
     ) -> Result<Self, DbError> {
         let mut records = Self::default();
         let add_escrow = |it: &RawDocument| records.add_escrow(it);
-        db.for_each(session.as_deref_mut(), ESCROWS, filter, FindOptions::default(), add_escrow).await?;
-        ids.extend(records.escrows.values().filter_map(|stored| stored.delivery));
-        let of_these = doc! { "deliveryId": any_reference_to(&ids) };
-        let options = FindOptions::builder().projection(delivery::projection_for_rules()).build();
-        let (deliveries, disputes) = tokio::join!(
-            db.for_each(session, DELIVERIES, by_id(ids), options, |it| records.add_delivery(it)),
-            db.find_map(DISPUTES, of_these, latest(dispute_projection()), disputed_delivery),
+        db.for_each(
+            session.as_deref_mut(),
+            ESCROWS,
+            filter,
+            FindOptions::default(),
+            add_escrow,
+        )
+        .await?;
+        ids.extend(
+            records
+                .escrows
+                .values()
+                .filter_map(|stored| stored.delivery),
         );
-        deliveries.and(disputes).map(|disputed| Self { disputed, ..records })
+        let of_these = doc! { "deliveryId": any_reference_to(&ids) };
+        let options = FindOptions::builder()
+            .projection(delivery::projection_for_rules())
+            .build();
+        let (deliveries, disputes) = tokio::join!(
+            db.for_each(session, DELIVERIES, by_id(ids), options, |it| records
+                .add_delivery(it)),
+            db.find_map(
+                DISPUTES,
+                of_these,
+                latest(dispute_projection()),
+                disputed_delivery
+            ),
+        );
+        deliveries.and(disputes).map(|disputed| Self {
+            disputed,
+            ..records
+        })
     }
 
     fn add_delivery(&mut self, document: &RawDocument) {
         let Some(id) = id_of(document) else { return };
         self.deliveries.insert(id, delivery::read(document));
-        self.misversioned.extend((!has_usable_version(document)).then_some(id));
+        self.misversioned
+            .extend((!has_usable_version(document)).then_some(id));
     }
 
     fn add_escrow(&mut self, document: &RawDocument) {
-        self.escrows.extend(id_of(document).map(|id| (id, escrow::read(document))));
+        self.escrows
+            .extend(id_of(document).map(|id| (id, escrow::read(document))));
     }
 }
 
@@ -98,11 +123,9 @@ fn join(filter: Document, deliveries: &[Id]) -> Vec<Document> {
     let mut named = object_ids(deliveries);
     // Given an empty list, `$lookup` would scan for documents that lack the field.
     named.push(NO_ID);
-    let as_id =
-        doc! { "$convert": { "input": "$$this", "to": "objectId", "onError": NO_ID, "onNull": NO_ID } };
+    let as_id = doc! { "$convert": { "input": "$$this", "to": "objectId", "onError": NO_ID, "onNull": NO_ID } };
     let linked = doc! { "$map": { "input": "$escrows.delivery", "in": as_id } };
-    let as_text =
-        |case: &str| doc! { "$map": { "input": "$ids", "in": { case: { "$toString": "$$this" } } } };
+    let as_text = |case: &str| doc! { "$map": { "input": "$ids", "in": { case: { "$toString": "$$this" } } } };
     let lookup = |from: &str, list: &str, field: &str, projection: Document| {
         doc! { "$lookup": { "from": from, "localField": list, "foreignField": field, "pipeline": [{ "$project": projection }], "as": from } }
     };
@@ -125,8 +148,13 @@ pub async fn deliveries(db: &Database, ids: Vec<Id>) -> Result<Deliveries, DbErr
     if ids.is_empty() {
         return Ok(Deliveries::new());
     }
-    let options = FindOptions::builder().projection(delivery::projection()).build();
-    db.find_map(DELIVERIES, by_id(ids), options, |it| Some((id_of(it)?, delivery::read(it)))).await
+    let options = FindOptions::builder()
+        .projection(delivery::projection())
+        .build();
+    db.find_map(DELIVERIES, by_id(ids), options, |it| {
+        Some((id_of(it)?, delivery::read(it)))
+    })
+    .await
 }
 
 pub fn object_ids(ids: &[Id]) -> Vec<ObjectId> {
@@ -145,11 +173,20 @@ fn dispute_projection() -> Document {
 fn disputed_delivery(dispute: &RawDocument) -> Option<Id> {
     let fields = Fields::of("dispute", dispute);
     // `open` is the default in the backend's schema.
-    let is_open = fields.get("status").is_none_or(|it| matches!(it.as_str(), Some("open" | "under_review")));
-    fields.person("deliveryId").filter(|_| is_open)?.parse().ok()
+    let is_open = fields
+        .get("status")
+        .is_none_or(|it| matches!(it.as_str(), Some("open" | "under_review")));
+    fields
+        .person("deliveryId")
+        .filter(|_| is_open)?
+        .parse()
+        .ok()
 }
 
 /// Options for a read that sees the primary's newest data, even before a majority has it.
 pub fn latest(projection: Document) -> FindOptions {
-    FindOptions::builder().projection(projection).read_concern(ReadConcern::local()).build()
+    FindOptions::builder()
+        .projection(projection)
+        .read_concern(ReadConcern::local())
+        .build()
 }

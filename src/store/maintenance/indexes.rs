@@ -18,10 +18,7 @@ use crate::{
             delivery::PARTY_FIELDS,
             layout::{self, INDEXED_STATES, PENDING_WRITES},
         },
-        driver::{
-            AUDIT, DELIVERIES, DISCREPANCIES, DISPUTES, DRAFTS, Database, ESCROWS, EVENTS, HASH_PATHS, ROWS,
-            Topology, WAITING, WEBHOOK_RETRIES, has_code,
-        },
+        driver::{AUDIT, DELIVERIES, DISPUTES, Database, ESCROWS, HASH_PATHS, Topology, has_code},
     },
 };
 
@@ -55,119 +52,105 @@ const REPLACED: [(&str, &str); 15] = [
 
 const NAMESPACE_NOT_FOUND: i32 = 26;
 
-/// The optional parts that have indexes of their own.
-#[derive(Clone, Copy)]
-pub struct Features {
-    pub has_full_proof: bool,
-    pub has_webhooks: bool,
-}
-
-pub struct Needed {
+#[derive(Clone)]
+pub struct Index {
     pub collection: &'static str,
     pub keys: Document,
     options: IndexOptions,
 }
 
-fn needed(topology: Topology, features: Features) -> Vec<Needed> {
-    let sparse = |collection, path: &str| {
-        let options = IndexOptions::builder().name(format!("escrow_release_by_{path}")).sparse(true).build();
-        Needed { collection, keys: doc! { path: 1, OWN_KEY: 1 }, options }
-    };
-    let listing = |fields: &[&str]| {
-        let keys =
-            fields.iter().chain(&["createdAt", "_id"]).map(|field| ((*field).to_owned(), 1.into())).collect();
-        let options = IndexOptions::builder()
-            .name(format!("escrow_release_list_{}", fields.first().unwrap_or(&"all")))
-            .build();
-        Needed { collection: ESCROWS, keys, options }
-    };
-    let partial = |name: &str, fields: &[&str], filter: Document| {
-        let mut index = listing(fields);
-        index.keys.extend((name == "status").then(|| ("expiresAt".to_owned(), 1.into())));
-        index.options.name = Some(format!("escrow_release_list_{name}"));
-        index.options.partial_filter_expression = Some(filter);
+impl Index {
+    pub fn new(collection: &'static str, name: &str, keys: Document) -> Self {
+        let options = IndexOptions::builder().name(name.to_owned()).build();
+        Self {
+            collection,
+            keys,
+            options,
+        }
+    }
+
+    /// On one field of the backend's collections.
+    pub fn sparse(collection: &'static str, path: &str) -> Self {
+        let mut index = Self::new(
+            collection,
+            &format!("escrow_release_by_{path}"),
+            doc! { path: 1, OWN_KEY: 1 },
+        );
+        index.options.sparse = Some(true);
         index
-    };
-    let own = |collection, name: &str, keys, only_with: Option<&str>| {
-        let filter = only_with.map(|field| doc! { field: { "$exists": true } });
-        let options = IndexOptions::builder().name(name.to_owned()).partial_filter_expression(filter).build();
-        Needed { collection, keys, options }
-    };
-    let audit = |name, keys, only_with| own(AUDIT, name, keys, only_with);
-    let expiry = |collection| {
-        let mut index = own(collection, "expiry", doc! { "expiresAt": 1 }, Some("expiresAt"));
+    }
+
+    /// Has MongoDB delete each document at its `expiresAt`.
+    pub fn expiry(collection: &'static str) -> Self {
+        let mut index =
+            Self::new(collection, "expiry", doc! { "expiresAt": 1 }).only_with("expiresAt");
         index.options.expire_after = Some(Duration::ZERO);
         index
-    };
-    let mut by_number = own(EVENTS, "by_number", doc! { "number": 1 }, Some("number"));
-    by_number.options.unique = Some(true);
+    }
+
+    /// Gives escrows in the order of a list, after these fields.
+    fn listing(name: &str, fields: &[&str]) -> Self {
+        let mut keys = Document::new();
+        for field in fields.iter().chain(&["createdAt", "_id"]) {
+            keys.insert(*field, 1);
+        }
+        Self::new(ESCROWS, &format!("escrow_release_list_{name}"), keys)
+    }
+
+    /// Holds only the documents that match.
+    pub fn only_where(mut self, filter: Document) -> Self {
+        self.options.partial_filter_expression = Some(filter);
+        self
+    }
+
+    pub fn only_with(self, field: &str) -> Self {
+        self.only_where(doc! { field: { "$exists": true } })
+    }
+
+    pub fn unique(mut self) -> Self {
+        self.options.unique = Some(true);
+        self
+    }
+}
+
+/// The core's indexes. Each feature names its own.
+pub fn core(topology: Topology) -> Vec<Index> {
+    let is_indexed = doc! { "$in": INDEXED_STATES.to_vec() };
+    let mut by_status =
+        Index::listing("status", &["status"]).only_where(doc! { "status": &is_indexed });
+    by_status.keys.insert("expiresAt", 1);
+
+    let by_outcome = doc! { "outcome": 1, "id": 1 };
+    let by_escrow = doc! { "escrowId": 1, "outcome": 1, "id": 1 };
 
     let mut indexes = vec![
-        sparse(DISPUTES, "deliveryId"),
-        sparse(ESCROWS, "delivery"),
-        listing(&[]),
-        listing(&["contractId"]),
-        listing(&["asset"]),
-        listing(&["assetCode"]),
-        partial("status", &["status"], doc! { "status": { "$in": INDEXED_STATES.to_vec() } }),
-        partial(
-            "lock_status",
-            &["lockStatus", "status"],
-            doc! { "lockStatus": { "$in": INDEXED_STATES.to_vec() } },
-        ),
-        partial("refunds", &[], doc! { "$or": layout::listing(TransactionKind::Refund).to_vec() }),
-        audit(REFUSALS_BY_HASH, doc! { "transactionHash": 1, "outcome": 1, "id": 1 }, Some("expiresAt")),
-        audit(AUDIT_BY_OUTCOME, doc! { "outcome": 1, "id": 1 }, None),
-        audit(AUDIT_BY_ESCROW, doc! { "escrowId": 1, "outcome": 1, "id": 1 }, None),
-        audit(LOCK_EVENTS_BY_OUTCOME, doc! { "outcome": 1, "id": 1 }, Some("lockEvent")),
-        audit(LOCK_EVENTS_BY_ESCROW, doc! { "escrowId": 1, "outcome": 1, "id": 1 }, Some("lockEvent")),
-        expiry(AUDIT),
-        by_number,
-        own(EVENTS, "queued", doc! { "queuedAt": 1 }, Some("queuedAt")),
-        own(EVENTS, "by_time", doc! { "at": 1 }, None),
-        expiry(EVENTS),
-        own(ROWS, "by_escrow", doc! { "escrow": 1 }, None),
-        own(ROWS, "by_customer", doc! { "movement.people.customers": 1, "_id": 1 }, None),
-        own(ROWS, "by_driver", doc! { "movement.people.drivers": 1, "_id": 1 }, None),
-        expiry(DRAFTS),
+        Index::sparse(DISPUTES, "deliveryId"),
+        Index::sparse(ESCROWS, "delivery"),
+        Index::listing("all", &[]),
+        Index::listing("contractId", &["contractId"]),
+        Index::listing("asset", &["asset"]),
+        Index::listing("assetCode", &["assetCode"]),
+        by_status,
+        Index::listing("lock_status", &["lockStatus", "status"])
+            .only_where(doc! { "lockStatus": is_indexed }),
+        Index::listing("refunds", &[])
+            .only_where(doc! { "$or": layout::listing(TransactionKind::Refund).to_vec() }),
+        Index::new(
+            AUDIT,
+            REFUSALS_BY_HASH,
+            doc! { "transactionHash": 1, "outcome": 1, "id": 1 },
+        )
+        .only_with("expiresAt"),
+        Index::new(AUDIT, AUDIT_BY_OUTCOME, by_outcome.clone()),
+        Index::new(AUDIT, AUDIT_BY_ESCROW, by_escrow.clone()),
+        Index::new(AUDIT, LOCK_EVENTS_BY_OUTCOME, by_outcome).only_with("lockEvent"),
+        Index::new(AUDIT, LOCK_EVENTS_BY_ESCROW, by_escrow).only_with("lockEvent"),
+        Index::expiry(AUDIT),
     ];
-    indexes.extend(PARTY_FIELDS.map(|path| sparse(DELIVERIES, path)));
-    indexes.extend(HASH_PATHS.map(|path| sparse(ESCROWS, path)));
-    indexes.extend(
-        (topology == Topology::Standalone).then(|| sparse(ESCROWS, &format!("{PENDING_WRITES}.since"))),
-    );
-    if features.has_webhooks {
-        indexes.push(own(WEBHOOK_RETRIES, "due", doc! { "receiver": 1, "dueAt": 1 }, None));
-        indexes.push(own(WEBHOOK_RETRIES, "oldest", doc! { "receiver": 1, "event.at": 1 }, None));
-        indexes.push(expiry(WEBHOOK_RETRIES));
-    }
-    if features.has_full_proof {
-        let flagged = |flag: &str| {
-            let options = IndexOptions::builder()
-                .name(flag.to_owned())
-                .partial_filter_expression(doc! { flag: true })
-                .build();
-            Needed { collection: DISCREPANCIES, keys: doc! { flag: 1, "order": 1 }, options }
-        };
-        let options = IndexOptions::builder().name("escrow_release_on_chain".to_owned()).build();
-        let by_change = own(ESCROWS, "escrow_release_changed", doc! { "updatedAt": 1, "_id": 1 }, None);
-        let on_chain =
-            Needed { collection: ESCROWS, keys: doc! { "contractId": 1, "onChainId": 1 }, options };
-        let mut by_place = own(WAITING, "by_place", doc! { "caller.userId": 1, "place": 1 }, Some("place"));
-        by_place.options.unique = Some(true);
-        indexes.extend(layout::UNDONE_HASH_PATHS.map(|path| sparse(ESCROWS, path)));
-        indexes.extend([
-            by_place,
-            own(WAITING, "by_hash", doc! { "hash.key": 1 }, None),
-            expiry(WAITING),
-            on_chain,
-            flagged("isOpen"),
-            flagged("isWaiting"),
-            flagged("isDue"),
-            flagged("isStanding"),
-            own(DISCREPANCIES, "acknowledged", doc! { "order": 1 }, Some("acknowledged")),
-            by_change,
-        ]);
+    indexes.extend(PARTY_FIELDS.map(|path| Index::sparse(DELIVERIES, path)));
+    indexes.extend(HASH_PATHS.map(|path| Index::sparse(ESCROWS, path)));
+    if topology == Topology::Standalone {
+        indexes.push(Index::sparse(ESCROWS, &format!("{PENDING_WRITES}.since")));
     }
     indexes
 }
@@ -182,8 +165,12 @@ async fn existing(db: &Database, collection: &str) -> Result<Vec<IndexModel>, Er
 
 /// Whether an index lets only one escrow have each contract id.
 pub async fn is_contract_id_unique(db: &Database) -> Result<bool, Error> {
-    let is_unique =
-        |index: &IndexModel| index.options.as_ref().is_some_and(|options| options.unique == Some(true));
+    let is_unique = |index: &IndexModel| {
+        index
+            .options
+            .as_ref()
+            .is_some_and(|options| options.unique == Some(true))
+    };
     Ok(existing(db, ESCROWS)
         .await?
         .iter()
@@ -193,12 +180,16 @@ pub async fn is_contract_id_unique(db: &Database) -> Result<bool, Error> {
 /// By collection.
 pub async fn missing(
     db: &Database,
-    features: Features,
-) -> Result<BTreeMap<&'static str, Vec<Needed>>, Error> {
+    needed: &[Index],
+) -> Result<BTreeMap<&'static str, Vec<Index>>, Error> {
     let mut missing = BTreeMap::<_, Vec<_>>::new();
-    needed(db.topology, features)
-        .into_iter()
-        .for_each(|it| missing.entry(it.collection).or_default().push(it));
+    for index in needed {
+        missing
+            .entry(index.collection)
+            .or_default()
+            .push(index.clone());
+    }
+
     for (collection, indexes) in &mut missing {
         let existing = existing(db, collection).await?;
         indexes.retain(|index| !existing.iter().any(|candidate| serves(candidate, index)));
@@ -208,17 +199,19 @@ pub async fn missing(
 }
 
 /// A collection's indexes are built together, so that MongoDB reads it once.
-pub async fn create_missing(db: &Database, features: Features) -> Result<(), Error> {
+pub async fn create_missing(db: &Database, needed: &[Index]) -> Result<(), Error> {
     // Without the usual time-out: on a large collection the members take a while to agree.
     let mut concern = db.topology.durable();
     concern.w_timeout = None;
     let patient = CollectionOptions::builder().write_concern(concern).build();
-    for (collection, indexes) in missing(db, features).await? {
-        let models = indexes.into_iter().map(|Needed { keys, options, .. }| {
+    for (collection, indexes) in missing(db, needed).await? {
+        let models = indexes.into_iter().map(|Index { keys, options, .. }| {
             info!(collection, %keys, "Creating an index");
             IndexModel::builder().keys(keys).options(options).build()
         });
-        let collection = db.handle.collection_with_options::<Document>(collection, patient.clone());
+        let collection = db
+            .handle
+            .collection_with_options::<Document>(collection, patient.clone());
         collection.create_indexes(Vec::from_iter(models)).await?;
     }
     Ok(())
@@ -229,7 +222,13 @@ pub async fn replaced(db: &Database) -> Result<Vec<(&'static str, &'static str)>
     let mut found = Vec::new();
     for (collection, name) in REPLACED {
         let has_name = |index: &IndexModel| name_of(index) == Some(name);
-        found.extend(existing(db, collection).await?.iter().any(has_name).then_some((collection, name)));
+        found.extend(
+            existing(db, collection)
+                .await?
+                .iter()
+                .any(has_name)
+                .then_some((collection, name)),
+        );
     }
     Ok(found)
 }
@@ -240,13 +239,17 @@ fn name_of(index: &IndexModel) -> Option<&str> {
 
 /// An index goes by its name. For a whole one in the backend's collections, any of the backend's will do
 /// that starts with the same fields and holds every value.
-fn serves(existing: &IndexModel, index: &Needed) -> bool {
+fn serves(existing: &IndexModel, index: &Index) -> bool {
     let options = existing.options.clone().unwrap_or_default();
     let may_be_theirs = [ESCROWS, DELIVERIES, DISPUTES].contains(&index.collection)
         && index.options.partial_filter_expression.is_none()
         && !name_of(existing).is_some_and(|name| name.starts_with("escrow_release_"));
     let fields = || index.keys.keys().filter(|key| *key != OWN_KEY);
-    let is_ordered = existing.keys.values().next().is_some_and(|kind| kind.as_str().is_none());
+    let is_ordered = existing
+        .keys
+        .values()
+        .next()
+        .is_some_and(|kind| kind.as_str().is_none());
     options.name == index.options.name
         || (may_be_theirs
             && existing.keys.keys().take(fields().count()).eq(fields())

@@ -9,10 +9,9 @@ use serde::Serialize;
 use strum::IntoEnumIterator;
 
 use super::{
-    Sample,
-    indexes::{self, Features},
+    findings::{SAMPLE_SIZE, Sample},
+    indexes::{self, Index},
     migration,
-    sample::SAMPLE_SIZE,
 };
 use crate::{
     domain::{Action, Asset, Delivery, Escrow, Id, State, TransactionKind},
@@ -73,10 +72,13 @@ impl Inspection {
     /// Tells `progress` how many escrows are done, and of about how many.
     pub async fn run(
         db: &Database,
-        features: Features,
+        needed: &[Index],
         mut progress: impl FnMut(u64, u64),
     ) -> Result<Self, StoreError> {
-        let (missing, replaced) = (indexes::missing(db, features).await?, indexes::replaced(db).await?);
+        let (missing, replaced) = (
+            indexes::missing(db, needed).await?,
+            indexes::replaced(db).await?,
+        );
         let mut found = Self {
             missing_indexes: missing
                 .values()
@@ -93,11 +95,19 @@ impl Inspection {
 
         let escrows = db.collection(ESCROWS);
         let (mut done, total) = (0, escrows.estimated_document_count().await?);
-        let cursor = escrows.find(doc! {}).batch_size(ESCROWS_PER_ROUND as u32).await?;
-        let mut rounds = cursor.map_ok(|document| escrow::read(&document)).chunks(ESCROWS_PER_ROUND);
+        let cursor = escrows
+            .find(doc! {})
+            .batch_size(ESCROWS_PER_ROUND as u32)
+            .await?;
+        let mut rounds = cursor
+            .map_ok(|document| escrow::read(&document))
+            .chunks(ESCROWS_PER_ROUND);
         while let Some(round) = rounds.next().await {
             let round: Vec<StoredEscrow> = round.into_iter().collect::<Result<_, _>>()?;
-            let readable: Vec<&Escrow> = round.iter().filter_map(|stored| found.classify(stored)).collect();
+            let readable: Vec<&Escrow> = round
+                .iter()
+                .filter_map(|stored| found.classify(stored))
+                .collect();
             found.check_deliveries(db, &readable).await?;
             found.check_backend_can_read(db, &round).await?;
             done += round.len() as u64;
@@ -105,12 +115,24 @@ impl Inspection {
         }
         found.no_escrows = done == 0;
         let pending = doc! { "status": { "$in": ["pending", null] } };
-        let options = FindOptions::builder().projection(delivery::projection()).build();
+        let options = FindOptions::builder()
+            .projection(delivery::projection())
+            .build();
         let check = |it: &RawDocument| found.check_open_delivery(shown_id(it), &delivery::read(it));
-        db.for_each(None, DELIVERIES, pending, options, check).await?;
-        let mut gone = db.collection(AUDIT).aggregate(vanished()).allow_disk_use(true).await?;
+        db.for_each(None, DELIVERIES, pending, options, check)
+            .await?;
+        let mut gone = db
+            .collection(AUDIT)
+            .aggregate(vanished())
+            .allow_disk_use(true)
+            .await?;
         while let Some(escrow) = gone.try_next().await? {
-            found.vanished.add(escrow.get_object_id("_id").map(|id| id.to_hex()).unwrap_or_default());
+            found.vanished.add(
+                escrow
+                    .get_object_id("_id")
+                    .map(|id| id.to_hex())
+                    .unwrap_or_default(),
+            );
         }
         found.find_reused_hashes(db).await?;
         Ok(found)
@@ -126,26 +148,45 @@ impl Inspection {
             Layout::Second => self.second_layout.add(escrow.id),
             Layout::Both | Layout::Synced => self.both_layouts.add(escrow.id),
         }
-        if escrow.transactions.iter().filter(|entry| entry.is_settlement()).count() > 1 {
+        if escrow
+            .transactions
+            .iter()
+            .filter(|entry| entry.is_settlement())
+            .count()
+            > 1
+        {
             self.double_releases.add(escrow.id);
         }
         if migration::needs_rewrite(stored).is_some() {
             self.outdated.add(escrow.id);
         }
         let issuer = escrow.asset_issuer.as_deref();
-        if escrow.asset.as_ref().is_some_and(|code| Asset::requested(code, issuer).is_err()) {
+        if escrow
+            .asset
+            .as_ref()
+            .is_some_and(|code| Asset::requested(code, issuer).is_err())
+        {
             self.impossible_assets.add(escrow.id);
         }
         Some(escrow)
     }
 
-    async fn check_deliveries(&mut self, db: &Database, escrows: &[&Escrow]) -> Result<(), DbError> {
+    async fn check_deliveries(
+        &mut self,
+        db: &Database,
+        escrows: &[&Escrow],
+    ) -> Result<(), DbError> {
         let deliveries =
             records::deliveries(db, escrows.iter().filter_map(|it| it.delivery).collect()).await?;
-        for (escrow, id) in escrows.iter().filter_map(|escrow| Some((escrow, escrow.delivery?))) {
+        for (escrow, id) in escrows
+            .iter()
+            .filter_map(|escrow| Some((escrow, escrow.delivery?)))
+        {
             let delivery = deliveries.get(&id);
             // Pending ones have a pass of their own.
-            if let Some(delivery) = delivery.filter(|it| !escrow.is_settled() && !it.status_is("pending")) {
+            if let Some(delivery) =
+                delivery.filter(|it| !escrow.is_settled() && !it.status_is("pending"))
+            {
                 self.check_open_delivery(id, delivery);
             }
             let is_completed =
@@ -178,30 +219,48 @@ impl Inspection {
         db: &Database,
         escrows: &[StoredEscrow],
     ) -> Result<(), DbError> {
-        let mut ids: Vec<Id> =
-            migration::outdated(db, escrows).await?.into_iter().map(|(id, _)| id).collect();
-        let older = escrows.iter().filter(|it| it.layout == Layout::First).flat_map(|it| &it.escrow);
+        let mut ids: Vec<Id> = migration::outdated(db, escrows)
+            .await?
+            .into_iter()
+            .map(|(id, _)| id)
+            .collect();
+        let older = escrows
+            .iter()
+            .filter(|it| it.layout == Layout::First)
+            .flat_map(|it| &it.escrow);
         for escrow in older.filter(|it| it.state != State::Pending && !ids.contains(&it.id)) {
             self.pending_to_newest_backend.add(escrow.id);
         }
-        for stored in escrows.iter().filter(|stored| stored.layout != Layout::First) {
+        for stored in escrows
+            .iter()
+            .filter(|stored| stored.layout != Layout::First)
+        {
             let code = stored.document.get_str("assetCode").unwrap_or_default();
             if !(1..=MAX_ASSET_CODE_CHARS).contains(&code.chars().count()) {
                 ids.extend(id_of(&stored.document).filter(|id| !ids.contains(id)));
             }
         }
-        ids.into_iter().for_each(|id| self.unreadable_by_backend.add(id));
+        ids.into_iter()
+            .for_each(|id| self.unreadable_by_backend.add(id));
         Ok(())
     }
 
     /// Comparing every hash with every other takes memory, so the server does it, spilling to disk.
     async fn find_reused_hashes(&mut self, db: &Database) -> Result<(), DbError> {
-        let mut groups = db.collection(ESCROWS).aggregate(reused_hashes()).allow_disk_use(true).await?;
+        let mut groups = db
+            .collection(ESCROWS)
+            .aggregate(reused_hashes())
+            .allow_disk_use(true)
+            .await?;
         while let Some(group) = groups.try_next().await? {
             self.reused_hashes.count += 1;
-            let ids = ["first", "last"].into_iter().filter_map(|end| group.get_object_id(end).ok());
+            let ids = ["first", "last"]
+                .into_iter()
+                .filter_map(|end| group.get_object_id(end).ok());
             for id in ids.map(|id| id.to_hex()) {
-                if self.reused_hashes.ids.len() < SAMPLE_SIZE && !self.reused_hashes.ids.contains(&id) {
+                if self.reused_hashes.ids.len() < SAMPLE_SIZE
+                    && !self.reused_hashes.ids.contains(&id)
+                {
                     self.reused_hashes.ids.push(id);
                 }
             }
@@ -227,7 +286,8 @@ fn reused_hashes() -> Vec<Document> {
         doc! { "type": kind.name(), "hash": format!("${}", layout::hash_field(kind)) }
     });
     let listed = doc! { "$cond": [{ "$isArray": "$transactions" }, "$transactions", []] };
-    let hex = doc! { "$regexFind": { "input": "$use.hash", "regex": "^(?:0[xX])?([0-9a-fA-F]{64})$" } };
+    let hex =
+        doc! { "$regexFind": { "input": "$use.hash", "regex": "^(?:0[xX])?([0-9a-fA-F]{64})$" } };
     let key = doc! { "$let": {
         "vars": { "hex": hex },
         "in": { "$cond": ["$$hex", { "$toLower": { "$first": "$$hex.captures" } }, "$use.hash"] },

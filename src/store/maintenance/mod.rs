@@ -1,14 +1,12 @@
 //! What is done to the database as a whole: indexes, `check` and `migrate`.
 
+mod findings;
 pub mod indexes;
 mod inspection;
 mod migration;
-mod retirement;
-mod sample;
 
 pub use self::{
+    findings::{Level, Line, Sample, counted},
     inspection::Inspection,
     migration::Migration,
-    retirement::{move_under_new_ids, retire},
-    sample::Sample,
 };

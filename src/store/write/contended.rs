@@ -26,8 +26,14 @@ pub struct ContendedEscrows {
 
 impl ContendedEscrows {
     pub fn new() -> Self {
-        let ids = Cache::builder().max_capacity(MAX_ESCROWS).time_to_live(FORGET_AFTER).build();
-        Self { ids, attempts: Semaphore::new(CONCURRENT_ATTEMPTS) }
+        let ids = Cache::builder()
+            .max_capacity(MAX_ESCROWS)
+            .time_to_live(FORGET_AFTER)
+            .build();
+        Self {
+            ids,
+            attempts: Semaphore::new(CONCURRENT_ATTEMPTS),
+        }
     }
 
     pub fn contains(&self, escrow: Id) -> bool {
@@ -44,7 +50,11 @@ impl ContendedEscrows {
 
     /// First come, first served. None if no attempt could start by `deadline`.
     pub async fn wait_for_attempt(&self, deadline: Instant) -> Option<SemaphorePermit<'_>> {
-        timeout_at(deadline, self.attempts.acquire()).await.ok()?.ok().filter(|_| Instant::now() < deadline)
+        timeout_at(deadline, self.attempts.acquire())
+            .await
+            .ok()?
+            .ok()
+            .filter(|_| Instant::now() < deadline)
     }
 
     /// The permit is kept during the pause, which is what limits the rate.

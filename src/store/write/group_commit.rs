@@ -12,17 +12,14 @@ use std::{mem::take, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use tokio::time::{Instant, sleep};
-use tracing::{Instrument, field::Empty, info_span};
 
 use super::{
-    Applied,
     contended::ContendedEscrows,
-    job::{Context, LAST_ATTEMPT_TIME, Submission, WriteJob},
-    transaction::{self, BatchFailure, BatchOutcome},
+    job::{Applied, LAST_ATTEMPT_TIME, Submission, WriteJob},
+    transaction::{BatchFailure, BatchOutcome, Transactions},
 };
 use crate::{
-    domain::Id,
-    runtime::{Workers, telemetry::TraceContext},
+    runtime::Workers,
     store::driver::{BatchPermit, DbError, Queue, fail_all},
 };
 
@@ -32,13 +29,18 @@ const CONFLICTS_BEFORE_HALVING: u32 = 3;
 const PAUSE_BEFORE_HALVING: Duration = Duration::from_millis(25);
 
 struct GroupCommit {
-    context: Arc<Context>,
+    transactions: Transactions,
     contended: ContendedEscrows,
 }
 
-pub fn start(context: Arc<Context>, workers: &Workers) -> Queue<Submission, Applied> {
-    let writer = Arc::new(GroupCommit { context, contended: ContendedEscrows::new() });
-    Queue::start("writer", workers, move |batch, permit| Arc::clone(&writer).run_batch(batch, permit, 0))
+pub fn start(transactions: Transactions, workers: &Workers) -> Queue<Submission, Applied> {
+    let writer = Arc::new(GroupCommit {
+        transactions,
+        contended: ContendedEscrows::new(),
+    });
+    Queue::start("writer", workers, move |batch, permit| {
+        Arc::clone(&writer).run_batch(batch, permit, 0)
+    })
 }
 
 impl GroupCommit {
@@ -53,28 +55,45 @@ impl GroupCommit {
             let mut claims = Vec::new();
             loop {
                 for late in batch.extract_if(.., |job| job.deadline <= Instant::now()) {
-                    late.reply(Err(DbError::Busy("it waited in the queue past its deadline")));
+                    late.reply(Err(DbError::Busy(
+                        "it waited in the queue past its deadline",
+                    )));
                 }
-                for job in batch.extract_if(.., |job| self.contended.contains(job.request.command.escrow_id))
-                {
+                for job in batch.extract_if(.., |job| {
+                    self.contended.contains(job.request.command.escrow_id)
+                }) {
                     tokio::spawn(Arc::clone(&self).run_contended(job));
                 }
                 if batch.is_empty() {
                     return;
                 }
-                let error = match self.attempt(&batch, &take(&mut claims), &mut permit).await {
+                let error = match self
+                    .transactions
+                    .run(&batch, &take(&mut claims), &mut permit)
+                    .await
+                {
                     Ok(outcomes) => {
-                        batch = batch.into_iter().zip(outcomes).filter_map(reply_or_keep).collect();
+                        batch = batch
+                            .into_iter()
+                            .zip(outcomes)
+                            .filter_map(reply_or_keep)
+                            .collect();
                         continue;
                     }
-                    Err(BatchFailure { error, culprit: Some(position), .. }) => {
+                    Err(BatchFailure {
+                        error,
+                        culprit: Some(position),
+                        ..
+                    }) => {
                         batch.remove(position).reply(Err(error));
                         continue;
                     }
                     Err(BatchFailure { error, .. }) if fails_whole_batch(&error) => {
                         return fail_all(batch, error);
                     }
-                    Err(BatchFailure { error, deliveries, .. }) => {
+                    Err(BatchFailure {
+                        error, deliveries, ..
+                    }) => {
                         claims = deliveries;
                         error
                     }
@@ -98,7 +117,11 @@ impl GroupCommit {
                     }
                     claims.clear();
                     let half = batch.split_off(batch.len() / 2);
-                    tokio::spawn(Arc::clone(&self).run_batch(half, BatchPermit::default(), conflicts));
+                    tokio::spawn(Arc::clone(&self).run_batch(
+                        half,
+                        BatchPermit::default(),
+                        conflicts,
+                    ));
                 }
             }
         }
@@ -106,47 +129,36 @@ impl GroupCommit {
     }
 
     async fn run_contended(self: Arc<Self>, job: WriteJob) {
-        let (escrow, last_start) = (job.request.command.escrow_id, job.deadline - LAST_ATTEMPT_TIME);
+        let (escrow, last_start) = (
+            job.request.command.escrow_id,
+            job.deadline - LAST_ATTEMPT_TIME,
+        );
         while let Some(permit) = self.contended.wait_for_attempt(last_start).await {
-            match self.attempt(std::slice::from_ref(&job), &[], &mut BatchPermit::default()).await {
+            match self
+                .transactions
+                .run(std::slice::from_ref(&job), &[], &mut BatchPermit::default())
+                .await
+            {
                 Err(BatchFailure { error, .. }) if error.is_transient() => {
                     self.contended.insert(escrow).await;
-                    self.contended.pause_after_conflict(permit, last_start).await;
+                    self.contended
+                        .pause_after_conflict(permit, last_start)
+                        .await;
                 }
                 Err(BatchFailure { error, .. }) => return job.reply(Err(error)),
                 Ok(mut outcomes) => {
                     self.contended.remove(escrow).await;
                     // A lone command is never deferred.
-                    outcomes.pop().and_then(|outcome| reply_or_keep((job, outcome)));
+                    outcomes
+                        .pop()
+                        .and_then(|outcome| reply_or_keep((job, outcome)));
                     return;
                 }
             }
         }
-        job.reply(Err(DbError::Busy("another transaction holds the escrow or its delivery")));
-    }
-
-    async fn attempt(
-        &self,
-        jobs: &[WriteJob],
-        claims: &[Id],
-        permit: &mut BatchPermit,
-    ) -> Result<Vec<BatchOutcome>, BatchFailure> {
-        let span = TraceContext::shared_span(jobs.iter().map(|job| &job.request.trace), || {
-            info_span!(
-                "transaction",
-                otel.kind = "client",
-                otel.status_code = Empty,
-                db.system.name = "mongodb",
-                commands = jobs.len() as i64
-            )
-        });
-        let run = async {
-            let prepared = permit.hold_during(transaction::prepare(&self.context, jobs, claims)).await?;
-            Ok(prepared.commit(&self.context).await?)
-        };
-        let result = run.instrument(span.clone()).await;
-        span.record("otel.status_code", result.is_err().then_some("error"));
-        result
+        job.reply(Err(DbError::Busy(
+            "another transaction holds the escrow or its delivery",
+        )));
     }
 }
 

@@ -17,7 +17,7 @@ use crate::{
     runtime::{Metrics, telemetry::TraceContext},
     store::{
         driver::{DbError, Job, Reconnecting},
-        events::RenderEvent,
+        outbox::RenderEvent,
     },
 };
 
@@ -35,16 +35,24 @@ pub struct Applied {
     pub escrow: Escrow,
     pub is_replay: bool,
     /// Whether this changed an escrow that was settled already.
-    pub is_revision: bool,
+    pub was_settled: bool,
 }
 
 impl Applied {
     pub fn change(plan: Plan) -> Self {
-        Self { escrow: plan.escrow, is_replay: false, is_revision: plan.was_settled }
+        Self {
+            escrow: plan.escrow,
+            is_replay: false,
+            was_settled: plan.was_settled,
+        }
     }
 
     pub fn replay(escrow: Escrow) -> Self {
-        Self { escrow, is_replay: true, is_revision: false }
+        Self {
+            escrow,
+            is_replay: true,
+            was_settled: false,
+        }
     }
 }
 
@@ -67,7 +75,13 @@ pub struct Submission {
 impl Submission {
     pub fn new(command: Command, permit: OwnedSemaphorePermit) -> Self {
         let trace = TraceContext::of(&Span::current());
-        Self { command, trace, commit_state: Arc::default(), delays: RETRY_DELAYS.build(), _permit: permit }
+        Self {
+            command,
+            trace,
+            commit_state: Arc::default(),
+            delays: RETRY_DELAYS.build(),
+            _permit: permit,
+        }
     }
 }
 
@@ -75,12 +89,17 @@ pub type WriteJob = Job<Submission, Applied>;
 
 impl WriteJob {
     pub fn may_commit(&self) -> bool {
-        *self.request.commit_state.get_or_init(|| CommitState::Committing) == CommitState::Committing
+        *self
+            .request
+            .commit_state
+            .get_or_init(|| CommitState::Committing)
+            == CommitState::Committing
     }
 
     /// Pauses and returns true if the error may pass and there is time for another attempt.
     pub async fn wait_to_retry(&mut self, error: &DbError) -> bool {
-        let in_time = |delay: &Duration| Instant::now() + *delay + LAST_ATTEMPT_TIME < self.deadline;
+        let in_time =
+            |delay: &Duration| Instant::now() + *delay + LAST_ATTEMPT_TIME < self.deadline;
         match self.request.delays.next().filter(in_time) {
             Some(delay) if error.is_transient() => {
                 sleep(delay).await;
@@ -99,7 +118,9 @@ pub struct Context {
 
 impl Context {
     pub fn count_commit(&self, began: Instant, commands: usize) {
-        self.metrics.commit_seconds.observe(began.elapsed().as_secs_f64());
+        self.metrics
+            .commit_seconds
+            .observe(began.elapsed().as_secs_f64());
         self.metrics.batch_size.observe(commands as f64);
     }
 }

@@ -1,7 +1,7 @@
 //! The write path that every operation shares: read the facts, decide, write the plan.
 //!
-//! With transactions, concurrent commands share one (`group_commit`, `transaction`). Without,
-//! each takes the few ordered steps in `standalone`.
+//! On a replica set, `transaction` does all three. `group_commit` only gathers the commands that are waiting,
+//! so that they share one. A standalone server has no transactions, and takes the ordered steps in `standalone`.
 
 mod contended;
 mod group_commit;
@@ -23,12 +23,15 @@ use self::{
     job::{CommitState, Context, Submission},
     reaper::Reaper,
     standalone::finish_then_read,
+    transaction::Transactions,
 };
 use super::{
-    Database, StoreError,
-    driver::{BatchPermit, DbError, Job, Queue, Runner, Topology, fail_all, last_deadline},
+    driver::{
+        BatchPermit, Database, DbError, Job, Queue, Runner, StoreError, Topology, fail_all,
+        last_deadline,
+    },
     escrows::FactsBatch,
-    events::RenderEvent,
+    outbox::RenderEvent,
 };
 use crate::{
     domain::{Command, Facts},
@@ -57,28 +60,42 @@ impl Writer {
         if let Some(reaper) = Reaper::new(client.clone()).await {
             workers.spawn("transaction reaper", reaper);
         }
-        let context = Arc::new(Context { client: client.clone(), render_event, metrics });
+        let context = Arc::new(Context {
+            client: client.clone(),
+            render_event,
+            metrics,
+        });
         let submissions = match client.background().topology {
             Topology::Standalone => standalone::start(context, workers),
-            Topology::ReplicaSet | Topology::Sharded => group_commit::start(context, workers),
+            Topology::ReplicaSet | Topology::Sharded => {
+                group_commit::start(Transactions::new(context), workers)
+            }
         };
         let readings = Queue::start("previewer", workers, move |jobs, permit| {
             read_facts(client.until(last_deadline(&jobs)), jobs, permit)
         });
-        Self { runner, committed: Arc::default(), submissions, readings }
+        Self {
+            runner,
+            committed: Arc::default(),
+            submissions,
+            readings,
+        }
     }
 
     /// Reads, decides and writes. The whole plan is durable when this returns.
-    pub async fn apply(&self, command: Command, deadline: Instant) -> Result<Applied, StoreError> {
+    pub async fn update(&self, command: Command, deadline: Instant) -> Result<Applied, StoreError> {
         let escrow_id = command.escrow_id;
         let submission = Submission::new(command, self.runner.permit()?);
         let commit_state = Arc::clone(&submission.commit_state);
         let result = timeout_at(deadline, self.submissions.ask(submission, deadline)).await;
         let result = match result.unwrap_or(Err(DbError::Timeout)) {
             Err(DbError::Timeout)
-                if *commit_state.get_or_init(|| CommitState::Abandoned) == CommitState::Committing =>
+                if *commit_state.get_or_init(|| CommitState::Abandoned)
+                    == CommitState::Committing =>
             {
-                Err(StoreError::OutcomeUnknown("the commit was not confirmed in time".to_owned()))
+                Err(StoreError::OutcomeUnknown(
+                    "the commit was not confirmed in time".to_owned(),
+                ))
             }
             Err(DbError::TooLarge) => {
                 let find = |db| async move { oversized::refusal(&db, escrow_id).await };
@@ -87,7 +104,9 @@ impl Writer {
             result => result.map_err(StoreError::from),
         };
         match &result {
-            Ok(Applied { is_replay: false, .. }) => {
+            Ok(Applied {
+                is_replay: false, ..
+            }) => {
                 self.runner.traffic.note_success();
                 self.committed.notify_one();
             }
@@ -99,7 +118,7 @@ impl Writer {
         result
     }
 
-    /// What [`Writer::apply`] would decide from now. It needs no lock. An escrow that has pending writes
+    /// What [`Writer::update`] would decide from now. It needs no lock. An escrow that has pending writes
     /// may not be on disk yet, so those are finished first.
     pub async fn facts(&self, command: &Command, deadline: Instant) -> Result<Facts, StoreError> {
         let shared = timeout_at(deadline, self.readings.ask(command.clone(), deadline)).await;
@@ -108,14 +127,19 @@ impl Writer {
         }
         let command = command.clone();
         self.runner
-            .run(deadline, |db| async move { Ok(finish_then_read(&db, &command).await?.facts(&command)?) })
+            .run(deadline, |db| async move {
+                Ok(finish_then_read(&db, &command).await?.facts(&command)?)
+            })
             .await
     }
 }
 
 async fn read_facts(db: Database, jobs: Vec<Job<Command, Option<Facts>>>, mut permit: BatchPermit) {
     let commands: Vec<&Command> = jobs.iter().map(|job| &job.request).collect();
-    match permit.hold_during(FactsBatch::read(&db, None, &commands)).await {
+    match permit
+        .hold_during(FactsBatch::read(&db, None, &commands))
+        .await
+    {
         Err(error) if jobs.len() == 1 || error.is_outage() || matches!(error, DbError::Timeout) => {
             fail_all(jobs, error)
         }
@@ -126,7 +150,10 @@ async fn read_facts(db: Database, jobs: Vec<Job<Command, Option<Facts>>>, mut pe
             }
         }
         Ok(batch) => jobs.into_iter().for_each(|job| {
-            let facts = batch.pending_writes(&job.request).is_none().then(|| batch.facts(&job.request));
+            let facts = batch
+                .pending_writes(&job.request)
+                .is_none()
+                .then(|| batch.facts(&job.request));
             job.reply(facts.transpose().map_err(Into::into));
         }),
     }

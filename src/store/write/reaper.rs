@@ -36,7 +36,11 @@ pub struct Reaper {
 impl Reaper {
     /// None if there are no transactions, or the server will not show them.
     pub async fn new(client: Reconnecting) -> Option<Self> {
-        let mut reaper = Self { client, is_local: false, is_patient: true };
+        let mut reaper = Self {
+            client,
+            is_local: false,
+            is_patient: true,
+        };
         let topology = reaper.client.background().topology;
         if topology == Topology::Standalone {
             return None;
@@ -47,7 +51,9 @@ impl Reaper {
             reaper.is_local = true;
             refusal = reaper.refusal().await;
         }
-        let Some(cause) = refusal else { return Some(reaper) };
+        let Some(cause) = refusal else {
+            return Some(reaper);
+        };
         warn!(
             cause,
             "MongoDB refuses $currentOp or killSessions, so a killed instance's transaction will hold its \
@@ -67,7 +73,11 @@ impl Reaper {
     async fn refusal(&self) -> Option<String> {
         // An empty list would mean every session of this user, so the trial names one that does not exist.
         let nobody = doc! { "id": bson::Uuid::new() };
-        match self.open_transactions().await.and(self.abort(vec![nobody]).await) {
+        match self
+            .open_transactions()
+            .await
+            .and(self.abort(vec![nobody]).await)
+        {
             Err(DbError::Driver(error)) if REFUSALS.iter().any(|code| has_code(&error, *code)) => {
                 Some(error.kind.to_string())
             }
@@ -91,25 +101,34 @@ impl Reaper {
         let db = self.database();
         let admin = db.handle.client().database("admin");
         // `$currentOp` takes no other read concern.
-        let list = admin.aggregate(pipeline).read_concern(mongodb::options::ReadConcern::local());
+        let list = admin
+            .aggregate(pipeline)
+            .read_concern(mongodb::options::ReadConcern::local());
         db.bounded(async { list.await?.try_collect().await }).await
     }
 
     async fn abort(&self, sessions: Vec<Document>) -> Result<(), DbError> {
         let db = self.database();
         let admin = db.handle.client().database("admin");
-        db.bounded(admin.run_command(doc! { "killSessions": Bson::from(sessions) })).await.map(drop)
+        db.bounded(admin.run_command(doc! { "killSessions": Bson::from(sessions) }))
+            .await
+            .map(drop)
     }
 
     /// Returns whether any transaction was open.
     async fn sweep(&self) -> Result<bool, DbError> {
         let open = self.open_transactions().await?;
-        let orphans = open.iter().filter(|it| it.get_bool("isOrphan").unwrap_or_default());
+        let orphans = open
+            .iter()
+            .filter(|it| it.get_bool("isOrphan").unwrap_or_default());
         let orphans: Vec<Document> = orphans.map(|it| doc! { "id": it.get("id") }).collect();
         if !orphans.is_empty() {
             let transactions = orphans.len();
             self.abort(orphans).await?;
-            warn!(transactions, "Aborted transactions that an instance had left open");
+            warn!(
+                transactions,
+                "Aborted transactions that an instance had left open"
+            );
         }
         Ok(!open.is_empty())
     }

@@ -3,7 +3,10 @@
 //! Updates name their document by `_id` alone. The snapshot is the guard: if anyone has changed
 //! the document since it was read, MongoDB refuses the write with a conflict.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use backon::BackoffBuilder;
 use mongodb::{
@@ -12,23 +15,23 @@ use mongodb::{
     options::ReadConcern,
 };
 use tokio::time::{Instant, sleep};
+use tracing::{Instrument, field::Empty, info_span};
 
-use super::{
-    Applied,
-    job::{Context, RETRY_DELAYS, WriteJob},
-};
+use super::job::{Applied, Context, RETRY_DELAYS, WriteJob};
 use crate::{
     domain::{Command, Decision, DeliveryStep, Id, Plan, Refusal, Timestamp},
+    runtime::telemetry::TraceContext,
     store::{
-        audit, discrepancies,
+        audit, discrepancy,
         document::{change, delivery, escrow::StoredEscrow},
         driver::{
-            AUDIT, DELIVERIES, DISCREPANCIES, Database, DbError, ESCROWS, EVENTS, Write,
+            AUDIT, BatchPermit, DELIVERIES, DISCREPANCIES, Database, DbError, ESCROWS, EVENTS,
+            Write,
             commands::{self, Durability},
             has_code, last_deadline,
         },
         escrows::FactsBatch,
-        events::{RenderEvent, StoredEvent, batch_of},
+        outbox::{RenderEvent, StoredEvent, batch_of},
     },
 };
 
@@ -52,12 +55,57 @@ pub struct BatchFailure {
 
 impl<E: Into<DbError>> From<E> for BatchFailure {
     fn from(error: E) -> Self {
-        Self { error: error.into(), culprit: None, deliveries: Vec::new() }
+        Self {
+            error: error.into(),
+            culprit: None,
+            deliveries: Vec::new(),
+        }
+    }
+}
+
+pub struct Transactions {
+    context: Arc<Context>,
+}
+
+impl Transactions {
+    pub fn new(context: Arc<Context>) -> Self {
+        Self { context }
+    }
+
+    /// Reads, decides and writes these commands in one transaction, and commits it.
+    pub async fn run(
+        &self,
+        jobs: &[WriteJob],
+        claims: &[Id],
+        permit: &mut BatchPermit,
+    ) -> Result<Vec<BatchOutcome>, BatchFailure> {
+        let span = TraceContext::shared_span(jobs.iter().map(|job| &job.request.trace), || {
+            info_span!(
+                "transaction",
+                otel.kind = "client",
+                otel.status_code = Empty,
+                db.system.name = "mongodb",
+                commands = jobs.len() as i64
+            )
+        });
+
+        let run = async {
+            let prepared = permit
+                .hold_during(prepare(&self.context, jobs, claims))
+                .await?;
+            Ok(prepared.commit(&self.context).await?)
+        };
+        let result = run.instrument(span.clone()).await;
+
+        if result.is_err() {
+            span.record("otel.status_code", "error");
+        }
+        result
     }
 }
 
 /// A transaction that has done its writes. Only committing it yields the outcomes.
-pub struct Prepared {
+struct Prepared {
     db: Database,
     session: ClientSession,
     outcomes: Vec<BatchOutcome>,
@@ -65,21 +113,38 @@ pub struct Prepared {
 }
 
 /// The deliveries in `claims` are written before anything is read, which makes other writers wait for the commit.
-pub async fn prepare(context: &Context, jobs: &[WriteJob], claims: &[Id]) -> Result<Prepared, BatchFailure> {
+async fn prepare(
+    context: &Context,
+    jobs: &[WriteJob],
+    claims: &[Id],
+) -> Result<Prepared, BatchFailure> {
     let deadline = last_deadline(jobs);
     let db = context.client.until(deadline);
-    let mut session = db.handle.client().start_session().causal_consistency(false).await?;
+    let mut session = db
+        .handle
+        .client()
+        .start_session()
+        .causal_consistency(false)
+        .await?;
     let start = session
         .start_transaction()
         .read_concern(ReadConcern::snapshot())
         .write_concern(db.topology.durable());
     db.bounded(start).await?;
     match read_decide_write(&db, &mut session, jobs, claims, context.render_event).await {
-        Ok(outcomes) => Ok(Prepared { db, session, outcomes, deadline }),
+        Ok(outcomes) => Ok(Prepared {
+            db,
+            session,
+            outcomes,
+            deadline,
+        }),
         Err(failure) => {
             // Awaited, or the retry would conflict with this attempt. The server may have aborted already.
             if !failure.error.is_outage() {
-                db.for_cleanup().bounded(session.abort_transaction()).await.ok();
+                db.for_cleanup()
+                    .bounded(session.abort_transaction())
+                    .await
+                    .ok();
             }
             Err(failure)
         }
@@ -89,14 +154,18 @@ pub async fn prepare(context: &Context, jobs: &[WriteJob], claims: &[Id]) -> Res
 impl Prepared {
     /// Needed even with nothing written: only the commit proves that what a replay read is durable.
     /// While its result is unknown the commit is repeated, never the body.
-    pub async fn commit(mut self, context: &Context) -> Result<Vec<BatchOutcome>, DbError> {
+    async fn commit(mut self, context: &Context) -> Result<Vec<BatchOutcome>, DbError> {
         let (began, mut delays) = (Instant::now(), RETRY_DELAYS.build());
         while let Err(error) = self.db.bounded(self.session.commit_transaction()).await {
-            let DbError::Driver(error) = error else { return Err(DbError::Unconfirmed(error.to_string())) };
-            let is_unknown =
-                error.contains_label(UNKNOWN_TRANSACTION_COMMIT_RESULT) || has_code(&error, INTERRUPTED);
+            let DbError::Driver(error) = error else {
+                return Err(DbError::Unconfirmed(error.to_string()));
+            };
+            let is_unknown = error.contains_label(UNKNOWN_TRANSACTION_COMMIT_RESULT)
+                || has_code(&error, INTERRUPTED);
             match delays.next() {
-                Some(delay) if is_unknown && Instant::now() + delay < self.deadline => sleep(delay).await,
+                Some(delay) if is_unknown && Instant::now() + delay < self.deadline => {
+                    sleep(delay).await
+                }
                 // The server itself says that the transaction is aborted.
                 _ if !is_unknown && error.contains_label(TRANSIENT_TRANSACTION_ERROR) => {
                     return Err(error.into());
@@ -119,7 +188,7 @@ async fn read_decide_write(
     let claim = Vec::from_iter(delivery::claim(claims));
     match commands::send(db, Durability::Transaction(session), DELIVERIES, claim).await {
         // A validator may reject the claim and yet accept the real change, so that is left to the next attempt.
-        Err(DbError::Rejected { .. }) => return Err(DbError::Stale.into()),
+        Err(DbError::Rejected { .. }) => return Err(DbError::StartOver.into()),
         claimed => claimed?,
     };
     let commands: Vec<&Command> = jobs.iter().map(|job| &job.request.command).collect();
@@ -147,14 +216,28 @@ async fn read_decide_write(
     // A command that is refused this time must leave no mark on its delivery.
     let deliveries = writes.deliveries();
     if !claims.iter().all(|claimed| deliveries.contains(claimed)) {
-        return Err(DbError::Stale.into());
+        return Err(DbError::StartOver.into());
     }
-    let misversioned = batch.misversioned_deliveries().iter().copied().filter(|id| deliveries.contains(id));
+    let misversioned = batch
+        .misversioned_deliveries()
+        .iter()
+        .copied()
+        .filter(|id| deliveries.contains(id));
     let repair = delivery::version_repair(&misversioned.collect::<Vec<_>>());
-    commands::send(db, Durability::Transaction(session), DELIVERIES, Vec::from_iter(repair)).await?;
+    commands::send(
+        db,
+        Durability::Transaction(session),
+        DELIVERIES,
+        Vec::from_iter(repair),
+    )
+    .await?;
     writes.send(db, session, Timestamp::now()).await?;
     // An abandoned job is past its deadline, so the next attempt leaves it out.
-    if jobs.iter().all(WriteJob::may_commit) { Ok(outcomes) } else { Err(DbError::Stale.into()) }
+    if jobs.iter().all(WriteJob::may_commit) {
+        Ok(outcomes)
+    } else {
+        Err(DbError::StartOver.into())
+    }
 }
 
 #[derive(Default)]
@@ -180,8 +263,13 @@ impl Writes {
 
     fn overlaps(&self, command: &Command, plan: &Plan) -> bool {
         self.touched_escrows.contains_key(&plan.escrow.id)
-            || plan.escrow.delivery.is_some_and(|id| self.touched_deliveries.contains_key(&id))
-            || command.hashes().any(|hash| self.used_hashes.contains(hash.key()))
+            || plan
+                .escrow
+                .delivery
+                .is_some_and(|id| self.touched_deliveries.contains_key(&id))
+            || command
+                .hashes()
+                .any(|hash| self.used_hashes.contains(hash.key()))
     }
 
     fn deliveries(&self) -> Vec<Id> {
@@ -197,16 +285,23 @@ impl Writes {
     ) -> Result<(), DbError> {
         self.escrows.push(change::by_id(stored, plan));
         if let Some(delivery) = &plan.delivery {
-            self.delivery_steps.entry(delivery.step.clone()).or_default().push(delivery.id);
+            self.delivery_steps
+                .entry(delivery.step.clone())
+                .or_default()
+                .push(delivery.id);
         }
-        self.audit_entries
-            .push(Write::Insert(audit::document(&plan.audit, plan.idempotency_key.as_deref())?));
+        self.audit_entries.push(Write::Insert(audit::document(
+            &plan.audit,
+            plan.idempotency_key.as_deref(),
+        )?));
         for discrepancy in &plan.discrepancies {
-            self.discrepancies.push(discrepancies::raising(discrepancy)?);
+            self.discrepancies.push(discrepancy::raising(discrepancy)?);
         }
         self.touched_escrows.insert(plan.escrow.id, position);
-        self.touched_deliveries.extend(plan.escrow.delivery.map(|id| (id, position)));
-        self.used_hashes.extend(command.hashes().map(|hash| hash.key().to_owned()));
+        self.touched_deliveries
+            .extend(plan.escrow.delivery.map(|id| (id, position)));
+        self.used_hashes
+            .extend(command.hashes().map(|hash| hash.key().to_owned()));
         Ok(())
     }
 
@@ -223,8 +318,10 @@ impl Writes {
             + delivery_ids.len()
             + self.audit_entries.len()
             + self.discrepancies.len();
-        let deliveries =
-            self.delivery_steps.iter().flat_map(|(step, ids)| delivery::writes(step, ids, now, None));
+        let deliveries = self
+            .delivery_steps
+            .iter()
+            .flat_map(|(step, ids)| delivery::writes(step, ids, now, None));
         // Deliveries go first. Other writers and validators meet them most, and an early failure wastes less.
         let lists = [
             (DELIVERIES, deliveries.collect()),
@@ -235,15 +332,27 @@ impl Writes {
         ];
         match commands::send_all(db, session, lists).await {
             Ok(written) if written == expected => Ok(()),
-            Ok(_) => Err(DbError::Stale.into()),
-            Err(error @ DbError::Rejected { document: Some(id), .. }) => {
+            Ok(_) => Err(DbError::Changed.into()),
+            Err(
+                error @ DbError::Rejected {
+                    document: Some(id), ..
+                },
+            ) => {
                 // The reply does not name the collection, so an id that is in both names no one.
-                let culprit = self.touched_deliveries.get(&id).xor(self.touched_escrows.get(&id)).copied();
-                Err(BatchFailure { culprit, ..error.into() })
+                let culprit = self
+                    .touched_deliveries
+                    .get(&id)
+                    .xor(self.touched_escrows.get(&id))
+                    .copied();
+                Err(BatchFailure {
+                    culprit,
+                    ..error.into()
+                })
             }
-            Err(error) if error.is_conflict() => {
-                Err(BatchFailure { deliveries: delivery_ids, ..error.into() })
-            }
+            Err(error) if error.is_conflict() => Err(BatchFailure {
+                deliveries: delivery_ids,
+                ..error.into()
+            }),
             Err(error) => Err(error.into()),
         }
     }

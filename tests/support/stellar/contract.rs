@@ -7,7 +7,8 @@ use stellar_xdr::*;
 
 use super::{Node, fee_bump_envelope, tuple};
 use crate::support::{
-    App, Document, ObjectId, Value, World, app::Settings, client::funding, doc, eventually, json, new_hash,
+    App, Document, ObjectId, Value, World, app::Settings, client::funding, doc, eventually, json,
+    new_hash,
 };
 
 fn recording(json: &str) -> Value {
@@ -23,8 +24,20 @@ pub static AUGUST: LazyLock<Value> =
     LazyLock::new(|| recording(include_str!("../../fixtures/escrow-contract-1216417.json")));
 
 /// What each recorded escrow holds, by its number.
-pub const AMOUNTS: [&str; 12] =
-    ["", "100", "40", "80", "60", "100.0000001", "10", "20", "30", "", "100", "55"];
+pub const AMOUNTS: [&str; 12] = [
+    "",
+    "100",
+    "40",
+    "80",
+    "60",
+    "100.0000001",
+    "10",
+    "20",
+    "30",
+    "",
+    "100",
+    "55",
+];
 
 pub fn network_id() -> [u8; 32] {
     Sha256::digest(RECORDING["networkPassphrase"].as_str().unwrap()).into()
@@ -50,7 +63,12 @@ pub fn recorded_names() -> Vec<&'static str> {
 }
 
 pub fn names_in(version: &Value) -> Vec<&str> {
-    version["transactions"].as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap()).collect()
+    version["transactions"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| it["name"].as_str().unwrap())
+        .collect()
 }
 
 pub fn recorded(name: &str) -> ChainTransaction {
@@ -61,7 +79,9 @@ pub fn recorded_in(version: &Value, name: &str) -> ChainTransaction {
     let all = version["transactions"].as_array().unwrap();
     let position = all.iter().position(|it| it["name"] == name).unwrap();
     let list = |transaction: &Value, name: &str| transaction[name].as_array().unwrap().clone();
-    let entry = |xdr: &Value| match LedgerEntryData::from_xdr_base64(xdr.as_str()?, Limits::none()).unwrap() {
+    let entry = |xdr: &Value| match LedgerEntryData::from_xdr_base64(xdr.as_str()?, Limits::none())
+        .unwrap()
+    {
         LedgerEntryData::ContractData(entry) => Some(entry),
         _ => None,
     };
@@ -74,10 +94,14 @@ pub fn recorded_in(version: &Value, name: &str) -> ChainTransaction {
                 .flat_map(|it| list(it, "entriesAfter"))
                 .find(|it| it["key"] == change["key"])
         };
-        change.get("before").map_or_else(|| entry(&earlier()?["xdr"]), entry)
+        change
+            .get("before")
+            .map_or_else(|| entry(&earlier()?["xdr"]), entry)
     };
     let found = &all[position];
-    let event = |xdr: &Value| ContractEvent::from_xdr_base64(xdr.as_str().unwrap(), Limits::none()).unwrap();
+    let event = |xdr: &Value| {
+        ContractEvent::from_xdr_base64(xdr.as_str().unwrap(), Limits::none()).unwrap()
+    };
     ChainTransaction {
         hash: found["hash"].as_str().unwrap().to_owned(),
         inner_hash: None,
@@ -92,9 +116,14 @@ pub fn recorded_in(version: &Value, name: &str) -> ChainTransaction {
 }
 
 pub fn set_field(map: &mut ScVal, name: &str, value: ScVal) {
-    let ScVal::Map(Some(fields)) = map else { return };
+    let ScVal::Map(Some(fields)) = map else {
+        return;
+    };
     let mut changed = fields.to_vec();
-    changed.iter_mut().filter(|it| it.key == symbol(name)).for_each(|it| it.val = value.clone());
+    changed
+        .iter_mut()
+        .filter(|it| it.key == symbol(name))
+        .for_each(|it| it.val = value.clone());
     *fields = ScMap(changed.try_into().unwrap());
 }
 
@@ -113,48 +142,76 @@ impl ChainTransaction {
             .1
             .contract
             .clone();
-        for event in self
-            .events
-            .iter_mut()
-            .filter(|it| it.contract_id.clone().map(ScAddress::Contract).as_ref() == Some(&contract))
-        {
+        for event in self.events.iter_mut().filter(|it| {
+            it.contract_id.clone().map(ScAddress::Contract).as_ref() == Some(&contract)
+        }) {
             let ContractEventBody::V0(body) = &mut event.body;
             match body.topics.as_slice() {
                 [name, _] => body.topics = vec![name.clone(), number.into()].try_into().unwrap(),
                 _ => set_field(&mut body.data, "delivery_id", number.into()),
             }
         }
-        for entry in self.entries.iter_mut().flat_map(|(before, after)| before.iter_mut().chain([after])) {
-            let ScVal::Vec(Some(key)) = &entry.key else { continue };
+        for entry in self
+            .entries
+            .iter_mut()
+            .flat_map(|(before, after)| before.iter_mut().chain([after]))
+        {
+            let ScVal::Vec(Some(key)) = &entry.key else {
+                continue;
+            };
             if key[0] == symbol("Escrow") {
-                let id = if let ScVal::U64(_) = key[1] { number.into() } else { tuple(vec![number.into()]) };
+                let id = if let ScVal::U64(_) = key[1] {
+                    number.into()
+                } else {
+                    tuple(vec![number.into()])
+                };
                 entry.key = tuple(vec![symbol("Escrow"), id]);
             }
         }
-        Self { hash: new_hash(), ..self }
+        Self {
+            hash: new_hash(),
+            ..self
+        }
     }
 
     /// The same call inside a fee bump, whose hash is that of its envelope.
     pub fn fee_bumped(self) -> Self {
         let hash = fee_bump_envelope(&self.hash).hash(network_id()).unwrap();
-        Self { hash: hex::encode(hash), inner_hash: Some(self.hash), ..self }
+        Self {
+            hash: hex::encode(hash),
+            inner_hash: Some(self.hash),
+            ..self
+        }
     }
 
     /// Changes a field of the stored record, as it is afterwards.
     pub fn storing(mut self, name: &str, value: ScVal) -> Self {
-        self.entries.iter_mut().for_each(|(_, after)| set_field(&mut after.val, name, value.clone()));
+        self.entries
+            .iter_mut()
+            .for_each(|(_, after)| set_field(&mut after.val, name, value.clone()));
         self
     }
 
     /// Adds what it moved to these balances, and stores the results in place of the recording's.
     pub fn move_balances(&mut self, balances: &mut HashMap<(ScAddress, ScVal), i128>) {
         let units = |entry: &ContractDataEntry| {
-            let ScVal::Map(Some(fields)) = &entry.val else { return None };
-            i128::try_from(fields.iter().find(|it| it.key == symbol("amount"))?.val.clone()).ok()
+            let ScVal::Map(Some(fields)) = &entry.val else {
+                return None;
+            };
+            i128::try_from(
+                fields
+                    .iter()
+                    .find(|it| it.key == symbol("amount"))?
+                    .val
+                    .clone(),
+            )
+            .ok()
         };
         for (before, after) in &mut self.entries {
             if matches!(&after.key, ScVal::Vec(Some(key)) if key[0] == symbol("Balance")) {
-                let balance = balances.entry((after.contract.clone(), after.key.clone())).or_default();
+                let balance = balances
+                    .entry((after.contract.clone(), after.key.clone()))
+                    .or_default();
                 *balance += units(after).unwrap() - before.as_ref().and_then(units).unwrap_or(0);
                 set_field(&mut after.val, "amount", (*balance).into());
             }
@@ -166,16 +223,27 @@ impl ChainTransaction {
             data: LedgerEntryData::ContractData(data.clone()),
             ..Default::default()
         };
-        let changes = self.entries.iter().flat_map(|(before, after)| match before {
-            None => vec![LedgerEntryChange::Created(listed(after))],
-            Some(before) => {
-                vec![LedgerEntryChange::State(listed(before)), LedgerEntryChange::Updated(listed(after))]
-            }
-        });
-        let (changes, events) =
-            (changes.collect::<Vec<_>>().try_into().unwrap(), self.events.clone().try_into().unwrap());
-        let operations =
-            vec![OperationMetaV2 { changes: LedgerEntryChanges(changes), events, ..Default::default() }];
+        let changes = self
+            .entries
+            .iter()
+            .flat_map(|(before, after)| match before {
+                None => vec![LedgerEntryChange::Created(listed(after))],
+                Some(before) => {
+                    vec![
+                        LedgerEntryChange::State(listed(before)),
+                        LedgerEntryChange::Updated(listed(after)),
+                    ]
+                }
+            });
+        let (changes, events) = (
+            changes.collect::<Vec<_>>().try_into().unwrap(),
+            self.events.clone().try_into().unwrap(),
+        );
+        let operations = vec![OperationMetaV2 {
+            changes: LedgerEntryChanges(changes),
+            events,
+            ..Default::default()
+        }];
         TransactionMeta::V4(TransactionMetaV4 {
             operations: operations.try_into().unwrap(),
             ..Default::default()
@@ -191,7 +259,12 @@ impl ChainTransaction {
                 durability: it.durability,
             };
             let entry = LedgerEntryData::ContractData(it.clone()).to_xdr_base64(Limits::none());
-            (LedgerKey::ContractData(key).to_xdr_base64(Limits::none()).unwrap(), entry.unwrap())
+            (
+                LedgerKey::ContractData(key)
+                    .to_xdr_base64(Limits::none())
+                    .unwrap(),
+                entry.unwrap(),
+            )
         })
     }
 
@@ -202,7 +275,12 @@ impl ChainTransaction {
 }
 
 /// A true claim of a recorded funding, or of one like it.
-pub fn funding_of(transaction: &ChainTransaction, number: u64, amount: &str, delivery: ObjectId) -> Value {
+pub fn funding_of(
+    transaction: &ChainTransaction,
+    number: u64,
+    amount: &str,
+    delivery: ObjectId,
+) -> Value {
     funding(json!({
         "deliveryId": delivery.to_hex(), "contractId": address("escrowContract"), "onChainId": number, "amount": amount,
         "asset": "USDC", "assetIssuer": address("usdcIssuer"), "transactionHash": transaction.hash,
@@ -220,7 +298,9 @@ impl Node {
     }
 
     pub async fn app(&self, world: &World, settings: Settings<'_>) -> App {
-        world.app_with(&[&self.full_proof(), settings].concat()).await
+        world
+            .app_with(&[&self.full_proof(), settings].concat())
+            .await
     }
 
     /// Sets the contract's balance of USDC, after all that was executed. June's recording has no balances, so the entry is August's.
@@ -229,7 +309,13 @@ impl Node {
         let key = |version: &Value| {
             tuple(vec![
                 symbol("Balance"),
-                ScVal::Address(version["addresses"]["escrowContract"].as_str().unwrap().parse().unwrap()),
+                ScVal::Address(
+                    version["addresses"]["escrowContract"]
+                        .as_str()
+                        .unwrap()
+                        .parse()
+                        .unwrap(),
+                ),
             ])
         };
         funding.entries.retain(|(_, it)| it.key == key(&AUGUST));
@@ -237,7 +323,11 @@ impl Node {
             (key(&RECORDING), address("usdcToken").parse().unwrap());
         let mut ledger = self.ledger.lock().unwrap();
         ledger.latest = ledger.latest.max(ledger.last_executed);
-        ledger.storage.extend(funding.storing("amount", (whole * 10_000_000).into()).storage());
+        ledger.storage.extend(
+            funding
+                .storing("amount", (whole * 10_000_000).into())
+                .storage(),
+        );
     }
 
     /// What `check` says of the chain.
@@ -250,26 +340,60 @@ impl Node {
     pub async fn fund(&self, app: &App, number: u64) -> (ObjectId, ObjectId) {
         let (transaction, delivery) = (recorded(&format!("fund-{number}")), ObjectId::new());
         self.execute(&transaction);
-        let funded =
-            app.post("fund", &funding_of(&transaction, number, AMOUNTS[number as usize], delivery)).await;
-        (funded.is(201).escrow()["_id"].as_str().unwrap().parse().unwrap(), delivery)
+        let funded = app
+            .post(
+                "fund",
+                &funding_of(&transaction, number, AMOUNTS[number as usize], delivery),
+            )
+            .await;
+        (
+            funded.is(201).escrow()["_id"]
+                .as_str()
+                .unwrap()
+                .parse()
+                .unwrap(),
+            delivery,
+        )
     }
 
     /// Waits until the follower has read the latest ledger, and has gone round twice more.
     pub async fn followed(&self, world: &World) {
-        let end = format!("{:019}", self.ledger.lock().unwrap().latest << 32 | u64::from(u32::MAX));
+        let end = format!(
+            "{:019}",
+            self.ledger.lock().unwrap().latest << 32 | u64::from(u32::MAX)
+        );
         eventually("the follower has caught up", async || {
-            let positions = world.all("escrow_state", doc! { "cursor": { "$exists": true } }).await;
-            !positions.is_empty() && positions.iter().all(|it| it.get_str("cursor").unwrap() > end.as_str())
+            let positions = world
+                .all("escrow_state", doc! { "cursor": { "$exists": true } })
+                .await;
+            !positions.is_empty()
+                && positions
+                    .iter()
+                    .all(|it| it.get_str("cursor").unwrap() > end.as_str())
         })
         .await;
-        let contracts = world.all("escrow_state", doc! { "cursor": { "$exists": true } }).await.len();
-        let (so_far, rounds_made) =
-            (self.calls("getEvents"), |since| (self.calls("getEvents") - since) / contracts);
-        eventually("the follower has gone round", async || rounds_made(so_far) >= 3).await;
+        let contracts = world
+            .all("escrow_state", doc! { "cursor": { "$exists": true } })
+            .await
+            .len();
+        let (so_far, rounds_made) = (self.calls("getEvents"), |since| {
+            (self.calls("getEvents") - since) / contracts
+        });
+        eventually("the follower has gone round", async || {
+            rounds_made(so_far) >= 3
+        })
+        .await;
         // A pass over the events that wait for their escrows takes a round for every 200.
-        let rounds = 2 * (world.all("escrow_discrepancies", doc! { "isWaiting": true }).await.len() / 200);
-        eventually("the waiting events are tried", async || rounds_made(so_far) >= 3 + rounds).await;
+        let rounds = 2
+            * (world
+                .all("escrow_discrepancies", doc! { "isWaiting": true })
+                .await
+                .len()
+                / 200);
+        eventually("the waiting events are tried", async || {
+            rounds_made(so_far) >= 3 + rounds
+        })
+        .await;
     }
 }
 
@@ -277,7 +401,9 @@ impl Node {
 pub async fn books(world: &World) -> Vec<String> {
     let mut lines = Vec::new();
     for escrow in world.all("escrows", doc! {}).await {
-        let delivery = world.stored("deliveries", escrow.get_object_id("delivery").unwrap()).await;
+        let delivery = world
+            .stored("deliveries", escrow.get_object_id("delivery").unwrap())
+            .await;
         let listed: usize = ["transactions", "sharedTransactions"]
             .iter()
             .map(|list| escrow.get_array(list).map_or(0, Vec::len))
@@ -289,8 +415,11 @@ pub async fn books(world: &World) -> Vec<String> {
             .map(|it| format!(" {it}"))
             .collect();
         lines.push(
-            format!("{} {} {} {listed}{shares}", escrow["onChainId"], escrow["status"], delivery["status"])
-                .replace('"', ""),
+            format!(
+                "{} {} {} {listed}{shares}",
+                escrow["onChainId"], escrow["status"], delivery["status"]
+            )
+            .replace('"', ""),
         );
     }
     lines.sort();
@@ -300,7 +429,10 @@ pub async fn books(world: &World) -> Vec<String> {
 /// Waits until the follower has tried each event that it has kept.
 pub async fn none_is_due(world: &World) {
     eventually("no discrepancy is due", async || {
-        world.all("escrow_discrepancies", doc! { "isDue": true }).await.is_empty()
+        world
+            .all("escrow_discrepancies", doc! { "isDue": true })
+            .await
+            .is_empty()
     })
     .await;
 }
@@ -310,9 +442,14 @@ pub const OFTEN: Settings = &[("RECONCILE_INTERVAL_MS", "100")];
 /// Waits until this many more rounds of reconciliation have ended.
 pub async fn rounds(world: &World, count: usize) {
     for _ in 0..count {
-        let last = world.all("escrow_state", doc! { "_id": "reconciliation" }).await;
+        let last = world
+            .all("escrow_state", doc! { "_id": "reconciliation" })
+            .await;
         eventually("a round has ended", async || {
-            world.all("escrow_state", doc! { "_id": "reconciliation" }).await != last
+            world
+                .all("escrow_state", doc! { "_id": "reconciliation" })
+                .await
+                != last
         })
         .await;
     }

@@ -66,11 +66,20 @@ fn cursor(ledger: u64, within: u64, index: u64) -> String {
 impl Node {
     pub async fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let ledger = Arc::new(Mutex::new(Ledger { oldest: 1000, latest: 1000, ..Ledger::default() }));
+        let ledger = Arc::new(Mutex::new(Ledger {
+            oldest: 1000,
+            latest: 1000,
+            ..Ledger::default()
+        }));
         let url = format!("http://{}", listener.local_addr().unwrap());
         tokio::spawn(
-            axum::serve(listener, Router::new().route("/", post(answer)).with_state(ledger.clone()))
-                .into_future(),
+            axum::serve(
+                listener,
+                Router::new()
+                    .route("/", post(answer))
+                    .with_state(ledger.clone()),
+            )
+            .into_future(),
         );
         Self { url, ledger }
     }
@@ -78,7 +87,11 @@ impl Node {
     /// Known to `getTransaction` only. Returns its hash.
     pub fn add(&self, transaction: Value) -> String {
         let hash = new_hash();
-        self.ledger.lock().unwrap().transactions.insert(hash.clone(), transaction);
+        self.ledger
+            .lock()
+            .unwrap()
+            .transactions
+            .insert(hash.clone(), transaction);
         hash
     }
 
@@ -89,7 +102,11 @@ impl Node {
 
     /// Executed so long ago that only storage shows it.
     pub fn forgets(&self, transaction: &ChainTransaction) {
-        self.ledger.lock().unwrap().storage.extend(transaction.storage());
+        self.ledger
+            .lock()
+            .unwrap()
+            .storage
+            .extend(transaction.storage());
     }
 
     /// Also lists its events, in its own ledger or, if that has closed, the next.
@@ -100,7 +117,10 @@ impl Node {
     /// Publishes it in the next ledger, and moves each balance by as much as the recording moved it.
     pub fn publish_next(&self, transaction: &ChainTransaction) {
         let mut ledger = self.ledger.lock().unwrap();
-        let mut next = ChainTransaction { ledger: ledger.latest + 1, ..transaction.clone() };
+        let mut next = ChainTransaction {
+            ledger: ledger.latest + 1,
+            ..transaction.clone()
+        };
         next.move_balances(&mut ledger.balances);
         ledger.publish(&next);
     }
@@ -110,7 +130,13 @@ impl Node {
     }
 
     pub fn calls(&self, method: &str) -> usize {
-        self.ledger.lock().unwrap().requests.iter().filter(|(called, _)| called == method).count()
+        self.ledger
+            .lock()
+            .unwrap()
+            .requests
+            .iter()
+            .filter(|(called, _)| called == method)
+            .count()
     }
 
     pub fn suffer(&self, trouble: Option<Trouble>) {
@@ -140,11 +166,18 @@ impl Ledger {
     fn execute(&mut self, transaction: &ChainTransaction) {
         self.last_executed = self.last_executed.max(transaction.ledger);
         let meta = transaction.meta();
-        let mut reply =
-            transaction.inner_hash.as_ref().map_or_else(|| success(&meta), |inner| fee_bumped(&meta, inner));
-        (reply["ledger"], reply["createdAt"]) =
-            (json!(transaction.ledger), json!(transaction.close_time.to_string()));
-        for hash in [Some(&transaction.hash), transaction.inner_hash.as_ref()].into_iter().flatten() {
+        let mut reply = transaction
+            .inner_hash
+            .as_ref()
+            .map_or_else(|| success(&meta), |inner| fee_bumped(&meta, inner));
+        (reply["ledger"], reply["createdAt"]) = (
+            json!(transaction.ledger),
+            json!(transaction.close_time.to_string()),
+        );
+        for hash in [Some(&transaction.hash), transaction.inner_hash.as_ref()]
+            .into_iter()
+            .flatten()
+        {
             self.transactions.insert(hash.clone(), reply.clone());
         }
         self.storage.extend(transaction.storage());
@@ -161,12 +194,16 @@ impl Ledger {
             }
             "getEvents" => self.page(params)?,
             "getLedgerEntries" => {
-                let keys = params["keys"].as_array().filter(|keys| keys.len() <= 200).ok_or(-32602)?;
+                let keys = params["keys"]
+                    .as_array()
+                    .filter(|keys| keys.len() <= 200)
+                    .ok_or(-32602)?;
                 if keys.iter().collect::<HashSet<_>>().len() < keys.len() {
                     return Err(-32603);
                 }
-                let entry =
-                    |key: &Value| Some(json!({ "key": key, "xdr": self.storage.get(key.as_str()?)? }));
+                let entry = |key: &Value| {
+                    Some(json!({ "key": key, "xdr": self.storage.get(key.as_str()?)? }))
+                };
                 json!({ "entries": keys.iter().rev().filter_map(entry).collect::<Vec<_>>(), "latestLedger": self.latest })
             }
             "getTransaction" => {
@@ -176,45 +213,62 @@ impl Ledger {
                     .checked_sub(1)
                     .inspect(|left| self.lookups_to_miss = *left)
                     .is_some();
-                let found = self.transactions.get(params["hash"].as_str().unwrap()).filter(|_| !is_missed);
-                found
-                    .cloned()
-                    .unwrap_or(json!({ "status": "NOT_FOUND", "ledger": 0, "latestLedger": self.latest }))
+                let found = self
+                    .transactions
+                    .get(params["hash"].as_str().unwrap())
+                    .filter(|_| !is_missed);
+                found.cloned().unwrap_or(
+                    json!({ "status": "NOT_FOUND", "ledger": 0, "latestLedger": self.latest }),
+                )
             }
             _ => return Err(-32601),
         })
     }
 
     fn page(&self, params: &Value) -> Result<Value, i32> {
-        let (first_ledger, after) =
-            match (params["startLedger"].as_u64(), params["pagination"]["cursor"].as_str()) {
-                (Some(ledger), None) => (ledger, cursor(ledger, 0, 0)),
-                (None, Some(after)) if params["endLedger"].is_null() => {
-                    (after[..19].parse::<u64>().unwrap() >> 32, after.to_owned())
-                }
-                _ => return Err(-32602),
-            };
+        let (first_ledger, after) = match (
+            params["startLedger"].as_u64(),
+            params["pagination"]["cursor"].as_str(),
+        ) {
+            (Some(ledger), None) => (ledger, cursor(ledger, 0, 0)),
+            (None, Some(after)) if params["endLedger"].is_null() => {
+                (after[..19].parse::<u64>().unwrap() >> 32, after.to_owned())
+            }
+            _ => return Err(-32602),
+        };
         let is_too_old = first_ledger < self.oldest.max(self.events_from);
         if (is_too_old && !self.answers_old_cursors_with_nothing) || first_ledger > self.latest {
             return Err(-32600);
         }
-        let last_ledger = (params["endLedger"].as_u64().unwrap_or(u64::MAX).min(first_ledger + SCAN_LIMIT)
+        let last_ledger = (params["endLedger"]
+            .as_u64()
+            .unwrap_or(u64::MAX)
+            .min(first_ledger + SCAN_LIMIT)
             - 1)
         .min(self.latest);
-        if self.widest_scan.is_some_and(|widest| last_ledger - first_ledger >= widest) {
+        if self
+            .widest_scan
+            .is_some_and(|widest| last_ledger - first_ledger >= widest)
+        {
             return Err(-32001);
         }
         let end = cursor(last_ledger, u32::MAX.into(), u32::MAX.into());
         let limit = params["pagination"]["limit"].as_u64().unwrap_or(100) as usize;
         let contracts = params["filters"][0]["contractIds"].as_array().unwrap();
-        let in_window =
-            self.events.range(after.clone()..=end.clone()).filter(|(id, _)| **id != after && !is_too_old);
+        let in_window = self
+            .events
+            .range(after.clone()..=end.clone())
+            .filter(|(id, _)| **id != after && !is_too_old);
         let events: Vec<&Value> = in_window
             .map(|(_, it)| it)
             .filter(|it| contracts.contains(&it["contractId"]))
             .take(limit)
             .collect();
-        let next = if events.len() == limit { events[limit - 1]["id"].clone() } else { json!(end) };
+        let next = if events.len() == limit {
+            events[limit - 1]["id"].clone()
+        } else {
+            json!(end)
+        };
         let mut page = json!({ "events": events, "cursor": next, "latestLedger": self.latest, "oldestLedger": self.oldest });
         if let Some(time) = self.oldest_close_time {
             page["oldestLedgerCloseTime"] = json!(time);
@@ -230,10 +284,16 @@ async fn answer(
 ) -> (StatusCode, String) {
     let (trouble, result) = {
         let (mut ledger, method) = (ledger.lock().unwrap(), request["method"].as_str().unwrap());
-        ledger
-            .requests
-            .push((method.to_owned(), headers.get("x-api-key").map(|key| key.to_str().unwrap().to_owned())));
-        (ledger.trouble.clone(), ledger.result(method, &request["params"]))
+        ledger.requests.push((
+            method.to_owned(),
+            headers
+                .get("x-api-key")
+                .map(|key| key.to_str().unwrap().to_owned()),
+        ));
+        (
+            ledger.trouble.clone(),
+            ledger.result(method, &request["params"]),
+        )
     };
     let reply = match result {
         Ok(result) => json!({ "jsonrpc": "2.0", "id": request["id"], "result": result }),

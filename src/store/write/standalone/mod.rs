@@ -22,21 +22,18 @@ use tracing::warn;
 
 pub use self::pending::finish_then_read;
 use self::{pending::PendingWrites, sweep::Sweep};
-use super::{
-    Applied,
-    job::{Context, Submission, WriteJob},
-};
+use super::job::{Applied, Context, Submission, WriteJob};
 use crate::{
     domain::{Command, Decision},
     runtime::Workers,
     store::{
         document::change,
         driver::{
-            AUDIT, BatchPermit, Database, DbError, ESCROWS, Job, Queue, Reconnecting, Write, commands,
-            fail_all, last_deadline,
+            AUDIT, BatchPermit, Database, DbError, ESCROWS, Job, Queue, Reconnecting, Write,
+            commands, fail_all, last_deadline,
         },
         escrows::FactsBatch,
-        events::StoredEvent,
+        outbox::StoredEvent,
     },
 };
 
@@ -58,7 +55,9 @@ pub fn start(context: Arc<Context>, workers: &Workers) -> Queue<Submission, Appl
         }),
         context,
     });
-    Queue::start("writer", workers, move |batch, permit| Arc::clone(&writer).run_batch(batch, permit))
+    Queue::start("writer", workers, move |batch, permit| {
+        Arc::clone(&writer).run_batch(batch, permit)
+    })
 }
 
 /// Concurrent writes to one collection share a command and its wait for the journal. Each has its own result.
@@ -68,17 +67,31 @@ fn shared_writes(
     client: Reconnecting,
     workers: &Workers,
 ) -> Queue<Write, ()> {
-    Queue::start(name, workers, move |jobs: Vec<Job<Write, ()>>, mut permit| {
-        let (db, writes) =
-            (client.until(last_deadline(&jobs)), jobs.iter().map(|job| job.request.clone()).collect());
-        async move {
-            let results = permit.hold_during(commands::send_each(&db, collection, writes)).await;
-            jobs.into_iter().zip(results).for_each(|(job, result)| job.reply(result));
-        }
-    })
+    Queue::start(
+        name,
+        workers,
+        move |jobs: Vec<Job<Write, ()>>, mut permit| {
+            let (db, writes) = (
+                client.until(last_deadline(&jobs)),
+                jobs.iter().map(|job| job.request.clone()).collect(),
+            );
+            async move {
+                let results = permit
+                    .hold_during(commands::send_each(&db, collection, writes))
+                    .await;
+                jobs.into_iter()
+                    .zip(results)
+                    .for_each(|(job, result)| job.reply(result));
+            }
+        },
+    )
 }
 
-async fn finish_batch(db: Database, jobs: Vec<Job<Arc<PendingWrites>, ()>>, mut permit: BatchPermit) {
+async fn finish_batch(
+    db: Database,
+    jobs: Vec<Job<Arc<PendingWrites>, ()>>,
+    mut permit: BatchPermit,
+) {
     let all: Vec<&PendingWrites> = jobs.iter().map(|job| job.request.as_ref()).collect();
     let result = permit.hold_during(pending::finish(&db, &all)).await;
     jobs.into_iter().for_each(|job| job.reply(result.clone()));
@@ -88,13 +101,18 @@ impl Standalone {
     async fn run_batch(self: Arc<Self>, jobs: Vec<WriteJob>, mut permit: BatchPermit) {
         let commands: Vec<&Command> = jobs.iter().map(|job| &job.request.command).collect();
         let db = self.context.client.until(last_deadline(&jobs));
-        let shared = match permit.hold_during(FactsBatch::read(&db, None, &commands)).await {
+        let shared = match permit
+            .hold_during(FactsBatch::read(&db, None, &commands))
+            .await
+        {
             Err(error) if error.is_outage() => return fail_all(jobs, error),
             batch => batch.ok().map(Arc::new),
         };
         // Together, so that their writes reach each step together.
         join_all(jobs.into_iter().map(|job| {
-            let usable = shared.clone().filter(|batch| batch.pending_writes(&job.request.command).is_none());
+            let usable = shared
+                .clone()
+                .filter(|batch| batch.pending_writes(&job.request.command).is_none());
             self.run_job(job, usable)
         }))
         .await;
@@ -110,8 +128,15 @@ impl Standalone {
         }
     }
 
-    async fn attempt(&self, job: &WriteJob, shared: Option<Arc<FactsBatch>>) -> Result<Applied, DbError> {
-        let (db, command) = (&self.context.client.until(job.deadline), &job.request.command);
+    async fn attempt(
+        &self,
+        job: &WriteJob,
+        shared: Option<Arc<FactsBatch>>,
+    ) -> Result<Applied, DbError> {
+        let (db, command) = (
+            &self.context.client.until(job.deadline),
+            &job.request.command,
+        );
         let batch = match shared {
             Some(batch) => batch,
             None => Arc::new(Box::pin(finish_then_read(db, command)).await?),
@@ -120,23 +145,35 @@ impl Standalone {
             Decision::Apply(plan) => plan,
             Decision::Replay(escrow) => return Ok(Applied::replay(*escrow)),
         };
-        let pending =
-            PendingWrites::of(&plan, StoredEvent::of(&plan, self.context.render_event, &job.request.trace)?);
+        let pending = PendingWrites::of(
+            &plan,
+            StoredEvent::of(&plan, self.context.render_event, &job.request.trace)?,
+        );
         let owed_writes = bson::serialize_to_raw_document_buf(&pending)?;
         let write = change::if_unchanged(batch.stored(command), &plan, &owed_writes);
 
         reservation::reserve(db, &self.reservations, job, &plan).await?;
         let began = Instant::now();
-        let committed =
-            if job.may_commit() { self.commits.ask(write, job.deadline).await } else { Err(DbError::Stale) };
+        let committed = if job.may_commit() {
+            self.commits.ask(write, job.deadline).await
+        } else {
+            Err(DbError::StartOver)
+        };
         match committed {
             Ok(()) => self.context.count_commit(began, 1),
             Err(
-                error @ (DbError::Driver(_) | DbError::Bson(_) | DbError::Timeout | DbError::Unconfirmed(_)),
+                error @ (DbError::Driver(_)
+                | DbError::Bson(_)
+                | DbError::Timeout
+                | DbError::Unconfirmed(_)),
             ) => {
                 return Err(DbError::Unconfirmed(error.to_string()));
             }
-            Err(error) => return Box::pin(reservation::withdraw(db, &plan)).await.and(Err(error)),
+            Err(error) => {
+                return Box::pin(reservation::withdraw(db, &plan))
+                    .await
+                    .and(Err(error));
+            }
         }
         if let Err(error) = self.finish(Arc::new(pending), job.deadline).await {
             warn!(escrow_id = %command.escrow_id, cause = %error, "Committed; the sweep will write the delivery, the audit entry and the event");
@@ -147,7 +184,13 @@ impl Standalone {
     async fn finish(&self, writes: Arc<PendingWrites>, deadline: Instant) -> Result<(), DbError> {
         match self.finisher.ask(Arc::clone(&writes), deadline).await {
             // The batch may have failed because of another escrow's writes.
-            Err(_) => Box::pin(pending::finish(&self.context.client.background(), &[&writes])).await,
+            Err(_) => {
+                Box::pin(pending::finish(
+                    &self.context.client.background(),
+                    &[&writes],
+                ))
+                .await
+            }
             done => done,
         }
     }

@@ -7,19 +7,20 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     domain::{
-        AuditEntry, Command, Decision, DeliveryChange, DeliveryStep, Discrepancy, Facts, Id, Plan, Stamp,
-        Timestamp, decide,
+        AuditEntry, Command, Decision, DeliveryChange, DeliveryStep, Discrepancy, Facts, Id, Plan,
+        Stamp, Timestamp, decide,
     },
     store::{
         audit::{self, StoredEntry},
-        discrepancies,
+        discrepancy,
         document::delivery,
         driver::{
-            AUDIT, DELIVERIES, DISCREPANCIES, Database, DbError, ESCROWS, EVENTS, UpdateMode, Write,
+            AUDIT, DELIVERIES, DISCREPANCIES, Database, DbError, ESCROWS, EVENTS, UpdateMode,
+            Write,
             commands::{self, Durability},
         },
         escrows::FactsBatch,
-        events::{StoredEvent, batch_of},
+        outbox::{StoredEvent, batch_of},
     },
 };
 
@@ -50,7 +51,14 @@ pub struct PendingWrites {
 
 impl PendingWrites {
     pub fn of(plan: &Plan, event: Option<StoredEvent>) -> Self {
-        let Plan { escrow, delivery, audit, idempotency_key, discrepancies, .. } = plan;
+        let Plan {
+            escrow,
+            delivery,
+            audit,
+            idempotency_key,
+            discrepancies,
+            ..
+        } = plan;
         Self {
             event,
             since: audit.at,
@@ -68,7 +76,8 @@ impl PendingWrites {
 /// Changes each escrow only while it holds these very writes. An entry's id belongs to one escrow.
 fn update_holders(all: &[&PendingWrites], change: RawDocumentBuf) -> Write {
     let ids = |id: fn(&PendingWrites) -> Id| rawdoc! { "$in": RawArrayBuf::from_iter(all.iter().map(|it| id(it).0)) };
-    let filter = rawdoc! { "_id": ids(|it| it.escrow_id), "owedWrites.entry.id": ids(|it| it.entry.id) };
+    let filter =
+        rawdoc! { "_id": ids(|it| it.escrow_id), "owedWrites.entry.id": ids(|it| it.entry.id) };
     Write::update(UpdateMode::ManyById, filter, change)
 }
 
@@ -89,7 +98,7 @@ pub async fn finish_then_read(db: &Database, command: &Command) -> Result<FactsB
             None => return Ok(batch),
         }
     }
-    Err(DbError::Stale)
+    Err(DbError::Changed)
 }
 
 fn is_answered_by_record(command: &Command, facts: &Facts) -> bool {
@@ -100,7 +109,10 @@ fn is_answered_by_record(command: &Command, facts: &Facts) -> bool {
 /// in a crash. So this first writes to the escrow durably, which matches nothing if the commit is gone.
 pub async fn take_over(db: &Database, stored: &RawDocument) -> Result<(), DbError> {
     let pending: PendingWrites = bson::deserialize_from_slice(stored.as_bytes())?;
-    let touch = update_holders(&[&pending], rawdoc! { "$inc": { "owedWrites.takeovers": 1 } });
+    let touch = update_holders(
+        &[&pending],
+        rawdoc! { "$inc": { "owedWrites.takeovers": 1 } },
+    );
     match commands::send_one(db, ESCROWS, touch).await? {
         0 => Ok(()),
         _ => finish(db, &[&pending]).await,
@@ -109,18 +121,30 @@ pub async fn take_over(db: &Database, stored: &RawDocument) -> Result<(), DbErro
 
 pub async fn finish(db: &Database, all: &[&PendingWrites]) -> Result<(), DbError> {
     let (mut steps, mut entries) = (HashMap::<(&DeliveryStep, i32), Vec<Id>>::new(), Vec::new());
-    let found = all.iter().flat_map(|it| it.discrepancy.iter().chain(&it.more_discrepancies));
-    let raised = found.map(discrepancies::raising).collect::<Result<_, _>>()?;
+    let found = all
+        .iter()
+        .flat_map(|it| it.discrepancy.iter().chain(&it.more_discrepancies));
+    let raised = found.map(discrepancy::raising).collect::<Result<_, _>>()?;
     let mut batches = Vec::new();
     for pending in all {
         // Each event gets a batch of its own, so it is stored once even if it is finished again with others.
         batches.extend(batch_of(pending.event.as_slice())?);
         if let Some(delivery) = &pending.delivery {
-            steps.entry((&delivery.step, pending.corrections)).or_default().push(delivery.id);
+            steps
+                .entry((&delivery.step, pending.corrections))
+                .or_default()
+                .push(delivery.id);
         }
-        entries.push(audit::upsert(&pending.entry, pending.idempotency_key.as_deref())?);
+        entries.push(audit::upsert(
+            &pending.entry,
+            pending.idempotency_key.as_deref(),
+        )?);
     }
-    let latest = all.iter().map(|it| it.since).max().unwrap_or_else(Timestamp::now);
+    let latest = all
+        .iter()
+        .map(|it| it.since)
+        .max()
+        .unwrap_or_else(Timestamp::now);
     let repair = delivery::version_repair(&steps.values().flatten().copied().collect::<Vec<_>>());
     let mut deliveries = Vec::from_iter(repair);
     for ((step, corrections), ids) in &steps {
@@ -135,5 +159,7 @@ pub async fn finish(db: &Database, all: &[&PendingWrites]) -> Result<(), DbError
     );
     delivered.and(recorded).and(raised).and(announced)?;
     let removal = update_holders(all, rawdoc! { "$unset": { "owedWrites": "" } });
-    commands::send(db, Durability::Buffered, ESCROWS, vec![removal]).await.map(drop)
+    commands::send(db, Durability::Buffered, ESCROWS, vec![removal])
+        .await
+        .map(drop)
 }

@@ -2,7 +2,7 @@
 
 use bson::{doc, rawdoc};
 
-use super::finish_then_read;
+use super::pending::finish_then_read;
 use crate::{
     domain::{Command, Decision, Plan},
     store::{
@@ -22,16 +22,24 @@ pub async fn reserve(
     job: &WriteJob,
     plan: &Plan,
 ) -> Result<(), DbError> {
-    let Some(key) = plan.idempotency_key.as_deref() else { return Ok(()) };
-    let (escrow, action, writer) = (plan.escrow.id.0, plan.audit.action.as_str(), plan.audit.id.0);
+    let Some(key) = plan.idempotency_key.as_deref() else {
+        return Ok(());
+    };
+    let (escrow, action, writer) = (
+        plan.escrow.id.0,
+        plan.audit.action.as_str(),
+        plan.audit.id.0,
+    );
     // An insert costs MongoDB far less than an upsert, and nearly every key is new.
     let first = rawdoc! { "_id": key, "escrowId": escrow, "action": action, "writers": [writer] };
     let mut reserved = writes.ask(Write::Insert(first), job.deadline).await;
     if matches!(reserved, Err(DbError::DuplicateKey)) {
-        let ours =
-            rawdoc! { "_id": key, "escrowId": escrow, "action": action, "outcome": { "$exists": false } };
-        let join =
-            Write::update(UpdateMode::UpsertById, ours, rawdoc! { "$addToSet": { "writers": writer } });
+        let ours = rawdoc! { "_id": key, "escrowId": escrow, "action": action, "outcome": { "$exists": false } };
+        let join = Write::update(
+            UpdateMode::UpsertById,
+            ours,
+            rawdoc! { "$addToSet": { "writers": writer } },
+        );
         reserved = writes.ask(join, job.deadline).await;
     }
     match reserved {
@@ -39,7 +47,7 @@ pub async fn reserve(
         Err(DbError::DuplicateKey)
             if Box::pin(is_taken_by_repeat(db, &job.request.command, plan, key)).await? =>
         {
-            Err(DbError::Stale)
+            Err(DbError::Changed)
         }
         Err(DbError::DuplicateKey) => Err(DbError::DuplicateKey),
         Err(error) => {
@@ -64,16 +72,20 @@ async fn is_taken_by_repeat(
         None => Ok(false),
         Some(entry) if entry.get("outcome")?.is_none() => Ok(true),
         // If the escrow does not show that change, someone has since reset or removed the escrow.
-        Some(_) => {
-            Ok(!matches!(finish_then_read(db, command).await?.decide(command), Ok(Decision::Apply(_))))
-        }
+        Some(_) => Ok(!matches!(
+            finish_then_read(db, command).await?.decide(command),
+            Ok(Decision::Apply(_))
+        )),
     }
 }
 
 pub async fn withdraw(db: &Database, plan: &Plan) -> Result<(), DbError> {
-    let Some(key) = plan.idempotency_key.as_deref() else { return Ok(()) };
+    let Some(key) = plan.idempotency_key.as_deref() else {
+        return Ok(());
+    };
     let db = &db.for_cleanup();
     let leave = Write::by_id(key, rawdoc! { "$pull": { "writers": plan.audit.id.0 } });
     commands::send(db, Durability::Buffered, AUDIT, vec![leave]).await?;
-    db.delete_one(AUDIT, doc! { "_id": key, "writers": { "$size": 0 } }).await
+    db.delete_one(AUDIT, doc! { "_id": key, "writers": { "$size": 0 } })
+        .await
 }

@@ -26,7 +26,10 @@ pub struct Sweep {
 
 impl Sweep {
     pub fn new(client: Reconnecting) -> Self {
-        Self { client, older_than: bson::DateTime::MAX }
+        Self {
+            client,
+            older_than: bson::DateTime::MAX,
+        }
     }
 }
 
@@ -36,7 +39,11 @@ impl Worker for Sweep {
         let filter = doc! { "owedWrites.since": { "$lt": older_than } };
         let options = FindOptions::builder().limit(MAX_PER_ROUND).build();
         let read = |document: &RawDocument| id_of(document).zip(escrow::read(document).pending);
-        let found: Vec<_> = self.client.background().find_map(ESCROWS, filter, options, read).await?;
+        let found: Vec<_> = self
+            .client
+            .background()
+            .find_map(ESCROWS, filter, options, read)
+            .await?;
         // One escrow that cannot be finished must not hold up the rest.
         let mut result = Ok(INTERVAL);
         for (id, pending) in found {

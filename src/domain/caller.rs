@@ -1,0 +1,126 @@
+//! Who is asking, and what they may do.
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, VariantNames};
+
+use super::{
+    command::{Action, Policy, Refusal},
+    escrow::{Delivery, Party},
+    value::Timestamp,
+};
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, EnumString, VariantNames,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Role {
+    User,
+    Driver,
+    Enterprise,
+    Admin,
+    Service,
+    /// Reads the books and closes periods, and changes no escrow.
+    Finance,
+}
+
+impl Role {
+    /// A role that this service does not know gets an ordinary user's rights.
+    pub fn or_user(name: &str) -> Self {
+        name.parse().unwrap_or(Self::User)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Caller {
+    pub user_id: String,
+    pub role: Role,
+}
+
+/// What the database says of a token's user, which overrules the token.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Account {
+    pub role: Option<Role>,
+    pub is_blocked: bool,
+    /// The id is of the backend's kind, and its `users` no longer has it.
+    pub is_gone: bool,
+    /// Tokens that were issued before this time have been revoked.
+    pub valid_from: Option<Timestamp>,
+}
+
+impl Caller {
+    pub fn is_staff(&self) -> bool {
+        matches!(self.role, Role::Admin | Role::Service)
+    }
+
+    pub fn sees_every_escrow(&self) -> bool {
+        self.is_staff() || self.role == Role::Finance
+    }
+
+    /// What can be refused before anything is read.
+    pub fn may_ask_for(&self, action: Action, policy: Policy) -> Result<(), Refusal> {
+        if self.role == Role::Finance {
+            return Err(Refusal::Forbidden("The role finance can change nothing"));
+        }
+        match action {
+            Action::Fund => self.staff_unless(
+                policy.has_full_proof,
+                "Only an admin or a service may report a funding, because payments are not proved on chain here",
+            ),
+            Action::Release => self.staff_unless(
+                policy.has_full_proof || policy.trusts_customers,
+                "Only an admin or a service may report a release, because payments are not proved on chain here",
+            ),
+            Action::Refund => self.staff_unless(
+                policy.has_full_proof,
+                "Only an admin or a service may report a refund, because payments are not proved on chain here",
+            ),
+            Action::Resolve | Action::Annotate => {
+                self.staff_unless(false, "Only an admin or a service may resolve a dispute")
+            }
+            Action::Dispute | Action::Link => Err(Refusal::Forbidden("Only the chain reports this")),
+            Action::Correct => self.may_administer(),
+        }
+    }
+
+    /// Only staff may, unless customers are allowed to as well.
+    fn staff_unless(&self, customers_may: bool, refusal: &'static str) -> Result<(), Refusal> {
+        if self.is_staff() || customers_may {
+            Ok(())
+        } else {
+            Err(Refusal::Forbidden(refusal))
+        }
+    }
+
+    pub fn may_read_books(&self) -> Result<(), Refusal> {
+        match self.role {
+            Role::Admin | Role::Finance => Ok(()),
+            _ => Err(Refusal::Forbidden("Only an admin or finance may read this")),
+        }
+    }
+
+    pub fn may_read(&self, delivery: Option<&Delivery>) -> Result<(), Refusal> {
+        let is_driver = delivery.is_some_and(|it| it.people.include(&self.user_id, Party::Driver));
+        if self.sees_every_escrow() || self.is_customer(delivery) || is_driver {
+            Ok(())
+        } else {
+            Err(Refusal::Forbidden("You may not see this escrow"))
+        }
+    }
+
+    pub fn may_read_events(&self) -> Result<(), Refusal> {
+        self.staff_unless(false, "Only an admin or a service may read events")
+    }
+
+    pub fn may_administer(&self) -> Result<(), Refusal> {
+        match self.role {
+            Role::Admin => Ok(()),
+            _ => Err(Refusal::Forbidden("Only an admin may do this")),
+        }
+    }
+
+    pub fn is_customer(&self, delivery: Option<&Delivery>) -> bool {
+        delivery.is_some_and(|it| it.people.include(&self.user_id, Party::Customer))
+    }
+}

@@ -1,0 +1,259 @@
+//! `/api/v1/admin/periods`.
+
+use axum::{
+    Extension,
+    extract::{Query, Request, State},
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{csv, figures::AssetFigures};
+use crate::{
+    controller::{
+        ApiError, App, Authenticated, BookReader, Segment, Success,
+        body::{self, Field, required},
+        escrow::REPLAYED,
+        query::{self, ChangeParams, NoParams, Params},
+    },
+    domain::{Id, Timestamp},
+    features::books::{
+        rules::ClosedPeriod,
+        service::{Bookkeeper, Close, Closed},
+    },
+    service::{Call, Error, Page},
+};
+
+pub const PATH: &str = "/api/v1/admin/periods";
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct PageParams {
+    #[param(value_type = Option<u16>, minimum = 1, maximum = 500, default = 50)]
+    limit: Option<String>,
+    /// The previous page's `nextCursor`.
+    #[param(pattern = r"^\s*([0-9a-fA-F]{24})?\s*$")]
+    cursor: Option<String>,
+}
+
+/// Nothing undoes a close, so an unknown field is refused.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CloseBody {
+    /// The end of the period, which is not part of it: a date in UTC, or an RFC 3339 time.
+    #[schema(value_type = String, example = "2026-02-01T00:00:00+01:00")]
+    to: Field,
+    #[schema(value_type = Option<String>, max_length = 2000, example = "January")]
+    note: Field,
+}
+
+impl CloseBody {
+    fn into_close(self, is_dry_run: bool) -> Result<Close, Error> {
+        let to = self.to.text(
+            "to must be a date or an RFC 3339 time, such as 2026-02-01",
+            Timestamp::parse_bound,
+        )?;
+        Ok(Close {
+            to: required("to", to)?,
+            note: self.note.prose("note")?,
+            is_dry_run,
+        })
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Period {
+    /// Null in a preview.
+    #[schema(required)]
+    id: Option<Id>,
+    /// The `to` of the period before it. Null for the first.
+    #[schema(required)]
+    from: Option<Timestamp>,
+    to: Timestamp,
+    closed_at: Timestamp,
+    closed_by: String,
+    #[schema(required)]
+    note: Option<String>,
+    assets: Vec<AssetFigures>,
+    /// The SHA-256 of its file, in hex. Null in a preview.
+    #[schema(required)]
+    checksum: Option<String>,
+    /// How many were open when it was closed.
+    open_discrepancies: u64,
+    /// How many escrows lacked an amount, a date or their shares when it was closed.
+    unreadable: u64,
+    /// The first 100 of them.
+    unreadable_ids: Vec<String>,
+}
+
+impl From<ClosedPeriod> for Period {
+    fn from(period: ClosedPeriod) -> Self {
+        Self {
+            id: period.checksum.as_ref().map(|_| period.id),
+            from: period.from,
+            to: period.to,
+            closed_at: period.closed_at,
+            closed_by: period.closed_by,
+            note: period.note,
+            assets: AssetFigures::all(&period.assets),
+            checksum: period.checksum,
+            open_discrepancies: period.open_discrepancies,
+            unreadable: period.unplaced.count,
+            unreadable_ids: period.unplaced.first_ids,
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PeriodData {
+    period: Period,
+    /// Present if nothing was stored, because the request only asked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dry_run: Option<bool>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PeriodPage {
+    /// Newest first.
+    periods: Vec<Period>,
+    /// Null on the last page.
+    #[schema(required)]
+    next_cursor: Option<Id>,
+}
+
+/// Close the books
+///
+/// No statement or file for the time before `to` ever changes again. Allowed for `admin` and `finance`.
+#[utoipa::path(post, path = PATH, tag = "admin", operation_id = "closePeriod", request_body = CloseBody, params(ChangeParams), responses(
+    (status = 201, description = "Closed", body = Success<PeriodData>),
+    (status = 200, description = "A preview, or closed by an earlier request with the same `to`", body = Success<PeriodData>,
+        headers(("Idempotent-Replayed" = String, description = "`true` on a repeat, which changed nothing"))),
+))]
+pub async fn close(
+    State(app): State<App>,
+    Extension(books): Extension<Bookkeeper>,
+    caller: Authenticated,
+    http: Request,
+) -> Result<Response, ApiError> {
+    let is_dry_run = query::is_dry_run(Query::try_from_uri(http.uri()));
+    let body = body::read::<CloseBody>(http, caller.deadline).await;
+    let call = caller.begin(&app)?;
+    let closer = app.access.admit(&call).await?;
+    closer.may_read_books().map_err(Error::from)?;
+    let is_dry_run = is_dry_run?;
+    let close = body?.into_close(is_dry_run)?;
+    let Closed { period, is_replay } = books
+        .clone()
+        .close(call, closer, close, csv::render_rows)
+        .await?;
+    let message = if is_dry_run && !is_replay {
+        "This is what would be closed; nothing was changed"
+    } else {
+        "Period closed successfully"
+    };
+    let reply = Success::new(
+        message,
+        PeriodData {
+            period: period.into(),
+            dry_run: is_dry_run.then_some(true),
+        },
+    );
+    Ok(match (is_replay, is_dry_run) {
+        (true, _) => ([(REPLAYED, "true")], reply).into_response(),
+        (false, true) => reply.into_response(),
+        (false, false) => (StatusCode::CREATED, reply).into_response(),
+    })
+}
+
+/// List closed periods
+#[utoipa::path(get, path = PATH, tag = "admin", operation_id = "listPeriods", params(PageParams),
+    responses((status = 200, description = "One page", body = Success<PeriodPage>)),
+)]
+pub async fn list(
+    Extension(books): Extension<Bookkeeper>,
+    BookReader(call, _): BookReader,
+    params: Params<PageParams>,
+) -> Result<Success<PeriodPage>, ApiError> {
+    let PageParams { limit, cursor } = query::accept(params)?;
+    let (limit, cursor) = (query::page_size(limit)?, query::cursor::<Id>(cursor)?);
+    let mut periods = books.periods(&call).await?;
+    if let Some(last) = cursor {
+        let position = periods.iter().position(|it| it.id == last);
+        periods.truncate(
+            position.ok_or_else(|| {
+                Error::invalid("cursor must be a nextCursor from an earlier page")
+            })?,
+        );
+    }
+    let Page { items, next_cursor } =
+        Page::of(periods.into_iter().rev().collect(), limit, |it| it.id);
+    Ok(Success::new(
+        "Periods retrieved successfully",
+        PeriodPage {
+            periods: items.into_iter().map(Period::from).collect(),
+            next_cursor,
+        },
+    ))
+}
+
+/// Read a closed period
+#[utoipa::path(get, path = "/api/v1/admin/periods/{id}", tag = "admin", operation_id = "getPeriod",
+    params(("id" = String, Path, pattern = r"^\s*[0-9a-fA-F]{24}\s*$")),
+    responses((status = 200, description = "The period", body = Success<PeriodData>)),
+)]
+pub async fn read(
+    Extension(books): Extension<Bookkeeper>,
+    BookReader(call, _): BookReader,
+    Segment(id): Segment,
+    params: Params<NoParams>,
+) -> Result<Success<PeriodData>, ApiError> {
+    let period = find(&books, &call, &id, params).await?.into();
+    Ok(Success::new(
+        "Period retrieved successfully",
+        PeriodData {
+            period,
+            dry_run: None,
+        },
+    ))
+}
+
+/// Export a closed period's movements
+///
+/// The same bytes every time. Their SHA-256 is the period's `checksum`.
+#[utoipa::path(get, path = "/api/v1/admin/periods/{id}/movements.csv", tag = "admin", operation_id = "exportPeriod",
+    params(("id" = String, Path, pattern = r"^\s*[0-9a-fA-F]{24}\s*$")),
+    responses((status = 200, description = "With a header row", body = String, content_type = "text/csv")),
+)]
+pub async fn movements(
+    Extension(books): Extension<Bookkeeper>,
+    BookReader(call, _): BookReader,
+    Segment(id): Segment,
+    params: Params<NoParams>,
+) -> Result<Response, ApiError> {
+    let period = find(&books, &call, &id, params).await?;
+    Ok(csv::movements(
+        &format!("movements-period-{}.csv", period.number),
+        books.period_rows(&call, &period).await?,
+    ))
+}
+
+async fn find(
+    books: &Bookkeeper,
+    call: &Call,
+    id: &str,
+    params: Params<NoParams>,
+) -> Result<ClosedPeriod, Error> {
+    query::accept(params)?;
+    books
+        .period(
+            call,
+            id.parse()
+                .map_err(|_| Error::invalid("Invalid period id format"))?,
+        )
+        .await
+}

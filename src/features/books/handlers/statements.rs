@@ -1,0 +1,271 @@
+//! The statement of a period, everyone's or the caller's own, and its movements as a file.
+
+use axum::{Extension, extract::State, response::Response};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{csv, figures::AssetFigures};
+use crate::{
+    controller::{
+        ApiError, App, Authenticated, BookReader, Success,
+        query::{self, Params, given},
+    },
+    domain::Party,
+    features::books::{
+        rules::{self, StatementFilter},
+        service::{Bookkeeper, GroupCursor, GroupPage, Grouping},
+    },
+    service::Error,
+};
+
+pub const PATH: &str = "/api/v1/admin/statement";
+pub const OWN_PATH: &str = "/api/v1/statement";
+const MAX_STEPS: u32 = 400;
+const RETRIEVED: &str = "Statement retrieved successfully";
+
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct MovementParams {
+    /// A date in UTC or an RFC 3339 time; inclusive.
+    from: Option<String>,
+    /// The same; exclusive.
+    to: Option<String>,
+    /// A code in any letter case, or `CODE:ISSUER`.
+    asset: Option<String>,
+    /// The delivery's `userId`, `sender` or `recipient`.
+    user_id: Option<String>,
+    driver_id: Option<String>,
+}
+
+impl MovementParams {
+    pub(super) fn into_filter(self) -> Result<StatementFilter, Error> {
+        Ok(StatementFilter {
+            period: query::period(self.from, self.to)?,
+            asset: query::asset(self.asset)?,
+            parties: query::parties(self.user_id, self.driver_id),
+            only_exceptions: false,
+        })
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct StatementParams {
+    /// A date in UTC or an RFC 3339 time; inclusive.
+    from: Option<String>,
+    /// The same; exclusive.
+    to: Option<String>,
+    /// A code in any letter case, or `CODE:ISSUER`.
+    asset: Option<String>,
+    /// The delivery's `userId`, `sender` or `recipient`.
+    user_id: Option<String>,
+    driver_id: Option<String>,
+    #[param(pattern = r"^\s*(driver|customer)?\s*$")]
+    group_by: Option<String>,
+    /// Of the groups.
+    #[param(value_type = Option<u16>, minimum = 1, maximum = 500, default = 50)]
+    limit: Option<String>,
+    /// The previous page's `nextCursor`.
+    cursor: Option<String>,
+    /// Divides the period into so many equal parts, for `held`.
+    #[param(value_type = Option<u16>, minimum = 1, maximum = 400)]
+    steps: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct OwnParams {
+    /// A date in UTC or an RFC 3339 time; inclusive.
+    from: Option<String>,
+    /// The same; exclusive.
+    to: Option<String>,
+    /// A code in any letter case, or `CODE:ISSUER`.
+    asset: Option<String>,
+}
+
+fn grouping(
+    group_by: Option<String>,
+    limit: Option<String>,
+    cursor: Option<String>,
+) -> Result<Option<Grouping>, Error> {
+    let by = given(
+        group_by,
+        "groupBy must be driver or customer",
+        |text| match text.to_lowercase().as_str() {
+            "driver" => Some(Party::Driver),
+            "customer" => Some(Party::Customer),
+            _ => None,
+        },
+    )?;
+    let after = given(
+        cursor,
+        "cursor must be a nextCursor from an earlier page, with the same groupBy",
+        |text| {
+            let text = String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(text).ok()?).ok()?;
+            let (draft, last_id) = by.and(text.split_once('>'))?;
+            Some(GroupCursor {
+                draft: draft.parse().ok(),
+                last_id: last_id.to_owned(),
+            })
+        },
+    )?;
+    let limit = query::page_size(limit)?.into();
+    Ok(by.map(|by| Grouping { by, after, limit }))
+}
+
+fn cursor_text(GroupCursor { draft, last_id }: GroupCursor) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(format!(
+        "{}>{last_id}",
+        draft.map(|id| id.to_string()).unwrap_or_default()
+    ))
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Group {
+    /// The driver's or customer's. Null for the escrows that name none.
+    #[schema(required)]
+    id: Option<String>,
+    assets: Vec<AssetFigures>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Statement {
+    assets: Vec<AssetFigures>,
+    /// With `groupBy`: one page, in order of id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    groups: Option<Vec<Group>>,
+    /// Null on the last page of groups.
+    #[schema(required)]
+    next_cursor: Option<String>,
+    /// How many escrows lack an amount, a date or their shares. What they do not say is left out.
+    unreadable: u64,
+    /// The first 100 of them.
+    unreadable_ids: Vec<String>,
+}
+
+impl Statement {
+    fn of(statement: rules::Statement, page: Option<GroupPage>) -> Self {
+        let (groups, next) = page.map(|it| (it.groups, it.next)).unzip();
+        let group = |(id, assets): (String, _)| Group {
+            id: Some(id).filter(|id| !id.is_empty()),
+            assets: AssetFigures::all(&assets),
+        };
+        let held = statement.held();
+        Self {
+            assets: statement
+                .assets
+                .iter()
+                .map(|(asset, it)| AssetFigures::of(asset, it, held.get(asset)))
+                .collect(),
+            groups: groups.map(|groups| groups.into_iter().map(group).collect()),
+            next_cursor: next.flatten().map(cursor_text),
+            unreadable: statement.unplaced.count,
+            unreadable_ids: statement.unplaced.first_ids,
+        }
+    }
+}
+
+/// Get a period's statement
+///
+/// Money belongs to the period in which it moved, unless that was closed. Open time reads every escrow, and may take up to a minute.
+#[utoipa::path(get, path = PATH, tag = "admin", operation_id = "getStatement", params(StatementParams),
+    responses((status = 200, description = "The statement", body = Success<Statement>)),
+)]
+pub async fn statement(
+    Extension(books): Extension<Bookkeeper>,
+    BookReader(call, _): BookReader,
+    params: Params<StatementParams>,
+) -> Result<Success<Statement>, ApiError> {
+    let StatementParams {
+        from,
+        to,
+        asset,
+        user_id,
+        driver_id,
+        group_by,
+        limit,
+        cursor,
+        steps,
+    } = query::accept(params)?;
+    let filter = MovementParams {
+        from,
+        to,
+        asset,
+        user_id,
+        driver_id,
+    }
+    .into_filter()?;
+    let invalid =
+        format!("steps must be a whole number from 1 to {MAX_STEPS}, and needs from and to");
+    let divide = |text: &str| {
+        filter.period.divide(
+            text.parse()
+                .ok()
+                .filter(|steps| (1..=MAX_STEPS).contains(steps))?,
+        )
+    };
+    let points = given(steps, &invalid, divide)?.unwrap_or_default();
+    let statement = match grouping(group_by, limit, cursor)? {
+        None => Statement::of(books.statement(&call, &filter, points).await?, None),
+        Some(grouping) => {
+            let (statement, page) = books
+                .grouped_statement(&call, &filter, points, grouping)
+                .await?;
+            Statement::of(statement, Some(page))
+        }
+    };
+    Ok(Success::new(RETRIEVED, statement))
+}
+
+/// Get your own statement
+///
+/// The money of which the caller was the driver or a customer. A driver's earnings are `released`, which is after fees and includes splits.
+#[utoipa::path(get, path = OWN_PATH, tag = "escrow", operation_id = "getOwnStatement", params(OwnParams),
+    responses((status = 200, description = "The statement", body = Success<Statement>)),
+)]
+pub async fn own_statement(
+    State(app): State<App>,
+    Extension(books): Extension<Bookkeeper>,
+    caller: Authenticated,
+    params: Params<OwnParams>,
+) -> Result<Success<Statement>, ApiError> {
+    let call = caller.begin(&app)?;
+    let caller = app.access.admit(&call).await?;
+    let OwnParams { from, to, asset } = query::accept(params)?;
+    let mut filter = MovementParams {
+        from,
+        to,
+        asset,
+        user_id: None,
+        driver_id: None,
+    }
+    .into_filter()?;
+    filter.parties.caller = Some(caller.user_id);
+    Ok(Success::new(
+        RETRIEVED,
+        Statement::of(books.clone().own_statement(call, filter).await?, None),
+    ))
+}
+
+/// Export a period's movements
+///
+/// One row for each, in order of time. If it fails halfway, the last row says so and the connection is cut.
+#[utoipa::path(get, path = "/api/v1/admin/movements.csv", tag = "admin", operation_id = "exportMovements", params(MovementParams),
+    responses((status = 200, description = "With a header row", body = String, content_type = "text/csv")),
+)]
+pub async fn movements(
+    Extension(books): Extension<Bookkeeper>,
+    BookReader(call, _): BookReader,
+    params: Params<MovementParams>,
+) -> Result<Response, ApiError> {
+    let filter = query::accept(params)?.into_filter()?;
+    Ok(csv::movements(
+        "movements.csv",
+        books.movements(&call, filter).await?,
+    ))
+}

@@ -1,0 +1,111 @@
+//! `/api/v1/admin/totals`.
+
+use std::collections::BTreeMap;
+
+use axum::Extension;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+use utoipa::{IntoParams, ToSchema};
+
+use crate::{
+    controller::{
+        ApiError, BookReader, Success,
+        query::{self, Params},
+    },
+    domain::Timestamp,
+    features::books::{
+        rules::{Figures, StatementFilter},
+        service::Bookkeeper,
+    },
+};
+
+pub const TOTALS_PATH: &str = "/api/v1/admin/totals";
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct PeriodParams {
+    /// Settled at or after this date or RFC 3339 time.
+    from: Option<String>,
+    /// Settled before it.
+    to: Option<String>,
+}
+
+/// Amounts are exact decimals, as text.
+#[skip_serializing_none]
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AssetTotals {
+    asset: String,
+    asset_issuer: Option<String>,
+    /// Now, whatever the period.
+    held: String,
+    /// To payees, after fees.
+    released: String,
+    refunded: String,
+    fees: String,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Totals {
+    assets: Vec<AssetTotals>,
+    /// How many escrows lack an amount, a date or their shares. What they do not say is left out.
+    unreadable: u64,
+}
+
+/// Total the escrows by asset
+///
+/// The figures are the statement's. It reads every escrow, and may take up to a minute.
+#[utoipa::path(get, path = TOTALS_PATH, tag = "admin", operation_id = "getTotals", params(PeriodParams),
+    responses((status = 200, description = "The totals", body = Success<Totals>)),
+)]
+pub async fn totals(
+    Extension(books): Extension<Bookkeeper>,
+    BookReader(call, _): BookReader,
+    params: Params<PeriodParams>,
+) -> Result<Success<Totals>, ApiError> {
+    let PeriodParams { from, to } = query::accept(params)?;
+    let filter = StatementFilter {
+        period: query::period(from, to)?,
+        ..StatementFilter::default()
+    };
+    let statement = books
+        .statement(&call, &filter, vec![Timestamp::MAX])
+        .await?;
+    let moved: BTreeMap<_, _> = statement
+        .assets
+        .iter()
+        .filter(|(_, figures)| figures.has_rows)
+        .collect();
+    let assets = statement
+        .held()
+        .into_iter()
+        .filter_map(|(asset, mut held)| {
+            let held = held
+                .pop()
+                .filter(|it| !it.is_zero() || moved.contains_key(asset))?;
+            let Figures {
+                released,
+                refunded,
+                fees,
+                ..
+            } = moved.get(asset).copied().cloned().unwrap_or_default();
+            let [held, released, refunded, fees] =
+                [held, released, refunded, fees].map(|sum| sum.to_string());
+            Some(AssetTotals {
+                asset: asset.code.clone(),
+                asset_issuer: asset.issuer.clone(),
+                held,
+                released,
+                refunded,
+                fees,
+            })
+        });
+    Ok(Success::new(
+        "Totals retrieved successfully",
+        Totals {
+            assets: assets.collect(),
+            unreadable: statement.unplaced.count,
+        },
+    ))
+}

@@ -1,0 +1,58 @@
+//! A period whose books are closed. Nothing changes or reopens it.
+
+use serde::{Deserialize, Serialize};
+
+use super::statement::{FiguresByAsset, Unplaced};
+use crate::domain::{ErrorCode, Id, Refusal, Timestamp};
+
+/// Every statement reads all of them. This allows a close a day for over ten years.
+pub const MAX_PERIODS: usize = 4000;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClosedPeriod {
+    /// From 1. It is the document's key, so of two closes at once only one is stored.
+    #[serde(rename = "_id")]
+    pub number: i32,
+    pub id: Id,
+    /// The `to` of the period before it.
+    pub from: Option<Timestamp>,
+    pub to: Timestamp,
+    pub closed_at: Timestamp,
+    pub closed_by: String,
+    pub note: Option<String>,
+    pub assets: FiguresByAsset,
+    /// The SHA-256 of its file, in hex. A preview has none.
+    pub checksum: Option<String>,
+    pub open_discrepancies: u64,
+    pub unplaced: Unplaced,
+    /// The times of its first and last rows.
+    pub row_times: Option<(Timestamp, Timestamp)>,
+}
+
+/// Where open time begins, given every closed period in order.
+pub fn open_from(closed: &[ClosedPeriod]) -> Timestamp {
+    closed.last().map_or(Timestamp::MIN, |it| it.to)
+}
+
+/// Whether the books can be closed up to this time. If they have been already, it returns that period.
+pub fn check_close(
+    closed: &[ClosedPeriod],
+    to: Timestamp,
+    now: Timestamp,
+) -> Result<Option<&ClosedPeriod>, Refusal> {
+    match closed.iter().find(|it| it.to == to) {
+        Some(same) => Ok(Some(same)),
+        None if to > now => Err(Refusal::Invalid("to must not be in the future".to_owned())),
+        None if to < open_from(closed) => {
+            let closed_up_to = open_from(closed).to_rfc3339();
+            let message =
+                format!("The books are closed up to {closed_up_to}, and nothing reopens them");
+            Err(Refusal::other(ErrorCode::PeriodClosed, message))
+        }
+        None if closed.len() >= MAX_PERIODS => Err(Refusal::Invalid(format!(
+            "{MAX_PERIODS} periods are closed, which is the limit"
+        ))),
+        None => Ok(None),
+    }
+}

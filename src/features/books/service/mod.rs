@@ -1,0 +1,82 @@
+//! Statements, their files, and closing a period.
+
+mod closing;
+mod groups;
+mod rows;
+mod scans;
+mod statements;
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::{Stream, StreamExt, stream};
+use tokio::{sync::Mutex, time::timeout_at};
+
+use self::scans::{Scans, hold_turn};
+pub use self::{
+    closing::{CLOSE_TIMEOUT, Close, Closed},
+    groups::{GroupCursor, GroupPage, Grouping},
+    rows::RowPage,
+};
+use super::store::{Ledger, ListExport};
+use crate::{
+    domain::{Deliveries, EscrowFilter, ListPage},
+    features::chain::ChainService,
+    service::{Call, Error, Services},
+    store::Store,
+};
+
+/// A statement of open time reads every escrow, so it gets longer than other requests.
+pub const STATEMENT_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long what a report has put aside in MongoDB is kept.
+const DRAFT_LIFETIME: Duration = Duration::from_secs(2 * 60 * 60);
+
+#[derive(Clone)]
+pub struct Bookkeeper {
+    store: Store,
+    ledger: Ledger,
+    scans: Arc<Scans>,
+    /// A close waits until the follower has read its whole period.
+    chain: Arc<ChainService>,
+    /// An instance makes one close at a time.
+    closing: Arc<Mutex<()>>,
+}
+
+impl Bookkeeper {
+    pub fn new(core: &Services, chain: Arc<ChainService>) -> Self {
+        Self {
+            store: core.store.clone(),
+            ledger: Ledger(core.store.runner.clone()),
+            scans: Arc::new(Scans::new(Arc::clone(&core.admission))),
+            chain,
+            closing: Arc::default(),
+        }
+    }
+
+    /// Every page of the list in turn, with its deliveries. The first is read at once, so that a failure there is an ordinary error.
+    pub async fn export(
+        &self,
+        call: &Call,
+        filter: EscrowFilter,
+    ) -> Result<impl Stream<Item = Result<(ListPage, Deliveries), Error>> + use<>, Error> {
+        let turn = self.scans.turn(call).await?;
+
+        let export = ListExport::start(self.store.escrows.clone(), filter);
+        let Ok(first) = timeout_at(call.deadline, export.next()).await else {
+            return Err(Error::Database(
+                "the escrows were not read in time".to_owned(),
+            ));
+        };
+        let (first, next) = first?;
+
+        let rest = stream::try_unfold(next, |export| async {
+            match export {
+                Some(export) => export.next().await.map(Some),
+                None => Ok(None),
+            }
+        });
+        Ok(hold_turn(
+            turn,
+            stream::iter([Ok(first)]).chain(self.scans.paced(rest)),
+        ))
+    }
+}

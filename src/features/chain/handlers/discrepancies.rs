@@ -1,0 +1,216 @@
+//! `/api/v1/admin/discrepancies`.
+
+use std::sync::Arc;
+
+use axum::{
+    Extension,
+    extract::{Request, State},
+};
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+use utoipa::{IntoParams, ToSchema};
+
+use crate::{
+    controller::{
+        Admin, ApiError, App, Authenticated, BookReader, Segment, Success,
+        body::{self, Field, required},
+        query::{self, NoParams, Params},
+    },
+    domain::{Amount, Id, Timestamp},
+    features::chain::{
+        rules::{self, DiscrepancyState, RaisedDiscrepancy},
+        service::ChainService,
+    },
+    service::Error,
+};
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct ListParams {
+    /// `acknowledged` lists those that a person has closed.
+    #[param(pattern = r"^\s*(open|acknowledged)?\s*$", default = "open")]
+    state: Option<String>,
+    #[param(value_type = Option<u16>, minimum = 1, maximum = 500, default = 50)]
+    limit: Option<String>,
+    /// The previous page's `nextCursor`.
+    #[param(pattern = r"^\s*([0-9a-fA-F]{24})?\s*$")]
+    cursor: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DiscrepancyPage {
+    /// Newest first.
+    entries: Vec<Discrepancy>,
+    /// Null on the last page.
+    #[schema(required)]
+    next_cursor: Option<Id>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DiscrepancyData {
+    discrepancy: Discrepancy,
+    /// Whether it was closed before this request, whose note is then not kept.
+    was_closed: bool,
+}
+
+/// List discrepancies
+///
+/// Where the chain and the books differ. It is empty unless payments are proved on chain.
+#[utoipa::path(get, path = "/api/v1/admin/discrepancies", tag = "admin", operation_id = "listDiscrepancies", params(ListParams),
+    responses((status = 200, description = "One page", body = Success<DiscrepancyPage>)),
+)]
+pub async fn list(
+    Extension(service): Extension<Arc<ChainService>>,
+    BookReader(call, _): BookReader,
+    params: Params<ListParams>,
+) -> Result<Success<DiscrepancyPage>, ApiError> {
+    let ListParams {
+        state,
+        limit,
+        cursor,
+    } = query::accept(params)?;
+    let state = query::given(state, "state must be open or acknowledged", |text| {
+        text.parse().ok()
+    })?;
+    let page = service
+        .discrepancies(
+            &call,
+            state.unwrap_or(DiscrepancyState::Open),
+            query::cursor(cursor)?,
+            query::page_size(limit)?,
+        )
+        .await?;
+    let page = DiscrepancyPage {
+        entries: page.items.into_iter().map(Into::into).collect(),
+        next_cursor: page.next_cursor,
+    };
+    Ok(Success::new("Discrepancies retrieved successfully", page))
+}
+
+#[derive(Deserialize, ToSchema)]
+pub struct AcknowledgeBody {
+    #[schema(value_type = String, max_length = 2000, pattern = r"\S", example = "Refunded by hand")]
+    note: Field,
+}
+
+/// Acknowledge a discrepancy
+///
+/// Keeps the note, and is audited. It closes any kind but `contract_shortfall`, and changes no escrow.
+#[utoipa::path(post, path = "/api/v1/admin/discrepancies/{id}/acknowledge", tag = "admin", operation_id = "acknowledgeDiscrepancy",
+    params(("id" = String, Path, pattern = r"^\s*[0-9a-fA-F]{24}\s*$", example = "507f1f77bcf86cd799439011")),
+    request_body = AcknowledgeBody,
+    responses((status = 200, description = "It is acknowledged", body = Success<DiscrepancyData>)),
+)]
+pub async fn acknowledge(
+    State(app): State<App>,
+    Extension(service): Extension<Arc<ChainService>>,
+    caller: Authenticated,
+    Segment(id): Segment,
+    params: Params<NoParams>,
+    http: Request,
+) -> Result<Success<DiscrepancyData>, ApiError> {
+    let body = body::read::<AcknowledgeBody>(http, caller.deadline).await;
+    let Admin(call, admin) = caller.into_admin(&app).await?;
+    query::accept(params)?;
+    let id = id
+        .parse()
+        .map_err(|_| Error::invalid("Invalid discrepancy id format"))?;
+    let note = required("note", body?.note.prose("note")?)?;
+    let closed = service.acknowledge(call, admin, id, note).await?;
+    let message = match (closed.was_open, &closed.discrepancy.acknowledged) {
+        (true, _) => "Discrepancy acknowledged successfully".to_owned(),
+        (false, Some(rules::Acknowledgement { by, note, .. })) => {
+            format!("It was already closed by {by}, who noted: {note}")
+        }
+        (false, None) => "It had already closed by itself".to_owned(),
+    };
+    Ok(Success::new(
+        message,
+        DiscrepancyData {
+            discrepancy: closed.discrepancy.into(),
+            was_closed: !closed.was_open,
+        },
+    ))
+}
+
+#[skip_serializing_none]
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Discrepancy {
+    id: Id,
+    /// `unrecorded_funding`, `settled_against_rules`, `contradicts_record`, `history_gap`,
+    /// `unexplained_transfer`, `unreadable_event`, `network_changed`, `contract_shortfall` or `wrong_payee`.
+    #[schema(example = "settled_against_rules")]
+    kind: String,
+    detail: String,
+    at: Timestamp,
+    escrow_id: Option<Id>,
+    /// The delivery for which an `unrecorded_funding` was first reported, and refused.
+    delivery_id: Option<Id>,
+    contract_id: Option<String>,
+    on_chain_id: Option<u64>,
+    transaction_hash: Option<String>,
+    /// What an `unrecorded_funding` paid in, or what a `contract_shortfall` lacks.
+    amount: Option<Amount>,
+    /// The same as text, of which JavaScript loses no digit.
+    amount_text: Option<String>,
+    asset: Option<String>,
+    asset_issuer: Option<String>,
+    payer: Option<String>,
+    acknowledged: Option<Acknowledgement>,
+    /// Present while its cause still holds, even if it was acknowledged.
+    is_outstanding: Option<bool>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Acknowledgement {
+    by: String,
+    note: String,
+    at: Timestamp,
+}
+
+impl From<RaisedDiscrepancy> for Discrepancy {
+    fn from(
+        RaisedDiscrepancy {
+            id,
+            at,
+            subject,
+            acknowledged,
+            refused_reports,
+            is_outstanding,
+        }: RaisedDiscrepancy,
+    ) -> Self {
+        let reports = refused_reports.iter().map(|it| {
+            format!(
+                ". {} reported it for the delivery {}, and was told: {}",
+                it.user_id, it.delivery, it.refusal
+            )
+        });
+        let (asset, issuer) = subject.asset.map(|it| (it.code, it.issuer)).unzip();
+        Self {
+            amount_text: subject.amount.as_ref().map(Amount::to_string),
+            id,
+            kind: subject.kind,
+            detail: std::iter::once(subject.detail).chain(reports).collect(),
+            delivery_id: refused_reports.first().map(|it| it.delivery),
+            at,
+            escrow_id: subject.escrow_id,
+            contract_id: subject.contract_id,
+            on_chain_id: subject.on_chain_id.and_then(|id| id.parse().ok()),
+            transaction_hash: subject.transaction_hash,
+            amount: subject.amount,
+            asset,
+            asset_issuer: issuer.flatten(),
+            acknowledged: acknowledged.map(|it| Acknowledgement {
+                by: it.by,
+                note: it.note,
+                at: it.at,
+            }),
+            payer: subject.payer,
+            is_outstanding: is_outstanding.then_some(true),
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! What a contract stores of an escrow, for an operator who has to decide about it.
+
+use std::sync::Arc;
+
+use axum::{
+    Extension,
+    extract::{Path, rejection::PathRejection},
+};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::{
+    controller::{
+        ApiError, BookReader, Success,
+        query::{self, NoParams, Params},
+    },
+    domain::whole_number,
+    features::chain::service::ChainService,
+    service::Error,
+};
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ChainRecord {
+    /// The contract's own word, such as `Locked`, `Holdback`, `Paused`, `Released`, `Refunded` or `Split`.
+    status: String,
+    amount_text: String,
+    /// The id of the token's contract.
+    token: String,
+    payer: String,
+    driver: String,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct ChainRecordData {
+    record: ChainRecord,
+}
+
+/// Read an escrow as its contract stores it
+///
+/// Only under proof, and for a listed contract.
+#[utoipa::path(get, path = "/api/v1/admin/contracts/{contractId}/escrows/{onChainId}", tag = "admin", operation_id = "getChainRecord",
+    params(("contractId" = String, Path, example = "CEXAMPLE"), ("onChainId" = String, Path, pattern = r"^\s*[0-9]{1,20}\s*$", example = "1")),
+    responses((status = 200, description = "The contract's record", body = Success<ChainRecordData>)),
+)]
+pub async fn chain_record(
+    Extension(service): Extension<Arc<ChainService>>,
+    BookReader(call, _): BookReader,
+    path: Result<Path<(String, String)>, PathRejection>,
+    params: Params<NoParams>,
+) -> Result<Success<ChainRecordData>, ApiError> {
+    query::accept(params)?;
+    let name = path
+        .ok()
+        .and_then(|Path((contract, number))| Some((contract, whole_number(number.trim())?)));
+    let (contract, number) =
+        name.ok_or_else(|| Error::invalid("The path must have a contract id and a whole number"))?;
+    let stored = service
+        .record_on_chain(&call, contract.trim(), number)
+        .await?;
+    let record = ChainRecord {
+        status: stored.status(),
+        amount_text: stored.amount().to_string(),
+        token: stored.token(),
+        payer: stored.payer(),
+        driver: stored.driver(),
+    };
+    Ok(Success::new(
+        "Record retrieved successfully",
+        ChainRecordData { record },
+    ))
+}

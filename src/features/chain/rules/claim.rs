@@ -1,0 +1,170 @@
+//! Whether a transaction did what a caller claims.
+
+use crate::domain::{
+    Asset, ChainEvent, Delivery, Deposit, Effect, Escrow, Fund, Operation, Refusal, State, mismatch,
+};
+
+/// Finds the funding's event among a transaction's, and completes the funding with what it proves.
+pub fn prove_funding<'a>(
+    funding: &Fund,
+    events: &'a [ChainEvent],
+) -> Result<(Fund, &'a ChainEvent), Refusal> {
+    let mut candidates = fundings_in(&funding.contract_id, events)
+        .filter(|(event, _)| funding.on_chain_id.is_none_or(|id| id == event.on_chain_id));
+    let (event, deposit) = match (candidates.next(), candidates.next(), funding.on_chain_id) {
+        (Some((event, deposit)), None, _) => (event, deposit.clone().or_else(mismatch)?),
+        (Some(_), Some(_), _) => {
+            return mismatch("it funds several escrows; say which with onChainId");
+        }
+        (None, _, Some(id)) => {
+            return mismatch(format!("it does not fund onChainId {id} of that contract"));
+        }
+        (None, _, None) => return mismatch("it funds no escrow of that contract"),
+    };
+    let Deposit {
+        amount,
+        asset,
+        payer,
+    } = deposit;
+    if amount != funding.amount {
+        return mismatch(format!("its amount is {amount}, not {}", funding.amount));
+    }
+    let claimed = funding.named_asset();
+    if !asset.is_meant_by(&claimed) {
+        return mismatch(format!("its asset and issuer are {asset}, not {claimed}"));
+    }
+    if let Some(claimed) = funding
+        .funded_by
+        .as_ref()
+        .filter(|claimed| **claimed != payer)
+    {
+        return mismatch(format!("its payer is {payer}, not {claimed}"));
+    }
+    let proved = Fund {
+        on_chain_id: Some(event.on_chain_id),
+        asset_issuer: asset.issuer,
+        funded_by: Some(payer),
+        ..funding.clone()
+    };
+    Ok((proved, event))
+}
+
+/// What `users` says of the account that paid.
+pub struct Wallets {
+    pub callers_own: Option<String>,
+    pub is_payer_someone_elses: bool,
+}
+
+impl Wallets {
+    /// A customer, unlike staff, is not trusted to report only their own payment.
+    pub fn check_payer(&self, payer: &str) -> Result<(), Refusal> {
+        if self.callers_own.as_ref().is_some_and(|own| own != payer) || self.is_payer_someone_elses
+        {
+            return Err(Refusal::Forbidden(
+                "This funding was not paid from your wallet",
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// Anyone can issue an asset called USDC, so someone who is trusted must have named its issuer: the operator
+/// in `allowed`, the delivery, or staff in their request.
+pub fn check_asset(
+    asset: &Asset,
+    allowed: &[Asset],
+    delivery: Option<&Delivery>,
+    is_named_by_staff: bool,
+) -> Result<(), Refusal> {
+    let is_agreed = delivery
+        .and_then(Delivery::agreed_asset)
+        .is_some_and(|it| it.issuer.is_some());
+    match allowed {
+        [] if asset.is_native() || is_agreed || is_named_by_staff => Ok(()),
+        [] => mismatch(format!(
+            "neither STELLAR_ASSETS nor the delivery names the issuer of {asset}; staff may name it as assetIssuer"
+        )),
+        _ if allowed.iter().any(|it| it.is_meant_by(asset)) => Ok(()),
+        _ => mismatch(format!("its asset {asset} is not one of STELLAR_ASSETS")),
+    }
+}
+
+/// Finds the event that settled this on-chain escrow, if it shares the money out as `claim` says.
+pub fn prove_settlement<'a>(
+    claim: &Operation,
+    contract_id: &str,
+    on_chain_id: u64,
+    events: &'a [ChainEvent],
+) -> Result<&'a ChainEvent, Refusal> {
+    let ours = events
+        .iter()
+        .filter(|event| event.contract_id == contract_id && event.on_chain_id == on_chain_id);
+    for event in ours {
+        let payout = match &event.effect {
+            Effect::Settled(payout) => payout,
+            Effect::Unknown(why) => return mismatch(why),
+            Effect::Funded(_) | Effect::Disputed => continue,
+        };
+        let shares = payout.clone().or_else(mismatch)?.shares;
+        let is_as_claimed = match claim {
+            Operation::Release { .. } => shares.state() == State::Released,
+            Operation::Refund { .. } => shares.state() == State::Refunded,
+            Operation::Resolve(resolution) => resolution.payer_amount == shares.payer_amount,
+            _ => false,
+        };
+        return if is_as_claimed {
+            Ok(event)
+        } else {
+            mismatch(format!("it pays {shares}"))
+        };
+    }
+    mismatch(format!(
+        "it does not settle onChainId {on_chain_id} of the escrow's contract"
+    ))
+}
+
+/// The escrow's number on chain, given the events of its funding transaction. Of several fundings,
+/// or if the escrow names no contract, it must be the only one with the escrow's terms.
+pub fn on_chain_id_from_funding(
+    escrow: &Escrow,
+    contract: &str,
+    events: &[ChainEvent],
+) -> Option<u64> {
+    let mut fundings: Vec<&ChainEvent> = fundings_in(contract, events)
+        .map(|(event, _)| event)
+        .collect();
+    if fundings.len() > 1 || escrow.names_no_contract() {
+        fundings.retain(|event| event.check_terms(escrow).is_ok());
+    }
+    if let [only] = fundings[..] {
+        Some(only.on_chain_id)
+    } else {
+        None
+    }
+}
+
+/// The number of the only settlement among a transaction's events that has the escrow's terms.
+pub fn on_chain_id_from_settlement(
+    escrow: &Escrow,
+    contract: &str,
+    events: &[ChainEvent],
+) -> Option<u64> {
+    let fits = |it: &&ChainEvent| {
+        it.payout().is_some() && it.contract_id == contract && it.check_terms(escrow).is_ok()
+    };
+    if let [only] = Vec::from_iter(events.iter().filter(fits))[..] {
+        Some(only.on_chain_id)
+    } else {
+        None
+    }
+}
+
+fn fundings_in<'a>(
+    contract_id: &str,
+    events: &'a [ChainEvent],
+) -> impl Iterator<Item = (&'a ChainEvent, &'a Result<Deposit, String>)> {
+    events.iter().filter_map(move |event| match &event.effect {
+        Effect::Funded(deposit) if event.contract_id == contract_id => Some((event, deposit)),
+        _ => None,
+    })
+}

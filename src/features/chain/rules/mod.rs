@@ -1,0 +1,18 @@
+//! Whether a transaction did what is claimed, and the changes that only the chain reports. Nothing here does I/O.
+
+mod claim;
+mod discrepancy;
+mod dispute;
+mod link;
+mod waiting;
+
+pub use self::{
+    claim::{
+        Wallets, check_asset, on_chain_id_from_funding, on_chain_id_from_settlement, prove_funding,
+        prove_settlement,
+    },
+    discrepancy::{Acknowledgement, DiscrepancyState, RaisedDiscrepancy, RefusedReport},
+    dispute::Dispute,
+    link::Link,
+    waiting::{MAX_WAITING_PER_CUSTOMER, MAX_WAITING_PER_STAFF, WaitingFunding},
+};

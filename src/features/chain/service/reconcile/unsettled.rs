@@ -1,0 +1,59 @@
+//! The escrows that are not settled, page by page.
+
+use crate::{
+    domain::{Escrow, EscrowFilter, ListCursor, State},
+    features::chain::store::ChainStore,
+    runtime::RoundError,
+    service::step_deadline,
+};
+
+pub const PAGE_SIZE: u16 = 1000;
+
+pub struct Unsettled {
+    /// Taken from the end, so that an escrow which moves on meanwhile is not counted twice.
+    states: Vec<State>,
+    cursor: Option<ListCursor>,
+}
+
+impl Default for Unsettled {
+    fn default() -> Self {
+        Self {
+            states: vec![
+                State::Pending,
+                State::Locked,
+                State::Expired,
+                State::Disputed,
+            ],
+            cursor: None,
+        }
+    }
+}
+
+impl Unsettled {
+    pub async fn next(&mut self, store: &ChainStore) -> Result<Option<Vec<Escrow>>, RoundError> {
+        let Some(state) = self.states.last().cloned() else {
+            return Ok(None);
+        };
+        let filter = EscrowFilter {
+            state: Some(state.clone()),
+            ..EscrowFilter::default()
+        };
+        let mut page = store
+            .escrows
+            .list(filter, self.cursor, PAGE_SIZE, step_deadline())
+            .await?;
+        // A list has no place for one whose `createdAt` is text, though it can be read.
+        for id in page.unreadable.iter().filter_map(|id| id.parse().ok()) {
+            page.escrows.extend(
+                store
+                    .escrows
+                    .readable(id, step_deadline())
+                    .await?
+                    .filter(|it| it.state == state),
+            );
+        }
+        self.cursor = page.next;
+        self.states.pop_if(|_| page.next.is_none());
+        Ok(Some(page.escrows))
+    }
+}

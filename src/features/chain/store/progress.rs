@@ -1,0 +1,92 @@
+//! How far the follower and reconciliation have come, in `escrow_state`.
+
+use bson::{RawBson, rawdoc};
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use crate::{
+    domain::{Id, Timestamp},
+    store::driver::{DbError, Runner, STATE, StoreError, Write},
+};
+
+const RECONCILIATION: &str = "reconciliation";
+
+/// How far one contract's events have been read.
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FollowerPosition {
+    pub cursor: String,
+    pub ledgers_behind: u32,
+    /// Everything before this time has been read.
+    pub read_until: Timestamp,
+    /// The passphrase of the network that was read.
+    pub network: Option<String>,
+    /// Whether the node is on another chain now, so that the cursor means nothing there.
+    #[serde(default)]
+    pub is_lost: bool,
+}
+
+#[derive(Clone)]
+pub struct FollowerPositions(pub Runner);
+
+impl FollowerPositions {
+    pub async fn get(
+        &self,
+        contract: &str,
+        deadline: Instant,
+    ) -> Result<Option<FollowerPosition>, StoreError> {
+        self.0
+            .find_by_id(STATE, format!("follower {contract}"), deadline)
+            .await
+    }
+
+    /// Cursors sort as text, so neither a lagging node nor a second follower can move it back.
+    pub async fn advance(
+        &self,
+        contract: &str,
+        position: FollowerPosition,
+        deadline: Instant,
+    ) -> Result<(), StoreError> {
+        let change = rawdoc! {
+            "$max": { "cursor": position.cursor },
+            "$set": { "ledgersBehind": i64::from(position.ledgers_behind), "readUntil": position.read_until.0, "network": position.network.map_or(RawBson::Null, RawBson::from), "isLost": position.is_lost },
+        };
+        self.0
+            .write(
+                STATE,
+                Write::upsert(&format!("follower {contract}"), change),
+                deadline,
+            )
+            .await
+    }
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LastRound {
+    pub began_at: Timestamp,
+    /// Where the pass over all escrows goes on.
+    pub after: Option<Id>,
+}
+
+#[derive(Clone)]
+pub struct Reconciliations(pub Runner);
+
+impl Reconciliations {
+    pub async fn last(&self, deadline: Instant) -> Result<Option<LastRound>, StoreError> {
+        self.0
+            .find_by_id(STATE, RECONCILIATION.to_owned(), deadline)
+            .await
+    }
+
+    pub async fn finish(&self, round: LastRound, deadline: Instant) -> Result<(), StoreError> {
+        let fields = bson::serialize_to_raw_document_buf(&round).map_err(DbError::from)?;
+        self.0
+            .write(
+                STATE,
+                Write::upsert(RECONCILIATION, rawdoc! { "$set": fields }),
+                deadline,
+            )
+            .await
+    }
+}

@@ -1,0 +1,95 @@
+//! Sets a contract's records aside after its network was reset, so that its id and its escrow numbers
+//! can be used again. Nothing is erased, and each step can be repeated.
+
+use bson::{Document, doc};
+use futures_util::TryStreamExt;
+
+use super::numbers::NUMBERS;
+use crate::{
+    domain::AuditEntry,
+    store::{
+        audit,
+        driver::{AUDIT, DISCREPANCIES, Database, DbError, ESCROWS, STATE, StoreError, commands},
+    },
+};
+
+/// Returns how many escrows name the contract. With an `entry` to audit it by, they are given `retired_id`.
+pub async fn retire(
+    db: &Database,
+    contract: &str,
+    retired_id: &str,
+    entry: Option<AuditEntry>,
+) -> Result<u64, StoreError> {
+    let count = db
+        .bounded(
+            db.collection(ESCROWS)
+                .count_documents(doc! { "contractId": contract }),
+        )
+        .await?;
+    if let Some(entry) = entry {
+        commands::send_one(db, AUDIT, audit::upsert(&entry, None)?).await?;
+        set_aside(db, contract, retired_id).await?;
+    }
+    Ok(count)
+}
+
+async fn set_aside(db: &Database, contract: &str, retired_id: &str) -> Result<(), DbError> {
+    // `$inc` fails on a version that is not a number.
+    let unusable =
+        doc! { "contractId": contract, "__v": { "$exists": true, "$not": { "$type": "number" } } };
+    db.collection(ESCROWS)
+        .update_many(unusable, doc! { "$set": { "__v": 0 } })
+        .await?;
+    let rename = doc! { "$set": { "contractId": retired_id }, "$currentDate": { "updatedAt": true }, "$inc": { "__v": 1 } };
+    db.collection(ESCROWS)
+        .update_many(doc! { "contractId": contract }, rename)
+        .await?;
+
+    // A proved change's `_id` starts with its contract and a space, and keeps its number taken.
+    let its_numbers =
+        doc! { "_id": { "$gte": format!("{contract} "), "$lt": format!("{contract}!") } };
+    db.collection(NUMBERS)
+        .delete_many(its_numbers.clone())
+        .await?;
+    move_under_new_ids(db, AUDIT, its_numbers, |entry| {
+        Some(doc! { "_id": entry.get("id")? })
+    })
+    .await?;
+    let closed = |found: &Document| {
+        let id = found.get("order")?;
+        Some(
+            doc! { "_id": id, "isOpen": false, "isWaiting": false, "isStanding": false, "retiredAs": retired_id },
+        )
+    };
+    let discrepancies = doc! { "subject.contractId": contract, "retiredAs": { "$exists": false } };
+    move_under_new_ids(db, DISCREPANCIES, discrepancies, closed).await?;
+
+    // Last, so that the follower stays stopped until the rest is done.
+    db.collection(STATE)
+        .delete_one(doc! { "_id": format!("follower {contract}") })
+        .await?;
+    Ok(())
+}
+
+/// Stores each match again with these `changes`, which include its `_id`, and so frees the old one.
+pub async fn move_under_new_ids(
+    db: &Database,
+    collection: &str,
+    filter: Document,
+    changes: impl Fn(&Document) -> Option<Document>,
+) -> Result<(), DbError> {
+    let collection = db.handle.collection::<Document>(collection);
+    let mut found = collection.find(filter).await?;
+    while let Some(mut document) = found.try_next().await? {
+        let old = doc! { "_id": document.get("_id") };
+        if let Some(changes) = changes(&document) {
+            document.extend(changes);
+            collection
+                .replace_one(doc! { "_id": document.get("_id") }, &document)
+                .upsert(true)
+                .await?;
+        }
+        collection.delete_one(old).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,128 @@
+//! One attempt to send one event, and when to try again.
+
+use std::{sync::Arc, time::Duration};
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use tracing::{Instrument, error, field::Empty, info_span};
+
+use super::{
+    metrics::WebhookMetrics,
+    receiver::{Receiver, SendFailure},
+    store::{Retry, WebhookStore},
+};
+use crate::{
+    domain::Timestamp,
+    runtime::telemetry::TraceContext,
+    service::step_deadline,
+    store::{StoredEvent, driver::StoreError},
+};
+
+const MAX_DELAY: Duration = Duration::from_secs(2 * 60 * 60);
+/// Jitter adds up to as much again, so the first retry comes after 3.5 to 7 s.
+const DELAYS: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(3500))
+    .with_factor(3.0)
+    .with_max_delay(MAX_DELAY)
+    .with_jitter()
+    .without_max_times();
+const GIVE_UP_AFTER: Duration = Duration::from_secs(3 * 24 * 60 * 60);
+
+#[derive(Clone)]
+pub struct Courier {
+    pub receiver: Arc<Receiver>,
+    pub store: WebhookStore,
+    pub metrics: WebhookMetrics,
+}
+
+impl Courier {
+    /// Returns the receiver's failure, if any, once a retry for it has been stored. `earlier` is the
+    /// retry that this attempt is.
+    pub async fn send(
+        &self,
+        event: StoredEvent,
+        earlier: Option<Retry>,
+    ) -> Result<Option<SendFailure>, StoreError> {
+        let failure = self.send_traced(&event).await.err();
+        let is_too_old = earlier
+            .as_ref()
+            .is_some_and(|retry| retry.first_failed_at.elapsed() > GIVE_UP_AFTER);
+        let result = match (&failure, &earlier) {
+            (Some(failure), _) if !is_too_old => {
+                self.store
+                    .retries
+                    .save(&self.next_retry(event, earlier, failure), step_deadline())
+                    .await?;
+                "failed"
+            }
+            (Some(failure), Some(retry)) => {
+                self.store.retries.remove(retry, step_deadline()).await?;
+                error!(receiver = self.receiver.number, event_id = %event.id, cause = failure.message, "Gave up on a webhook");
+                "abandoned"
+            }
+            (_, Some(retry)) => self
+                .store
+                .retries
+                .remove(retry, step_deadline())
+                .await
+                .map(|()| "sent")?,
+            (_, None) => "sent",
+        };
+        self.count(result, 1);
+        Ok(failure)
+    }
+
+    async fn send_traced(&self, event: &StoredEvent) -> Result<(), SendFailure> {
+        let (id, receiver) = (event.id.to_string(), self.receiver.number as i64);
+        let span = event.trace.adopt(info_span!(
+            "webhook",
+            otel.kind = "client",
+            otel.status_code = Empty,
+            event_id = id,
+            receiver
+        ));
+        let trace = if span.is_disabled() {
+            event.trace.clone()
+        } else {
+            TraceContext::of(&span)
+        };
+        let result = self
+            .receiver
+            .send(&id, event.body.clone(), &trace)
+            .instrument(span.clone())
+            .await;
+        span.record("otel.status_code", result.is_err().then_some("error"));
+        result
+    }
+
+    pub fn count(&self, result: &str, attempts: u64) {
+        let labels = [
+            ("receiver", self.receiver.number.to_string()),
+            ("result", result.to_owned()),
+        ];
+        self.metrics
+            .attempts
+            .get_or_create(&labels)
+            .inc_by(attempts);
+    }
+
+    fn next_retry(
+        &self,
+        event: StoredEvent,
+        earlier: Option<Retry>,
+        failure: &SendFailure,
+    ) -> Retry {
+        let now = Timestamp::now();
+        let (failures, first_failed_at) =
+            earlier.map_or((0, now), |retry| (retry.failures, retry.first_failed_at));
+        let delay = DELAYS.build().nth(failures as usize).unwrap_or(MAX_DELAY);
+        let asked = failure.retry_after.unwrap_or_default().min(GIVE_UP_AFTER);
+        Retry {
+            receiver: self.receiver.id.clone(),
+            event,
+            failures: failures.saturating_add(1),
+            first_failed_at,
+            due_at: now.plus(delay.max(asked)),
+            is_as_asked: !asked.is_zero(),
+        }
+    }
+}

@@ -1,0 +1,324 @@
+//! The one flow of every change to an escrow: lock, validate, update, unlock.
+
+mod locate;
+mod outcome;
+mod preview;
+
+use std::sync::Arc;
+
+use tokio::time::{Instant, sleep};
+use tracing::{Instrument, info_span, warn};
+
+use self::outcome::Named;
+pub use self::outcome::{Attempt, count_from_zero};
+use super::{
+    admission::Admission,
+    audit_queue::AuditQueue,
+    auth::Access,
+    call::{Call, detached},
+    error::Error,
+    reads::Reads,
+    verifier::{Verified, Verifier, Written},
+};
+use crate::{
+    domain::{
+        Action, Actor, Caller, Command, Decision, Escrow, EscrowRef, LockEvent, LockWait, Policy,
+        Refusal, Request, Stamp, TxHash, decide,
+    },
+    redis::{Lock, LockError, Locks},
+    runtime::Metrics,
+    store::{Applied, Store, driver::StoreError},
+};
+
+impl EscrowService {
+    /// Applies one command to one escrow, exactly once.
+    async fn apply(&self, command: &mut Command, deadline: Instant) -> Result<Applied, Error> {
+        // Lock the escrow in Redis, with `SET NX PX`.
+        let lock = match self.lock(command, deadline).await? {
+            Locking::Proceed(lock) => lock,
+            Locking::AppliedByHolder(escrow) => return Ok(Applied::replay(*escrow)),
+        };
+
+        // Read the escrow, validate the command with `domain::decide`, and write it, all in one transaction.
+        // MongoDB refuses the write if the escrow has changed since the read, so even a lost lock pays nobody twice.
+        let result = self.update(command, deadline).await;
+
+        // Unlock. The Lua script deletes the key only if it still holds our token.
+        if let Some(lock) = lock {
+            lock.unlock(deadline).await;
+        }
+
+        result
+    }
+}
+
+#[derive(Clone)]
+pub struct EscrowService {
+    pub access: Arc<Access>,
+    pub admission: Arc<Admission>,
+    pub reads: Arc<Reads>,
+    pub store: Store,
+    pub locks: Arc<Locks>,
+    /// In development, changes go on without a lock while Redis is away.
+    pub needs_redis: bool,
+    /// None unless payments are proved on chain.
+    pub verifier: Option<Arc<dyn Verifier>>,
+    pub audit: AuditQueue,
+    pub metrics: Arc<Metrics>,
+    pub policy: Policy,
+}
+
+/// A request that could not be read, with what it named.
+pub struct BadRequest {
+    pub error: Box<Error>,
+    pub target: Option<EscrowRef>,
+    pub hash: Option<TxHash>,
+}
+
+/// How the wait for a lock ended, if not in an error.
+enum Locking {
+    /// The lock is ours. There is none if Redis is away in development.
+    Proceed(Option<Lock>),
+    /// Whoever held the lock applied this very command.
+    AppliedByHolder(Box<Escrow>),
+}
+
+/// From a caller's request to [`EscrowService::apply`].
+impl EscrowService {
+    /// Applies a request, and reports how it went. One that could not even be read is reported too.
+    pub async fn submit(
+        self: Arc<Self>,
+        call: Call,
+        action: Action,
+        request: Result<Request, BadRequest>,
+    ) -> Result<Applied, Error> {
+        // A task of its own, so that a client that hangs up cannot stop the change halfway.
+        detached(async move {
+            let began = Instant::now();
+            let attempt = self.attempt_request(&call, action, request).await;
+            self.report(action, began, attempt)
+        })
+        .await
+    }
+
+    pub async fn attempt_request(
+        &self,
+        call: &Call,
+        action: Action,
+        request: Result<Request, BadRequest>,
+    ) -> Attempt {
+        let named = Named::by(&request);
+
+        let caller = match self.access.admit(call).await {
+            Ok(caller) => caller,
+            Err(error) => {
+                return named.refused(
+                    call.entry(action.name(), call.claimed.caller.clone()),
+                    error,
+                );
+            }
+        };
+
+        let request = request.map_err(|bad| *bad.error);
+        let mut command = match self.command(call, caller.clone(), action, request).await {
+            Ok(command) => command,
+            Err(error) => return named.refused(call.entry(action.name(), caller), error),
+        };
+
+        let mut attempt = self.verify_and_apply(&command, call.deadline).await;
+        // A funding names only its delivery, for which the backend may have made an escrow already.
+        if let Err(Error::Refused(Refusal::DeliveryHasEscrow(other))) = attempt.result {
+            command.escrow_id = other;
+            attempt = self.verify_and_apply(&command, call.deadline).await;
+        }
+
+        attempt.entry.contract_id = named.contract_id;
+        self.add_details(&mut attempt.result, &caller, named.hash, call.deadline)
+            .await;
+        attempt
+    }
+
+    /// Checks the caller's role, and finds the escrow that the request names.
+    pub async fn command(
+        &self,
+        call: &Call,
+        caller: Caller,
+        action: Action,
+        request: Result<Request, Error>,
+    ) -> Result<Command, Error> {
+        caller.may_ask_for(action, self.policy)?;
+
+        let Request {
+            target,
+            operation,
+            evidence,
+        } = request?;
+        let escrow_id = self
+            .locate(target, evidence.as_ref(), &caller, call.deadline)
+            .await?;
+
+        Ok(Command {
+            escrow_id,
+            actor: Actor::Caller(caller),
+            operation,
+            evidence,
+            policy: self.policy,
+            request_id: call.request_id.clone(),
+            lock_wait: LockWait::default(),
+            is_preview: false,
+        })
+    }
+
+    /// The verifier is asked before the lock is taken, because it may be slow.
+    async fn verify_and_apply(&self, command: &Command, deadline: Instant) -> Attempt {
+        let Some(verifier) = &self.verifier else {
+            return self.attempt(command.clone(), deadline).await;
+        };
+
+        let (verified, before) = match verifier.verify(command, deadline).await {
+            Ok(Verified::Proceed { command, before }) => (command, before),
+            Ok(Verified::Replay(escrow)) => {
+                return Attempt::of(command, Ok(Applied::replay(*escrow)));
+            }
+            Err(error) => return Attempt::of(command, Err(error)),
+        };
+
+        let mut attempt = self.attempt(Command::clone(&verified), deadline).await;
+
+        let written = Written {
+            command: &verified,
+            before: before.as_deref(),
+            result: &attempt.result,
+        };
+        if let Err(error) = verifier.follow_up(written, deadline).await {
+            attempt.result = Err(error);
+        }
+        attempt
+    }
+
+    /// Applies a command that needs no verifying, and notes how it went.
+    pub async fn attempt(&self, mut command: Command, deadline: Instant) -> Attempt {
+        let result = self.apply(&mut command, deadline).await;
+        Attempt::of(&command, result)
+    }
+
+    /// The same service with another verifier.
+    pub fn verified_by(&self, verifier: Arc<dyn Verifier>) -> Self {
+        Self {
+            verifier: Some(verifier),
+            ..self.clone()
+        }
+    }
+}
+
+/// The steps of [`EscrowService::apply`].
+impl EscrowService {
+    /// Notes in the command how long the lock took, for its audit entry.
+    async fn lock(&self, command: &mut Command, deadline: Instant) -> Result<Locking, Error> {
+        let began = Instant::now();
+        let span = info_span!("lock wait", escrow_id = %command.escrow_id);
+        let locking = self
+            .lock_with_retries(command, deadline)
+            .instrument(span)
+            .await;
+
+        let waited = began.elapsed();
+        self.metrics.lock_wait_seconds.observe(waited.as_secs_f64());
+        command.lock_wait.millis = u32::try_from(waited.as_millis()).unwrap_or(u32::MAX);
+        locking
+    }
+
+    async fn lock_with_retries(
+        &self,
+        command: &mut Command,
+        deadline: Instant,
+    ) -> Result<Locking, Error> {
+        let mut delays = self.locks.retry_delays();
+        loop {
+            let cause = match self.locks.try_lock(command.escrow_id, deadline).await {
+                Ok(lock) => return Ok(Locking::Proceed(Some(lock))),
+                Err(cause) => cause,
+            };
+            if !self.needs_redis && !matches!(cause, LockError::HeldByOther) {
+                self.locks.count_failure(cause.cause());
+                warn!(escrow_id = %command.escrow_id, %cause, "Going on without a lock, on the database's guard alone");
+                return Ok(Locking::Proceed(None));
+            }
+
+            // A replay or a refusal needs no lock. So a storm on one escrow ends in one success and
+            // many conflicts, and not in time-outs.
+            command.lock_wait.event = Some(LockEvent::Waited);
+            match self.decide_without_lock(command, deadline).await {
+                Ok(Decision::Replay(escrow)) => return Ok(Locking::AppliedByHolder(escrow)),
+                Err(refusal @ Error::Refused(_)) => return Err(refusal),
+                // MongoDB used up the time, so neither the lock nor Redis is to blame.
+                Err(stall) if Instant::now() >= deadline => return Err(stall),
+                // A failed read says nothing about the escrow, so the wait goes on.
+                Ok(Decision::Apply(_)) | Err(_) => {}
+            }
+
+            let is_worth_waiting = !matches!(cause, LockError::BreakerOpen);
+            match delays.next() {
+                Some(delay) if is_worth_waiting && Instant::now() + delay < deadline => {
+                    sleep(delay).await
+                }
+                _ => {
+                    self.locks.count_failure(cause.cause());
+                    command.lock_wait.event = Some(LockEvent::Failed);
+                    return Err(Error::Lock {
+                        key: Locks::key(command.escrow_id),
+                        cause,
+                    });
+                }
+            }
+        }
+    }
+
+    async fn decide_without_lock(
+        &self,
+        command: &Command,
+        deadline: Instant,
+    ) -> Result<Decision, Error> {
+        let facts = self.store.writer.facts(command, deadline).await?;
+        Ok(decide(command, &facts, Stamp::now())?)
+    }
+
+    async fn update(&self, command: &Command, deadline: Instant) -> Result<Applied, Error> {
+        // Boxed, so that every request does not carry this future's several kilobytes from its start.
+        let applied = Box::pin(self.write(command, deadline))
+            .instrument(info_span!("commit"))
+            .await?;
+
+        // Only settled escrows are cached.
+        if applied.was_settled {
+            self.reads.cache.clear(&applied.escrow).await;
+        }
+        Ok(applied)
+    }
+
+    async fn write(&self, command: &Command, deadline: Instant) -> Result<Applied, Error> {
+        let began = Instant::now();
+        let slots_taken = self.admission.slots.taken();
+        let result = self.store.writer.update(command.clone(), deadline).await;
+
+        // A refusal, or an escrow that someone else holds, says nothing about how much MongoDB can take.
+        if result.is_ok() || Instant::now() >= deadline {
+            self.admission
+                .slots
+                .note_write(began.elapsed(), slots_taken);
+        }
+
+        // The hash may have been used by a change that a correction has undone since.
+        if let Err(StoreError::Refused(Refusal::HashReused)) = &result
+            && let Some(evidence) = &command.evidence
+            && self
+                .store
+                .audit
+                .free_if_undone(evidence.idempotency_key(), deadline)
+                .await?
+        {
+            return Ok(self.store.writer.update(command.clone(), deadline).await?);
+        }
+        Ok(result?)
+    }
+}

@@ -1,0 +1,183 @@
+//! Reading escrows: one by its name, or a page of the list.
+
+use tokio::time::Instant;
+
+use super::{
+    admission::{Share, Turns},
+    call::Call,
+    error::Error,
+};
+use crate::{
+    domain::{Caller, Escrow, EscrowFilter, EscrowRef, Id, ListCursor, ListPage, Parties, Refusal},
+    redis::Cache,
+    store::{Found, Store},
+};
+
+const OPERATORS_LISTS: Share = Share {
+    in_all: 8,
+    per_caller: 4,
+};
+const PUBLIC_LISTS: Share = Share {
+    in_all: 8,
+    per_caller: 1,
+};
+
+pub struct Reads {
+    store: Store,
+    pub cache: Cache,
+    lists: Turns,
+}
+
+impl Reads {
+    pub fn new(store: Store, cache: Cache) -> Self {
+        Self {
+            store,
+            cache,
+            lists: Turns::new(OPERATORS_LISTS, PUBLIC_LISTS),
+        }
+    }
+
+    /// Drivers and customers see only their own.
+    pub async fn list(
+        &self,
+        call: &Call,
+        caller: &Caller,
+        mut filter: EscrowFilter,
+        cursor: Option<ListCursor>,
+        limit: u16,
+    ) -> Result<ListPage, Error> {
+        if !caller.sees_every_escrow() {
+            filter.parties.caller = Some(caller.user_id.clone());
+        }
+
+        let _turn = self.lists.take(call).await?;
+        Ok(self
+            .store
+            .escrows
+            .list(filter, cursor, limit, call.deadline)
+            .await?)
+    }
+
+    pub async fn escrow(
+        &self,
+        caller: &Caller,
+        name: EscrowRef,
+        deadline: Instant,
+    ) -> Result<Escrow, Error> {
+        if let Some(escrow) = self.cache.get(&name).await {
+            return self
+                .check_may_read(caller, escrow.delivery, deadline)
+                .await
+                .map(|()| escrow);
+        }
+        let found = self.find_one(name.clone(), caller, deadline).await?;
+        self.check_may_read(caller, found.delivery, deadline)
+            .await?;
+        let mut escrow = found.escrow?;
+        if found.is_durable {
+            self.cache.fill(&name, &escrow).await;
+        }
+        self.explain_corrections(caller, std::slice::from_mut(&mut escrow), deadline)
+            .await?;
+        Ok(escrow)
+    }
+
+    /// Shows staff and finance who made each correction and why, and hides that from anyone else.
+    pub async fn explain_corrections(
+        &self,
+        caller: &Caller,
+        escrows: &mut [Escrow],
+        deadline: Instant,
+    ) -> Result<(), Error> {
+        let corrected: Vec<Id> = escrows
+            .iter()
+            .filter(|it| !it.corrections.is_empty())
+            .map(|it| it.id)
+            .collect();
+        if !caller.sees_every_escrow() {
+            escrows
+                .iter_mut()
+                .flat_map(|it| &mut it.corrections)
+                .for_each(|it| it.explanation = None);
+        } else if !corrected.is_empty() {
+            let mut audited = self.store.audit.explanations(corrected, deadline).await?;
+            for Escrow {
+                id, corrections, ..
+            } in escrows
+            {
+                for correction in corrections {
+                    correction.explanation = audited
+                        .remove(&(*id, correction.at))
+                        .or(correction.explanation.take());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn find_one(
+        &self,
+        name: EscrowRef,
+        caller: &Caller,
+        deadline: Instant,
+    ) -> Result<Found, Error> {
+        let mut matches = self.store.escrows.find(name.clone(), deadline).await?;
+        if let (EscrowRef::Contract(contract), 2..) = (name, matches.len()) {
+            if !caller.sees_every_escrow() {
+                let parties = Parties {
+                    caller: Some(caller.user_id.clone()),
+                    ..Parties::default()
+                };
+                let filter = EscrowFilter {
+                    contract_id: Some(contract),
+                    parties,
+                    ..EscrowFilter::default()
+                };
+                let own = self.store.escrows.list(filter, None, 1, deadline).await?;
+                if own.escrows.is_empty() && own.unreadable.is_empty() && own.next.is_none() {
+                    caller.may_read(None)?;
+                }
+            }
+            return Err(Refusal::AmbiguousContract.into());
+        }
+        Ok(matches.pop().ok_or(Refusal::EscrowNotFound)?)
+    }
+
+    /// Always against the delivery as it is now: its people can change after settlement.
+    pub async fn check_may_read(
+        &self,
+        caller: &Caller,
+        delivery: Option<Id>,
+        deadline: Instant,
+    ) -> Result<(), Error> {
+        if caller.sees_every_escrow() {
+            return Ok(());
+        }
+        Ok(caller.may_read(
+            self.store
+                .escrows
+                .deliveries(Vec::from_iter(delivery), deadline)
+                .await?
+                .values()
+                .next(),
+        )?)
+    }
+}
+
+pub struct Page<T, Cursor> {
+    pub items: Vec<T>,
+    /// None on the last page.
+    pub next_cursor: Option<Cursor>,
+}
+
+impl<T, Cursor> Page<T, Cursor> {
+    /// `items` were read with a limit of one more, which tells whether there is another page.
+    pub fn of(mut items: Vec<T>, limit: u16, cursor_of: impl Fn(&T) -> Cursor) -> Self {
+        let has_more = items.len() > usize::from(limit);
+        items.truncate(limit.into());
+        Self {
+            next_cursor: items.last().filter(|_| has_more).map(cursor_of),
+            items,
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! A discrepancy as it is first stored, which a change does in its own transaction.
+//!
+//! Its `_id` is derived from what it is about, so finding the same thing twice raises it once.
+
+use bson::{RawDocumentBuf, oid::ObjectId, rawdoc};
+use sha2::{Digest, Sha256};
+
+use super::driver::{DbError, UpdateMode, Write};
+use crate::domain::{Asset, Discrepancy, DiscrepancyKind, Stamp};
+
+pub fn id_for(discrepancy: &Discrepancy) -> ObjectId {
+    let Discrepancy {
+        kind,
+        detail,
+        contract_id,
+        on_chain_id,
+        transaction_hash,
+        asset,
+        ..
+    } = discrepancy;
+    let asset = asset.as_ref().map(Asset::to_string).unwrap_or_default();
+    let occasion = match transaction_hash {
+        _ if discrepancy.is(DiscrepancyKind::UnrecordedFunding) => "",
+        _ if discrepancy.is(DiscrepancyKind::NetworkChanged) => "",
+        _ if discrepancy.is(DiscrepancyKind::ContractShortfall) => &asset,
+        Some(hash) => hash,
+        None => detail,
+    };
+    let parts = [
+        kind,
+        contract_id.as_deref().unwrap_or(""),
+        on_chain_id.as_deref().unwrap_or(""),
+        occasion,
+    ];
+    let digest = Sha256::digest(parts.join(" "));
+    ObjectId::from_bytes(std::array::from_fn(|position| digest[position]))
+}
+
+/// One that is not open only keeps events, and nobody is shown it.
+pub fn new_fields(discrepancy: &Discrepancy, is_open: bool) -> Result<RawDocumentBuf, DbError> {
+    let Stamp { id, at } = Stamp::now();
+    Ok(
+        rawdoc! { "order": id.0, "at": at.0, "isOpen": is_open, "subject": bson::serialize_to_raw_document_buf(discrepancy)? },
+    )
+}
+
+/// Leaves one that has been raised before as it is, even if it is closed.
+pub fn raising(discrepancy: &Discrepancy) -> Result<Write, DbError> {
+    Ok(Write::update(
+        UpdateMode::Upsert,
+        rawdoc! { "_id": id_for(discrepancy) },
+        rawdoc! { "$setOnInsert": new_fields(discrepancy, true)? },
+    ))
+}
