@@ -1,6 +1,6 @@
-//! Lives that mix corrections with every other command.
+//! Properties of histories that mix corrections with every other command.
 
-use proptest::{prelude::*, sample::select};
+use proptest::{prelude::*, sample::select, test_runner::TestCaseResult};
 
 pub use super::rules::Correct;
 use crate::domain::{
@@ -8,9 +8,19 @@ use crate::domain::{
     *,
 };
 
+fn states() -> impl Strategy<Value = State> {
+    select(vec![
+        State::Pending,
+        State::Locked,
+        State::Locked,
+        State::Released,
+        State::Refunded,
+    ])
+}
+
 prop_compose! {
     pub fn corrections()(
-        state in prop::option::weighted(0.7, select(vec![State::Pending, State::Locked, State::Locked, State::Released, State::Refunded])),
+        state in prop::option::weighted(0.7, states()),
         amount in prop::option::weighted(0.2, select(vec![7u64, 10])),
         asset in prop::option::weighted(0.1, select(vec!["XLM", "USDC"])),
         hash in prop::option::weighted(0.15, select(vec!["a", "b", "z"])),
@@ -18,83 +28,141 @@ prop_compose! {
         is_undo in prop::bool::weighted(0.25),
         reason: u32,
     ) -> Correct {
-        let (amount, payer_amount) = (amount.map(Amount::from), payer_amount.map(Amount::from));
         let empty = Correct { reason: reason.to_string(), is_undo, ..Correct::default() };
-        let (asset, settlement_hash) = (asset.map(Into::into), hash.and_then(TxHash::parse));
-        if is_undo { empty } else { Correct { state, amount, asset, settlement_hash, payer_amount, ..empty } }
+        if is_undo {
+            empty
+        } else {
+            Correct {
+                state,
+                amount: amount.map(Amount::from),
+                asset: asset.map(Into::into),
+                settlement_hash: hash.and_then(TxHash::parse),
+                payer_amount: payer_amount.map(Amount::from),
+                ..empty
+            }
+        }
     }
 }
 
-/// The changes that were made, one day apart: each command, the escrow before it, and the escrow after it.
+/// A command that was applied.
+#[derive(Debug)]
+struct Change {
+    command: Command,
+    correction: Option<Correct>,
+    before: Escrow,
+    after: Escrow,
+}
+
+/// The changes that were made, one day apart.
 /// Some corrections come from an admin who read the escrow too long ago.
-fn histories() -> impl Strategy<Value = Vec<(Command, Option<Correct>, Escrow, Escrow)>> {
-    let steps = (
+fn histories() -> impl Strategy<Value = Vec<Change>> {
+    let step = (
         commands(),
         prop::option::weighted(0.3, (corrections(), prop::bool::weighted(0.8))),
         surroundings(),
     );
-    prop::collection::vec(steps, 1..80).prop_map(|steps| {
-        let (mut escrow, mut changes) = (Escrow::pending(ID, ID, 10.into(), NOW), Vec::new());
-        for (day, (mut command, correction, mut facts)) in (1..).zip(steps) {
+
+    prop::collection::vec(step, 1..80).prop_map(|steps| {
+        let mut escrow = Escrow::pending(ID, ID, 10.into(), NOW);
+        let mut changes = Vec::new();
+
+        for (day, (mut command, asked, mut facts)) in (1..).zip(steps) {
             let at = NOW.plus(DAY * day);
-            let mut asked = None;
-            if let Some((request, is_current)) = correction {
-                command.evidence = request
-                    .settlement_hash
-                    .clone()
-                    .map(|hash| Evidence::claimed(hash, None));
-                let read_at = if is_current {
+            facts.escrow = Ok(Some(escrow.clone()));
+
+            let mut correction = None;
+            if let Some((mut request, is_current)) = asked {
+                request.read_at = if is_current {
                     escrow.updated_at
                 } else {
                     Some(NOW)
                 };
-                let request = Correct { read_at, ..request };
+                let hash = request.settlement_hash.clone();
+                command.evidence = hash.map(|hash| Evidence::claimed(hash, None));
                 command.operation = request.clone().into_operation();
-                asked = Some(request);
+                correction = Some(request);
             } else {
                 facts.undone_at = Some(at);
             }
-            if let Ok(Decision::Apply(plan)) = decide(
-                &command,
-                &Facts {
-                    escrow: Ok(Some(escrow.clone())),
-                    ..facts
-                },
-                Stamp { id: ID, at },
-            ) {
-                changes.push((
+
+            if let Ok(Decision::Apply(plan)) = decide(&command, &facts, Stamp { id: ID, at }) {
+                changes.push(Change {
                     command,
-                    asked,
-                    std::mem::replace(&mut escrow, plan.escrow.clone()),
-                    plan.escrow,
-                ));
+                    correction,
+                    before: escrow,
+                    after: plan.escrow.clone(),
+                });
+                escrow = plan.escrow;
             }
         }
         changes
     })
 }
 
+fn check_is_consistent(escrow: &Escrow) -> TestCaseResult {
+    let settlements = escrow
+        .transactions
+        .iter()
+        .filter(|entry| entry.is_settlement());
+    prop_assert!(settlements.count() <= usize::from(escrow.is_settled()));
+    prop_assert_eq!(&escrow.true_state(), &escrow.state);
+
+    if let Some(shares) = &escrow.settlement {
+        prop_assert_eq!(&shares.total(), &escrow.amount);
+    }
+    Ok(())
+}
+
+fn check_nothing_is_erased(before: &Escrow, after: &Escrow) -> TestCaseResult {
+    prop_assert!(after.corrections.starts_with(&before.corrections));
+
+    for entry in &before.transactions {
+        let hash = TxHash::parse(&entry.hash).unwrap();
+        let is_listed = after
+            .transactions
+            .iter()
+            .any(|kept| hash.same_as(&kept.hash));
+        prop_assert!(is_listed || after.has_undone(&hash));
+    }
+    Ok(())
+}
+
+fn check_was_allowed(change: &Change) -> TestCaseResult {
+    let Change {
+        command,
+        correction,
+        before,
+        after,
+    } = change;
+
+    if let Some(request) = correction {
+        prop_assert_eq!(command.actor.as_caller().role, Role::Admin);
+        prop_assert_eq!(request.read_at, before.updated_at);
+
+        let recorded = &after.corrections[before.corrections.len()];
+        let explanation = recorded.explanation.as_ref().unwrap();
+        prop_assert_eq!(&explanation.reason, &request.reason);
+    } else {
+        let only_adds_proof = after.state == before.state && command.proof().is_some();
+        prop_assert!(!before.is_settled() || only_adds_proof);
+
+        let cites_undone_hash = command.hashes().any(|hash| before.has_undone(hash));
+        prop_assert!(command.payout().is_some() || !cites_undone_hash);
+    }
+    Ok(())
+}
+
 proptest! {
     #![proptest_config(crate::domain::properties::config(256))]
 
     #[test]
-    fn at_most_one_settlement_stands_and_any_earlier_one_was_undone_by_an_admin_who_saw_it(history in histories()) {
-        for (command, request, before, after) in history {
-            prop_assert!(after.transactions.iter().filter(|it| it.is_settlement()).count() <= usize::from(after.is_settled()));
-            prop_assert_eq!(&after.true_state(), &after.state);
-            prop_assert!(after.settlement.as_ref().is_none_or(|it| it.total() == after.amount));
-            prop_assert!(after.corrections.starts_with(&before.corrections));
-            for entry in &before.transactions {
-                let hash = TxHash::parse(&entry.hash).unwrap();
-                prop_assert!(after.has_undone(&hash) || after.transactions.iter().any(|it| hash.same_as(&it.hash)));
-            }
-            if let Some(request) = request {
-                prop_assert_eq!((command.actor.as_caller().role, request.read_at), (Role::Admin, before.updated_at));
-                prop_assert_eq!(&after.corrections[before.corrections.len()].explanation.as_ref().unwrap().reason, &request.reason);
-            } else {
-                prop_assert!(!before.is_settled() || (after.state == before.state && command.proof().is_some()));
-                prop_assert!(command.payout().is_some() || command.hashes().all(|hash| !before.has_undone(hash)));
-            }
+    fn at_most_one_settlement_stands_and_any_earlier_one_was_undone_by_an_admin_who_saw_it(
+        history in histories(),
+    ) {
+        for change in history {
+            check_is_consistent(&change.after)?;
+            check_nothing_is_erased(&change.before, &change.after)?;
+            check_was_allowed(&change)?;
         }
     }
 }

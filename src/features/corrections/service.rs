@@ -1,4 +1,4 @@
-//! What happens around a correction's write: what it needs to know first, and what follows from it.
+//! The steps around a correction's write: the reads and checks before it, and the follow-up.
 
 use std::sync::Arc;
 
@@ -39,20 +39,19 @@ struct CorrectionVerifier {
 }
 
 impl CorrectionVerifier {
+    /// Adds to the command the hashes that it restores and, under full proof, what the chain shows.
     async fn complete(&self, command: &Command, deadline: Instant) -> Result<Verified, Error> {
         let mut request = self.request.clone();
         let mut command = command.clone();
 
         // A hash that comes back is used up again, as it was when it was first reported.
-        if let Some(escrow) = self
-            .store
-            .escrows
-            .readable(command.escrow_id, deadline)
-            .await?
-        {
+        let escrows = &self.store.escrows;
+        if let Some(escrow) = escrows.readable(command.escrow_id, deadline).await? {
             request.restored_hashes = request.hashes_to_restore(&escrow);
         }
-        if let (None, Some(hash)) = (&command.evidence, request.restored_hashes.first()) {
+        if command.evidence.is_none()
+            && let Some(hash) = request.restored_hashes.first()
+        {
             command.evidence = Some(Evidence::claimed(hash.clone(), None));
         }
         command.operation = request.clone().into_operation();
@@ -66,9 +65,10 @@ impl CorrectionVerifier {
 
         let facts = self.store.writer.facts(&command, deadline).await?;
         let escrow = facts.escrow.clone()?.ok_or(Refusal::EscrowNotFound)?;
-        if request.is_repeat(&escrow)? {
+        if request.is_repeat(&escrow) {
             return Ok(Verified::Replay(Box::new(escrow)));
         }
+        request.check_may_correct(&escrow)?;
 
         let command =
             check_correction(prover, &command, &request, &escrow, &facts, deadline).await?;
@@ -94,8 +94,9 @@ impl Verifier for CorrectionVerifier {
         deadline: Instant,
     ) -> BoxFuture<'a, Result<(), Error>> {
         Box::pin(async move {
-            if let (Some(prover), Some(before), Some(after)) =
-                (&self.prover, written.before, written.after())
+            if let Some(prover) = &self.prover
+                && let Some(before) = written.before
+                && let Some(after) = written.after()
             {
                 prover.follow_up_correction(before, after, deadline).await;
             }

@@ -1,157 +1,153 @@
 //! What a correction does to an escrow.
 
-use super::{Correct, OnChain, invalid};
+use super::{Correct, invalid, snapshot::Snapshot};
 use crate::domain::{
-    Asset, Case, ChainEvent, Correction, DeliveryStep, Escrow, Explanation, FieldValues, People,
-    Refusal, Settlement, State, Timestamp, Transaction, TransactionKind, is_same_code,
+    Asset, Case, ChainEvent, Correction, DeliveryStep, Escrow, Explanation, People, Refusal,
+    Settlement, State, Timestamp, Transaction, TransactionKind, TxHash, is_same_code,
 };
 
-/// Changes the escrow, and puts the correction on its record.
-pub fn apply(
-    asked: &Correct,
-    corrected: &mut Escrow,
-    case: &Case<'_>,
-) -> Result<Option<DeliveryStep>, Refusal> {
-    let Case {
-        command,
-        escrow,
-        facts,
-        now,
-    } = *case;
-    let (request, start) = (adopted(asked, escrow), asked.starting_point(escrow, now)?);
-    *corrected = Escrow {
-        updated_at: Some(now),
-        ..start.clone()
-    };
-    if !asked.is_undo {
-        set_terms(corrected, &request)?;
-        set_state(corrected, &start, &request, now)?;
-        set_people(corrected, &start, case);
-    }
-    if corrected.state == State::Locked && escrow.state != State::Locked {
-        corrected.expires_at = command.policy.expiry(corrected.expires_at, now);
-    }
-    // One transaction may serve several escrows, which the contract's storage then tells apart.
-    let is_borne_out =
-        command.proof().is_some() || (asked.on_chain.is_some() && asked.settlement_hash.is_none());
-    if facts.hash_used_elsewhere && !is_borne_out {
-        return Err(Refusal::HashReused);
-    }
+/// The escrow with the correction made and on its record, and what happens to its delivery.
+pub fn apply(asked: &Correct, case: &Case<'_>) -> Result<(Escrow, Option<DeliveryStep>), Refusal> {
+    let start = asked.starting_point(case.escrow, case.now)?;
+    let mut corrected = correct_fields(asked, &start, case)?;
+    check_hash_is_free(asked, case)?;
 
-    let status = facts
-        .delivery
-        .as_ref()
-        .and_then(|it| it.status.as_deref().ok());
-    let is_unfunded = corrected.state == State::Pending && status == Some("funded");
-    let is_funded_again = !escrow.is_funded() && start.is_funded() && status == Some("pending");
-    let restored_status = asked.restored_delivery_status(escrow, status);
-    let new_status = (request.delivery_status.or(restored_status.as_deref()))
-        .or(is_unfunded.then_some("pending"))
-        .or(is_funded_again.then_some("funded"));
-    if new_status.is_some() && facts.delivery.is_none() {
+    let delivery = case.facts.delivery.as_ref();
+    let status = delivery.and_then(|delivery| delivery.status.as_deref().ok());
+    let new_status = new_delivery_status(asked, case.escrow, &start, &corrected, status);
+    if new_status.is_some() && delivery.is_none() {
         return Err(Refusal::DeliveryBlocked("is missing"));
     }
-    let (old, new) = (
-        escrow.field_values(status),
-        corrected.field_values(new_status.or(status)),
-    );
-    if old == new {
+
+    let old = Snapshot::of(case.escrow, status);
+    let new = Snapshot::of(&corrected, new_status.as_deref().or(status));
+    let before = old.values_not_in(&new);
+    let after = new.values_not_in(&old);
+    if before.is_empty() && after.is_empty() {
         return Err(invalid("This correction would change nothing"));
     }
-    let changed = |these: &FieldValues, those: &FieldValues| {
-        these
-            .clone()
-            .into_iter()
-            .filter(|(name, value)| those.get(name) != Some(value))
-            .collect()
-    };
+
     corrected.corrections.push(Correction {
-        at: now,
+        at: case.now,
         explanation: Some(Explanation {
-            by: command.actor.as_caller().user_id,
+            by: case.command.actor.as_caller().user_id,
             reason: asked.reason.clone(),
         }),
-        before: changed(&old, &new),
-        after: changed(&new, &old),
+        before,
+        after,
         fingerprint: asked.fingerprint(),
-        stood: escrow.standing().movements,
+        stood: case.escrow.standing().movements,
         left: corrected.standing().movements,
     });
-    let corrections = corrected.correction_count();
-    Ok(new_status.map(|status| DeliveryStep::Correct {
-        status: status.to_owned(),
-        corrections,
-    }))
+
+    let step = new_status.map(|status| DeliveryStep::Correct {
+        status,
+        corrections: corrected.correction_count(),
+    });
+    Ok((corrected, step))
 }
 
-/// Money that stays booked keeps its people, and money that the correction books gets the delivery's.
-fn set_people(corrected: &mut Escrow, before: &Escrow, case: &Case<'_>) {
-    let has_paid = |escrow: &Escrow| escrow.is_funded() && !escrow.is_held();
-    let people = |is_booked| {
-        if is_booked {
-            case.people()
-        } else {
-            People::default()
-        }
+/// The starting point with the fields that were asked for.
+fn correct_fields(asked: &Correct, start: &Escrow, case: &Case<'_>) -> Result<Escrow, Refusal> {
+    let mut corrected = Escrow {
+        updated_at: Some(case.now),
+        ..start.clone()
     };
-    if corrected.is_funded() != before.is_funded() {
-        corrected.funded_for = people(corrected.is_funded());
+
+    if !asked.is_undo {
+        let request = adopt_from_chain(asked, case.escrow);
+        set_terms(&mut corrected, &request)?;
+        set_state(&mut corrected, start, &request, case.now)?;
+        set_people(&mut corrected, start, case);
     }
-    if has_paid(corrected) != has_paid(before) {
-        corrected.settled_for = people(has_paid(corrected));
+
+    if corrected.state == State::Locked && case.escrow.state != State::Locked {
+        corrected.expires_at = case.command.policy.expiry(corrected.expires_at, case.now);
+    }
+    Ok(corrected)
+}
+
+/// One transaction may serve several escrows, but only the chain can show that it does.
+fn check_hash_is_free(asked: &Correct, case: &Case<'_>) -> Result<(), Refusal> {
+    let is_shown_by_storage = asked.on_chain.is_some() && asked.settlement_hash.is_none();
+    let is_shown_on_chain = case.command.proof().is_some() || is_shown_by_storage;
+
+    if case.facts.hash_used_elsewhere && !is_shown_on_chain {
+        return Err(Refusal::HashReused);
+    }
+    Ok(())
+}
+
+/// The status that was asked for, or that an undo puts back, or that follows from the funding.
+fn new_delivery_status(
+    asked: &Correct,
+    escrow: &Escrow,
+    start: &Escrow,
+    corrected: &Escrow,
+    status: Option<&str>,
+) -> Option<String> {
+    if let Some(asked_status) = asked.delivery_status {
+        return Some(asked_status.to_owned());
+    }
+    if let Some(restored) = asked.restored_delivery_status(escrow, status) {
+        return Some(restored);
+    }
+
+    let is_funded_again = !escrow.is_funded() && start.is_funded();
+    match status {
+        Some("funded") if corrected.state == State::Pending => Some("pending".to_owned()),
+        Some("pending") if is_funded_again => Some("funded".to_owned()),
+        _ => None,
     }
 }
 
 /// A request that sets nothing asks for what the chain shows.
-fn adopted(asked: &Correct, escrow: &Escrow) -> Correct {
-    let Some(OnChain {
-        state,
-        amount,
-        asset,
-        payout,
-    }) = asked.on_chain.clone().filter(|_| asked.sets_nothing())
-    else {
-        return asked.clone();
-    };
-    let asset = Some(asset).filter(|it| {
-        escrow.named_asset() != Some(Asset::canonical(&it.code, it.issuer.as_deref()))
-    });
-    Correct {
-        state: Some(state),
-        amount: Some(amount),
-        asset_issuer: asset.as_ref().map(|it| it.issuer.clone()),
-        asset: asset.map(|it| it.code),
-        settlement_hash: payout.map(|event| event.hash),
-        ..asked.clone()
+fn adopt_from_chain(asked: &Correct, escrow: &Escrow) -> Correct {
+    let mut request = asked.clone();
+
+    if let Some(on_chain) = &asked.on_chain
+        && asked.sets_nothing()
+    {
+        request.state = Some(on_chain.state.clone());
+        request.amount = Some(on_chain.amount.clone());
+        request.settlement_hash = on_chain.payout.as_ref().map(|event| event.hash.clone());
+
+        let asset = &on_chain.asset;
+        if escrow.named_asset() != Some(Asset::canonical(&asset.code, asset.issuer.as_deref())) {
+            request.asset = Some(asset.code.clone());
+            request.asset_issuer = Some(asset.issuer.clone());
+        }
     }
+    request
 }
 
 fn set_terms(escrow: &mut Escrow, request: &Correct) -> Result<(), Refusal> {
-    let Correct {
-        amount,
-        asset,
-        asset_issuer,
-        contract_id,
-        on_chain_id,
-        ..
-    } = request.clone();
-    if request.state == Some(State::Pending) && (contract_id.is_some() || on_chain_id.is_some()) {
+    let names_contract = request.contract_id.is_some() || request.on_chain_id.is_some();
+    if request.state == Some(State::Pending) && names_contract {
         return Err(invalid("A pending escrow has no contractId or onChainId"));
     }
-    // An issuer belongs to its asset, and the native one has none.
-    let keeps_issuer = asset.as_ref().is_none_or(|new| {
-        !Asset::read(new, None).is_native()
-            && escrow
-                .asset
-                .as_ref()
-                .is_none_or(|old| is_same_code(new, old))
-    });
-    escrow.asset_issuer =
-        asset_issuer.unwrap_or(escrow.asset_issuer.take().filter(|_| keeps_issuer));
-    escrow.asset = asset.or(escrow.asset.take());
-    escrow.amount = amount.unwrap_or_else(|| escrow.amount.clone());
-    escrow.contract_id = contract_id.or(escrow.contract_id.take());
-    escrow.on_chain_id = on_chain_id.or(escrow.on_chain_id);
+
+    if let Some(asset) = &request.asset {
+        // An issuer belongs to its asset, and the native asset has none.
+        let old_asset = escrow.asset.as_ref();
+        let is_another = old_asset.is_some_and(|old| !is_same_code(asset, old));
+        if is_another || Asset::read(asset, None).is_native() {
+            escrow.asset_issuer = None;
+        }
+        escrow.asset = Some(asset.clone());
+    }
+    if let Some(issuer) = &request.asset_issuer {
+        escrow.asset_issuer = issuer.clone();
+    }
+    if let Some(amount) = &request.amount {
+        escrow.amount = amount.clone();
+    }
+    if let Some(contract_id) = &request.contract_id {
+        escrow.contract_id = Some(contract_id.clone());
+    }
+    if let Some(on_chain_id) = request.on_chain_id {
+        escrow.on_chain_id = Some(on_chain_id);
+    }
     Ok(())
 }
 
@@ -162,83 +158,114 @@ fn set_state(
     now: Timestamp,
 ) -> Result<(), Refusal> {
     let shares = shares(escrow, before, request)?;
-    escrow.state = request
-        .state
-        .clone()
-        .or(shares.as_ref().map(Settlement::state))
-        .unwrap_or_else(|| before.state.clone());
-    if shares.as_ref().is_some_and(|it| it.state() != escrow.state) {
-        return Err(invalid(
-            "lockStatus does not fit payerAmount: 0 is released, all of it refunded, and a part resolved",
-        ));
-    }
-    if escrow.state != before.state && (before.is_settled() || !escrow.state.is_held()) {
-        (escrow.released_at, escrow.refunded_at, escrow.resolved_at) = (None, None, None);
-        (escrow.resolved_by, escrow.resolution_notes) = (None, None);
-    }
+    escrow.state = new_state(before, request, shares.as_ref())?;
     escrow.settlement = shares;
+
+    if escrow.state != before.state && (before.is_settled() || !escrow.state.is_held()) {
+        clear_outcome(escrow);
+    }
     escrow.transactions.retain(|entry| !entry.is_settlement());
+
     if escrow.state == State::Pending {
-        escrow.transactions.clear();
-        (
-            escrow.contract_id,
-            escrow.on_chain_id,
-            escrow.funded_by,
-            escrow.payee_address,
-        ) = (None, None, None, None);
-        (escrow.locked_at, escrow.expires_at) = (None, None);
+        clear_funding(escrow);
     } else if !before.is_funded() && request.state.is_some() {
         escrow.locked_at = Some(now);
     }
-    match (escrow.is_settled(), &request.settlement_hash) {
-        (true, _) => settle(escrow, before, request, now),
-        (false, Some(_)) => Err(invalid(
+
+    if escrow.is_settled() {
+        return settle(escrow, before, request, now);
+    }
+    if request.settlement_hash.is_some() {
+        return Err(invalid(
             "transactionHash is a settlement's, and the escrow would not be settled",
+        ));
+    }
+    Ok(())
+}
+
+/// The state that was asked for or that the shares imply. If there are both, they must agree.
+fn new_state(
+    before: &Escrow,
+    request: &Correct,
+    shares: Option<&Settlement>,
+) -> Result<State, Refusal> {
+    match (&request.state, shares) {
+        (Some(state), Some(shares)) if *state != shares.state() => Err(invalid(
+            "lockStatus does not fit payerAmount: 0 is released, all of it refunded, \
+             and a part resolved",
         )),
-        (false, None) => Ok(()),
+        (Some(state), _) => Ok(state.clone()),
+        (None, Some(shares)) => Ok(shares.state()),
+        (None, None) => Ok(before.state.clone()),
     }
 }
 
-/// Who got what, if the record will say: as proved, as asked, or as before if that still fits.
+fn clear_outcome(escrow: &mut Escrow) {
+    escrow.released_at = None;
+    escrow.refunded_at = None;
+    escrow.resolved_at = None;
+    escrow.resolved_by = None;
+    escrow.resolution_notes = None;
+}
+
+fn clear_funding(escrow: &mut Escrow) {
+    escrow.transactions.clear();
+    escrow.contract_id = None;
+    escrow.on_chain_id = None;
+    escrow.funded_by = None;
+    escrow.payee_address = None;
+    escrow.locked_at = None;
+    escrow.expires_at = None;
+}
+
+/// Who got what, if that is known: as proved, or as before if that still fits, or as asked.
 fn shares(
     escrow: &Escrow,
     before: &Escrow,
     request: &Correct,
 ) -> Result<Option<Settlement>, Refusal> {
-    let proved = proof(request)
-        .and_then(ChainEvent::payout)
-        .map(|it| it.shares.clone());
     let fits = |shares: &Settlement| {
-        shares.total() == escrow.amount
-            && request.payer_amount.as_ref().map_or(
-                request
-                    .state
-                    .as_ref()
-                    .is_none_or(|it| *it == shares.state()),
-                |it| *it == shares.payer_amount,
-            )
+        let is_as_asked = match (&request.payer_amount, &request.state) {
+            (Some(payer_amount), _) => *payer_amount == shares.payer_amount,
+            (None, Some(state)) => *state == shares.state(),
+            (None, None) => true,
+        };
+        is_as_asked && shares.total() == escrow.amount
     };
-    let kept = before.settlement.clone().filter(|_| before.is_settled());
-    match (proved, kept.filter(fits), &request.payer_amount) {
-        (Some(proved), ..) if !fits(&proved) => Err(Refusal::Mismatch(format!("it paid {proved}"))),
-        (Some(shares), ..) | (None, Some(shares), _) => Ok(Some(shares)),
-        (.., Some(payer)) if *payer > escrow.amount => Err(invalid(format!(
-            "payerAmount must be at most the escrow's {}",
-            escrow.amount
-        ))),
-        (.., Some(payer)) => Ok(Some(Settlement::split(&escrow.amount, payer.clone()))),
-        (.., None) => Ok(None),
+
+    if let Some(payout) = proof(request).and_then(ChainEvent::payout) {
+        if !fits(&payout.shares) {
+            return Err(Refusal::Mismatch(format!("it paid {}", payout.shares)));
+        }
+        return Ok(Some(payout.shares.clone()));
     }
+
+    if let Some(kept) = &before.settlement
+        && before.is_settled()
+        && fits(kept)
+    {
+        return Ok(Some(kept.clone()));
+    }
+
+    let Some(payer_amount) = &request.payer_amount else {
+        return Ok(None);
+    };
+    if *payer_amount > escrow.amount {
+        let message = format!("payerAmount must be at most the escrow's {}", escrow.amount);
+        return Err(invalid(message));
+    }
+    Ok(Some(Settlement::split(
+        &escrow.amount,
+        payer_amount.clone(),
+    )))
 }
 
-/// The settlement on chain, if it is the one that the correction names.
+/// The settlement on chain, if the correction names it.
 fn proof(request: &Correct) -> Option<&ChainEvent> {
-    request
-        .on_chain
-        .as_ref()?
-        .payout
-        .as_ref()
-        .filter(|_| request.settlement_hash.is_some())
+    match &request.on_chain {
+        Some(on_chain) if request.settlement_hash.is_some() => on_chain.payout.as_ref(),
+        _ => None,
+    }
 }
 
 /// Leaves at most one settlement listed, of the kind that the state needs.
@@ -253,45 +280,83 @@ fn settle(
             "payerAmount is required, because the money was split",
         ));
     }
-    let kind = if escrow.state == State::Released {
-        TransactionKind::Release
-    } else {
-        TransactionKind::Refund
-    };
+
     let proof = proof(request);
-    let entry = match &request.settlement_hash {
-        None => before.latest(kind).cloned(),
-        Some(hash) if before.lists(TransactionKind::Fund, hash) => return Err(Refusal::HashReused),
-        Some(hash) => before
-            .transactions
-            .iter()
-            .find(|it| hash.same_as(&it.hash))
-            .cloned()
-            .or_else(|| {
-                let ledger = proof.map(|event| event.ledger.into());
-                Some(Transaction {
-                    hash: hash.as_sent().to_owned(),
-                    kind: String::new(),
-                    ledger,
-                    recorded_at: Some(now),
-                })
-            }),
+    let kind = match escrow.state {
+        State::Released => TransactionKind::Release,
+        _ => TransactionKind::Refund,
     };
-    escrow.transactions.extend(entry.map(|entry| Transaction {
-        kind: kind.name().to_owned(),
-        ..entry
-    }));
-    escrow.payee_address = proof
-        .and_then(|event| event.payout()?.payee.clone())
-        .or(escrow.payee_address.take());
-    let at = proof
-        .map(|event| event.closed_at)
-        .or(before.settled_at())
-        .or(Some(now));
+    if let Some(hash) = &request.settlement_hash {
+        let entry = named_settlement(before, hash, kind, proof, now)?;
+        escrow.transactions.push(entry);
+    } else if let Some(entry) = before.latest(kind) {
+        escrow.transactions.push(entry.clone());
+    }
+
+    if let Some(payout) = proof.and_then(ChainEvent::payout)
+        && let Some(payee) = &payout.payee
+    {
+        escrow.payee_address = Some(payee.clone());
+    }
+
+    let settled_at = match proof {
+        Some(event) => event.closed_at,
+        None => before.settled_at().unwrap_or(now),
+    };
     match escrow.state {
-        State::Released => escrow.released_at = at,
-        State::Refunded => escrow.refunded_at = at,
-        _ => escrow.resolved_at = at,
+        State::Released => escrow.released_at = Some(settled_at),
+        State::Refunded => escrow.refunded_at = Some(settled_at),
+        _ => escrow.resolved_at = Some(settled_at),
     }
     Ok(())
+}
+
+/// The entry for the hash that the request names. One that was listed keeps its ledger and time.
+fn named_settlement(
+    before: &Escrow,
+    hash: &TxHash,
+    kind: TransactionKind,
+    proof: Option<&ChainEvent>,
+    now: Timestamp,
+) -> Result<Transaction, Refusal> {
+    if before.lists(TransactionKind::Fund, hash) {
+        return Err(Refusal::HashReused);
+    }
+
+    let kind = kind.name().to_owned();
+    let listed = before
+        .transactions
+        .iter()
+        .find(|entry| hash.same_as(&entry.hash));
+    Ok(match listed {
+        Some(entry) => Transaction {
+            kind,
+            ..entry.clone()
+        },
+        None => Transaction {
+            hash: hash.as_sent().to_owned(),
+            kind,
+            ledger: proof.map(|event| event.ledger.into()),
+            recorded_at: Some(now),
+        },
+    })
+}
+
+/// Money that stays booked keeps its people. Money that the correction books gets the delivery's.
+fn set_people(corrected: &mut Escrow, before: &Escrow, case: &Case<'_>) {
+    let has_paid = |escrow: &Escrow| escrow.is_funded() && !escrow.is_held();
+    let people = |is_booked| {
+        if is_booked {
+            case.people()
+        } else {
+            People::default()
+        }
+    };
+
+    if corrected.is_funded() != before.is_funded() {
+        corrected.funded_for = people(corrected.is_funded());
+    }
+    if has_paid(corrected) != has_paid(before) {
+        corrected.settled_for = people(has_paid(corrected));
+    }
 }
