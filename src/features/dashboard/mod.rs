@@ -12,18 +12,22 @@ use axum::{
 use crate::controller::{ApiError, App, Segment, not_found};
 
 /// Trusted Types make any attempt to parse stored text as HTML throw.
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self'; \
-    base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
+    connect-src 'self'; img-src 'self'; base-uri 'none'; form-action 'none'; \
+    frame-ancestors 'none'; require-trusted-types-for 'script'";
 
+/// Pairs each file's name with its text.
 macro_rules! embedded {
     ($($name:literal),+) => { &[$(($name, include_str!(concat!("web/", $name)))),+] };
 }
+
 #[rustfmt::skip]
 const SCRIPTS: &[(&str, &str)] = embedded![
     "address.js", "api.js", "attempts.js", "attention.js", "books.js", "closing.js", "correct.js",
-    "dialog.js", "discrepancies.js", "escrows.js", "evidence.js", "figures.js", "find.js", "health.js",
-    "locks.js", "lookup.js", "main.js", "months.js", "paging.js", "parts.js", "plots.js", "reading.js",
-    "record.js", "session.js", "store.js", "vendor.js", "webhooks.js", "words.js"
+    "dialog.js", "discrepancies.js", "escrows.js", "evidence.js", "figures.js", "find.js",
+    "health.js", "locks.js", "lookup.js", "main.js", "months.js", "paging.js", "parts.js",
+    "plots.js", "reading.js", "record.js", "session.js", "store.js", "vendor.js", "webhooks.js",
+    "words.js"
 ];
 
 pub fn routes() -> Router<App> {
@@ -49,12 +53,9 @@ async fn dashboard_file(Segment(name): Segment) -> Result<Response, ApiError> {
 }
 
 fn file(content_type: &'static str, text: &'static str) -> Response {
-    (
-        [
-            (header::CONTENT_TYPE, content_type),
-            (header::CONTENT_SECURITY_POLICY, POLICY),
-        ],
-        text,
-    )
-        .into_response()
+    let headers = [
+        (header::CONTENT_TYPE, content_type),
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+    ];
+    (headers, text).into_response()
 }

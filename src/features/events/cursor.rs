@@ -19,11 +19,12 @@ impl FeedPosition {
     }
 }
 
-/// Readers have stored cursors that end in a mark raised by this, in place of an index. It is above any index.
+/// Some readers still hold cursors of an older form, `batch-mark`, with this added to the mark.
+/// It is above any index, which tells that form from `batch-index`.
 const MARK_BASE: i64 = 100_000_000_000_000_000;
 
-/// What a reader keeps: a position, and a mark of the last batch that it has read from. After a restore,
-/// another batch may have that number, but not that mark.
+/// What a reader keeps: a position, and a mark of the last batch that it has read from.
+/// After a restore, another batch may have that number, but not that mark.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct FeedCursor {
     pub position: FeedPosition,
@@ -32,15 +33,20 @@ pub struct FeedCursor {
 }
 
 impl FeedCursor {
+    /// The last seven bytes of the batch's id.
     pub fn mark_of(batch_id: Id) -> i64 {
         let [_, _, _, _, _, last @ ..] = batch_id.0.bytes();
         last.into_iter()
             .fold(0, |mark, byte| mark << 8 | i64::from(byte))
     }
 
-    /// The number of the batch that the mark is of.
+    /// The number of the last batch that was read from, to which the mark belongs.
     pub fn last_batch(self) -> i64 {
-        self.position.batch - i64::from(self.position.index == 0)
+        if self.position.index == 0 {
+            self.position.batch - 1
+        } else {
+            self.position.batch
+        }
     }
 }
 
@@ -67,18 +73,16 @@ impl FromStr for FeedCursor {
     type Err = ();
 
     fn from_str(text: &str) -> Result<Self, ()> {
-        let number = |digits: &str| {
-            digits
-                .parse()
-                .ok()
-                .filter(|number| (0..10 * MARK_BASE).contains(number))
-                .ok_or(())
+        let parse_number = |digits: &str| match digits.parse() {
+            Ok(number) if (0..10 * MARK_BASE).contains(&number) => Ok(number),
+            _ => Err(()),
         };
-        let (batch, index, mark) = match text
+        let numbers: Vec<i64> = text
             .split('-')
-            .map(number)
-            .collect::<Result<Vec<i64>, ()>>()?[..]
-        {
+            .map(parse_number)
+            .collect::<Result<_, ()>>()?;
+
+        let (batch, index, mark) = match numbers[..] {
             [batch, mark] if mark >= MARK_BASE => (batch + 1, 0, Some(mark - MARK_BASE)),
             [batch, index] => (batch, index, None),
             [batch, index, mark] => (batch, index, Some(mark)),

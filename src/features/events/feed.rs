@@ -15,10 +15,12 @@ use crate::{
     store::StoredEvent,
 };
 
-/// The least time between two rounds of numbering, which lets a busy instance number several batches at once.
+/// The least time between two rounds of numbering, so that a busy instance numbers several batches
+/// at once.
 const NUMBERING_INTERVAL: Duration = Duration::from_millis(80);
 /// Each instance numbers its own changes at once. This finds those of one that died first.
 const ORPHAN_INTERVAL: Duration = Duration::from_secs(1);
+/// How often to publish the numbers that an instance gave out just before it died.
 const REPAIR_INTERVAL: Duration = Duration::from_secs(5);
 /// How often other instances' numbers are looked for, while anyone here waits for events.
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
@@ -44,13 +46,12 @@ impl Feed {
             is_idle: false,
         };
         core.workers.spawn("event relay", relay);
-        core.workers.spawn(
-            "feed watcher",
-            HeadWatcher {
-                events: events.clone(),
-                head: head.clone(),
-            },
-        );
+
+        let watcher = HeadWatcher {
+            events: events.clone(),
+            head: head.clone(),
+        };
+        core.workers.spawn("feed watcher", watcher);
 
         Self {
             events,
@@ -73,29 +74,30 @@ impl Feed {
         limit: u16,
         wait: Duration,
     ) -> Result<(Vec<StoredEvent>, FeedCursor), Error> {
-        let (until, time_to_read) = (
-            Instant::now() + wait,
-            call.deadline.saturating_duration_since(Instant::now()),
-        );
+        let wait_until = Instant::now() + wait;
+        let time_to_read = call.deadline.saturating_duration_since(Instant::now());
+
         let (events, next) = self.page(from, limit, call.deadline).await?;
         if !events.is_empty() || wait.is_zero() {
             return Ok((events, next));
         }
+
         if self.head.receiver_count() >= MAX_WAITERS {
             return Err(Error::Overloaded);
         }
         drop(call);
+
         let mut head = self.head();
-        let news = timeout_at(until, async {
-            head.wait_for(|head| *head >= next.position.batch)
-                .await
-                .is_ok()
+        let has_news = timeout_at(wait_until, async {
+            let reached = head.wait_for(|head| *head >= next.position.batch).await;
+            reached.is_ok()
         });
-        match self.admission.closing.run_until_cancelled(news).await {
+        match self.admission.closing.run_until_cancelled(has_news).await {
             Some(Ok(true)) => {
-                self.page(Some(next), limit, Instant::now() + time_to_read)
-                    .await
+                let deadline = Instant::now() + time_to_read;
+                self.page(Some(next), limit, deadline).await
             }
+            // The wait is over, or the service is shutting down.
             _ => Ok((events, next)),
         }
     }
@@ -106,43 +108,51 @@ impl Feed {
         limit: u16,
         deadline: Instant,
     ) -> Result<(Vec<StoredEvent>, FeedCursor), Error> {
-        let events = &self.events;
         if let Some(cursor) = from
-            && events.has_gone_back(cursor, deadline).await?
+            && self.events.has_gone_back(cursor, deadline).await?
         {
-            let message = "The feed has gone back, as after a restore, and no longer has this cursor's event; start again without a cursor";
+            let message = "The feed has gone back, as after a restore, and no longer has this \
+                cursor's event; start again without a cursor";
             return Err(Error::other(ErrorCode::CursorExpired, message));
         }
-        let page = events
-            .page(from.map(|it| it.position), limit, deadline)
-            .await?;
-        let next = match from {
-            _ if page.has_gap => {
-                let message = "Events after this cursor have expired; start again without a cursor";
-                return Err(Error::other(ErrorCode::CursorExpired, message));
-            }
-            _ if page.mark.is_some() => FeedCursor {
-                position: page.next,
-                mark: page.mark,
-            },
-            Some(same) if same.position == page.next && same.mark.is_some() => same,
-            _ => events.cursor_at(page.next, deadline).await?,
+
+        let position = from.map(|cursor| cursor.position);
+        let page = self.events.page(position, limit, deadline).await?;
+        if page.has_gap {
+            let message = "Events after this cursor have expired; start again without a cursor";
+            return Err(Error::other(ErrorCode::CursorExpired, message));
+        }
+
+        // An empty page has no mark. The reader then keeps its own, or one is looked up.
+        let next = if page.mark.is_some() {
+            page.next_cursor()
+        } else if let Some(cursor) = from
+            && cursor.position == page.next
+            && cursor.mark.is_some()
+        {
+            cursor
+        } else {
+            self.events.cursor_at(page.next, deadline).await?
         };
-        Ok((
-            page.events.into_iter().map(|(_, event)| event).collect(),
-            next,
-        ))
+
+        let events = page.events.into_iter().map(|(_, event)| event).collect();
+        Ok((events, next))
     }
 }
 
-fn advance(head: &watch::Sender<i64>, to: i64) {
-    head.send_if_modified(|known| std::mem::replace(known, to) != to);
+/// Wakes the waiters only if the head has moved.
+fn publish_head(head: &watch::Sender<i64>, number: i64) {
+    head.send_if_modified(|known| {
+        let has_moved = *known != number;
+        *known = number;
+        has_moved
+    });
 }
 
-/// It needs no lease, since several may number at once.
+/// Numbers the committed batches. It needs no lease, since several instances may do so at once.
 struct Relay {
     events: Events,
-    /// Told after each change that this instance commits.
+    /// Notified after each change that this instance commits.
     committed: Arc<Notify>,
     head: watch::Sender<i64>,
     retention: Duration,
@@ -153,34 +163,40 @@ struct Relay {
 
 impl Worker for Relay {
     async fn round(&mut self) -> Round {
-        if std::mem::take(&mut self.is_idle) {
+        if self.is_idle {
+            self.is_idle = false;
+            // The round goes on after a time-out too, to look for other instances' batches.
             timeout(ORPHAN_INTERVAL, self.committed.notified())
                 .await
                 .ok();
         }
+
         let now = Instant::now();
         let repairs = now >= self.repair_at;
-        // A round that fails may leave numbers unpublished, so the next one repairs.
         let next_repair = if repairs {
             now + REPAIR_INTERVAL
         } else {
-            std::mem::replace(&mut self.repair_at, now)
+            self.repair_at
         };
+
+        // A round that fails may leave numbers unpublished, so a repair is due until it succeeds.
+        self.repair_at = now;
         let head = self
             .events
             .number(self.retention, repairs, step_deadline())
             .await?;
-        (self.repair_at, self.is_idle) = (next_repair, head.is_none());
-        head.inspect(|head| advance(&self.head, *head));
-        Ok(if self.is_idle {
-            Duration::ZERO
-        } else {
-            NUMBERING_INTERVAL
-        })
+        self.repair_at = next_repair;
+
+        let Some(head) = head else {
+            self.is_idle = true;
+            return Ok(Duration::ZERO);
+        };
+        publish_head(&self.head, head);
+        Ok(NUMBERING_INTERVAL)
     }
 }
 
-/// One query for all of this instance's waiters.
+/// Looks for other instances' numbers, with one query for all of this instance's waiters.
 struct HeadWatcher {
     events: Events,
     head: watch::Sender<i64>,
@@ -190,7 +206,7 @@ impl Worker for HeadWatcher {
     async fn round(&mut self) -> Round {
         if self.head.receiver_count() > 0 {
             let head = self.events.head(step_deadline()).await?;
-            advance(&self.head, head);
+            publish_head(&self.head, head);
         }
         Ok(WATCH_INTERVAL)
     }

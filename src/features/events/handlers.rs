@@ -49,7 +49,12 @@ pub struct EventPage {
 ///
 /// A reader that keeps passing `nextCursor` sees every event exactly once, and each escrow's events
 /// in order. Allowed for `admin` and `service`.
-#[utoipa::path(get, path = PATH, tag = "events", operation_id = "listEvents", params(FeedParams),
+#[utoipa::path(
+    get,
+    path = PATH,
+    tag = "events",
+    operation_id = "listEvents",
+    params(FeedParams),
     responses((status = 200, description = "The next events, if any", body = Success<EventPage>)),
 )]
 pub async fn feed(
@@ -58,54 +63,42 @@ pub async fn feed(
     call: Call,
     params: Params<FeedParams>,
 ) -> Result<Success<EventPage>, ApiError> {
-    app.access
-        .admit(&call)
-        .await?
-        .may_read_events()
-        .map_err(Error::from)?;
-    let FeedParams {
-        limit,
-        cursor,
-        wait,
-    } = query::accept(params)?;
-    let seconds = |text: &str| {
-        text.parse()
-            .ok()
-            .map(Duration::from_secs)
-            .filter(|wait| *wait <= MAX_WAIT)
-    };
-    let wait = given(
-        wait,
-        "wait must be a whole number of seconds from 0 to 60",
-        seconds,
-    )?
-    .unwrap_or_default();
-    let (claimed, time) = (
-        call.claimed.clone(),
-        call.deadline.saturating_duration_since(Instant::now()),
-    );
-    let (events, next) = feed
-        .read(call, query::cursor(cursor)?, query::page_size(limit)?, wait)
-        .await?;
+    let caller = app.access.admit(&call).await?;
+    caller.may_read_events().map_err(Error::from)?;
+
+    let params = query::accept(params)?;
+    let invalid_wait = "wait must be a whole number of seconds from 0 to 60";
+    let wait = given(params.wait, invalid_wait, parse_wait)?.unwrap_or_default();
+    let cursor = query::cursor(params.cursor)?;
+    let limit = query::page_size(params.limit)?;
+
+    let claimed = call.claimed.clone();
+    let time_left = call.deadline.saturating_duration_since(Instant::now());
+    let (events, next) = feed.read(call, cursor, limit, wait).await?;
+
+    // The token may have been revoked during the wait.
     if !wait.is_zero() {
-        // The token may have been revoked during the wait.
-        app.access
-            .admit_identity(&claimed, Instant::now() + time)
-            .await?
-            .may_read_events()
-            .map_err(Error::from)?;
+        let deadline = Instant::now() + time_left;
+        let caller = app.access.admit_identity(&claimed, deadline).await?;
+        caller.may_read_events().map_err(Error::from)?;
     }
-    let events: Result<_, _> = events
+
+    let events = events
         .into_iter()
         .map(|event| RawValue::from_string(event.body))
-        .collect();
-    let events = events
+        .collect::<Result<_, _>>()
         .map_err(|_| ApiError::new(ErrorCode::InvalidRecord, "A stored event is not JSON"))?;
-    Ok(Success::new(
-        "Events retrieved successfully",
-        EventPage {
-            events,
-            next_cursor: next.to_string(),
-        },
-    ))
+    let page = EventPage {
+        events,
+        next_cursor: next.to_string(),
+    };
+    Ok(Success::new("Events retrieved successfully", page))
+}
+
+fn parse_wait(seconds: &str) -> Option<Duration> {
+    let wait = Duration::from_secs(seconds.parse().ok()?);
+    if wait > MAX_WAIT {
+        return None;
+    }
+    Some(wait)
 }

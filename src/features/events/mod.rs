@@ -1,6 +1,7 @@
 //! Telling other systems about changes: a feed that they read, and webhooks that push it to them.
 //!
-//! The core stores each event with its change. This feature numbers them, and hands them out in that order.
+//! The core stores each event with its change. This feature numbers the events, and hands them out
+//! in that order.
 
 mod cursor;
 mod feed;

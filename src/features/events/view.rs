@@ -1,4 +1,4 @@
-//! An event.
+//! An event, as readers of the feed and webhook receivers see it.
 
 use serde::Serialize;
 use utoipa::ToSchema;

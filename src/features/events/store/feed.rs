@@ -30,6 +30,65 @@ pub struct FeedPage {
     pub has_gap: bool,
 }
 
+impl FeedPage {
+    pub fn next_cursor(&self) -> FeedCursor {
+        FeedCursor {
+            position: self.next,
+            mark: self.mark,
+        }
+    }
+
+    /// Takes up to `limit` events from the batches, beginning at `self.next`.
+    fn fill(&mut self, batches: Vec<Batch>, limit: usize) {
+        let start = self.next;
+
+        for batch in batches {
+            // A batch expired after it was listed. The next page will report the gap.
+            if batch.number != self.next.batch {
+                return;
+            }
+
+            for (index, event) in (0..).zip(batch.events) {
+                let position = FeedPosition {
+                    batch: batch.number,
+                    index,
+                };
+                if position < start {
+                    continue;
+                }
+
+                self.next = position;
+                if self.events.len() == limit {
+                    return;
+                }
+                self.events.push((position, event));
+                self.mark = Some(FeedCursor::mark_of(batch.id));
+            }
+            self.next = FeedPosition::start_of(batch.number + 1);
+        }
+    }
+}
+
+/// Events that are still to be sent.
+#[derive(Clone, Copy)]
+pub struct Backlog {
+    pub count: i64,
+    /// The time of the oldest of them.
+    pub oldest: Timestamp,
+}
+
+impl Backlog {
+    pub fn total(first: Option<Self>, second: Option<Self>) -> Option<Self> {
+        match (first, second) {
+            (Some(first), Some(second)) => Some(Self {
+                count: first.count + second.count,
+                oldest: first.oldest.min(second.oldest),
+            }),
+            _ => first.or(second),
+        }
+    }
+}
+
 /// A batch without its events.
 #[derive(Deserialize)]
 pub struct Summary {
@@ -58,11 +117,12 @@ pub async fn head(reader: &mut Reader) -> Result<i64, DbError> {
     struct Head {
         head: i64,
     }
-    let stored = reader
-        .find_all(STATE, doc! { "_id": HEAD }, FindOptions::default())
-        .await?
-        .pop();
-    Ok(stored.map_or(0, |Head { head }| head))
+
+    let filter = doc! { "_id": HEAD };
+    let mut found: Vec<Head> = reader
+        .find_all(STATE, filter, FindOptions::default())
+        .await?;
+    Ok(found.pop().map_or(0, |stored| stored.head))
 }
 
 async fn summaries(
@@ -71,7 +131,14 @@ async fn summaries(
     sort: Document,
     limit: i64,
 ) -> Result<Vec<Summary>, DbError> {
-    let summary = doc! { "number": 1, "count": 1, "before": 1, "at": 1, "expiresAt": 1, "bytes": { "$bsonSize": "$$ROOT" } };
+    let summary = doc! {
+        "number": 1,
+        "count": 1,
+        "before": 1,
+        "at": 1,
+        "expiresAt": 1,
+        "bytes": { "$bsonSize": "$$ROOT" },
+    };
     let options = FindOptions::builder()
         .projection(summary)
         .sort(sort)
@@ -90,88 +157,66 @@ async fn page(
     limit: usize,
 ) -> Result<FeedPage, DbError> {
     let reader = &mut Reader::start(db).await?;
-    let (head, wanted) = (
-        head(reader).await?,
-        from.unwrap_or(FeedPosition::start_of(0)),
-    );
-    let range = |last: i64| doc! { "number": { "$gte": wanted.batch, "$lte": last } };
-    let listed = summaries(reader, range(head), doc! { "number": 1 }, limit as i64 + 1).await?;
-    let start = wanted.max(FeedPosition::start_of(
-        listed.first().map_or(head + 1, |first| first.number),
-    ));
+    let head = head(reader).await?;
 
-    // Only as many batches as the page needs, and none beyond one that has expired.
-    let (mut last, mut available, mut budget) =
-        (start.batch - 1, -start.index, PageBudget::of(limit + 1));
-    for batch in &listed {
-        if batch.number == last + 1 && available < limit as i64 && budget.has_room() {
-            budget.spend(batch.bytes);
-            (last, available) = (batch.number, available + batch.count);
-        }
-    }
-    let options = FindOptions::builder().sort(doc! { "number": 1 }).build();
-    let batches: Vec<Batch> = if listed.is_empty() {
-        Vec::new()
-    } else {
-        reader.find_all(EVENTS, range(last), options).await?
-    };
+    // List the batches without their events first, to learn how many of them the page needs.
+    let wanted = from.unwrap_or(FeedPosition::start_of(0));
+    let up_to = |last: i64| doc! { "number": { "$gte": wanted.batch, "$lte": last } };
+    let listed = summaries(reader, up_to(head), doc! { "number": 1 }, limit as i64 + 1).await?;
 
+    let first_kept = listed.first().map_or(head + 1, |batch| batch.number);
+    let start = wanted.max(FeedPosition::start_of(first_kept));
     let mut page = FeedPage {
         events: Vec::new(),
         next: start,
         mark: None,
         has_gap: from.is_some_and(|from| from != start),
     };
-    for Batch { id, number, events } in batches {
-        // It expired between the two reads, which the next page will report.
-        if number != page.next.batch {
-            break;
-        }
-        for (index, event) in (0..).zip(events).filter(|(index, _)| {
-            FeedPosition {
-                batch: number,
-                index: *index,
-            } >= start
-        }) {
-            page.next = FeedPosition {
-                batch: number,
-                index,
-            };
-            if page.events.len() == limit {
-                return Ok(page);
-            }
-            page.events.push((page.next, event));
-            page.mark = Some(FeedCursor::mark_of(id));
-        }
-        page.next = FeedPosition::start_of(number + 1);
+    if listed.is_empty() {
+        return Ok(page);
     }
+
+    let last = last_batch_needed(&listed, start, limit);
+    let options = FindOptions::builder().sort(doc! { "number": 1 }).build();
+    let batches = reader.find_all(EVENTS, up_to(last), options).await?;
+    page.fill(batches, limit);
     Ok(page)
+}
+
+/// A page ends when it has enough events or bytes, or before a batch that has expired.
+fn last_batch_needed(listed: &[Summary], start: FeedPosition, limit: usize) -> i64 {
+    let mut last = start.batch - 1;
+    let mut events = -start.index;
+    let mut budget = PageBudget::of(limit + 1);
+
+    for batch in listed {
+        if batch.number == last + 1 && events < limit as i64 && budget.has_room() {
+            budget.spend(batch.bytes);
+            last = batch.number;
+            events += batch.count;
+        }
+    }
+    last
 }
 
 /// The batch with this number or, if that is gone, the nearest before it.
 async fn at_or_before(reader: &mut Reader, number: i64) -> Result<Option<Summary>, DbError> {
-    Ok(summaries(
-        reader,
-        doc! { "number": { "$lte": number } },
-        doc! { "number": -1 },
-        1,
-    )
-    .await?
-    .pop())
+    let filter = doc! { "number": { "$lte": number } };
+    let mut found = summaries(reader, filter, doc! { "number": -1 }, 1).await?;
+    Ok(found.pop())
 }
 
-/// Whether the cursor has read something that the feed never had. What has only expired does not count.
+/// Whether the cursor has read something that this feed never had. Expired events do not count.
 async fn is_ahead(db: &Database, cursor: FeedCursor) -> Result<bool, DbError> {
     let reader = &mut Reader::start(db).await?;
-    Ok(
-        match (
-            cursor.mark,
-            at_or_before(reader, cursor.last_batch()).await?,
-        ) {
-            (Some(mark), Some(batch)) => FeedCursor::mark_of(batch.id) != mark,
-            _ => cursor.last_batch() > head(reader).await?,
-        },
-    )
+    let batch = at_or_before(reader, cursor.last_batch()).await?;
+
+    if let Some(mark) = cursor.mark
+        && let Some(batch) = batch
+    {
+        return Ok(FeedCursor::mark_of(batch.id) != mark);
+    }
+    Ok(cursor.last_batch() > head(reader).await?)
 }
 
 #[derive(Clone)]
@@ -185,12 +230,8 @@ impl Events {
         limit: u16,
         deadline: Instant,
     ) -> Result<FeedPage, StoreError> {
-        self.0
-            .run(
-                deadline,
-                |db| async move { page(&db, from, limit.into()).await },
-            )
-            .await
+        let read = |db| async move { page(&db, from, limit.into()).await };
+        self.0.run(deadline, read).await
     }
 
     /// Whether the database has been restored to before this cursor.
@@ -203,6 +244,7 @@ impl Events {
             if !is_ahead(&db, cursor).await? {
                 return Ok(false);
             }
+
             // A new primary may show older data until it has made a durable write of its own.
             probe::write(&db).await?;
             is_ahead(&db, cursor).await
@@ -210,6 +252,7 @@ impl Events {
         self.0.run(deadline, check).await
     }
 
+    /// The cursor for a position, with a mark unless the batch that it belongs to has expired.
     pub async fn cursor_at(
         &self,
         position: FeedPosition,
@@ -217,26 +260,21 @@ impl Events {
     ) -> Result<FeedCursor, StoreError> {
         let number = FeedCursor::from(position).last_batch();
         let read = |db| async move { at_or_before(&mut Reader::start(&db).await?, number).await };
-        let batch = self
-            .0
-            .run(deadline, read)
-            .await?
-            .filter(|it| it.number == number);
-        Ok(FeedCursor {
-            position,
-            mark: batch.map(|it| FeedCursor::mark_of(it.id)),
-        })
+
+        let mark = match self.0.run(deadline, read).await? {
+            Some(batch) if batch.number == number => Some(FeedCursor::mark_of(batch.id)),
+            _ => None,
+        };
+        Ok(FeedCursor { position, mark })
     }
 
     /// The number of the last batch that can be read.
     pub async fn head(&self, deadline: Instant) -> Result<i64, StoreError> {
-        let head = self
-            .0
-            .run(deadline, |db| async move {
-                head(&mut Reader::start(&db).await?).await
-            })
-            .await?;
-        // The read shows that MongoDB is up, except on a sharded cluster, where it reached only one shard.
+        let read = |db| async move { head(&mut Reader::start(&db).await?).await };
+        let head = self.0.run(deadline, read).await?;
+
+        // The read shows that MongoDB is up, except on a sharded cluster, where it reached only
+        // one shard.
         if self.0.client.background().topology != Topology::Sharded {
             self.0.traffic.note_read();
         }
@@ -254,33 +292,35 @@ impl Events {
         let read = |db| async move {
             summaries(&mut Reader::start(&db).await?, filter, order, NEIGHBOURS).await
         };
-        let first = self.0.run(deadline, read).await?;
-        Ok(first
-            .iter()
-            .map(|batch| FeedPosition::start_of(batch.number))
-            .min())
+        let earliest = self.0.run(deadline, read).await?;
+
+        let first_number = earliest.iter().map(|batch| batch.number).min();
+        Ok(first_number.map(FeedPosition::start_of))
     }
 
-    /// How many events there are from this position on, and the time of the first.
+    /// The events from this position on, if there are any.
     pub async fn backlog(
         &self,
         from: FeedPosition,
         deadline: Instant,
-    ) -> Result<Option<(i64, Timestamp)>, StoreError> {
+    ) -> Result<Option<Backlog>, StoreError> {
         let unread = doc! { "number": { "$gte": from.batch } };
         let read_ends = |db| async move {
             let reader = &mut Reader::start(&db).await?;
             let first = summaries(reader, unread, doc! { "number": 1 }, 1)
                 .await?
                 .pop();
-            Ok(first.zip(last_batch(reader).await?))
+            let last = last_batch(reader).await?;
+            Ok((first, last))
         };
-        let Some((first, last)) = self.0.run(deadline, read_ends).await? else {
+        let (Some(first), Some(last)) = self.0.run(deadline, read_ends).await? else {
             return Ok(None);
         };
-        Ok(Some((
-            (last.before + last.count - first.before - from.index).max(1),
-            first.at,
-        )))
+
+        let count = last.before + last.count - first.before - from.index;
+        Ok(Some(Backlog {
+            count: count.max(1),
+            oldest: first.at,
+        }))
     }
 }

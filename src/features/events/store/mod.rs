@@ -1,14 +1,15 @@
 //! The `escrow_events` collection: an outbox that becomes the feed.
 //!
-//! The events of one commit share a document, a *batch*, which is written with their changes. No id
-//! or time that is chosen before a commit is in commit order, so a reader that tailed one would skip
-//! events. Batches are therefore numbered after they commit (`numbering`), and read by that number (`feed`).
+//! The events of one commit share a document, a *batch*, which is written with their changes.
+//! An id or a time that is chosen before a commit is not in commit order, so a reader that followed
+//! one would skip events. Batches are therefore numbered after they commit (`numbering`), and read
+//! by that number (`feed`).
 
 mod feed;
 mod numbering;
 mod reader;
 
-pub use self::feed::Events;
+pub use self::feed::{Backlog, Events};
 use crate::store::{Index, driver::EVENTS};
 
 pub fn feed_indexes() -> Vec<Index> {

@@ -17,9 +17,9 @@ pub struct Reader {
 
 impl Reader {
     pub async fn start(db: &Database) -> Result<Self, DbError> {
-        let session = db
-            .bounded(db.handle.client().start_session().causal_consistency(true))
-            .await?;
+        let start = db.handle.client().start_session().causal_consistency(true);
+        let session = db.bounded(start).await?;
+
         Ok(Self {
             db: db.clone(),
             session,
@@ -38,6 +38,7 @@ impl Reader {
         self.db
             .for_each(Some(&mut self.session), collection, filter, options, parse)
             .await?;
+
         Ok(found.into_iter().collect::<Result<_, _>>()?)
     }
 }

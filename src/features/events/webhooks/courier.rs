@@ -35,62 +35,63 @@ pub struct Courier {
 }
 
 impl Courier {
-    /// Returns the receiver's failure, if any, once a retry for it has been stored. `earlier` is the
-    /// retry that this attempt is.
+    /// Returns the receiver's failure, if any, once a retry for it has been stored.
+    /// `earlier` is the stored retry, unless this is the first attempt.
     pub async fn send(
         &self,
         event: StoredEvent,
         earlier: Option<Retry>,
     ) -> Result<Option<SendFailure>, StoreError> {
         let failure = self.send_traced(&event).await.err();
-        let is_too_old = earlier
-            .as_ref()
-            .is_some_and(|retry| retry.first_failed_at.elapsed() > GIVE_UP_AFTER);
-        let result = match (&failure, &earlier) {
-            (Some(failure), _) if !is_too_old => {
-                self.store
-                    .retries
-                    .save(&self.next_retry(event, earlier, failure), step_deadline())
-                    .await?;
-                "failed"
+        let retries = &self.store.retries;
+
+        let result = match (&failure, earlier) {
+            (None, None) => "sent",
+            (None, Some(retry)) => {
+                retries.remove(&retry, step_deadline()).await?;
+                "sent"
             }
-            (Some(failure), Some(retry)) => {
-                self.store.retries.remove(retry, step_deadline()).await?;
-                error!(receiver = self.receiver.number, event_id = %event.id, cause = failure.message, "Gave up on a webhook");
+            (Some(failure), Some(retry)) if retry.first_failed_at.elapsed() > GIVE_UP_AFTER => {
+                retries.remove(&retry, step_deadline()).await?;
+                error!(
+                    receiver = self.receiver.number,
+                    event_id = %event.id,
+                    cause = failure.message,
+                    "Gave up on a webhook"
+                );
                 "abandoned"
             }
-            (_, Some(retry)) => self
-                .store
-                .retries
-                .remove(retry, step_deadline())
-                .await
-                .map(|()| "sent")?,
-            (_, None) => "sent",
+            (Some(failure), earlier) => {
+                let retry = self.next_retry(event, earlier, failure);
+                retries.save(&retry, step_deadline()).await?;
+                "failed"
+            }
         };
+
         self.count(result, 1);
         Ok(failure)
     }
 
     async fn send_traced(&self, event: &StoredEvent) -> Result<(), SendFailure> {
-        let (id, receiver) = (event.id.to_string(), self.receiver.number as i64);
+        let id = event.id.to_string();
         let span = event.trace.adopt(info_span!(
             "webhook",
             otel.kind = "client",
             otel.status_code = Empty,
             event_id = id,
-            receiver
+            receiver = self.receiver.number as i64
         ));
         let trace = if span.is_disabled() {
             event.trace.clone()
         } else {
             TraceContext::of(&span)
         };
-        let result = self
-            .receiver
-            .send(&id, event.body.clone(), &trace)
-            .instrument(span.clone())
-            .await;
-        span.record("otel.status_code", result.is_err().then_some("error"));
+
+        let sending = self.receiver.send(&id, event.body.clone(), &trace);
+        let result = sending.instrument(span.clone()).await;
+        if result.is_err() {
+            span.record("otel.status_code", "error");
+        }
         result
     }
 
@@ -112,10 +113,12 @@ impl Courier {
         failure: &SendFailure,
     ) -> Retry {
         let now = Timestamp::now();
-        let (failures, first_failed_at) =
-            earlier.map_or((0, now), |retry| (retry.failures, retry.first_failed_at));
+        let failures = earlier.as_ref().map_or(0, |retry| retry.failures);
+        let first_failed_at = earlier.map_or(now, |retry| retry.first_failed_at);
+
         let delay = DELAYS.build().nth(failures as usize).unwrap_or(MAX_DELAY);
         let asked = failure.retry_after.unwrap_or_default().min(GIVE_UP_AFTER);
+
         Retry {
             receiver: self.receiver.id.clone(),
             event,

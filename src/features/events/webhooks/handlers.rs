@@ -42,28 +42,18 @@ pub struct Receiver {
 }
 
 impl From<ReceiverStatus> for Receiver {
-    fn from(
-        ReceiverStatus {
-            receiver,
-            state,
-            backlog,
-            retrying,
-            oldest_unsent,
-        }: ReceiverStatus,
-    ) -> Self {
-        let (last_error, last_error_at) = state
-            .last_error
-            .map(|error| (error.message, error.at))
-            .unzip();
+    fn from(status: ReceiverStatus) -> Self {
+        let last_error = status.state.last_error;
+
         Self {
-            url: receiver.shown_url(),
-            number: receiver.number,
-            backlog,
-            retrying,
-            oldest_unsent_at: oldest_unsent,
-            last_error,
-            last_error_at,
-            stopped_at: state.stopped_at,
+            url: status.receiver.shown_url(),
+            number: status.receiver.number,
+            backlog: status.backlog,
+            retrying: status.retrying,
+            oldest_unsent_at: status.oldest_unsent,
+            last_error_at: last_error.as_ref().map(|error| error.at),
+            last_error: last_error.map(|error| error.message),
+            stopped_at: status.state.stopped_at,
         }
     }
 }
@@ -86,19 +76,12 @@ pub struct Removed {
 }
 
 impl From<RemovedReceiver> for Removed {
-    fn from(
-        RemovedReceiver {
-            id,
-            url,
-            backlog,
-            oldest_unsent,
-        }: RemovedReceiver,
-    ) -> Self {
+    fn from(receiver: RemovedReceiver) -> Self {
         Self {
-            id,
-            url,
-            backlog,
-            oldest_unsent_at: oldest_unsent,
+            id: receiver.id,
+            url: receiver.url,
+            backlog: receiver.backlog,
+            oldest_unsent_at: receiver.oldest_unsent,
         }
     }
 }
@@ -109,8 +92,14 @@ pub struct Replay {
 }
 
 /// List webhook receivers
-#[utoipa::path(get, path = "/api/v1/admin/webhooks", tag = "events", operation_id = "listWebhooks",
-    responses((status = 200, description = "Each receiver in `WEBHOOK_URL`", body = Success<Receivers>)),
+#[utoipa::path(
+    get,
+    path = "/api/v1/admin/webhooks",
+    tag = "events",
+    operation_id = "listWebhooks",
+    responses(
+        (status = 200, description = "Each receiver in `WEBHOOK_URL`", body = Success<Receivers>)
+    ),
 )]
 pub async fn list(
     Extension(webhooks): Extension<Arc<Webhooks>>,
@@ -118,28 +107,25 @@ pub async fn list(
     params: Params<NoParams>,
 ) -> Result<Success<Receivers>, ApiError> {
     query::accept(params)?;
-    let receivers = webhooks
-        .statuses(call.deadline)
-        .await?
-        .into_iter()
-        .map(Receiver::from)
-        .collect();
-    let removed = webhooks
-        .removed(call.deadline)
-        .await?
-        .into_iter()
-        .map(Removed::from)
-        .collect();
-    Ok(Success::new(
-        "Webhooks retrieved successfully",
-        Receivers { receivers, removed },
-    ))
+
+    let statuses = webhooks.statuses(call.deadline).await?;
+    let removed = webhooks.removed(call.deadline).await?;
+
+    let receivers = Receivers {
+        receivers: statuses.into_iter().map(Receiver::from).collect(),
+        removed: removed.into_iter().map(Removed::from).collect(),
+    };
+    Ok(Success::new("Webhooks retrieved successfully", receivers))
 }
 
 /// Dismiss a removed receiver
 ///
 /// Gives up its unsent events, and is audited. Replay them to its new URL first.
-#[utoipa::path(delete, path = "/api/v1/admin/webhooks/removed/{receiverId}", tag = "events", operation_id = "dismissWebhook",
+#[utoipa::path(
+    delete,
+    path = "/api/v1/admin/webhooks/removed/{receiverId}",
+    tag = "events",
+    operation_id = "dismissWebhook",
     params(("receiverId" = String, Path, description = "As `removed` lists it")),
     responses((status = 200, description = "What was given up", body = Success<Removed>)),
 )]
@@ -150,10 +136,9 @@ pub async fn dismiss(
     params: Params<NoParams>,
 ) -> Result<Success<Removed>, ApiError> {
     query::accept(params)?;
-    Ok(Success::new(
-        "Receiver dismissed successfully",
-        webhooks.dismiss(call, admin, &id).await?.into(),
-    ))
+
+    let removed = Removed::from(webhooks.dismiss(call, admin, &id).await?);
+    Ok(Success::new("Receiver dismissed successfully", removed))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -169,8 +154,13 @@ pub struct ReplayBody {
 /// Send events again
 ///
 /// They keep their ids. It also starts a receiver that was stopped by a 410, and is audited.
-#[utoipa::path(post, path = "/api/v1/admin/webhooks/replay", tag = "events", operation_id = "replayWebhooks",
-    request_body = ReplayBody, responses((status = 202, description = "Sending will start", body = Success<Replay>)),
+#[utoipa::path(
+    post,
+    path = "/api/v1/admin/webhooks/replay",
+    tag = "events",
+    operation_id = "replayWebhooks",
+    request_body = ReplayBody,
+    responses((status = 202, description = "Sending will start", body = Success<Replay>)),
 )]
 pub async fn replay(
     State(app): State<App>,
@@ -182,13 +172,13 @@ pub async fn replay(
     let body = body::read::<ReplayBody>(http, caller.deadline).await;
     let Admin(call, admin) = caller.into_admin(&app).await?;
     query::accept(params)?;
+
     let ReplayBody { since, url } = body?;
     let invalid = "since must be a date or an RFC 3339 time, such as 2026-01-15T10:30:00Z";
     let since = required("since", since.text(invalid, Timestamp::parse)?)?;
     let url = url.text("url must be a receiver's URL", |text| Url::parse(text).ok())?;
+
     let urls = webhooks.replay(call, admin, since, url).await?;
-    Ok((
-        StatusCode::ACCEPTED,
-        Success::new("Replay started", Replay { urls }),
-    ))
+    let reply = Success::new("Replay started", Replay { urls });
+    Ok((StatusCode::ACCEPTED, reply))
 }

@@ -24,7 +24,7 @@ use self::{
     sender::Sender,
     store::{ReceiverState, WebhookStore},
 };
-use super::feed::Feed;
+use super::{feed::Feed, store::Backlog};
 use crate::{
     config::EventsConfig,
     controller::App,
@@ -75,25 +75,25 @@ impl Webhooks {
         let metrics = WebhookMetrics::register(&core.metrics);
 
         for receiver in &receivers {
-            // Before the first request, so that a new receiver misses none of this instance's events.
+            // Registered before the first request, so that a new receiver misses none of this
+            // instance's events.
+            let url = receiver.shown_url();
             store
                 .receivers
-                .register(&receiver.id, &receiver.shown_url(), None, step_deadline())
+                .register(&receiver.id, &url, None, step_deadline())
                 .await?;
+
             let courier = Courier {
                 receiver: Arc::clone(receiver),
                 store: store.clone(),
                 metrics: metrics.clone(),
             };
-            let (lease, sender) = (
-                format!("webhook {}", receiver.id),
-                Sender::new(courier, feed.head()),
-            );
-            core.workers.spawn(
-                "webhook sender",
-                Leased::new(core.store.clone(), lease, sender),
-            );
+            let sender = Sender::new(courier, feed.head());
+            let lease = format!("webhook {}", receiver.id);
+            let worker = Leased::new(core.store.clone(), lease, sender);
+            core.workers.spawn("webhook sender", worker);
         }
+
         let webhooks = Self {
             metrics,
             receivers,
@@ -110,19 +110,20 @@ impl Webhooks {
             let state = self.store.receivers.get(&receiver.id, deadline).await?;
             let untried = self.store.events.backlog(state.position, deadline).await?;
             let retries = self.store.retries.backlog(&receiver.id, deadline).await?;
-            let both = || untried.into_iter().chain(retries);
+            let unsent = Backlog::total(untried, retries);
+
             statuses.push(ReceiverStatus {
                 receiver: Arc::clone(receiver),
                 state,
-                backlog: both().map(|(count, _)| count).sum(),
-                retrying: retries.map_or(0, |(count, _)| count),
-                oldest_unsent: both().map(|(_, oldest)| oldest).min(),
+                backlog: unsent.map_or(0, |backlog| backlog.count),
+                retrying: retries.map_or(0, |backlog| backlog.count),
+                oldest_unsent: unsent.map(|backlog| backlog.oldest),
             });
         }
         Ok(statuses)
     }
 
-    /// Sends the events since that time again, to one receiver or all. Returns those receivers' URLs.
+    /// Sends the events since that time again, to one receiver or all. Returns their URLs.
     pub async fn replay(
         &self,
         call: Call,
@@ -133,30 +134,27 @@ impl Webhooks {
         let chosen: Vec<&Arc<Receiver>> = self
             .receivers
             .iter()
-            .filter(|it| url.as_ref().is_none_or(|url| it.goes_by(url)))
+            .filter(|receiver| url.as_ref().is_none_or(|url| receiver.goes_by(url)))
             .collect();
         if chosen.is_empty() {
             return Err(no_such_receiver());
         }
-        let position = self.store.events.position_at(since, call.deadline).await?;
+
+        let deadline = call.deadline;
+        let position = self.store.events.position_at(since, deadline).await?;
+
         let urls: Vec<String> = chosen.iter().map(|receiver| receiver.shown_url()).collect();
-        let detail = Some(format!(
-            "Since {}, to {}",
-            since.to_rfc3339(),
-            urls.join(", ")
-        ));
+        let detail = format!("Since {}, to {}", since.to_rfc3339(), urls.join(", "));
         let entry = AuditEntry {
-            detail,
+            detail: Some(detail),
             ..call.entry(REPLAY, admin)
         };
+
         let ids: Vec<String> = chosen.iter().map(|receiver| receiver.id.clone()).collect();
-        let (receivers, deadline) = (self.store.receivers.clone(), call.deadline);
+        let states = self.store.receivers.clone();
         let rewind = async move {
-            try_join_all(
-                ids.iter()
-                    .map(|id| receivers.rewind(id, position, deadline)),
-            )
-            .await
+            let rewinds = ids.iter().map(|id| states.rewind(id, position, deadline));
+            try_join_all(rewinds).await
         };
         Arc::clone(&self.admin)
             .write_audited(call, entry, rewind, |_, entry| Some(entry))

@@ -18,7 +18,7 @@ const MAX_STRAGGLERS: usize = 3;
 const UNREACHABLE_FOR: Duration = Duration::from_secs(5);
 
 pub struct Pace {
-    /// One after an overload, and one more with each success.
+    /// It shrinks after an overload, and grows by one with each success.
     window: usize,
     failures_in_a_row: u32,
     paused_until: Instant,
@@ -56,30 +56,34 @@ impl Pace {
         Some(self.window)
     }
 
+    /// Notes how an attempt ended, while `under_way` others have not.
     pub fn note(&mut self, failure: Option<&SendFailure>, under_way: usize) {
         let now = Instant::now();
-        let kind = failure.map(|it| it.kind);
-        self.unreachable_at = (kind == Some(FailureKind::Unreachable)).then_some(now);
-        let is_general = matches!(
-            kind,
-            Some(FailureKind::Unavailable | FailureKind::Overloaded | FailureKind::Unreachable)
-        );
-        self.failures_in_a_row = if is_general {
-            self.failures_in_a_row.saturating_add(1)
-        } else {
-            0
+
+        self.unreachable_at = match failure {
+            Some(failure) if failure.kind == FailureKind::Unreachable => Some(now),
+            _ => None,
         };
-        if let Some(overload) = failure.filter(|it| it.kind == FailureKind::Overloaded) {
-            let pause = overload
-                .retry_after
-                .unwrap_or(PAUSE)
-                .clamp(PAUSE, MAX_PAUSE);
-            (self.window, self.paused_until) = (
-                1 + under_way.min(MAX_STRAGGLERS),
-                self.paused_until.max(now + pause),
-            );
-        } else if !is_general && now >= self.paused_until {
-            self.window = MAX_WINDOW.min(self.window + 1);
+
+        match failure {
+            Some(failure) if failure.kind.affects_every_event() => {
+                self.failures_in_a_row = self.failures_in_a_row.saturating_add(1);
+                if failure.kind == FailureKind::Overloaded {
+                    self.back_off(failure.retry_after, under_way, now);
+                }
+            }
+            _ => {
+                self.failures_in_a_row = 0;
+                if now >= self.paused_until {
+                    self.window = MAX_WINDOW.min(self.window + 1);
+                }
+            }
         }
+    }
+
+    fn back_off(&mut self, retry_after: Option<Duration>, under_way: usize, now: Instant) {
+        let pause = retry_after.unwrap_or(PAUSE).clamp(PAUSE, MAX_PAUSE);
+        self.paused_until = self.paused_until.max(now + pause);
+        self.window = 1 + under_way.min(MAX_STRAGGLERS);
     }
 }

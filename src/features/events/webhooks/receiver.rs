@@ -4,7 +4,7 @@ use std::{error::Error, sync::Arc, time::Duration};
 
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use hmac::{Hmac, KeyInit, Mac};
-use reqwest::{Client, Response, StatusCode, header};
+use reqwest::{Client, RequestBuilder, Response, StatusCode, header};
 use secrecy::ExposeSecret;
 use sha2::{Digest, Sha256};
 use url::Url;
@@ -50,28 +50,67 @@ pub enum FailureKind {
     Gone,
 }
 
+impl FailureKind {
+    pub fn affects_every_event(self) -> bool {
+        matches!(
+            self,
+            Self::Unavailable | Self::Overloaded | Self::Unreachable
+        )
+    }
+}
+
+impl SendFailure {
+    fn without_reply(error: reqwest::Error) -> Self {
+        let kind = if error.is_connect() {
+            FailureKind::Unreachable
+        } else {
+            FailureKind::Unavailable
+        };
+
+        Self {
+            message: outgoing::root_cause(error),
+            kind,
+            retry_after: None,
+        }
+    }
+
+    fn from_reply(response: &Response) -> Self {
+        let kind = match response.status() {
+            StatusCode::GONE => FailureKind::Gone,
+            StatusCode::TOO_MANY_REQUESTS
+            | StatusCode::BAD_GATEWAY
+            | StatusCode::GATEWAY_TIMEOUT => FailureKind::Overloaded,
+            StatusCode::SERVICE_UNAVAILABLE => FailureKind::Unavailable,
+            _ => FailureKind::Rejected,
+        };
+
+        Self {
+            message: format!("it answered {}", response.status()),
+            kind,
+            retry_after: retry_after(response),
+        }
+    }
+}
+
+/// The configured receivers. A URL that is listed twice counts once.
 pub fn receivers(config: &EventsConfig) -> Result<Vec<Arc<Receiver>>, Box<dyn Error>> {
-    let mut receivers: Vec<Arc<Receiver>> = Vec::new();
-    for (number, (url, keys)) in config
+    let urls_and_keys = config
         .receivers
         .iter()
-        .zip(config.signing_keys.iter().cycle())
-        .enumerate()
-    {
+        .zip(config.signing_keys.iter().cycle());
+
+    let mut receivers: Vec<Arc<Receiver>> = Vec::new();
+    for (number, (url, keys)) in urls_and_keys.enumerate() {
+        let id = receiver_id(url);
         let signers = keys
             .iter()
             .map(|key| Hmac::new_from_slice(key.expose_secret()))
             .collect::<Result<_, _>>()?;
-        let identity = format!(
-            "{}{}",
-            url.origin().ascii_serialization(),
-            &url[url::Position::BeforePath..]
-        );
-        let id = BASE64_URL_SAFE_NO_PAD.encode(&Sha256::digest(identity)[..12]);
         let client = outgoing::client()
             .timeout(TIMEOUT)
             .connect_timeout(CONNECT_TIMEOUT)
             .build()?;
+
         if receivers.iter().all(|known| known.id != id) {
             receivers.push(Arc::new(Receiver {
                 id,
@@ -85,16 +124,23 @@ pub fn receivers(config: &EventsConfig) -> Result<Vec<Arc<Receiver>>, Box<dyn Er
     Ok(receivers)
 }
 
+/// A hash of the URL without its login.
+fn receiver_id(url: &Url) -> String {
+    let origin = url.origin().ascii_serialization();
+    let rest = &url[url::Position::BeforePath..];
+
+    let digest = Sha256::digest(format!("{origin}{rest}"));
+    BASE64_URL_SAFE_NO_PAD.encode(&digest[..12])
+}
+
 impl Receiver {
     /// Without its login and its query, either of which may be a credential.
     pub fn shown_url(&self) -> String {
-        format!(
-            "{}{}",
-            self.url.origin().ascii_serialization(),
-            self.url.path()
-        )
+        let origin = self.url.origin().ascii_serialization();
+        format!("{origin}{}", self.url.path())
     }
 
+    /// Whether this is its URL, as configured or as shown.
     pub fn goes_by(&self, url: &Url) -> bool {
         *url == self.url || url.as_str() == self.shown_url()
     }
@@ -105,71 +151,62 @@ impl Receiver {
         body: String,
         trace: &TraceContext,
     ) -> Result<(), SendFailure> {
+        let request = self.signed_request(id, body, trace);
+        let mut response = request.send().await.map_err(SendFailure::without_reply)?;
+        discard_body(&mut response).await;
+
+        if !response.status().is_success() {
+            return Err(SendFailure::from_reply(&response));
+        }
+        Ok(())
+    }
+
+    fn signed_request(&self, id: &str, body: String, trace: &TraceContext) -> RequestBuilder {
         let timestamp = chrono::Utc::now().timestamp();
-        let signed = format!("{id}.{timestamp}.{body}");
-        let sign = |signer: &Hmac<Sha256>| {
-            let signature = signer.clone().chain_update(&signed).finalize().into_bytes();
-            format!("v1,{}", BASE64_STANDARD.encode(signature))
-        };
-        let request = (self.client.post(self.url.clone()))
+        let signatures = self.sign(&format!("{id}.{timestamp}.{body}"));
+
+        let mut request = self
+            .client
+            .post(self.url.clone())
             .header(header::CONTENT_TYPE, "application/json")
             .header("webhook-id", id)
             .header("webhook-timestamp", timestamp)
-            .header(
-                "webhook-signature",
-                self.signers.iter().map(sign).collect::<Vec<_>>().join(" "),
-            );
-        let request = trace.headers().fold(request, |request, (name, value)| {
-            request.header(name, value)
-        });
-        let mut response = request.body(body).send().await.map_err(|error| {
-            let kind = if error.is_connect() {
-                FailureKind::Unreachable
-            } else {
-                FailureKind::Unavailable
-            };
-            SendFailure {
-                message: outgoing::root_cause(error),
-                kind,
-                retry_after: None,
-            }
-        })?;
-        let mut read = 0;
-        while read < MAX_REPLY_BYTES
-            && let Ok(Some(chunk)) = response.chunk().await
-        {
-            read += chunk.len();
+            .header("webhook-signature", signatures);
+        for (name, value) in trace.headers() {
+            request = request.header(name, value);
         }
-        let kind = match response.status() {
-            status if status.is_success() => return Ok(()),
-            StatusCode::GONE => FailureKind::Gone,
-            StatusCode::TOO_MANY_REQUESTS
-            | StatusCode::BAD_GATEWAY
-            | StatusCode::GATEWAY_TIMEOUT => FailureKind::Overloaded,
-            StatusCode::SERVICE_UNAVAILABLE => FailureKind::Unavailable,
-            _ => FailureKind::Rejected,
-        };
-        let message = format!("it answered {}", response.status());
-        Err(SendFailure {
-            message,
-            kind,
-            retry_after: retry_after(&response),
-        })
+        request.body(body)
+    }
+
+    /// One signature for each key, separated by spaces.
+    fn sign(&self, content: &str) -> String {
+        let mut signatures = Vec::new();
+        for signer in &self.signers {
+            let signature = signer.clone().chain_update(content).finalize().into_bytes();
+            signatures.push(format!("v1,{}", BASE64_STANDARD.encode(signature)));
+        }
+        signatures.join(" ")
     }
 }
 
-/// In seconds, or as a date.
+async fn discard_body(response: &mut Response) {
+    let mut read = 0;
+    while read < MAX_REPLY_BYTES
+        && let Ok(Some(chunk)) = response.chunk().await
+    {
+        read += chunk.len();
+    }
+}
+
+/// The header holds either seconds or a date.
 fn retry_after(response: &Response) -> Option<Duration> {
-    let text = response
-        .headers()
-        .get(header::RETRY_AFTER)?
-        .to_str()
-        .ok()?
-        .trim();
-    let until = || {
-        (chrono::DateTime::parse_from_rfc2822(text).ok()?.to_utc() - chrono::Utc::now())
-            .to_std()
-            .ok()
-    };
-    text.parse().ok().map(Duration::from_secs).or_else(until)
+    let value = response.headers().get(header::RETRY_AFTER)?;
+    let text = value.to_str().ok()?.trim();
+
+    if let Ok(seconds) = text.parse() {
+        return Some(Duration::from_secs(seconds));
+    }
+
+    let date = chrono::DateTime::parse_from_rfc2822(text).ok()?;
+    (date.to_utc() - chrono::Utc::now()).to_std().ok()
 }

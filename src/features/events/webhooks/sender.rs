@@ -1,12 +1,14 @@
 //! Sends one receiver its events.
 //!
-//! First attempts come from the feed and retries from their own collection, each through a window of
-//! concurrent requests, so no event waits for another. The stored position never passes an event
+//! First attempts come from the feed, and retries from their own collection. Each kind has a window
+//! of concurrent requests, so no event waits for another. The stored position never passes an event
 //! that is neither sent nor stored as a retry. Memory holds one page and the two windows.
 //!
-//! A restore gives the feed's numbers to other events. So the sender checks its mark, as any reader of the feed does.
+//! A restore gives the feed's numbers to other events. So the sender checks its cursor's mark, as
+//! any reader of the feed does.
 //!
-//! While the receiver is unavailable, one request a second probes it, and the backlog stays in the feed.
+//! While the receiver is unavailable, one request a second probes it, and the backlog stays in the
+//! feed.
 
 use std::{
     collections::{BTreeSet, VecDeque},
@@ -49,7 +51,11 @@ enum Origin {
     Retry(String),
 }
 
-type Finished = (Origin, Result<Option<SendFailure>, StoreError>);
+/// An attempt that has ended.
+struct Finished {
+    origin: Origin,
+    result: Result<Option<SendFailure>, StoreError>,
+}
 
 pub struct Sender {
     courier: Courier,
@@ -75,8 +81,9 @@ struct Progress {
 
 impl Sender {
     pub fn new(courier: Courier, head: watch::Receiver<i64>) -> Self {
-        // The counter starts at zero, so that Prometheus sees the first abandoned webhook as an increase.
+        // Start the counter at zero, so that Prometheus sees the first one as an increase.
         courier.count("abandoned", 0);
+
         Self {
             courier,
             head,
@@ -84,29 +91,34 @@ impl Sender {
             progress: None,
         }
     }
+
+    async fn load_progress(&self) -> Result<Progress, StoreError> {
+        let receiver = &self.courier.receiver;
+        let states = &self.courier.store.receivers;
+
+        // If a restore has taken the receiver's state away, it gets every event since this start.
+        let url = receiver.shown_url();
+        let since = Some(self.started_at);
+        states
+            .register(&receiver.id, &url, since, step_deadline())
+            .await?;
+
+        let stored = states.get(&receiver.id, step_deadline()).await?;
+        Ok(Progress::new(stored))
+    }
 }
 
 impl Worker for Sender {
     async fn round(&mut self) -> Round {
-        let Courier {
-            receiver, store, ..
-        } = &self.courier;
         // Taken out, so that a failed or interrupted round starts afresh from what is stored.
         let mut progress = match self.progress.take() {
             Some(progress) => progress,
-            None => {
-                // A restore may have taken the receiver's state away, and then it gets every event since this start.
-                let (url, since) = (receiver.shown_url(), Some(self.started_at));
-                store
-                    .receivers
-                    .register(&receiver.id, &url, since, step_deadline())
-                    .await?;
-                Progress::new(store.receivers.get(&receiver.id, step_deadline()).await?)
-            }
+            None => self.load_progress().await?,
         };
         if Instant::now() >= progress.sync_at {
-            progress = progress.sync(&self.courier).await?;
+            progress.sync(&self.courier).await?;
         }
+
         let head = *self.head.borrow_and_update();
         progress.fill_windows(&self.courier, head).await?;
 
@@ -119,14 +131,15 @@ impl Worker for Sender {
             progress.finish(outcome?, &self.courier).await?;
             finished = progress.tasks.try_join_next();
         }
+
         let is_unreachable = progress.pace.is_unreachable();
         self.progress = Some(progress);
-        // A failure, so that an instance which can reach the receiver gets its turn.
+
+        // Fail the round, so that an instance which can reach the receiver gets its turn.
         if is_unreachable {
-            Err("the receiver cannot be reached".into())
-        } else {
-            Ok(Duration::ZERO)
+            return Err("the receiver cannot be reached".into());
         }
+        Ok(Duration::ZERO)
     }
 }
 
@@ -147,188 +160,215 @@ impl Progress {
     }
 
     /// Stores how far sending has come, and starts again if someone else has moved the position.
-    async fn sync(
-        mut self,
-        Courier {
-            receiver, store, ..
-        }: &Courier,
-    ) -> Result<Self, RoundError> {
-        let unsent = self
-            .sending
-            .first()
-            .or(self.page.front().map(|(position, _)| position));
-        let position = *unsent.unwrap_or(&self.next.position);
-        if position != self.stored.position {
-            if store
-                .events
-                .has_gone_back(self.next, step_deadline())
-                .await?
-            {
-                return Err(WENT_BACK.into());
-            }
-            store
-                .receivers
-                .advance(&receiver.id, &self.stored, position, step_deadline())
-                .await?;
-            // A restore may have come between that check and the write.
-            if store
-                .events
-                .has_gone_back(self.next, step_deadline())
-                .await?
-            {
-                let advanced = ReceiverState {
-                    position,
-                    ..self.stored
-                };
-                store
-                    .receivers
-                    .advance(
-                        &receiver.id,
-                        &advanced,
-                        self.stored.position,
-                        step_deadline(),
-                    )
-                    .await?;
-                return Err(WENT_BACK.into());
-            }
+    async fn sync(&mut self, courier: &Courier) -> Result<(), RoundError> {
+        let position = self.first_unsent();
+        let has_advanced = position != self.stored.position;
+        if has_advanced {
+            self.save_position(courier, position).await?;
         }
-        if let Some(SendFailure { message, kind, .. }) = self.unsaved_failure.take() {
-            if self
-                .stored
-                .last_error
-                .as_ref()
-                .is_none_or(|last| last.message != message)
-            {
-                warn!(
-                    receiver = receiver.number,
-                    cause = message,
-                    "A webhook failed"
-                );
-            }
-            let error = LastError {
-                message,
-                at: Timestamp::now(),
-            };
-            let stops = kind == FailureKind::Gone;
-            store
-                .receivers
-                .note_error(&receiver.id, &error, stops, step_deadline())
-                .await?;
+        if let Some(failure) = self.unsaved_failure.take() {
+            self.save_failure(courier, failure).await?;
         }
-        let stored = store.receivers.get(&receiver.id, step_deadline()).await?;
-        if (stored.position, stored.replays) != (position, self.stored.replays) {
-            return Ok(Self::new(stored));
+
+        let states = &courier.store.receivers;
+        let stored = states.get(&courier.receiver.id, step_deadline()).await?;
+        if stored.position != position || stored.replays != self.stored.replays {
+            *self = Self::new(stored);
+            return Ok(());
         }
-        let is_idle = position == self.stored.position
+
+        let is_idle = !has_advanced
             && self.tasks.is_empty()
             && self.page.is_empty()
             && !self.pace.is_in_outage();
-        let sync_at = Instant::now()
-            + if is_idle {
-                IDLE_SYNC_INTERVAL
-            } else {
-                SYNC_INTERVAL
-            };
-        Ok(Self {
-            stored,
-            has_due_retries: true,
-            sync_at,
-            ..self
-        })
-    }
-
-    async fn fill_windows(&mut self, courier: &Courier, head: i64) -> Result<(), RoundError> {
-        let Some(window) = self
-            .pace
-            .take_turn()
-            .filter(|_| self.stored.stopped_at.is_none())
-        else {
-            return Ok(());
+        let interval = if is_idle {
+            IDLE_SYNC_INTERVAL
+        } else {
+            SYNC_INTERVAL
         };
 
-        if self.page.is_empty() && head >= self.next.position.batch {
-            let events = &courier.store.events;
-            let page = events
-                .page(Some(self.next.position), PAGE_SIZE, step_deadline())
-                .await?;
-            if events.has_gone_back(self.next, step_deadline()).await? {
-                return Err(WENT_BACK.into());
-            }
-            if page.has_gap {
-                error!(
-                    receiver = courier.receiver.number,
-                    "Events expired before they could be sent"
-                );
-            }
-            if page.next != self.next.position {
-                self.next = FeedCursor {
-                    position: page.next,
-                    mark: page.mark,
-                };
-            }
-            self.page = page.events.into();
-        }
-        while self.sending.len() < window
-            && let Some((position, event)) = self.page.pop_front()
-        {
-            let courier = courier.clone();
-            self.sending.insert(position);
-            self.tasks
-                .spawn(async move { (Origin::Feed(position), courier.send(event, None).await) });
-        }
+        self.stored = stored;
+        self.has_due_retries = true;
+        self.sync_at = Instant::now() + interval;
+        Ok(())
+    }
 
-        // Only with half the window free, so that each query is worth making.
-        if self.has_due_retries && self.retrying.len() <= window / 2 {
-            let (room, except) = (
-                window - self.retrying.len(),
-                self.retrying.iter().cloned().collect(),
-            );
-            let due = courier
-                .store
-                .retries
-                .due(&courier.receiver.id, except, room, step_deadline())
+    fn first_unsent(&self) -> FeedPosition {
+        if let Some(position) = self.sending.first() {
+            return *position;
+        }
+        match self.page.front() {
+            Some((position, _)) => *position,
+            None => self.next.position,
+        }
+    }
+
+    async fn save_position(
+        &self,
+        courier: &Courier,
+        position: FeedPosition,
+    ) -> Result<(), RoundError> {
+        let id = &courier.receiver.id;
+        let events = &courier.store.events;
+        let states = &courier.store.receivers;
+
+        if events.has_gone_back(self.next, step_deadline()).await? {
+            return Err(WENT_BACK.into());
+        }
+        states
+            .advance(id, &self.stored, position, step_deadline())
+            .await?;
+
+        // A restore may have come between that check and the write. Then take the write back.
+        if events.has_gone_back(self.next, step_deadline()).await? {
+            let advanced = ReceiverState {
+                position,
+                ..self.stored.clone()
+            };
+            states
+                .advance(id, &advanced, self.stored.position, step_deadline())
                 .await?;
-            self.has_due_retries = due.len() == room;
-            for retry in due {
-                let (courier, key) = (courier.clone(), retry.key());
-                self.retrying.insert(key.clone());
-                self.tasks.spawn(async move {
-                    (
-                        Origin::Retry(key),
-                        courier.send(retry.event.clone(), Some(retry)).await,
-                    )
-                });
-            }
+            return Err(WENT_BACK.into());
         }
         Ok(())
     }
 
-    async fn finish(
-        &mut self,
-        (source, result): Finished,
+    /// Stores the failure, and logs it unless it is the same as the last one.
+    async fn save_failure(
+        &self,
         courier: &Courier,
+        failure: SendFailure,
     ) -> Result<(), StoreError> {
+        let receiver = &courier.receiver;
+
+        let last_error = self.stored.last_error.as_ref();
+        if last_error.is_none_or(|last| last.message != failure.message) {
+            warn!(
+                receiver = receiver.number,
+                cause = failure.message,
+                "A webhook failed"
+            );
+        }
+
+        let error = LastError {
+            message: failure.message,
+            at: Timestamp::now(),
+        };
+        let stops = failure.kind == FailureKind::Gone;
+        let states = &courier.store.receivers;
+        states
+            .note_error(&receiver.id, &error, stops, step_deadline())
+            .await
+    }
+
+    /// Starts as many first attempts and retries as the pace allows.
+    async fn fill_windows(&mut self, courier: &Courier, head: i64) -> Result<(), RoundError> {
+        let Some(window) = self.pace.take_turn() else {
+            return Ok(());
+        };
+        if self.stored.stopped_at.is_some() {
+            return Ok(());
+        }
+
+        if self.page.is_empty() && head >= self.next.position.batch {
+            self.read_page(courier).await?;
+        }
+        self.start_first_attempts(courier, window);
+
+        // Only with half the window free, so that each query is worth making.
+        if self.has_due_retries && self.retrying.len() <= window / 2 {
+            self.start_retries(courier, window).await?;
+        }
+        Ok(())
+    }
+
+    async fn read_page(&mut self, courier: &Courier) -> Result<(), RoundError> {
+        let events = &courier.store.events;
+        let from = Some(self.next.position);
+        let page = events.page(from, PAGE_SIZE, step_deadline()).await?;
+
+        if events.has_gone_back(self.next, step_deadline()).await? {
+            return Err(WENT_BACK.into());
+        }
+        if page.has_gap {
+            error!(
+                receiver = courier.receiver.number,
+                "Events expired before they could be sent"
+            );
+        }
+
+        if page.next != self.next.position {
+            self.next = page.next_cursor();
+        }
+        self.page = page.events.into();
+        Ok(())
+    }
+
+    fn start_first_attempts(&mut self, courier: &Courier, window: usize) {
+        while self.sending.len() < window
+            && let Some((position, event)) = self.page.pop_front()
+        {
+            self.sending.insert(position);
+
+            let courier = courier.clone();
+            self.tasks.spawn(async move {
+                Finished {
+                    origin: Origin::Feed(position),
+                    result: courier.send(event, None).await,
+                }
+            });
+        }
+    }
+
+    async fn start_retries(&mut self, courier: &Courier, window: usize) -> Result<(), StoreError> {
+        let room = window - self.retrying.len();
+        let under_way = self.retrying.iter().cloned().collect();
+        let retries = &courier.store.retries;
+        let due = retries
+            .due(&courier.receiver.id, under_way, room, step_deadline())
+            .await?;
+        self.has_due_retries = due.len() == room;
+
+        for retry in due {
+            let key = retry.key();
+            self.retrying.insert(key.clone());
+
+            let courier = courier.clone();
+            self.tasks.spawn(async move {
+                Finished {
+                    origin: Origin::Retry(key),
+                    result: courier.send(retry.event.clone(), Some(retry)).await,
+                }
+            });
+        }
+        Ok(())
+    }
+
+    async fn finish(&mut self, attempt: Finished, courier: &Courier) -> Result<(), StoreError> {
         self.sync_at = self.sync_at.min(Instant::now() + SYNC_INTERVAL);
-        let failure = result?;
+        let failure = attempt.result?;
+
+        // The outage is over, so the retries need not wait for their time.
         if failure.is_none() && self.pace.is_in_outage() {
-            courier
-                .store
-                .retries
+            let retries = &courier.store.retries;
+            retries
                 .make_due(&courier.receiver.id, step_deadline())
                 .await?;
         }
         self.pace.note(failure.as_ref(), self.tasks.len());
-        match failure {
-            Some(failure) if failure.kind == FailureKind::Gone => {
-                (self.stored.stopped_at, self.sync_at) = (Some(Timestamp::now()), Instant::now());
+
+        if let Some(failure) = failure {
+            if failure.kind == FailureKind::Gone {
+                self.stored.stopped_at = Some(Timestamp::now());
+                self.sync_at = Instant::now();
+                self.unsaved_failure = Some(failure);
+            } else if self.stored.stopped_at.is_none() {
+                // A later failure must not replace a 410 that is still to be stored.
                 self.unsaved_failure = Some(failure);
             }
-            Some(failure) if self.stored.stopped_at.is_none() => {
-                self.unsaved_failure = Some(failure)
-            }
-            _ => {}
         }
-        match source {
+
+        match attempt.origin {
             Origin::Feed(position) => self.sending.remove(&position),
             Origin::Retry(key) => self.retrying.remove(&key),
         };

@@ -10,7 +10,7 @@ use self::{
     retries::{Retries, WEBHOOK_RETRIES},
 };
 pub use self::{
-    receivers::{LastError, ReceiverState},
+    receivers::{FormerReceiver, LastError, ReceiverState},
     retries::Retry,
 };
 use crate::{

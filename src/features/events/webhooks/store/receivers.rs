@@ -60,8 +60,8 @@ fn stored(position: FeedPosition) -> RawDocumentBuf {
 pub struct ReceiverStates(pub Runner);
 
 impl ReceiverStates {
-    /// A new receiver gets the events from now on, or those `since` a time. One that a restore has left
-    /// ahead of the feed is moved back to its end.
+    /// A new receiver gets the events from now on, or those `since` a time. One that a restore has
+    /// left ahead of the feed is moved back to its end.
     pub async fn register(
         &self,
         receiver: &str,
@@ -75,33 +75,39 @@ impl ReceiverStates {
             Some(since) => events.position_at(since, deadline).await?.unwrap_or(end),
             None => end,
         };
-        let register = rawdoc! { "$setOnInsert": { "position": stored(first), "replays": 0_i64 }, "$set": { "url": url } };
+
+        let register = rawdoc! {
+            "$setOnInsert": { "position": stored(first), "replays": 0_i64 },
+            "$set": { "url": url },
+        };
         let move_back = rawdoc! { "$min": { "position": stored(end) } };
         let id = state_id(receiver);
         let writes = vec![Write::upsert(&id, register), Write::by_id(id, move_back)];
+
         let send =
             |db| async move { commands::send(&db, Durability::Durable, STATE, writes).await };
-        self.0.run(deadline, send).await.map(drop)
+        self.0.run(deadline, send).await?;
+        Ok(())
     }
 
-    /// The receivers that have a state, and are not among these.
+    /// The receivers that have a state, and are not among the `known` ones.
     pub async fn others(
         &self,
         known: Vec<&str>,
         deadline: Instant,
     ) -> Result<Vec<FormerReceiver>, StoreError> {
         let known: Vec<String> = known.into_iter().map(state_id).collect();
+        // `!` sorts just after the space, so this range holds every id that begins with "webhook ".
         let filter = doc! { "_id": { "$gte": state_id(""), "$lt": "webhook!", "$nin": known } };
         let options = FindOptions::builder().limit(MAX_FORMER).build();
+
         let read = |db: Database| async move {
             let mut others: Vec<FormerReceiver> = db.find_all(STATE, filter, options).await?;
             for other in &mut others {
-                let lease = db
-                    .find_one(STATE, doc! { "_id": format!("lease {}", other.id) })
-                    .await?;
-                other.served_until = lease
-                    .and_then(|it| it.get_datetime("until").ok())
-                    .map(Timestamp);
+                let lease_id = format!("lease {}", other.id);
+                if let Some(lease) = db.find_one(STATE, doc! { "_id": lease_id }).await? {
+                    other.served_until = lease.get_datetime("until").ok().map(Timestamp);
+                }
                 other.id = other.id.replacen(&state_id(""), "", 1);
             }
             Ok(others)
@@ -111,10 +117,9 @@ impl ReceiverStates {
 
     /// Deletes the receiver's state and its retries.
     pub async fn forget(&self, receiver: &str, deadline: Instant) -> Result<(), StoreError> {
-        let (retries, state) = (
-            doc! { "receiver": receiver },
-            doc! { "_id": state_id(receiver) },
-        );
+        let retries = doc! { "receiver": receiver };
+        let state = doc! { "_id": state_id(receiver) };
+
         let delete = |db: Database| async move {
             db.bounded(db.collection(WEBHOOK_RETRIES).delete_many(retries))
                 .await?;
@@ -131,10 +136,8 @@ impl ReceiverStates {
         receiver: &str,
         deadline: Instant,
     ) -> Result<ReceiverState, StoreError> {
-        let found = self
-            .0
-            .find_by_id(STATE, state_id(receiver), deadline)
-            .await?;
+        let id = state_id(receiver);
+        let found = self.0.find_by_id(STATE, id, deadline).await?;
         found.ok_or_else(|| StoreError::Unavailable("the receiver's state is missing".to_owned()))
     }
 
@@ -146,17 +149,18 @@ impl ReceiverStates {
         to: FeedPosition,
         deadline: Instant,
     ) -> Result<(), StoreError> {
-        let unchanged = rawdoc! { "_id": state_id(receiver), "position": stored(read.position), "replays": read.replays };
+        let unchanged = rawdoc! {
+            "_id": state_id(receiver),
+            "position": stored(read.position),
+            "replays": read.replays,
+        };
         let change = rawdoc! { "$set": { "position": stored(to) } };
-        self.0
-            .write(
-                STATE,
-                Write::update(UpdateMode::One, unchanged, change),
-                deadline,
-            )
-            .await
+
+        let write = Write::update(UpdateMode::One, unchanged, change);
+        self.0.write(STATE, write, deadline).await
     }
 
+    /// With `stops`, nothing more is sent to the receiver until a replay.
     pub async fn note_error(
         &self,
         receiver: &str,
@@ -169,13 +173,9 @@ impl ReceiverStates {
         if stops {
             fields.append(bson::raw::cstr!("stoppedAt"), error.at.0);
         }
-        self.0
-            .write(
-                STATE,
-                Write::by_id(state_id(receiver), rawdoc! { "$set": fields }),
-                deadline,
-            )
-            .await
+
+        let write = Write::by_id(state_id(receiver), rawdoc! { "$set": fields });
+        self.0.write(STATE, write, deadline).await
     }
 
     /// Moves the position back, never forward, and starts a stopped receiver again.
@@ -186,11 +186,14 @@ impl ReceiverStates {
         deadline: Instant,
     ) -> Result<(), StoreError> {
         let to = stored(to.unwrap_or(FeedPosition::start_of(i64::MAX)));
-        let rewind = rawdoc! { "$min": { "position": to }, "$inc": { "replays": 1 }, "$unset": { "stoppedAt": "" } };
-        let written = self
-            .0
-            .write(STATE, Write::by_id(state_id(receiver), rewind), deadline)
-            .await;
+        let rewind = rawdoc! {
+            "$min": { "position": to },
+            "$inc": { "replays": 1 },
+            "$unset": { "stoppedAt": "" },
+        };
+
+        let write = Write::by_id(state_id(receiver), rewind);
+        let written = self.0.write(STATE, write, deadline).await;
         written.map_err(StoreError::after_a_write)
     }
 }

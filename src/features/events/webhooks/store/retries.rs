@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use crate::{
     domain::Timestamp,
+    features::events::store::Backlog,
     store::{
         StoredEvent,
         driver::{Database, DbError, Runner, StoreError, Write},
@@ -44,26 +45,17 @@ pub struct Retries(pub Runner);
 impl Retries {
     pub async fn save(&self, retry: &Retry, deadline: Instant) -> Result<(), StoreError> {
         let mut document = bson::serialize_to_raw_document_buf(retry).map_err(DbError::from)?;
-        document.append(
-            bson::raw::cstr!("expiresAt"),
-            retry.first_failed_at.plus(ABANDONED_AFTER).0,
-        );
-        self.0
-            .write(
-                WEBHOOK_RETRIES,
-                Write::upsert(&retry.key(), document),
-                deadline,
-            )
-            .await
+        let expires_at = retry.first_failed_at.plus(ABANDONED_AFTER);
+        document.append(bson::raw::cstr!("expiresAt"), expires_at.0);
+
+        let write = Write::upsert(&retry.key(), document);
+        self.0.write(WEBHOOK_RETRIES, write, deadline).await
     }
 
     pub async fn remove(&self, retry: &Retry, deadline: Instant) -> Result<(), StoreError> {
         let filter = doc! { "_id": retry.key() };
-        self.0
-            .run(deadline, |db| async move {
-                db.delete_one(WEBHOOK_RETRIES, filter).await
-            })
-            .await
+        let delete = |db: Database| async move { db.delete_one(WEBHOOK_RETRIES, filter).await };
+        self.0.run(deadline, delete).await
     }
 
     /// Returns the retries that are due, without those whose keys are in `except`.
@@ -74,53 +66,61 @@ impl Retries {
         limit: usize,
         deadline: Instant,
     ) -> Result<Vec<Retry>, StoreError> {
-        let filter = doc! { "receiver": receiver, "dueAt": { "$lte": Timestamp::now().0 }, "_id": { "$nin": except } };
+        let filter = doc! {
+            "receiver": receiver,
+            "dueAt": { "$lte": Timestamp::now().0 },
+            "_id": { "$nin": except },
+        };
         let options = FindOptions::builder()
             .sort(doc! { "dueAt": 1 })
             .limit(limit as i64)
             .build();
-        self.0
-            .run(deadline, |db| async move {
-                db.find_all(WEBHOOK_RETRIES, filter, options).await
-            })
-            .await
+
+        let read =
+            |db: Database| async move { db.find_all(WEBHOOK_RETRIES, filter, options).await };
+        self.0.run(deadline, read).await
     }
 
     /// Brings the retries forward after an outage, except those whose time the receiver chose.
     pub async fn make_due(&self, receiver: &str, deadline: Instant) -> Result<(), StoreError> {
         let now = Timestamp::now().0;
         let later = doc! { "receiver": receiver, "dueAt": { "$gt": now }, "isAsAsked": false };
+        let change = doc! { "$set": { "dueAt": now } };
+
         let update = |db: Database| async move {
             let retries = db.collection(WEBHOOK_RETRIES);
-            db.bounded(retries.update_many(later, doc! { "$set": { "dueAt": now } }))
-                .await
+            db.bounded(retries.update_many(later, change)).await
         };
-        self.0.run(deadline, update).await.map(drop)
+        self.0.run(deadline, update).await?;
+        Ok(())
     }
 
-    /// How many retries there are, and the time of the oldest event among them.
+    /// The events that wait for a retry, if there are any.
     pub async fn backlog(
         &self,
         receiver: &str,
         deadline: Instant,
-    ) -> Result<Option<(i64, Timestamp)>, StoreError> {
+    ) -> Result<Option<Backlog>, StoreError> {
         let filter = doc! { "receiver": receiver };
         let options = FindOptions::builder()
             .sort(doc! { "event.at": 1 })
             .limit(1)
             .build();
+
         let read = |db: Database| async move {
-            let oldest: Option<Retry> = db
+            let mut found: Vec<Retry> = db
                 .find_all(WEBHOOK_RETRIES, filter.clone(), options)
-                .await?
-                .pop();
-            let Some(oldest) = oldest else {
+                .await?;
+            let Some(oldest) = found.pop() else {
                 return Ok(None);
             };
-            let count = db
-                .bounded(db.collection(WEBHOOK_RETRIES).count_documents(filter))
-                .await?;
-            Ok(Some((count.cast_signed(), oldest.event.at)))
+
+            let retries = db.collection(WEBHOOK_RETRIES);
+            let count = db.bounded(retries.count_documents(filter)).await?;
+            Ok(Some(Backlog {
+                count: count.cast_signed(),
+                oldest: oldest.event.at,
+            }))
         };
         self.0.run(deadline, read).await
     }
