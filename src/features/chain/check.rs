@@ -8,13 +8,12 @@ use tokio::time::Instant;
 
 use super::{
     rules::DiscrepancyState,
-    service::{Comparison, PAGE_SIZE, Ties, unread_fundings},
+    service::{Comparison, PAGE_SIZE, Ties, WorkError, unread_fundings},
     stellar::Chain,
     store::ChainStore,
 };
 use crate::{
-    domain::{DiscrepancyKind, ListPage},
-    runtime::RoundError,
+    domain::{Discrepancy, DiscrepancyKind, Escrow},
     store::{
         Level, Line, Sample, counted,
         driver::{Database, Reconnecting, Runner},
@@ -32,7 +31,8 @@ pub struct ChainReport {
     /// In state, amount or token, or absent from the contract.
     pub differing: Sample,
     pub without_on_chain_id: Sample,
-    /// Those among them that hold money, and that fit no record in their contract, or not one alone.
+    /// Those among them that hold money, and that fit no record in their contract, or not one
+    /// alone.
     pub untied: Sample,
     /// What is wrong with the first of those that differ.
     pub differences: Vec<String>,
@@ -49,17 +49,15 @@ pub struct ChainReport {
 impl ChainReport {
     pub async fn run(db: &Database, chain: &Chain) -> Self {
         let store = ChainStore::new(&Runner::new(Reconnecting::new(db.clone())));
-        let mut report = Self::default();
         let mut comparison = Comparison::new(&store, chain);
-        report.error = report
-            .fill(&store, chain, &mut comparison)
-            .await
-            .err()
-            .map(|error| error.to_string());
-        Self {
-            compared: comparison.compared,
-            ..report
+        let mut report = Self::default();
+
+        if let Err(error) = report.fill(&store, chain, &mut comparison).await {
+            report.error = Some(error.to_string());
         }
+
+        report.compared = comparison.compared;
+        report
     }
 
     async fn fill(
@@ -67,128 +65,165 @@ impl ChainReport {
         store: &ChainStore,
         chain: &Chain,
         comparison: &mut Comparison<'_>,
-    ) -> Result<(), RoundError> {
-        let mut cursor = None;
-        loop {
-            let ListPage { escrows, next, .. } = store
-                .chain_escrows
-                .scan(None, cursor, PAGE_SIZE, Instant::now() + PAGE_TIMEOUT)
-                .await?;
-            for escrow in escrows.iter().filter(|it| it.is_funded()) {
-                let is_listed = chain
-                    .config
-                    .contract_of(escrow)
-                    .is_some_and(|it| chain.config.lists(it));
-                match (is_listed, escrow.on_chain_id) {
-                    (true, None) => self.without_on_chain_id.add(escrow.id),
-                    (false, _) if escrow.state.is_held() => {
-                        self.in_unlisted_contract.add(escrow.id)
-                    }
-                    _ => {}
-                }
-            }
-            comparison.add(&escrows).await?;
-            cursor = next;
-            if cursor.is_none() {
-                break;
-            }
-        }
+    ) -> Result<(), WorkError> {
+        self.compare_all_escrows(store, chain, comparison).await?;
         comparison.add_unclaimed().await?;
         for finding in comparison.findings(false).await? {
-            if finding.is(DiscrepancyKind::ContractShortfall) {
-                self.shortfalls.push(format!(
-                    "{}: {}",
-                    finding.contract_id.unwrap_or_default(),
-                    finding.detail
-                ));
-            } else {
-                let number = format!("number {}", finding.on_chain_id.unwrap_or_default());
-                self.differing.add_up_to(
-                    MAX_LISTED,
-                    finding.escrow_id.map_or(number, |id| id.to_string()),
-                );
-                self.differences
-                    .extend((self.differences.len() < MAX_EXPLAINED).then_some(finding.detail));
-            }
+            self.add_finding(finding);
         }
+
         for contract in &chain.config.contracts {
-            for id in Ties::of_contract(store, chain, contract).await?.untied {
+            let ties = Ties::of_contract(store, chain, contract).await?;
+            for id in ties.untied {
                 self.untied.add_up_to(MAX_LISTED, id);
             }
         }
-        // In this order, so that a funding which the follower reads meanwhile shows in at least one.
+
+        // Read the unread fundings before the discrepancies, so that a funding which the follower
+        // reads meanwhile shows in at least one.
         for contract in &chain.config.contracts {
             for number in unread_fundings(store, chain, contract).await? {
                 self.unrecorded_fundings.add_up_to(MAX_LISTED, number);
             }
         }
+        self.add_open_discrepancies(store).await
+    }
+
+    async fn compare_all_escrows(
+        &mut self,
+        store: &ChainStore,
+        chain: &Chain,
+        comparison: &mut Comparison<'_>,
+    ) -> Result<(), WorkError> {
+        let mut cursor = None;
+
+        loop {
+            let page = store
+                .chain_escrows
+                .scan(None, cursor, PAGE_SIZE, Instant::now() + PAGE_TIMEOUT)
+                .await?;
+
+            for escrow in &page.escrows {
+                self.note_if_incomparable(chain, escrow);
+            }
+            comparison.add(&page.escrows).await?;
+
+            cursor = page.next;
+            if cursor.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// A funded escrow can be compared only if its contract is listed and it has a number there.
+    fn note_if_incomparable(&mut self, chain: &Chain, escrow: &Escrow) {
+        if !escrow.is_funded() {
+            return;
+        }
+
+        let contract = chain.config.contract_of(escrow);
+        let is_listed = contract.is_some_and(|contract| chain.config.lists(contract));
+        if is_listed && escrow.on_chain_id.is_none() {
+            self.without_on_chain_id.add(escrow.id);
+        } else if !is_listed && escrow.state.is_held() {
+            self.in_unlisted_contract.add(escrow.id);
+        }
+    }
+
+    fn add_finding(&mut self, finding: Discrepancy) {
+        if finding.is(DiscrepancyKind::ContractShortfall) {
+            let contract = finding.contract_id.unwrap_or_default();
+            let shortfall = format!("{contract}: {}", finding.detail);
+            self.shortfalls.push(shortfall);
+            return;
+        }
+
+        let name = match finding.escrow_id {
+            Some(id) => id.to_string(),
+            None => format!("number {}", finding.on_chain_id.unwrap_or_default()),
+        };
+        self.differing.add_up_to(MAX_LISTED, name);
+
+        if self.differences.len() < MAX_EXPLAINED {
+            self.differences.push(finding.detail);
+        }
+    }
+
+    async fn add_open_discrepancies(&mut self, store: &ChainStore) -> Result<(), WorkError> {
         let deadline = Instant::now() + PAGE_TIMEOUT;
-        for open in store
+
+        let page = store
             .discrepancies
             .page(DiscrepancyState::Open, None, MAX_EXPLAINED as u16, deadline)
-            .await?
-        {
+            .await?;
+        for discrepancy in page {
             self.open_discrepancies
-                .add_up_to(MAX_EXPLAINED, open.subject.kind);
+                .add_up_to(MAX_EXPLAINED, discrepancy.subject.kind);
         }
+
         self.open_discrepancies.count = store.discrepancies.count_open(None, deadline).await?;
         Ok(())
     }
 }
 
-pub fn chain_lines(chain: &ChainReport) -> [Line; 8] {
+fn compared_line(report: &ChainReport) -> Line {
+    let label = "Compared with the chain";
+    let compared = report.compared;
+
+    match &report.error {
+        None => (Level::Ok, label, compared.to_string()),
+        Some(error) => (Level::Fail, label, format!("{compared}, and then: {error}")),
+    }
+}
+
+fn shortfalls_line(report: &ChainReport) -> Line {
+    if report.shortfalls.is_empty() {
+        (Level::Ok, "Shortfalls", "0".to_owned())
+    } else {
+        (Level::Fail, "Shortfalls", report.shortfalls.join("; "))
+    }
+}
+
+pub fn chain_lines(report: &ChainReport) -> [Line; 8] {
     [
-        match &chain.error {
-            None => (
-                Level::Ok,
-                "Compared with the chain",
-                chain.compared.to_string(),
-            ),
-            Some(error) => (
-                Level::Fail,
-                "Compared with the chain",
-                format!("{}, and then: {error}", chain.compared),
-            ),
-        },
+        compared_line(report),
         counted(
             Level::Fail,
             "Differing from the chain",
-            &chain.differing,
+            &report.differing,
             "; --json lists up to 10,000",
         ),
         counted(
             Level::Fail,
             "Unrecorded fundings",
-            &chain.unrecorded_fundings,
+            &report.unrecorded_fundings,
             "; report each for its delivery",
         ),
         counted(
             Level::Fail,
             "Open discrepancies",
-            &chain.open_discrepancies,
+            &report.open_discrepancies,
             "; the dashboard lists them",
         ),
-        match chain.shortfalls.as_slice() {
-            [] => (Level::Ok, "Shortfalls", "0".to_owned()),
-            shortfalls => (Level::Fail, "Shortfalls", shortfalls.join("; ")),
-        },
+        shortfalls_line(report),
         counted(
             Level::Fail,
             "Unsettled in an unlisted contract",
-            &chain.in_unlisted_contract,
+            &report.in_unlisted_contract,
             "; nothing follows or proves them",
         ),
         counted(
             Level::Note,
             "Without an onChainId",
-            &chain.without_on_chain_id,
+            &report.without_on_chain_id,
             "; these cannot be compared until the service has tied them to their contract",
         ),
         counted(
             Level::Fail,
             "Cannot be tied to their contract",
-            &chain.untied,
-            "; their settlement would be refused, so give each its contractId and onChainId by a correction",
+            &report.untied,
+            "; their settlement would be refused, so give each its contractId and onChainId \
+             by a correction",
         ),
     ]
 }

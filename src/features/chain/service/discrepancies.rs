@@ -5,7 +5,10 @@ use std::sync::Arc;
 use super::ChainService;
 use crate::{
     domain::{AuditEntry, Caller, ErrorCode, Id},
-    features::chain::rules::{DiscrepancyState, RaisedDiscrepancy},
+    features::chain::{
+        rules::{DiscrepancyState, RaisedDiscrepancy},
+        store::StoredDiscrepancy,
+    },
     service::{Call, Error, Page},
 };
 
@@ -24,21 +27,22 @@ impl ChainService {
         before: Option<Id>,
         limit: u16,
     ) -> Result<Page<RaisedDiscrepancy, Id>, Error> {
-        let page = Page::of(
-            self.store
-                .discrepancies
-                .page(state, before, limit + 1, call.deadline)
-                .await?,
-            limit,
-            |it| it.order,
-        );
+        // One more than the limit, to tell whether there is another page.
+        let found = self
+            .store
+            .discrepancies
+            .page(state, before, limit + 1, call.deadline)
+            .await?;
+        let page = Page::of(found, limit, |discrepancy| discrepancy.order);
+
         Ok(Page {
             items: page.items.into_iter().map(Into::into).collect(),
             next_cursor: page.next_cursor,
         })
     }
 
-    /// Acknowledging one that is closed changes nothing. The discrepancy itself also keeps who, when and why.
+    /// Closes a discrepancy, which then keeps who did so, when and why. Acknowledging one that is
+    /// already closed changes nothing.
     pub async fn acknowledge(
         self: Arc<Self>,
         call: Call,
@@ -50,27 +54,43 @@ impl ChainService {
             detail: Some(format!("{id}: {note}")),
             ..call.entry(ACKNOWLEDGE, admin.clone())
         };
-        let (discrepancies, deadline) = (self.store.discrepancies.clone(), call.deadline);
+
+        let discrepancies = self.store.discrepancies.clone();
+        let deadline = call.deadline;
         let write = async move { discrepancies.acknowledge(id, &admin, &note, deadline).await };
-        let acknowledged =
-            Arc::clone(&self.admin).write_audited(call, entry, write, |found, entry| {
-                let about = &found.as_ref().filter(|(_, was_open)| *was_open)?.0.subject;
-                Some(AuditEntry {
-                    escrow_id: about.escrow_id,
-                    transaction_hash: about.transaction_hash.clone(),
-                    detail: entry
-                        .detail
-                        .as_ref()
-                        .map(|detail| format!("{} {detail}", about.kind)),
-                    ..entry
-                })
-            });
-        let (found, was_open) = acknowledged
-            .await?
-            .ok_or_else(|| Error::other(ErrorCode::DiscrepancyNotFound, "Discrepancy not found"))?;
+        let acknowledged = Arc::clone(&self.admin)
+            .write_audited(
+                call,
+                entry,
+                write,
+                |acknowledged, entry| match acknowledged {
+                    Some((discrepancy, was_open)) if *was_open => {
+                        Some(entry_about(discrepancy, entry))
+                    }
+                    _ => None,
+                },
+            )
+            .await?;
+
+        let Some((discrepancy, was_open)) = acknowledged else {
+            let code = ErrorCode::DiscrepancyNotFound;
+            return Err(Error::other(code, "Discrepancy not found"));
+        };
         Ok(Closed {
-            discrepancy: found.into(),
+            discrepancy: discrepancy.into(),
             was_open,
         })
     }
+}
+
+/// Adds to the audit entry what the discrepancy was about.
+fn entry_about(discrepancy: &StoredDiscrepancy, mut entry: AuditEntry) -> AuditEntry {
+    let subject = &discrepancy.subject;
+
+    entry.escrow_id = subject.escrow_id;
+    entry.transaction_hash = subject.transaction_hash.clone();
+    entry.detail = entry
+        .detail
+        .map(|detail| format!("{} {detail}", subject.kind));
+    entry
 }

@@ -1,6 +1,7 @@
 //! Proof of what callers report, and the background work that keeps the books equal to the chain.
 
 mod discrepancies;
+mod error;
 mod follow;
 mod gauges;
 mod matching;
@@ -13,13 +14,14 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::{sync::watch, time::Instant};
 
-use self::{gauges::ChainGauges, status::ChainStatus};
 pub use self::{
+    error::WorkError,
     matching::{Ties, unread_fundings},
     prover::{Prover, events_in},
     reconcile::{Comparison, PAGE_SIZE},
     waiting::Submitted,
 };
+use self::{gauges::ChainGauges, status::ChainStatus};
 use super::{
     stellar::{Chain, StoredRecord},
     store::ChainStore,
@@ -68,12 +70,12 @@ impl ChainService {
         contract: &str,
         number: u64,
     ) -> Result<StoredRecord, Error> {
-        let record = match &self.prover {
-            Some(prover) if prover.chain.config.lists(contract) => {
-                prover.chain.stored(contract, number, call.deadline).await?
-            }
-            _ => None,
+        let chain = match &self.prover {
+            Some(prover) if prover.chain.config.lists(contract) => &prover.chain,
+            _ => return Err(Refusal::EscrowNotFound.into()),
         };
+
+        let record = chain.stored(contract, number, call.deadline).await?;
         Ok(record.ok_or(Refusal::EscrowNotFound)?)
     }
 
@@ -82,9 +84,10 @@ impl ChainService {
         let Some(prover) = &self.prover else {
             return Ok(None);
         };
-        Ok(Some(
-            ChainStatus::read(&self.store, &prover.chain.config.contracts, deadline).await?,
-        ))
+
+        let contracts = &prover.chain.config.contracts;
+        let status = ChainStatus::read(&self.store, contracts, deadline).await?;
+        Ok(Some(status))
     }
 }
 

@@ -6,13 +6,13 @@ use tokio::time::Instant;
 
 use crate::{
     domain::{DiscrepancyKind, Timestamp},
-    features::chain::store::ChainStore,
+    features::chain::store::{ChainStore, FollowerPosition},
     store::driver::StoreError,
 };
 
 pub struct ChainStatus {
-    /// In ledgers and in time, for the contract that is furthest behind. None until each has been read once,
-    /// and while the node is on another chain.
+    /// In ledgers and in time, for the contract that is furthest behind. None until each has been
+    /// read once, and while the node is on another chain.
     pub lag: Option<(u32, Duration)>,
     pub open_discrepancies: u64,
     pub shortfalls: u64,
@@ -28,32 +28,43 @@ impl ChainStatus {
         contracts: &[String],
         deadline: Instant,
     ) -> Result<Self, StoreError> {
-        let (mut lag, mut has_network_changed) = (Some((0, Duration::ZERO)), false);
+        let mut positions = Vec::new();
         for contract in contracts {
-            let position = store.follower.get(contract, deadline).await?;
-            has_network_changed |= position.as_ref().is_some_and(|it| it.is_lost);
-            lag = lag
-                .zip(position.filter(|it| !it.is_lost))
-                .map(|((ledgers, time), it)| {
-                    (
-                        it.ledgers_behind.max(ledgers),
-                        it.read_until.elapsed().max(time),
-                    )
-                });
+            positions.push(store.follower.get(contract, deadline).await?);
         }
+        let lag = greatest_lag(&positions);
+        let has_network_changed = positions.iter().flatten().any(|position| position.is_lost);
+
+        let open_discrepancies = store.discrepancies.count_open(None, deadline).await?;
+        let shortfalls = store
+            .discrepancies
+            .count_open(Some(DiscrepancyKind::ContractShortfall), deadline)
+            .await?;
+        let last_round = store.reconciliations.last(deadline).await?;
+
         Ok(Self {
             lag,
+            open_discrepancies,
+            shortfalls,
             has_network_changed,
-            open_discrepancies: store.discrepancies.count_open(None, deadline).await?,
-            shortfalls: store
-                .discrepancies
-                .count_open(Some(DiscrepancyKind::ContractShortfall), deadline)
-                .await?,
-            reconciled_at: store
-                .reconciliations
-                .last(deadline)
-                .await?
-                .map(|it| it.began_at),
+            reconciled_at: last_round.map(|round| round.began_at),
         })
     }
+}
+
+fn greatest_lag(positions: &[Option<FollowerPosition>]) -> Option<(u32, Duration)> {
+    let mut ledgers = 0;
+    let mut time = Duration::ZERO;
+
+    for position in positions {
+        let position = position.as_ref()?;
+        if position.is_lost {
+            return None;
+        }
+
+        ledgers = position.ledgers_behind.max(ledgers);
+        time = position.read_until.elapsed().max(time);
+    }
+
+    Some((ledgers, time))
 }

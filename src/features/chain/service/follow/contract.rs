@@ -2,15 +2,14 @@
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::apply::Applier;
+use super::{Progress, apply::Applier};
 use crate::{
     domain::{Discrepancy, DiscrepancyKind, Timestamp},
     features::chain::{
-        service::matching::CONCURRENT_LOOKUPS,
+        service::{WorkError, matching::CONCURRENT_LOOKUPS},
         stellar::{ChainError, EventPage, Outage, PageRequest, with_backoff},
         store::FollowerPosition,
     },
-    runtime::RoundError,
     service::step_deadline,
 };
 
@@ -18,8 +17,8 @@ use crate::{
 const FULL_SPAN: u32 = 10_000;
 /// A narrow call starts at the last ledger that was read.
 const MIN_SPAN: u32 = 2;
-/// A node that calls itself healthy is at most a minute behind its network. One that is ten minutes behind
-/// what was read, this many times in a row, is on a network that has started again.
+/// A node that calls itself healthy is at most a minute behind its network. One that is ten minutes
+/// behind what was read, this many times in a row, is on a network that has started again.
 const RESET_LEDGERS: u32 = 120;
 const RESET_ROUNDS: u32 = 3;
 
@@ -41,114 +40,120 @@ impl ContractFollower {
         }
     }
 
-    /// One page. Returns whether it was the last.
-    pub async fn follow(&mut self) -> Result<bool, RoundError> {
+    /// Reads the next page of events, applies it, and moves the contract's position past it.
+    pub async fn follow(&mut self) -> Result<Progress, WorkError> {
         let Applier { chain, store, .. } = self.applier.clone();
         let position = store.follower.get(&self.contract, step_deadline()).await?;
-        // With little time, so that an instance to which the node is silent soon hands the work over.
-        let network = with_backoff(|_| chain.passphrase(step_deadline()))
-            .await
-            .map_err(|error| error.cause())?;
-        if let Some(position) = position
-            .as_ref()
-            .filter(|it| it.network.as_ref().is_some_and(|it| *it != network))
+
+        // A short deadline, so that an instance to which the node is silent soon hands over.
+        let network = with_backoff(|_| chain.passphrase(step_deadline())).await?;
+        if let Some(position) = &position
+            && let Some(followed_network) = &position.network
+            && *followed_network != network
         {
-            return self
-                .stop(
-                    position,
-                    &format!("The node is on another network now: {network}"),
-                )
-                .await;
+            let why = format!("The node is on another network now: {network}");
+            self.mark_lost(position, &why).await?;
+            return Err(WorkError::GaveUp(why));
         }
+
         let request = PageRequest {
             contract: &self.contract,
-            cursor: position.as_ref().map(|it| it.cursor.as_str()),
-            span: Some(self.span).filter(|span| *span < FULL_SPAN),
+            cursor: position.as_ref().map(|position| position.cursor.as_str()),
+            span: self.narrowed_span(),
         };
         let page = match with_backoff(|deadline| chain.page(request, deadline)).await {
             Ok(page) => page,
-            Err(error) => return self.note_failure(position, error).await,
+            Err(error) => {
+                self.note_failure(position, &error).await?;
+                return Err(error.into());
+            }
         };
-        (self.span, self.rounds_far_behind) = (FULL_SPAN.min(self.span * 2), 0);
-        if position.as_ref().is_some_and(|it| it.is_lost) {
-            store
-                .discrepancies
-                .clear_condition(&self.network_changed(""), step_deadline())
-                .await?;
-        }
+        self.note_success(position.as_ref()).await?;
 
         if let Err(error) = self.apply(&page).await {
             self.store_lag(position).await;
             return Err(error);
         }
-        let EventPage {
-            cursor,
-            ledgers_behind,
-            read_until,
-            is_last,
-            ..
-        } = page;
-        let read_until = read_until
-            .max(position.map(|it| it.read_until))
-            .unwrap_or(Timestamp::from_millis(0));
+
+        let previously_read_until = position.map(|position| position.read_until);
+        let read_until = page.read_until.max(previously_read_until);
         let position = FollowerPosition {
-            cursor,
-            ledgers_behind,
-            read_until,
+            cursor: page.cursor,
+            ledgers_behind: page.ledgers_behind,
+            read_until: read_until.unwrap_or(Timestamp::from_millis(0)),
             network: Some(network),
             is_lost: false,
         };
-        store
-            .follower
-            .advance(&self.contract, position, step_deadline())
-            .await?;
-        Ok(is_last)
+        self.store_position(position).await?;
+
+        if page.is_last {
+            Ok(Progress::CaughtUp)
+        } else {
+            Ok(Progress::MoreToDo)
+        }
     }
 
-    async fn apply(&self, page: &EventPage) -> Result<(), RoundError> {
+    /// How many ledgers to ask for, if fewer than the node scans by default.
+    fn narrowed_span(&self) -> Option<u32> {
+        if self.span < FULL_SPAN {
+            Some(self.span)
+        } else {
+            None
+        }
+    }
+
+    async fn apply(&self, page: &EventPage) -> Result<(), WorkError> {
         if let Some((first, last)) = page.gap {
             let detail = format!(
-                "The node no longer has ledgers {first} to {last}, which were never read. Run check to find what was missed"
+                "The node no longer has ledgers {first} to {last}, which were never read. \
+                 Run check to find what was missed"
             );
-            self.applier
-                .raise(Discrepancy::in_contract(
-                    DiscrepancyKind::HistoryGap,
-                    &self.contract,
-                    detail,
-                ))
-                .await?;
+            let gap = Discrepancy::in_contract(DiscrepancyKind::HistoryGap, &self.contract, detail);
+            self.applier.raise(gap).await?;
         }
-        let lookups = stream::iter(page.transactions.clone())
-            .map(|hash| self.applier.read_or_keep(&self.contract, hash));
-        self.applier
-            .apply(
-                &self.contract,
-                lookups.buffered(CONCURRENT_LOOKUPS).try_concat().await?,
-            )
-            .await
+
+        let events = stream::iter(page.transactions.clone())
+            .map(|hash| self.applier.read_or_keep(&self.contract, hash))
+            .buffered(CONCURRENT_LOOKUPS)
+            .try_concat()
+            .await?;
+        self.applier.apply(&self.contract, events).await
     }
 
+    /// The node gave a page, so it is on the followed network and may be asked for more at once.
+    async fn note_success(&mut self, position: Option<&FollowerPosition>) -> Result<(), WorkError> {
+        self.span = FULL_SPAN.min(self.span * 2);
+        self.rounds_far_behind = 0;
+
+        if position.is_some_and(|position| position.is_lost) {
+            self.applier
+                .store
+                .discrepancies
+                .clear_condition(&self.network_changed(""), step_deadline())
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// The node gave no page. Gives up if its network has started again.
     async fn note_failure(
         &mut self,
         position: Option<FollowerPosition>,
-        error: ChainError,
-    ) -> Result<bool, RoundError> {
-        match (&error, &position) {
+        error: &ChainError,
+    ) -> Result<(), WorkError> {
+        match (error, &position) {
             (ChainError::Unavailable(Outage::Behind { followed, latest }), Some(position)) => {
-                self.rounds_far_behind = if followed - latest > RESET_LEDGERS {
-                    self.rounds_far_behind.saturating_add(1)
+                if followed - latest > RESET_LEDGERS {
+                    self.rounds_far_behind = self.rounds_far_behind.saturating_add(1);
                 } else {
-                    0
-                };
+                    self.rounds_far_behind = 0;
+                }
+
                 if self.rounds_far_behind >= RESET_ROUNDS {
-                    return self
-                        .stop(
-                            position,
-                            &format!(
-                                "The node's ledgers have gone back from {followed} to {latest}"
-                            ),
-                        )
-                        .await;
+                    let why =
+                        format!("The node's ledgers have gone back from {followed} to {latest}");
+                    self.mark_lost(position, &why).await?;
+                    return Err(WorkError::GaveUp(why));
                 }
             }
             _ => {
@@ -156,56 +161,54 @@ impl ContractFollower {
                 self.store_lag(position).await;
             }
         }
-        Err(error.cause().into())
+        Ok(())
     }
 
-    /// As far as the node will say. The lag in time grows by itself.
+    /// Updates the lag in ledgers, if the node will say. The lag in time grows by itself.
     async fn store_lag(&self, position: Option<FollowerPosition>) {
-        if let Some(position) = position
-            && let Ok(ledgers_behind) = self
-                .applier
-                .chain
-                .ledgers_after(&position.cursor, step_deadline())
-                .await
-        {
-            let position = FollowerPosition {
-                ledgers_behind,
-                ..position
-            };
-            self.applier
-                .store
-                .follower
-                .advance(&self.contract, position, step_deadline())
-                .await
-                .ok();
+        let Some(mut position) = position else {
+            return;
+        };
+
+        let chain = &self.applier.chain;
+        if let Ok(ledgers_behind) = chain.ledgers_after(&position.cursor, step_deadline()).await {
+            position.ledgers_behind = ledgers_behind;
+            self.store_position(position).await.ok();
         }
     }
 
-    async fn stop(&self, position: &FollowerPosition, why: &str) -> Result<bool, RoundError> {
-        if !position.is_lost {
-            let store = &self.applier.store;
-            store
-                .discrepancies
-                .raise_condition(&self.network_changed(why), None, step_deadline())
-                .await?;
-            store
-                .follower
-                .advance(
-                    &self.contract,
-                    FollowerPosition {
-                        is_lost: true,
-                        ..position.clone()
-                    },
-                    step_deadline(),
-                )
-                .await?;
+    /// Records that the node is on another chain than the one that was followed.
+    async fn mark_lost(&self, position: &FollowerPosition, why: &str) -> Result<(), WorkError> {
+        if position.is_lost {
+            return Ok(());
         }
-        Err(why.into())
+
+        self.applier
+            .store
+            .discrepancies
+            .raise_condition(&self.network_changed(why), None, step_deadline())
+            .await?;
+
+        let lost = FollowerPosition {
+            is_lost: true,
+            ..position.clone()
+        };
+        self.store_position(lost).await
+    }
+
+    async fn store_position(&self, position: FollowerPosition) -> Result<(), WorkError> {
+        self.applier
+            .store
+            .follower
+            .advance(&self.contract, position, step_deadline())
+            .await?;
+        Ok(())
     }
 
     fn network_changed(&self, why: &str) -> Discrepancy {
         let detail = format!(
-            "{why}, so this contract is not followed. If STELLAR_RPC_URL is wrong, correct it. If the network was reset, run: escrow-release retire {} --apply",
+            "{why}, so this contract is not followed. If STELLAR_RPC_URL is wrong, correct it. \
+             If the network was reset, run: escrow-release retire {} --apply",
             self.contract
         );
         Discrepancy::in_contract(DiscrepancyKind::NetworkChanged, &self.contract, detail)

@@ -13,9 +13,8 @@ use crate::{
     },
     features::chain::{
         rules::{WaitingFunding, check_asset, prove_funding},
-        service::{matching::recorded, waiting::complete},
+        service::{WorkError, matching::recorded, waiting::complete},
     },
-    runtime::RoundError,
     service::{Error, step_deadline},
 };
 
@@ -28,7 +27,7 @@ impl Applier {
         &self,
         contract: &str,
         events: &[ChainEvent],
-    ) -> Result<Vec<Escrow>, RoundError> {
+    ) -> Result<Vec<Escrow>, WorkError> {
         let fundings = Vec::from_iter(
             events
                 .iter()
@@ -41,7 +40,7 @@ impl Applier {
         recorded(&self.store, &self.chain, contract, events).await
     }
 
-    async fn complete_reports(&self, fundings: &[&ChainEvent]) -> Result<(), RoundError> {
+    async fn complete_reports(&self, fundings: &[&ChainEvent]) -> Result<(), WorkError> {
         let hashes = fundings.iter().flat_map(|it| it.hashes()).collect();
         let mut reports = self
             .store
@@ -78,7 +77,7 @@ impl Applier {
         &self,
         contract: &str,
         fundings: &[&ChainEvent],
-    ) -> Result<(), RoundError> {
+    ) -> Result<(), WorkError> {
         let numbers = fundings.iter().map(|it| it.on_chain_id).collect();
         let found = self
             .store

@@ -7,68 +7,85 @@ use crate::{
     domain::{ChainEvent, Effect, Escrow, TransactionKind, TxHash},
     features::chain::{
         rules::on_chain_id_from_funding,
-        stellar::{Chain, ChainError, PageRequest, with_backoff},
+        service::WorkError,
+        stellar::{Chain, ChainError, EventPage, PageRequest, with_backoff},
         store::ChainStore,
     },
-    runtime::RoundError,
     service::step_deadline,
 };
 
-/// The numbers of the fundings there that no escrow records.
+/// The numbers of the fundings that the follower has yet to read, and that no escrow records.
 pub async fn unread_fundings(
     store: &ChainStore,
     chain: &Chain,
     contract: &str,
-) -> Result<Vec<u64>, RoundError> {
-    let mut cursor = store
-        .follower
-        .get(contract, step_deadline())
-        .await?
-        .map(|it| it.cursor);
+) -> Result<Vec<u64>, WorkError> {
+    let position = store.follower.get(contract, step_deadline()).await?;
+    let mut cursor = position.map(|position| position.cursor);
     let mut unrecorded = Vec::new();
+
     loop {
         let request = PageRequest {
             contract,
             cursor: cursor.as_deref(),
             span: None,
         };
-        let page = with_backoff(|deadline| chain.page(request, deadline))
-            .await
-            .map_err(|error| error.cause())?;
-        let hashes: Vec<TxHash> = page
-            .transactions
-            .iter()
-            .filter_map(|hash| TxHash::parse(hash))
-            .collect();
-        let lookups = hashes.into_iter().map(|hash| async move {
-            with_backoff(|deadline| chain.events_of(&hash, deadline)).await
-        });
-        let events: Result<Vec<ChainEvent>, ChainError> = stream::iter(lookups)
-            .buffered(CONCURRENT_LOOKUPS)
-            .try_concat()
-            .await;
-        let mut fundings = events.map_err(|error| error.cause())?;
-        fundings.retain(|it| it.contract_id == contract && matches!(it.effect, Effect::Funded(_)));
+        let page = with_backoff(|deadline| chain.page(request, deadline)).await?;
+        let fundings = fundings_in(chain, contract, &page).await?;
+
         let escrows = recorded(store, chain, contract, &fundings).await?;
-        let number_of = |escrow: &Escrow| {
-            let its_own = fundings.iter().filter(|it| {
-                it.hashes()
-                    .any(|hash| escrow.lists(TransactionKind::Fund, hash))
-            });
-            escrow.on_chain_id.or_else(|| {
-                on_chain_id_from_funding(escrow, contract, &Vec::from_iter(its_own.cloned()))
-            })
-        };
-        let numbers: Vec<u64> = escrows.iter().filter_map(number_of).collect();
-        unrecorded.extend(
-            fundings
-                .iter()
-                .map(|it| it.on_chain_id)
-                .filter(|it| !numbers.contains(it)),
-        );
+        let recorded_numbers: Vec<u64> = escrows
+            .iter()
+            .filter_map(|escrow| number_of(escrow, contract, &fundings))
+            .collect();
+        for funding in &fundings {
+            if !recorded_numbers.contains(&funding.on_chain_id) {
+                unrecorded.push(funding.on_chain_id);
+            }
+        }
+
         if page.is_last {
             return Ok(unrecorded);
         }
         cursor = Some(page.cursor);
     }
+}
+
+/// Reads the page's transactions, and returns the fundings that they made in this contract.
+async fn fundings_in(
+    chain: &Chain,
+    contract: &str,
+    page: &EventPage,
+) -> Result<Vec<ChainEvent>, ChainError> {
+    let hashes: Vec<TxHash> = page
+        .transactions
+        .iter()
+        .filter_map(|hash| TxHash::parse(hash))
+        .collect();
+    let lookups = hashes
+        .into_iter()
+        .map(|hash| async move { with_backoff(|deadline| chain.events_of(&hash, deadline)).await });
+    let mut events: Vec<ChainEvent> = stream::iter(lookups)
+        .buffered(CONCURRENT_LOOKUPS)
+        .try_concat()
+        .await?;
+
+    events
+        .retain(|event| event.contract_id == contract && matches!(event.effect, Effect::Funded(_)));
+    Ok(events)
+}
+
+/// The number that the escrow has, or would get from one of these fundings.
+fn number_of(escrow: &Escrow, contract: &str, fundings: &[ChainEvent]) -> Option<u64> {
+    if let Some(number) = escrow.on_chain_id {
+        return Some(number);
+    }
+
+    let is_listed = |hash: &TxHash| escrow.lists(TransactionKind::Fund, hash);
+    let own_fundings: Vec<ChainEvent> = fundings
+        .iter()
+        .filter(|funding| funding.hashes().any(is_listed))
+        .cloned()
+        .collect();
+    on_chain_id_from_funding(escrow, contract, &own_fundings)
 }

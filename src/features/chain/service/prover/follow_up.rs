@@ -1,4 +1,5 @@
-//! What a caller's change means for the discrepancies, and for the events that the follower has kept.
+//! What a caller's change means for the discrepancies, and for the events that the follower has
+//! kept.
 
 use tokio::time::Instant;
 
@@ -30,7 +31,18 @@ impl Prover {
 
     /// If any of this fails, the follower's slow pass or the next reconciliation makes up for it.
     pub async fn follow_up_correction(&self, before: &Escrow, after: &Escrow, deadline: Instant) {
-        self.update_discrepancies(before, after, deadline).await;
+        self.store
+            .discrepancies
+            .clear_corrected(before, after, deadline)
+            .await
+            .ok();
+        self.raise_restored(before, after, deadline).await;
+        self.close_undone(before, after, deadline).await;
+
+        if !after.is_funded() {
+            self.reread_transactions(before, deadline).await;
+        }
+
         self.retry_kept_events(after, deadline).await;
     }
 
@@ -44,49 +56,51 @@ impl Prover {
         }
     }
 
-    async fn update_discrepancies(&self, before: &Escrow, after: &Escrow, deadline: Instant) {
-        self.store
-            .discrepancies
-            .clear_corrected(before, after, deadline)
-            .await
-            .ok();
-        let listed = after
-            .transactions
-            .iter()
-            .filter_map(|it| TxHash::parse(&it.hash));
-        for hash in listed.filter(|it| before.has_undone(it)) {
-            self.store
-                .discrepancies
-                .raise_restored(after.id, &hash, deadline)
-                .await
-                .ok();
+    /// Flags each transaction that was once undone, and that the correction lists again.
+    async fn raise_restored(&self, before: &Escrow, after: &Escrow, deadline: Instant) {
+        for hash in listed_hashes(after) {
+            if before.has_undone(&hash) {
+                self.store
+                    .discrepancies
+                    .raise_restored(after.id, &hash, deadline)
+                    .await
+                    .ok();
+            }
         }
+    }
+
+    /// Closes the discrepancies about each transaction that the correction undid.
+    async fn close_undone(&self, before: &Escrow, after: &Escrow, deadline: Instant) {
         let Some((contract, number)) = before.name_on_chain() else {
             return;
         };
-        let undone = before
-            .transactions
-            .iter()
-            .filter_map(|it| TxHash::parse(&it.hash))
-            .filter(|it| after.has_undone(it));
-        for hash in undone {
-            self.store
-                .discrepancies
-                .close_undone(contract, number, &hash, deadline)
-                .await
-                .ok();
+
+        for hash in listed_hashes(before) {
+            if after.has_undone(&hash) {
+                self.store
+                    .discrepancies
+                    .close_undone(contract, number, &hash, deadline)
+                    .await
+                    .ok();
+            }
         }
-        // The money of an undone funding is still on chain. Read again, it shows as unrecorded.
-        for entry in before.transactions.iter().filter(|_| !after.is_funded()) {
+    }
+
+    /// Has the follower read the escrow's transactions again. The money of an undone funding is
+    /// still on chain, and then shows as unrecorded.
+    async fn reread_transactions(&self, escrow: &Escrow, deadline: Instant) {
+        let Some((contract, number)) = escrow.name_on_chain() else {
+            return;
+        };
+
+        for transaction in &escrow.transactions {
+            let kind = DiscrepancyKind::UnreadableEvent;
             let kept = Discrepancy {
                 on_chain_id: Some(number.to_string()),
-                transaction_hash: Some(TxHash::key_of(&entry.hash)),
-                ..Discrepancy::in_contract(
-                    DiscrepancyKind::UnreadableEvent,
-                    contract,
-                    String::new(),
-                )
+                transaction_hash: Some(TxHash::key_of(&transaction.hash)),
+                ..Discrepancy::in_contract(kind, contract, String::new())
             };
+
             self.store
                 .discrepancies
                 .keep_transaction(&kept, false, deadline)
@@ -94,4 +108,11 @@ impl Prover {
                 .ok();
         }
     }
+}
+
+fn listed_hashes(escrow: &Escrow) -> impl Iterator<Item = TxHash> {
+    escrow
+        .transactions
+        .iter()
+        .filter_map(|transaction| TxHash::parse(&transaction.hash))
 }

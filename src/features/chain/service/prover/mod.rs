@@ -8,7 +8,10 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use tokio::time::{Instant, timeout_at};
 
-use super::matching::{Ties, number_by_funding};
+use super::{
+    WorkError,
+    matching::{Ties, number_by_funding},
+};
 use crate::{
     domain::{
         Action, ChainEvent, Command, Escrow, Evidence, Facts, Operation, Refusal, Screened, Stamp,
@@ -16,15 +19,15 @@ use crate::{
     },
     features::chain::{
         rules::prove_settlement,
-        stellar::{Chain, ChainError, Outage},
+        stellar::{Chain, ChainError},
         store::ChainStore,
     },
     service::{Error, Verified, Verifier, Written},
-    store::{Store, Writer, driver::StoreError},
+    store::{Store, Writer},
 };
 
-const NO_TIE: &str = "the escrow has no onChainId, and is not the only one that fits what the transaction settled; \
-    an admin can give it its contractId and onChainId by a correction";
+const NO_TIE: &str = "the escrow has no onChainId, and is not the only one that fits what the \
+    transaction settled; an admin can give it its contractId and onChainId by a correction";
 
 pub struct Prover {
     pub chain: Arc<Chain>,
@@ -74,12 +77,10 @@ impl Prover {
         };
 
         let proved = match (&command.operation, &command.evidence) {
-            (_, Some(claimed)) => {
-                let proved = self
-                    .prove_report(command, claimed, &escrow, facts, deadline)
-                    .await;
-                proved.map_err(|failure| better_reason(failure, command, facts, &escrow))?
-            }
+            (_, Some(claimed)) => self
+                .prove_report(command, claimed, &escrow, facts, deadline)
+                .await
+                .map_err(|failure| better_reason(failure, command, facts, &escrow))?,
             (Operation::Fund(funding), None) => {
                 self.check_unpaid(command, funding, facts, deadline).await?;
                 command.clone()
@@ -92,6 +93,7 @@ impl Prover {
         })
     }
 
+    /// Returns the command with what its transaction proves in place of what the caller claimed.
     async fn prove_report(
         &self,
         command: &Command,
@@ -107,18 +109,21 @@ impl Prover {
                     .await?;
                 (Operation::Fund(Box::new(proved)), event)
             }
-            claim => (
-                claim.clone(),
-                self.prove_settlement(escrow, claim, &claimed.hash, deadline)
-                    .await?,
-            ),
+            settlement => {
+                let event = self
+                    .prove_settlement(escrow, settlement, &claimed.hash, deadline)
+                    .await?;
+                (settlement.clone(), event)
+            }
         };
-        if let Some(ledger) = claimed.ledger.filter(|ledger| *ledger != event.ledger) {
-            return Err(mismatch(format!(
-                "it is in ledger {}, not {ledger}",
-                event.ledger
-            )));
+
+        if let Some(ledger) = claimed.ledger
+            && ledger != event.ledger
+        {
+            let why = format!("it is in ledger {}, not {ledger}", event.ledger);
+            return Err(mismatch(why));
         }
+
         Ok(Command {
             operation,
             evidence: Some(Evidence::proved_by(&event)),
@@ -133,47 +138,24 @@ impl Prover {
         hash: &TxHash,
         deadline: Instant,
     ) -> Result<ChainEvent, Error> {
-        let contract = self
-            .chain
-            .config
-            .contract_of(escrow)
-            .ok_or_else(|| mismatch("the escrow has no contractId"))?;
+        let Some(contract) = self.chain.config.contract_of(escrow) else {
+            return Err(mismatch("the escrow has no contractId"));
+        };
         let events = events_in(&self.chain, contract, hash, deadline).await?;
+
         let on_chain_id = match escrow.on_chain_id {
-            Some(id) => id,
+            Some(number) => number,
             None => self
                 .find_number(contract, escrow, &events, deadline)
                 .await?
                 .ok_or_else(|| mismatch(NO_TIE))?,
         };
-        Ok(prove_settlement(claim, contract, on_chain_id, &events)?.clone())
+
+        let event = prove_settlement(claim, contract, on_chain_id, &events)?;
+        Ok(event.clone())
     }
 
-    /// The backend lets an escrow list another's funding, in another spelling.
-    async fn is_sole_claimant(
-        &self,
-        escrow: &Escrow,
-        contract: &str,
-        number: u64,
-        deadline: Instant,
-    ) -> Result<bool, Error> {
-        let (escrows, funding) = (&self.store.chain_escrows, escrow.funding_hash());
-        let listing = escrows
-            .find_unnumbered(Vec::from_iter(&funding), deadline)
-            .await?;
-        let twins = listing.iter().filter(|it| {
-            it.amount == escrow.amount && self.chain.config.contract_of(it) == Some(contract)
-        });
-        let numbered = escrows
-            .find_on_chain(contract.to_owned(), vec![number], deadline)
-            .await?;
-        Ok(twins
-            .map(|it| it.id)
-            .chain(numbered.iter().map(|it| it.id))
-            .all(|id| id == escrow.id))
-    }
-
-    /// For an escrow that the backend funded. `events` are those of its settlement.
+    /// Finds the number of an escrow that the backend funded. `events` are those of its settlement.
     async fn find_number(
         &self,
         contract: &str,
@@ -181,61 +163,105 @@ impl Prover {
         events: &[ChainEvent],
         deadline: Instant,
     ) -> Result<Option<u64>, Error> {
-        match number_by_funding(&self.chain, escrow, deadline).await {
-            Err(ChainError::NotFound) => {}
-            Ok(Some(number)) => {
-                return Ok(self
-                    .is_sole_claimant(escrow, contract, number, deadline)
-                    .await?
-                    .then_some(number));
+        let number = match number_by_funding(&self.chain, escrow, deadline).await {
+            Ok(Some(number)) => number,
+            Ok(None) => return Ok(None),
+            Err(ChainError::NotFound) => {
+                return self
+                    .search_storage(contract, escrow, events, deadline)
+                    .await;
             }
-            other => return Ok(other?),
-        }
+            Err(error) => return Err(error.into()),
+        };
 
-        let search = timeout_at(
-            deadline,
-            Box::pin(Ties::by_settlement(
-                &self.store,
-                &self.chain,
-                contract,
-                escrow,
-                events,
-            )),
-        );
-        let found = search
-            .await
-            .unwrap_or_else(|_| Err("the escrow's number was not found in time".into()));
-        let found = found.map_err(|cause| match cause.downcast::<StoreError>() {
-            Ok(database) => Error::from(*database),
-            Err(cause) => ChainError::from(Outage::Other(cause.to_string())).into(),
-        })?;
+        let is_sole_claimant = self
+            .is_sole_claimant(escrow, contract, number, deadline)
+            .await?;
+        if !is_sole_claimant {
+            return Ok(None);
+        }
+        Ok(Some(number))
+    }
+
+    /// Whether no other escrow has this number or lists this escrow's funding. The backend lets an
+    /// escrow list another's funding, if the hash is spelled differently.
+    async fn is_sole_claimant(
+        &self,
+        escrow: &Escrow,
+        contract: &str,
+        number: u64,
+        deadline: Instant,
+    ) -> Result<bool, Error> {
+        let escrows = &self.store.chain_escrows;
+        let funding = escrow.funding_hash();
+
+        let same_funding = escrows
+            .find_unnumbered(Vec::from_iter(&funding), deadline)
+            .await?;
+        let is_funding_shared = same_funding.iter().any(|other| {
+            other.id != escrow.id
+                && other.amount == escrow.amount
+                && self.chain.config.contract_of(other) == Some(contract)
+        });
+
+        let same_number = escrows
+            .find_on_chain(contract.to_owned(), vec![number], deadline)
+            .await?;
+        let is_number_taken = same_number.iter().any(|other| other.id != escrow.id);
+
+        Ok(!is_funding_shared && !is_number_taken)
+    }
+
+    /// Looks for the number in the contract's storage, since the node does not have the funding.
+    async fn search_storage(
+        &self,
+        contract: &str,
+        escrow: &Escrow,
+        events: &[ChainEvent],
+        deadline: Instant,
+    ) -> Result<Option<u64>, Error> {
+        let search = Box::pin(Ties::by_settlement(
+            &self.store,
+            &self.chain,
+            contract,
+            escrow,
+            events,
+        ));
+        let Ok(result) = timeout_at(deadline, search).await else {
+            return Err(WorkError::gave_up("the escrow's number was not found in time").into());
+        };
+        let found = result?;
+
         // The background search may have tied it meanwhile.
-        Ok(found.or(self
-            .store
-            .escrows
-            .readable(escrow.id, deadline)
-            .await?
-            .and_then(|it| it.on_chain_id)))
+        let current = self.store.escrows.readable(escrow.id, deadline).await?;
+        let tied_meanwhile = current.and_then(|escrow| escrow.on_chain_id);
+        Ok(found.or(tied_meanwhile))
     }
 }
 
-/// Where proof has failed, a rule that proof could not have overruled is the more useful answer.
+/// Picks the more useful answer after proof has failed: a rule that refuses the command whatever
+/// the proof had shown, or else the failure itself.
 fn better_reason(failure: Error, command: &Command, facts: &Facts, escrow: &Escrow) -> Error {
-    let is_done = if command.action() == Action::Fund {
+    let Err(refusal) = decide(command, facts, Stamp::now()) else {
+        return failure;
+    };
+    if !refusal.may_yield_to_proof() {
+        return refusal.into();
+    }
+
+    let is_already_paid = if command.action() == Action::Fund {
         escrow.is_funded()
     } else {
         escrow.lists_settlement()
     };
-    match decide(command, facts, Stamp::now()) {
-        Err(rule)
-            if !rule.may_yield_to_proof() || (is_done && !failure.code().is_server_error()) =>
-        {
-            rule.into()
-        }
-        _ => failure,
+    if is_already_paid && !failure.code().is_server_error() {
+        refusal.into()
+    } else {
+        failure
     }
 }
 
+/// The events of a transaction that a caller reported for this contract.
 pub async fn events_in(
     chain: &Chain,
     contract: &str,
@@ -248,17 +274,16 @@ pub async fn events_in(
         ));
     }
     check_listed(chain, contract)?;
+
     Ok(chain.events_of(hash, deadline).await?)
 }
 
 pub(super) fn check_listed(chain: &Chain, contract: &str) -> Result<(), Error> {
-    if chain.config.lists(contract) {
-        Ok(())
-    } else {
-        Err(mismatch(format!(
-            "the contract {contract} is not one of STELLAR_CONTRACT_IDS"
-        )))
+    if !chain.config.lists(contract) {
+        let why = format!("the contract {contract} is not one of STELLAR_CONTRACT_IDS");
+        return Err(mismatch(why));
     }
+    Ok(())
 }
 
 fn mismatch(why: impl Into<String>) -> Error {

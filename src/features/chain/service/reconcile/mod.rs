@@ -1,7 +1,7 @@
 //! Compares the books with the contracts' storage at every interval, whoever changed either.
 //!
-//! A round takes every unsettled escrow, those changed since the last round, those that differed before,
-//! and the next stretch of all the others.
+//! A round takes every unsettled escrow, those changed since the last round, those that differed
+//! before, and the next stretch of all the others.
 
 mod comparison;
 mod solvency;
@@ -17,7 +17,7 @@ use tokio::time::Instant;
 
 use self::solvency::{CLOCK_MARGIN, MAX_CHANGED_PAGES};
 pub use self::{comparison::Comparison, unsettled::PAGE_SIZE};
-use super::prover::Prover;
+use super::{WorkError, prover::Prover};
 use crate::{
     domain::{
         ChainEvent, Discrepancy, DiscrepancyKind, Escrow, EscrowRef, Id, ListCursor, State,
@@ -27,7 +27,7 @@ use crate::{
         stellar::Chain,
         store::{ChainStore, LastRound, StoredDiscrepancy},
     },
-    runtime::{Round, RoundError, Worker},
+    runtime::{Round, Worker},
     service::{Leased, Services, step_deadline},
 };
 
@@ -69,20 +69,17 @@ pub fn start(core: &Services, prover: &Prover) {
 impl Worker for Reconciler {
     async fn round(&mut self) -> Round {
         let began_at = Timestamp::now();
+
         let after = match self.store.reconciliations.last(step_deadline()).await? {
             Some(last) if last.began_at.elapsed() < self.interval => {
-                return Ok(self
-                    .interval
-                    .saturating_sub(last.began_at.elapsed())
-                    .min(MAX_PAUSE));
+                let due_in = self.interval.saturating_sub(last.began_at.elapsed());
+                return Ok(due_in.min(MAX_PAUSE));
             }
-            Some(_) if Instant::now() < self.retry_at => return Err("its last round failed".into()),
-            Some(last) => self.reconcile(last).await.inspect_err(|_| {
-                self.retry_at = Instant::now() + self.interval.min(PAUSE_AFTER_FAILURE)
-            })?,
-            // The follower has its history to read first.
+            Some(last) => self.reconcile_unless_paused(last).await?,
+            // The first round only starts the clock, since the follower has its history to read.
             None => None,
         };
+
         self.store
             .reconciliations
             .finish(LastRound { began_at, after }, step_deadline())
@@ -92,31 +89,35 @@ impl Worker for Reconciler {
 }
 
 impl Reconciler {
+    /// After a failure, goes on failing for a while without doing the work again.
+    async fn reconcile_unless_paused(&mut self, last: LastRound) -> Result<Option<Id>, WorkError> {
+        if Instant::now() < self.retry_at {
+            return Err(WorkError::gave_up("its last round failed"));
+        }
+
+        let result = self.reconcile(last).await;
+        if result.is_err() {
+            self.retry_at = Instant::now() + self.interval.min(PAUSE_AFTER_FAILURE);
+        }
+        result
+    }
+
     /// Returns where the pass over all escrows goes on.
-    async fn reconcile(&self, last: LastRound) -> Result<Option<Id>, RoundError> {
-        let store = &self.store;
-        let discrepancies = &store.discrepancies;
-        let mut comparison = Comparison::new(store, &self.chain).in_background();
+    async fn reconcile(&self, last: LastRound) -> Result<Option<Id>, WorkError> {
+        let discrepancies = &self.store.discrepancies;
         let standing = discrepancies
             .standing(MAX_STANDING, step_deadline())
             .await?;
-        let mut known = HashMap::new();
-        let differed: Vec<Id> = standing
-            .iter()
-            .filter_map(|it| it.subject.escrow_id)
-            .collect();
-        for ids in differed.chunks(PAGE_SIZE.into()) {
-            let escrows = store
-                .escrows
-                .all_readable(ids.to_vec(), step_deadline())
-                .await?;
-            comparison.add(&escrows).await?;
-            known.extend(escrows.into_iter().map(|it| (it.id, it)));
-        }
+
+        // Compare the escrows that differed before, the unsettled ones, those that have changed,
+        // and the next stretch of all the others.
+        let mut comparison = Comparison::new(&self.store, &self.chain).in_background();
+        let differed = self.add_differed(&mut comparison, &standing).await?;
         comparison.add_unsettled().await?;
+        let changed_since = last.began_at.minus(CLOCK_MARGIN);
         self.add_settled(
             &mut comparison,
-            Some(last.began_at.minus(CLOCK_MARGIN)),
+            Some(changed_since),
             None,
             MAX_CHANGED_PAGES,
         )
@@ -125,39 +126,161 @@ impl Reconciler {
             .add_settled(&mut comparison, None, last.after, PAGES_PER_ROUND)
             .await?;
         comparison.add_unclaimed().await?;
-        let is_short = standing
-            .iter()
-            .any(|it| it.subject.is(DiscrepancyKind::ContractShortfall));
-        let findings = comparison.findings(is_short).await?;
 
+        let has_open_shortfall = standing
+            .iter()
+            .any(|old| old.subject.is(DiscrepancyKind::ContractShortfall));
+        let findings = comparison.findings(has_open_shortfall).await?;
+
+        // Close what is no longer so, and raise what is.
         for old in &standing {
-            let escrow = old.subject.escrow_id.and_then(|id| known.get(&id));
-            if self
-                .has_cleared(old, escrow, &comparison, &findings)
-                .await?
-            {
+            let escrow = old.subject.escrow_id.and_then(|id| differed.get(&id));
+            let has_cleared = if is_from_follower(&old.subject) {
+                self.has_report_cleared(old, escrow, &comparison).await?
+            } else {
+                self.has_finding_cleared(&old.subject, escrow, &comparison, &findings)
+                    .await?
+            };
+
+            if has_cleared {
                 discrepancies
                     .clear_condition(&old.subject, step_deadline())
                     .await?;
             }
         }
-        // The follower's own report of an escrow says more, so none is added to it. The list is read again,
-        // because the follower may have raised more during the round.
-        let mut reported = HashSet::new();
-        for open in discrepancies
+        self.raise(&findings).await?;
+
+        Ok(after)
+    }
+
+    /// Compares the escrows that these discrepancies are about, and returns those that it can read.
+    async fn add_differed(
+        &self,
+        comparison: &mut Comparison<'_>,
+        standing: &[StoredDiscrepancy],
+    ) -> Result<HashMap<Id, Escrow>, WorkError> {
+        let ids: Vec<Id> = standing
+            .iter()
+            .filter_map(|old| old.subject.escrow_id)
+            .collect();
+
+        let mut differed = HashMap::new();
+        for chunk in ids.chunks(PAGE_SIZE.into()) {
+            let escrows = self
+                .store
+                .escrows
+                .all_readable(chunk.to_vec(), step_deadline())
+                .await?;
+            comparison.add(&escrows).await?;
+            differed.extend(escrows.into_iter().map(|escrow| (escrow.id, escrow)));
+        }
+        Ok(differed)
+    }
+
+    /// Compares the settled escrows in up to `max_pages` pages, and returns where the scan stopped.
+    async fn add_settled(
+        &self,
+        comparison: &mut Comparison<'_>,
+        changed_since: Option<Timestamp>,
+        after: Option<Id>,
+        max_pages: usize,
+    ) -> Result<Option<Id>, WorkError> {
+        let mut cursor = after.map(|id| ListCursor { time: None, id });
+
+        for _ in 0..max_pages {
+            let mut page = self
+                .store
+                .chain_escrows
+                .scan(changed_since, cursor, PAGE_SIZE, step_deadline())
+                .await?;
+            page.escrows
+                .retain(|escrow| !escrow.state.is_held() && escrow.state != State::Pending);
+            comparison.add(&page.escrows).await?;
+
+            cursor = page.next;
+            if cursor.is_none() {
+                break;
+            }
+        }
+
+        Ok(cursor.map(|cursor| cursor.id))
+    }
+
+    /// Whether this round looked for what an earlier one found, and did not find it again.
+    async fn has_finding_cleared(
+        &self,
+        old: &Discrepancy,
+        escrow: Option<&Escrow>,
+        comparison: &Comparison<'_>,
+        findings: &[Discrepancy],
+    ) -> Result<bool, WorkError> {
+        let was_compared = match old.escrow_id {
+            // An escrow that is gone has a finding of its own.
+            Some(id) => escrow.is_some() || self.is_gone(id).await?,
+            None => !comparison.may_still_lack(old),
+        };
+
+        Ok(was_compared && !findings.iter().any(|new| is_same_finding(new, old)))
+    }
+
+    async fn is_gone(&self, id: Id) -> Result<bool, WorkError> {
+        let escrows = &self.store.escrows;
+        let found = escrows.find(EscrowRef::Id(id), step_deadline()).await?;
+        Ok(found.is_empty())
+    }
+
+    /// Whether what the follower reported has been put right. Storage may not show it, so the
+    /// escrow must also fit the events that were kept with the report.
+    async fn has_report_cleared(
+        &self,
+        old: &StoredDiscrepancy,
+        escrow: Option<&Escrow>,
+        comparison: &Comparison<'_>,
+    ) -> Result<bool, WorkError> {
+        let Some(escrow) = escrow else {
+            return Ok(false);
+        };
+        if !comparison.is_listed(escrow) || comparison.suspects(escrow.id) {
+            return Ok(false);
+        }
+        let Some((contract, number)) = escrow.name_on_chain() else {
+            return Ok(false);
+        };
+
+        let same_number = self
+            .store
+            .chain_escrows
+            .find_on_chain(contract.to_owned(), vec![number], step_deadline())
+            .await?;
+        let is_unexplained =
+            old.subject.is(DiscrepancyKind::UnexplainedTransfer) && escrow.settlement.is_none();
+        if is_unexplained || same_number.len() != 1 {
+            return Ok(false);
+        }
+
+        let (events, _unreadable) = old.waiting_events();
+        Ok(events.iter().all(|event| fits(event, escrow)))
+    }
+
+    /// Raises the findings, except about escrows that the follower has reported, since its report
+    /// says more.
+    async fn raise(&self, findings: &[Discrepancy]) -> Result<(), WorkError> {
+        let discrepancies = &self.store.discrepancies;
+
+        // Read the list again, because the follower may have raised more during the round.
+        let reported: HashSet<Id> = discrepancies
             .standing(MAX_STANDING, step_deadline())
             .await?
-        {
-            reported.extend(
-                open.subject
-                    .escrow_id
-                    .filter(|_| open.subject.transaction_hash.is_some()),
-            );
-        }
-        for finding in findings
             .iter()
-            .filter(|it| it.escrow_id.is_none_or(|id| !reported.contains(&id)))
-        {
+            .filter(|open| is_from_follower(&open.subject))
+            .filter_map(|open| open.subject.escrow_id)
+            .collect();
+
+        for finding in findings {
+            if finding.escrow_id.is_some_and(|id| reported.contains(&id)) {
+                continue;
+            }
+
             if finding.is(DiscrepancyKind::ContractShortfall) {
                 discrepancies
                     .raise_shortfall(finding, step_deadline())
@@ -168,82 +291,25 @@ impl Reconciler {
                     .await?;
             }
         }
-        Ok(after)
+        Ok(())
     }
+}
 
-    async fn add_settled(
-        &self,
-        comparison: &mut Comparison<'_>,
-        changed_since: Option<Timestamp>,
-        after: Option<Id>,
-        pages: usize,
-    ) -> Result<Option<Id>, RoundError> {
-        let mut cursor = after.map(|id| ListCursor { time: None, id });
-        for _ in 0..pages {
-            let mut page = self
-                .store
-                .chain_escrows
-                .scan(changed_since, cursor, PAGE_SIZE, step_deadline())
-                .await?;
-            page.escrows
-                .retain(|it| !it.state.is_held() && it.state != State::Pending);
-            comparison.add(&page.escrows).await?;
-            cursor = page.next;
-            if cursor.is_none() {
-                break;
-            }
-        }
-        Ok(cursor.map(|it| it.id))
-    }
+/// The follower names a transaction. Reconciliation sees only storage, and names none.
+fn is_from_follower(discrepancy: &Discrepancy) -> bool {
+    discrepancy.transaction_hash.is_some()
+}
 
-    async fn has_cleared(
-        &self,
-        old: &StoredDiscrepancy,
-        escrow: Option<&Escrow>,
-        comparison: &Comparison<'_>,
-        findings: &[Discrepancy],
-    ) -> Result<bool, RoundError> {
-        let subject = &old.subject;
-        if subject.transaction_hash.is_none() {
-            let is_same = |it: &Discrepancy| {
-                // A shortfall stays the same one while its figures change.
-                (it.asset.is_some() || it.detail == subject.detail)
-                    && (&it.kind, &it.contract_id, &it.asset)
-                        == (&subject.kind, &subject.contract_id, &subject.asset)
-            };
-            let was_compared = if let Some(id) = subject.escrow_id {
-                // One that is gone has a finding of its own.
-                escrow.is_some()
-                    || self
-                        .store
-                        .escrows
-                        .find(EscrowRef::Id(id), step_deadline())
-                        .await?
-                        .is_empty()
-            } else {
-                !comparison.may_still_lack(subject)
-            };
-            return Ok(was_compared && !findings.iter().any(is_same));
-        }
-        // The follower raised it, perhaps for something that storage does not show.
-        let Some(escrow) =
-            escrow.filter(|it| comparison.is_listed(it) && !comparison.suspects(it.id))
-        else {
-            return Ok(false);
-        };
-        let fits = |event: &ChainEvent| {
-            event.check_terms(escrow).is_ok() && event.payout().is_none_or(|it| it.is_like(escrow))
-        };
-        let Some((contract, number)) = escrow.contract_id.clone().zip(escrow.on_chain_id) else {
-            return Ok(false);
-        };
-        let sharing = self
-            .store
-            .chain_escrows
-            .find_on_chain(contract, vec![number], step_deadline())
-            .await?;
-        let is_explained =
-            !subject.is(DiscrepancyKind::UnexplainedTransfer) || escrow.settlement.is_some();
-        Ok(is_explained && sharing.len() == 1 && old.waiting_events().0.iter().all(fits))
-    }
+fn is_same_finding(new: &Discrepancy, old: &Discrepancy) -> bool {
+    // A shortfall stays the same one while its figures change.
+    let is_shortfall = new.asset.is_some();
+
+    new.kind == old.kind
+        && new.contract_id == old.contract_id
+        && new.asset == old.asset
+        && (is_shortfall || new.detail == old.detail)
+}
+
+fn fits(event: &ChainEvent, escrow: &Escrow) -> bool {
+    event.check_terms(escrow).is_ok() && event.payout().is_none_or(|payout| payout.is_like(escrow))
 }

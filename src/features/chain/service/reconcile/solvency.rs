@@ -1,7 +1,7 @@
 //! Whether a contract holds what it owes.
 //!
-//! A balance is read at one ledger, while money goes on moving. So the debt is added up as of that ledger:
-//! without what was funded after it, and with what was settled after it.
+//! A balance is read at one ledger, while money goes on moving. So the debt is added up as of that
+//! ledger: without what was funded after it, and with what was settled after it.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -11,11 +11,10 @@ use std::{
 use super::unsettled::{PAGE_SIZE, Unsettled};
 use crate::{
     domain::{
-        Amount, Asset, Deposit, Discrepancy, DiscrepancyKind, Effect, Escrow, Id, Timestamp,
-        Transaction, TransactionKind,
+        Amount, Asset, ChainEvent, Deposit, Discrepancy, DiscrepancyKind, Effect, Escrow, Id,
+        Timestamp, Transaction, TransactionKind,
     },
-    features::chain::store::ChainStore,
-    runtime::RoundError,
+    features::chain::{service::WorkError, store::ChainStore},
     service::step_deadline,
 };
 
@@ -27,13 +26,16 @@ pub const MAX_CHANGED_PAGES: usize = 2000;
 /// A contract's id, and an asset's name.
 pub type Holding = (String, Asset);
 
-/// Where a funded escrow's money went. Without its issuer, an asset's token is unknown.
+/// Where a funded escrow's money went. None if its asset lacks an issuer, since the token is then
+/// unknown.
 pub fn holding_of(escrow: &Escrow) -> Option<Holding> {
-    escrow.contract_id.clone().zip(
-        escrow
-            .named_asset()
-            .filter(|it| it.is_exact() && escrow.is_funded()),
-    )
+    let contract = escrow.contract_id.as_ref()?;
+    let asset = escrow.named_asset()?;
+    if !asset.is_exact() || !escrow.is_funded() {
+        return None;
+    }
+
+    Some((contract.clone(), asset))
 }
 
 pub struct Balance {
@@ -41,7 +43,8 @@ pub struct Balance {
     pub ledger: u32,
 }
 
-/// The two differ by what is in doubt, such as money that moved meanwhile in a ledger that its record does not name.
+/// The bounds of what a contract owes. They differ by what is in doubt, such as money that moved
+/// meanwhile in a ledger that its record does not name.
 #[derive(Default)]
 struct Debt {
     least: Amount,
@@ -49,12 +52,22 @@ struct Debt {
 }
 
 type Debts = BTreeMap<Holding, Debt>;
-/// A contract's id, and an escrow's number there.
-type NameOnChain = (String, u64);
+/// The ledgers of settlements that their escrows do not show yet, by contract and number.
+type KeptSettlements = HashMap<(String, u64), u32>;
+
+/// When money moved, relative to the ledger at which a balance was read.
+#[derive(PartialEq)]
+enum Moved {
+    /// The balance shows the movement.
+    Before,
+    /// It does not: the money moved later, or has not moved at all.
+    NotYet,
+    Unknown,
+}
 
 pub struct Balances {
     pub read_at: Timestamp,
-    pub of: BTreeMap<Holding, Balance>,
+    pub by_holding: BTreeMap<Holding, Balance>,
 }
 
 #[derive(Default)]
@@ -65,84 +78,85 @@ pub struct Solvency {
 }
 
 impl Balances {
-    /// The escrows that are `under_way` may or may not be owed, because the follower is about to change them.
-    pub async fn against(
+    /// Compares each balance with its debt. The escrows that are `under_way` may or may not be
+    /// owed, because the follower is about to change them.
+    pub async fn solvency(
         &self,
         store: &ChainStore,
         under_way: &[Id],
-    ) -> Result<Solvency, RoundError> {
-        let (mut debts, mut solvency) = (self.debts(store, under_way).await?, Solvency::default());
-        for (
-            holding @ (contract, asset),
-            Balance {
-                amount: balance, ..
-            },
-        ) in &self.of
-        {
-            let Debt { least: owed, most } = debts.remove(holding).unwrap_or_default();
-            if *balance >= most {
+    ) -> Result<Solvency, WorkError> {
+        let mut debts = self.debts(store, under_way).await?;
+
+        let mut solvency = Solvency::default();
+        for (holding, balance) in &self.by_holding {
+            let debt = debts.remove(holding).unwrap_or_default();
+            if balance.amount >= debt.most {
                 solvency.covered.push(holding.clone());
-            } else if *balance < owed {
-                let detail = format!(
-                    "The contract holds {balance} {asset}, and its unsettled escrows add up to {owed}"
-                );
-                solvency.shortfalls.push(Discrepancy {
-                    amount: Some(&owed - balance),
-                    asset: Some(asset.clone()),
-                    ..Discrepancy::in_contract(DiscrepancyKind::ContractShortfall, contract, detail)
-                });
+            } else if balance.amount < debt.least {
+                let shortfall = shortfall(holding, &balance.amount, &debt.least);
+                solvency.shortfalls.push(shortfall);
             }
         }
         Ok(solvency)
     }
 
-    async fn debts(&self, store: &ChainStore, under_way: &[Id]) -> Result<Debts, RoundError> {
-        let (mut debts, mut seen) = (BTreeMap::new(), HashSet::new());
-        if self.of.is_empty() {
+    async fn debts(&self, store: &ChainStore, under_way: &[Id]) -> Result<Debts, WorkError> {
+        let mut debts = Debts::new();
+        if self.by_holding.is_empty() {
             return Ok(debts);
         }
-        // First, because the follower lets go of an event only once its escrow shows it.
-        let kept_settlements = self.add_kept(store, &mut debts).await?;
-        let mut add = |escrows: Vec<Escrow>| {
-            for escrow in escrows.iter().filter(|it| seen.insert(it.id)) {
-                let name = escrow.contract_id.clone().zip(escrow.on_chain_id);
-                let settled_in = name.and_then(|it| kept_settlements.get(&it).copied());
-                self.add_debt(
-                    escrow,
-                    settled_in,
-                    under_way.contains(&escrow.id),
-                    &mut debts,
-                );
+
+        // Read the kept events first, because the follower lets go of an event only once its
+        // escrow shows it.
+        let kept_settlements = self.add_kept_events(store, &mut debts).await?;
+
+        let mut seen = HashSet::new();
+        let mut add_each_once = |escrows: Vec<Escrow>| {
+            for escrow in escrows {
+                if seen.insert(escrow.id) {
+                    let settled_in = kept_settlement_of(&escrow, &kept_settlements);
+                    let is_under_way = under_way.contains(&escrow.id);
+                    self.add_escrow(&escrow, settled_in, is_under_way, &mut debts);
+                }
             }
         };
-        // In this order, so that an escrow which is settled meanwhile is met at least once.
+
+        // Read the unsettled escrows before the changed ones, so that an escrow which is settled
+        // meanwhile is met at least once.
         let mut unsettled = Unsettled::default();
         while let Some(escrows) = unsettled.next(store).await? {
-            add(escrows);
+            add_each_once(escrows);
         }
+
         let mut cursor = None;
         for _ in 0..MAX_CHANGED_PAGES {
             let changed = store
                 .chain_escrows
                 .scan(Some(self.recently()), cursor, PAGE_SIZE, step_deadline())
                 .await?;
-            add(changed.escrows);
+            add_each_once(changed.escrows);
+
             cursor = changed.next;
             if cursor.is_none() {
                 return Ok(debts);
             }
         }
-        Err("escrows changed faster than they could be read".into())
+
+        Err(WorkError::gave_up(
+            "escrows changed faster than they could be read",
+        ))
     }
 
-    /// Goes through the events that the follower has kept. It adds their fundings, which are in the balance and must
-    /// not make up for what is missing, and returns the ledgers of their settlements.
-    async fn add_kept(
+    /// Goes through the events that the follower has kept. It adds their fundings to the debts, and
+    /// returns their settlements.
+    async fn add_kept_events(
         &self,
         store: &ChainStore,
         debts: &mut Debts,
-    ) -> Result<HashMap<NameOnChain, u32>, RoundError> {
-        let (mut after, mut settlements) = (None, HashMap::new());
+    ) -> Result<KeptSettlements, WorkError> {
+        let mut settlements = KeptSettlements::new();
+        let mut after = None;
+
         loop {
             let page = store
                 .discrepancies
@@ -152,71 +166,131 @@ impl Balances {
                 return Ok(settlements);
             };
             after = Some(last.order);
-            for (events, _) in page.iter().map(|kept| kept.waiting_events()) {
+
+            for kept in &page {
+                let (events, _unreadable) = kept.waiting_events();
+
                 let settlement = events
                     .iter()
-                    .find(|it| matches!(it.effect, Effect::Settled(_)));
-                settlements.extend(
-                    settlement.map(|it| ((it.contract_id.clone(), it.on_chain_id), it.ledger)),
-                );
-                for funding in &events {
-                    let Effect::Funded(Ok(Deposit { amount, asset, .. })) = &funding.effect else {
-                        continue;
-                    };
-                    let asset = Asset::canonical(&asset.code, asset.issuer.as_deref());
-                    let holding = (funding.contract_id.clone(), asset);
-                    let Some(Balance { ledger, .. }) = self.of.get(&holding) else {
-                        continue;
-                    };
-                    // It is in doubt, because an escrow that is not tied yet may record it too.
-                    if funding.ledger <= *ledger && settlement.is_none_or(|it| it.ledger > *ledger)
-                    {
-                        debts.entry(holding).or_default().most += amount;
-                    }
+                    .find(|event| matches!(event.effect, Effect::Settled(_)));
+                if let Some(settlement) = settlement {
+                    let name = (settlement.contract_id.clone(), settlement.on_chain_id);
+                    settlements.insert(name, settlement.ledger);
+                }
+
+                for event in &events {
+                    self.add_kept_funding(event, settlement, debts);
                 }
             }
         }
     }
 
-    fn recently(&self) -> Timestamp {
-        self.read_at.minus(CLOCK_MARGIN)
+    /// An unrecorded funding is in the balance, and must not make up for money that is missing. It
+    /// adds only to the upper bound, because an escrow that is not tied yet may record it too.
+    fn add_kept_funding(
+        &self,
+        event: &ChainEvent,
+        settlement: Option<&ChainEvent>,
+        debts: &mut Debts,
+    ) {
+        let Effect::Funded(Ok(Deposit { amount, asset, .. })) = &event.effect else {
+            return;
+        };
+        let asset = Asset::canonical(&asset.code, asset.issuer.as_deref());
+        let holding = (event.contract_id.clone(), asset);
+        let Some(balance) = self.by_holding.get(&holding) else {
+            return;
+        };
+
+        let came_in = event.ledger <= balance.ledger;
+        let went_out = settlement.is_some_and(|settlement| settlement.ledger <= balance.ledger);
+        if came_in && !went_out {
+            debts.entry(holding).or_default().most += amount;
+        }
     }
 
     /// `settled_in` is the ledger of a settlement that the escrow does not show yet.
-    fn add_debt(
+    fn add_escrow(
         &self,
         escrow: &Escrow,
         settled_in: Option<u32>,
         is_under_way: bool,
         debts: &mut Debts,
     ) {
-        let Some((holding, balance)) = holding_of(escrow).and_then(|it| self.of.get_key_value(&it))
-        else {
+        let Some(holding) = holding_of(escrow) else {
             return;
         };
-        // Whether the balance shows this movement, if that can be told.
-        let shows = |entry: Option<&Transaction>, moved_at: Option<Timestamp>| {
-            let recorded_at = entry.and_then(|it| it.recorded_at).or(moved_at);
-            // Only a recent ledger is believed, since an old one may never have been proved.
-            match entry
-                .and_then(|it| it.ledger)
-                .filter(|_| recorded_at >= Some(self.recently()))
-            {
-                Some(ledger) => Some(ledger <= balance.ledger.into()),
-                None => (recorded_at < Some(self.read_at)).then_some(true),
-            }
+        let Some(balance) = self.by_holding.get(&holding) else {
+            return;
         };
-        let came_in = shows(escrow.latest(TransactionKind::Fund), escrow.funded_at());
-        let went_out = match escrow.state.is_held() {
-            true => Some(settled_in.is_some_and(|ledger| ledger <= balance.ledger)),
-            false => shows(escrow.settling_transaction(), escrow.settled_at()),
+
+        let funding = escrow.latest(TransactionKind::Fund);
+        let came_in = self.when_moved(balance, funding, escrow.funded_at());
+        let went_out = if !escrow.state.is_held() {
+            self.when_moved(balance, escrow.settling_transaction(), escrow.settled_at())
+        } else if settled_in.is_some_and(|ledger| ledger <= balance.ledger) {
+            Moved::Before
+        } else {
+            Moved::NotYet
         };
-        let debt = debts.entry(holding.clone()).or_default();
-        if came_in == Some(true) && went_out == Some(false) && !is_under_way {
+
+        let is_surely_owed = came_in == Moved::Before && went_out == Moved::NotYet && !is_under_way;
+        let may_be_owed = came_in != Moved::NotYet && went_out != Moved::Before;
+
+        let debt = debts.entry(holding).or_default();
+        if is_surely_owed {
             debt.least += &escrow.amount;
         }
-        if came_in != Some(false) && went_out != Some(true) {
+        if may_be_owed {
             debt.most += &escrow.amount;
         }
+    }
+
+    fn when_moved(
+        &self,
+        balance: &Balance,
+        transaction: Option<&Transaction>,
+        moved_at: Option<Timestamp>,
+    ) -> Moved {
+        let ledger = transaction.and_then(|transaction| transaction.ledger);
+        let recorded_at = transaction
+            .and_then(|transaction| transaction.recorded_at)
+            .or(moved_at);
+
+        // Only a recently recorded ledger is believed, since an old one may never have been proved.
+        let is_recent = recorded_at.is_some_and(|at| at >= self.recently());
+        if is_recent && let Some(ledger) = ledger {
+            return if ledger <= balance.ledger.into() {
+                Moved::Before
+            } else {
+                Moved::NotYet
+            };
+        }
+
+        if recorded_at.is_none_or(|at| at < self.read_at) {
+            Moved::Before
+        } else {
+            Moved::Unknown
+        }
+    }
+
+    fn recently(&self) -> Timestamp {
+        self.read_at.minus(CLOCK_MARGIN)
+    }
+}
+
+fn kept_settlement_of(escrow: &Escrow, settlements: &KeptSettlements) -> Option<u32> {
+    let (contract, number) = escrow.name_on_chain()?;
+    settlements.get(&(contract.to_owned(), number)).copied()
+}
+
+fn shortfall((contract, asset): &Holding, balance: &Amount, owed: &Amount) -> Discrepancy {
+    let detail =
+        format!("The contract holds {balance} {asset}, and its unsettled escrows add up to {owed}");
+
+    Discrepancy {
+        amount: Some(owed - balance),
+        asset: Some(asset.clone()),
+        ..Discrepancy::in_contract(DiscrepancyKind::ContractShortfall, contract, detail)
     }
 }

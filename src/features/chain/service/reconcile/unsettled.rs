@@ -2,8 +2,7 @@
 
 use crate::{
     domain::{Escrow, EscrowFilter, ListCursor, State},
-    features::chain::store::ChainStore,
-    runtime::RoundError,
+    features::chain::{service::WorkError, store::ChainStore},
     service::step_deadline,
 };
 
@@ -30,7 +29,7 @@ impl Default for Unsettled {
 }
 
 impl Unsettled {
-    pub async fn next(&mut self, store: &ChainStore) -> Result<Option<Vec<Escrow>>, RoundError> {
+    pub async fn next(&mut self, store: &ChainStore) -> Result<Option<Vec<Escrow>>, WorkError> {
         let Some(state) = self.states.last().cloned() else {
             return Ok(None);
         };
@@ -42,18 +41,20 @@ impl Unsettled {
             .escrows
             .list(filter, self.cursor, PAGE_SIZE, step_deadline())
             .await?;
-        // A list has no place for one whose `createdAt` is text, though it can be read.
+
+        // A list leaves out an escrow whose `createdAt` is text, though it can be read by its id.
         for id in page.unreadable.iter().filter_map(|id| id.parse().ok()) {
-            page.escrows.extend(
-                store
-                    .escrows
-                    .readable(id, step_deadline())
-                    .await?
-                    .filter(|it| it.state == state),
-            );
+            if let Some(escrow) = store.escrows.readable(id, step_deadline()).await?
+                && escrow.state == state
+            {
+                page.escrows.push(escrow);
+            }
         }
+
         self.cursor = page.next;
-        self.states.pop_if(|_| page.next.is_none());
+        if self.cursor.is_none() {
+            self.states.pop();
+        }
         Ok(Some(page.escrows))
     }
 }
