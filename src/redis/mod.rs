@@ -1,4 +1,5 @@
-//! Redis: the lock that makes callers take turns, and the cache. No promise about money rests on either.
+//! Redis: the lock that makes callers take turns, and the cache. No promise about money rests on
+//! either.
 
 mod cache;
 mod lock;

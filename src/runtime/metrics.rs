@@ -42,59 +42,92 @@ pub struct Metrics {
 impl Metrics {
     pub fn new() -> Self {
         let mut registry = Registry::with_prefix("escrow");
-        let r = &mut registry;
         let by_route = Family::new_with_constructor(seconds as fn() -> Histogram);
         let sizes = Histogram::new(exponential_buckets(1.0, 2.0, 9));
         Self {
             request_seconds: add(
-                r,
+                &mut registry,
                 "request_seconds",
                 "Time to answer, by route and status",
                 by_route,
             ),
             lock_wait_seconds: add(
-                r,
+                &mut registry,
                 "lock_wait_seconds",
                 "Time spent getting a lock",
                 seconds(),
             ),
-            lock_hold_seconds: add(r, "lock_hold_seconds", "Time a lock was held", seconds()),
+            lock_hold_seconds: add(
+                &mut registry,
+                "lock_hold_seconds",
+                "Time a lock was held",
+                seconds(),
+            ),
             commit_seconds: add(
-                r,
+                &mut registry,
                 "commit_seconds",
                 "Time to make a write durable",
                 seconds(),
             ),
-            batch_size: add(r, "batch_size", "Commands that shared one commit", sizes),
-            operations: blank(r, "operations", "Attempts to change an escrow, by outcome"),
-            lock_failures: blank(
-                r,
+            batch_size: add(
+                &mut registry,
+                "batch_size",
+                "Commands that shared one commit",
+                sizes,
+            ),
+            operations: add_default(
+                &mut registry,
+                "operations",
+                "Attempts to change an escrow, by outcome",
+            ),
+            lock_failures: add_default(
+                &mut registry,
                 "lock_failures",
                 "Locks not taken, kept or freed, by cause",
             ),
-            cache_reads: blank(r, "cache_reads", "Cache look-ups, by result"),
-            audit_dropped: blank(
-                r,
+            cache_reads: add_default(&mut registry, "cache_reads", "Cache look-ups, by result"),
+            audit_dropped: add_default(
+                &mut registry,
                 "audit_dropped",
                 "Audit entries of refusals and replays not stored",
             ),
-            hang_ups: blank(r, "hang_ups", "Requests whose client left before the reply"),
-            worker_last_success: blank(
-                r,
+            hang_ups: add_default(
+                &mut registry,
+                "hang_ups",
+                "Requests whose client left before the reply",
+            ),
+            worker_last_success: add_default(
+                &mut registry,
                 "worker_last_success_timestamp_seconds",
                 "When background work last finished a round",
             ),
-            requests_in_flight: blank(r, "requests_in_flight", "Escrow requests being served"),
-            in_flight_limit: blank(
-                r,
+            requests_in_flight: add_default(
+                &mut registry,
+                "requests_in_flight",
+                "Escrow requests being served",
+            ),
+            in_flight_limit: add_default(
+                &mut registry,
                 "in_flight_limit",
                 "Escrow requests that may be served at once",
             ),
-            dependency_up: blank(r, "dependency_up", "Whether the last probe succeeded"),
-            redis_breaker_open: blank(r, "redis_breaker_open", "Whether a Redis node is cut off"),
-            redis_connections: blank(r, "redis_connections", "Connections in a Redis node's pool"),
-            mongodb_connections: blank(
-                r,
+            dependency_up: add_default(
+                &mut registry,
+                "dependency_up",
+                "Whether the last probe succeeded",
+            ),
+            redis_breaker_open: add_default(
+                &mut registry,
+                "redis_breaker_open",
+                "Whether a Redis node is cut off",
+            ),
+            redis_connections: add_default(
+                &mut registry,
+                "redis_connections",
+                "Connections in a Redis node's pool",
+            ),
+            mongodb_connections: add_default(
+                &mut registry,
                 "mongodb_connections",
                 "Connections in the MongoDB pool, by state",
             ),
@@ -104,7 +137,7 @@ impl Metrics {
 
     /// Adds a metric of a feature's own.
     pub fn register<M: Metric + Clone + Default>(&self, name: &str, help: &str) -> M {
-        blank(&mut self.registry(), name, help)
+        add_default(&mut self.registry(), name, help)
     }
 
     fn registry(&self) -> MutexGuard<'_, Registry> {
@@ -113,7 +146,8 @@ impl Metrics {
 
     pub fn render(&self) -> Result<String, std::fmt::Error> {
         let mut page = String::new();
-        text::encode(&mut page, &self.registry()).map(|()| page)
+        text::encode(&mut page, &self.registry())?;
+        Ok(page)
     }
 }
 
@@ -127,6 +161,6 @@ fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metri
     metric
 }
 
-fn blank<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+fn add_default<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
     add(registry, name, help, M::default())
 }

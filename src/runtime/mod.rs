@@ -1,4 +1,5 @@
-//! What every part runs on: background workers, probes, metrics, logs, traces and outgoing requests.
+//! What every part runs on: background workers, probes, metrics, logs, traces and outgoing
+//! requests.
 
 mod metrics;
 pub mod outgoing;

@@ -13,6 +13,10 @@ pub fn client() -> ClientBuilder {
 /// The message leaves out the URL, which may hold a key.
 pub fn root_cause(error: reqwest::Error) -> String {
     let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn Error), |cause| (*cause).source());
-    causes.last().map(ToString::to_string).unwrap_or_default()
+
+    let mut cause: &dyn Error = &error;
+    while let Some(source) = cause.source() {
+        cause = source;
+    }
+    cause.to_string()
 }

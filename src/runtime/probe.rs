@@ -1,4 +1,5 @@
-//! Probes of a dependency. Real work stands in for them, since some providers charge for every command.
+//! Probes of a dependency. Real work stands in for them, since some providers charge for every
+//! command.
 
 use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -70,14 +71,21 @@ impl ProbeSchedule {
 
     /// How long to wait before asking again, or None if the probe is due.
     fn wait(&self) -> Option<Duration> {
-        let (probed, latest) = (self.last_success?, self.traffic.latest());
-        let worked = latest
-            .success
-            .max(latest.read.filter(|_| self.counts_reads));
-        let left = self
-            .idle
-            .checked_sub(worked.unwrap_or(probed).max(probed).elapsed())?;
-        (latest.failure < Some(probed)).then(|| left.min(self.usual))
+        let probed = self.last_success?;
+        let latest = self.traffic.latest();
+        if latest.failure.is_some_and(|failed| failed >= probed) {
+            return None;
+        }
+
+        let mut last_worked = probed.max(latest.success.unwrap_or(probed));
+        if self.counts_reads
+            && let Some(read) = latest.read
+        {
+            last_worked = last_worked.max(read);
+        }
+
+        let left = self.idle.checked_sub(last_worked.elapsed())?;
+        Some(left.min(self.usual))
     }
 
     /// `check` says whether the dependency is up.
@@ -87,13 +95,11 @@ impl ProbeSchedule {
         workers: &Workers,
         check: impl Fn() -> Check + Send + 'static,
     ) {
-        workers.spawn(
-            name,
-            Probe {
-                schedule: self,
-                check,
-            },
-        );
+        let probe = Probe {
+            schedule: self,
+            check,
+        };
+        workers.spawn(name, probe);
     }
 }
 
@@ -107,7 +113,9 @@ impl<F: Fn() -> Check + Send + 'static, Check: Future<Output = bool> + Send> Wor
         if let Some(wait) = self.schedule.wait() {
             return Ok(wait);
         }
-        self.schedule.last_success = (self.check)().await.then(Instant::now);
+
+        let is_up = (self.check)().await;
+        self.schedule.last_success = if is_up { Some(Instant::now()) } else { None };
         Ok(self.schedule.usual)
     }
 }

@@ -6,6 +6,7 @@
 use std::{error::Error, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
+use prometheus_client::metrics::gauge::Gauge;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
@@ -36,44 +37,57 @@ impl Workers {
         }
     }
 
-    pub fn spawn(&self, name: &'static str, mut worker: impl Worker) {
+    pub fn spawn(&self, name: &'static str, worker: impl Worker) {
         let last_success = self
             .metrics
             .worker_last_success
             .get_or_create_owned(&[("worker", name)]);
-        // Counted from its start, so that a worker whose first round takes a while is not late since 1970.
+        // Start at the present, or a worker with a slow first round would seem late since 1970.
         last_success.set(chrono::Utc::now().timestamp());
-        tokio::spawn(self.stop.clone().run_until_cancelled_owned(async move {
-            let mut is_failing = false;
-            loop {
-                let round = AssertUnwindSafe(worker.round()).catch_unwind().await;
-                let round = round.unwrap_or_else(|_| Err("it panicked".into()));
-                // Only changes are logged, since an outage would otherwise fill the log.
-                match (&round, is_failing) {
-                    (Err(cause), false) => {
-                        warn!(
-                            cause = cause.to_string(),
-                            "The {name} failed; it will run again"
-                        )
-                    }
-                    (Ok(_), true) => info!("The {name} works again"),
-                    _ => {}
-                }
-                is_failing = round.is_err();
-                if !is_failing {
-                    last_success.set(chrono::Utc::now().timestamp());
-                }
-                match round.unwrap_or(PAUSE_AFTER_FAILURE) {
-                    Duration::ZERO => tokio::task::consume_budget().await,
-                    pause => sleep(pause).await,
-                }
-            }
-        }));
+
+        let rounds = repeat(name, worker, last_success);
+        tokio::spawn(self.stop.clone().run_until_cancelled_owned(rounds));
     }
 
     /// Ends every worker at its next await. Each round must therefore be safe to interrupt.
     pub fn stop(&self) {
         self.stop.cancel();
+    }
+}
+
+async fn repeat(name: &'static str, mut worker: impl Worker, last_success: Gauge) {
+    let mut is_failing = false;
+    loop {
+        let round = AssertUnwindSafe(worker.round()).catch_unwind().await;
+        let round = round.unwrap_or_else(|_| Err("it panicked".into()));
+
+        // Only changes are logged, since an outage would otherwise fill the log.
+        let pause = match round {
+            Ok(pause) => {
+                if is_failing {
+                    info!("The {name} works again");
+                }
+                is_failing = false;
+                last_success.set(chrono::Utc::now().timestamp());
+                pause
+            }
+            Err(cause) => {
+                if !is_failing {
+                    warn!(
+                        cause = cause.to_string(),
+                        "The {name} failed; it will run again"
+                    );
+                }
+                is_failing = true;
+                PAUSE_AFTER_FAILURE
+            }
+        };
+
+        if pause.is_zero() {
+            tokio::task::consume_budget().await;
+        } else {
+            sleep(pause).await;
+        }
     }
 }
 
@@ -102,7 +116,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_worker_outlives_a_panic_and_a_failure_and_ends_when_stopped() {
-        let (metrics, (sender, mut rounds)) = (Arc::new(Metrics::new()), mpsc::channel(1));
+        let metrics = Arc::new(Metrics::new());
+        let (sender, mut rounds) = mpsc::channel(1);
         let workers = Workers::new(Arc::clone(&metrics));
         workers.spawn("test", Unreliable(0, sender));
 

@@ -6,6 +6,7 @@ use futures_util::{
     FutureExt, TryFutureExt,
     future::{join_all, try_join_all},
 };
+use redis::Cmd;
 use tokio::time::{Instant, timeout_at};
 
 use super::{KEY_PREFIX, Locks, quorum::LockError, unlock_command};
@@ -39,12 +40,11 @@ impl Locks {
     pub async fn list(&self, deadline: Instant) -> Result<ActiveLocks, LockError> {
         let scans = self.ask_all(deadline, scan).await?;
         let is_partial = scans.iter().any(|scan| scan.truncated);
-        let locks = most_agreed(scans.into_iter().flat_map(|scan| scan.locks));
+
+        let mut locks = most_agreed(scans.into_iter().flat_map(|scan| scan.locks));
         let truncated = is_partial || locks.len() > MAX_LISTED;
-        Ok(ActiveLocks {
-            locks: locks.into_iter().take(MAX_LISTED).collect(),
-            truncated,
-        })
+        locks.truncate(MAX_LISTED);
+        Ok(ActiveLocks { locks, truncated })
     }
 
     /// The lock whose key ends in exactly `name`.
@@ -60,17 +60,17 @@ impl Locks {
         Ok(most_agreed(copies.into_iter().flatten()).pop())
     }
 
-    /// It checks the token as any unlock does, so a lock that has changed hands since is left alone.
-    /// Returns whether it was still there.
+    /// It checks the token as any unlock does, so a lock that has changed hands since is left
+    /// alone. Returns whether it was still there.
     pub async fn force_unlock(
         &self,
         lock: &ActiveLock,
         deadline: Instant,
     ) -> Result<bool, LockError> {
-        Ok(self
+        let removals = self
             .ask_all(deadline, |connection| remove(connection, lock.clone()))
-            .await?
-            .contains(&true))
+            .await?;
+        Ok(removals.contains(&true))
     }
 
     /// Every node's answer, provided that a majority gave one.
@@ -87,31 +87,41 @@ impl Locks {
             call.map(|answer| answer.unwrap_or(Err(RedisFailure::Timeout)))
         });
         let results = join_all(calls.collect::<Vec<_>>()).await;
-        if results.iter().flatten().count() >= self.redis.quorum() {
-            Ok(results.into_iter().flatten().collect())
-        } else {
-            Ok(results.into_iter().collect::<Result<_, _>>()?)
+
+        let answered = results.iter().filter(|result| result.is_ok()).count();
+        let has_majority = answered >= self.redis.quorum();
+
+        let mut answers = Vec::new();
+        for result in results {
+            match result {
+                Ok(answer) => answers.push(answer),
+                Err(_) if has_majority => {}
+                Err(failure) => return Err(failure.into()),
+            }
         }
+        Ok(answers)
     }
 }
 
+fn scan_command(cursor: u64) -> Cmd {
+    let mut scan = redis::cmd("SCAN");
+    scan.arg(cursor);
+    scan.arg("MATCH").arg(format!("{KEY_PREFIX}*"));
+    scan.arg("COUNT").arg(KEYS_PER_SCAN);
+    scan.arg("TYPE").arg("string");
+    scan
+}
+
 async fn scan(mut connection: Connection) -> Result<ActiveLocks, RedisFailure> {
-    let (mut keys, mut truncated) = (Vec::new(), false);
+    let mut keys = Vec::new();
+    let mut truncated = false;
     for shard in connection.shards().await? {
-        let mut cursor: u64 = 0;
+        let mut cursor = 0;
         for _ in 0..MAX_SCANS_PER_SERVER {
-            let mut scan = redis::cmd("SCAN");
-            scan.arg(cursor).arg("MATCH").arg(format!("{KEY_PREFIX}*"));
-            scan.arg("COUNT")
-                .arg(KEYS_PER_SCAN)
-                .arg("TYPE")
-                .arg("string");
-            let (next, found): (u64, Vec<Vec<u8>>) = connection.run_on(&shard, &scan).await?;
-            keys.extend(
-                found
-                    .into_iter()
-                    .filter_map(|key| String::from_utf8(key).ok()),
-            );
+            let (next, found): (u64, Vec<Vec<u8>>) =
+                connection.run_on(&shard, &scan_command(cursor)).await?;
+            keys.extend(found.into_iter().flat_map(String::from_utf8));
+
             cursor = next;
             if cursor == 0 || keys.len() > MAX_LISTED {
                 break;
@@ -120,14 +130,13 @@ async fn scan(mut connection: Connection) -> Result<ActiveLocks, RedisFailure> {
         truncated |= cursor != 0;
     }
     truncated |= keys.len() > MAX_LISTED;
+
     let reads = keys
         .into_iter()
         .take(MAX_LISTED)
         .map(|key| read(connection.clone(), key));
-    Ok(ActiveLocks {
-        locks: try_join_all(reads).await?.into_iter().flatten().collect(),
-        truncated,
-    })
+    let locks = try_join_all(reads).await?.into_iter().flatten().collect();
+    Ok(ActiveLocks { locks, truncated })
 }
 
 async fn read(mut connection: Connection, key: String) -> Result<Option<ActiveLock>, RedisFailure> {
@@ -149,20 +158,24 @@ async fn remove(mut connection: Connection, lock: ActiveLock) -> Result<bool, Re
         .await
 }
 
-/// One lock per key, in key order. Where Redlock's nodes disagree, the holder that most of them name.
+/// One lock per key, in key order. Where Redlock's nodes disagree, the holder that most of them
+/// name.
 fn most_agreed(copies: impl Iterator<Item = ActiveLock>) -> Vec<ActiveLock> {
     let mut by_key: BTreeMap<String, Vec<ActiveLock>> = BTreeMap::new();
     for copy in copies {
         by_key.entry(copy.key.clone()).or_default().push(copy);
     }
-    let winner = |copies: Vec<ActiveLock>| {
-        let support = |lock: &&ActiveLock| {
-            copies
-                .iter()
-                .filter(|copy| copy.token == lock.token)
-                .count()
-        };
-        copies.iter().max_by_key(support).cloned()
-    };
-    by_key.into_values().filter_map(winner).collect()
+
+    by_key
+        .values()
+        .filter_map(|copies| most_common(copies))
+        .cloned()
+        .collect()
+}
+
+fn most_common(copies: &[ActiveLock]) -> Option<&ActiveLock> {
+    copies.iter().max_by_key(|lock| {
+        let same_holder = copies.iter().filter(|copy| copy.token == lock.token);
+        same_holder.count()
+    })
 }

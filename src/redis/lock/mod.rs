@@ -3,8 +3,8 @@
 //! A caller sets the key to a random token on every node at once, and holds the lock when a
 //! majority has agreed and some of the TTL is left. Only that token frees or extends it.
 //!
-//! The lock orders callers; no promise rests on it. A lease can run out under a paused process
-//! and a failover can lose it, so the store checks every write again.
+//! The lock makes callers take turns, but correctness does not depend on it. A lease can run out
+//! under a paused process and a failover can lose it, so the store checks every write again.
 
 mod inspect;
 mod quorum;
@@ -55,7 +55,7 @@ struct Lease {
 }
 
 impl Lease {
-    /// `SET key token NX PX ttl` takes the key only if nobody has it, and lets it expire if we crash.
+    /// `SET key token NX PX ttl` takes the key only if it is free. The key expires if we crash.
     fn lock_command(&self) -> Cmd {
         let mut set = redis::cmd("SET");
         set.arg(&self.key)
@@ -159,12 +159,8 @@ impl Locks {
 
         debug!(key = lock.lease.key, "Lock taken");
         let extending = Arc::clone(self).keep_extending(Arc::clone(&lock.lease), lock.asked_at);
-        tokio::spawn(
-            lock.lease
-                .ended
-                .clone()
-                .run_until_cancelled_owned(extending),
-        );
+        let ended = lock.lease.ended.clone();
+        tokio::spawn(ended.run_until_cancelled_owned(extending));
         Ok(lock)
     }
 
@@ -183,7 +179,8 @@ impl Locks {
                 .map(|node| extend_on_node(&lease, node))
                 .collect();
             if let Err(error) = majority(&self.redis, answers, expiry).await {
-                return self.report_lost(&lease, "extend", &error);
+                self.report_lost(&lease, "extend", &error);
+                return;
             }
             debug!(key = lease.key, "Lock extended");
         }
@@ -191,9 +188,8 @@ impl Locks {
 
     /// The TTL less the clock drift that Redlock allows for: 1% and 2 ms.
     fn validity(&self) -> Duration {
-        self.config
-            .ttl
-            .saturating_sub(self.config.ttl / 100 + Duration::from_millis(2))
+        let drift = self.config.ttl / 100 + Duration::from_millis(2);
+        self.config.ttl.saturating_sub(drift)
     }
 
     fn report_lost(&self, lease: &Lease, step: &'static str, error: &LockError) {
@@ -233,12 +229,13 @@ pub struct Lock {
 }
 
 impl Lock {
-    /// Has every node run the unlock script, and waits for a majority. If that fails, the lock expires by itself.
+    /// Has every node run the unlock script, and waits for a majority. If that fails, the lock
+    /// expires by itself.
     pub async fn unlock(mut self, deadline: Instant) {
-        self.locks
-            .metrics
-            .lock_hold_seconds
-            .observe(self.asked_at.elapsed().as_secs_f64());
+        let held_for = self.asked_at.elapsed().as_secs_f64();
+        self.locks.metrics.lock_hold_seconds.observe(held_for);
+
+        // This wakes each node's `hold_on_node`, which runs the script.
         self.lease.ended.cancel();
 
         let is_cut_short = deadline < Instant::now() + RESPONSE_TIMEOUT;
@@ -267,8 +264,8 @@ impl Drop for Lock {
     }
 }
 
-/// Sets the key on one node, waits until the lock is no longer wanted, and frees the key. It runs as a task
-/// of its own, so a slow node holds nobody up and an abandoned request still unlocks.
+/// Sets the key on one node, waits until the lock is no longer wanted, and frees the key. It runs
+/// as a task of its own, so a slow node holds nobody up and an abandoned request still unlocks.
 async fn hold_on_node(
     lease: Arc<Lease>,
     node: Arc<Node>,
@@ -291,15 +288,14 @@ async fn hold_on_node(
     locked.try_send(answer).ok();
     drop(locked);
 
-    // The key is freed whatever the answer was. A SET whose reply was lost may have taken the key, and
-    // when the Cluster client repeats that SET, it is told that the key is taken.
+    // The key is freed whatever the answer was. A SET whose reply was lost may have taken the key,
+    // and when the Cluster client repeats that SET, it is told that the key is taken.
     lease.ended.cancelled().await;
-    unlocked
-        .try_send(unlock_on_node(&lease, &node, connection).await)
-        .ok();
+    let answer = unlock_on_node(&lease, &node, connection).await;
+    unlocked.try_send(answer).ok();
 }
 
-/// Tries the connection that carried the SET first, so that a frozen node later runs the two in order.
+/// Tries the SET's own connection first, so that a frozen node later runs the two in order.
 async fn unlock_on_node(lease: &Lease, node: &Node, mut connection: Connection) -> Answer {
     let unlock = unlock_command(&lease.key, lease.token.as_bytes());
     match connection.run(&unlock).await {

@@ -1,9 +1,11 @@
-//! Finds out whether a TLS Cluster announces addresses that its certificate does not name. The Cluster
-//! client reports only that it has no connections.
+//! Finds out whether a TLS Cluster announces addresses that its certificate does not name. The
+//! Cluster client reports only that it has no connections.
 
 use std::time::Duration;
 
-use redis::{Client, ConnectionAddr, ConnectionInfo, Value};
+use redis::{
+    Client, ConnectionAddr, ConnectionInfo, RedisResult, Value, aio::MultiplexedConnection,
+};
 use tokio::time::timeout;
 
 use super::error::RedisFailure;
@@ -23,35 +25,44 @@ async fn try_first_master(seed: &ConnectionInfo) -> Option<RedisFailure> {
     else {
         return None;
     };
-    let connect = async |info| Client::open(info)?.get_multiplexed_async_connection().await;
-    let slots: Value = redis::cmd("CLUSTER")
-        .arg("SLOTS")
-        .query_async(&mut connect(seed.clone()).await.ok()?)
-        .await
-        .ok()?;
-    // Each range is its first slot, its last, and then its master's host and port.
-    let [host, port, ..] = slots
-        .as_sequence()?
-        .first()?
-        .as_sequence()?
-        .get(2)?
-        .as_sequence()?
-    else {
-        return None;
-    };
-    let (host, port) = (
-        redis::from_redis_value_ref(host).ok()?,
-        redis::from_redis_value_ref(port).ok()?,
-    );
+
+    let (host, port) = first_master(seed).await?;
     let master = ConnectionAddr::TcpTls {
         host,
         port,
         insecure,
         tls_params,
     };
-    let error = connect(seed.clone().set_addr(master.clone())).await.err()?;
-    error
-        .to_string()
-        .contains("certificate")
-        .then(|| RedisFailure::UnnamedAddress(master.to_string()))
+
+    match connect(seed.clone().set_addr(master.clone())).await {
+        Err(error) if error.to_string().contains("certificate") => {
+            Some(RedisFailure::UnnamedAddress(master.to_string()))
+        }
+        _ => None,
+    }
+}
+
+/// The host and port that the Cluster announces for its first range of slots.
+async fn first_master(seed: &ConnectionInfo) -> Option<(String, u16)> {
+    let mut connection = connect(seed.clone()).await.ok()?;
+    let slots: Value = redis::cmd("CLUSTER")
+        .arg("SLOTS")
+        .query_async(&mut connection)
+        .await
+        .ok()?;
+
+    // Each range is its first slot, its last, and then its master's host and port.
+    let range = slots.as_sequence()?.first()?;
+    let master = range.as_sequence()?.get(2)?;
+    let [host, port, ..] = master.as_sequence()? else {
+        return None;
+    };
+
+    let host = redis::from_redis_value_ref(host).ok()?;
+    let port = redis::from_redis_value_ref(port).ok()?;
+    Some((host, port))
+}
+
+async fn connect(info: ConnectionInfo) -> RedisResult<MultiplexedConnection> {
+    Client::open(info)?.get_multiplexed_async_connection().await
 }

@@ -39,6 +39,15 @@ pub(super) enum Link {
 /// One of the servers that hold a node's keys. Only a Cluster has several, and addresses them.
 pub struct Shard(Option<(String, u16)>);
 
+impl Shard {
+    /// `address` is `host:port`.
+    fn at(address: &str) -> Option<Self> {
+        let (host, port) = address.rsplit_once(':')?;
+        let port = port.parse().ok()?;
+        Some(Self(Some((host.to_owned(), port))))
+    }
+}
+
 impl Connection {
     pub(super) fn new(link: Link, traffic: Traffic) -> Self {
         Self {
@@ -61,7 +70,11 @@ impl Connection {
                 watch(&self.is_broken, Box::pin(command.query_async(cluster))).await
             }
         };
-        reply.inspect_err(|_| self.traffic.note_failure())
+
+        if reply.is_err() {
+            self.traffic.note_failure();
+        }
+        reply
     }
 
     /// Fails unless every master of a Cluster answers.
@@ -69,17 +82,14 @@ impl Connection {
         let Link::Cluster(cluster) = &mut self.link else {
             return Ok(vec![Shard(None)]);
         };
+
+        let ping = redis::cmd("PING");
         let every_master = RoutingInfo::MultiNode((MultipleNodeRoutingInfo::AllMasters, None));
-        let replies: HashMap<String, String> = watch(
-            &self.is_broken,
-            route(cluster, &redis::cmd("PING"), every_master),
-        )
-        .await?;
-        let address = |text: &String| {
-            let (host, port) = text.rsplit_once(':')?;
-            Some(Shard(Some((host.to_owned(), port.parse().ok()?))))
-        };
-        Ok(replies.keys().filter_map(address).collect())
+        let replies: HashMap<String, String> =
+            watch(&self.is_broken, route(cluster, &ping, every_master)).await?;
+
+        let addresses = replies.keys();
+        Ok(addresses.filter_map(|address| Shard::at(address)).collect())
     }
 
     pub async fn run_on<T: FromRedisValue>(
@@ -112,13 +122,19 @@ async fn watch<T>(
     is_broken: &AtomicBool,
     call: impl Future<Output = RedisResult<T>>,
 ) -> Result<T, RedisFailure> {
-    let (failure, breaks) = match timeout(RESPONSE_TIMEOUT, call).await {
-        Ok(Ok(reply)) => return Ok(reply),
-        Ok(Err(error)) => (error.clone().into(), needs_new_connection(&error)),
-        Err(_) => (RedisFailure::Timeout, true),
-    };
-    is_broken.fetch_or(breaks, Ordering::Relaxed);
-    Err(failure)
+    match timeout(RESPONSE_TIMEOUT, call).await {
+        Ok(Ok(reply)) => Ok(reply),
+        Ok(Err(error)) => {
+            if needs_new_connection(&error) {
+                is_broken.store(true, Ordering::Relaxed);
+            }
+            Err(error.into())
+        }
+        Err(_) => {
+            is_broken.store(true, Ordering::Relaxed);
+            Err(RedisFailure::Timeout)
+        }
+    }
 }
 
 /// A demoted master keeps its connections open and answers `READONLY`.

@@ -18,13 +18,16 @@ pub enum RedisFailure {
     #[error("{0}")]
     Redis(RedisError),
     #[error(
-        "the password, ACL user or certificate was not accepted (check REDIS_URL and REDIS_CA_FILE): {0}"
+        "the password, ACL user or certificate was not accepted \
+         (check REDIS_URL and REDIS_CA_FILE): {0}"
     )]
     Rejected(RedisError),
     #[error("this server is one node of a Redis Cluster; set REDIS_MODE=cluster")]
     ClusterNode,
     #[error(
-        "the Cluster announces the address {0}, which its TLS certificate does not name. Have it announce host names (cluster-announce-hostname, with cluster-preferred-endpoint-type hostname), or add the addresses to the certificate"
+        "the Cluster announces the address {0}, which its TLS certificate does not name. \
+         Have it announce host names (cluster-announce-hostname, with \
+         cluster-preferred-endpoint-type hostname), or add the addresses to the certificate"
     )]
     UnnamedAddress(String),
     #[error("no answer in time")]

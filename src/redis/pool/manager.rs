@@ -1,7 +1,8 @@
 //! How bb8 opens a connection in each Redis mode.
 //!
-//! A single server, and so each Redlock node, is reached through bb8-redis's manager. That crate has none
-//! for Sentinel or Cluster. [`Manager`] adds the same time-out and health checks to all three.
+//! A single server, and so each Redlock node, is reached through bb8-redis's manager. That crate
+//! has none for Sentinel or Cluster. [`Manager`] adds the same time-out and health checks to all
+//! three.
 
 use std::time::Duration;
 
@@ -53,30 +54,32 @@ enum Target {
     Cluster(ClusterClient),
 }
 
+impl Target {
+    async fn connect(&self) -> RedisResult<Link> {
+        match self {
+            Self::Server(server) => server.connect().await.map(Link::Server),
+            Self::Sentinel(client) => {
+                let mut client = client.lock().await;
+                client.get_async_connection().await.map(Link::Server)
+            }
+            Self::Cluster(client) => client.get_async_connection().await.map(Link::Cluster),
+        }
+    }
+}
+
 impl ManageConnection for Manager {
     type Connection = Connection;
     type Error = RedisFailure;
 
     async fn connect(&self) -> Result<Connection, RedisFailure> {
-        let link = async {
-            match &self.client {
-                Target::Server(server) => server.connect().await.map(Link::Server),
-                Target::Sentinel(client) => client
-                    .lock()
-                    .await
-                    .get_async_connection()
-                    .await
-                    .map(Link::Server),
-                Target::Cluster(client) => client.get_async_connection().await.map(Link::Cluster),
-            }
-        };
-        let link = timeout(CONNECT_TIMEOUT, link)
+        let link = timeout(CONNECT_TIMEOUT, self.client.connect())
             .await
             .map_err(|_| RedisFailure::Timeout)??;
         Ok(Connection::new(link, self.traffic.clone()))
     }
 
-    // bb8-redis would send a PING here. That doubles the round trips, and a demoted master passes it.
+    // bb8-redis would send a PING here. That doubles the round trips, and a demoted master passes
+    // it.
     async fn is_valid(&self, connection: &mut Connection) -> Result<(), RedisFailure> {
         if connection.is_broken() {
             Err(RedisFailure::Pool)
@@ -96,6 +99,7 @@ pub fn for_each_node(config: &RedisConfig) -> Result<Vec<(String, Manager)>, Con
         client_tls: None,
         root_cert: Some(pem),
     });
+
     let servers = &config.servers;
     let nodes = match &config.topology {
         RedisTopology::Independent => servers
@@ -114,6 +118,7 @@ pub fn for_each_node(config: &RedisConfig) -> Result<Vec<(String, Manager)>, Con
             sentinel(servers, master, login, certificates).map(|node| vec![node])
         }
     };
+
     nodes.map_err(|error| {
         ConfigError::setting(
             "REDIS_URL",
@@ -131,12 +136,12 @@ fn direct(
     certificates: Option<TlsCertificates>,
 ) -> RedisResult<ConnectionInfo> {
     let info = info.clone().set_tcp_settings(no_delay());
-    match certificates {
-        Some(certificates) => Ok(Client::build_with_tls(info, certificates)?
-            .get_connection_info()
-            .clone()),
-        None => Ok(info),
-    }
+    let Some(certificates) = certificates else {
+        return Ok(info);
+    };
+
+    let client = Client::build_with_tls(info, certificates)?;
+    Ok(client.get_connection_info().clone())
 }
 
 fn server(
@@ -144,10 +149,9 @@ fn server(
     certificates: Option<TlsCertificates>,
 ) -> RedisResult<(String, Manager)> {
     let info = direct(info, certificates)?;
-    Ok((
-        info.addr().to_string(),
-        Manager::new(Target::Server(RedisConnectionManager::new(info)?)),
-    ))
+    let name = info.addr().to_string();
+    let target = Target::Server(RedisConnectionManager::new(info)?);
+    Ok((name, Manager::new(target)))
 }
 
 fn cluster(
@@ -157,6 +161,7 @@ fn cluster(
     let seed = seeds
         .first()
         .and_then(|seed| direct(seed, certificates.clone()).ok());
+
     let mut builder = ClusterClient::builder(seeds.to_vec())
         .retries(CLUSTER_RETRIES)
         .min_retry_wait(CLUSTER_RETRY_WAIT_MS.0)
@@ -166,13 +171,13 @@ fn cluster(
     if let Some(certificates) = certificates {
         builder = builder.certs(certificates);
     }
-    Ok((
-        "cluster".to_owned(),
-        Manager {
-            seed,
-            ..Manager::new(Target::Cluster(builder.build()?))
-        },
-    ))
+
+    let target = Target::Cluster(builder.build()?);
+    let manager = Manager {
+        seed,
+        ..Manager::new(target)
+    };
+    Ok(("cluster".to_owned(), manager))
 }
 
 /// The first URL's login serves the sentinels and, unless it has one of its own, the master.
@@ -185,6 +190,7 @@ fn sentinel(
     let addresses = sentinels.iter().map(|info| info.addr().clone());
     let mut builder = SentinelClientBuilder::new(addresses, master, SentinelServerType::Master)?
         .set_client_to_redis_tcp_settings(no_delay());
+
     let settings = sentinels
         .first()
         .map(|info| info.redis_settings().clone())
@@ -194,21 +200,21 @@ fn sentinel(
         .map(|password| (settings.username(), password));
     if let Some((username, password)) = login {
         builder = builder.set_client_to_sentinel_password(password);
-        builder = username.into_iter().fold(
-            builder,
-            SentinelClientBuilder::set_client_to_sentinel_username,
-        );
+        if let Some(username) = username {
+            builder = builder.set_client_to_sentinel_username(username);
+        }
     }
     if let Some((username, password)) = master_login.or(login) {
         builder = builder.set_client_to_redis_password(password);
-        builder = username
-            .into_iter()
-            .fold(builder, SentinelClientBuilder::set_client_to_redis_username);
+        if let Some(username) = username {
+            builder = builder.set_client_to_redis_username(username);
+        }
     }
-    if sentinels
+
+    let uses_tls = sentinels
         .iter()
-        .any(|info| matches!(info.addr(), ConnectionAddr::TcpTls { .. }))
-    {
+        .any(|info| matches!(info.addr(), ConnectionAddr::TcpTls { .. }));
+    if uses_tls {
         builder = builder.set_client_to_redis_tls_mode(TlsMode::Secure);
     }
     if let Some(certificates) = certificates {
@@ -216,9 +222,8 @@ fn sentinel(
             .set_client_to_sentinel_certificates(certificates.clone())
             .set_client_to_redis_certificates(certificates);
     }
+
     let client = builder.set_client_to_redis_db(settings.db()).build()?;
-    Ok((
-        format!("sentinel master {master}"),
-        Manager::new(Target::Sentinel(Mutex::new(client))),
-    ))
+    let manager = Manager::new(Target::Sentinel(Mutex::new(client)));
+    Ok((format!("sentinel master {master}"), manager))
 }

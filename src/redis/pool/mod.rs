@@ -61,14 +61,20 @@ impl Redis {
 
     /// Probes every node once. Says what is wrong with those that are not ready, if any.
     pub async fn connect(&self) -> Option<String> {
-        let probes = self.nodes.iter().map(|node| async move {
-            node.probe()
-                .await
-                .err()
-                .map(|failure| format!("{}: {failure}", node.name()))
-        });
-        let failures: Vec<String> = join_all(probes).await.into_iter().flatten().collect();
-        (!failures.is_empty()).then(|| failures.join("; "))
+        let results = join_all(self.nodes.iter().map(|node| node.probe())).await;
+
+        let mut failures = Vec::new();
+        for (node, result) in self.nodes.iter().zip(results) {
+            if let Err(failure) = result {
+                failures.push(format!("{}: {failure}", node.name()));
+            }
+        }
+
+        if failures.is_empty() {
+            None
+        } else {
+            Some(failures.join("; "))
+        }
     }
 
     /// The best state that a majority of the nodes has reached.

@@ -29,8 +29,9 @@ const SAMPLE_KEYS: u32 = 16;
 
 /// It lies among the locks, since a user's rights may depend on the key. Nobody ever sets it.
 const PROBE_KEY: &str = "escrow:release:-probe";
-/// Every command that a lock needs, and as a script, because unlocking is one. On a key that does not exist they
-/// store nothing. Yet a replica, a full server or a user without rights refuses them, and all three would answer a PING.
+/// Every command that a lock needs, and as a script, because unlocking is one. On a key that does
+/// not exist they store nothing. Yet a replica, a full server or a user without rights refuses
+/// them, and all three would answer a PING.
 const PROBE: &str = "redis.call('SET', KEYS[1], '', 'XX', 'PX', 1) redis.call('GET', KEYS[1]) \
                      redis.call('PEXPIRE', KEYS[1], 1) return redis.call('DEL', KEYS[1])";
 
@@ -61,7 +62,8 @@ pub struct Node {
 
 impl Node {
     pub(super) fn new(name: String, manager: Manager) -> Self {
-        let (traffic, cluster_seed) = (manager.traffic.clone(), manager.seed.clone());
+        let traffic = manager.traffic.clone();
+        let cluster_seed = manager.seed.clone();
         let pool = Pool::builder()
             .max_size(POOL_SIZE)
             .connection_timeout(RESPONSE_TIMEOUT)
@@ -94,14 +96,12 @@ impl Node {
         if self.state() != RedisState::Ready {
             return Err(RedisFailure::BreakerOpen);
         }
-        let pooled = self
-            .pool
-            .get()
-            .await
-            .inspect_err(|_| self.traffic.note_failure());
-        pooled
-            .map(|pooled| pooled.clone())
-            .map_err(|_| RedisFailure::Pool)
+
+        let Ok(pooled) = self.pool.get().await else {
+            self.traffic.note_failure();
+            return Err(RedisFailure::Pool);
+        };
+        Ok(pooled.clone())
     }
 
     pub(super) fn start_probe(self: Arc<Self>, idle_interval: Option<Duration>, workers: &Workers) {
@@ -112,23 +112,30 @@ impl Node {
     }
 
     async fn probe_and_log(self: Arc<Self>) -> bool {
-        let (before, result) = (self.state(), self.probe().await);
-        match &result {
-            _ if self.state() == before => {}
-            Ok(()) => info!(node = self.name, "Redis is ready"),
-            Err(failure) => warn!(node = self.name, cause = %failure, "Redis is unavailable"),
+        let before = self.state();
+        let result = self.probe().await;
+
+        if self.state() != before {
+            match &result {
+                Ok(()) => info!(node = self.name, "Redis is ready"),
+                Err(failure) => warn!(node = self.name, cause = %failure, "Redis is unavailable"),
+            }
         }
         result.is_ok()
     }
 
     pub(super) async fn probe(&self) -> Result<(), RedisFailure> {
         let mut result = self.check().await;
-        if let (Err(failure), Some(seed)) = (&mut result, &self.cluster_seed)
+
+        // The Cluster client does not say when a certificate is the cause, so find that out.
+        if result.is_err()
+            && let Some(seed) = &self.cluster_seed
             && self.state() != RedisState::Ready
             && let Some(cause) = certificate::unnamed_address(seed).await
         {
-            *failure = cause;
+            result = Err(cause);
         }
+
         self.state.send_modify(|state| {
             *state = match &result {
                 Ok(()) => RedisState::Ready,
@@ -148,13 +155,15 @@ impl Node {
                 result => return result,
             }
         }
+
         // This connects outside the pool, which would hide a wrong password behind a time-out.
         let mut connection = self.pool.dedicated_connection().await?;
         allows_locks(&mut connection).await?;
         if self.state() != RedisState::Ready {
-            try_join_all((0..SAMPLE_KEYS).map(|number| read_sample(connection.clone(), number)))
-                .await?;
+            let samples = (0..SAMPLE_KEYS).map(|number| read_sample(connection.clone(), number));
+            try_join_all(samples).await?;
         }
+
         // The pool keeps the new connection, unless it is full.
         self.pool.add(connection).ok();
         Ok(())
@@ -165,7 +174,10 @@ async fn allows_locks(connection: &mut Connection) -> Result<(), RedisFailure> {
     connection
         .run::<()>(redis::cmd("EVAL").arg(PROBE).arg(1).arg(PROBE_KEY))
         .await?;
-    connection.shards().await.map(drop)
+
+    // Every master of a Cluster must answer.
+    connection.shards().await?;
+    Ok(())
 }
 
 async fn read_sample(mut connection: Connection, number: u32) -> Result<(), RedisFailure> {

@@ -25,34 +25,22 @@ impl TraceContext {
         Self(headers)
     }
 
-    /// `tracestate` may come in several headers. If it is too long, entries are dropped from its end.
+    /// `tracestate` may come in several headers. If it is too long, entries are dropped from its
+    /// end.
     pub fn from_headers<'a>(parent: Option<&str>, states: impl Iterator<Item = &'a str>) -> Self {
-        let mut room = MAX_HEADER_BYTES + 1;
-        let entries = states
-            .flat_map(|state| state.split(','))
-            .map(str::trim)
-            .filter(|entry| !entry.is_empty());
-        let fitting: Vec<&str> = entries
-            .take_while(|entry| {
-                room.checked_sub(entry.len() + 1)
-                    .map(|left| room = left)
-                    .is_some()
-            })
-            .collect();
-        let parent = parent
-            .filter(|it| it.len() <= MAX_HEADER_BYTES)
-            .unwrap_or_default();
-        let headers = [
-            ("traceparent", parent.to_owned()),
-            ("tracestate", fitting.join(",")),
-        ];
-        Self(
-            headers
-                .into_iter()
-                .filter(|(_, value)| !value.is_empty())
-                .map(|(name, value)| (name.to_owned(), value))
-                .collect(),
-        )
+        let mut headers = HashMap::new();
+        if let Some(parent) = parent
+            && !parent.is_empty()
+            && parent.len() <= MAX_HEADER_BYTES
+        {
+            headers.insert("traceparent".to_owned(), parent.to_owned());
+        }
+
+        let state = join_states(states);
+        if !state.is_empty() {
+            headers.insert("tracestate".to_owned(), state);
+        }
+        Self(headers)
     }
 
     pub fn headers(&self) -> impl Iterator<Item = (&String, &String)> {
@@ -69,23 +57,25 @@ impl TraceContext {
         span
     }
 
-    /// The span for work that several requests share. It lies in the first sampled trace, and links to all.
+    /// The span for work that several requests share. It lies in the first sampled trace, and links
+    /// to all.
     pub fn shared_span<'a>(
         traces: impl Iterator<Item = &'a Self>,
         span: impl FnOnce() -> Span,
     ) -> Span {
         let contexts = traces.filter(|trace| !trace.is_empty()).map(Self::context);
         let sampled: Vec<Context> = contexts
-            .filter(|it| it.span().span_context().is_sampled())
+            .filter(|context| context.span().span_context().is_sampled())
             .collect();
         let Some(first) = sampled.first() else {
             return Span::none();
         };
+
         let span = span();
         span.set_parent(first.clone()).ok();
-        sampled
-            .iter()
-            .for_each(|context| span.add_link(context.span().span_context().clone()));
+        for context in &sampled {
+            span.add_link(context.span().span_context().clone());
+        }
         span
     }
 
@@ -94,10 +84,32 @@ impl TraceContext {
     }
 }
 
+/// Joins the entries of `tracestate` headers with commas, for as long as they fit.
+fn join_states<'a>(states: impl Iterator<Item = &'a str>) -> String {
+    let entries = states
+        .flat_map(|state| state.split(','))
+        .map(str::trim)
+        .filter(|entry| !entry.is_empty());
+
+    let mut joined = String::new();
+    for entry in entries {
+        let separator = if joined.is_empty() { "" } else { "," };
+        if joined.len() + separator.len() + entry.len() > MAX_HEADER_BYTES {
+            break;
+        }
+        joined.push_str(separator);
+        joined.push_str(entry);
+    }
+    joined
+}
+
 /// The current trace's id, for a log line.
 pub fn trace_id() -> Option<String> {
     let span = Span::current();
-    (!span.is_disabled()).then(|| span.context().span().span_context().trace_id().to_string())
+    if span.is_disabled() {
+        return None;
+    }
+    Some(span.context().span().span_context().trace_id().to_string())
 }
 
 /// Makes the span only inside a trace, so that probes and polls do not start traces of their own.

@@ -31,24 +31,21 @@ impl Export {
             .with_endpoint(config.endpoint.as_str())
             .with_headers(config.headers.clone())
             .build()?;
-        // The SDK takes a name from OTEL_SERVICE_NAME or OTEL_RESOURCE_ATTRIBUTES.
-        let detected = Resource::builder().build().get(&Key::new("service.name"));
-        let name = detected
-            .map(|name| name.to_string())
-            .filter(|name| !name.starts_with("unknown_service"));
-        let resource = Resource::builder()
-            .with_service_name(name.unwrap_or_else(|| NAME.to_owned()))
-            .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")));
         let exporter = Logged {
             exporter,
             is_failing: AtomicBool::new(false),
         };
-        Ok(Self(
-            SdkTracerProvider::builder()
-                .with_resource(resource.build())
-                .with_batch_exporter(exporter)
-                .build(),
-        ))
+
+        let resource = Resource::builder()
+            .with_service_name(service_name())
+            .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")))
+            .build();
+
+        let provider = SdkTracerProvider::builder()
+            .with_resource(resource)
+            .with_batch_exporter(exporter)
+            .build();
+        Ok(Self(provider))
     }
 
     pub fn layer(&self) -> impl Layer<Registry> + use<> {
@@ -67,6 +64,15 @@ impl Drop for Export {
     }
 }
 
+/// The name that the SDK finds in `OTEL_SERVICE_NAME` or `OTEL_RESOURCE_ATTRIBUTES`, or our own.
+fn service_name() -> String {
+    let detected = Resource::builder().build().get(&Key::new("service.name"));
+    match detected.map(|name| name.to_string()) {
+        Some(name) if !name.starts_with("unknown_service") => name,
+        _ => NAME.to_owned(),
+    }
+}
+
 /// Logs when exports begin to fail, without the SDK's own message, which quotes the URL.
 #[derive(Debug)]
 struct Logged {
@@ -77,15 +83,16 @@ struct Logged {
 impl SpanExporter for Logged {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
         let result = self.exporter.export(batch).await;
-        match (
-            self.is_failing.swap(result.is_err(), Ordering::Relaxed),
-            &result,
-        ) {
-            (false, Err(_)) => warn!(
-                "The collector does not take traces; check OTEL_EXPORTER_OTLP_ENDPOINT and OTEL_EXPORTER_OTLP_HEADERS"
-            ),
-            (true, Ok(())) => info!("The collector takes traces again"),
-            _ => {}
+
+        let is_failing = result.is_err();
+        let was_failing = self.is_failing.swap(is_failing, Ordering::Relaxed);
+        if is_failing && !was_failing {
+            warn!(
+                "The collector does not take traces; check OTEL_EXPORTER_OTLP_ENDPOINT and \
+                 OTEL_EXPORTER_OTLP_HEADERS"
+            );
+        } else if was_failing && !is_failing {
+            info!("The collector takes traces again");
         }
         result
     }

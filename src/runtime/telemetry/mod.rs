@@ -1,6 +1,7 @@
 //! Logs on standard output and, if a collector is configured, traces.
 //!
-//! Events go only to the log, and spans only to the collector. Without one, no span is even created.
+//! Events go only to the log, and spans only to the collector. Without one, no span is even
+//! created.
 
 mod context;
 mod export;
@@ -32,7 +33,8 @@ pub struct Guard {
 }
 
 pub fn start(config: &LogConfig, traces: Option<&TracesConfig>) -> Guard {
-    // The log's thread flushes whenever it has caught up, so only a burst of lines shares one write.
+    // The log's thread flushes whenever it has caught up, so only a burst of lines shares one
+    // write.
     let (writer, log) = NonBlockingBuilder::default()
         .buffered_lines_limit(MAX_BUFFERED_LINES)
         .finish(BufWriter::new(io::stdout()));
@@ -41,29 +43,33 @@ pub fn start(config: &LogConfig, traces: Option<&TracesConfig>) -> Guard {
         LogFormat::Text => lines.with_ansi(io::stdout().is_terminal()).boxed(),
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
+
     // Libraries stay quiet below `warn`: their debug output may quote URLs and headers.
     let levels = Targets::new()
         .with_target(CRATE, config.level)
         .with_default(config.level.min(LevelFilter::WARN));
-    let mut layers = vec![
-        lines
-            .with_filter(levels.and(filter_fn(|it| it.is_event())))
-            .boxed(),
-    ];
+    let only_events = filter_fn(|metadata| metadata.is_event());
+    let mut layers = vec![lines.with_filter(levels.and(only_events)).boxed()];
 
     let export = traces.map(Export::start).transpose();
     if let Ok(Some(export)) = &export {
-        let is_our_span = |it: &Metadata<'_>| it.is_span() && it.target().starts_with(CRATE);
+        let is_our_span =
+            |metadata: &Metadata<'_>| metadata.is_span() && metadata.target().starts_with(CRATE);
         layers.push(export.layer().with_filter(filter_fn(is_our_span)).boxed());
     }
     tracing_subscriber::registry().with(layers).init();
-    let export = export.unwrap_or_else(|error| {
-        warn!(
-            cause = error.to_string(),
-            "Tracing is off: the OTEL_ variables cannot be used"
-        );
-        None
-    });
+
+    // Only now is there a log to report the failure in.
+    let export = match export {
+        Ok(export) => export,
+        Err(error) => {
+            warn!(
+                cause = error.to_string(),
+                "Tracing is off: the OTEL_ variables cannot be used"
+            );
+            None
+        }
+    };
     Guard {
         _export: export,
         _log: log,

@@ -59,7 +59,12 @@ pub struct DiscrepancyData {
 /// List discrepancies
 ///
 /// Where the chain and the books differ. It is empty unless payments are proved on chain.
-#[utoipa::path(get, path = "/api/v1/admin/discrepancies", tag = "admin", operation_id = "listDiscrepancies", params(ListParams),
+#[utoipa::path(
+    get,
+    path = "/api/v1/admin/discrepancies",
+    tag = "admin",
+    operation_id = "listDiscrepancies",
+    params(ListParams),
     responses((status = 200, description = "One page", body = Success<DiscrepancyPage>)),
 )]
 pub async fn list(
@@ -67,22 +72,16 @@ pub async fn list(
     BookReader(call, _): BookReader,
     params: Params<ListParams>,
 ) -> Result<Success<DiscrepancyPage>, ApiError> {
-    let ListParams {
-        state,
-        limit,
-        cursor,
-    } = query::accept(params)?;
-    let state = query::given(state, "state must be open or acknowledged", |text| {
+    let params = query::accept(params)?;
+    let state = query::given(params.state, "state must be open or acknowledged", |text| {
         text.parse().ok()
     })?;
-    let page = service
-        .discrepancies(
-            &call,
-            state.unwrap_or(DiscrepancyState::Open),
-            query::cursor(cursor)?,
-            query::page_size(limit)?,
-        )
-        .await?;
+    let state = state.unwrap_or(DiscrepancyState::Open);
+    let cursor = query::cursor(params.cursor)?;
+    let limit = query::page_size(params.limit)?;
+
+    let page = service.discrepancies(&call, state, cursor, limit).await?;
+
     let page = DiscrepancyPage {
         entries: page.items.into_iter().map(Into::into).collect(),
         next_cursor: page.next_cursor,
@@ -99,8 +98,17 @@ pub struct AcknowledgeBody {
 /// Acknowledge a discrepancy
 ///
 /// Keeps the note, and is audited. It closes any kind but `contract_shortfall`, and changes no escrow.
-#[utoipa::path(post, path = "/api/v1/admin/discrepancies/{id}/acknowledge", tag = "admin", operation_id = "acknowledgeDiscrepancy",
-    params(("id" = String, Path, pattern = r"^\s*[0-9a-fA-F]{24}\s*$", example = "507f1f77bcf86cd799439011")),
+#[utoipa::path(
+    post,
+    path = "/api/v1/admin/discrepancies/{id}/acknowledge",
+    tag = "admin",
+    operation_id = "acknowledgeDiscrepancy",
+    params((
+        "id" = String,
+        Path,
+        pattern = r"^\s*[0-9a-fA-F]{24}\s*$",
+        example = "507f1f77bcf86cd799439011"
+    )),
     request_body = AcknowledgeBody,
     responses((status = 200, description = "It is acknowledged", body = Success<DiscrepancyData>)),
 )]
@@ -114,26 +122,27 @@ pub async fn acknowledge(
 ) -> Result<Success<DiscrepancyData>, ApiError> {
     let body = body::read::<AcknowledgeBody>(http, caller.deadline).await;
     let Admin(call, admin) = caller.into_admin(&app).await?;
+
     query::accept(params)?;
     let id = id
         .parse()
         .map_err(|_| Error::invalid("Invalid discrepancy id format"))?;
     let note = required("note", body?.note.prose("note")?)?;
+
     let closed = service.acknowledge(call, admin, id, note).await?;
-    let message = match (closed.was_open, &closed.discrepancy.acknowledged) {
-        (true, _) => "Discrepancy acknowledged successfully".to_owned(),
-        (false, Some(rules::Acknowledgement { by, note, .. })) => {
-            format!("It was already closed by {by}, who noted: {note}")
-        }
-        (false, None) => "It had already closed by itself".to_owned(),
+
+    let message = if closed.was_open {
+        "Discrepancy acknowledged successfully".to_owned()
+    } else if let Some(rules::Acknowledgement { by, note, .. }) = &closed.discrepancy.acknowledged {
+        format!("It was already closed by {by}, who noted: {note}")
+    } else {
+        "It had already closed by itself".to_owned()
     };
-    Ok(Success::new(
-        message,
-        DiscrepancyData {
-            discrepancy: closed.discrepancy.into(),
-            was_closed: !closed.was_open,
-        },
-    ))
+    let data = DiscrepancyData {
+        discrepancy: closed.discrepancy.into(),
+        was_closed: !closed.was_open,
+    };
+    Ok(Success::new(message, data))
 }
 
 #[skip_serializing_none]
@@ -172,45 +181,47 @@ pub struct Acknowledgement {
     at: Timestamp,
 }
 
+impl From<rules::Acknowledgement> for Acknowledgement {
+    fn from(acknowledgement: rules::Acknowledgement) -> Self {
+        let rules::Acknowledgement { by, note, at } = acknowledgement;
+        Self { by, note, at }
+    }
+}
+
 impl From<RaisedDiscrepancy> for Discrepancy {
-    fn from(
-        RaisedDiscrepancy {
-            id,
-            at,
-            subject,
-            acknowledged,
-            refused_reports,
-            is_outstanding,
-        }: RaisedDiscrepancy,
-    ) -> Self {
-        let reports = refused_reports.iter().map(|it| {
-            format!(
+    fn from(raised: RaisedDiscrepancy) -> Self {
+        let subject = raised.subject;
+
+        let mut detail = subject.detail;
+        for report in &raised.refused_reports {
+            detail += &format!(
                 ". {} reported it for the delivery {}, and was told: {}",
-                it.user_id, it.delivery, it.refusal
-            )
-        });
-        let (asset, issuer) = subject.asset.map(|it| (it.code, it.issuer)).unzip();
+                report.user_id, report.delivery, report.refusal
+            );
+        }
+
+        let (asset, asset_issuer) = match subject.asset {
+            Some(asset) => (Some(asset.code), asset.issuer),
+            None => (None, None),
+        };
+
         Self {
             amount_text: subject.amount.as_ref().map(Amount::to_string),
-            id,
+            id: raised.id,
             kind: subject.kind,
-            detail: std::iter::once(subject.detail).chain(reports).collect(),
-            delivery_id: refused_reports.first().map(|it| it.delivery),
-            at,
+            detail,
+            delivery_id: raised.refused_reports.first().map(|report| report.delivery),
+            at: raised.at,
             escrow_id: subject.escrow_id,
             contract_id: subject.contract_id,
             on_chain_id: subject.on_chain_id.and_then(|id| id.parse().ok()),
             transaction_hash: subject.transaction_hash,
             amount: subject.amount,
             asset,
-            asset_issuer: issuer.flatten(),
-            acknowledged: acknowledged.map(|it| Acknowledgement {
-                by: it.by,
-                note: it.note,
-                at: it.at,
-            }),
+            asset_issuer,
+            acknowledged: raised.acknowledged.map(Acknowledgement::from),
             payer: subject.payer,
-            is_outstanding: is_outstanding.then_some(true),
+            is_outstanding: raised.is_outstanding.then_some(true),
         }
     }
 }

@@ -39,9 +39,18 @@ pub struct ChainRecordData {
 /// Read an escrow as its contract stores it
 ///
 /// Only under proof, and for a listed contract.
-#[utoipa::path(get, path = "/api/v1/admin/contracts/{contractId}/escrows/{onChainId}", tag = "admin", operation_id = "getChainRecord",
-    params(("contractId" = String, Path, example = "CEXAMPLE"), ("onChainId" = String, Path, pattern = r"^\s*[0-9]{1,20}\s*$", example = "1")),
-    responses((status = 200, description = "The contract's record", body = Success<ChainRecordData>)),
+#[utoipa::path(
+    get,
+    path = "/api/v1/admin/contracts/{contractId}/escrows/{onChainId}",
+    tag = "admin",
+    operation_id = "getChainRecord",
+    params(
+        ("contractId" = String, Path, example = "CEXAMPLE"),
+        ("onChainId" = String, Path, pattern = r"^\s*[0-9]{1,20}\s*$", example = "1")
+    ),
+    responses(
+        (status = 200, description = "The contract's record", body = Success<ChainRecordData>)
+    ),
 )]
 pub async fn chain_record(
     Extension(service): Extension<Arc<ChainService>>,
@@ -50,14 +59,14 @@ pub async fn chain_record(
     params: Params<NoParams>,
 ) -> Result<Success<ChainRecordData>, ApiError> {
     query::accept(params)?;
-    let name = path
-        .ok()
-        .and_then(|Path((contract, number))| Some((contract, whole_number(number.trim())?)));
-    let (contract, number) =
-        name.ok_or_else(|| Error::invalid("The path must have a contract id and a whole number"))?;
+    let invalid_path = || Error::invalid("The path must have a contract id and a whole number");
+    let Path((contract, number)) = path.map_err(|_| invalid_path())?;
+    let number = whole_number(number.trim()).ok_or_else(invalid_path)?;
+
     let stored = service
         .record_on_chain(&call, contract.trim(), number)
         .await?;
+
     let record = ChainRecord {
         status: stored.status(),
         amount_text: stored.amount().to_string(),

@@ -37,7 +37,11 @@ pub struct ChainStatus {
 }
 
 /// Show who is signed in, and how the follower is doing
-#[utoipa::path(get, path = "/api/v1/admin/status", tag = "admin", operation_id = "getStatus",
+#[utoipa::path(
+    get,
+    path = "/api/v1/admin/status",
+    tag = "admin",
+    operation_id = "getStatus",
     responses((status = 200, description = "The status", body = Success<Status>)),
 )]
 pub async fn status(
@@ -46,17 +50,14 @@ pub async fn status(
     params: Params<NoParams>,
 ) -> Result<Success<Status>, ApiError> {
     query::accept(params)?;
-    let chain = service.chain_status(call.deadline).await?.map(|status| {
-        let (lag_ledgers, lag_seconds) = status
-            .lag
-            .map(|(ledgers, time)| (ledgers, time.as_secs()))
-            .unzip();
-        ChainStatus {
-            lag_ledgers,
-            lag_seconds,
-            open_discrepancies: status.open_discrepancies,
-            shortfalls: status.shortfalls,
-        }
+
+    let status = service.chain_status(call.deadline).await?;
+
+    let chain = status.map(|status| ChainStatus {
+        lag_ledgers: status.lag.map(|(ledgers, _)| ledgers),
+        lag_seconds: status.lag.map(|(_, time)| time.as_secs()),
+        open_discrepancies: status.open_discrepancies,
+        shortfalls: status.shortfalls,
     });
     Ok(Success::new(
         "Status retrieved successfully",

@@ -9,23 +9,13 @@ pub fn prove_funding<'a>(
     funding: &Fund,
     events: &'a [ChainEvent],
 ) -> Result<(Fund, &'a ChainEvent), Refusal> {
-    let mut candidates = fundings_in(&funding.contract_id, events)
-        .filter(|(event, _)| funding.on_chain_id.is_none_or(|id| id == event.on_chain_id));
-    let (event, deposit) = match (candidates.next(), candidates.next(), funding.on_chain_id) {
-        (Some((event, deposit)), None, _) => (event, deposit.clone().or_else(mismatch)?),
-        (Some(_), Some(_), _) => {
-            return mismatch("it funds several escrows; say which with onChainId");
-        }
-        (None, _, Some(id)) => {
-            return mismatch(format!("it does not fund onChainId {id} of that contract"));
-        }
-        (None, _, None) => return mismatch("it funds no escrow of that contract"),
-    };
+    let (event, deposit) = find_funding(funding, events)?;
     let Deposit {
         amount,
         asset,
         payer,
     } = deposit;
+
     if amount != funding.amount {
         return mismatch(format!("its amount is {amount}, not {}", funding.amount));
     }
@@ -33,13 +23,12 @@ pub fn prove_funding<'a>(
     if !asset.is_meant_by(&claimed) {
         return mismatch(format!("its asset and issuer are {asset}, not {claimed}"));
     }
-    if let Some(claimed) = funding
-        .funded_by
-        .as_ref()
-        .filter(|claimed| **claimed != payer)
+    if let Some(claimed) = &funding.funded_by
+        && *claimed != payer
     {
         return mismatch(format!("its payer is {payer}, not {claimed}"));
     }
+
     let proved = Fund {
         on_chain_id: Some(event.on_chain_id),
         asset_issuer: asset.issuer,
@@ -47,6 +36,28 @@ pub fn prove_funding<'a>(
         ..funding.clone()
     };
     Ok((proved, event))
+}
+
+/// The one funding among a transaction's events that the caller can mean.
+fn find_funding<'a>(
+    funding: &Fund,
+    events: &'a [ChainEvent],
+) -> Result<(&'a ChainEvent, Deposit), Refusal> {
+    let mut candidates = fundings_in(&funding.contract_id, events)
+        .filter(|(event, _)| funding.on_chain_id.is_none_or(|id| id == event.on_chain_id));
+
+    let Some((event, deposit)) = candidates.next() else {
+        return match funding.on_chain_id {
+            Some(id) => mismatch(format!("it does not fund onChainId {id} of that contract")),
+            None => mismatch("it funds no escrow of that contract"),
+        };
+    };
+    if candidates.next().is_some() {
+        return mismatch("it funds several escrows; say which with onChainId");
+    }
+
+    let deposit = deposit.clone().or_else(mismatch)?;
+    Ok((event, deposit))
 }
 
 /// What `users` says of the account that paid.
@@ -68,25 +79,31 @@ impl Wallets {
     }
 }
 
-/// Anyone can issue an asset called USDC, so someone who is trusted must have named its issuer: the operator
-/// in `allowed`, the delivery, or staff in their request.
+/// Anyone can issue an asset called USDC, so someone who is trusted must have named its issuer: the
+/// operator in `allowed`, the delivery, or staff in their request.
 pub fn check_asset(
     asset: &Asset,
     allowed: &[Asset],
     delivery: Option<&Delivery>,
     is_named_by_staff: bool,
 ) -> Result<(), Refusal> {
-    let is_agreed = delivery
-        .and_then(Delivery::agreed_asset)
-        .is_some_and(|it| it.issuer.is_some());
-    match allowed {
-        [] if asset.is_native() || is_agreed || is_named_by_staff => Ok(()),
-        [] => mismatch(format!(
-            "neither STELLAR_ASSETS nor the delivery names the issuer of {asset}; staff may name it as assetIssuer"
-        )),
-        _ if allowed.iter().any(|it| it.is_meant_by(asset)) => Ok(()),
-        _ => mismatch(format!("its asset {asset} is not one of STELLAR_ASSETS")),
+    if !allowed.is_empty() {
+        if allowed.iter().any(|listed| listed.is_meant_by(asset)) {
+            return Ok(());
+        }
+        return mismatch(format!("its asset {asset} is not one of STELLAR_ASSETS"));
     }
+
+    let is_named_by_delivery = delivery
+        .and_then(Delivery::agreed_asset)
+        .is_some_and(|agreed| agreed.issuer.is_some());
+    if asset.is_native() || is_named_by_delivery || is_named_by_staff {
+        return Ok(());
+    }
+    mismatch(format!(
+        "neither STELLAR_ASSETS nor the delivery names the issuer of {asset}; \
+         staff may name it as assetIssuer"
+    ))
 }
 
 /// Finds the event that settled this on-chain escrow, if it shares the money out as `claim` says.
@@ -105,6 +122,7 @@ pub fn prove_settlement<'a>(
             Effect::Unknown(why) => return mismatch(why),
             Effect::Funded(_) | Effect::Disputed => continue,
         };
+
         let shares = payout.clone().or_else(mismatch)?.shares;
         let is_as_claimed = match claim {
             Operation::Release { .. } => shares.state() == State::Released,
@@ -112,12 +130,12 @@ pub fn prove_settlement<'a>(
             Operation::Resolve(resolution) => resolution.payer_amount == shares.payer_amount,
             _ => false,
         };
-        return if is_as_claimed {
-            Ok(event)
-        } else {
-            mismatch(format!("it pays {shares}"))
-        };
+        if !is_as_claimed {
+            return mismatch(format!("it pays {shares}"));
+        }
+        return Ok(event);
     }
+
     mismatch(format!(
         "it does not settle onChainId {on_chain_id} of the escrow's contract"
     ))
@@ -136,11 +154,7 @@ pub fn on_chain_id_from_funding(
     if fundings.len() > 1 || escrow.names_no_contract() {
         fundings.retain(|event| event.check_terms(escrow).is_ok());
     }
-    if let [only] = fundings[..] {
-        Some(only.on_chain_id)
-    } else {
-        None
-    }
+    number_of_only(&fundings)
 }
 
 /// The number of the only settlement among a transaction's events that has the escrow's terms.
@@ -149,13 +163,18 @@ pub fn on_chain_id_from_settlement(
     contract: &str,
     events: &[ChainEvent],
 ) -> Option<u64> {
-    let fits = |it: &&ChainEvent| {
-        it.payout().is_some() && it.contract_id == contract && it.check_terms(escrow).is_ok()
-    };
-    if let [only] = Vec::from_iter(events.iter().filter(fits))[..] {
-        Some(only.on_chain_id)
-    } else {
-        None
+    let settlements: Vec<&ChainEvent> = events
+        .iter()
+        .filter(|event| event.payout().is_some() && event.contract_id == contract)
+        .filter(|event| event.check_terms(escrow).is_ok())
+        .collect();
+    number_of_only(&settlements)
+}
+
+fn number_of_only(events: &[&ChainEvent]) -> Option<u64> {
+    match events {
+        [only] => Some(only.on_chain_id),
+        _ => None,
     }
 }
 

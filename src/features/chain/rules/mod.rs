@@ -1,4 +1,5 @@
-//! Whether a transaction did what is claimed, and the changes that only the chain reports. Nothing here does I/O.
+//! Whether a transaction did what is claimed, and the changes that only the chain reports. Nothing
+//! here does I/O.
 
 mod claim;
 mod discrepancy;

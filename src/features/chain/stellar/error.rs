@@ -7,8 +7,8 @@ use crate::{domain::ErrorCode, runtime::outgoing, service::Error};
 #[derive(Debug, thiserror::Error)]
 pub enum ChainError {
     #[error(
-        "The Stellar RPC node does not know this transaction: it is not in a ledger yet, or is older \
-         than the node's history"
+        "The Stellar RPC node does not know this transaction: it is not in a ledger yet, or is \
+         older than the node's history"
     )]
     NotFound,
     #[error("The transaction failed on the Stellar network")]

@@ -30,7 +30,10 @@ pub use self::{
     paging::{EventPage, PageRequest, ledger_of},
     storage::{MAX_KEYS, StoredRecord},
 };
-use self::{rpc::Rpc, token::Network};
+use self::{
+    rpc::{Rpc, UnixTime},
+    token::Network,
+};
 use crate::{
     config::ChainConfig,
     domain::{ChainEvent, TxHash},
@@ -38,7 +41,8 @@ use crate::{
 
 /// A call may take half of its time.
 const PROBE_TIME: Duration = Duration::from_secs(4);
-/// A node that rations its requests counts as up until it has refused more probes in a row than this.
+/// A node that rations its requests counts as up until it has refused more probes in a row than
+/// this.
 const TOLERATED_RATE_LIMITS: u32 = 2;
 const BACKGROUND_TIME: Duration = Duration::from_secs(30);
 const MAX_BACKOFF: Duration = Duration::from_secs(60);
@@ -59,14 +63,12 @@ pub struct Chain {
 
 impl Chain {
     pub fn new(config: ChainConfig) -> reqwest::Result<Self> {
-        Ok(Self::with(
-            Rpc::new(&config)?,
-            config,
-            watch::Sender::new(None),
-        ))
+        let rpc = Rpc::new(&config)?;
+        Ok(Self::with(rpc, config, watch::Sender::new(None)))
     }
 
-    /// The same node, for work that no caller waits for. Its calls get all the time that a node allows them.
+    /// The same node, for work that no caller waits for. Its calls get all the time that a node
+    /// allows them.
     pub fn for_background(&self) -> Self {
         Self::with(
             self.rpc.for_background(),
@@ -98,13 +100,17 @@ impl Chain {
             .rpc
             .successful_transaction(hash.key(), deadline)
             .await?;
-        let closed_at = transaction
+
+        let Some(closed_at) = transaction
             .created_at
             .as_ref()
-            .and_then(|time| time.timestamp());
-        let closed_at =
-            closed_at.ok_or(Outage::Undecodable("the reply has no createdAt".to_owned()))?;
+            .and_then(UnixTime::timestamp)
+        else {
+            return Err(Outage::Undecodable("the reply has no createdAt".to_owned()).into());
+        };
         let meta = xdr::open(&transaction)?;
+
+        // A fee bump has two hashes, and the caller may have named either.
         let other_hash = match &meta.inner_hash {
             Some(inner) if inner.key() == hash.key() => xdr::outer_hash(&transaction, &network.id)?,
             inner => inner.clone(),
@@ -112,8 +118,8 @@ impl Chain {
 
         let mut proved = Vec::new();
         for (contract, contract_id) in self.contracts.iter().zip(&self.config.contracts) {
-            proved.extend(reading::effects(&meta, contract, &network).into_iter().map(
-                |(on_chain_id, effect)| ChainEvent {
+            for (on_chain_id, effect) in reading::effects(&meta, contract, &network) {
+                proved.push(ChainEvent {
                     contract_id: contract_id.clone(),
                     on_chain_id,
                     hash: hash.clone(),
@@ -121,26 +127,26 @@ impl Chain {
                     ledger: transaction.ledger,
                     closed_at,
                     effect,
-                },
-            ));
+                });
+            }
         }
         Ok(proved)
     }
 
     /// Asks whether the node is healthy. The error says why it is not.
     pub async fn probe(&self) -> Result<(), String> {
-        let result = self.rpc.health(Instant::now() + PROBE_TIME).await;
-        match &result {
-            Ok(_) => self.rate_limited_probes.store(0, Ordering::Relaxed),
-            Err(ChainError::Unavailable(Outage::RateLimited { .. }))
-                if self.rate_limited_probes.fetch_add(1, Ordering::Relaxed)
-                    < TOLERATED_RATE_LIMITS =>
-            {
+        let Err(error) = self.rpc.health(Instant::now() + PROBE_TIME).await else {
+            self.rate_limited_probes.store(0, Ordering::Relaxed);
+            return Ok(());
+        };
+
+        if let ChainError::Unavailable(Outage::RateLimited { .. }) = error {
+            let refused_before = self.rate_limited_probes.fetch_add(1, Ordering::Relaxed);
+            if refused_before < TOLERATED_RATE_LIMITS {
                 return Ok(());
             }
-            Err(_) => {}
         }
-        result.map(drop).map_err(|error| error.cause())
+        Err(error.cause())
     }
 
     /// Asks the node which network it is on now.
@@ -159,30 +165,33 @@ impl Chain {
 
     async fn ask_for_network(&self, deadline: Instant) -> Result<Arc<Network>, ChainError> {
         let passphrase = self.rpc.passphrase(deadline).await?;
-        let known = self
-            .network
-            .borrow()
-            .clone()
-            .filter(|known| known.passphrase == passphrase);
-        let network = known.unwrap_or_else(|| Arc::new(Network::new(&passphrase)));
+
+        // Keep the same network if it has not changed, since it remembers its tokens.
+        let known = self.network.borrow().clone();
+        let network = match known {
+            Some(known) if known.passphrase == passphrase => known,
+            _ => Arc::new(Network::new(&passphrase)),
+        };
+
         self.network.send_replace(Some(Arc::clone(&network)));
         Ok(network)
     }
 }
 
-/// For work that no caller waits for: after a 429 it waits, as long as the node asks, and tries again.
+/// For work that no caller waits for: after a 429 it waits, as long as the node asks, and tries
+/// again.
 pub async fn with_backoff<T, F>(mut call: impl FnMut(Instant) -> F) -> Result<T, ChainError>
 where
     F: Future<Output = Result<T, ChainError>>,
 {
     let delay_for = |error: &ChainError, delay: Option<Duration>| match error {
         ChainError::Unavailable(Outage::RateLimited { retry_after }) => {
-            delay.map(|delay| delay.max(retry_after.unwrap_or_default().min(MAX_BACKOFF)))
+            let asked_for = retry_after.unwrap_or_default().min(MAX_BACKOFF);
+            delay.map(|delay| delay.max(asked_for))
         }
         _ => None,
     };
-    (|| call(Instant::now() + BACKGROUND_TIME))
-        .retry(BACKOFF)
-        .adjust(delay_for)
-        .await
+
+    let attempt = || call(Instant::now() + BACKGROUND_TIME);
+    attempt.retry(BACKOFF).adjust(delay_for).await
 }

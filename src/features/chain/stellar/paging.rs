@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::{
     Chain,
     error::{ChainError, Outage},
-    rpc::{EventsReply, Start},
+    rpc::{EventsReply, Start, UnixTime},
 };
 use crate::domain::Timestamp;
 
@@ -25,26 +25,30 @@ pub struct EventPage {
     pub cursor: String,
     pub is_last: bool,
     pub ledgers_behind: u32,
-    /// The latest time that the cursor is known to have reached. Ledgers close at no fixed pace, so it is never estimated.
+    /// The latest time that the cursor is known to have reached. Ledgers close at no fixed pace, so
+    /// it is never estimated.
     pub read_until: Option<Timestamp>,
 }
 
 /// A cursor starts with `ledger << 32 | transaction << 12 | operation`. Also tells whether it is
 /// at the very end of that ledger.
 pub fn ledger_of(cursor: &str) -> Result<(u32, bool), Outage> {
-    let position: Option<u64> = cursor
+    let position = cursor
         .split_once('-')
-        .and_then(|(position, _)| position.parse().ok());
-    let position =
-        position.ok_or_else(|| Outage::Other("the node's cursor cannot be read".to_owned()))?;
-    Ok(((position >> 32) as u32, position as u32 == u32::MAX))
+        .and_then(|(position, _)| position.parse::<u64>().ok())
+        .ok_or_else(|| Outage::Other("the node's cursor cannot be read".to_owned()))?;
+
+    let ledger = (position >> 32) as u32;
+    let is_finished = position as u32 == u32::MAX;
+    Ok((ledger, is_finished))
 }
 
 /// Where to read from, and how much to ask for.
 #[derive(Clone, Copy)]
 pub struct PageRequest<'a> {
     pub contract: &'a str,
-    /// Without one, or if the node has lost its ledger, reading starts at the oldest that the node has.
+    /// Without one, or if the node has lost its ledger, reading starts at the oldest that the node
+    /// has.
     pub cursor: Option<&'a str>,
     /// The most ledgers that the node should scan, if that is less than it would by itself.
     pub span: Option<u32>,
@@ -56,72 +60,86 @@ impl Chain {
         request: PageRequest<'_>,
         deadline: Instant,
     ) -> Result<EventPage, ChainError> {
-        let position = request.cursor.map(ledger_of).transpose()?;
-        if let Some((cursor, (ledger, is_finished))) = request.cursor.zip(position) {
-            // A range cannot go with a cursor, so a narrow call reads the cursor's ledger again, all of it.
-            let (start, limit) = match request.span {
-                None => (Start::After(cursor), EVENTS_PER_PAGE),
-                Some(span) if is_finished => (
-                    Start::Ledgers(ledger, Some(ledger.saturating_add(span))),
-                    EVENTS_PER_PAGE,
-                ),
-                Some(span) => (
-                    Start::Ledgers(ledger, Some(ledger.saturating_add(span))),
-                    EVENTS_PER_LEDGER,
-                ),
-            };
-            match self
-                .rpc
-                .events(request.contract, start, limit, deadline)
-                .await
-            {
-                Ok(reply) if covers(&reply, ledger) => return read(reply, limit, None),
-                Ok(_) | Err(ChainError::Unavailable(Outage::Rpc(INVALID_REQUEST))) => {}
-                Err(error) => return Err(error),
+        let Some(cursor) = request.cursor else {
+            return self.oldest_page(request, None, deadline).await;
+        };
+        let (ledger, is_finished) = ledger_of(cursor)?;
+
+        // A range cannot go with a cursor, so a narrow call reads all of the cursor's ledger again.
+        let start = match request.span {
+            None => Start::After(cursor),
+            Some(span) => Start::Ledgers(ledger, Some(ledger.saturating_add(span))),
+        };
+        let limit = if request.span.is_some() && !is_finished {
+            EVENTS_PER_LEDGER
+        } else {
+            EVENTS_PER_PAGE
+        };
+
+        match self
+            .rpc
+            .events(request.contract, start, limit, deadline)
+            .await
+        {
+            Ok(reply) if covers(&reply, ledger) => read(reply, limit, None),
+            Ok(_) | Err(ChainError::Unavailable(Outage::Rpc(INVALID_REQUEST))) => {
+                self.oldest_page(request, Some((ledger, is_finished)), deadline)
+                    .await
             }
+            Err(error) => Err(error),
         }
+    }
+
+    /// Reads from the oldest ledger whose events the node has. `position` is what [`ledger_of`]
+    /// says of a cursor that the node could not serve.
+    async fn oldest_page(
+        &self,
+        request: PageRequest<'_>,
+        position: Option<(u32, bool)>,
+        deadline: Instant,
+    ) -> Result<EventPage, ChainError> {
         let followed = position.map_or(0, |(ledger, _)| ledger);
         let (oldest, latest) = self.ledger_range(deadline).await?;
         if latest < followed {
             return Err(Outage::Behind { followed, latest }.into());
         }
+
         let first = self
             .first_with_events(request.contract, oldest.max(followed), latest, deadline)
             .await?;
         if first == followed {
             return Err(Outage::Other(format!("the node failed to read ledger {followed}")).into());
         }
+
         let first_unread = position.map(|(ledger, is_finished)| ledger + u32::from(is_finished));
-        let gap = first_unread
-            .filter(|unread| *unread < first)
-            .map(|unread| (unread, first - 1));
-        let start = Start::Ledgers(first, request.span.map(|span| first.saturating_add(span)));
-        read(
-            self.rpc
-                .events(request.contract, start, EVENTS_PER_PAGE, deadline)
-                .await?,
-            EVENTS_PER_PAGE,
-            gap,
-        )
+        let gap = match first_unread {
+            Some(unread) if unread < first => Some((unread, first - 1)),
+            _ => None,
+        };
+
+        let end = request.span.map(|span| first.saturating_add(span));
+        let start = Start::Ledgers(first, end);
+        let reply = self
+            .rpc
+            .events(request.contract, start, EVENTS_PER_PAGE, deadline)
+            .await?;
+        read(reply, EVENTS_PER_PAGE, gap)
     }
 
     /// How many ledgers have closed since the cursor's.
     pub async fn ledgers_after(&self, cursor: &str, deadline: Instant) -> Result<u32, ChainError> {
-        Ok(self
-            .ledger_range(deadline)
-            .await?
-            .1
-            .saturating_sub(ledger_of(cursor)?.0))
+        let (_, latest) = self.ledger_range(deadline).await?;
+        let (followed, _) = ledger_of(cursor)?;
+        Ok(latest.saturating_sub(followed))
     }
 
     async fn ledger_range(&self, deadline: Instant) -> Result<(u32, u32), ChainError> {
         let range = self.rpc.health(deadline).await?;
-        Ok(range.ok_or(Outage::Other(
-            "the node does not report its ledgers".to_owned(),
-        ))?)
+        range.ok_or_else(|| Outage::Other("the node does not report its ledgers".to_owned()).into())
     }
 
-    /// A provider's events may begin later than `getHealth` says. The first ledger is tried, and then the rest is halved.
+    /// A provider's events may begin later than `getHealth` says. The first ledger is tried, and
+    /// then the rest is halved.
     async fn first_with_events(
         &self,
         contract: &str,
@@ -129,7 +147,8 @@ impl Chain {
         latest: u32,
         deadline: Instant,
     ) -> Result<u32, ChainError> {
-        let (mut tried, mut high) = (low, latest.saturating_add(1));
+        let mut high = latest.saturating_add(1);
+        let mut tried = low;
         while low < high {
             let one_ledger = Start::Ledgers(tried, Some(tried.saturating_add(1)));
             match self.rpc.events(contract, one_ledger, 1, deadline).await {
@@ -141,9 +160,11 @@ impl Chain {
             }
             tried = low.midpoint(high);
         }
-        Ok(Some(low)
-            .filter(|first| *first <= latest)
-            .ok_or(Outage::Other("the node has events of no ledger".to_owned()))?)
+
+        if low > latest {
+            return Err(Outage::Other("the node has events of no ledger".to_owned()).into());
+        }
+        Ok(low)
     }
 }
 
@@ -157,28 +178,19 @@ fn read(
     limit: usize,
     gap: Option<(u32, u32)>,
 ) -> Result<EventPage, ChainError> {
-    let ledgers_behind = reply
-        .latest_ledger
-        .saturating_sub(ledger_of(&reply.cursor)?.0);
-    let read_until = if ledgers_behind == 0 {
-        reply
-            .latest_ledger_close_time
-            .and_then(|it| it.timestamp())
-            .or(Some(Timestamp::now()))
-    } else {
-        let last_event = reply
-            .events
-            .last()
-            .and_then(|it| Timestamp::parse(it.ledger_closed_at.as_ref()?));
-        last_event.or(reply.oldest_ledger_close_time.and_then(|it| it.timestamp()))
-    };
+    let (ledger, _) = ledger_of(&reply.cursor)?;
+    let ledgers_behind = reply.latest_ledger.saturating_sub(ledger);
+    let read_until = read_until(&reply, ledgers_behind);
     let is_last = ledgers_behind == 0 && reply.events.len() < limit;
-    let successful = reply
+
+    let mut transactions: Vec<String> = reply
         .events
         .into_iter()
-        .filter(|event| event.in_successful_contract_call != Some(false));
-    let mut transactions: Vec<String> = successful.map(|event| event.tx_hash).collect();
+        .filter(|event| event.in_successful_contract_call != Some(false))
+        .map(|event| event.tx_hash)
+        .collect();
     transactions.dedup();
+
     Ok(EventPage {
         transactions,
         gap,
@@ -187,4 +199,21 @@ fn read(
         ledgers_behind,
         read_until,
     })
+}
+
+/// The latest time that the reply's cursor is known to have reached.
+fn read_until(reply: &EventsReply, ledgers_behind: u32) -> Option<Timestamp> {
+    if ledgers_behind == 0 {
+        let latest = reply.latest_ledger_close_time.as_ref();
+        let closed_at = latest.and_then(UnixTime::timestamp);
+        return Some(closed_at.unwrap_or_else(Timestamp::now));
+    }
+
+    if let Some(event) = reply.events.last()
+        && let Some(text) = &event.ledger_closed_at
+        && let Some(closed_at) = Timestamp::parse(text)
+    {
+        return Some(closed_at);
+    }
+    reply.oldest_ledger_close_time.as_ref()?.timestamp()
 }

@@ -1,4 +1,5 @@
-//! Property tests of the reader, over transactions that mix escrows, tokens and unrelated transfers.
+//! Property tests of the reader, over transactions that mix escrows, tokens and unrelated
+//! transfers.
 
 use proptest::{prelude::*, sample::select};
 use stellar_xdr::*;
@@ -68,7 +69,13 @@ prop_compose! {
         token in 0..2_usize,
         basis_points in select(vec![0_i128, 250, 500, 6000, 10_000]),
         has_fleet in prop::bool::weighted(0.2),
-        lie in prop::option::weighted(0.3, select(vec![Lie::NoTransfer, Lie::OneUnitShort, Lie::ImitationToken, Lie::AnotherToken, Lie::WrongPerson])),
+        lie in prop::option::weighted(0.3, select(vec![
+            Lie::NoTransfer,
+            Lie::OneUnitShort,
+            Lie::ImitationToken,
+            Lie::AnotherToken,
+            Lie::WrongPerson,
+        ])),
         has_noise in prop::bool::weighted(0.3),
     ) -> Call {
         Call { status, units, token, basis_points, has_fleet, lie, has_noise }
@@ -131,10 +138,8 @@ impl Builder {
     }
 
     fn add(&mut self, number: u64, call: &Call, are_events_maps: bool) {
-        let (contract, real) = (
-            ScAddress::Contract(CONTRACT),
-            (call.token, self.token(call.token)),
-        );
+        let contract = ScAddress::Contract(CONTRACT);
+        let real = (call.token, self.token(call.token));
         if call.has_noise {
             self.transfer(
                 real.clone(),
@@ -157,7 +162,8 @@ impl Builder {
         };
         let has_fleet =
             call.has_fleet && call.status == "Released" && call.lie != Some(Lie::WrongPerson);
-        // Each funding has a payer of its own, since two alike can only be told apart by their count.
+        // Each funding has a payer of its own, since two alike can only be told apart by their
+        // count.
         let payer = if call.status == "Locked" {
             10 + number as u8
         } else {
@@ -169,7 +175,7 @@ impl Builder {
             .zip(call.shares())
             .filter(|(_, units)| *units > 0 && call.lie != Some(Lie::NoTransfer));
         for (position, (person, units)) in moves.enumerate() {
-            let lie = call.lie.filter(|_| position == 0);
+            let lie = if position == 0 { call.lie } else { None };
             let person = account(if lie == Some(Lie::WrongPerson) {
                 STRANGER
             } else {
@@ -187,17 +193,13 @@ impl Builder {
                 units - i128::from(lie == Some(Lie::OneUnitShort)),
             );
         }
-        match are_events_maps {
-            true => self.emit(
-                CONTRACT,
-                vec![symbol("anything")],
-                map(vec![("delivery_id", number.into())]),
-            ),
-            false => self.emit(
-                CONTRACT,
-                vec![symbol("anything"), number.into()],
-                ScVal::Void,
-            ),
+
+        if are_events_maps {
+            let data = map(vec![("delivery_id", number.into())]);
+            self.emit(CONTRACT, vec![symbol("anything")], data);
+        } else {
+            let topics = vec![symbol("anything"), number.into()];
+            self.emit(CONTRACT, topics, ScVal::Void);
         }
 
         let entry = |status: &str| {
@@ -236,6 +238,25 @@ impl Builder {
     }
 }
 
+/// The payer's share, the payee's and the fee, with their asset. A deposit counts as the payer's.
+fn accepted_shares(effect: &Effect) -> Option<([Amount; 3], &Asset)> {
+    match effect {
+        Effect::Funded(Ok(deposit)) => {
+            let shares = [deposit.amount.clone(), Amount::default(), Amount::default()];
+            Some((shares, &deposit.asset))
+        }
+        Effect::Settled(Ok(payout)) => {
+            let shares = [
+                payout.shares.payer_amount.clone(),
+                payout.shares.payee_amount.clone(),
+                payout.shares.fee_amount.clone().unwrap(),
+            ];
+            Some((shares, &payout.asset))
+        }
+        _ => None,
+    }
+}
+
 proptest! {
     #![proptest_config(crate::domain::properties::config(3000))]
 
@@ -245,26 +266,33 @@ proptest! {
         first in 0..6_u64,
         are_events_maps: bool,
     ) {
-        let assets = [account(8), account(9)].map(|issuer| Asset { code: "USDC".into(), issuer: Some(issuer.to_string()) });
+        let assets = [account(8), account(9)].map(|issuer| Asset {
+            code: "USDC".into(),
+            issuer: Some(issuer.to_string()),
+        });
         let mut builder = Builder { meta: Meta::default(), network: Network::new("test"), assets };
         // The calls are not made in the order of their numbers.
         let numbered = || (first..).map(|number| number % 6).zip(&calls);
-        numbered().for_each(|(number, call)| builder.add(number, call, are_events_maps));
+        for (number, call) in numbered() {
+            builder.add(number, call, are_events_maps);
+        }
 
-        let effects = reading::effects(&builder.meta, &ScAddress::Contract(CONTRACT), &builder.network);
+        let contract = ScAddress::Contract(CONTRACT);
+        let effects = reading::effects(&builder.meta, &contract, &builder.network);
 
         prop_assert_eq!(effects.len(), calls.len());
         for (number, call) in numbered() {
-            let read = match &effects.iter().find(|(it, _)| *it == number).unwrap().1 {
-                Effect::Funded(Ok(it)) => Some(([it.amount.clone(), Amount::default(), Amount::default()], &it.asset)),
-                Effect::Settled(Ok(it)) => {
-                    prop_assert_eq!(it.shares.total(), Amount::from_chain_units(call.units));
-                    Some(([it.shares.payer_amount.clone(), it.shares.payee_amount.clone(), it.shares.fee_amount.clone().unwrap()], &it.asset))
-                }
-                _ => None,
+            let (_, effect) = effects.iter().find(|(escrow, _)| *escrow == number).unwrap();
+            if let Effect::Settled(Ok(payout)) = effect {
+                prop_assert_eq!(payout.shares.total(), Amount::from_chain_units(call.units));
+            }
+
+            let true_shares = call.shares().map(Amount::from_chain_units);
+            let expected = match call.lie {
+                None => Some((true_shares, &builder.assets[call.token])),
+                Some(_) => None,
             };
-            let truth = (call.shares().map(Amount::from_chain_units), &builder.assets[call.token]);
-            prop_assert_eq!(read, call.lie.is_none().then_some(truth), "{}", number);
+            prop_assert_eq!(accepted_shares(effect), expected, "{}", number);
         }
     }
 }

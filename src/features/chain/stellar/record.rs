@@ -44,14 +44,14 @@ pub struct Record {
 
 impl Record {
     pub fn decode(value: &ScVal) -> Option<Self> {
-        let (address, status) = (
-            |name| xdr::address(xdr::field(value, name)?),
-            xdr::field(value, "status")?,
-        );
+        let address = |name| xdr::address(xdr::field(value, name)?);
+
+        // The status is a symbol, by itself or at the head of a list.
+        let status = xdr::field(value, "status")?;
+        let status = xdr::tuple(status).first().unwrap_or(status);
+
         Some(Self {
-            status: xdr::symbol(xdr::tuple(status).first().unwrap_or(status))?
-                .parse()
-                .ok()?,
+            status: xdr::symbol(status)?.parse().ok()?,
             units: xdr::units(xdr::field(value, "amount")?)?,
             token: address("token")?,
             sender: address("sender")?,

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use reqwest::{Client, StatusCode, header};
+use reqwest::{Client, Response, StatusCode, header};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -52,9 +52,8 @@ pub struct UnixTime(Value);
 impl UnixTime {
     pub fn timestamp(&self) -> Option<Timestamp> {
         let seconds = self.0.as_i64().or_else(|| self.0.as_str()?.parse().ok())?;
-        Some(Timestamp(bson::DateTime::from_millis(
-            seconds.checked_mul(1000)?,
-        )))
+        let millis = seconds.checked_mul(1000)?;
+        Some(Timestamp(bson::DateTime::from_millis(millis)))
     }
 }
 
@@ -149,24 +148,22 @@ impl Rpc {
         hash: &str,
         deadline: Instant,
     ) -> Result<Transaction, ChainError> {
-        match self
-            .call("getTransaction", Some(json!({ "hash": hash })), deadline)
-            .await?
-        {
+        let params = json!({ "hash": hash });
+        match self.call("getTransaction", Some(params), deadline).await? {
             Lookup::Success(transaction) => Ok(transaction),
             Lookup::Failed => Err(ChainError::Failed),
             Lookup::NotFound => Err(ChainError::NotFound),
         }
     }
 
-    /// The node's oldest and latest ledger. A node that has fallen behind the network answers with an error.
+    /// The node's oldest and latest ledger. A node that has fallen behind the network answers with
+    /// an error.
     pub async fn health(&self, deadline: Instant) -> Result<Option<(u32, u32)>, ChainError> {
-        self.call("getHealth", None, deadline).await.map(
-            |Health::Healthy {
-                 oldest_ledger,
-                 latest_ledger,
-             }| oldest_ledger.zip(latest_ledger),
-        )
+        let Health::Healthy {
+            oldest_ledger,
+            latest_ledger,
+        } = self.call("getHealth", None, deadline).await?;
+        Ok(oldest_ledger.zip(latest_ledger))
     }
 
     pub async fn passphrase(&self, deadline: Instant) -> Result<String, ChainError> {
@@ -174,9 +171,9 @@ impl Rpc {
         struct Network {
             passphrase: String,
         }
-        self.call("getNetwork", None, deadline)
-            .await
-            .map(|Network { passphrase }| passphrase)
+
+        let network: Network = self.call("getNetwork", None, deadline).await?;
+        Ok(network.passphrase)
     }
 
     pub async fn events(
@@ -212,23 +209,19 @@ impl Rpc {
             entries: Option<Vec<LedgerEntry>>,
             latest_ledger: u32,
         }
+
         if keys.is_empty() {
-            return Ok(Default::default());
+            return Ok((HashMap::new(), 0));
         }
-        let Entries {
-            entries,
-            latest_ledger,
-        } = self
-            .call("getLedgerEntries", Some(json!({ "keys": keys })), deadline)
+
+        let params = json!({ "keys": keys });
+        let reply: Entries = self
+            .call("getLedgerEntries", Some(params), deadline)
             .await?;
-        Ok((
-            entries
-                .into_iter()
-                .flatten()
-                .map(|entry| (entry.key, entry.xdr))
-                .collect(),
-            latest_ledger,
-        ))
+
+        let entries = reply.entries.into_iter().flatten();
+        let by_key = entries.map(|entry| (entry.key, entry.xdr)).collect();
+        Ok((by_key, reply.latest_ledger))
     }
 
     async fn call<T: DeserializeOwned>(
@@ -249,7 +242,10 @@ impl Rpc {
             .send(method, params, deadline)
             .instrument(span.clone())
             .await;
-        span.record("otel.status_code", result.is_err().then_some("error"));
+
+        if result.is_err() {
+            span.record("otel.status_code", "error");
+        }
         result
     }
 
@@ -263,38 +259,28 @@ impl Rpc {
         if let Some(params) = params {
             request["params"] = params;
         }
+
         // Half of what is left at most: the lock and the write need the rest.
-        let timeout = self
-            .call_timeout
-            .min(deadline.saturating_duration_since(Instant::now()) / 2);
-        let post = self
+        let time_left = deadline.saturating_duration_since(Instant::now());
+        let timeout = self.call_timeout.min(time_left / 2);
+
+        let mut post = self
             .client
             .post(self.url.clone())
             .json(&request)
             .timeout(timeout);
         let trace = TraceContext::of(&Span::current());
-        let response = trace
-            .headers()
-            .fold(post, |post, (name, value)| post.header(name, value))
-            .send()
-            .await?;
+        for (name, value) in trace.headers() {
+            post = post.header(name, value);
+        }
+
+        let response = post.send().await?;
         if response.status() == StatusCode::TOO_MANY_REQUESTS {
-            let asked = response.headers().get(header::RETRY_AFTER);
-            let seconds = asked.and_then(|value| value.to_str().ok()?.parse().ok());
-            return Err(Outage::RateLimited {
-                retry_after: seconds.map(Duration::from_secs),
-            }
-            .into());
+            let retry_after = retry_after(&response);
+            return Err(Outage::RateLimited { retry_after }.into());
         }
-        let (mut response, mut body) = (response.error_for_status()?, Vec::new());
-        while let Some(chunk) = response.chunk().await? {
-            if body.len() + chunk.len() > MAX_REPLY_BYTES {
-                return Err(
-                    Outage::Undecodable("the reply is larger than 4 MiB".to_owned()).into(),
-                );
-            }
-            body.extend_from_slice(&chunk);
-        }
+
+        let body = read_body(response.error_for_status()?).await?;
         match serde_json::from_slice(&body) {
             Ok(Reply {
                 result: Some(result),
@@ -307,4 +293,21 @@ impl Rpc {
             _ => Err(Outage::Other("the reply is not what Stellar RPC sends".to_owned()).into()),
         }
     }
+}
+
+fn retry_after(response: &Response) -> Option<Duration> {
+    let value = response.headers().get(header::RETRY_AFTER)?;
+    let seconds = value.to_str().ok()?.parse().ok()?;
+    Some(Duration::from_secs(seconds))
+}
+
+async fn read_body(mut response: Response) -> Result<Vec<u8>, ChainError> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        if body.len() + chunk.len() > MAX_REPLY_BYTES {
+            return Err(Outage::Undecodable("the reply is larger than 4 MiB".to_owned()).into());
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
 }

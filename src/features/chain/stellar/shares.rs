@@ -1,7 +1,7 @@
 //! Who got what of a settled escrow, from the real token's transfers.
 //!
-//! The contract pays one escrow out with transfers in a row: to the payer, to the payee, and then the fee.
-//! It leaves out whoever gets nothing. Any other pattern explains nothing, and nothing is guessed.
+//! The contract pays one escrow out with transfers in a row: to the payer, to the payee, and then
+//! the fee. It leaves out whoever gets nothing. Any other pattern is refused, not guessed at.
 
 use stellar_xdr::ScAddress;
 
@@ -26,8 +26,9 @@ pub fn explain(record: &Record, run: &[&Transfer], all: &[Transfer]) -> Option<S
     if total != record.units || run.iter().any(|transfer| transfer.token != record.token) {
         return None;
     }
+
     let (to_payer, rest) = run.split_at(payers_transfers(record, run)?);
-    let Some((last, _)) = rest.split_last() else {
+    let Some(first) = rest.first() else {
         return Some(Shares {
             payer: total,
             payee: 0,
@@ -35,17 +36,17 @@ pub fn explain(record: &Record, run: &[&Transfer], all: &[Transfer]) -> Option<S
             paid_to: None,
         });
     };
-    let first = rest.first()?;
+    let last = rest.last()?;
+
     // The fee comes last, also where its collector is the payee.
-    let payees = rest
-        .iter()
-        .take_while(|it| it.to == first.to)
-        .count()
+    let payees_transfers = leading_transfers_to(&first.to, rest)
         .min(rest.len() - 1)
         .max(1);
-    let (to_payee, fees) = rest.split_at(payees);
-    let [payer, payee, fee] =
-        [to_payer, to_payee, fees].map(|part| part.iter().map(|it| it.units).sum());
+    let (to_payee, fees) = rest.split_at(payees_transfers);
+    let payer = sum(to_payer);
+    let payee = sum(to_payee);
+    let fee = sum(fees);
+
     let is_driver = first.to == record.driver;
     let is_plausible = match record.status {
         // A split that gives a stranger everything in one transfer could be anything.
@@ -54,31 +55,48 @@ pub fn explain(record: &Record, run: &[&Transfer], all: &[Transfer]) -> Option<S
         Status::Refunded => false,
         // This could as well be the payer's share, out of order.
         Status::Split if payer == 0 && last.to == record.sender => false,
-        // A fee is the smaller part. That tells two payouts in a row from the pair that lies between them.
-        _ => (is_driver || fee < payee) && fees.iter().all(|it| it.to == last.to),
+        // A fee is the smaller part. That tells two payouts in a row from the pair that lies
+        // between them.
+        _ => (is_driver || fee < payee) && fees.iter().all(|transfer| transfer.to == last.to),
     };
-    is_plausible.then_some(Shares {
+    if !is_plausible {
+        return None;
+    }
+
+    let paid_to = payee_of(record, first, all)?;
+    Some(Shares {
         payer,
         payee,
         fee,
-        paid_to: Some(payee_of(record, first, all)?),
+        paid_to: Some(paid_to),
     })
+}
+
+fn sum(transfers: &[&Transfer]) -> i128 {
+    transfers.iter().map(|transfer| transfer.units).sum()
+}
+
+fn leading_transfers_to(address: &ScAddress, run: &[&Transfer]) -> usize {
+    run.iter()
+        .take_while(|transfer| transfer.to == *address)
+        .count()
 }
 
 /// How many of the first transfers are the payer's share.
 fn payers_transfers(record: &Record, run: &[&Transfer]) -> Option<usize> {
-    let count = run.iter().take_while(|it| it.to == record.sender).count();
+    let count = leading_transfers_to(&record.sender, run);
     match record.status {
         Status::Released => Some(0),
         Status::Refunded | Status::Split if record.sender != record.driver => Some(count),
         // One address has both roles, so only the order tells in which it was paid.
         Status::Refunded => Some(count.min(1)),
-        Status::Split => (count == 2).then_some(1),
+        Status::Split if count == 2 => Some(1),
         _ => None,
     }
 }
 
-/// The driver, their fleet's treasury, or a swap contract that passes a real token on to the driver.
+/// The driver, their fleet's treasury, or a swap contract that passes a real token on to the
+/// driver.
 fn payee_of(record: &Record, transfer: &Transfer, all: &[Transfer]) -> Option<ScAddress> {
     let is_account = matches!(transfer.to, ScAddress::Account(_));
     let is_swap = !is_account
@@ -88,6 +106,11 @@ fn payee_of(record: &Record, transfer: &Transfer, all: &[Transfer]) -> Option<Sc
     if transfer.to == record.driver || is_swap {
         return Some(record.driver.clone());
     }
-    (record.has_fleet.unwrap_or(is_account) && transfer.to != record.sender)
-        .then(|| transfer.to.clone())
+
+    let may_be_treasury = record.has_fleet.unwrap_or(is_account) && transfer.to != record.sender;
+    if may_be_treasury {
+        Some(transfer.to.clone())
+    } else {
+        None
+    }
 }

@@ -1,6 +1,7 @@
-//! What the contracts and their tokens store now, to hold the books against.
+//! What the contracts and their tokens store now, for comparison with the books.
 
 use std::{
+    collections::BTreeSet,
     fmt::Display,
     sync::{Arc, atomic::Ordering},
 };
@@ -59,31 +60,39 @@ impl StoredRecord {
 
     /// How the books differ from it, if they do.
     pub fn difference(&self, escrow: &Escrow) -> Option<String> {
-        let stored_as = |ours: &dyn Display| {
-            format!(
-                "the contract stores it as {}, and the books as {ours}",
-                self.record.status
-            )
-        };
         if !escrow.is_funded() {
-            return Some(stored_as(&"never funded"));
+            return Some(self.other_state("never funded"));
         }
-        self.other_terms(escrow)
-            .or_else(|| (!self.allows_state_of(escrow)).then(|| stored_as(&escrow.state)))
+        if let Some(difference) = self.other_terms(escrow) {
+            return Some(difference);
+        }
+        if !self.allows_state_of(escrow) {
+            return Some(self.other_state(&escrow.state));
+        }
+        None
     }
 
+    fn other_state(&self, in_books: impl Display) -> String {
+        let status = &self.record.status;
+        format!("the contract stores it as {status}, and the books as {in_books}")
+    }
+
+    /// How the escrow's amount or asset differs from the record's, if either does.
     pub fn other_terms(&self, escrow: &Escrow) -> Option<String> {
-        let (amount, token) = (self.amount(), self.token());
+        let amount = self.amount();
         if amount != escrow.amount {
             return Some(format!(
                 "the contract stores the amount {amount}, and the books {}",
                 escrow.amount
             ));
         }
+
         // Without its issuer, an asset's token is unknown.
-        let asset = escrow
-            .named_asset()
-            .filter(|asset| asset.is_exact() && !self.is_in(asset))?;
+        let asset = escrow.named_asset()?;
+        if !asset.is_exact() || self.is_in(&asset) {
+            return None;
+        }
+        let token = self.token();
         Some(format!(
             "the contract stores the token {token}, which is not the books' asset {asset}"
         ))
@@ -91,32 +100,36 @@ impl StoredRecord {
 
     /// The backend stores any text as `fundedBy`, and only a real address says who paid.
     pub fn payer_of(escrow: &Escrow) -> Option<ScAddress> {
-        escrow
-            .funded_by
-            .as_ref()?
-            .trim()
-            .to_uppercase()
-            .parse()
-            .ok()
+        let funded_by = escrow.funded_by.as_ref()?;
+        funded_by.trim().to_uppercase().parse().ok()
     }
 
-    /// A test of whether a record could be this escrow's, by all that the escrow says. `allowed` are the
-    /// operator's assets, if any are listed.
+    /// A test of whether a record could be this escrow's, by all that the escrow says. `allowed`
+    /// are the operator's assets, if any are listed.
     pub fn fitting<'a>(escrow: &'a Escrow, allowed: &'a [Asset]) -> impl Fn(&Self) -> bool + 'a {
         let payer = Self::payer_of(escrow);
-        let issuer_unsaid = escrow.named_asset().filter(|it| !it.is_exact());
+        let without_issuer = escrow.named_asset().filter(|asset| !asset.is_exact());
+
         move |stored| {
-            let could_be = |asset: &Asset| match allowed {
-                [] => !stored.is_in(&Asset::read("native", None)),
-                _ => allowed
-                    .iter()
-                    .any(|it| it.is_meant_by(asset) && stored.is_in(it)),
-            };
-            payer.as_ref().is_none_or(|it| *it == stored.record.sender)
+            payer
+                .as_ref()
+                .is_none_or(|payer| *payer == stored.record.sender)
                 && (escrow.is_held() || stored.allows_state_of(escrow))
                 && stored.other_terms(escrow).is_none()
-                && issuer_unsaid.as_ref().is_none_or(could_be)
+                && without_issuer
+                    .as_ref()
+                    .is_none_or(|asset| stored.could_be_in(asset, allowed))
         }
+    }
+
+    /// Whether the record's token could be this asset, whose issuer is not known.
+    fn could_be_in(&self, asset: &Asset, allowed: &[Asset]) -> bool {
+        if allowed.is_empty() {
+            return !self.is_in(&Asset::read("native", None));
+        }
+        allowed
+            .iter()
+            .any(|listed| listed.is_meant_by(asset) && self.is_in(listed))
     }
 
     /// The escrow's own state if that agrees, and otherwise the nearest.
@@ -157,42 +170,37 @@ impl Chain {
         number: u64,
         deadline: Instant,
     ) -> Result<Option<StoredRecord>, ChainError> {
-        Ok(self
-            .records(&[(contract, number)], deadline)
-            .await?
-            .0
-            .pop()
-            .flatten())
+        let (mut records, _) = self.records(&[(contract, number)], deadline).await?;
+        Ok(records.pop().flatten())
     }
 
-    /// Reads the records of at most [`MAX_KEYS`] contract ids and numbers. Returns them in the order of
-    /// `names`, with the latest ledger that they reflect. A record that one shape of key does not find is
-    /// asked for with the other. A node returns archived entries like any other.
+    /// Reads the records of at most [`MAX_KEYS`] contract ids and numbers. Returns them in the
+    /// order of `names`, with the latest ledger that they reflect. A record that one shape of key
+    /// does not find is asked for with the other. A node returns archived entries like any other.
     pub async fn records(
         &self,
         names: &[(&str, u64)],
         deadline: Instant,
     ) -> Result<(Vec<Option<StoredRecord>>, u32), ChainError> {
         let network = self.network(deadline).await?;
-        let (mut records, mut ledger) = (vec![None; names.len()], 0);
+        let mut records = vec![None; names.len()];
+        let mut ledger = 0;
+
         let first_shape = self.is_key_wrapped.load(Ordering::Relaxed);
         for is_wrapped in [first_shape, !first_shape] {
-            let missing = names
-                .iter()
-                .zip(&mut records)
-                .filter(|(_, record)| record.is_none());
-            let keyed = missing.map(|((contract, number), record)| {
-                Ok((record::key(contract, *number, is_wrapped)?, record))
-            });
-            let keyed: Vec<(String, &mut Option<StoredRecord>)> =
-                keyed.collect::<Result<_, ChainError>>()?;
-            let (entries, read_at) = self
-                .rpc
-                .ledger_entries(keyed.iter().map(|(key, _)| key).collect(), deadline)
-                .await?;
-            for (key, found) in keyed {
+            let mut missing = Vec::new();
+            for (&(contract, number), slot) in names.iter().zip(&mut records) {
+                if slot.is_none() {
+                    missing.push((record::key(contract, number, is_wrapped)?, slot));
+                }
+            }
+
+            let keys = missing.iter().map(|(key, _)| key).collect();
+            let (entries, read_at) = self.rpc.ledger_entries(keys, deadline).await?;
+
+            for (key, slot) in missing {
                 if let Some(value) = value_of(entries.get(&key))? {
-                    *found = Record::decode(&value).map(|record| StoredRecord {
+                    *slot = Record::decode(&value).map(|record| StoredRecord {
                         record,
                         network: Arc::clone(&network),
                     });
@@ -210,11 +218,8 @@ impl Chain {
         asset: &Asset,
         deadline: Instant,
     ) -> Result<Option<String>, ChainError> {
-        Ok(self
-            .network(deadline)
-            .await?
-            .token_of(asset)
-            .map(|id| id.to_string()))
+        let network = self.network(deadline).await?;
+        Ok(network.token_of(asset).map(|id| id.to_string()))
     }
 
     /// What the contract holds of the token if the node has that entry, and at which ledger.
@@ -225,10 +230,9 @@ impl Chain {
         deadline: Instant,
     ) -> Result<(Option<Amount>, u32), ChainError> {
         let key = record::storage_key(token, "Balance", ScVal::Address(contract.parse()?))?;
-        let (entries, ledger) = self
-            .rpc
-            .ledger_entries([&key].into_iter().collect(), deadline)
-            .await?;
+        let keys = BTreeSet::from([&key]);
+        let (entries, ledger) = self.rpc.ledger_entries(keys, deadline).await?;
+
         let units = value_of(entries.get(&key))?
             .and_then(|value| xdr::units(xdr::field(&value, "amount")?));
         Ok((units.map(Amount::from_chain_units), ledger))
@@ -236,8 +240,11 @@ impl Chain {
 }
 
 fn value_of(entry: Option<&String>) -> Result<Option<ScVal>, ChainError> {
-    Ok(match entry.map(|it| xdr::decode(it)).transpose()? {
-        Some(LedgerEntryData::ContractData(entry)) => Some(entry.val),
-        _ => None,
-    })
+    let Some(entry) = entry else {
+        return Ok(None);
+    };
+    match xdr::decode(entry)? {
+        LedgerEntryData::ContractData(data) => Ok(Some(data.val)),
+        _ => Ok(None),
+    }
 }

@@ -40,33 +40,28 @@ impl Network {
         }
     }
 
-    /// Codes are case-sensitive on chain, and the backend stores them in upper case. So every way to
-    /// write this one is tried, 4,096 at most.
+    /// Codes are case-sensitive on chain, and the backend stores them in upper case. So every way
+    /// to write this one is tried, 4,096 at most.
     pub fn is_token_of(&self, token: &str, asset: Asset) -> bool {
+        let key = (token.to_owned(), asset.clone());
         self.known_tokens
-            .get_with((token.to_owned(), asset.clone()), || {
-                let lowered = |mask: u32| {
-                    let letters = (0..).zip(asset.code.chars());
-                    letters
-                        .map(|(at, it)| {
-                            if mask >> at & 1 == 1 {
-                                it.to_ascii_lowercase()
-                            } else {
-                                it
-                            }
-                        })
-                        .collect()
-                };
-                let is_token = |code| {
-                    self.token_of(&Asset {
-                        code,
-                        ..asset.clone()
-                    })
-                    .is_some_and(|id| id.to_string() == token)
-                };
-                asset.code.len() <= MAX_CODE_LENGTH
-                    && (0..1 << asset.code.len()).map(lowered).any(is_token)
-            })
+            .get_with(key, || self.is_token_of_any_spelling(token, &asset))
+    }
+
+    fn is_token_of_any_spelling(&self, token: &str, asset: &Asset) -> bool {
+        if asset.code.len() > MAX_CODE_LENGTH {
+            return false;
+        }
+
+        let spellings: u32 = 1 << asset.code.len();
+        (0..spellings).any(|mask| {
+            let spelled = Asset {
+                code: with_lower_case(&asset.code, mask),
+                issuer: asset.issuer.clone(),
+            };
+            self.token_of(&spelled)
+                .is_some_and(|id| id.to_string() == token)
+        })
     }
 
     /// The id of the asset's own contract.
@@ -86,24 +81,27 @@ impl Network {
                 })
             }
         };
+
         let preimage = HashIdPreimage::ContractId(HashIdPreimageContractId {
             network_id: self.id.clone(),
             contract_id_preimage: ContractIdPreimage::Asset(asset),
         });
-        Some(ContractId(Hash(
-            Sha256::digest(preimage.to_xdr(Limits::none()).ok()?).into(),
-        )))
+        let bytes = preimage.to_xdr(Limits::none()).ok()?;
+        Some(ContractId(Hash(Sha256::digest(bytes).into())))
     }
 
-    /// None for an imitation. From protocol 23, a payment from the issuer is a `mint` and one to the issuer a `burn`, and
-    /// the data may be a map.
+    /// None for an imitation. From protocol 23, a payment from the issuer is a `mint` and one to
+    /// the issuer a `burn`, and the data may be a map.
     pub fn transfer(&self, event: &ContractEvent) -> Option<Transfer> {
         let ContractEventBody::V0(body) = &event.body;
         let [name, parties @ .., ScVal::String(asset)] = body.topics.as_slice() else {
             return None;
         };
-        let asset = Some(Asset::read(str::from_utf8(asset.as_slice()).ok()?, None))
-            .filter(Asset::is_exact)?;
+        let asset = Asset::read(str::from_utf8(asset.as_slice()).ok()?, None);
+        if !asset.is_exact() {
+            return None;
+        }
+
         let issuer = || asset.issuer.as_ref()?.parse().ok();
         let (from, to) = match (xdr::symbol(name)?, parties) {
             ("transfer", [from, to]) => (xdr::address(from)?, xdr::address(to)?),
@@ -112,9 +110,12 @@ impl Network {
             _ => return None,
         };
         let units = xdr::units(xdr::field(&body.data, "amount").unwrap_or(&body.data))?;
-        let token = self
-            .token_of(&asset)
-            .filter(|token| event.contract_id.as_ref() == Some(token))?;
+
+        let token = self.token_of(&asset)?;
+        if event.contract_id.as_ref() != Some(&token) {
+            return None;
+        }
+
         Some(Transfer {
             token: ScAddress::Contract(token),
             from,
@@ -123,4 +124,17 @@ impl Network {
             asset,
         })
     }
+}
+
+/// The code, with each letter in lower case whose bit is set in `mask`.
+fn with_lower_case(code: &str, mask: u32) -> String {
+    let mut spelling = String::with_capacity(code.len());
+    for (position, letter) in code.chars().enumerate() {
+        if (mask >> position) & 1 == 1 {
+            spelling.push(letter.to_ascii_lowercase());
+        } else {
+            spelling.push(letter);
+        }
+    }
+    spelling
 }

@@ -11,17 +11,16 @@ use super::{
 };
 use crate::domain::TxHash;
 
-/// The host lets one value nest 500 XDR types deep. The transaction's meta adds its own around that.
+/// The host lets one value nest 500 XDR types deep. The transaction's meta adds its own around
+/// that.
 const MAX_DEPTH: u32 = 600;
 
 pub fn decode<T: ReadXdr>(base64: &str) -> Result<T, ChainError> {
-    Ok(T::from_xdr_base64(
-        base64,
-        Limits {
-            depth: MAX_DEPTH,
-            len: MAX_REPLY_BYTES,
-        },
-    )?)
+    let limits = Limits {
+        depth: MAX_DEPTH,
+        len: MAX_REPLY_BYTES,
+    };
+    Ok(T::from_xdr_base64(base64, limits)?)
 }
 
 /// What a successful transaction did.
@@ -42,22 +41,19 @@ pub fn open(transaction: &Transaction) -> Result<Meta, ChainError> {
         }
         _ => return Err(ChainError::Failed),
     };
+
     let mut meta = Meta {
         inner_hash,
         ..Meta::default()
     };
     match decode(&transaction.result_meta_xdr)? {
         TransactionMeta::V3(v3) => {
-            meta.events.extend(
-                v3.soroban_meta
-                    .into_iter()
-                    .flat_map(|it| Vec::from(it.events)),
-            );
-            meta.changes.extend(
-                Vec::from(v3.operations)
-                    .into_iter()
-                    .flat_map(|it| Vec::from(it.changes)),
-            );
+            if let Some(soroban) = v3.soroban_meta {
+                meta.events.extend(Vec::from(soroban.events));
+            }
+            for operation in Vec::from(v3.operations) {
+                meta.changes.extend(Vec::from(operation.changes));
+            }
         }
         TransactionMeta::V4(v4) => {
             for operation in Vec::from(v4.operations) {
@@ -68,12 +64,14 @@ pub fn open(transaction: &Transaction) -> Result<Meta, ChainError> {
         // From before contracts existed.
         TransactionMeta::V0(_) | TransactionMeta::V1(_) | TransactionMeta::V2(_) => {}
     }
+
     meta.events
         .retain(|event| event.type_ == ContractEventType::Contract);
     Ok(meta)
 }
 
-/// A fee bump's own hash. The node only echoes the hash that it was asked for, so this one is computed.
+/// A fee bump's own hash. The node only echoes the hash that it was asked for, so this one is
+/// computed.
 pub fn outer_hash(
     transaction: &Transaction,
     network_id: &Hash,
@@ -103,11 +101,11 @@ pub fn address(value: &ScVal) -> Option<ScAddress> {
 
 /// An amount in the token's smallest units. No amount here is ever negative.
 pub fn units(value: &ScVal) -> Option<i128> {
-    if let ScVal::I128(parts) = value {
-        Some(i128::from(parts)).filter(|units| *units >= 0)
-    } else {
-        None
-    }
+    let ScVal::I128(parts) = value else {
+        return None;
+    };
+    let units = i128::from(parts);
+    if units >= 0 { Some(units) } else { None }
 }
 
 pub fn tuple(value: &ScVal) -> &[ScVal] {

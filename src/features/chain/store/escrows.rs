@@ -19,15 +19,22 @@ const MAX_UNNUMBERED: i64 = 20_000;
 
 const MAX_AWAITING_NUMBER: i64 = 100_000;
 
-/// A filter for the escrows that have these numbers in this contract. Imported data may hold a number as text.
+/// A filter for the escrows that have these numbers in this contract. Imported data may hold a
+/// number as text.
 pub fn with_numbers(contract: &str, numbers: &[u64]) -> Result<Document, DbError> {
-    let spellings = numbers
-        .iter()
-        .flat_map(|it| [number(it), it.to_string().into()])
-        .map(Bson::try_from);
-    Ok(
-        doc! { "contractId": contract, "onChainId": { "$in": spellings.collect::<Result<Vec<_>, _>>()? } },
-    )
+    let mut spellings = Vec::new();
+    for on_chain_id in numbers {
+        spellings.push(Bson::try_from(number(on_chain_id))?);
+        spellings.push(Bson::String(on_chain_id.to_string()));
+    }
+    Ok(doc! { "contractId": contract, "onChainId": { "$in": spellings } })
+}
+
+fn cursor_at(document: &RawDocumentBuf) -> Option<ListCursor> {
+    Some(ListCursor {
+        time: document.get_datetime("updatedAt").ok().map(Timestamp),
+        id: id_of(document)?,
+    })
 }
 
 #[derive(Clone)]
@@ -41,21 +48,16 @@ impl ChainEscrows {
         deadline: Instant,
     ) -> Result<Vec<Escrow>, StoreError> {
         let filter = listing_any(hashes);
-        let found = self
-            .0
-            .run(deadline, |db| async move {
-                matching(&db, filter, MAX_UNNUMBERED).await
-            })
-            .await?;
-        Ok(found
-            .into_iter()
-            .flat_map(|it| it.escrow)
-            .filter(|it| it.on_chain_id.is_none())
+        let found = self.find(filter, MAX_UNNUMBERED, deadline).await?;
+
+        let readable = found.into_iter().flat_map(|found| found.escrow);
+        Ok(readable
+            .filter(|escrow| escrow.on_chain_id.is_none())
             .collect())
     }
 
-    /// The contract's funded escrows that have no number on chain, and list no settlement. If it is the only
-    /// contract, those that name none count as well.
+    /// The contract's funded escrows that have no number on chain, and list no settlement. If it is
+    /// the only contract, those that name none count as well.
     pub async fn awaiting_number(
         &self,
         contract: &str,
@@ -65,33 +67,28 @@ impl ChainEscrows {
         let settled = [TransactionKind::Release, TransactionKind::Refund]
             .map(layout::listing)
             .concat();
-        // With `$ne`, the index passes over the contract's own escrows.
-        let no_contract = bson!({ "$ne": contract, "$not": { "$regex": CONTRACT_PATTERN } });
-        let mut found = Vec::new();
-        for named in [Bson::from(contract)]
-            .into_iter()
-            .chain(is_only.then_some(no_contract))
-        {
-            let filter = doc! { "contractId": named, "onChainId": null, "$nor": &settled };
-            found.extend(
-                self.0
-                    .run(deadline, |db| async move {
-                        matching(&db, filter, MAX_AWAITING_NUMBER).await
-                    })
-                    .await?,
-            );
+
+        let mut contract_ids = vec![Bson::from(contract)];
+        if is_only {
+            // With `$ne`, the index passes over the contract's own escrows.
+            contract_ids.push(bson!({ "$ne": contract, "$not": { "$regex": CONTRACT_PATTERN } }));
         }
-        // Without all of them, nobody could say that a record fits only one.
+
+        let mut found = Vec::new();
+        for contract_id in contract_ids {
+            let filter = doc! { "contractId": contract_id, "onChainId": null, "$nor": &settled };
+            found.extend(self.find(filter, MAX_AWAITING_NUMBER, deadline).await?);
+        }
+
+        // A partial list cannot show that a record fits only one escrow.
         if found.len() >= MAX_AWAITING_NUMBER as usize {
             return Err(StoreError::Rejected(format!(
                 "{MAX_AWAITING_NUMBER} or more escrows of {contract} lack an onChainId"
             )));
         }
-        Ok(found
-            .into_iter()
-            .flat_map(|it| it.escrow)
-            .filter(Escrow::is_funded)
-            .collect())
+
+        let readable = found.into_iter().flat_map(|found| found.escrow);
+        Ok(readable.filter(Escrow::is_funded).collect())
     }
 
     /// The escrows that have these numbers in this contract.
@@ -101,18 +98,24 @@ impl ChainEscrows {
         numbers: Vec<u64>,
         deadline: Instant,
     ) -> Result<Vec<Found>, StoreError> {
+        let filter = with_numbers(&contract, &numbers)?;
         // The limit allows two for each number, so that a number that was recorded twice shows.
-        let (filter, limit) = (with_numbers(&contract, &numbers)?, 2 * numbers.len() as i64);
-        self.0
-            .run(
-                deadline,
-                |db| async move { matching(&db, filter, limit).await },
-            )
-            .await
+        let limit = 2 * numbers.len() as i64;
+        self.find(filter, limit, deadline).await
     }
 
-    /// The next escrows in order of id or, with `changed_since`, those changed since then in order of change.
-    /// It passes over unreadable ones.
+    async fn find(
+        &self,
+        filter: Document,
+        limit: i64,
+        deadline: Instant,
+    ) -> Result<Vec<Found>, StoreError> {
+        let read = |db| async move { matching(&db, filter, limit).await };
+        self.0.run(deadline, read).await
+    }
+
+    /// The next escrows in order of id or, with `changed_since`, those changed since then in order
+    /// of change. It passes over unreadable ones.
     pub async fn scan(
         &self,
         changed_since: Option<Timestamp>,
@@ -120,29 +123,39 @@ impl ChainEscrows {
         limit: u16,
         deadline: Instant,
     ) -> Result<ListPage, StoreError> {
-        let after_id = doc! { "$gt": after.map_or([0; 12].into(), |it| it.id.0) };
-        let resume_at = changed_since.map(|since| after.and_then(|it| it.time).unwrap_or(since).0);
-        let (filter, order) = match resume_at {
+        let after_id = doc! { "$gt": after.map_or([0; 12].into(), |cursor| cursor.id.0) };
+        let (filter, order) = match changed_since {
             None => (doc! { "_id": after_id }, doc! { "_id": 1 }),
-            Some(time) => (
-                doc! { "$or": [{ "updatedAt": time, "_id": after_id }, { "updatedAt": { "$gt": time } }] },
-                doc! { "updatedAt": 1, "_id": 1 },
-            ),
+            Some(since) => {
+                let time = after.and_then(|cursor| cursor.time).unwrap_or(since).0;
+                let filter = doc! {
+                    "$or": [
+                        { "updatedAt": time, "_id": after_id },
+                        { "updatedAt": { "$gt": time } },
+                    ],
+                };
+                (filter, doc! { "updatedAt": 1, "_id": 1 })
+            }
         };
         let options = FindOptions::builder().sort(order).build();
+
         self.0
             .run(deadline, |db| async move {
                 let (documents, is_full) =
                     db.find_page(ESCROWS, filter, options, limit.into()).await?;
-                let cursor = |it: &RawDocumentBuf| {
-                    Some(ListCursor {
-                        time: it.get_datetime("updatedAt").ok().map(Timestamp),
-                        id: id_of(it)?,
-                    })
+
+                let escrows = documents
+                    .iter()
+                    .flat_map(|document| escrow::parse(document))
+                    .collect();
+                let next = if is_full {
+                    documents.iter().rev().find_map(cursor_at)
+                } else {
+                    None
                 };
                 Ok(ListPage {
-                    escrows: documents.iter().flat_map(|it| escrow::parse(it)).collect(),
-                    next: documents.iter().rev().find_map(cursor).filter(|_| is_full),
+                    escrows,
+                    next,
                     ..ListPage::default()
                 })
             })

@@ -1,7 +1,8 @@
 //! The escrow numbers that each contract is known to have.
 //!
-//! A contract's storage cannot be listed, so this is how we notice that an escrow has left the books. A proved
-//! funding has its number in the `_id` of its audit entry. Any other is noted in `escrow_numbers`, in the same form.
+//! A contract's storage cannot be listed, so this is how we notice that an escrow has left the
+//! books. A proved funding has its number in the `_id` of its audit entry. Any other is noted in
+//! `escrow_numbers`, in the same form.
 
 use std::collections::BTreeSet;
 
@@ -37,8 +38,47 @@ impl NumberCursor {
             after: format!("{contract} "),
         }
     }
+
+    /// Goes on after `last_key`. After an empty page it moves from the audit trail to
+    /// `escrow_numbers`, and then ends.
+    fn advance(self, last_key: Option<String>) -> Option<Self> {
+        match last_key {
+            Some(after) => Some(Self { after, ..self }),
+            None if self.collection == AUDIT => Some(Self {
+                collection: NUMBERS,
+                ..Self::start(&self.contract)
+            }),
+            None => None,
+        }
+    }
 }
 
+/// A key is the contract, the number and a direction, with spaces between them.
+fn number_in(key: &str) -> Option<u64> {
+    key.split(' ').nth(1)?.parse().ok()
+}
+
+/// Those of `numbers` that an escrow of this contract has.
+async fn claimed(
+    db: &Database,
+    contract: &str,
+    numbers: &BTreeSet<u64>,
+) -> Result<BTreeSet<u64>, DbError> {
+    let numbers: Vec<u64> = numbers.iter().copied().collect();
+    let filter = with_numbers(contract, &numbers)?;
+    let options = FindOptions::builder()
+        .projection(doc! { "onChainId": 1, "_id": 0 })
+        .build();
+
+    let number_of = |escrow: &RawDocument| {
+        Fields::of("escrow", escrow)
+            .whole_number("onChainId")
+            .ok()?
+    };
+    db.find_map(ESCROWS, filter, options, number_of).await
+}
+
+/// The `_id`s that meet the condition, in order.
 async fn keys(
     db: &Database,
     collection: &str,
@@ -52,8 +92,8 @@ async fn keys(
         .limit(limit)
         .build();
     let filter = doc! { "_id": condition };
-    db.find_map(collection, filter, options, |it| {
-        it.get_str("_id").ok().map(str::to_owned)
+    db.find_map(collection, filter, options, |document| {
+        document.get_str("_id").ok().map(str::to_owned)
     })
     .await
 }
@@ -71,21 +111,23 @@ impl Numbers {
             .iter()
             .map(|(contract, number)| format!("{contract} {number} in"))
             .collect();
+
         let insert_new = |db| async move {
             for collection in [AUDIT, NUMBERS] {
-                for known in
-                    keys(&db, collection, doc! { "$in": Vec::from_iter(&new) }, None).await?
-                {
+                let among_new = doc! { "$in": Vec::from_iter(&new) };
+                for known in keys(&db, collection, among_new, None).await? {
                     new.remove(&known);
                 }
             }
+
             let documents = new.into_iter().map(|key| rawdoc! { "_id": key }).collect();
             commands::insert_missing(&db, Durability::Durable, NUMBERS, documents).await
         };
         self.0.run(deadline, insert_new).await
     }
 
-    /// Reads the next page of known numbers, and returns those that no escrow has. It reads only indexes.
+    /// Reads the next page of known numbers, and returns those that no escrow has. It reads only
+    /// indexes.
     pub async fn unclaimed(
         &self,
         cursor: NumberCursor,
@@ -94,25 +136,10 @@ impl Numbers {
         let read = |db| async move {
             let range = doc! { "$gt": &cursor.after, "$lt": format!("{}!", cursor.contract) };
             let mut keys = keys(&db, cursor.collection, range, Some(PAGE_SIZE)).await?;
-            let known: BTreeSet<u64> = keys
-                .iter()
-                .filter_map(|key| key.split(' ').nth(1)?.parse().ok())
-                .collect();
-            let filter = with_numbers(&cursor.contract, &Vec::from_iter(known.iter().copied()))?;
-            let options = FindOptions::builder()
-                .projection(doc! { "onChainId": 1, "_id": 0 })
-                .build();
-            let number =
-                |it: &RawDocument| Fields::of("escrow", it).whole_number("onChainId").ok()?;
-            let claimed: BTreeSet<u64> = db.find_map(ESCROWS, filter, options, number).await?;
-            let next = match keys.pop() {
-                Some(after) => Some(NumberCursor { after, ..cursor }),
-                None => (cursor.collection == AUDIT).then(|| NumberCursor {
-                    collection: NUMBERS,
-                    ..NumberCursor::start(&cursor.contract)
-                }),
-            };
-            Ok((&known - &claimed, next))
+
+            let known: BTreeSet<u64> = keys.iter().filter_map(|key| number_in(key)).collect();
+            let claimed = claimed(&db, &cursor.contract, &known).await?;
+            Ok((&known - &claimed, cursor.advance(keys.pop())))
         };
         self.0.run(deadline, read).await
     }

@@ -11,6 +11,11 @@ use crate::{
 
 const RECONCILIATION: &str = "reconciliation";
 
+/// The `_id` of a contract's [`FollowerPosition`].
+pub fn follower_id(contract: &str) -> String {
+    format!("follower {contract}")
+}
+
 /// How far one contract's events have been read.
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -36,7 +41,7 @@ impl FollowerPositions {
         deadline: Instant,
     ) -> Result<Option<FollowerPosition>, StoreError> {
         self.0
-            .find_by_id(STATE, format!("follower {contract}"), deadline)
+            .find_by_id(STATE, follower_id(contract), deadline)
             .await
     }
 
@@ -49,15 +54,15 @@ impl FollowerPositions {
     ) -> Result<(), StoreError> {
         let change = rawdoc! {
             "$max": { "cursor": position.cursor },
-            "$set": { "ledgersBehind": i64::from(position.ledgers_behind), "readUntil": position.read_until.0, "network": position.network.map_or(RawBson::Null, RawBson::from), "isLost": position.is_lost },
+            "$set": {
+                "ledgersBehind": i64::from(position.ledgers_behind),
+                "readUntil": position.read_until.0,
+                "network": position.network.map_or(RawBson::Null, RawBson::from),
+                "isLost": position.is_lost,
+            },
         };
-        self.0
-            .write(
-                STATE,
-                Write::upsert(&format!("follower {contract}"), change),
-                deadline,
-            )
-            .await
+        let upsert = Write::upsert(&follower_id(contract), change);
+        self.0.write(STATE, upsert, deadline).await
     }
 }
 
@@ -81,12 +86,7 @@ impl Reconciliations {
 
     pub async fn finish(&self, round: LastRound, deadline: Instant) -> Result<(), StoreError> {
         let fields = bson::serialize_to_raw_document_buf(&round).map_err(DbError::from)?;
-        self.0
-            .write(
-                STATE,
-                Write::upsert(RECONCILIATION, rawdoc! { "$set": fields }),
-                deadline,
-            )
-            .await
+        let upsert = Write::upsert(RECONCILIATION, rawdoc! { "$set": fields });
+        self.0.write(STATE, upsert, deadline).await
     }
 }

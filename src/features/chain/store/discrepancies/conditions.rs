@@ -3,7 +3,7 @@
 use bson::{Document, RawArrayBuf, doc, raw::cstr, rawdoc};
 use tokio::time::Instant;
 
-use super::{Discrepancies, MAX_PER_ESCROW, StoredDiscrepancy, as_json, flagged, list};
+use super::{Discrepancies, MAX_PER_ESCROW, StoredDiscrepancy, as_json, flagged};
 use crate::{
     domain::{ChainEvent, Discrepancy, DiscrepancyKind, Escrow, Id, TxHash},
     features::chain::store::retirement::move_under_new_ids,
@@ -19,8 +19,8 @@ const RAISED_BY_RECORDING: [DiscrepancyKind; 2] = [
 ];
 
 impl Discrepancies {
-    /// For a condition that comes and goes. It is opened again only if it has cleared since it was last raised.
-    /// The `event` is tried again when it clears.
+    /// For a condition that comes and goes. It is opened again only if it has cleared since it was
+    /// last raised. The `event` is tried again when it clears.
     pub async fn raise_condition(
         &self,
         discrepancy: &Discrepancy,
@@ -28,18 +28,16 @@ impl Discrepancies {
         deadline: Instant,
     ) -> Result<(), StoreError> {
         let mut fields = new_fields(discrepancy, true)?;
+        let waiting = RawArrayBuf::from_iter(event.map(as_json).transpose()?);
         fields.append(cstr!("isStanding"), true);
-        fields.append(
-            cstr!("waiting"),
-            RawArrayBuf::from_iter(event.map(as_json).transpose()?),
-        );
-        let reopen = rawdoc! { "$set": fields, "$unset": { "hasCleared": "", "isWaiting": "", "acknowledged": "" } };
-        self.upsert(
-            rawdoc! { "_id": id_for(discrepancy), "hasCleared": true },
-            reopen,
-            deadline,
-        )
-        .await
+        fields.append(cstr!("waiting"), waiting);
+
+        let filter = rawdoc! { "_id": id_for(discrepancy), "hasCleared": true };
+        let reopen = rawdoc! {
+            "$set": fields,
+            "$unset": { "hasCleared": "", "isWaiting": "", "acknowledged": "" },
+        };
+        self.upsert(filter, reopen, deadline).await
     }
 
     /// A shortfall is open, with its present figures, for as long as the money is missing.
@@ -49,13 +47,11 @@ impl Discrepancies {
         deadline: Instant,
     ) -> Result<(), StoreError> {
         self.raise_condition(shortfall, None, deadline).await?;
+
         let subject = bson::serialize_to_raw_document_buf(shortfall).map_err(DbError::from)?;
-        let refresh = rawdoc! { "$set": { "isOpen": true, "subject": subject } };
-        let refresh = Write::update(
-            UpdateMode::One,
-            rawdoc! { "_id": id_for(shortfall) },
-            refresh,
-        );
+        let filter = rawdoc! { "_id": id_for(shortfall) };
+        let change = rawdoc! { "$set": { "isOpen": true, "subject": subject } };
+        let refresh = Write::update(UpdateMode::One, filter, change);
         self.0.write(DISCREPANCIES, refresh, deadline).await
     }
 
@@ -67,11 +63,9 @@ impl Discrepancies {
         let kind: &str = DiscrepancyKind::ContractShortfall.into();
         let filter =
             doc! { "isStanding": true, "subject.kind": kind, "subject.contractId": contract };
-        self.0
-            .run(deadline, |db| async move {
-                Ok(!list(&db, filter, doc! {}, 1).await?.is_empty())
-            })
-            .await
+
+        let found = self.find(filter, doc! {}, 1, deadline).await?;
+        Ok(!found.is_empty())
     }
 
     pub async fn clear_condition(
@@ -83,7 +77,8 @@ impl Discrepancies {
             .await
     }
 
-    /// A corrected escrow agrees with the chain, and no longer stands in the way of one that has its old number.
+    /// A corrected escrow agrees with the chain, and no longer stands in the way of one that has
+    /// its old number.
     pub async fn clear_corrected(
         &self,
         before: &Escrow,
@@ -91,20 +86,27 @@ impl Discrepancies {
         deadline: Instant,
     ) -> Result<(), StoreError> {
         let mut kinds: Vec<&str> = vec![DiscrepancyKind::ContradictsRecord.into()];
-        kinds.extend(
-            after
-                .is_settled()
-                .then_some(<&str>::from(DiscrepancyKind::UnexplainedTransfer)),
-        );
-        let mut about = vec![doc! { "subject.escrowId": after.id.0 }];
-        about.extend(before.on_chain_id.map(
-            |it| doc! { "subject.contractId": &before.contract_id, "subject.onChainId": it.to_string() },
-        ));
-        self.clear(doc! { "$and": [flagged(&["isOpen", "isStanding"]), { "$or": about }], "subject.kind": { "$in": kinds } }, deadline).await
+        if after.is_settled() {
+            kinds.push(DiscrepancyKind::UnexplainedTransfer.into());
+        }
+
+        let mut subjects = vec![doc! { "subject.escrowId": after.id.0 }];
+        if let Some(number) = before.on_chain_id {
+            subjects.push(doc! {
+                "subject.contractId": &before.contract_id,
+                "subject.onChainId": number.to_string(),
+            });
+        }
+
+        let filter = doc! {
+            "$and": [flagged(&["isOpen", "isStanding"]), { "$or": subjects }],
+            "subject.kind": { "$in": kinds },
+        };
+        self.clear(filter, deadline).await
     }
 
-    /// Closes what was raised when this transaction was recorded. Each moves under a new `_id`, so that it is
-    /// raised afresh if the transaction is recorded against the rules again.
+    /// Closes what was raised when this transaction was recorded. Each moves under a new `_id`, so
+    /// that it is raised afresh if the transaction is recorded against the rules again.
     pub async fn close_undone(
         &self,
         contract: &str,
@@ -121,6 +123,7 @@ impl Discrepancies {
         });
         let closed = |found: &Document| Some(doc! { "_id": found.get("order")?, "isOpen": false });
         let raised = doc! { "_id": { "$in": ids.to_vec() } };
+
         self.0
             .run(deadline, |db| async move {
                 db.bounded(move_under_new_ids(&db, DISCREPANCIES, raised, closed))
@@ -129,7 +132,8 @@ impl Discrepancies {
             .await
     }
 
-    /// Raises again what [`Self::close_undone`] closed, since a correction has brought the transaction back.
+    /// Raises again what [`Self::close_undone`] closed, since a correction has brought the
+    /// transaction back.
     pub async fn raise_restored(
         &self,
         escrow: Id,
@@ -137,12 +141,14 @@ impl Discrepancies {
         deadline: Instant,
     ) -> Result<(), StoreError> {
         let kinds = RAISED_BY_RECORDING.map(<&str>::from).to_vec();
-        let filter = doc! { "subject.escrowId": escrow.0, "subject.transactionHash": hash.key(), "subject.kind": { "$in": kinds } };
-        let closed = self.0.run(deadline, |db| async move {
-            list(&db, filter, doc! {}, MAX_PER_ESCROW).await
-        });
-        for StoredDiscrepancy { subject, .. } in closed.await? {
-            self.raise(subject, deadline).await?;
+        let filter = doc! {
+            "subject.escrowId": escrow.0,
+            "subject.transactionHash": hash.key(),
+            "subject.kind": { "$in": kinds },
+        };
+
+        for closed in self.find(filter, doc! {}, MAX_PER_ESCROW, deadline).await? {
+            self.raise(closed.subject, deadline).await?;
         }
         Ok(())
     }
@@ -156,8 +162,8 @@ impl Discrepancies {
         self.0
             .run(deadline, |db| async move {
                 db.bounded(db.collection(DISCREPANCIES).update_many(filter, clear))
-                    .await
-                    .map(drop)
+                    .await?;
+                Ok(())
             })
             .await
     }
@@ -168,18 +174,15 @@ impl Discrepancies {
         limit: u16,
         deadline: Instant,
     ) -> Result<Vec<StoredDiscrepancy>, StoreError> {
+        let kinds: Vec<&str> = vec![
+            DiscrepancyKind::ContradictsRecord.into(),
+            DiscrepancyKind::UnexplainedTransfer.into(),
+            DiscrepancyKind::ContractShortfall.into(),
+        ];
         let mut filter = flagged(&["isOpen", "isStanding"]);
-        let kinds: [&str; 3] = [
-            DiscrepancyKind::ContradictsRecord,
-            DiscrepancyKind::UnexplainedTransfer,
-            DiscrepancyKind::ContractShortfall,
-        ]
-        .map(Into::into);
-        filter.extend(doc! { "subject.kind": { "$in": kinds.to_vec() } });
-        self.0
-            .run(deadline, |db| async move {
-                list(&db, filter, doc! { "order": 1 }, limit).await
-            })
+        filter.insert("subject.kind", doc! { "$in": kinds });
+
+        self.find(filter, doc! { "order": 1 }, limit, deadline)
             .await
     }
 }

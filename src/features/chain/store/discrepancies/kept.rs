@@ -37,15 +37,15 @@ impl Discrepancies {
         number: u64,
         deadline: Instant,
     ) -> Result<Vec<ChainEvent>, StoreError> {
-        let kept = self
-            .of_escrow(
-                flagged(&["isWaiting", "isStanding"]),
-                contract,
-                number,
-                deadline,
-            )
-            .await?;
-        Ok(kept.iter().flat_map(|it| it.waiting_events().0).collect())
+        let filter = flagged(&["isWaiting", "isStanding"]);
+        let discrepancies = self.of_escrow(filter, contract, number, deadline).await?;
+
+        let mut kept = Vec::new();
+        for discrepancy in &discrepancies {
+            let (events, _) = discrepancy.waiting_events();
+            kept.extend(events);
+        }
+        Ok(kept)
     }
 
     async fn of_escrow(
@@ -55,17 +55,13 @@ impl Discrepancies {
         number: u64,
         deadline: Instant,
     ) -> Result<Vec<StoredDiscrepancy>, StoreError> {
-        filter.extend(
-            doc! { "subject.contractId": contract, "subject.onChainId": number.to_string() },
-        );
-        self.0
-            .run(deadline, |db| async move {
-                list(&db, filter, doc! {}, MAX_PER_ESCROW).await
-            })
-            .await
+        filter.insert("subject.contractId", contract);
+        filter.insert("subject.onChainId", number.to_string());
+        self.find(filter, doc! {}, MAX_PER_ESCROW, deadline).await
     }
 
-    /// Keeps the event until it can be applied. A new event opens the discrepancy again if it was closed.
+    /// Keeps the event until it can be applied. A new event opens the discrepancy again if it was
+    /// closed.
     pub async fn keep_event(
         &self,
         discrepancy: &Discrepancy,
@@ -77,14 +73,15 @@ impl Discrepancies {
         let mut fields = new_fields(discrepancy, is_open)?;
         fields.append(cstr!("isWaiting"), true);
         fields.append(cstr!("isDue"), true);
-        let without_it =
+
+        let lacks_event =
             rawdoc! { "_id": id_for(discrepancy), "waiting": { "$ne": event.as_str() } };
-        self.upsert(
-            without_it,
-            rawdoc! { "$set": fields, "$unset": { "acknowledged": "" }, "$push": { "waiting": event } },
-            deadline,
-        )
-        .await
+        let change = rawdoc! {
+            "$set": fields,
+            "$unset": { "acknowledged": "" },
+            "$push": { "waiting": event },
+        };
+        self.upsert(lacks_event, change, deadline).await
     }
 
     /// Raises the funding as unrecorded, with the delivery that it was said to be for.
@@ -97,16 +94,17 @@ impl Discrepancies {
         let discrepancy = Discrepancy::unrecorded(funding);
         self.keep_event(&discrepancy, true, funding, deadline)
             .await?;
-        let without_it = rawdoc! { "_id": id_for(&discrepancy), "refusedReports.delivery": { "$ne": report.delivery.0 } };
+
+        let lacks_report = rawdoc! {
+            "_id": id_for(&discrepancy),
+            "refusedReports.delivery": { "$ne": report.delivery.0 },
+        };
         let report = bson::serialize_to_raw_document_buf(report).map_err(DbError::from)?;
-        let add = rawdoc! { "$push": { "refusedReports": { "$each": [report], "$slice": MAX_REFUSED_REPORTS } } };
-        self.0
-            .write(
-                DISCREPANCIES,
-                Write::update(UpdateMode::One, without_it, add),
-                deadline,
-            )
-            .await
+        let change = rawdoc! {
+            "$push": { "refusedReports": { "$each": [report], "$slice": MAX_REFUSED_REPORTS } },
+        };
+        let update = Write::update(UpdateMode::One, lacks_report, change);
+        self.0.write(DISCREPANCIES, update, deadline).await
     }
 
     /// Has the follower ask for its transaction again.
@@ -119,31 +117,27 @@ impl Discrepancies {
         let mut fields = new_fields(discrepancy, is_open)?;
         fields.append(cstr!("isWaiting"), true);
         fields.append(cstr!("isDue"), true);
-        self.upsert(
-            rawdoc! { "_id": id_for(discrepancy), "isWaiting": { "$ne": true } },
-            rawdoc! { "$set": fields },
-            deadline,
-        )
-        .await
+
+        let not_waiting = rawdoc! { "_id": id_for(discrepancy), "isWaiting": { "$ne": true } };
+        let change = rawdoc! { "$set": fields };
+        self.upsert(not_waiting, change, deadline).await
     }
 
-    /// Those that keep events, open or not, oldest first.
+    /// The discrepancies that keep events, open or not, oldest first.
     pub async fn waiting(
         &self,
         after: Option<Id>,
         limit: u16,
         deadline: Instant,
     ) -> Result<Vec<StoredDiscrepancy>, StoreError> {
-        let filter =
-            doc! { "isWaiting": true, "order": { "$gt": after.map_or([0; 12].into(), |id| id.0) } };
-        self.0
-            .run(deadline, |db| async move {
-                list(&db, filter, doc! { "order": 1 }, limit).await
-            })
+        let after = after.map_or([0; 12].into(), |id| id.0);
+        let filter = doc! { "isWaiting": true, "order": { "$gt": after } };
+        self.find(filter, doc! { "order": 1 }, limit, deadline)
             .await
     }
 
-    /// Has the follower try the events that it kept for this escrow on chain. Its slow pass makes up for a lost write.
+    /// Has the follower try the events that it kept for this escrow on chain. Its slow pass makes
+    /// up for a lost write.
     pub async fn make_due(
         &self,
         contract: &str,
@@ -161,15 +155,16 @@ impl Discrepancies {
             rawdoc! { "_id": id, "isWaiting": true },
             rawdoc! { "$set": { "isDue": true } },
         );
+
         let send = |db| async move {
-            commands::send(&db, Durability::Buffered, DISCREPANCIES, vec![due])
-                .await
-                .map(drop)
+            commands::send(&db, Durability::Buffered, DISCREPANCIES, vec![due]).await?;
+            Ok(())
         };
         self.0.run(deadline, send).await
     }
 
-    /// They stop being due before they are tried, so one that becomes due meanwhile is tried again.
+    /// Returns the due discrepancies. They stop being due before they are tried, so one that
+    /// becomes due meanwhile is tried again.
     pub async fn take_due(
         &self,
         limit: u16,
@@ -179,15 +174,14 @@ impl Discrepancies {
             .run(deadline, |db| async move {
                 let mut due = list(&db, doc! { "isDue": true }, doc! { "order": 1 }, limit).await?;
                 if !due.is_empty() {
-                    let taken =
-                        doc! { "_id": { "$in": Vec::from_iter(due.iter().map(|it| it.id.0)) } };
-                    db.bounded(
-                        db.collection(DISCREPANCIES)
-                            .update_many(taken, doc! { "$unset": { "isDue": "" } }),
-                    )
-                    .await?;
+                    let ids: Vec<_> = due.iter().map(|discrepancy| discrepancy.id.0).collect();
+                    let taken = doc! { "_id": { "$in": ids } };
+                    let change = doc! { "$unset": { "isDue": "" } };
+                    db.bounded(db.collection(DISCREPANCIES).update_many(taken, change))
+                        .await?;
                 }
-                due.retain(|it| it.is_waiting);
+
+                due.retain(|discrepancy| discrepancy.is_waiting);
                 Ok(due)
             })
             .await
@@ -199,12 +193,17 @@ impl Discrepancies {
         read: &StoredDiscrepancy,
         deadline: Instant,
     ) -> Result<(), StoreError> {
-        let close = rawdoc! { "$unset": { "isOpen": "", "isWaiting": "", "isDue": "", "waiting": "", "refusedReports": "" } };
-        let close = Write::update(
-            UpdateMode::One,
-            rawdoc! { "_id": read.id.0, "order": read.order.0 },
-            close,
-        );
+        let unchanged = rawdoc! { "_id": read.id.0, "order": read.order.0 };
+        let change = rawdoc! {
+            "$unset": {
+                "isOpen": "",
+                "isWaiting": "",
+                "isDue": "",
+                "waiting": "",
+                "refusedReports": "",
+            },
+        };
+        let close = Write::update(UpdateMode::One, unchanged, change);
         self.0.write(DISCREPANCIES, close, deadline).await
     }
 }

@@ -1,7 +1,8 @@
 //! The `escrow_discrepancies` collection.
 //!
-//! A discrepancy's `_id` is derived from what it is about, so reading an event twice raises it once.
-//! It may keep its escrow's chain events, until there is a record that they can be applied to.
+//! A discrepancy's `_id` is derived from what it is about, so reading an event twice raises it
+//! once. It may keep its escrow's chain events, until there is a record that they can be applied
+//! to.
 //!
 //! | Flag | Meaning |
 //! |---|---|
@@ -54,34 +55,26 @@ pub struct StoredDiscrepancy {
 }
 
 impl StoredDiscrepancy {
-    /// Those that can be read, and the text of any that cannot.
+    /// The kept events that can be read, and the text of any that cannot.
     pub fn waiting_events(&self) -> (Vec<ChainEvent>, Vec<&String>) {
-        let read = |json: &String| serde_json::from_str::<ChainEvent>(json).ok();
-        (
-            self.waiting.iter().filter_map(read).collect(),
-            self.waiting
-                .iter()
-                .filter(|json| read(json).is_none())
-                .collect(),
-        )
+        let mut events = Vec::new();
+        let mut unreadable = Vec::new();
+        for json in &self.waiting {
+            match serde_json::from_str(json) {
+                Ok(event) => events.push(event),
+                Err(_) => unreadable.push(json),
+            }
+        }
+        (events, unreadable)
     }
 }
 
 impl From<StoredDiscrepancy> for RaisedDiscrepancy {
     fn from(stored: StoredDiscrepancy) -> Self {
-        let is_outstanding = stored.is_waiting || stored.is_standing;
-        let (
-            events,
-            StoredDiscrepancy {
-                id,
-                at,
-                mut subject,
-                acknowledged,
-                refused_reports,
-                ..
-            },
-        ) = (stored.waiting_events().0, stored);
-        // The funding's own terms and hash, whichever of its escrow's events came last.
+        let (events, _) = stored.waiting_events();
+
+        // Show the funding's own terms and hash, whichever of its escrow's events came last.
+        let mut subject = stored.subject;
         for event in &events {
             if let Effect::Funded(Ok(deposit)) = &event.effect
                 && subject.is(DiscrepancyKind::UnrecordedFunding)
@@ -92,13 +85,14 @@ impl From<StoredDiscrepancy> for RaisedDiscrepancy {
                 };
             }
         }
+
         Self {
-            id,
-            at,
+            id: stored.id,
+            at: stored.at,
             subject,
-            acknowledged,
-            refused_reports,
-            is_outstanding,
+            acknowledged: stored.acknowledged,
+            refused_reports: stored.refused_reports,
+            is_outstanding: stored.is_waiting || stored.is_standing,
         }
     }
 }
@@ -107,9 +101,10 @@ fn as_json(event: &ChainEvent) -> Result<String, StoreError> {
     serde_json::to_string(event).map_err(|error| StoreError::Rejected(error.to_string()))
 }
 
-/// Each flag has an index of the few documents that have it.
-fn flagged(any: &[&str]) -> Document {
-    doc! { "$or": Vec::from_iter(any.iter().map(|flag| doc! { *flag: true })) }
+/// A filter for any of these flags. Each flag has an index of the few documents that have it.
+fn flagged(flags: &[&str]) -> Document {
+    let alternatives: Vec<Document> = flags.iter().map(|flag| doc! { *flag: true }).collect();
+    doc! { "$or": alternatives }
 }
 
 async fn list(
@@ -118,15 +113,16 @@ async fn list(
     sort: Document,
     limit: u16,
 ) -> Result<Vec<StoredDiscrepancy>, DbError> {
-    db.find_all(
-        DISCREPANCIES,
-        filter,
-        FindOptions::builder()
-            .sort(sort)
-            .limit(i64::from(limit))
-            .build(),
-    )
-    .await
+    let options = FindOptions::builder()
+        .sort(sort)
+        .limit(i64::from(limit))
+        .build();
+    db.find_all(DISCREPANCIES, filter, options).await
+}
+
+async fn find_by_id(db: &Database, id: Id) -> Result<Option<StoredDiscrepancy>, DbError> {
+    let mut found = list(db, doc! { "_id": id.0 }, doc! {}, 1).await?;
+    Ok(found.pop())
 }
 
 #[derive(Clone)]
@@ -138,9 +134,19 @@ impl Discrepancies {
         discrepancy: Discrepancy,
         deadline: Instant,
     ) -> Result<(), StoreError> {
-        self.0
-            .write(DISCREPANCIES, raising(&discrepancy)?, deadline)
-            .await
+        let write = raising(&discrepancy)?;
+        self.0.write(DISCREPANCIES, write, deadline).await
+    }
+
+    async fn find(
+        &self,
+        filter: Document,
+        sort: Document,
+        limit: u16,
+        deadline: Instant,
+    ) -> Result<Vec<StoredDiscrepancy>, StoreError> {
+        let read = |db| async move { list(&db, filter, sort, limit).await };
+        self.0.run(deadline, read).await
     }
 
     /// Does nothing if the document exists and does not match.
@@ -152,13 +158,8 @@ impl Discrepancies {
     ) -> Result<(), StoreError> {
         self.0
             .run(deadline, |db| async move {
-                match commands::send_one(
-                    &db,
-                    DISCREPANCIES,
-                    Write::update(UpdateMode::UpsertById, filter, change),
-                )
-                .await
-                {
+                let upsert = Write::update(UpdateMode::UpsertById, filter, change);
+                match commands::send_one(&db, DISCREPANCIES, upsert).await {
                     Ok(_) | Err(DbError::AlreadyExists) => Ok(()),
                     Err(error) => Err(error),
                 }
@@ -180,25 +181,24 @@ impl Discrepancies {
                 doc! { "acknowledged": { "$exists": true }, "isOpen": { "$ne": true } }
             }
         };
-        filter.insert(
-            "order",
-            doc! { "$lt": before.map_or([0xff; 12].into(), |id| id.0) },
-        );
-        self.0
-            .run(deadline, |db| async move {
-                list(&db, filter, doc! { "order": -1 }, limit).await
-            })
+        let before = before.map_or([0xff; 12].into(), |id| id.0);
+        filter.insert("order", doc! { "$lt": before });
+
+        self.find(filter, doc! { "order": -1 }, limit, deadline)
             .await
     }
 
-    /// Of one kind, or of all.
+    /// Counts the open discrepancies of one kind, or of all.
     pub async fn count_open(
         &self,
         kind: Option<DiscrepancyKind>,
         deadline: Instant,
     ) -> Result<u64, StoreError> {
         let mut filter = doc! { "isOpen": true };
-        filter.extend(kind.map(|kind| ("subject.kind".to_owned(), <&str>::from(kind).into())));
+        if let Some(kind) = kind {
+            filter.insert("subject.kind", <&str>::from(kind));
+        }
+
         self.0
             .run(deadline, |db| async move {
                 db.bounded(db.collection(DISCREPANCIES).count_documents(filter))
@@ -207,7 +207,8 @@ impl Discrepancies {
             .await
     }
 
-    /// Notes it if it is open, and closes it unless it is a shortfall. Returns it, with whether it was open.
+    /// Adds the note to an open discrepancy, and closes it unless it is a shortfall. Returns the
+    /// discrepancy, and whether it was open.
     pub async fn acknowledge(
         &self,
         id: Id,
@@ -219,24 +220,19 @@ impl Discrepancies {
             rawdoc! { "by": by.user_id.as_str(), "note": note, "at": Timestamp::now().0 };
         self.0
             .run(deadline, |db| async move {
-                let read = async || {
-                    list(&db, doc! { "_id": id.0 }, doc! {}, 1)
-                        .await
-                        .map(|mut all| all.pop())
-                };
-                let Some(found) = read().await? else {
+                let Some(found) = find_by_id(&db, id).await? else {
                     return Ok(None);
                 };
+
                 let stays_open = found.subject.is(DiscrepancyKind::ContractShortfall);
+                let filter = rawdoc! { "_id": id.0, "isOpen": true };
                 let change =
                     rawdoc! { "$set": { "acknowledged": acknowledged, "isOpen": stays_open } };
-                let change = Write::update(
-                    UpdateMode::One,
-                    rawdoc! { "_id": id.0, "isOpen": true },
-                    change,
-                );
-                let was_open = commands::send_one(&db, DISCREPANCIES, change).await? == 1;
-                Ok(read().await?.map(|found| (found, was_open)))
+                let update = Write::update(UpdateMode::One, filter, change);
+                let was_open = commands::send_one(&db, DISCREPANCIES, update).await? == 1;
+
+                let updated = find_by_id(&db, id).await?;
+                Ok(updated.map(|discrepancy| (discrepancy, was_open)))
             })
             .await
             .map_err(StoreError::after_a_write)
