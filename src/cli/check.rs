@@ -9,12 +9,15 @@ use std::{
 
 use serde::Serialize;
 
-use super::{Exit, needed_indexes, print, progress_lines};
+use super::{
+    Exit, needed_indexes,
+    output::{print, progress_lines},
+};
 use crate::{
     config::{Config, RedisConfig, RedisTopology},
     features::chain::{Chain, ChainReport, chain_lines},
     redis::{Redis, RedisState},
-    store::{Inspection, Level, Line, counted},
+    store::{Inspection, Level, Line, counted, driver::Database},
 };
 
 const LONG_CACHE_TTL: Duration = Duration::from_secs(10);
@@ -33,7 +36,7 @@ struct Report {
     chain: Option<ChainReport>,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Server {
     reachable: bool,
     topology: Option<String>,
@@ -41,45 +44,28 @@ struct Server {
 }
 
 pub async fn run(config: Config, as_json: bool) -> Exit {
-    let nodes = Redis::new(&config.redis, None)?;
-    let error = nodes.connect().await;
-    let redis = Server {
-        reachable: nodes.state() == RedisState::Ready,
-        topology: Some(redis_topology(&config.redis)),
-        error,
-    };
+    let redis = Redis::new(&config.redis, None)?;
+    let redis_error = redis.connect().await;
+
     let mut report = Report {
         ok: false,
         settings: settings_lines(&config),
-        redis,
-        mongodb: Server {
-            reachable: false,
-            topology: None,
-            error: None,
+        redis: Server {
+            reachable: redis.state() == RedisState::Ready,
+            topology: Some(redis_topology(&config.redis)),
+            error: redis_error,
         },
+        mongodb: Server::default(),
         inspection: None,
         chain: None,
     };
+
     match super::connect(&config).await {
         Ok(database) => {
-            let inspection = Inspection::run(
-                &database,
-                &needed_indexes(&config, &database),
-                progress_lines(stderr().is_terminal()),
-            )
-            .await;
-            let error = database
-                .too_old()
-                .or(inspection.as_ref().err().map(ToString::to_string));
-            report.mongodb = Server {
-                reachable: true,
-                topology: Some(database.topology.to_string()),
-                error,
-            };
-            report.inspection = inspection.ok();
+            inspect_mongodb(&mut report, &config, &database).await;
             if let Some(chain) = config.chain {
-                report.chain =
-                    Some(ChainReport::run(&database, &Chain::new(chain)?.for_background()).await);
+                let chain = Chain::new(chain)?;
+                report.chain = Some(ChainReport::run(&database, &chain.for_background()).await);
             }
         }
         Err(error) => report.mongodb.error = Some(error.to_string()),
@@ -87,16 +73,33 @@ pub async fn run(config: Config, as_json: bool) -> Exit {
     report.ok = lines(&report)
         .iter()
         .all(|(level, ..)| *level != Level::Fail);
-    print(&if as_json {
+
+    let text = if as_json {
         serde_json::to_string_pretty(&report)?
     } else {
         describe(&report)?
-    })?;
-    Ok(if report.ok {
-        ExitCode::SUCCESS
+    };
+    print(&text)?;
+
+    if report.ok {
+        Ok(ExitCode::SUCCESS)
     } else {
-        ExitCode::FAILURE
-    })
+        Ok(ExitCode::FAILURE)
+    }
+}
+
+async fn inspect_mongodb(report: &mut Report, config: &Config, database: &Database) {
+    let indexes = needed_indexes(config, database);
+    let progress = progress_lines(stderr().is_terminal());
+    let inspection = Inspection::run(database, &indexes, progress).await;
+
+    let failure = inspection.as_ref().err().map(ToString::to_string);
+    report.mongodb = Server {
+        reachable: true,
+        topology: Some(database.topology.to_string()),
+        error: database.too_old().or(failure),
+    };
+    report.inspection = inspection.ok();
 }
 
 fn redis_topology(config: &RedisConfig) -> String {
@@ -109,66 +112,80 @@ fn redis_topology(config: &RedisConfig) -> String {
 }
 
 fn lines(report: &Report) -> Vec<Line> {
-    let servers = [("Redis", &report.redis), ("MongoDB", &report.mongodb)].map(|(name, server)| {
-        let details: Vec<&str> = [&server.topology, &server.error]
-            .into_iter()
-            .flatten()
-            .map(String::as_str)
-            .collect();
-        (
-            if server.error.is_none() {
-                Level::Ok
-            } else {
-                Level::Fail
-            },
-            name,
-            details.join(": "),
-        )
-    });
-    let (stored, on_chain) = (
-        report.inspection.iter().flat_map(stored_lines),
-        report.chain.iter().flat_map(chain_lines),
-    );
-    servers
-        .into_iter()
-        .chain(report.settings.clone())
-        .chain(stored)
-        .chain(on_chain)
-        .collect()
+    let mut lines = vec![
+        server_line("Redis", &report.redis),
+        server_line("MongoDB", &report.mongodb),
+    ];
+    lines.extend_from_slice(&report.settings);
+
+    if let Some(inspection) = &report.inspection {
+        lines.extend(stored_lines(inspection));
+    }
+    if let Some(chain) = &report.chain {
+        lines.extend(chain_lines(chain));
+    }
+    lines
 }
 
-fn settings_lines(config: &Config) -> Vec<Line> {
-    let (tokens_level, tokens) = match config.check_safe_to_serve() {
-        Err(refusal) => (Level::Fail, refusal.to_string()),
-        Ok(()) if config.auth.has_sample_secret() => (
-            Level::Fail,
-            "JWT_SECRET is a sample, with which anyone can sign a token; replace it here and in the backend"
-                .to_owned(),
-        ),
-        Ok(()) if config.auth.jwt_secret.is_none() => {
-            (Level::Note, "JWT_SECRET is not set, so only this machine is served".to_owned())
-        }
-        Ok(()) => (Level::Ok, "required".to_owned()),
+fn server_line(name: &'static str, server: &Server) -> Line {
+    let level = match server.error {
+        None => Level::Ok,
+        Some(_) => Level::Fail,
     };
-    let (proof_level, proof) = match &config.chain {
-        Some(chain) if chain.assets.is_empty() => (
+    let details: Vec<&str> = [server.topology.as_deref(), server.error.as_deref()]
+        .into_iter()
+        .flatten()
+        .collect();
+
+    (level, name, details.join(": "))
+}
+
+fn tokens_line(config: &Config) -> Line {
+    let line = |level, detail: &str| (level, "Tokens", detail.to_owned());
+
+    if let Err(refusal) = config.check_safe_to_serve() {
+        line(Level::Fail, &refusal.to_string())
+    } else if config.auth.has_sample_secret() {
+        line(
+            Level::Fail,
+            "JWT_SECRET is a sample, with which anyone can sign a token; replace it here and in \
+             the backend",
+        )
+    } else if config.auth.jwt_secret.is_none() {
+        line(
             Level::Note,
-            "on; without STELLAR_ASSETS, the delivery or staff must name the issuer of any asset but XLM",
+            "JWT_SECRET is not set, so only this machine is served",
+        )
+    } else {
+        line(Level::Ok, "required")
+    }
+}
+
+fn proof_line(config: &Config) -> Line {
+    let line = |level, detail: &str| (level, "Proof on chain", detail.to_owned());
+
+    match &config.chain {
+        Some(chain) if chain.assets.is_empty() => line(
+            Level::Note,
+            "on; without STELLAR_ASSETS, the delivery or staff must name the issuer of any asset \
+             but XLM",
         ),
-        Some(_) => (Level::Ok, "on"),
-        None if config.policy.trusts_customers => (
+        Some(_) => line(Level::Ok, "on"),
+        None if config.policy.trusts_customers => line(
             Level::Note,
             "off, and a customer's word is enough for a release",
         ),
-        None => (
+        None => line(
             Level::Note,
-            "off, so only staff can report a release; see STELLAR_CONTRACT_IDS and TRUST_CUSTOMER_REPORTS",
+            "off, so only staff can report a release; see STELLAR_CONTRACT_IDS and \
+             TRUST_CUSTOMER_REPORTS",
         ),
-    };
-    let mut lines = vec![
-        (tokens_level, "Tokens", tokens),
-        (proof_level, "Proof on chain", proof.to_owned()),
-    ];
+    }
+}
+
+fn settings_lines(config: &Config) -> Vec<Line> {
+    let mut lines = vec![tokens_line(config), proof_line(config)];
+
     if config.policy.needs_proof_of_delivery == Some(false) {
         lines.push((
             Level::Note,
@@ -188,15 +205,18 @@ fn settings_lines(config: &Config) -> Vec<Line> {
 }
 
 fn stored_lines(inspection: &Inspection) -> Vec<Line> {
+    let missing_indexes = match inspection.missing_indexes.len() {
+        0 => (Level::Ok, "Missing indexes", "0".to_owned()),
+        count => (
+            Level::Note,
+            "Missing indexes",
+            format!("{count}, which the first start creates"),
+        ),
+    };
+    let unreadable_fields = Vec::from_iter(inspection.unreadable_delivery_fields.iter().cloned());
+
     let mut lines = vec![
-        match inspection.missing_indexes.len() {
-            0 => (Level::Ok, "Missing indexes", "0".to_owned()),
-            count => (
-                Level::Note,
-                "Missing indexes",
-                format!("{count}, which the first start creates"),
-            ),
-        },
+        missing_indexes,
         counted(
             Level::Ok,
             "First layout (lockStatus)",
@@ -220,10 +240,7 @@ fn stored_lines(inspection: &Inspection) -> Vec<Line> {
             Level::Fail,
             "Unreadable deliveries",
             &inspection.unreadable_deliveries,
-            &format!(
-                "; correct their {}",
-                Vec::from_iter(inspection.unreadable_delivery_fields.iter().cloned()).join(", ")
-            ),
+            &format!("; correct their {}", unreadable_fields.join(", ")),
         ),
         counted(
             Level::Note,
@@ -278,15 +295,18 @@ fn stored_lines(inspection: &Inspection) -> Vec<Line> {
             Level::Note,
             "Deliveries that name no customer",
             &inspection.deliveries_without_customer,
-            "; their customers get 403 here, so have the backend store userId, as docs/cut-over.md shows",
+            "; their customers get 403 here, so have the backend store userId, \
+             as docs/cut-over.md shows",
         ),
     ];
+
     if !inspection.replaced_indexes.is_empty() {
         let detail = format!("{}, which migrate drops", inspection.replaced_indexes.len());
         lines.push((Level::Note, "Indexes of earlier versions", detail));
     }
     if inspection.unique_contract_index {
-        let detail = "one contract holds many escrows, and this index refuses the second; remove it from the backend's schema, then drop it";
+        let detail = "one contract holds many escrows, and this index refuses the second; \
+                      remove it from the backend's schema, then drop it";
         lines.push((Level::Fail, "Unique index on contractId", detail.to_owned()));
     }
     if inspection.no_escrows {
@@ -304,10 +324,12 @@ fn describe(report: &Report) -> Result<String, std::fmt::Error> {
     for (level, label, detail) in lines(report) {
         writeln!(text, "{level:<4}  {label:<36} {detail}")?;
     }
-    Ok(text
-        + if report.ok {
-            "\nNo findings."
-        } else {
-            "\nSee the lines marked FAIL."
-        })
+
+    let verdict = if report.ok {
+        "\nNo findings."
+    } else {
+        "\nSee the lines marked FAIL."
+    };
+    text.push_str(verdict);
+    Ok(text)
 }

@@ -2,7 +2,10 @@
 
 use std::process::ExitCode;
 
-use super::{Exit, needed_indexes, print, progress_lines};
+use super::{
+    Exit, needed_indexes,
+    output::{print, progress_lines},
+};
 use crate::{config::Config, store::Migration};
 
 /// An escrow that changes under one pass is picked up by the next.
@@ -10,6 +13,7 @@ const MAX_PASSES: usize = 5;
 
 pub async fn run(config: Config, applies: bool) -> Exit {
     let database = super::connect(&config).await?;
+
     let mut pass = Migration::run(&database, applies, progress_lines(true)).await?;
     print(&format!(
         "Escrows that an earlier version stored differently: {}",
@@ -21,8 +25,9 @@ pub async fn run(config: Config, applies: bool) -> Exit {
             pass.unreadable
         ))?;
     }
-    let replaced =
-        Migration::replace_indexes(&database, &needed_indexes(&config, &database), applies).await?;
+
+    let needed = needed_indexes(&config, &database);
+    let replaced = Migration::replace_indexes(&database, &needed, applies).await?;
     if !replaced.is_empty() {
         let label = if applies {
             "Indexes dropped"
@@ -31,25 +36,28 @@ pub async fn run(config: Config, applies: bool) -> Exit {
         };
         print(&format!("{label}: {}", replaced.join(", ")))?;
     }
+
     if !applies {
         return print("Nothing was changed. To change it, run: escrow-release migrate --apply");
     }
+
     let mut migrated = pass.migrated;
     for _ in 1..MAX_PASSES {
-        if pass.migrated < pass.outdated.count {
-            pass = Migration::run(&database, true, progress_lines(true)).await?;
-            migrated += pass.migrated;
+        if pass.migrated >= pass.outdated.count {
+            break;
         }
+        pass = Migration::run(&database, true, progress_lines(true)).await?;
+        migrated += pass.migrated;
     }
     print(&format!("Migrated: {migrated}"))?;
-    print(&format!(
-        "Given a version for Mongoose: {}",
-        Migration::add_versions(&database).await?
-    ))?;
-    match pass.outdated.count - pass.migrated {
-        0 => Ok(ExitCode::SUCCESS),
-        left => {
-            Err(format!("{left} escrows kept changing and were not migrated; run it again").into())
-        }
+
+    let versioned = Migration::add_versions(&database).await?;
+    print(&format!("Given a version for Mongoose: {versioned}"))?;
+
+    let left = pass.outdated.count - pass.migrated;
+    if left > 0 {
+        let message = format!("{left} escrows kept changing and were not migrated; run it again");
+        return Err(message.into());
     }
+    Ok(ExitCode::SUCCESS)
 }

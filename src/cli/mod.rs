@@ -2,25 +2,19 @@
 
 mod check;
 mod migrate;
+mod output;
 mod retire;
 mod serve;
+mod signals;
 mod token;
 
-use std::{
-    error::Error,
-    io::{self, Write},
-    process::ExitCode,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{error::Error, process::ExitCode, sync::Arc, time::Duration};
 
-use clap::{Parser, Subcommand};
+use clap::{Parser, Subcommand, builder::NonEmptyStringValueParser};
 use secrecy::ExposeSecret;
-use tokio::{
-    runtime::Builder,
-    signal::unix::{Signal, SignalKind, signal},
-};
+use tokio::runtime::Builder;
 
+use self::{output::print, signals::until_signal};
 use crate::{
     config::{Config, EXAMPLE},
     domain::{Caller, Role},
@@ -82,10 +76,15 @@ enum Command {
         #[arg(long, value_parser = role, required_unless_present = "revoke")]
         role: Option<Role>,
         /// End every token that was issued to this userId until now
-        #[arg(long, value_name = "NAME", conflicts_with_all = ["role", "user", "expires_in"], value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        #[arg(
+            long,
+            value_name = "NAME",
+            conflicts_with_all = ["role", "user", "expires_in"],
+            value_parser = NonEmptyStringValueParser::new(),
+        )]
         revoke: Option<String>,
         /// The token's userId, which audit entries show
-        #[arg(long, default_value = "cli", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        #[arg(long, default_value = "cli", value_parser = NonEmptyStringValueParser::new())]
         user: String,
         /// Its lifetime, such as 15m, 12h or 30d; a bare number is seconds
         #[arg(long, default_value = "1h", value_parser = lifetime)]
@@ -103,10 +102,14 @@ enum Command {
 /// Runs the program with this process's arguments.
 pub fn run() -> ExitCode {
     let command = Cli::parse().command.unwrap_or(Command::Serve);
-    execute(command).unwrap_or_else(|error| {
-        eprintln!("error: {error}");
-        ExitCode::FAILURE
-    })
+
+    match execute(command) {
+        Ok(code) => code,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
 }
 
 fn execute(command: Command) -> Exit {
@@ -125,13 +128,13 @@ fn execute(command: Command) -> Exit {
             user,
             expires_in,
             ..
-        } => token::issue(
-            &Caller {
+        } => {
+            let caller = Caller {
                 user_id: user,
                 role: role.ok_or("--role is required")?,
-            },
-            expires_in,
-        ),
+            };
+            token::issue(&caller, expires_in)
+        }
         Command::InitiateReplicaSet { port } => block_on(initiate_replica_set(port)),
         Command::Openapi => print(&routes::description().to_pretty_json()?),
         Command::Settings => print(EXAMPLE.trim_end()),
@@ -139,9 +142,9 @@ fn execute(command: Command) -> Exit {
 }
 
 async fn initiate_replica_set(port: u16) -> Exit {
-    let client =
-        mongodb::Client::with_uri_str(format!("mongodb://127.0.0.1:{port}/?directConnection=true"))
-            .await?;
+    let uri = format!("mongodb://127.0.0.1:{port}/?directConnection=true");
+    let client = mongodb::Client::with_uri_str(uri).await?;
+
     client
         .database("admin")
         .run_command(bson::doc! { "replSetInitiate": {} })
@@ -151,10 +154,11 @@ async fn initiate_replica_set(port: u16) -> Exit {
 
 /// Connects for a one-off command, whose metrics nobody reads.
 async fn connect(config: &Config) -> Result<Database, Box<dyn Error>> {
-    Ok(Database::connect(config.mongodb_uri.expose_secret(), Arc::new(Metrics::new())).await?)
+    let metrics = Arc::new(Metrics::new());
+    Ok(Database::connect(config.mongodb_uri.expose_secret(), metrics).await?)
 }
 
-/// Those of the core, and of each feature that is on.
+/// The indexes of the core, and of each feature that is on.
 fn needed_indexes(config: &Config, database: &Database) -> Vec<Index> {
     let mut needed = indexes::core(database.topology);
     needed.extend(feed_indexes());
@@ -172,34 +176,20 @@ fn block_on(command: impl Future<Output = Exit>) -> Exit {
     // MongoDB does most of a release's work. More workers than this only wake each other up.
     let workers = std::thread::available_parallelism()
         .map_or(1, |cores| (cores.get() / 2).clamp(1, MAX_WORKERS));
-    // A single worker runs tasks strictly in turn, so the Redis commands of many requests leave in one write.
+    // A single worker runs tasks strictly in turn, so the Redis commands of many requests leave in
+    // one write.
     let mut builder = if workers == 1 {
         Builder::new_current_thread()
     } else {
         Builder::new_multi_thread()
     };
     let runtime = builder.worker_threads(workers).enable_all().build()?;
+
     let exit = runtime.block_on(command);
+
     // Probes and the driver's monitors never end by themselves.
     runtime.shutdown_background();
     exit
-}
-
-/// Exits as a shell reports a signal: with 128 and its number.
-async fn until_signal(command: impl Future<Output = Exit>) -> Exit {
-    let mut signals = Signals::install()?;
-    tokio::select! {
-        exit = command => exit,
-        signal = signals.next() => Ok(ExitCode::from(128 + u8::try_from(signal.as_raw_value())?)),
-    }
-}
-
-/// Unlike `println!`, does not panic when the reader has gone, as with `| head`.
-fn print(text: &str) -> Exit {
-    match writeln!(io::stdout(), "{text}") {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(ExitCode::SUCCESS),
-    }
 }
 
 fn role(text: &str) -> Result<Role, &'static str> {
@@ -210,41 +200,8 @@ fn role(text: &str) -> Result<Role, &'static str> {
 }
 
 fn lifetime(text: &str) -> Result<Duration, humantime::DurationError> {
-    text.parse()
-        .map(Duration::from_secs)
-        .or_else(|_| humantime::parse_duration(text))
-}
-
-const LINE_INTERVAL: Duration = Duration::from_secs(5);
-
-/// A line now and then, if it is wanted.
-pub fn progress_lines(is_wanted: bool) -> impl FnMut(u64, u64) {
-    let mut last_line: Option<Instant> = None;
-    move |done, total| {
-        if is_wanted && last_line.is_none_or(|at| at.elapsed() >= LINE_INTERVAL) {
-            eprintln!("{done} of about {total} escrows read");
-            last_line = Some(Instant::now());
-        }
-    }
-}
-
-pub struct Signals {
-    terminate: Signal,
-    interrupt: Signal,
-}
-
-impl Signals {
-    pub fn install() -> io::Result<Self> {
-        Ok(Self {
-            terminate: signal(SignalKind::terminate())?,
-            interrupt: signal(SignalKind::interrupt())?,
-        })
-    }
-
-    pub async fn next(&mut self) -> SignalKind {
-        tokio::select! {
-            _ = self.terminate.recv() => SignalKind::terminate(),
-            _ = self.interrupt.recv() => SignalKind::interrupt(),
-        }
+    match text.parse() {
+        Ok(seconds) => Ok(Duration::from_secs(seconds)),
+        Err(_) => humantime::parse_duration(text),
     }
 }

@@ -1,6 +1,6 @@
-//! `retire`: the way on after a test network was reset.
+//! `retire`: sets a contract's escrows aside after its test network was reset.
 
-use super::{Exit, print};
+use super::{Exit, output::print};
 use crate::{
     config::Config,
     domain::{AuditEntry, Timestamp},
@@ -9,16 +9,23 @@ use crate::{
 
 pub async fn run(config: Config, contract: String, applies: bool) -> Exit {
     let database = super::connect(&config).await?;
+
     let contract = contract.trim().to_uppercase();
     let retired_id = format!("{contract}-retired-{}", Timestamp::now().to_rfc3339());
-    let entry =
-        AuditEntry::by_operator("retire_contract", format!("{contract} became {retired_id}"));
-    let count = retire(&database, &contract, &retired_id, applies.then_some(entry)).await?;
-    print(&if applies {
-        format!("{count} escrows now name {retired_id}. The follower starts afresh.")
-    } else {
-        format!(
-            "{count} escrows name this contract. Nothing was changed. To set them aside, add --apply"
-        )
-    })
+
+    // Without an audit entry, `retire` only counts.
+    if !applies {
+        let count = retire(&database, &contract, &retired_id, None).await?;
+        return print(&format!(
+            "{count} escrows name this contract. Nothing was changed. To set them aside, \
+             add --apply"
+        ));
+    }
+
+    let detail = format!("{contract} became {retired_id}");
+    let entry = AuditEntry::by_operator("retire_contract", detail);
+    let count = retire(&database, &contract, &retired_id, Some(entry)).await?;
+    print(&format!(
+        "{count} escrows now name {retired_id}. The follower starts afresh."
+    ))
 }

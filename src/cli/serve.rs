@@ -1,14 +1,16 @@
 //! `serve`: connect, put the parts together, listen, and drain on a signal.
 
-use std::{io::ErrorKind, process::ExitCode, sync::Arc, time::Duration};
+use std::{
+    error::Error, io::ErrorKind, net::SocketAddr, process::ExitCode, sync::Arc, time::Duration,
+};
 
 use secrecy::ExposeSecret;
-use tokio::{signal::unix::SignalKind, time::timeout};
+use tokio::{net::TcpListener, signal::unix::SignalKind, time::timeout};
 use tracing::{info, warn};
 
-use super::{Exit, Signals, needed_indexes};
+use super::{Exit, needed_indexes, signals::Signals};
 use crate::{
-    config::Config,
+    config::{Config, HttpConfig},
     controller::App,
     features::{
         books::Bookkeeper,
@@ -26,16 +28,19 @@ use crate::{
     store::{Store, driver::Database},
 };
 
-/// The time that the last request gets after its deadline, to free its lock and store its audit entry.
+/// The time that the last request gets after its deadline, to free its lock and store its audit
+/// entry.
 const DRAIN_GRACE: Duration = Duration::from_secs(1);
 
 pub async fn run(config: Config) -> Exit {
     let mut signals = Signals::install()?;
     config.check_safe_to_serve()?;
+
     let _flush_on_exit = telemetry::start(&config.log, config.traces.as_ref());
     for warning in &config.warnings {
         warn!("{warning}");
     }
+
     let metrics = Arc::new(Metrics::new());
     let workers = Workers::new(Arc::clone(&metrics));
     let (services, features) = tokio::select! {
@@ -47,15 +52,7 @@ pub async fn run(config: Config) -> Exit {
         }
     };
 
-    let address = config.http.address;
-    let listener = server::listen(address).map_err(|error| match error.kind() {
-ErrorKind::AddrInUse => format!(
-"cannot listen on {address}, because another program does. If that is the Node backend, both have read the same PORT. A variable overrules .env, so choose another this way: PORT={} escrow-release",
-address.port().saturating_add(1)
-),
-_ => format!("cannot listen on {address}; choose another HOST or PORT. Cause: {error}"),
-})?;
-
+    let listener = listen(config.http.address)?;
     info!(
         production = config.is_production,
         "Listening on http://{}",
@@ -63,99 +60,67 @@ _ => format!("cannot listen on {address}; choose another HOST or PORT. Cause: {e
     );
 
     // The listener stays open during the drain, so that `/health` can tell the load balancer.
-    let drained = async {
-        let (signal, delay) = (signals.next().await, config.http.shutdown_delay);
-        services.health.leaving.cancel();
-        // Load balancers need a while to stop sending. Ctrl-C, or a second signal, skips the wait.
-        if signal == SignalKind::terminate() && !delay.is_zero() {
-            info!("Shutting down: not ready any more, and serving for another {delay:?}");
-            timeout(delay, signals.next()).await.ok();
-        }
-        info!("Shutting down: finishing the requests in flight");
-        if timeout(
-            config.http.request_timeout + DRAIN_GRACE,
-            services.admission.drain(),
-        )
-        .await
-        .is_err()
-        {
-            warn!("Some work did not finish in time");
-        }
-    };
     let server = Server {
         router: routes::router(Arc::clone(&services), &features, &config.http),
         keep_alive_timeout: config.http.keep_alive_timeout,
         leaving: services.health.leaving.clone(),
     };
+    let drained = drain_on_signal(&mut signals, &services, &config.http);
     server.serve(listener, drained).await;
+
     workers.stop();
     info!("Stopped");
     Ok(ExitCode::SUCCESS)
+}
+
+fn listen(address: SocketAddr) -> Result<TcpListener, String> {
+    server::listen(address).map_err(|error| match error.kind() {
+        ErrorKind::AddrInUse => format!(
+            "cannot listen on {address}, because another program does. If that is the Node \
+             backend, both have read the same PORT. A variable overrules .env, so choose another \
+             this way: PORT={} escrow-release",
+            address.port().saturating_add(1)
+        ),
+        _ => format!("cannot listen on {address}; choose another HOST or PORT. Cause: {error}"),
+    })
+}
+
+async fn drain_on_signal(signals: &mut Signals, services: &Services, config: &HttpConfig) {
+    let signal = signals.next().await;
+    services.health.leaving.cancel();
+
+    // Load balancers need a while to stop sending. Ctrl-C, or a second signal, skips the wait.
+    let delay = config.shutdown_delay;
+    if signal == SignalKind::terminate() && !delay.is_zero() {
+        info!("Shutting down: not ready any more, and serving for another {delay:?}");
+        timeout(delay, signals.next()).await.ok();
+    }
+
+    info!("Shutting down: finishing the requests in flight");
+    let longest_wait = config.request_timeout + DRAIN_GRACE;
+    let drained = timeout(longest_wait, services.admission.drain()).await;
+    if drained.is_err() {
+        warn!("Some work did not finish in time");
+    }
 }
 
 async fn assemble(
     config: &Config,
     metrics: Arc<Metrics>,
     workers: Workers,
-) -> Result<(App, Features), Box<dyn std::error::Error>> {
-    let tokens = config
-        .auth
-        .jwt_secret
-        .as_ref()
-        .map(|secret| Tokens::new(secret, config.auth.previous_secret.as_ref()))
-        .transpose()?;
-    let chain = config
-        .chain
-        .clone()
-        .map(Chain::new)
-        .transpose()?
-        .map(Arc::new);
+) -> Result<(App, Features), Box<dyn Error>> {
+    let tokens = match &config.auth.jwt_secret {
+        Some(secret) => Some(Tokens::new(secret, config.auth.previous_secret.as_ref())?),
+        None => None,
+    };
+    let chain = match &config.chain {
+        Some(chain) => Some(Arc::new(Chain::new(chain.clone())?)),
+        None => None,
+    };
 
-    let redis = Redis::new(&config.redis, config.probe_interval)?;
-    if let Some(cause) = redis.connect().await {
-        match (redis.state(), config.is_production) {
-            (RedisState::Ready, _) => warn!(
-                cause,
-                "Some Redis nodes are unavailable; a majority is ready"
-            ),
-            (_, false) => warn!(
-                cause,
-                "Redis is unavailable; until it appears, releases rest on the database's guard alone"
-            ),
-            (_, true) => {
-                return Err(format!(
-                    "Redis cannot be used, and production needs it; check REDIS_URL. Cause: {cause}"
-                )
-                .into());
-            }
-        }
-    }
-
-    let database =
-        Database::connect(config.mongodb_uri.expose_secret(), Arc::clone(&metrics)).await?;
-    info!(topology = %database.topology, "Connected to MongoDB");
-    let indexes = needed_indexes(config, &database);
-    let store = Store::open(
-        database,
-        indexes,
-        render_event,
-        Arc::clone(&metrics),
-        &workers,
-    )
-    .await?;
-
-    if tokens.is_none() {
-        warn!(
-            "JWT_SECRET is not set: only this machine is served, and every caller is treated as an admin"
-        );
-    }
-    match &config.chain {
-        Some(chain) => info!(
-            contracts = chain.contracts.join(","),
-            "Payments are proved on chain"
-        ),
-        None => info!("Payments are not proved on chain"),
-    }
+    let redis = connect_redis(config).await?;
+    let store = open_store(config, &metrics, &workers).await?;
+    log_safeguards(config);
 
     let prover = chain.map(|chain| Arc::new(Prover::new(chain, &store)));
     let chain_is_up = match &prover {
@@ -179,11 +144,69 @@ async fn assemble(
     Ok((Arc::new(core), features))
 }
 
+/// Only production refuses to start without Redis.
+async fn connect_redis(config: &Config) -> Result<Redis, Box<dyn Error>> {
+    let redis = Redis::new(&config.redis, config.probe_interval)?;
+    let Some(cause) = redis.connect().await else {
+        return Ok(redis);
+    };
+
+    if redis.state() == RedisState::Ready {
+        warn!(
+            cause,
+            "Some Redis nodes are unavailable; a majority is ready"
+        );
+    } else if config.is_production {
+        let message = format!(
+            "Redis cannot be used, and production needs it; check REDIS_URL. Cause: {cause}"
+        );
+        return Err(message.into());
+    } else {
+        warn!(
+            cause,
+            "Redis is unavailable; until it appears, releases rest on the database's guard alone"
+        );
+    }
+    Ok(redis)
+}
+
+async fn open_store(
+    config: &Config,
+    metrics: &Arc<Metrics>,
+    workers: &Workers,
+) -> Result<Store, Box<dyn Error>> {
+    let uri = config.mongodb_uri.expose_secret();
+    let database = Database::connect(uri, Arc::clone(metrics)).await?;
+    info!(topology = %database.topology, "Connected to MongoDB");
+
+    let indexes = needed_indexes(config, &database);
+    let metrics = Arc::clone(metrics);
+    Ok(Store::open(database, indexes, render_event, metrics, workers).await?)
+}
+
+/// Says whether tokens are checked, and whether payments are proved.
+fn log_safeguards(config: &Config) {
+    if config.auth.jwt_secret.is_none() {
+        warn!(
+            "JWT_SECRET is not set: only this machine is served, and every caller is treated as \
+             an admin"
+        );
+    }
+
+    match &config.chain {
+        Some(chain) => info!(
+            contracts = chain.contracts.join(","),
+            "Payments are proved on chain"
+        ),
+        None => info!("Payments are not proved on chain"),
+    }
+}
+
 async fn start_features(
     config: &Config,
     core: &Services,
     prover: Option<Arc<Prover>>,
-) -> Result<Features, Box<dyn std::error::Error>> {
+) -> Result<Features, Box<dyn Error>> {
     let feed = Arc::new(Feed::start(core, config.events.retention));
     // Before the follower starts, so that a new receiver misses none of its events.
     let webhooks = Arc::new(Webhooks::start(&config.events, core, &feed).await?);

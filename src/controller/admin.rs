@@ -85,7 +85,12 @@ impl From<Page<domain::AuditEntry, Id>> for AuditPage {
 /// List audit entries
 ///
 /// Every attempt to change an escrow by a known caller, and every forced unlock.
-#[utoipa::path(get, path = "/api/v1/admin/audit", tag = "admin", operation_id = "listAudit", params(AuditParams),
+#[utoipa::path(
+    get,
+    path = "/api/v1/admin/audit",
+    tag = "admin",
+    operation_id = "listAudit",
+    params(AuditParams),
     responses((status = 200, description = "One page", body = Success<AuditPage>)),
 )]
 pub async fn audit(
@@ -93,20 +98,23 @@ pub async fn audit(
     BookReader(call, reader): BookReader,
     params: Params<AuditParams>,
 ) -> Result<Success<AuditPage>, ApiError> {
-    let page = app
-        .admin
-        .audit(&call, &reader, audit_query(params, false)?)
-        .await?;
-    Ok(Success::new(
-        "Audit entries retrieved successfully",
-        page.into(),
-    ))
+    let query = audit_query(params)?;
+
+    let page = app.admin.audit(&call, &reader, query).await?;
+
+    let data = AuditPage::from(page);
+    Ok(Success::new("Audit entries retrieved successfully", data))
 }
 
 /// List lock history
 ///
 /// The audit entries, from all instances, that waited for a lock, failed to get one or removed one.
-#[utoipa::path(get, path = "/api/v1/admin/locks/history", tag = "admin", operation_id = "listLockHistory", params(AuditParams),
+#[utoipa::path(
+    get,
+    path = "/api/v1/admin/locks/history",
+    tag = "admin",
+    operation_id = "listLockHistory",
+    params(AuditParams),
     responses((status = 200, description = "One page", body = Success<AuditPage>)),
 )]
 pub async fn lock_history(
@@ -114,14 +122,13 @@ pub async fn lock_history(
     Admin(call, admin): Admin,
     params: Params<AuditParams>,
 ) -> Result<Success<AuditPage>, ApiError> {
-    let page = app
-        .admin
-        .audit(&call, &admin, audit_query(params, true)?)
-        .await?;
-    Ok(Success::new(
-        "Lock history retrieved successfully",
-        page.into(),
-    ))
+    let mut query = audit_query(params)?;
+    query.filter.lock_events_only = true;
+
+    let page = app.admin.audit(&call, &admin, query).await?;
+
+    let data = AuditPage::from(page);
+    Ok(Success::new("Lock history retrieved successfully", data))
 }
 
 /// List held locks
@@ -136,23 +143,28 @@ pub async fn locks(
     params: Params<NoParams>,
 ) -> Result<Success<HeldLocks>, ApiError> {
     let call = caller.begin(&app)?;
-    app.access
-        .admit_despite_outage(&call)
-        .await?
-        .may_administer()
-        .map_err(Error::from)?;
+    let admin = app.access.admit_despite_outage(&call).await?;
+    admin.may_administer().map_err(Error::from)?;
     accept(params)?;
-    Ok(Success::new(
-        "Locks retrieved successfully",
-        app.admin.active_locks(&call).await?.into(),
-    ))
+
+    let locks = app.admin.active_locks(&call).await?;
+
+    Ok(Success::new("Locks retrieved successfully", locks.into()))
 }
 
 /// Remove a lock by force
 ///
 /// Audited. It cannot make this service release twice, since the database checks every write.
-#[utoipa::path(delete, path = "/api/v1/admin/locks/{escrowId}", tag = "admin", operation_id = "forceUnlock",
-    params(("escrowId" = String, Path, description = "As the list of locks gives it", example = "507f1f77bcf86cd799439011"), UnlockParams),
+#[utoipa::path(
+    delete,
+    path = "/api/v1/admin/locks/{escrowId}",
+    tag = "admin",
+    operation_id = "forceUnlock",
+    params(
+        ("escrowId" = String, Path, description = "As the list of locks gives it",
+            example = "507f1f77bcf86cd799439011"),
+        UnlockParams
+    ),
     responses((status = 200, description = "The lock that was removed", body = Success<LockData>)),
 )]
 pub async fn force_unlock(
@@ -162,30 +174,32 @@ pub async fn force_unlock(
     params: Params<UnlockParams>,
 ) -> Result<Success<LockData>, ApiError> {
     let holder = accept(params)?.holder.filter(|holder| !holder.is_empty());
+
     let lock = Arc::clone(&app.admin)
         .force_unlock(call, admin, name, holder)
         .await?;
-    Ok(Success::new(
-        "Lock removed successfully",
-        LockData { lock: lock.into() },
-    ))
+
+    let data = LockData { lock: lock.into() };
+    Ok(Success::new("Lock removed successfully", data))
 }
 
-fn audit_query(params: Params<AuditParams>, lock_events_only: bool) -> Result<AuditQuery, Error> {
+fn audit_query(params: Params<AuditParams>) -> Result<AuditQuery, Error> {
     let params = accept(params)?;
-    let outcomes = format!("outcome must be one of: {}", Outcome::VARIANTS.join(", "));
+
+    let invalid_outcome = format!("outcome must be one of: {}", Outcome::VARIANTS.join(", "));
     let filter = AuditFilter {
         escrow_id: None,
-        outcome: given(params.outcome, &outcomes, |text| text.parse().ok())?,
+        outcome: given(params.outcome, &invalid_outcome, |text| text.parse().ok())?,
         hash: query::transaction_hash(params.transaction_hash)?,
         contract_id: query::text(params.contract_id),
         user_id: query::text(params.user_id),
         request_id: query::text(params.request_id),
         period: query::period(params.from, params.to)?,
-        lock_events_only,
+        lock_events_only: false,
         before: query::cursor(params.cursor)?,
         limit: query::page_size(params.limit)?,
     };
+
     let escrow = given(
         params.escrow_id,
         "Invalid escrowId format",
@@ -197,6 +211,7 @@ fn audit_query(params: Params<AuditParams>, lock_events_only: bool) -> Result<Au
     if escrow.is_some() && delivery.is_some() {
         return Err(Error::invalid("Give escrowId or deliveryId, not both"));
     }
+
     Ok(AuditQuery {
         escrow: escrow.or(delivery.map(EscrowRef::Delivery)),
         filter,

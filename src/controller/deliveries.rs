@@ -12,7 +12,7 @@ use super::{
     reply::Success,
 };
 use crate::{
-    domain::{Id, Timestamp},
+    domain::{self, Id, Timestamp},
     service::Error,
 };
 
@@ -36,14 +36,39 @@ pub struct Delivery {
     fund_by: Option<Timestamp>,
 }
 
+impl Delivery {
+    fn new(id: Id, stored: domain::Delivery) -> Self {
+        let terms = stored.terms.unwrap_or_default();
+        Self {
+            id,
+            status: stored.status.ok(),
+            is_deleted: stored.is_deleted.ok(),
+            customers: stored.people.customers,
+            drivers: stored.people.drivers,
+            tracking_number: stored.tracking_number,
+            has_proof_of_delivery: stored.has_proof_of_delivery,
+            escrow_amount: terms.amount.map(|amount| amount.to_string()),
+            escrow_asset: terms.asset.map(|asset| asset.to_string()),
+            fund_by: stored.fund_by.ok().flatten(),
+        }
+    }
+}
+
 #[derive(Serialize, ToSchema)]
 pub struct DeliveryData {
     delivery: Delivery,
 }
 
 /// Read what matters of a delivery
-#[utoipa::path(get, path = "/api/v1/admin/deliveries/{id}", tag = "admin", operation_id = "getDelivery",
-    params(("id" = String, Path, pattern = r"^\s*[0-9a-fA-F]{24}\s*$", example = "507f191e810c19729de860ea")),
+#[utoipa::path(
+    get,
+    path = "/api/v1/admin/deliveries/{id}",
+    tag = "admin",
+    operation_id = "getDelivery",
+    params(
+        ("id" = String, Path, pattern = r"^\s*[0-9a-fA-F]{24}\s*$",
+            example = "507f191e810c19729de860ea")
+    ),
     responses((status = 200, description = "The delivery", body = Success<DeliveryData>)),
 )]
 pub async fn delivery(
@@ -56,22 +81,11 @@ pub async fn delivery(
     let id = id
         .parse()
         .map_err(|_| Error::invalid("Invalid delivery id format"))?;
-    let found = app.admin.delivery(&call, id).await?;
-    let terms = found.terms.unwrap_or_default();
-    let delivery = Delivery {
-        id,
-        status: found.status.ok(),
-        is_deleted: found.is_deleted.ok(),
-        customers: found.people.customers,
-        drivers: found.people.drivers,
-        tracking_number: found.tracking_number,
-        has_proof_of_delivery: found.has_proof_of_delivery,
-        escrow_amount: terms.amount.map(|it| it.to_string()),
-        escrow_asset: terms.asset.map(|it| it.to_string()),
-        fund_by: found.fund_by.ok().flatten(),
+
+    let stored = app.admin.delivery(&call, id).await?;
+
+    let data = DeliveryData {
+        delivery: Delivery::new(id, stored),
     };
-    Ok(Success::new(
-        "Delivery retrieved successfully",
-        DeliveryData { delivery },
-    ))
+    Ok(Success::new("Delivery retrieved successfully", data))
 }

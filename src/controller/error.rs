@@ -69,47 +69,47 @@ impl ApiError {
 
     /// Logs the failure if it needs that, and writes its reply.
     pub fn render(self, request_id: &str, route: &str) -> Response {
-        match (self.cause, self.code) {
-            // A line for each would only add to the load; the metrics count them.
-            (_, ErrorCode::Overloaded) => {}
-            (Some(cause), ErrorCode::Unauthenticated) => {
-                warn!(
-                    request_id,
-                    trace_id = trace_id(),
-                    route,
-                    cause,
-                    "No valid token"
-                )
-            }
-            (Some(cause), code) if code.is_server_error() => {
-                error!(
-                    request_id,
-                    trace_id = trace_id(),
-                    route,
-                    code = code.name(),
-                    cause,
-                    "Failed"
-                )
-            }
-            _ => {}
-        }
-        let mut response = (
-            status_of(self.code),
-            Json(ErrorReply::new(self.code, &self.message, request_id)),
-        )
-            .into_response();
+        self.log(request_id, route);
+
+        let reply = ErrorReply::new(self.code, &self.message, request_id);
+        let mut response = (status_of(self.code), Json(reply)).into_response();
+
+        let headers = response.headers_mut();
         if let Some(wait) = self.retry_after {
             let whole_seconds = wait.as_secs() + u64::from(wait.subsec_nanos() > 0);
-            response
-                .headers_mut()
-                .insert(header::RETRY_AFTER, whole_seconds.max(1).into());
+            headers.insert(header::RETRY_AFTER, whole_seconds.max(1).into());
         }
         if self.code == ErrorCode::Unauthenticated {
-            response
-                .headers_mut()
-                .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+            headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
         response
+    }
+
+    fn log(&self, request_id: &str, route: &str) {
+        let Some(cause) = &self.cause else {
+            return;
+        };
+
+        match self.code {
+            // A line for each would only add to the load; the metrics count them.
+            ErrorCode::Overloaded => {}
+            ErrorCode::Unauthenticated => warn!(
+                request_id,
+                trace_id = trace_id(),
+                route,
+                cause,
+                "No valid token"
+            ),
+            code if code.is_server_error() => error!(
+                request_id,
+                trace_id = trace_id(),
+                route,
+                code = code.name(),
+                cause,
+                "Failed"
+            ),
+            _ => {}
+        }
     }
 }
 
@@ -120,6 +120,7 @@ impl From<Error> for ApiError {
             Error::Rejected(_) => None,
             _ => retry_after(error.code()),
         };
+
         Self {
             code: error.code(),
             message: error.to_string(),

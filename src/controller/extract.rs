@@ -1,4 +1,4 @@
-//! What every API handler starts from: a verified token, and then an in-flight permit.
+//! What every API handler starts from: a verified token, and then a permit.
 
 use std::sync::Arc;
 
@@ -35,7 +35,8 @@ pub struct Authenticated {
 }
 
 impl Authenticated {
-    /// Begins a request about one escrow. Read any body first, or a slow sender would hold the slot.
+    /// Begins a request about one escrow. Read any body first, or a slow sender would hold the
+    /// slot.
     pub async fn take_slot(self, app: &App) -> Result<Call, ApiError> {
         let permit = app.admission.permit_with_slot(self.deadline).await?;
         Ok(self.into_call(permit))
@@ -67,50 +68,44 @@ impl FromRequestParts<App> for Authenticated {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, ApiError> {
-        let Some(RequestContext {
-            request_id,
-            deadline,
-        }) = parts.extensions.remove()
-        else {
-            return Err(ApiError::new(
-                ErrorCode::InternalError,
-                "The request has no deadline",
-            ));
+        let Some(context) = parts.extensions.remove::<RequestContext>() else {
+            let message = "The request has no deadline";
+            return Err(ApiError::new(ErrorCode::InternalError, message));
         };
-        if let Some(sign) = app
-            .access
-            .is_unguarded
-            .then(|| locality::sign_of_elsewhere(parts))
-            .flatten()
+
+        if app.access.is_unguarded
+            && let Some(sign) = locality::sign_of_elsewhere(parts)
         {
             let message = format!(
-                "JWT_SECRET is unset or a sample, so only requests made on this machine are served, and {sign}"
+                "JWT_SECRET is unset or a sample, so only requests made on this machine are \
+                 served, and {sign}"
             );
             return Err(ApiError::new(ErrorCode::Forbidden, message));
         }
-        let claimed = app.access.identify(bearer_token(parts));
-        let claimed = claimed
+
+        let claimed = app
+            .access
+            .identify(bearer_token(parts))
             .map_err(|error| ApiError::new(ErrorCode::Unauthenticated, error.to_string()))?;
         if let Some(OnAuthenticated(notify)) = parts.extensions.get() {
             notify();
         }
+
         Ok(Self {
             claimed,
-            request_id,
-            deadline,
+            request_id: context.request_id,
+            deadline: context.deadline,
         })
     }
 }
 
-/// A request without a body can take its permit at once.
+/// A request without a body can take its slot at once.
 impl FromRequestParts<App> for Call {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, ApiError> {
-        Authenticated::from_request_parts(parts, app)
-            .await?
-            .take_slot(app)
-            .await
+        let caller = Authenticated::from_request_parts(parts, app).await?;
+        caller.take_slot(app).await
     }
 }
 
@@ -121,10 +116,8 @@ impl FromRequestParts<App> for Admin {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, ApiError> {
-        Authenticated::from_request_parts(parts, app)
-            .await?
-            .into_admin(app)
-            .await
+        let caller = Authenticated::from_request_parts(parts, app).await?;
+        caller.into_admin(app).await
     }
 }
 
@@ -135,9 +128,9 @@ impl FromRequestParts<App> for BookReader {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, ApiError> {
-        let call = Authenticated::from_request_parts(parts, app)
-            .await?
-            .begin(app)?;
+        let caller = Authenticated::from_request_parts(parts, app).await?;
+        let call = caller.begin(app)?;
+
         let reader = app.access.admit(&call).await?;
         reader.may_read_books().map_err(Error::from)?;
         Ok(Self(call, reader))
@@ -145,13 +138,14 @@ impl FromRequestParts<App> for BookReader {
 }
 
 fn bearer_token(parts: &Parts) -> Option<&str> {
-    let (scheme, token) = parts
-        .headers
-        .get(header::AUTHORIZATION)?
-        .to_str()
-        .ok()?
-        .split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+    let authorization = parts.headers.get(header::AUTHORIZATION)?.to_str().ok()?;
+    let (scheme, token) = authorization.split_once(' ')?;
+
+    if scheme.eq_ignore_ascii_case("bearer") {
+        Some(token.trim())
+    } else {
+        None
+    }
 }
 
 /// A route's one parameter, without spaces around it.

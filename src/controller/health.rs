@@ -1,4 +1,4 @@
-//! `/health`, `/health/ready`, `/health/live` and `/metrics`. None needs a token or an in-flight permit.
+//! `/health`, `/health/ready`, `/health/live` and `/metrics`. None needs a token or a permit.
 
 use std::sync::Arc;
 
@@ -30,6 +30,16 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 enum Link {
     Connected,
     Disconnected,
+}
+
+impl Link {
+    fn new(is_up: bool) -> Self {
+        if is_up {
+            Self::Connected
+        } else {
+            Self::Disconnected
+        }
+    }
 }
 
 #[skip_serializing_none]
@@ -89,48 +99,46 @@ pub async fn health(
     Extension(context): Extension<RequestContext>,
 ) -> Response {
     let health = app.health.status();
-    let link = |is_up| {
-        if is_up {
-            Link::Connected
-        } else {
-            Link::Disconnected
-        }
-    };
-    let nodes: Vec<_> = health
-        .redis_nodes
-        .into_iter()
-        .map(|(address, state)| NodeReply { address, state })
-        .collect();
-    let reply = Json(HealthReply {
-        status: if health.failure.is_none() {
-            "success"
-        } else {
-            "error"
-        },
-        success: health.failure.is_none(),
-        message: if health.failure.is_none() {
-            RUNNING
-        } else {
-            "SwiftChain-Backend cannot release escrows now"
-        },
+
+    let mut reply = HealthReply {
+        status: "success",
+        success: true,
+        message: RUNNING,
         timestamp: Timestamp::now(),
         uptime: health.uptime.as_secs(),
-        mongodb: link(health.mongodb_is_up),
+        mongodb: Link::new(health.mongodb_is_up),
         redis: health.redis,
-        redis_nodes: (nodes.len() > 1).then_some(nodes),
-        stellar: health.chain_is_up.map(link),
+        redis_nodes: redlock_nodes(health.redis_nodes),
+        stellar: health.chain_is_up.map(Link::new),
         code: health.failure,
-        request_id: health.failure.map(|_| context.request_id),
-    });
-    match health.failure {
-        None => reply.into_response(),
-        Some(_) => (
-            StatusCode::SERVICE_UNAVAILABLE,
-            [(header::RETRY_AFTER, "1")],
-            reply,
-        )
-            .into_response(),
+        request_id: None,
+    };
+    if health.failure.is_none() {
+        return Json(reply).into_response();
     }
+
+    reply.status = "error";
+    reply.success = false;
+    reply.message = "SwiftChain-Backend cannot release escrows now";
+    reply.request_id = Some(context.request_id);
+    unavailable(reply)
+}
+
+/// A single node is not listed, because `redis` already shows its state.
+fn redlock_nodes(nodes: Vec<(String, RedisState)>) -> Option<Vec<NodeReply>> {
+    if nodes.len() <= 1 {
+        return None;
+    }
+
+    let replies = nodes
+        .into_iter()
+        .map(|(address, state)| NodeReply { address, state });
+    Some(replies.collect())
+}
+
+fn unavailable(reply: impl Serialize) -> Response {
+    let headers = [(header::RETRY_AFTER, "1")];
+    (StatusCode::SERVICE_UNAVAILABLE, headers, Json(reply)).into_response()
 }
 
 /// Should this instance get traffic?
@@ -147,30 +155,28 @@ pub async fn ready(
     let Some(code) = app.health.why_not_ready() else {
         return live().await.into_response();
     };
+
     let message = if code == ErrorCode::Overloaded {
         "This instance is shutting down"
     } else {
         "This instance cannot read MongoDB"
     };
-    let reply = NotReadyReply {
+
+    unavailable(NotReadyReply {
         status: "error",
         success: false,
         message,
         code,
         request_id: context.request_id,
-    };
-    (
-        StatusCode::SERVICE_UNAVAILABLE,
-        [(header::RETRY_AFTER, "1")],
-        Json(reply),
-    )
-        .into_response()
+    })
 }
 
 /// Is the process alive?
 ///
 /// Says nothing of MongoDB or Redis, so that an orchestrator does not restart it over their outage.
-#[utoipa::path(get, path = "/health/live", tag = "status", responses((status = 200, description = "Yes", body = LiveReply)))]
+#[utoipa::path(get, path = "/health/live", tag = "status", responses(
+    (status = 200, description = "Yes", body = LiveReply),
+))]
 pub async fn live() -> Json<LiveReply> {
     Json(LiveReply {
         status: "success",
@@ -180,8 +186,14 @@ pub async fn live() -> Json<LiveReply> {
 }
 
 /// Metrics for Prometheus
-#[utoipa::path(get, path = "/metrics", tag = "status",
-    responses((status = 200, description = "OpenMetrics text", body = String, content_type = "application/openmetrics-text")),
+#[utoipa::path(
+    get,
+    path = "/metrics",
+    tag = "status",
+    responses(
+        (status = 200, description = "OpenMetrics text", body = String,
+            content_type = "application/openmetrics-text")
+    ),
 )]
 pub async fn metrics(
     State(app): State<App>,
@@ -193,5 +205,6 @@ pub async fn metrics(
         .health
         .scrape()
         .map_err(|_| ApiError::new(ErrorCode::InternalError, "The metrics cannot be rendered"))?;
+
     Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], page).into_response())
 }

@@ -47,12 +47,10 @@ pub struct ListParams {
 
 impl ListParams {
     pub fn into_filter(self) -> Result<EscrowFilter, Error> {
+        let invalid_status = format!("status must be one of: {}", domain::State::NAMES);
+
         Ok(EscrowFilter {
-            state: given(
-                self.status,
-                &format!("status must be one of: {}", domain::State::NAMES),
-                domain::State::known,
-            )?,
+            state: given(self.status, &invalid_status, domain::State::known)?,
             hash: query::transaction_hash(self.transaction_hash)?,
             contract_id: query::text(self.contract_id),
             asset: query::asset(self.asset)?,
@@ -79,7 +77,12 @@ pub struct EscrowPage {
 /// List escrows
 ///
 /// `admin`, `service` and `finance` see all of them. Anyone else sees those of which they are a customer or the driver.
-#[utoipa::path(get, path = "/api/v1/escrows", tag = "escrow", operation_id = "listEscrows", params(ListParams),
+#[utoipa::path(
+    get,
+    path = "/api/v1/escrows",
+    tag = "escrow",
+    operation_id = "listEscrows",
+    params(ListParams),
     responses((status = 200, description = "One page", body = Success<EscrowPage>)),
 )]
 pub async fn list(
@@ -89,18 +92,20 @@ pub async fn list(
 ) -> Result<Success<EscrowPage>, ApiError> {
     let call = caller.begin(&app)?;
     let caller = app.access.admit(&call).await?;
+
     let mut params = query::accept(params)?;
-    let (cursor, limit) = (
-        query::cursor(params.cursor.take())?,
-        query::page_size(params.limit.take())?,
-    );
+    let cursor = query::cursor(params.cursor.take())?;
+    let limit = query::page_size(params.limit.take())?;
+    let filter = params.into_filter()?;
+
     let mut page = app
         .reads
-        .list(&call, &caller, params.into_filter()?, cursor, limit)
+        .list(&call, &caller, filter, cursor, limit)
         .await?;
     app.reads
         .explain_corrections(&caller, &mut page.escrows, call.deadline)
         .await?;
+
     let page = EscrowPage {
         escrows: page.escrows.into_iter().map(Escrow::from).collect(),
         unreadable: page.unreadable.len(),

@@ -20,17 +20,25 @@ use super::{
 };
 use crate::domain::{ErrorCode, Role};
 
+const EXAMPLE_REQUEST_ID: &str = "0b1e2c52-7d3a-4f0e-9a51-6f4c1f0d8e77";
+
 #[derive(utoipa::OpenApi)]
 #[openapi(
-    info(title = "escrow-release", description = "Releases a delivery's escrowed payment exactly once.\n\n\
-        If `JWT_SECRET` is set, make a token with `escrow-release token --role admin --user YOUR_NAME`, \
-        and paste it under Authorize."),
+    info(
+        title = "escrow-release",
+        description = "Releases a delivery's escrowed payment exactly once.\n\n\
+            If `JWT_SECRET` is set, make a token with \
+            `escrow-release token --role admin --user YOUR_NAME`, and paste it under Authorize."
+    ),
     servers((url = ".", description = "Where this description is served")),
     components(schemas(ErrorReply, Role)),
     tags(
-        (name = "escrow", description = "Any request may be repeated safely. A failure with `Retry-After` is worth repeating."),
+        (name = "escrow",
+            description = "Any request may be repeated safely. \
+                A failure with `Retry-After` is worth repeating."),
         (name = "events", description = "Every change, as a feed and as webhooks."),
-        (name = "admin", description = "For the role `admin`. `finance` may read all but the locks."),
+        (name = "admin",
+            description = "For the role `admin`. `finance` may read all but the locks."),
         (name = "status", description = "No token needed."),
     ),
 )]
@@ -43,25 +51,20 @@ pub fn outline() -> OpenApi {
 }
 
 pub fn complete(mut api: OpenApi) -> OpenApi {
-    let bearer = SecurityScheme::Http(
-        Http::builder()
-            .scheme(HttpAuthScheme::Bearer)
-            .bearer_format("JWT")
-            .build(),
-    );
-    api.components
-        .get_or_insert_default()
-        .add_security_scheme("token", bearer);
-    for (path, item) in api
-        .paths
-        .paths
-        .iter_mut()
-        .filter(|(path, _)| path.starts_with("/api/"))
-    {
-        for operation in [&mut item.get, &mut item.post, &mut item.delete]
-            .into_iter()
-            .flatten()
-        {
+    let bearer = Http::builder()
+        .scheme(HttpAuthScheme::Bearer)
+        .bearer_format("JWT")
+        .build();
+    let components = api.components.get_or_insert_default();
+    components.add_security_scheme("token", SecurityScheme::Http(bearer));
+
+    for (path, item) in &mut api.paths.paths {
+        if !path.starts_with("/api/") {
+            continue;
+        }
+
+        let operations = [&mut item.get, &mut item.post, &mut item.delete];
+        for operation in operations.into_iter().flatten() {
             operation.security = Some(vec![SecurityRequirement::new::<_, _, &str>("token", [])]);
             add_failures(path, operation);
         }
@@ -77,24 +80,23 @@ fn add_failures(path: &str, operation: &mut Operation) {
             by_status.entry(status).or_default().push(code);
         }
     }
-    let responses = by_status
-        .into_iter()
-        .map(|(status, codes)| (status.to_string(), failure(&codes).into()));
-    operation.responses.responses.extend(responses);
+
+    let responses = &mut operation.responses.responses;
+    for (status, codes) in by_status {
+        responses.insert(status.to_string(), failure(&codes).into());
+    }
 }
 
 fn failure(codes: &[ErrorCode]) -> Response {
-    let examples = codes.iter().map(|code| {
-        let reply = ErrorReply::new(
-            *code,
-            describe(*code).2,
-            "0b1e2c52-7d3a-4f0e-9a51-6f4c1f0d8e77",
-        );
+    let examples = codes.iter().map(|&code| {
+        let (_, _, message) = describe(code);
+        let reply = ErrorReply::new(code, message, EXAMPLE_REQUEST_ID);
         (code.name(), ExampleBuilder::new().value(Some(json!(reply))))
     });
     let content = ContentBuilder::new()
         .schema(Some(Ref::from_schema_name("ErrorReply")))
         .examples_from_iter(examples);
+
     let names: Vec<String> = codes
         .iter()
         .map(|code| format!("`{}`", code.name()))
@@ -102,6 +104,7 @@ fn failure(codes: &[ErrorCode]) -> Response {
     let mut response = ResponseBuilder::new()
         .description(names.join(", "))
         .content("application/json", content.build());
+
     if codes.iter().any(|code| retry_after(*code).is_some()) {
         let header =
             HeaderBuilder::new().description(Some("Seconds to wait, when repeating may help"));

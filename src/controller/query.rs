@@ -19,9 +19,12 @@ pub type Params<T> = Result<Query<T>, QueryRejection>;
 pub struct NoParams {}
 
 pub fn asset(param: Option<String>) -> Result<Option<Asset>, Error> {
-    text(param)
-        .map(|text| Asset::requested(&text, None).map_err(Error::invalid))
-        .transpose()
+    let Some(text) = text(param) else {
+        return Ok(None);
+    };
+
+    let asset = Asset::requested(&text, None).map_err(Error::invalid)?;
+    Ok(Some(asset))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -34,17 +37,20 @@ pub struct ChangeParams {
 }
 
 pub fn is_dry_run(params: Params<ChangeParams>) -> Result<bool, Error> {
-    match accept(params)?.dry_run {
-        None => Ok(false),
-        // A bare `?dryRun` must not be taken for the real thing.
-        text => Ok(flag("dryRun", text)?.unwrap_or(true)),
+    let dry_run = accept(params)?.dry_run;
+    if dry_run.is_none() {
+        return Ok(false);
     }
+
+    // A bare `?dryRun` means true, so that it never makes a real change.
+    Ok(flag("dryRun", dry_run)?.unwrap_or(true))
 }
 
 pub fn accept<T>(params: Params<T>) -> Result<T, Error> {
-    params
-        .map(|Query(params)| params)
-        .map_err(|rejection| Error::invalid(rejection.body_text()))
+    match params {
+        Ok(Query(params)) => Ok(params),
+        Err(rejection) => Err(Error::invalid(rejection.body_text())),
+    }
 }
 
 /// `invalid` is the message for a value that `parse` does not take.
@@ -53,12 +59,13 @@ pub fn given<T>(
     invalid: &str,
     parse: impl FnOnce(&str) -> Option<T>,
 ) -> Result<Option<T>, Error> {
-    let text = param
-        .as_deref()
-        .map(str::trim)
-        .filter(|text| !text.is_empty());
-    text.map(|text| parse(text).ok_or_else(|| Error::invalid(invalid)))
-        .transpose()
+    let text = param.as_deref().unwrap_or_default().trim();
+    if text.is_empty() {
+        return Ok(None);
+    }
+
+    let value = parse(text).ok_or_else(|| Error::invalid(invalid))?;
+    Ok(Some(value))
 }
 
 pub fn text(param: Option<String>) -> Option<String> {
@@ -68,9 +75,8 @@ pub fn text(param: Option<String>) -> Option<String> {
 }
 
 pub fn flag(name: &str, param: Option<String>) -> Result<Option<bool>, Error> {
-    given(param, &format!("{name} must be true or false"), |text| {
-        text.to_lowercase().parse().ok()
-    })
+    let invalid = format!("{name} must be true or false");
+    given(param, &invalid, |text| text.to_lowercase().parse().ok())
 }
 
 pub fn parties(user_id: Option<String>, driver_id: Option<String>) -> Parties {
@@ -82,45 +88,39 @@ pub fn parties(user_id: Option<String>, driver_id: Option<String>) -> Parties {
 }
 
 pub fn page_size(limit: Option<String>) -> Result<u16, Error> {
-    let in_range = |text: &str| {
-        text.parse()
-            .ok()
-            .filter(|size| (1..=MAX_PAGE_SIZE).contains(size))
-    };
-    let size = given(
-        limit,
-        &format!("limit must be a whole number from 1 to {MAX_PAGE_SIZE}"),
-        in_range,
-    )?;
-    Ok(size.unwrap_or(DEFAULT_PAGE_SIZE))
-}
+    let invalid = format!("limit must be a whole number from 1 to {MAX_PAGE_SIZE}");
 
-pub fn cursor<T: std::str::FromStr>(cursor: Option<String>) -> Result<Option<T>, Error> {
-    given(
-        cursor,
-        "cursor must be a nextCursor from an earlier page",
-        |text| text.parse().ok(),
-    )
-}
-
-pub fn period(from: Option<String>, to: Option<String>) -> Result<Period, Error> {
-    let time = |name: &str, param| {
-        given(
-            param,
-            &format!("{name} must be a date or an RFC 3339 time, such as 2026-01-15"),
-            Timestamp::parse_bound,
-        )
-    };
-    match (time("from", from)?, time("to", to)?) {
-        (Some(from), Some(to)) if from > to => Err(Error::invalid("from must not be after to")),
-        (from, to) => Ok(Period { from, to }),
+    match given(limit, &invalid, |text| text.parse().ok())? {
+        None => Ok(DEFAULT_PAGE_SIZE),
+        Some(size @ 1..=MAX_PAGE_SIZE) => Ok(size),
+        Some(_) => Err(Error::invalid(invalid)),
     }
 }
 
+pub fn cursor<T: std::str::FromStr>(cursor: Option<String>) -> Result<Option<T>, Error> {
+    let invalid = "cursor must be a nextCursor from an earlier page";
+    given(cursor, invalid, |text| text.parse().ok())
+}
+
+pub fn period(from: Option<String>, to: Option<String>) -> Result<Period, Error> {
+    let from = period_bound("from", from)?;
+    let to = period_bound("to", to)?;
+
+    if let Some(from) = from
+        && let Some(to) = to
+        && from > to
+    {
+        return Err(Error::invalid("from must not be after to"));
+    }
+    Ok(Period { from, to })
+}
+
+fn period_bound(name: &str, param: Option<String>) -> Result<Option<Timestamp>, Error> {
+    let invalid = format!("{name} must be a date or an RFC 3339 time, such as 2026-01-15");
+    given(param, &invalid, Timestamp::parse_bound)
+}
+
 pub fn transaction_hash(hash: Option<String>) -> Result<Option<TxHash>, Error> {
-    given(
-        hash,
-        "transactionHash must be 1 to 256 printable ASCII characters without spaces",
-        TxHash::parse,
-    )
+    let invalid = "transactionHash must be 1 to 256 printable ASCII characters without spaces";
+    given(hash, invalid, TxHash::parse)
 }

@@ -17,6 +17,12 @@ pub struct AnonymousConnections {
     limit: usize,
 }
 
+#[derive(PartialEq)]
+pub enum Eviction {
+    ClosedOldest,
+    NoneToClose,
+}
+
 impl AnonymousConnections {
     pub fn up_to(limit: usize) -> Self {
         Self {
@@ -25,23 +31,28 @@ impl AnonymousConnections {
         }
     }
 
-    /// Returns whether there was a connection to close.
-    pub fn evict_oldest(&self) -> bool {
-        self.lock()
-            .pop_first()
-            .inspect(|(_, oldest)| oldest.cancel())
-            .is_some()
+    pub fn evict_oldest(&self) -> Eviction {
+        let mut all = self.lock();
+        let Some((_, oldest)) = all.pop_first() else {
+            return Eviction::NoneToClose;
+        };
+
+        oldest.cancel();
+        Eviction::ClosedOldest
     }
 
     /// `number` must be higher for each later connection.
     pub fn add(&self, number: u64) -> Peer {
-        let (evicted, mut all) = (CancellationToken::new(), self.lock());
+        let evicted = CancellationToken::new();
+
+        let mut all = self.lock();
         if all.len() >= self.limit
             && let Some((_, oldest)) = all.pop_first()
         {
             oldest.cancel();
         }
         all.insert(number, evicted.clone());
+
         Peer {
             number,
             anonymous: self.clone(),

@@ -47,26 +47,34 @@ pub async fn wrap(State(settings): State<Settings>, request: Request, next: Next
     } else {
         Span::none()
     };
+
     let response = answer(settings, route, request, next)
         .instrument(span.clone())
         .await;
-    span.record(
-        "http.response.status_code",
-        i64::from(response.status().as_u16()),
-    );
-    if response.status().is_server_error() {
-        span.record("otel.status_code", "error")
-            .record("error.type", response.status().as_str());
+
+    let status = response.status();
+    span.record("http.response.status_code", i64::from(status.as_u16()));
+    if status.is_server_error() {
+        span.record("otel.status_code", "error");
+        span.record("error.type", status.as_str());
     }
     response
 }
 
 /// Its names are those of OpenTelemetry's conventions for HTTP servers.
 fn span(request: &Request, route: &str) -> Span {
-    let (method, headers) = (request.method().as_str(), request.headers());
+    let method = request.method().as_str();
     let is_known = KNOWN_METHODS.contains(&method);
+    let version = match request.version() {
+        Version::HTTP_10 => "1.0",
+        _ => "1.1",
+    };
+
+    // Closures, so that nothing is parsed while the span is disabled.
+    let headers = request.headers();
     let text = |name| headers.get(name)?.to_str().ok();
     let host = || text("host")?.parse::<Authority>().ok();
+
     let span = info_span!(
         "request",
         otel.name = format!("{} {route}", if is_known { method } else { "HTTP" }),
@@ -77,9 +85,9 @@ fn span(request: &Request, route: &str) -> Span {
         http.request.method_original = (!is_known).then_some(method),
         http.route = route,
         http.response.status_code = Empty,
-        network.protocol.version = if request.version() == Version::HTTP_10 { "1.0" } else { "1.1" },
-        server.address = host().map(|it| it.host().to_owned()),
-        server.port = host().and_then(|it| it.port_u16()).map(i64::from),
+        network.protocol.version = version,
+        server.address = host().map(|host| host.host().to_owned()),
+        server.port = host().and_then(|host| host.port_u16()).map(i64::from),
         url.path = request.uri().path(),
         url.query = request.uri().query(),
         url.scheme = "http",
@@ -89,66 +97,47 @@ fn span(request: &Request, route: &str) -> Span {
     if span.is_disabled() {
         return span;
     }
-    TraceContext::from_headers(
-        text("traceparent"),
-        headers
-            .get_all("tracestate")
-            .iter()
-            .flat_map(HeaderValue::to_str),
-    )
-    .adopt(span)
+
+    let trace_state = headers
+        .get_all("tracestate")
+        .iter()
+        .flat_map(HeaderValue::to_str);
+    TraceContext::from_headers(text("traceparent"), trace_state).adopt(span)
 }
 
 async fn answer(settings: Settings, route: String, mut request: Request, next: Next) -> Response {
     let began = Instant::now();
     let after = |share| began + settings.request_timeout.mul_f64(share);
-    let sent_id = request
-        .headers()
-        .get(REQUEST_ID)
-        .and_then(|id| id.to_str().ok())
-        .filter(|id| is_word(id));
-    let request_id = sent_id.map_or_else(|| Uuid::new_v4().to_string(), str::to_owned);
+
+    let request_id = request_id(&request);
     Span::current().record("request_id", &request_id);
-    let only_reads = request.method() == Method::GET;
     request.extensions_mut().insert(RequestContext {
         request_id: request_id.clone(),
         deadline: after(WORK_SHARE),
     });
 
+    let only_reads = request.method() == Method::GET;
     let extra_time = books::extra_time(request.method(), &route)
         .or(events::extra_time(&route))
         .unwrap_or_default();
 
     // Hyper drops this future when the client hangs up, and the guard then counts it.
-    let hang_up = scopeguard::guard(&settings.metrics.hang_ups, |count| _ = count.inc());
+    let hang_up = scopeguard::guard(&settings.metrics.hang_ups, |hang_ups| {
+        hang_ups.inc();
+    });
     let mut response = timeout_at(after(ANSWER_SHARE) + extra_time, next.run(request))
         .await
-        .unwrap_or_else(|_| {
-            let cause = "the request ran out of time".to_owned();
-            ApiError::from(if only_reads {
-                Error::Database(cause)
-            } else {
-                Error::OutcomeUnknown(cause)
-            })
-            .into_response()
-        });
+        .unwrap_or_else(|_| out_of_time(only_reads));
     ScopeGuard::into_inner(hang_up);
-    match response.extensions_mut().remove::<ApiError>() {
-        Some(error) => response = error.render(&request_id, &route),
-        // The API viewer answers 404 without a body.
-        None if response.status() == StatusCode::NOT_FOUND => {
-            response = not_found().await.render(&request_id, &route)
-        }
-        None => {}
-    }
 
-    let headers = response.headers_mut();
-    headers.extend(HeaderValue::try_from(request_id).map(|id| (REQUEST_ID, id)));
-    headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    headers.insert(
-        header::X_CONTENT_TYPE_OPTIONS,
-        HeaderValue::from_static("nosniff"),
-    );
+    if let Some(error) = response.extensions_mut().remove::<ApiError>() {
+        response = error.render(&request_id, &route);
+    } else if response.status() == StatusCode::NOT_FOUND {
+        // The API viewer answers 404 without a body.
+        response = not_found().await.render(&request_id, &route);
+    }
+    add_common_headers(&mut response, request_id);
+
     let labels = [
         ("route", route),
         ("status", response.status().as_str().to_owned()),
@@ -159,4 +148,35 @@ async fn answer(settings: Settings, route: String, mut request: Request, next: N
         .get_or_create(&labels)
         .observe(began.elapsed().as_secs_f64());
     response
+}
+
+/// The id that the client sent, if it is usable, or else a new one.
+fn request_id(request: &Request) -> String {
+    match request.headers().get(REQUEST_ID).map(HeaderValue::to_str) {
+        Some(Ok(sent)) if is_word(sent) => sent.to_owned(),
+        _ => Uuid::new_v4().to_string(),
+    }
+}
+
+/// A read has changed nothing, but any other request may have been committed.
+fn out_of_time(only_reads: bool) -> Response {
+    let cause = "the request ran out of time".to_owned();
+    let error = if only_reads {
+        Error::Database(cause)
+    } else {
+        Error::OutcomeUnknown(cause)
+    };
+    ApiError::from(error).into_response()
+}
+
+fn add_common_headers(response: &mut Response, request_id: String) {
+    let headers = response.headers_mut();
+    if let Ok(request_id) = HeaderValue::try_from(request_id) {
+        headers.insert(REQUEST_ID, request_id);
+    }
+    headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    headers.insert(
+        header::X_CONTENT_TYPE_OPTIONS,
+        HeaderValue::from_static("nosniff"),
+    );
 }

@@ -11,6 +11,10 @@ use crate::{controller::escrow::REPLAYED, features::chain::PREFERENCE_APPLIED};
 const PREFLIGHT_MAX_AGE: Duration = Duration::from_secs(600);
 
 pub fn layer(origins: &[String]) -> Option<CorsLayer> {
+    if origins.is_empty() {
+        return None;
+    }
+
     let layer = CorsLayer::new()
         .allow_methods([Method::GET, Method::POST, Method::DELETE])
         .allow_headers(AllowHeaders::mirror_request())
@@ -22,9 +26,8 @@ pub fn layer(origins: &[String]) -> Option<CorsLayer> {
             REQUEST_ID,
         ])
         .max_age(PREFLIGHT_MAX_AGE);
-    if origins.is_empty() {
-        None
-    } else if origins.iter().any(|origin| origin == "*") {
+
+    if origins.iter().any(|origin| origin == "*") {
         Some(layer.allow_origin(AllowOrigin::any()))
     } else {
         // Cookies mean nothing here, but a front end that always sends them must not be blocked.

@@ -1,5 +1,6 @@
-//! Two limits on the wait for a request: a long one while the connection is idle, and a short one once
-//! headers have begun to arrive. Hyper has a single time-out for both, which runs on this timer.
+//! Two limits on the wait for a request: a long one while the connection is idle, and a short one
+//! once headers have begun to arrive. Hyper has a single time-out for both, which runs on this
+//! timer.
 
 use std::{
     pin::Pin,
@@ -58,15 +59,15 @@ impl Future for Wait {
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
-        if self
-            .idle_at
-            .is_some_and(|count| count != self.timer.bytes_read())
+        if let Some(idle_at) = self.idle_at
+            && idle_at != self.timer.bytes_read()
         {
+            // Headers have begun to arrive, so the short limit takes over.
+            let deadline = tokio::time::Instant::now() + HEADER_TIMEOUT;
             self.idle_at = None;
-            self.sleep
-                .as_mut()
-                .reset(tokio::time::Instant::now() + HEADER_TIMEOUT);
+            self.sleep.as_mut().reset(deadline);
         }
+
         self.sleep.as_mut().poll(context)
     }
 }

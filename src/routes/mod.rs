@@ -81,19 +81,20 @@ fn core_routes() -> OpenApiRouter<App> {
 fn api(features: Option<&Features>) -> OpenApiRouter<App> {
     let metrics = OpenApiRouter::new().routes(routes!(health::metrics));
 
+    let gauges = features.map(|features| &features.gauges);
+    let chain = features.map(|features| &features.chain);
+    let corrections = features.map(|features| &features.corrections);
+    let books = features.map(|features| &features.books);
+    let feed = features.map(|features| &features.feed);
+    let webhooks = features.map(|features| &features.webhooks);
+
     core_routes()
-        .merge(served_by(metrics, features.map(|all| &all.gauges)))
-        .merge(served_by(chain::routes(), features.map(|all| &all.chain)))
-        .merge(served_by(
-            corrections::routes(),
-            features.map(|all| &all.corrections),
-        ))
-        .merge(served_by(books::routes(), features.map(|all| &all.books)))
-        .merge(served_by(events::routes(), features.map(|all| &all.feed)))
-        .merge(served_by(
-            webhooks::routes(),
-            features.map(|all| &all.webhooks),
-        ))
+        .merge(served_by(metrics, gauges))
+        .merge(served_by(chain::routes(), chain))
+        .merge(served_by(corrections::routes(), corrections))
+        .merge(served_by(books::routes(), books))
+        .merge(served_by(events::routes(), feed))
+        .merge(served_by(webhooks::routes(), webhooks))
 }
 
 /// Hands a feature's handlers their service.
@@ -118,6 +119,10 @@ pub fn router(app: App, features: &Features, config: &HttpConfig) -> Router {
     };
     // An unknown encoding passes through, so that the handler can refuse it in JSON.
     let inflate = RequestDecompressionLayer::new().pass_through_unaccepted(true);
+    let catch_panic = CatchPanicLayer::custom(|_| {
+        ApiError::new(ErrorCode::InternalError, "Internal error").into_response()
+    });
+
     let (api, outline) = api(Some(features)).split_for_parts();
     let routes = api
         .route_layer((middleware::map_request(before_inflating), inflate))
@@ -127,15 +132,15 @@ pub fn router(app: App, features: &Features, config: &HttpConfig) -> Router {
         .method_not_allowed_fallback(wrong_method)
         .layer((
             middleware::from_fn_with_state(settings, context::wrap),
-            CatchPanicLayer::custom(|_| {
-                ApiError::new(ErrorCode::InternalError, "Internal error").into_response()
-            }),
+            catch_panic,
         ))
         .with_state(app);
+
     // As in Express, a slash at the end makes no difference.
     let routes = routes
         .clone()
         .fallback_service(NormalizePath::trim_trailing_slash(routes));
+
     match cors::layer(&config.cors_origins) {
         Some(cors) => routes.layer(cors),
         None => routes,
@@ -148,6 +153,7 @@ async fn before_inflating(mut request: Request) -> Request {
         // That layer would remove the length, by which the handler refuses the body unread.
         request.headers_mut().remove(CONTENT_ENCODING);
     }
+
     let Some(encoding) = request.headers_mut().get_mut(CONTENT_ENCODING) else {
         return request;
     };
@@ -157,5 +163,6 @@ async fn before_inflating(mut request: Request) -> Request {
     if let Ok(usual) = HeaderValue::try_from(usual) {
         *encoding = usual;
     }
+
     request.map(|body| Body::new(Limited::new(body, MAX_BODY_BYTES)))
 }

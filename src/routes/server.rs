@@ -24,14 +24,14 @@ use hyper_util::{
 };
 use tokio::{
     net::{TcpListener, TcpSocket, TcpStream},
-    sync::Semaphore,
+    sync::{OwnedSemaphorePermit, Semaphore},
     time::timeout,
 };
 use tokio_io_timeout::TimeoutWriter;
 use tokio_util::{io::InspectReader, sync::CancellationToken};
 
 use super::{
-    anonymous::{AnonymousConnections, Peer},
+    anonymous::{AnonymousConnections, Eviction, Peer},
     header_timer::HeaderTimer,
 };
 use crate::controller::OnAuthenticated;
@@ -49,101 +49,135 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() {
-        TcpSocket::new_v4()
+        TcpSocket::new_v4()?
     } else {
-        TcpSocket::new_v6()
-    }?;
+        TcpSocket::new_v6()?
+    };
     socket.set_reuseaddr(true)?;
     socket.set_nodelay(true)?;
+
     socket.bind(address)?;
     socket.listen(BACKLOG)
 }
 
-/// Writes as much of a 503 as the socket takes at once, so that refusing never waits for the client.
+/// Writes as much of a 503 as the socket takes at once, so that refusing never waits for the
+/// client.
 fn refuse(socket: TcpStream) {
+    let message = format!("This instance has {MAX_CONNECTIONS} connections, which is its limit");
     let body = format!(
-        r#"{{"status":"error","success":false,"message":"This instance has {MAX_CONNECTIONS} connections, which is its limit","code":"overloaded"}}"#
+        r#"{{"status":"error","success":false,"message":"{message}","code":"overloaded"}}"#
     );
-    let head = "HTTP/1.1 503 Service Unavailable\r\nContent-Type: application/json\r\nRetry-After: 1\r\nConnection: close";
-    socket
-        .into_std()
-        .and_then(|mut socket| {
-            socket.write_all(
-                format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes(),
-            )
-        })
-        .ok();
+    let reply = format!(
+        "HTTP/1.1 503 Service Unavailable\r\n\
+         Content-Type: application/json\r\n\
+         Retry-After: 1\r\n\
+         Connection: close\r\n\
+         Content-Length: {}\r\n\
+         \r\n\
+         {body}",
+        body.len()
+    );
+
+    if let Ok(mut socket) = socket.into_std() {
+        socket.write_all(reply.as_bytes()).ok();
+    }
+}
+
+/// The open connections, each of which holds a permit.
+struct Connections {
+    permits: Arc<Semaphore>,
+    /// Those that have sent nothing yet.
+    silent: AnonymousConnections,
+    /// Those that have sent data, but no valid token.
+    anonymous: AnonymousConnections,
+}
+
+impl Connections {
+    fn new() -> Self {
+        Self {
+            permits: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+            silent: AnonymousConnections::up_to(MAX_CONNECTIONS),
+            anonymous: AnonymousConnections::up_to(MAX_ANONYMOUS),
+        }
+    }
+
+    /// At the limit, makes room by closing a silent connection, or else an anonymous one.
+    async fn admit(&self) -> Option<OwnedSemaphorePermit> {
+        if self.permits.available_permits() == 0
+            && self.silent.evict_oldest() == Eviction::NoneToClose
+            && self.anonymous.evict_oldest() == Eviction::NoneToClose
+        {
+            return None;
+        }
+
+        let acquire = Arc::clone(&self.permits).acquire_owned();
+        timeout(EVICTION_WAIT, acquire).await.ok()?.ok()
+    }
 }
 
 #[derive(Clone)]
 pub struct Server {
     pub router: Router,
     pub keep_alive_timeout: Duration,
-    /// Once cancelled, each reply closes its connection, so that the client opens the next one elsewhere.
+    /// Once cancelled, each reply closes its connection, so that the client opens the next one
+    /// elsewhere.
     pub leaving: CancellationToken,
 }
 
 impl Server {
     /// Serves until `stop` completes, then closes every connection once its reply is out.
     pub async fn serve(self, mut listener: TcpListener, stop: impl Future<Output = ()>) {
-        let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        let (graceful, anonymous) = (
-            GracefulShutdown::new(),
-            AnonymousConnections::up_to(MAX_ANONYMOUS),
-        );
-        let silent = AnonymousConnections::up_to(MAX_CONNECTIONS);
+        let connections = Connections::new();
+        let graceful = GracefulShutdown::new();
         let mut stop = pin!(stop);
+
         for number in 0.. {
             // Axum's `accept` waits out errors such as running short of file descriptors.
             let socket = tokio::select! {
                 (socket, _) = Listener::accept(&mut listener) => socket,
                 () = &mut stop => break,
             };
-            let is_full = permits.available_permits() == 0;
-            let has_room = !is_full || silent.evict_oldest() || anonymous.evict_oldest();
-            let permit = if has_room {
-                timeout(EVICTION_WAIT, Arc::clone(&permits).acquire_owned())
-                    .await
-                    .ok()
-            } else {
-                None
-            };
-            let Some(permit) = permit else {
+            let Some(permit) = connections.admit().await else {
                 refuse(socket);
                 continue;
             };
-            let unheard = silent.add(number);
-            let (server, anonymous, watcher) =
-                (self.clone(), anonymous.clone(), graceful.watcher());
+
+            let silent_peer = connections.silent.add(number);
+            let anonymous = connections.anonymous.clone();
+            let server = self.clone();
+            let watcher = graceful.watcher();
             tokio::spawn(async move {
-                // A connection gets its buffers only once it has sent something. Tokio takes a new
-                // socket for readable, so `readable` would not wait.
-                let spoke = unheard
-                    .evicted
-                    .run_until_cancelled(timeout(server.keep_alive_timeout, socket.peek(&mut [0])))
-                    .await;
-                drop(unheard);
-                if matches!(spoke, Some(Ok(_))) {
-                    Box::pin(server.serve_connection(
-                        socket,
-                        Arc::new(anonymous.add(number)),
-                        watcher,
-                    ))
-                    .await;
+                // A connection gets its buffers only once it has sent something.
+                if server.has_sent_data(&socket, silent_peer).await {
+                    let peer = Arc::new(anonymous.add(number));
+                    Box::pin(server.serve_connection(socket, peer, watcher)).await;
                 }
                 drop(permit);
             });
         }
+
         drop(listener);
         timeout(CLOSE_TIMEOUT, graceful.shutdown()).await.ok();
     }
 
+    /// Waits for the first byte. False if the connection is evicted or stays idle for too long.
+    async fn has_sent_data(&self, socket: &TcpStream, peer: Peer) -> bool {
+        // Tokio takes a new socket for readable, so `readable` would not wait.
+        let mut first_byte = [0];
+        let peek = timeout(self.keep_alive_timeout, socket.peek(&mut first_byte));
+
+        let peeked = peer.evicted.run_until_cancelled(peek).await;
+        matches!(peeked, Some(Ok(_)))
+    }
+
     async fn serve_connection(self, socket: TcpStream, connection: Arc<Peer>, watcher: Watcher) {
-        let timer = HeaderTimer::default();
         let mut socket = TimeoutWriter::new(socket);
         socket.set_timeout(Some(WRITE_TIMEOUT));
+
+        let timer = HeaderTimer::default();
         let counter = timer.clone();
         let socket = InspectReader::new(socket, move |bytes| counter.note_read(bytes));
+
         let router = TowerToHyperService::new(self.router);
         let peer = Arc::clone(&connection);
         let on_authenticated = OnAuthenticated(Arc::new(move || peer.mark_authenticated()));
@@ -158,12 +192,14 @@ impl Server {
                 response
             })
         });
+
         let mut http = http1::Builder::new();
         http.timer(timer.clone())
             .header_read_timeout(self.keep_alive_timeout)
             .max_header_size(MAX_HEADER_BYTES)
             .max_buf_size(2 * MAX_HEADER_BYTES);
         let served = watcher.watch(http.serve_connection(TokioIo::new(Box::pin(socket)), service));
+
         // An error here is a client that hung up or spoke no HTTP.
         connection.evicted.run_until_cancelled(served).await;
     }

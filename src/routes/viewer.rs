@@ -1,4 +1,5 @@
-//! `/docs` and `/openapi.json`. Every address in them is relative, so they work under a proxy's path prefix.
+//! `/docs` and `/openapi.json`. Every address in them is relative, so they work under a proxy's
+//! path prefix.
 
 use axum::{
     Router,
@@ -13,7 +14,8 @@ use utoipa_swagger_ui::{Config, SwaggerUi};
 
 use crate::controller::App;
 
-const POLICY: &str = "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; frame-ancestors 'none'";
+const POLICY: &str = "default-src 'self'; img-src 'self' data:; \
+                      style-src 'self' 'unsafe-inline'; frame-ancestors 'none'";
 const MAX_PAGE_BYTES: usize = 64 * 1024;
 const FOR_PHONES: &str = r#"<meta name="viewport" content="width=device-width, initial-scale=1">
 <style>@media (max-width: 44rem) {
@@ -31,16 +33,17 @@ pub fn routes(description: OpenApi) -> Router<App> {
     let config = Config::new(["../openapi.json"])
         .validator_url("none")
         .use_base_layout();
-    Router::from(
-        SwaggerUi::new("/docs")
-            .url("/openapi.json", description)
-            .config(config),
-    )
-    .layer(middleware::map_response(adjust))
-    .layer(SetResponseHeaderLayer::overriding(
+    let viewer = SwaggerUi::new("/docs")
+        .url("/openapi.json", description)
+        .config(config);
+    let policy = SetResponseHeaderLayer::overriding(
         header::CONTENT_SECURITY_POLICY,
         HeaderValue::from_static(POLICY),
-    ))
+    );
+
+    Router::from(viewer)
+        .layer(middleware::map_response(adjust))
+        .layer(policy)
 }
 
 /// The viewer has no setting for its redirect, its title or its viewport.
@@ -48,18 +51,22 @@ async fn adjust(response: Response) -> Response {
     if response.headers().contains_key(header::LOCATION) {
         return Redirect::to("docs/").into_response();
     }
-    if !response
+
+    let is_html = response
         .headers()
         .get(header::CONTENT_TYPE)
-        .is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"))
-    {
+        .is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"));
+    if !is_html {
         return response;
     }
+
     let (mut parts, body) = response.into_parts();
     let page = to_bytes(body, MAX_PAGE_BYTES).await.unwrap_or_default();
-    parts.headers.remove(header::CONTENT_LENGTH);
+
     let page = String::from_utf8_lossy(&page)
         .replace("Swagger UI", "escrow-release API")
         .replace("</head>", FOR_PHONES);
+
+    parts.headers.remove(header::CONTENT_LENGTH);
     Response::from_parts(parts, Body::from(page))
 }

@@ -43,61 +43,87 @@ struct Backlog {
     token: Option<TaskTrackerToken>,
 }
 
+#[derive(Debug, PartialEq)]
+enum Added {
+    Queued,
+    Summarised,
+    /// There was no room even for a summary.
+    Dropped,
+}
+
 impl Backlog {
-    /// False if there is no room even for a summary.
-    fn add(&mut self, entry: AuditEntry) -> bool {
+    fn add(&mut self, entry: AuditEntry) -> Added {
         let is_urgent = entry.has_code(ErrorCode::OutcomeUnknown) || entry.action == FORCE_UNLOCK;
-        let share = match self.ordinary.len() {
-            _ if entry.has_code(ErrorCode::RateLimited) => 0,
-            MAX_QUEUED.. => 0,
-            queued if queued >= MAX_QUEUED / 2 => CROWDED_CALLER_SHARE,
-            _ => CALLER_SHARE,
-        };
-        let user = entry.caller.user_id.clone();
         if is_urgent && self.urgent.len() < MAX_QUEUED {
             self.urgent.push_back(entry);
-        } else if self.ordinary_by_caller.get(&user).copied().unwrap_or(0) < share {
-            *self.ordinary_by_caller.entry(user).or_default() += 1;
-            self.ordinary.push_back(entry);
-        } else {
-            let key = (user, entry.action.clone(), entry.code.clone());
-            if self.summaries.len() >= MAX_QUEUED && !self.summaries.contains_key(&key) {
-                return false;
-            }
-            let summary = self.summaries.entry(key).or_insert(entry);
-            summary.count = Some(summary.count.unwrap_or(0).saturating_add(1));
+            return Added::Queued;
         }
-        true
+
+        let user = entry.caller.user_id.clone();
+        let queued = self.ordinary_by_caller.get(&user).copied().unwrap_or(0);
+        if queued < self.caller_share(&entry) {
+            self.ordinary_by_caller.insert(user, queued + 1);
+            self.ordinary.push_back(entry);
+            return Added::Queued;
+        }
+
+        self.summarise(user, entry)
     }
 
-    fn take(&mut self, with_summaries: bool) -> Vec<AuditEntry> {
-        let mut batch: Vec<AuditEntry> = self
-            .urgent
-            .drain(..self.urgent.len().min(MAX_PER_WRITE))
-            .collect();
-        if with_summaries {
-            let room = MAX_PER_WRITE - batch.len();
-            batch.extend(
-                self.summaries
-                    .extract_if(|_, _| true)
-                    .take(room)
-                    .map(|(_, summary)| summary),
-            );
+    /// How many entries its caller may have in the ordinary queue, this one included.
+    fn caller_share(&self, entry: &AuditEntry) -> usize {
+        let queued = self.ordinary.len();
+        if entry.has_code(ErrorCode::RateLimited) || queued >= MAX_QUEUED {
+            0
+        } else if queued >= MAX_QUEUED / 2 {
+            CROWDED_CALLER_SHARE
+        } else {
+            CALLER_SHARE
         }
+    }
+
+    fn summarise(&mut self, user: String, entry: AuditEntry) -> Added {
+        let key = (user, entry.action.clone(), entry.code.clone());
+        if self.summaries.len() >= MAX_QUEUED && !self.summaries.contains_key(&key) {
+            return Added::Dropped;
+        }
+
+        let summary = self.summaries.entry(key).or_insert(entry);
+        summary.count = Some(summary.count.unwrap_or(0).saturating_add(1));
+        Added::Summarised
+    }
+
+    /// The entries for one write: the urgent ones, then summaries, then the ordinary ones.
+    fn take(&mut self, with_summaries: bool) -> Vec<AuditEntry> {
+        let urgent_count = self.urgent.len().min(MAX_PER_WRITE);
+        let mut batch: Vec<AuditEntry> = self.urgent.drain(..urgent_count).collect();
+
+        if with_summaries {
+            // Unlike `drain`, `extract_if` leaves in the map whatever is not taken.
+            let room = MAX_PER_WRITE - batch.len();
+            let summaries = self.summaries.extract_if(|_, _| true).take(room);
+            batch.extend(summaries.map(|(_, summary)| summary));
+        }
+
         while batch.len() < MAX_PER_WRITE
-            && let Some(entry) = self.ordinary.pop_front()
+            && let Some(entry) = self.pop_ordinary()
         {
-            if let Some(queued) = self
-                .ordinary_by_caller
-                .remove(&entry.caller.user_id)
-                .filter(|queued| *queued > 1)
-            {
-                self.ordinary_by_caller
-                    .insert(entry.caller.user_id.clone(), queued - 1);
-            }
             batch.push(entry);
         }
         batch
+    }
+
+    fn pop_ordinary(&mut self) -> Option<AuditEntry> {
+        let entry = self.ordinary.pop_front()?;
+
+        let user = &entry.caller.user_id;
+        match self.ordinary_by_caller.get_mut(user) {
+            Some(queued) if *queued > 1 => *queued -= 1,
+            _ => {
+                self.ordinary_by_caller.remove(user);
+            }
+        }
+        Some(entry)
     }
 }
 
@@ -122,6 +148,7 @@ impl AuditQueue {
             metrics,
             tasks,
         };
+
         let writer = AuditWriter {
             store,
             queue: queue.clone(),
@@ -135,10 +162,13 @@ impl AuditQueue {
     /// Never waits and never fails.
     pub fn add(&self, entry: AuditEntry) {
         let mut backlog = self.backlog();
-        if !backlog.add(entry) {
+        if backlog.add(entry) == Added::Dropped {
             self.metrics.audit_dropped.inc();
         }
-        backlog.token.get_or_insert_with(|| self.tasks.token());
+
+        if backlog.token.is_none() {
+            backlog.token = Some(self.tasks.token());
+        }
         self.added.notify_one();
     }
 
@@ -160,6 +190,7 @@ impl AuditWriter {
         let is_summary_due = Instant::now() >= self.next_summary || self.queue.tasks.is_closed();
         let mut backlog = self.queue.backlog();
         self.batch = backlog.take(is_summary_due);
+
         if backlog.summaries.is_empty() && is_summary_due {
             self.next_summary = Instant::now() + SUMMARY_INTERVAL;
         }
@@ -178,21 +209,23 @@ impl Worker for AuditWriter {
             timeout(IDLE_WAIT, self.queue.added.notified()).await.ok();
             return Ok(Duration::ZERO);
         }
-        let written = self
-            .store
-            .audit
-            .record(self.batch.clone(), Instant::now() + WRITE_TIMEOUT)
-            .await;
-        if let Err(StoreError::Rejected(_)) = written {
-            self.queue
-                .metrics
-                .audit_dropped
-                .inc_by(self.batch.len() as u64);
+
+        let deadline = Instant::now() + WRITE_TIMEOUT;
+        let written = self.store.audit.record(self.batch.clone(), deadline).await;
+        match &written {
+            Ok(()) => self.batch.clear(),
+            // MongoDB would reject the same batch again.
+            Err(StoreError::Rejected(_)) => {
+                let dropped = self.batch.len() as u64;
+                self.queue.metrics.audit_dropped.inc_by(dropped);
+                self.batch.clear();
+            }
+            // The next round tries the batch again.
+            Err(_) => {}
         }
-        if let Ok(()) | Err(StoreError::Rejected(_)) = written {
-            self.batch.clear();
-        }
-        Ok(written.map(|()| Duration::ZERO)?)
+
+        written?;
+        Ok(Duration::ZERO)
     }
 }
 
@@ -212,13 +245,16 @@ mod tests {
         };
         let mut backlog = Backlog::default();
         for flooder in (0..20).flat_map(|number| vec![number.to_string(); 3000]) {
-            assert!(backlog.add(entry(&flooder, ErrorCode::Forbidden)));
+            let added = backlog.add(entry(&flooder, ErrorCode::Forbidden));
+            assert_ne!(added, Added::Dropped);
         }
         let kept = [
             entry("0", ErrorCode::OutcomeUnknown),
             entry("quiet", ErrorCode::Forbidden),
         ];
-        assert!(kept.iter().all(|entry| backlog.add(entry.clone())));
+        for entry in &kept {
+            assert_eq!(backlog.add(entry.clone()), Added::Queued);
+        }
 
         let written: Vec<AuditEntry> = (0..100).flat_map(|_| backlog.take(true)).collect();
 

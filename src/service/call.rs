@@ -8,18 +8,20 @@ use tracing::Instrument;
 use super::{admission::Permit, auth::Identity, error::Error};
 use crate::domain::{AuditEntry, Caller, Stamp};
 
-/// Who makes it, and by when it must be done.
+const STEP_TIMEOUT: Duration = Duration::from_secs(8);
+
+/// Who makes a request, and by when it must be done.
 pub struct Call {
-    /// As the token has it; see [`Access::admit`].
+    /// What the token says. [`super::Access::admit`] checks it against `users`.
     pub claimed: Identity,
     pub request_id: String,
     pub deadline: Instant,
-    /// A kept request that the follower completes has none.
+    /// None for a stored request that the follower completes later.
     pub _permit: Option<Permit>,
 }
 
 impl Call {
-    /// Its success, with nothing known yet but who asked.
+    /// A new audit entry for this request. It says `success` until it is marked otherwise.
     pub fn entry(&self, action: &str, caller: Caller) -> AuditEntry {
         AuditEntry::new(action, caller, self.request_id.clone(), Stamp::now())
     }
@@ -37,8 +39,7 @@ pub fn detached<T: Send + 'static>(
     }
 }
 
-const STEP_TIMEOUT: Duration = Duration::from_secs(8);
-
+/// The deadline for one step of work that no request's deadline bounds.
 pub fn step_deadline() -> Instant {
     Instant::now() + STEP_TIMEOUT
 }

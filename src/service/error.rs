@@ -31,7 +31,6 @@ pub enum Error {
     Unauthenticated(&'static str),
     #[error("No lock is held on this escrow")]
     LockNotFound,
-
     #[error("The lock has another holder now, and was left alone")]
     HolderChanged,
     #[error("The database is unavailable; nothing was changed")]
@@ -41,7 +40,8 @@ pub enum Error {
     )]
     Rejected(String),
     #[error(
-        "The change may have been committed; repeat the request, with the same transactionHash if it has one"
+        "The change may have been committed; repeat the request, with the same \
+         transactionHash if it has one"
     )]
     OutcomeUnknown(String),
 }
@@ -68,7 +68,6 @@ impl Error {
             Self::Lock { .. } | Self::Redis(_) => ErrorCode::LockUnavailable,
             Self::Unauthenticated(_) => ErrorCode::Unauthenticated,
             Self::LockNotFound => ErrorCode::LockNotFound,
-
             Self::HolderChanged => ErrorCode::HolderChanged,
             Self::Database(_) | Self::Rejected(_) => ErrorCode::DatabaseUnavailable,
             Self::OutcomeUnknown(_) => ErrorCode::OutcomeUnknown,

@@ -107,15 +107,13 @@ impl EscrowService {
         action: Action,
         request: Result<Request, BadRequest>,
     ) -> Attempt {
-        let named = Named::by(&request);
+        let named = Named::in_request(&request);
 
         let caller = match self.access.admit(call).await {
             Ok(caller) => caller,
             Err(error) => {
-                return named.refused(
-                    call.entry(action.name(), call.claimed.caller.clone()),
-                    error,
-                );
+                let entry = call.entry(action.name(), call.claimed.caller.clone());
+                return named.refused(entry, error);
             }
         };
 
@@ -241,7 +239,11 @@ impl EscrowService {
             };
             if !self.needs_redis && !matches!(cause, LockError::HeldByOther) {
                 self.locks.count_failure(cause.cause());
-                warn!(escrow_id = %command.escrow_id, %cause, "Going on without a lock, on the database's guard alone");
+                warn!(
+                    escrow_id = %command.escrow_id,
+                    %cause,
+                    "Going on without a lock, on the database's guard alone"
+                );
                 return Ok(Locking::Proceed(None));
             }
 
@@ -284,7 +286,8 @@ impl EscrowService {
     }
 
     async fn update(&self, command: &Command, deadline: Instant) -> Result<Applied, Error> {
-        // Boxed, so that every request does not carry this future's several kilobytes from its start.
+        // Boxed, so that every request does not carry this future's several kilobytes from its
+        // start.
         let applied = Box::pin(self.write(command, deadline))
             .instrument(info_span!("commit"))
             .await?;
@@ -301,7 +304,8 @@ impl EscrowService {
         let slots_taken = self.admission.slots.taken();
         let result = self.store.writer.update(command.clone(), deadline).await;
 
-        // A refusal, or an escrow that someone else holds, says nothing about how much MongoDB can take.
+        // A refusal, or an escrow that someone else holds, says nothing about how much MongoDB can
+        // take.
         if result.is_ok() || Instant::now() >= deadline {
             self.admission
                 .slots

@@ -1,6 +1,7 @@
 //! Background work that one instance at a time should do.
 //!
-//! The lease only saves work. Two holders at once, after a pause or with clocks that differ, must be harmless.
+//! The lease only saves work. Two holders at once, after a pause or with clocks that differ, must
+//! be harmless.
 
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use crate::{
     store::{Store, driver::StoreError},
 };
 
-/// It is renewed when half of it has passed. Other instances ask for it four times as often as it lasts.
+/// The holder renews its lease after half of this time. Other instances ask after each quarter.
 const LEASE_LENGTH: Duration = Duration::from_secs(4);
 
 /// A holder whose rounds have all failed for this long lets another instance try.
@@ -55,40 +56,49 @@ impl<W> Leased<W> {
 }
 
 impl Lease {
-    async fn is_held(&mut self) -> Result<bool, StoreError> {
+    /// Takes or renews the lease, unless it is ours and not yet due for renewal.
+    async fn renew_if_due(&mut self) -> Result<(), StoreError> {
         let now = Instant::now();
-        if self.renew_at.is_none_or(|at| at <= now) {
-            let is_ours = self
-                .store
-                .leases
-                .take(&self.name, &self.holder, self.length, now + self.length)
-                .await?;
-            self.renew_at = is_ours.then_some(now + self.length / 2);
+        if self.renew_at.is_some_and(|renew_at| renew_at > now) {
+            return Ok(());
         }
-        Ok(self.renew_at.is_some())
+
+        let is_ours = self
+            .store
+            .leases
+            .take(&self.name, &self.holder, self.length, now + self.length)
+            .await?;
+        self.renew_at = if is_ours {
+            Some(now + self.length / 2)
+        } else {
+            None
+        };
+        Ok(())
     }
 
-    /// Stays away long enough for every other instance to ask.
+    fn is_held(&self) -> bool {
+        self.renew_at.is_some()
+    }
+
+    /// Ends the lease, and stays away long enough for every other instance to ask.
     async fn give_up(&mut self) {
         self.renew_at = None;
+
         // If this fails, the lease runs out by itself.
+        let deadline = Instant::now() + self.length / 4;
         self.store
             .leases
-            .take(
-                &self.name,
-                &self.holder,
-                Duration::ZERO,
-                Instant::now() + self.length / 4,
-            )
+            .take(&self.name, &self.holder, Duration::ZERO, deadline)
             .await
             .ok();
+
         sleep(self.length * 3 / 4).await;
     }
 
     async fn keep_until_lost(&mut self) -> Round {
         while let Some(at) = self.renew_at {
             sleep_until(at).await;
-            self.is_held().await?;
+            self.renew_if_due().await?;
         }
         Ok(self.length / 4)
     }
@@ -96,9 +106,11 @@ impl Lease {
 
 impl<W: Worker> Worker for Leased<W> {
     async fn round(&mut self) -> Round {
-        if !self.lease.is_held().await? {
+        self.lease.renew_if_due().await?;
+        if !self.lease.is_held() {
             return Ok(self.lease.length / 4);
         }
+
         let began = Instant::now();
         // The pause is spent here, so that the lease is kept through it.
         let work = async {
@@ -112,12 +124,15 @@ impl<W: Worker> Worker for Leased<W> {
             round = work => round,
             lost = self.lease.keep_until_lost() => lost,
         };
-        self.failing_since = round.is_err().then(|| self.failing_since.unwrap_or(began));
-        if self
-            .failing_since
-            .take_if(|since| since.elapsed() >= PATIENCE)
-            .is_some()
-        {
+
+        if round.is_ok() {
+            self.failing_since = None;
+            return round;
+        }
+
+        let failing_since = *self.failing_since.get_or_insert(began);
+        if failing_since.elapsed() >= PATIENCE {
+            self.failing_since = None;
             self.lease.give_up().await;
         }
         round

@@ -1,5 +1,7 @@
 //! Reading escrows: one by its name, or a page of the list.
 
+use std::slice;
+
 use tokio::time::Instant;
 
 use super::{
@@ -51,11 +53,12 @@ impl Reads {
         }
 
         let _turn = self.lists.take(call).await?;
-        Ok(self
+        let page = self
             .store
             .escrows
             .list(filter, cursor, limit, call.deadline)
-            .await?)
+            .await?;
+        Ok(page)
     }
 
     pub async fn escrow(
@@ -65,19 +68,21 @@ impl Reads {
         deadline: Instant,
     ) -> Result<Escrow, Error> {
         if let Some(escrow) = self.cache.get(&name).await {
-            return self
-                .check_may_read(caller, escrow.delivery, deadline)
-                .await
-                .map(|()| escrow);
+            self.check_may_read(caller, escrow.delivery, deadline)
+                .await?;
+            return Ok(escrow);
         }
+
         let found = self.find_one(name.clone(), caller, deadline).await?;
         self.check_may_read(caller, found.delivery, deadline)
             .await?;
+
         let mut escrow = found.escrow?;
         if found.is_durable {
             self.cache.fill(&name, &escrow).await;
         }
-        self.explain_corrections(caller, std::slice::from_mut(&mut escrow), deadline)
+
+        self.explain_corrections(caller, slice::from_mut(&mut escrow), deadline)
             .await?;
         Ok(escrow)
     }
@@ -89,26 +94,29 @@ impl Reads {
         escrows: &mut [Escrow],
         deadline: Instant,
     ) -> Result<(), Error> {
+        if !caller.sees_every_escrow() {
+            for escrow in escrows {
+                for correction in &mut escrow.corrections {
+                    correction.explanation = None;
+                }
+            }
+            return Ok(());
+        }
+
         let corrected: Vec<Id> = escrows
             .iter()
-            .filter(|it| !it.corrections.is_empty())
-            .map(|it| it.id)
+            .filter(|escrow| !escrow.corrections.is_empty())
+            .map(|escrow| escrow.id)
             .collect();
-        if !caller.sees_every_escrow() {
-            escrows
-                .iter_mut()
-                .flat_map(|it| &mut it.corrections)
-                .for_each(|it| it.explanation = None);
-        } else if !corrected.is_empty() {
-            let mut audited = self.store.audit.explanations(corrected, deadline).await?;
-            for Escrow {
-                id, corrections, ..
-            } in escrows
-            {
-                for correction in corrections {
-                    correction.explanation = audited
-                        .remove(&(*id, correction.at))
-                        .or(correction.explanation.take());
+        if corrected.is_empty() {
+            return Ok(());
+        }
+
+        let mut audited = self.store.audit.explanations(corrected, deadline).await?;
+        for escrow in escrows {
+            for correction in &mut escrow.corrections {
+                if let Some(explanation) = audited.remove(&(escrow.id, correction.at)) {
+                    correction.explanation = Some(explanation);
                 }
             }
         }
@@ -122,28 +130,45 @@ impl Reads {
         deadline: Instant,
     ) -> Result<Found, Error> {
         let mut matches = self.store.escrows.find(name.clone(), deadline).await?;
-        if let (EscrowRef::Contract(contract), 2..) = (name, matches.len()) {
-            if !caller.sees_every_escrow() {
-                let parties = Parties {
-                    caller: Some(caller.user_id.clone()),
-                    ..Parties::default()
-                };
-                let filter = EscrowFilter {
-                    contract_id: Some(contract),
-                    parties,
-                    ..EscrowFilter::default()
-                };
-                let own = self.store.escrows.list(filter, None, 1, deadline).await?;
-                if own.escrows.is_empty() && own.unreadable.is_empty() && own.next.is_none() {
-                    caller.may_read(None)?;
-                }
-            }
+
+        if let EscrowRef::Contract(contract) = name
+            && matches.len() > 1
+        {
+            self.check_is_party_to(contract, caller, deadline).await?;
             return Err(Refusal::AmbiguousContract.into());
         }
         Ok(matches.pop().ok_or(Refusal::EscrowNotFound)?)
     }
 
-    /// Always against the delivery as it is now: its people can change after settlement.
+    /// A caller who has none of a contract's escrows is not told that it holds several.
+    async fn check_is_party_to(
+        &self,
+        contract: String,
+        caller: &Caller,
+        deadline: Instant,
+    ) -> Result<(), Error> {
+        if caller.sees_every_escrow() {
+            return Ok(());
+        }
+
+        let parties = Parties {
+            caller: Some(caller.user_id.clone()),
+            ..Parties::default()
+        };
+        let filter = EscrowFilter {
+            contract_id: Some(contract),
+            parties,
+            ..EscrowFilter::default()
+        };
+        let own = self.store.escrows.list(filter, None, 1, deadline).await?;
+
+        if own.escrows.is_empty() && own.unreadable.is_empty() && own.next.is_none() {
+            caller.may_read(None)?;
+        }
+        Ok(())
+    }
+
+    /// Reads the delivery afresh each time, because its people can change after settlement.
     pub async fn check_may_read(
         &self,
         caller: &Caller,
@@ -153,14 +178,10 @@ impl Reads {
         if caller.sees_every_escrow() {
             return Ok(());
         }
-        Ok(caller.may_read(
-            self.store
-                .escrows
-                .deliveries(Vec::from_iter(delivery), deadline)
-                .await?
-                .values()
-                .next(),
-        )?)
+
+        let ids = Vec::from_iter(delivery);
+        let deliveries = self.store.escrows.deliveries(ids, deadline).await?;
+        Ok(caller.may_read(deliveries.values().next())?)
     }
 }
 
@@ -175,9 +196,12 @@ impl<T, Cursor> Page<T, Cursor> {
     pub fn of(mut items: Vec<T>, limit: u16, cursor_of: impl Fn(&T) -> Cursor) -> Self {
         let has_more = items.len() > usize::from(limit);
         items.truncate(limit.into());
-        Self {
-            next_cursor: items.last().filter(|_| has_more).map(cursor_of),
-            items,
-        }
+
+        let next_cursor = if has_more {
+            items.last().map(cursor_of)
+        } else {
+            None
+        };
+        Self { items, next_cursor }
     }
 }

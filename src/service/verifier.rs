@@ -10,7 +10,8 @@ use crate::{
 };
 
 pub trait Verifier: Send + Sync {
-    /// Refuses the command, or completes it with what was found. No lock is held, so this may be slow.
+    /// Refuses the command, or completes it with what was found. No lock is held, so this may be
+    /// slow.
     fn verify<'a>(
         &'a self,
         command: &'a Command,

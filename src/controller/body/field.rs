@@ -28,15 +28,29 @@ impl Field {
         invalid: &str,
         parse: impl FnOnce(&str) -> Option<T>,
     ) -> Result<Option<T>, Error> {
-        match self.json().map(serde_json::from_str::<String>) {
-            None => Ok(None),
-            Some(Ok(text)) if text.trim().is_empty() => Ok(None),
-            Some(text) => text
-                .ok()
-                .and_then(|text| parse(text.trim()))
-                .map(Some)
-                .ok_or_else(|| Error::invalid(invalid)),
+        let Some(json) = self.json() else {
+            return Ok(None);
+        };
+        let Ok(text) = serde_json::from_str::<String>(json) else {
+            return Err(Error::invalid(invalid));
+        };
+
+        let text = text.trim();
+        if text.is_empty() {
+            return Ok(None);
         }
+
+        let value = parse(text).ok_or_else(|| Error::invalid(invalid))?;
+        Ok(Some(value))
+    }
+
+    /// A string that is kept as it is, if `is_valid` accepts it.
+    fn checked_text(
+        &self,
+        invalid: &str,
+        is_valid: impl FnOnce(&str) -> bool,
+    ) -> Result<Option<String>, Error> {
+        self.text(invalid, |text| is_valid(text).then(|| text.to_owned()))
     }
 
     /// A number's digits, with or without quotes around them.
@@ -46,9 +60,10 @@ impl Field {
         parse: impl FnOnce(&str) -> Option<T>,
     ) -> Result<Option<T>, Error> {
         match self.json() {
-            Some(digits) if !digits.starts_with('"') => parse(digits)
-                .map(Some)
-                .ok_or_else(|| Error::invalid(invalid)),
+            Some(digits) if !digits.starts_with('"') => {
+                let value = parse(digits).ok_or_else(|| Error::invalid(invalid))?;
+                Ok(Some(value))
+            }
             _ => self.text(invalid, parse),
         }
     }
@@ -60,27 +75,23 @@ impl Field {
     /// Free text, such as an asset or a user's id.
     pub fn label(&self, name: &str) -> Result<Option<String>, Error> {
         let invalid = format!(
-            "{name} must be a string of at most {MAX_LABEL_CHARS} characters, without control characters"
+            "{name} must be a string of at most {MAX_LABEL_CHARS} characters, \
+             without control characters"
         );
-        let is_label = |text: &str| {
+        self.checked_text(&invalid, |text| {
             text.chars().count() <= MAX_LABEL_CHARS && !text.contains(char::is_control)
-        };
-        self.text(&invalid, |text| is_label(text).then(|| text.to_owned()))
+        })
     }
 
     /// A few sentences, which may span lines.
     pub fn prose(&self, name: &str) -> Result<Option<String>, Error> {
         let invalid = format!("{name} must be a string of at most {MAX_PROSE_CHARS} characters");
-        self.text(&invalid, |text| {
-            (text.chars().count() <= MAX_PROSE_CHARS).then(|| text.to_owned())
-        })
+        self.checked_text(&invalid, |text| text.chars().count() <= MAX_PROSE_CHARS)
     }
 
     pub fn escrow(&self) -> Result<EscrowRef, Error> {
-        required(
-            "escrowId",
-            self.text("Invalid escrowId format", EscrowRef::parse)?,
-        )
+        let name = self.text("Invalid escrowId format", EscrowRef::parse)?;
+        required("escrowId", name)
     }
 
     /// The transaction that a report names. Only a dry run may leave it out.
@@ -89,11 +100,12 @@ impl Field {
         if !is_dry_run {
             required("transactionHash", hash.as_ref())?;
         }
+
         let ledger = ledger.ledger()?;
         Ok(hash.map(|hash| Evidence::claimed(hash, ledger)))
     }
 
-    /// Unknown fields are ignored, but ignoring this one would commit what was only a question.
+    /// Unknown fields are ignored, but ignoring this one would commit a request meant as a dry run.
     pub fn refuse_dry_run(&self) -> Result<(), Error> {
         match self.json() {
             None | Some("false") => Ok(()),
@@ -104,54 +116,52 @@ impl Field {
     }
 
     pub fn asset(&self, issuer: Option<&str>) -> Result<Option<Asset>, Error> {
-        self.label("asset")?
-            .map(|text| Asset::requested(&text, issuer).map_err(Error::invalid))
-            .transpose()
+        let Some(text) = self.label("asset")? else {
+            return Ok(None);
+        };
+
+        let asset = Asset::requested(&text, issuer).map_err(Error::invalid)?;
+        Ok(Some(asset))
     }
 
     pub fn optional_hash(&self) -> Result<Option<TxHash>, Error> {
-        self.text(
-            "transactionHash must be a string of 1 to 256 printable ASCII characters without spaces",
-            TxHash::parse,
-        )
+        let invalid = "transactionHash must be a string of 1 to 256 printable ASCII characters \
+                       without spaces";
+        self.text(invalid, TxHash::parse)
     }
 
     pub fn contract_id(&self) -> Result<Option<String>, Error> {
-        let invalid = "Invalid contractId format: it starts with C, and has at most 256 printable ASCII characters without spaces";
-        self.text(invalid, |text| {
-            is_contract_id(text).then(|| text.to_owned())
-        })
+        let invalid = "Invalid contractId format: it starts with C, and has at most 256 printable \
+                       ASCII characters without spaces";
+        self.checked_text(invalid, is_contract_id)
     }
 
     pub fn amount(&self) -> Result<Option<Amount>, Error> {
-        self.number(
-            "amount must be a positive number such as 1250.75, with at most 7 decimals and 27 whole digits",
-            |digits| Amount::parse(digits).filter(Amount::is_fundable),
-        )
+        let invalid = "amount must be a positive number such as 1250.75, with at most 7 decimals \
+                       and 27 whole digits";
+        self.number(invalid, |digits| {
+            Amount::parse(digits).filter(Amount::is_fundable)
+        })
     }
 
     pub fn payer_amount(&self) -> Result<Option<Amount>, Error> {
-        self.number("payerAmount must be 0 or a positive number such as 60.5, with at most 7 decimals and 27 whole digits", |digits| Amount::parse(digits).filter(|amount| amount.is_zero() || amount.is_fundable()))
+        let invalid = "payerAmount must be 0 or a positive number such as 60.5, with at most 7 \
+                       decimals and 27 whole digits";
+        self.number(invalid, |digits| {
+            Amount::parse(digits).filter(|amount| amount.is_zero() || amount.is_fundable())
+        })
     }
 
     pub fn on_chain_id(&self) -> Result<Option<u64>, Error> {
-        self.number(
-            &format!(
-                "onChainId must be a non-negative integer, at most {}",
-                u64::MAX
-            ),
-            whole_number,
-        )
+        let max = u64::MAX;
+        let invalid = format!("onChainId must be a non-negative integer, at most {max}");
+        self.number(&invalid, whole_number)
     }
 
     fn ledger(&self) -> Result<Option<u32>, Error> {
-        self.number(
-            &format!(
-                "ledger must be a non-negative integer, at most {}",
-                u32::MAX
-            ),
-            |digits| whole_number(digits)?.try_into().ok(),
-        )
+        let max = u32::MAX;
+        let invalid = format!("ledger must be a non-negative integer, at most {max}");
+        self.number(&invalid, |digits| whole_number(digits)?.try_into().ok())
     }
 }
 
@@ -164,6 +174,7 @@ pub fn object<T: DeserializeOwned>(what: &str, json: &str) -> Result<T, Error> {
     if !json.trim_start().starts_with('{') {
         return Err(Error::invalid(format!("{what} must be a JSON object")));
     }
+
     serde_json::from_str(json)
         .map_err(|error| Error::invalid(format!("{what} is not valid JSON: {error}")))
 }

@@ -5,12 +5,12 @@ mod field;
 mod properties;
 pub mod schema;
 
-use std::{iter::successors, time::Duration};
+use std::{iter::successors, str::FromStr, time::Duration};
 
 use axum::{
-    body::{Bytes, to_bytes},
+    body::{Body, Bytes, to_bytes},
     extract::Request,
-    http::{HeaderMap, header},
+    http::{HeaderMap, HeaderName, header},
 };
 use futures_util::TryStreamExt;
 use http_body_util::LengthLimitError;
@@ -21,7 +21,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 pub use self::field::{Field, object, required};
 use crate::{domain::ErrorCode, service::Error};
 
-/// It holds both for a body as it is sent, and after inflating.
+/// Applies to a body as it is sent, and again after inflating.
 pub const MAX_BODY_BYTES: usize = 64 * 1024;
 const DISCARD_TIME: Duration = Duration::from_secs(1);
 
@@ -33,46 +33,55 @@ pub async fn read_bytes(request: Request, deadline: Instant) -> Result<Bytes, Er
     let (parts, body) = request.into_parts();
     // The body gets half of the time at most, because the work needs the rest.
     let deadline = deadline - deadline.saturating_duration_since(Instant::now()) / 2;
+
+    // Even a body that will be refused is read, or the client may see a reset connection instead
+    // of the reply.
     if is_declared_too_large(&parts.headers) {
-        // What is on its way is taken in for a moment, for the same reason as below.
         if !parts.headers.contains_key(header::EXPECT) {
-            tokio::spawn(timeout(
-                DISCARD_TIME,
-                body.into_data_stream().try_for_each(async |_| Ok(())),
-            ));
+            discard_in_background(body);
         }
         return Err(too_large());
     }
-    // It is read even when it will be refused, or the client may see a reset connection instead of the reply.
-    let bytes = timeout_at(deadline, to_bytes(body, MAX_BODY_BYTES))
-        .await
-        .map_err(|_| too_slow())?;
-    let bytes = bytes.map_err(unreadable)?;
-    // The layer that inflates a body removes this header, so any encoding that is left is unknown.
-    if parts
-        .headers
-        .get(header::CONTENT_ENCODING)
-        .is_some_and(|it| !it.is_empty() && it != "identity")
-    {
+    let bytes = match timeout_at(deadline, to_bytes(body, MAX_BODY_BYTES)).await {
+        Ok(read) => read.map_err(unreadable)?,
+        Err(_) => return Err(too_slow()),
+    };
+
+    if has_unknown_encoding(&parts.headers) {
         return Err(Error::invalid(
             "Content-Encoding must be gzip or deflate, or absent",
         ));
     }
-    match parts
-        .headers
-        .get(header::CONTENT_TYPE)
-        .and_then(|it| it.to_str().ok()?.parse::<Mime>().ok())
-    {
-        Some(mime) if mime.essence_str() == mime::APPLICATION_JSON.essence_str() => Ok(bytes),
-        _ => Err(Error::invalid("Content-Type must be application/json")),
+    if !is_json(&parts.headers) {
+        return Err(Error::invalid("Content-Type must be application/json"));
     }
+    Ok(bytes)
+}
+
+fn discard_in_background(body: Body) {
+    let discard = body.into_data_stream().try_for_each(async |_| Ok(()));
+    tokio::spawn(timeout(DISCARD_TIME, discard));
+}
+
+/// The layer that inflates a body removes this header, so any encoding that is left is unknown.
+fn has_unknown_encoding(headers: &HeaderMap) -> bool {
+    headers
+        .get(header::CONTENT_ENCODING)
+        .is_some_and(|encoding| !encoding.is_empty() && encoding != "identity")
+}
+
+fn is_json(headers: &HeaderMap) -> bool {
+    parse_header::<Mime>(headers, header::CONTENT_TYPE)
+        .is_some_and(|mime| mime.essence_str() == mime::APPLICATION_JSON.essence_str())
 }
 
 pub fn is_declared_too_large(headers: &HeaderMap) -> bool {
-    let length = headers
-        .get(header::CONTENT_LENGTH)
-        .and_then(|it| it.to_str().ok()?.parse::<u64>().ok());
-    length > Some(MAX_BODY_BYTES as u64)
+    parse_header::<u64>(headers, header::CONTENT_LENGTH)
+        .is_some_and(|length| length > MAX_BODY_BYTES as u64)
+}
+
+fn parse_header<T: FromStr>(headers: &HeaderMap, name: HeaderName) -> Option<T> {
+    headers.get(name)?.to_str().ok()?.parse().ok()
 }
 
 fn too_large() -> Error {
@@ -96,6 +105,7 @@ fn unreadable(error: axum::Error) -> Error {
     if causes.any(|cause| cause.is::<LengthLimitError>()) {
         return too_large();
     }
+
     Error::invalid("The request body was cut short, or is not compressed as Content-Encoding says")
 }
 
@@ -105,5 +115,6 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
     if is_malformed {
         return Err(Error::invalid("The request body is not valid UTF-8"));
     }
+
     object("The request body", &text)
 }

@@ -15,11 +15,15 @@ fn release(body: &str) -> Result<Request, Error> {
 }
 
 fn funded_amount(json: &str) -> Result<Amount, Error> {
-    let rest = r#""deliveryId":"507f191e810c19729de860ea","contractId":"C1","transactionHash":"h","asset":"XLM""#;
-    match parse::<FundBody>(format!(r#"{{{rest},"amount":{json}}}"#).as_bytes())?
-        .into_request(false)?
-        .operation
-    {
+    let body = format!(
+        r#"{{
+            "deliveryId": "507f191e810c19729de860ea", "contractId": "C1",
+            "transactionHash": "h", "asset": "XLM", "amount": {json}
+        }}"#
+    );
+    let request = parse::<FundBody>(body.as_bytes())?.into_request(false)?;
+
+    match request.operation {
         Operation::Fund(funding) => Ok(funding.amount),
         other => panic!("{other:?}"),
     }
@@ -29,9 +33,13 @@ proptest! {
     #![proptest_config(crate::domain::properties::config(256))]
 
     #[test]
-    fn any_value_is_read_or_refused_as_invalid(value in r#"\PC{0,40}|"?[-+]?[0-9.]{0,40}([eE][-+]?[0-9]{1,22})?"?"#) {
+    fn any_value_is_read_or_refused_as_invalid(
+        value in r#"\PC{0,40}|"?[-+]?[0-9.]{0,40}([eE][-+]?[0-9]{1,22})?"?"#,
+    ) {
         let body = format!(r#"{{"escrowId":"C1","transactionHash":"h","ledger":{value}}}"#);
-        for error in [release(&value).err(), release(&body).err(), funded_amount(&value).err()].into_iter().flatten() {
+        let errors = [release(&value).err(), release(&body).err(), funded_amount(&value).err()];
+
+        for error in errors.into_iter().flatten() {
             prop_assert_eq!(error.code(), ErrorCode::InvalidRequest);
         }
     }
@@ -44,11 +52,23 @@ proptest! {
         space in "[ \t\r\n\u{a0}]{0,2}",
     ) {
         let padded = |text: &str| format!("{space}{text}{space}");
-        for written in [json!(ledger), json!(f64::from(ledger)), json!(padded(&ledger.to_string()))] {
-            let body = json!({ "escrowId": padded(&id), "transactionHash": padded(&hash), "ledger": written, "other": 1 });
+        let spellings = [
+            json!(ledger),
+            json!(f64::from(ledger)),
+            json!(padded(&ledger.to_string())),
+        ];
+
+        for written in spellings {
+            let body = json!({
+                "escrowId": padded(&id),
+                "transactionHash": padded(&hash),
+                "ledger": written,
+                "other": 1,
+            });
             let request = release(&body.to_string())?;
 
-            prop_assert!(matches!(request.target, EscrowRef::Id(read) if read.to_string() == id.to_lowercase()));
+            let id = id.to_lowercase();
+            prop_assert!(matches!(request.target, EscrowRef::Id(read) if read.to_string() == id));
             let evidence = request.evidence.unwrap();
             prop_assert_eq!(evidence.hash.as_sent(), &hash);
             prop_assert_eq!(evidence.hash.key(), hash[hash.len() - 64..].to_lowercase());
@@ -63,11 +83,15 @@ proptest! {
     }
 
     #[test]
-    fn an_amount_keeps_every_digit_and_an_eighth_decimal_is_refused(units in 1..10_i128.pow(34), eighth in 1..=9) {
+    fn an_amount_keeps_every_digit_and_an_eighth_decimal_is_refused(
+        units in 1..10_i128.pow(34),
+        eighth in 1..=9,
+    ) {
         let digits = format!("{}.{:07}", units / 10_000_000, units % 10_000_000);
         let amount = funded_amount(&digits)?;
 
-        prop_assert_eq!(serde_json::to_string(&amount)?, digits.trim_end_matches('0').trim_end_matches('.'));
+        let shortest = digits.trim_end_matches('0').trim_end_matches('.');
+        prop_assert_eq!(serde_json::to_string(&amount)?, shortest);
         prop_assert_eq!(amount, Amount::from_chain_units(units));
         let too_precise = format!("{digits}{eighth}");
         prop_assert!(funded_amount(&too_precise).is_err());

@@ -17,7 +17,11 @@ use crate::{
     "amount": 100, "asset": "XLM", "transactionHash": "tx_example_fund",
 }))]
 pub struct FundBody {
-    #[schema(value_type = String, pattern = r"^\s*[0-9a-fA-F]{24}\s*$", example = "507f191e810c19729de860ea")]
+    #[schema(
+        value_type = String,
+        pattern = r"^\s*[0-9a-fA-F]{24}\s*$",
+        example = "507f191e810c19729de860ea",
+    )]
     delivery_id: Field,
     #[schema(value_type = String, pattern = r"^\s*C[!-~]{0,255}\s*$", example = "CABC123")]
     contract_id: Field,
@@ -27,7 +31,11 @@ pub struct FundBody {
     #[schema(schema_with = schema::amount)]
     amount: Field,
     /// A code, `CODE:ISSUER` or `native`.
-    #[schema(value_type = String, pattern = r"^\s*[0-9A-Za-z]{1,12}(:[0-9A-Za-z]+)?\s*$", example = "XLM")]
+    #[schema(
+        value_type = String,
+        pattern = r"^\s*[0-9A-Za-z]{1,12}(:[0-9A-Za-z]+)?\s*$",
+        example = "XLM",
+    )]
     asset: Field,
     /// The account that issued the asset.
     #[schema(value_type = Option<String>, max_length = 256, pattern = r"^[^\x00-\x1f\x7f-\x9f]*$")]
@@ -60,15 +68,14 @@ struct NewDeliveryBody {
 impl FundBody {
     pub fn into_request(self, is_dry_run: bool) -> Result<Request, Error> {
         self.dry_run.refuse_dry_run()?;
+
         let delivery = required("deliveryId", self.delivery_id.id("deliveryId")?)?;
         let contract_id = required("contractId", self.contract_id.contract_id()?)?;
         let evidence = self.transaction_hash.evidence(&self.ledger, is_dry_run)?;
         let amount = required("amount", self.amount.amount()?)?;
-        let asset = required(
-            "asset",
-            self.asset
-                .asset(self.asset_issuer.label("assetIssuer")?.as_deref())?,
-        )?;
+        let issuer = self.asset_issuer.label("assetIssuer")?;
+        let asset = required("asset", self.asset.asset(issuer.as_deref())?)?;
+
         let funding = Fund {
             delivery,
             contract_id,
@@ -79,10 +86,10 @@ impl FundBody {
             on_chain_id: self.on_chain_id.on_chain_id()?,
             create_delivery: self.create_delivery.json().map(new_delivery).transpose()?,
         };
-        let operation = Operation::Fund(Box::new(funding));
+
         Ok(Request {
             target: EscrowRef::Delivery(delivery),
-            operation,
+            operation: Operation::Fund(Box::new(funding)),
             evidence,
         })
     }

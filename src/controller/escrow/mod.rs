@@ -1,4 +1,5 @@
-//! `/api/v1/escrow`: the handlers that change an escrow. The files beside this one read their bodies.
+//! `/api/v1/escrow`: the handlers that change an escrow. The files beside this one read their
+//! bodies.
 
 pub mod fund;
 pub mod read;
@@ -43,10 +44,18 @@ pub struct EscrowData {
 ///
 /// Moves a `locked` escrow to `released` and completes its delivery, exactly once. Allowed for
 /// `admin` and `service`. Under proof it may also be `expired`, and the delivery's customer may report it.
-#[utoipa::path(post, path = "/api/v1/escrow/release", tag = "escrow", request_body = SettleBody, params(ChangeParams), responses(
-    (status = 200, description = "Released, now or by an earlier request with the same hash", body = Success<EscrowData>,
-        headers(("Idempotent-Replayed" = String, description = "`true` on a repeat, which changed nothing"))),
-))]
+#[utoipa::path(
+    post,
+    path = "/api/v1/escrow/release",
+    tag = "escrow",
+    request_body = SettleBody,
+    params(ChangeParams),
+    responses(
+        (status = 200, description = "Released, now or by an earlier request with the same hash",
+            body = Success<EscrowData>, headers(("Idempotent-Replayed" = String,
+            description = "`true` on a repeat, which changed nothing")))
+    ),
+)]
 pub async fn release(change: Change) -> Result<Response, ApiError> {
     change.run(Action::Release, SettleBody::into_release).await
 }
@@ -55,10 +64,18 @@ pub async fn release(change: Change) -> Result<Response, ApiError> {
 ///
 /// Moves a `locked`, `disputed` or `expired` escrow to `refunded` and cancels its delivery unless
 /// that is finished. Allowed for `admin` and `service`, and under full proof for the delivery's customer.
-#[utoipa::path(post, path = "/api/v1/escrow/refund", tag = "escrow", request_body = SettleBody, params(ChangeParams), responses(
-    (status = 200, description = "Refunded, now or by an earlier request with the same hash", body = Success<EscrowData>,
-        headers(("Idempotent-Replayed" = String, description = "`true` on a repeat, which changed nothing"))),
-))]
+#[utoipa::path(
+    post,
+    path = "/api/v1/escrow/refund",
+    tag = "escrow",
+    request_body = SettleBody,
+    params(ChangeParams),
+    responses(
+        (status = 200, description = "Refunded, now or by an earlier request with the same hash",
+            body = Success<EscrowData>, headers(("Idempotent-Replayed" = String,
+            description = "`true` on a repeat, which changed nothing")))
+    ),
+)]
 pub async fn refund(change: Change) -> Result<Response, ApiError> {
     change.run(Action::Refund, SettleBody::into_refund).await
 }
@@ -67,10 +84,18 @@ pub async fn refund(change: Change) -> Result<Response, ApiError> {
 ///
 /// Records who got what from a `locked`, `disputed` or `expired` escrow. It ends as `released` if the payer
 /// got nothing, `refunded` if everything, and otherwise `resolved`. Allowed for `admin` and `service`.
-#[utoipa::path(post, path = "/api/v1/escrow/resolve", tag = "escrow", request_body = ResolveBody, params(ChangeParams), responses(
-    (status = 200, description = "Resolved, now or by an earlier request with the same hash", body = Success<EscrowData>,
-        headers(("Idempotent-Replayed" = String, description = "`true` on a repeat, which changed nothing"))),
-))]
+#[utoipa::path(
+    post,
+    path = "/api/v1/escrow/resolve",
+    tag = "escrow",
+    request_body = ResolveBody,
+    params(ChangeParams),
+    responses(
+        (status = 200, description = "Resolved, now or by an earlier request with the same hash",
+            body = Success<EscrowData>, headers(("Idempotent-Replayed" = String,
+            description = "`true` on a repeat, which changed nothing")))
+    ),
+)]
 pub async fn resolve(change: Change) -> Result<Response, ApiError> {
     change.run(Action::Resolve, ResolveBody::into_request).await
 }
@@ -88,6 +113,7 @@ impl FromRequest<App> for Change {
     async fn from_request(http: HttpRequest, app: &App) -> Result<Self, ApiError> {
         let (mut parts, body) = http.into_parts();
         let caller = Authenticated::from_request_parts(&mut parts, app).await?;
+
         Ok(Self {
             app: Arc::clone(app),
             caller,
@@ -115,22 +141,26 @@ impl Change {
         into_request: impl FnOnce(Body, bool) -> Result<T, Error>,
     ) -> Result<(AdmittedChange, Result<T, BadRequest>), ApiError> {
         let Self { app, caller, http } = self;
+
+        // The body is read even if the query is bad, or the client may never see the refusal.
         let params = Query::<ChangeParams>::try_from_uri(http.uri());
         let bytes = body::read_bytes(http, caller.deadline).await;
         let is_dry_run = query::is_dry_run(params)?;
-        let request = bytes
-            .map_err(|error| bad_request(error, &[]))
-            .and_then(|bytes| {
-                body::parse(&bytes)
-                    .and_then(|body| into_request(body, is_dry_run))
-                    .map_err(|error| bad_request(error, &bytes))
-            });
+
+        let request = match bytes {
+            Ok(bytes) => body::parse(&bytes)
+                .and_then(|body| into_request(body, is_dry_run))
+                .map_err(|error| bad_request(error, &bytes)),
+            Err(error) => Err(bad_request(error, &[])),
+        };
+
         let call = caller.take_slot(&app).await?;
         Ok((AdmittedChange { call, is_dry_run }, request))
     }
 }
 
-/// Whatever can still be read of a refused body, so that the refusal shows in the right escrow's trail.
+/// Whatever can still be read of a refused body, so that the refusal shows in the right escrow's
+/// trail.
 fn bad_request(error: Error, bytes: &[u8]) -> BadRequest {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
@@ -139,6 +169,7 @@ fn bad_request(error: Error, bytes: &[u8]) -> BadRequest {
         delivery_id: Field,
         transaction_hash: Field,
     }
+
     let error = Box::new(error);
     let Ok(names) = body::parse::<Names>(bytes) else {
         return BadRequest {
@@ -147,16 +178,14 @@ fn bad_request(error: Error, bytes: &[u8]) -> BadRequest {
             hash: None,
         };
     };
-    let delivery = names
-        .delivery_id
-        .id("deliveryId")
-        .ok()
-        .flatten()
-        .map(EscrowRef::Delivery);
+
+    let escrow = names.escrow_id.escrow().ok();
+    let delivery = names.delivery_id.id("deliveryId").ok().flatten();
+    let hash = names.transaction_hash.optional_hash().ok().flatten();
     BadRequest {
         error,
-        target: names.escrow_id.escrow().ok().or(delivery),
-        hash: names.transaction_hash.optional_hash().ok().flatten(),
+        target: escrow.or(delivery.map(EscrowRef::Delivery)),
+        hash,
     }
 }
 
@@ -183,12 +212,8 @@ impl AdmittedChange {
                 .map_err(ApiError::logged)?
         };
 
-        Ok(reply(
-            action,
-            applied.escrow.into(),
-            applied.is_replay,
-            self.is_dry_run,
-        ))
+        let escrow = Escrow::from(applied.escrow);
+        Ok(reply(action, escrow, applied.is_replay, self.is_dry_run))
     }
 }
 
@@ -198,16 +223,17 @@ pub fn reply(action: Action, escrow: Escrow, is_replay: bool, is_dry_run: bool) 
     } else {
         format!("Escrow {} successfully", action.past_tense())
     };
-    let reply = Success::new(
-        message,
-        EscrowData {
-            escrow,
-            dry_run: is_dry_run.then_some(true),
-        },
-    );
-    match action {
-        _ if is_replay => ([(REPLAYED, "true")], reply).into_response(),
-        Action::Fund if !is_dry_run => (StatusCode::CREATED, reply).into_response(),
-        _ => reply.into_response(),
+    let data = EscrowData {
+        escrow,
+        dry_run: is_dry_run.then_some(true),
+    };
+    let reply = Success::new(message, data);
+
+    if is_replay {
+        ([(REPLAYED, "true")], reply).into_response()
+    } else if action == Action::Fund && !is_dry_run {
+        (StatusCode::CREATED, reply).into_response()
+    } else {
+        reply.into_response()
     }
 }

@@ -19,9 +19,16 @@ const RETRIEVED: &str = "Escrow retrieved successfully";
 /// Read an escrow
 ///
 /// Allowed for those who may release it, and for the delivery's driver.
-#[utoipa::path(get, path = "/api/v1/escrow/{id}", tag = "escrow", operation_id = "getEscrow",
-    params(("id" = String, Path, description = "An ObjectId or a contract id",
-        pattern = r"^\s*([0-9a-fA-F]{24}|C[!-~]{0,255})\s*$", example = "65a50a283f0011ffff0000d0")),
+#[utoipa::path(
+    get,
+    path = "/api/v1/escrow/{id}",
+    tag = "escrow",
+    operation_id = "getEscrow",
+    params(
+        ("id" = String, Path, description = "An ObjectId or a contract id",
+            pattern = r"^\s*([0-9a-fA-F]{24}|C[!-~]{0,255})\s*$",
+            example = "65a50a283f0011ffff0000d0")
+    ),
     responses((status = 200, description = "The escrow", body = Success<EscrowData>)),
 )]
 pub async fn by_id(
@@ -30,18 +37,26 @@ pub async fn by_id(
     Segment(id): Segment,
 ) -> Result<Success<EscrowData>, ApiError> {
     let name = EscrowRef::parse(&id).ok_or_else(|| Error::invalid("Invalid escrowId format"))?;
-    Ok(Success::new(
-        RETRIEVED,
-        EscrowData {
-            escrow: read(&app, &call, name).await?,
-            dry_run: None,
-        },
-    ))
+
+    let escrow = read(&app, &call, name).await?;
+
+    let data = EscrowData {
+        escrow,
+        dry_run: None,
+    };
+    Ok(Success::new(RETRIEVED, data))
 }
 
 /// Read a delivery's escrow
-#[utoipa::path(get, path = "/api/v1/escrow/delivery/{id}", tag = "escrow", operation_id = "getEscrowByDelivery",
-    params(("id" = String, Path, pattern = r"^\s*[0-9a-fA-F]{24}\s*$", example = "65a50a28c0ffee00000000d0")),
+#[utoipa::path(
+    get,
+    path = "/api/v1/escrow/delivery/{id}",
+    tag = "escrow",
+    operation_id = "getEscrowByDelivery",
+    params(
+        ("id" = String, Path, pattern = r"^\s*[0-9a-fA-F]{24}\s*$",
+            example = "65a50a28c0ffee00000000d0")
+    ),
     responses((status = 200, description = "The escrow itself as `data`", body = Success<Escrow>)),
 )]
 pub async fn by_delivery(
@@ -52,14 +67,18 @@ pub async fn by_delivery(
     let delivery = id
         .parse()
         .map_err(|_| Error::invalid("Invalid deliveryId format"))?;
-    Ok(Success::new(
-        RETRIEVED,
-        read(&app, &call, EscrowRef::Delivery(delivery)).await?,
-    ))
+
+    let escrow = read(&app, &call, EscrowRef::Delivery(delivery)).await?;
+
+    Ok(Success::new(RETRIEVED, escrow))
 }
 
 /// Read a contract's escrow
-#[utoipa::path(get, path = "/api/v1/escrow/contract/{id}", tag = "escrow", operation_id = "getEscrowByContract",
+#[utoipa::path(
+    get,
+    path = "/api/v1/escrow/contract/{id}",
+    tag = "escrow",
+    operation_id = "getEscrowByContract",
     params(("id" = String, Path, pattern = r"^\s*[!-~]{1,256}\s*$", example = "CEXAMPLE")),
     responses((status = 200, description = "The escrow itself as `data`", body = Success<Escrow>)),
 )]
@@ -71,13 +90,14 @@ pub async fn by_contract(
     if !is_word(&id) {
         return Err(Error::invalid("Invalid contractId format").into());
     }
-    Ok(Success::new(
-        RETRIEVED,
-        read(&app, &call, EscrowRef::Contract(id)).await?,
-    ))
+
+    let escrow = read(&app, &call, EscrowRef::Contract(id)).await?;
+
+    Ok(Success::new(RETRIEVED, escrow))
 }
 
 async fn read(app: &App, call: &Call, name: EscrowRef) -> Result<Escrow, Error> {
     let caller = app.access.admit(call).await?;
-    Ok(app.reads.escrow(&caller, name, call.deadline).await?.into())
+    let escrow = app.reads.escrow(&caller, name, call.deadline).await?;
+    Ok(escrow.into())
 }

@@ -12,10 +12,16 @@ use crate::{
 /// Spaces around values and unknown fields are ignored.
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
-#[schema(example = json!({ "escrowId": "CEXAMPLE", "transactionHash": "tx_example_settle", "ledger": 12345 }))]
+#[schema(example = json!({
+    "escrowId": "CEXAMPLE", "transactionHash": "tx_example_settle", "ledger": 12345,
+}))]
 pub struct SettleBody {
     /// An ObjectId in either letter case, or a contract id.
-    #[schema(value_type = String, pattern = r"^\s*([0-9a-fA-F]{24}|C[!-~]{0,255})\s*$", example = "507f1f77bcf86cd799439011")]
+    #[schema(
+        value_type = String,
+        pattern = r"^\s*([0-9a-fA-F]{24}|C[!-~]{0,255})\s*$",
+        example = "507f1f77bcf86cd799439011",
+    )]
     escrow_id: Field,
     /// Stored as sent. Spellings of one 64-digit hex hash (letter case, `0x`) are the same hash.
     /// Only a dry run may leave it out.
@@ -44,13 +50,18 @@ impl SettleBody {
         is_dry_run: bool,
     ) -> Result<Request, Error> {
         self.dry_run.refuse_dry_run()?;
+
+        let target = self.escrow_id.escrow()?;
+        let amount = self.amount.number(
+            "amount must be a number: the escrow's whole amount",
+            Amount::parse,
+        )?;
+        let evidence = self.transaction_hash.evidence(&self.ledger, is_dry_run)?;
+
         Ok(Request {
-            target: self.escrow_id.escrow()?,
-            operation: operation(self.amount.number(
-                "amount must be a number: the escrow's whole amount",
-                Amount::parse,
-            )?),
-            evidence: self.transaction_hash.evidence(&self.ledger, is_dry_run)?,
+            target,
+            operation: operation(amount),
+            evidence,
         })
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::domain::{self, Amount, FieldValues, Timestamp};
+use crate::domain::{self, Amount, FieldValue, FieldValues, Timestamp};
 
 #[serde_with::skip_serializing_none]
 #[derive(Serialize, ToSchema)]
@@ -27,34 +27,37 @@ pub enum Changed {
 }
 
 impl From<domain::Correction> for Correction {
-    fn from(
-        domain::Correction {
-            at,
-            explanation,
-            before,
-            after,
-            ..
-        }: domain::Correction,
-    ) -> Self {
-        let (by, reason) = explanation.map(|it| (it.by, it.reason)).unzip();
-        let show = |value| match value {
-            domain::FieldValue::Text(text) => Changed::Text(text),
-            domain::FieldValue::Number(amount) if amount.fits_double() => Changed::Number(amount),
-            domain::FieldValue::Number(amount) => Changed::Text(amount.to_string()),
-            domain::FieldValue::Time(time) => Changed::Text(time.to_rfc3339()),
+    fn from(correction: domain::Correction) -> Self {
+        let mut view = Self {
+            at: correction.at,
+            by: None,
+            reason: None,
+            before: changed_fields(correction.before),
+            after: changed_fields(correction.after),
         };
-        let all = |values: FieldValues| {
-            values
-                .into_iter()
-                .map(|(name, value)| (name, show(value)))
-                .collect()
-        };
-        Self {
-            at,
-            by,
-            reason,
-            before: all(before),
-            after: all(after),
+
+        if let Some(explanation) = correction.explanation {
+            view.by = Some(explanation.by);
+            view.reason = Some(explanation.reason);
+        }
+        view
+    }
+}
+
+impl From<FieldValue> for Changed {
+    fn from(value: FieldValue) -> Self {
+        match value {
+            FieldValue::Text(text) => Self::Text(text),
+            FieldValue::Number(amount) if amount.fits_double() => Self::Number(amount),
+            FieldValue::Number(amount) => Self::Text(amount.to_string()),
+            FieldValue::Time(time) => Self::Text(time.to_rfc3339()),
         }
     }
+}
+
+fn changed_fields(values: FieldValues) -> BTreeMap<String, Changed> {
+    values
+        .into_iter()
+        .map(|(name, value)| (name, Changed::from(value)))
+        .collect()
 }

@@ -46,6 +46,14 @@ pub struct Escrow {
 
 impl From<domain::Escrow> for Escrow {
     fn from(escrow: domain::Escrow) -> Self {
+        let transactions = escrow.transactions.into_iter().map(Transaction::from);
+        let corrections = if escrow.corrections.is_empty() {
+            None
+        } else {
+            let views = escrow.corrections.into_iter().map(Correction::from);
+            Some(views.collect())
+        };
+
         Self {
             id: escrow.id,
             delivery: escrow.delivery,
@@ -65,18 +73,8 @@ impl From<domain::Escrow> for Escrow {
             resolved_at: escrow.resolved_at,
             resolution_notes: escrow.resolution_notes,
             settlement: escrow.settlement.map(Settlement::from),
-            transactions: escrow
-                .transactions
-                .into_iter()
-                .map(Transaction::from)
-                .collect(),
-            corrections: (!escrow.corrections.is_empty()).then(|| {
-                escrow
-                    .corrections
-                    .into_iter()
-                    .map(Correction::from)
-                    .collect()
-            }),
+            transactions: transactions.collect(),
+            corrections,
             created_at: escrow.created_at,
             updated_at: escrow.updated_at,
         }
@@ -99,20 +97,14 @@ pub struct Settlement {
 }
 
 impl From<domain::Settlement> for Settlement {
-    fn from(
-        domain::Settlement {
-            payer_amount,
-            payee_amount,
-            fee_amount,
-        }: domain::Settlement,
-    ) -> Self {
+    fn from(settlement: domain::Settlement) -> Self {
         Self {
-            payer_amount_text: payer_amount.to_string(),
-            payee_amount_text: payee_amount.to_string(),
-            fee_amount_text: fee_amount.as_ref().map(Amount::to_string),
-            payer_amount,
-            payee_amount,
-            fee_amount,
+            payer_amount_text: settlement.payer_amount.to_string(),
+            payee_amount_text: settlement.payee_amount.to_string(),
+            fee_amount_text: settlement.fee_amount.as_ref().map(Amount::to_string),
+            payer_amount: settlement.payer_amount,
+            payee_amount: settlement.payee_amount,
+            fee_amount: settlement.fee_amount,
         }
     }
 }
@@ -133,19 +125,12 @@ pub struct Transaction {
 }
 
 impl From<domain::Transaction> for Transaction {
-    fn from(
-        domain::Transaction {
-            hash,
-            kind,
-            ledger,
-            recorded_at,
-        }: domain::Transaction,
-    ) -> Self {
+    fn from(transaction: domain::Transaction) -> Self {
         Self {
-            hash,
-            kind,
-            ledger,
-            recorded_at,
+            hash: transaction.hash,
+            kind: transaction.kind,
+            ledger: transaction.ledger,
+            recorded_at: transaction.recorded_at,
         }
     }
 }

@@ -28,20 +28,12 @@ pub struct HeldLocks {
 }
 
 impl From<ActiveLock> for HeldLock {
-    fn from(
-        ActiveLock {
-            escrow_id,
-            key,
-            ttl_ms,
-            holder,
-            ..
-        }: ActiveLock,
-    ) -> Self {
+    fn from(lock: ActiveLock) -> Self {
         Self {
-            escrow_id,
-            key,
-            ttl_ms,
-            holder,
+            escrow_id: lock.escrow_id,
+            key: lock.key,
+            ttl_ms: lock.ttl_ms,
+            holder: lock.holder,
         }
     }
 }

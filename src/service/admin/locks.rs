@@ -19,7 +19,7 @@ impl Admin {
         Ok(self.locks.list(call.deadline).await?)
     }
 
-    /// A task of its own, so that a client that hangs up cannot part the removal from its audit entry.
+    /// Runs in a task of its own, so that the removal is audited even if the client hangs up.
     pub async fn force_unlock(
         self: Arc<Self>,
         call: Call,
@@ -32,6 +32,7 @@ impl Admin {
             if holder.is_some_and(|holder| holder != lock.holder) {
                 return Err(Error::HolderChanged);
             }
+
             let success = AuditEntry {
                 escrow_id: name.parse().ok(),
                 lock_event: Some(LockEvent::Forced),
@@ -39,21 +40,22 @@ impl Admin {
                 holder: Some(lock.holder.clone()),
                 ..call.entry(FORCE_UNLOCK, admin)
             };
-            self.remove_audited(&lock, success, &call)
-                .await
-                .map(|()| lock)
+            self.remove_audited(&lock, success, &call).await?;
+            Ok(lock)
         })
         .await
     }
 
     async fn find_lock(&self, name: &str, call: &Call) -> Result<ActiveLock, Error> {
-        let lock = match (
-            self.locks.find(name, call.deadline).await?,
-            name.parse::<Id>(),
-        ) {
-            (None, Ok(id)) => self.locks.find(&id.to_string(), call.deadline).await?,
-            (exact, _) => exact,
+        if let Some(lock) = self.locks.find(name, call.deadline).await? {
+            return Ok(lock);
+        }
+
+        // Our own keys spell an id in lower case.
+        let Ok(id) = name.parse::<Id>() else {
+            return Err(Error::LockNotFound);
         };
+        let lock = self.locks.find(&id.to_string(), call.deadline).await?;
         lock.ok_or(Error::LockNotFound)
     }
 
@@ -70,18 +72,19 @@ impl Admin {
             Ok(()) => self.remove(lock, call).await,
             Err(error) => Err(error.into()),
         };
+
         match &result {
             Ok(()) => {
-                let (request_id, user_id) = (&success.request_id, &success.caller.user_id);
                 warn!(
-                    request_id,
-                    user_id,
+                    request_id = success.request_id,
+                    user_id = success.caller.user_id,
                     key = lock.key,
                     holder = lock.holder,
                     "Lock removed by force"
                 );
                 self.record(call, success).await;
             }
+            // The intent already says so.
             Err(Error::OutcomeUnknown(_)) => {}
             Err(error) => self.audit.add(success.failed(error.code())),
         }
@@ -91,15 +94,14 @@ impl Admin {
     async fn remove(&self, lock: &ActiveLock, call: &Call) -> Result<(), Error> {
         // Redis may have removed the lock without saying so.
         let unknown = |cause: LockError| Error::OutcomeUnknown(cause.to_string());
-        if self
-            .locks
-            .force_unlock(lock, call.deadline)
-            .await
-            .map_err(unknown)?
-        {
+        let unlocked = self.locks.force_unlock(lock, call.deadline).await;
+        if unlocked.map_err(unknown)? {
             return Ok(());
         }
-        let successor = self.locks.find(&lock.escrow_id, call.deadline).await?;
-        Err(successor.map_or(Error::LockNotFound, |_| Error::HolderChanged))
+
+        match self.locks.find(&lock.escrow_id, call.deadline).await? {
+            Some(_) => Err(Error::HolderChanged),
+            None => Err(Error::LockNotFound),
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! What operators may do: read the audit trail, look at a delivery, and see to locks.
+//! What operators may do: read the audit trail, look at a delivery, and list or remove locks.
 
 mod locks;
 
@@ -19,7 +19,6 @@ use crate::{
 pub struct Admin {
     pub reads: Arc<Reads>,
     pub store: Store,
-
     pub locks: Arc<Locks>,
     pub audit: AuditQueue,
 }
@@ -42,11 +41,15 @@ impl Admin {
                 Some(self.reads.find_one(name, admin, call.deadline).await?.id)
             }
             // Attempts on an id that names no escrow are on record too.
-            name => name.and_then(|it| it.likely_id()),
+            Some(name) => name.likely_id(),
+            None => None,
         };
+
+        // One more entry tells whether there is another page.
         let limit = filter.limit;
         filter.limit += 1;
         let (entries, searched_to) = self.store.audit.page(filter, call.deadline).await?;
+
         let page = Page::of(entries, limit, |entry| entry.id);
         Ok(Page {
             next_cursor: page.next_cursor.or(searched_to),
@@ -63,7 +66,9 @@ impl Admin {
         Ok(found.remove(&id).ok_or(Refusal::DeliveryNotFound)?)
     }
 
-    /// Makes a write and records it, in a task of its own, so that a client that hangs up cannot part the two.
+    /// Makes a write and audits it, in a task of its own, so that both happen even if the client
+    /// hangs up.
+    ///
     /// `audited` completes the entry, or returns None if the write changed nothing.
     pub async fn write_audited<T: Send + 'static>(
         self: Arc<Self>,
@@ -76,9 +81,10 @@ impl Admin {
             let written = write.await;
             if let Err(StoreError::OutcomeUnknown(_)) = written {
                 // If it was stored, a repeat may find nothing to do, and then leaves no entry.
-                self.audit
-                    .add(entry.clone().failed(ErrorCode::OutcomeUnknown));
+                let unknown = entry.clone().failed(ErrorCode::OutcomeUnknown);
+                self.audit.add(unknown);
             }
+
             let written = written?;
             if let Some(entry) = audited(&written, entry) {
                 self.record(&call, entry).await;
@@ -88,15 +94,12 @@ impl Admin {
         .await
     }
 
-    /// Stores the entry of something that has been done: before the reply if it can, and otherwise later.
+    /// Stores the entry of something that has been done: before the reply if it can, and otherwise
+    /// later.
     async fn record(&self, call: &Call, entry: AuditEntry) {
-        if self
-            .store
-            .audit
-            .record(vec![entry.clone()], call.deadline)
-            .await
-            .is_err()
-        {
+        let entries = vec![entry.clone()];
+        let stored = self.store.audit.record(entries, call.deadline).await;
+        if stored.is_err() {
             self.audit.add(entry);
         }
     }

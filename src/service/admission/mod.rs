@@ -1,6 +1,7 @@
 //! Which requests may start now, and the drain at shutdown.
 //!
-//! A request about one escrow takes a slot, and a heavy read takes a turn. The rate limit is in `auth`.
+//! A request about one escrow takes a slot, and a heavy read takes a turn. The rate limit is in
+//! `auth`.
 
 mod slots;
 mod turns;
@@ -60,20 +61,23 @@ impl Admission {
         })
     }
 
-    /// For any other request. It needs no slot, because operators need the dashboard most under overload.
+    /// For any other request. It needs no slot, because operators need the dashboard most under
+    /// overload.
     pub fn permit(&self) -> Result<Permit, Error> {
-        let permit = Permit {
-            _slot: None,
-            _holds_up_shutdown: self.tasks.token(),
-        };
+        // The token comes before the check, so that a drain cannot miss an admitted request.
+        let token = self.tasks.token();
         if self.tasks.is_closed() {
-            Err(Error::Overloaded)
-        } else {
-            Ok(permit)
+            return Err(Error::Overloaded);
         }
+
+        Ok(Permit {
+            _slot: None,
+            _holds_up_shutdown: token,
+        })
     }
 
-    /// Refuses new requests, and waits for the requests in flight, their locks and their audit entries.
+    /// Refuses new requests, and waits for the requests in flight, their locks and their audit
+    /// entries.
     pub async fn drain(&self) {
         self.tasks.close();
         self.closing.cancel();

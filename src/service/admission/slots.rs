@@ -1,11 +1,11 @@
 //! Admits as many escrow requests as MongoDB can finish in good time.
 //!
-//! Work that is admitted and then runs out of time is wasted. So once every write has been slow for a second, the slots
-//! fall to as many as would make them quick. Each quick write gives one back, and all return when none has been slow
-//! for a while.
+//! Work that is admitted and then runs out of time is wasted. So once every write has been slow for
+//! a second, the slots fall to as many as would make them quick. Each quick write gives one back,
+//! and all return when none has been slow for a while.
 //!
-//! A request that finds no slot waits a moment. While writes are quick it then stays, if the queue has only just formed
-//! or moves fast enough to reach it soon. Otherwise it is refused.
+//! A request that finds no slot waits a moment. While writes are quick it then stays, if the queue
+//! has only just formed or moves fast enough to reach it soon. Otherwise it is refused.
 
 use std::{
     pin::pin,
@@ -20,7 +20,8 @@ use tokio::{
 
 /// A write that takes longer is slow.
 const TARGET: Duration = Duration::from_millis(500);
-/// A moment's stall, or one escrow that someone else holds, says nothing about how much MongoDB can take.
+/// A moment's stall, or one escrow that someone else holds, says nothing about how much MongoDB can
+/// take.
 const SLOW_SPELL: Duration = Duration::from_secs(1);
 const SLOW_WRITE_COUNTS_FOR: Duration = Duration::from_secs(10);
 /// With fewer, the shared transactions would be so small that MongoDB finishes less.
@@ -53,6 +54,13 @@ struct State {
     last_slow_write: Instant,
 }
 
+/// The queue as a request found it.
+struct Arrival {
+    admitted_before: usize,
+    /// Whether the queue had only just formed.
+    is_in_burst: bool,
+}
+
 pub struct Slot(Slots);
 
 impl Slots {
@@ -74,66 +82,79 @@ impl Slots {
         }))
     }
 
+    /// None if the request is refused.
     pub async fn take(&self, first_wait: Duration, longest_wait: Duration) -> Option<Slot> {
-        let (admitted_before, is_in_burst) = {
-            let mut state = self.current_state();
-            if self.0.free.available_permits() > 0 {
-                state.last_free_slot = Instant::now();
-            }
-            (
-                state.admitted,
-                state.last_free_slot.elapsed() < first_wait * 2,
-            )
-        };
+        let arrival = self.arrive(first_wait);
+
+        // Both waits use one future, so that the request keeps its place in the queue.
         let mut acquire = pin!(self.0.free.acquire());
         let permit = match timeout(first_wait, &mut acquire).await {
             Ok(permit) => permit,
             Err(_) => {
-                let _stays = self.stay(admitted_before, is_in_burst)?;
-                timeout(longest_wait.saturating_sub(first_wait), acquire)
-                    .await
-                    .ok()?
+                let _staying = self.stay(arrival)?;
+                let further_wait = longest_wait.saturating_sub(first_wait);
+                timeout(further_wait, acquire).await.ok()?
             }
         };
-        // The slot gives it back.
+
+        // Dropping the slot gives the permit back.
         permit.ok()?.forget();
         self.state().admitted += 1;
         Some(Slot(self.clone()))
     }
 
-    fn stay(&self, admitted_before: usize, is_in_burst: bool) -> Option<impl Sized> {
+    fn arrive(&self, first_wait: Duration) -> Arrival {
+        let mut state = self.current_state();
+        if self.0.free.available_permits() > 0 {
+            state.last_free_slot = Instant::now();
+        }
+
+        Arrival {
+            admitted_before: state.admitted,
+            is_in_burst: state.last_free_slot.elapsed() < first_wait * 2,
+        }
+    }
+
+    /// Lets a request stay past its first wait, if it may. It is counted until the guard is
+    /// dropped.
+    fn stay(&self, arrival: Arrival) -> Option<impl Sized> {
         let mut state = self.state();
-        let reachable = FURTHER_WAITS * (state.admitted - admitted_before);
-        let room = reachable.max(if is_in_burst {
-            BURST_PER_SLOT * state.limit
-        } else {
-            0
-        });
-        if state.limit < self.0.capacity || state.staying >= room {
+
+        let admitted_meanwhile = state.admitted - arrival.admitted_before;
+        let mut room = FURTHER_WAITS * admitted_meanwhile;
+        if arrival.is_in_burst {
+            room = room.max(BURST_PER_SLOT * state.limit);
+        }
+
+        let writes_are_slow = state.limit < self.0.capacity;
+        if writes_are_slow || state.staying >= room {
             return None;
         }
+
         state.staying += 1;
         Some(scopeguard::guard(self, |slots| slots.state().staying -= 1))
     }
 
     /// Learns from a write that took this long, and that began with `taken_before` slots taken.
     pub fn note_write(&self, took: Duration, taken_before: usize) {
-        let (mut state, now) = (self.current_state(), Instant::now());
-        let limit = if took <= TARGET {
+        let mut state = self.current_state();
+        let now = Instant::now();
+        let mut limit = state.limit;
+
+        if took <= TARGET {
             state.slow_since = None;
             // The first write after a pause is quick even on a starved server, so one says little.
-            state.limit + 1
+            limit += 1;
         } else {
             state.last_slow_write = now;
-            let taken = taken_before.max(self.taken_in(&state));
-            let fitting = (taken as f64 * TARGET.div_duration_f64(took)) as usize;
-            let has_lasted = now - *state.slow_since.get_or_insert(now) >= SLOW_SPELL;
-            if has_lasted {
-                state.limit.min(fitting)
-            } else {
-                state.limit
+            let slow_since = *state.slow_since.get_or_insert(now);
+            if now - slow_since >= SLOW_SPELL {
+                let taken = taken_before.max(self.taken_in(&state));
+                let fitting = (taken as f64 * TARGET.div_duration_f64(took)) as usize;
+                limit = limit.min(fitting);
             }
-        };
+        }
+
         self.set_limit(&mut state, limit);
     }
 
@@ -145,6 +166,7 @@ impl Slots {
         self.current_state().limit
     }
 
+    /// The state, with every slot restored if no write has been slow for a while.
     fn current_state(&self) -> MutexGuard<'_, State> {
         let mut state = self.state();
         let may_be_outdated = state.slow_since.is_some() || state.limit < self.0.capacity;
@@ -163,6 +185,7 @@ impl Slots {
 
     fn set_limit(&self, state: &mut State, limit: usize) {
         state.limit = limit.max(MIN_SLOTS).min(self.0.capacity);
+
         if state.limit > state.existing {
             self.0.free.add_permits(state.limit - state.existing);
             state.existing = state.limit;
@@ -178,11 +201,14 @@ impl Slots {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        let (Slots(shared), mut state) = (&self.0, self.0.state());
+        let slots = &self.0;
+        let mut state = slots.state();
+
+        // After the limit was lowered, returning slots are retired until it is met.
         if state.existing > state.limit {
             state.existing -= 1;
         } else {
-            shared.free.add_permits(1);
+            slots.0.free.add_permits(1);
         }
     }
 }
@@ -219,7 +245,9 @@ mod tests {
 
         slots.note_write(TARGET * 100, 128);
         assert_eq!(slots.limit(), MIN_SLOTS);
-        (0..40).for_each(|_| slots.note_write(TARGET / 100, 128));
+        for _ in 0..40 {
+            slots.note_write(TARGET / 100, 128);
+        }
         assert_eq!(take_all(&slots).len(), MIN_SLOTS + 40 - 128);
     }
 
@@ -249,14 +277,18 @@ mod tests {
 
         let mut waiters =
             Vec::from_iter((0..FURTHER_WAITS + 2).map(|_| Box::pin(slots.take(WAIT, LONG))));
-        assert!(waiters.iter_mut().all(|it| it.now_or_never().is_none()));
+        assert!(
+            waiters
+                .iter_mut()
+                .all(|waiter| waiter.now_or_never().is_none())
+        );
         drop(inside);
         let first = waiters.remove(0).await;
         tokio::time::sleep(WAIT * 2).await;
         assert!(
             waiters[..FURTHER_WAITS]
                 .iter_mut()
-                .all(|it| it.now_or_never().is_none())
+                .all(|waiter| waiter.now_or_never().is_none())
         );
         assert!(first.is_some() && waiters.pop().unwrap().await.is_none());
 

@@ -80,9 +80,12 @@ impl Group {
         let own = self
             .callers
             .get_with_by_ref(user_id, || Arc::new(Semaphore::new(self.per_caller)));
+        let own = own.acquire_owned().await.ok()?;
+
+        let shared = Arc::clone(&self.shared).acquire_owned().await.ok()?;
         Some(Turn {
-            _own: own.acquire_owned().await.ok()?,
-            _shared: Arc::clone(&self.shared).acquire_owned().await.ok()?,
+            _own: own,
+            _shared: shared,
         })
     }
 }

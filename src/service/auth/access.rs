@@ -30,7 +30,7 @@ pub struct Access {
     pub is_unguarded: bool,
     store: Store,
     accounts: Cache<String, Account>,
-    /// Of callers whose token says admin, however old. They count while MongoDB is away.
+    /// The last account read of each caller whose token says admin. Used while MongoDB is away.
     last_known_admins: Cache<String, Account>,
     quota: Option<Quota>,
     limiters: Cache<String, Arc<DefaultDirectRateLimiter>>,
@@ -81,14 +81,17 @@ impl Access {
         if self.tokens.is_none() {
             return Ok(claimed.caller.clone());
         }
-        let account = self.account(&claimed.caller.user_id, deadline).await?;
+
+        let user_id = &claimed.caller.user_id;
+        let account = self.account(user_id, deadline).await?;
         if claimed.caller.role == Role::Admin
-            && self.last_known_admins.get(&claimed.caller.user_id).await != Some(account)
+            && self.last_known_admins.get(user_id).await != Some(account)
         {
             self.last_known_admins
-                .insert(claimed.caller.user_id.clone(), account)
+                .insert(user_id.clone(), account)
                 .await;
         }
+
         self.admit_as(claimed, account).await
     }
 
@@ -99,41 +102,45 @@ impl Access {
         if claimed.issued_at < account.valid_from {
             return Err(Error::Unauthenticated("The token has been revoked"));
         }
+
         let caller = Caller {
             role: account.role.unwrap_or(claimed.caller.role),
             ..claimed.caller.clone()
         };
+        self.check_rate(&caller).await?;
 
-        if let Some(quota) = self.quota.filter(|_| !caller.is_staff()) {
-            let new_limiter = async { Arc::new(RateLimiter::direct(quota)) };
-            let limiter =
-                Box::pin(self.limiters.get_with_by_ref(&caller.user_id, new_limiter)).await;
-            let too_soon = limiter
-                .check()
-                .err()
-                .map(|limit| limit.wait_time_from(limiter.clock().now()));
-            too_soon.map_or(Ok(()), |retry_after| {
-                Err(Error::RateLimited { retry_after })
-            })?;
-        }
         if account.is_blocked {
-            return Err(Refusal::Forbidden(
-                "This account is suspended, banned, inactive or deleted",
-            )
-            .into());
+            let message = "This account is suspended, banned, inactive or deleted";
+            return Err(Refusal::Forbidden(message).into());
         }
         Ok(caller)
     }
 
-    /// For what operators need most while MongoDB is away. What was last known of the caller then counts.
+    /// Counts one request against the caller's rate limit. Staff have none.
+    async fn check_rate(&self, caller: &Caller) -> Result<(), Error> {
+        let Some(quota) = self.quota else {
+            return Ok(());
+        };
+        if caller.is_staff() {
+            return Ok(());
+        }
+
+        let new_limiter = async { Arc::new(RateLimiter::direct(quota)) };
+        let limiter = Box::pin(self.limiters.get_with_by_ref(&caller.user_id, new_limiter)).await;
+
+        limiter.check().map_err(|not_until| Error::RateLimited {
+            retry_after: not_until.wait_time_from(limiter.clock().now()),
+        })
+    }
+
+    /// For the routes that operators need most in an outage. If MongoDB does not answer, the
+    /// caller's last known account is used.
     pub async fn admit_despite_outage(&self, call: &Call) -> Result<Caller, Error> {
         match timeout(OUTAGE_WAIT, self.admit(call)).await {
             Err(_) | Ok(Err(Error::Database(_))) => {
-                let account = self
-                    .last_known_admins
-                    .get(&call.claimed.caller.user_id)
-                    .await;
-                self.admit_as(&call.claimed, account.unwrap_or_default())
+                let user_id = &call.claimed.caller.user_id;
+                let last_known = self.last_known_admins.get(user_id).await;
+                self.admit_as(&call.claimed, last_known.unwrap_or_default())
                     .await
             }
             Ok(admitted) => admitted,
@@ -142,14 +149,12 @@ impl Access {
 
     async fn account(&self, user_id: &String, deadline: Instant) -> Result<Account, Error> {
         let lookup = || Box::pin(self.store.users.account(user_id.clone(), deadline));
-        if let Ok(shared) = timeout(
-            SHARED_LOOKUP_WAIT,
-            self.accounts.try_get_with_by_ref(user_id, lookup()),
-        )
-        .await
-        {
+
+        let shared_lookup = self.accounts.try_get_with_by_ref(user_id, lookup());
+        if let Ok(shared) = timeout(SHARED_LOOKUP_WAIT, shared_lookup).await {
             return Ok(shared.map_err(Arc::unwrap_or_clone)?);
         }
+
         let account = lookup().await?;
         self.accounts.insert(user_id.clone(), account).await;
         Ok(account)

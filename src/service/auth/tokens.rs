@@ -19,7 +19,8 @@ use crate::{
 
 /// For clocks that differ a little. The library's default is a minute.
 const LEEWAY_SECONDS: u64 = 3;
-/// A revocation ends the tokens that were issued before it, so one from the future would outlive it.
+/// A revocation ends the tokens that were issued before it, so one from the future would outlive
+/// it.
 const MAX_SECONDS_AHEAD: u64 = 60;
 const MAX_USER_ID_BYTES: usize = 256;
 
@@ -41,7 +42,7 @@ pub enum TokenError {
 #[serde(rename_all = "camelCase")]
 struct Claims {
     user_id: String,
-    /// One that is not text is a role that we do not know.
+    /// A value that is not text is read as an unknown role.
     #[serde(default, with = "As::<DefaultOnError>")]
     role: String,
     iat: Option<f64>,
@@ -69,55 +70,64 @@ impl Tokens {
         let secret = secret.expose_secret().as_bytes();
         let unusable =
             |error: Error| ConfigError::setting("JWT_SECRET", format!("cannot be used: {error}"));
+
         // Pins the algorithm and requires `exp`.
         let mut validation = Validation::new(Algorithm::HS256);
-        (
-            validation.leeway,
-            validation.validate_nbf,
-            validation.validate_aud,
-        ) = (LEEWAY_SECONDS, true, false);
+        validation.leeway = LEEWAY_SECONDS;
+        validation.validate_nbf = true;
+        validation.validate_aud = false;
+
+        let signing_key = EncodingKey::from_secret(secret).map_err(unusable)?;
+        let verifying_key = DecodingKey::from_secret(secret).map_err(unusable)?;
+        let previous_key = previous
+            .map(|previous| DecodingKey::from_secret(previous.expose_secret().as_bytes()))
+            .transpose()
+            .map_err(unusable)?;
+
         Ok(Self {
-            signing_key: EncodingKey::from_secret(secret).map_err(unusable)?,
-            verifying_key: DecodingKey::from_secret(secret).map_err(unusable)?,
-            previous_key: previous
-                .map(|it| DecodingKey::from_secret(it.expose_secret().as_bytes()))
-                .transpose()
-                .map_err(unusable)?,
+            signing_key,
+            verifying_key,
+            previous_key,
             validation,
         })
     }
 
     pub fn verify(&self, token: &str) -> Result<Identity, TokenError> {
-        let decode = |key| {
-            jsonwebtoken::decode::<Claims>(token, key, &self.validation).map(|data| data.claims)
-        };
-        let claims = match (decode(&self.verifying_key), &self.previous_key) {
-            (Err(error), Some(previous)) if matches!(error.kind(), ErrorKind::InvalidSignature) => {
-                decode(previous)
-            }
-            (claims, _) => claims,
-        };
+        let claims = self.decode(token).map_err(|error| match error.kind() {
+            ErrorKind::ExpiredSignature => TokenError::Expired,
+            _ => TokenError::Invalid,
+        })?;
+
         let latest_issue = (get_current_timestamp() + MAX_SECONDS_AHEAD) as f64;
-        match claims {
-            Ok(Claims {
-                iat: Some(issued), ..
-            }) if issued > latest_issue => Err(TokenError::IssuedInFuture),
-            Ok(Claims { user_id, role, iat })
-                if (1..=MAX_USER_ID_BYTES).contains(&user_id.len()) =>
-            {
-                Ok(Identity {
-                    caller: Caller {
-                        user_id,
-                        role: Role::or_user(&role),
-                    },
-                    issued_at: iat.map(|seconds| Timestamp::from_millis((seconds * 1000.0) as i64)),
-                })
-            }
-            Err(error) if matches!(error.kind(), ErrorKind::ExpiredSignature) => {
-                Err(TokenError::Expired)
-            }
-            _ => Err(TokenError::Invalid),
+        if claims.iat.is_some_and(|issued| issued > latest_issue) {
+            return Err(TokenError::IssuedInFuture);
         }
+        if !(1..=MAX_USER_ID_BYTES).contains(&claims.user_id.len()) {
+            return Err(TokenError::Invalid);
+        }
+
+        let caller = Caller {
+            user_id: claims.user_id,
+            role: Role::or_user(&claims.role),
+        };
+        let issued_at = claims
+            .iat
+            .map(|seconds| Timestamp::from_millis((seconds * 1000.0) as i64));
+        Ok(Identity { caller, issued_at })
+    }
+
+    /// Tries the previous secret if the current one did not sign the token.
+    fn decode(&self, token: &str) -> Result<Claims, Error> {
+        let decode_with = |key| jsonwebtoken::decode::<Claims>(token, key, &self.validation);
+
+        let mut decoded = decode_with(&self.verifying_key);
+        if let Err(error) = &decoded
+            && matches!(error.kind(), ErrorKind::InvalidSignature)
+            && let Some(previous_key) = &self.previous_key
+        {
+            decoded = decode_with(previous_key);
+        }
+        Ok(decoded?.claims)
     }
 
     pub fn issue(&self, caller: &Caller, lifetime: Duration) -> Result<String, Error> {
@@ -125,6 +135,7 @@ impl Tokens {
         let expiry = now.saturating_add(lifetime.as_secs());
         let claims =
             json!({ "userId": caller.user_id, "role": caller.role, "iat": now, "exp": expiry });
+
         jsonwebtoken::encode(&Header::new(Algorithm::HS256), &claims, &self.signing_key)
     }
 }

@@ -20,39 +20,49 @@ impl EscrowService {
     ) -> Result<Id, Error> {
         match target {
             EscrowRef::Id(id) => Ok(id),
-            EscrowRef::Contract(ref contract) => {
-                match (
-                    self.reads.find_one(target.clone(), caller, deadline).await,
-                    evidence,
-                ) {
-                    (
-                        Err(
-                            unclear @ Error::Refused(
-                                Refusal::AmbiguousContract | Refusal::EscrowNotFound,
-                            ),
-                        ),
-                        Some(evidence),
-                    ) => match self.settled_by(&evidence.hash, contract, deadline).await? {
-                        Some(found)
-                            if self
-                                .reads
-                                .check_may_read(caller, found.delivery, deadline)
-                                .await
-                                .is_ok() =>
-                        {
-                            Ok(found.id)
-                        }
-                        _ => Err(unclear),
-                    },
-                    (found, _) => Ok(found?.id),
-                }
+            EscrowRef::Contract(contract) => {
+                self.locate_by_contract(&contract, evidence, caller, deadline)
+                    .await
             }
-            // A guess, which saves a round trip. The store says so if the delivery has another escrow.
+            // A guess, which saves a round trip. The store says so if the delivery has another
+            // escrow.
             EscrowRef::Delivery(delivery) => Ok(Id::escrow_for_delivery(delivery)),
         }
     }
 
-    /// A request that named a contract can be repeated after that contract has gained more escrows, or proof has replaced the name.
+    /// A request may be repeated after its contract has gained more escrows, or after proof has
+    /// replaced the contract's id. Its hash then still tells which escrow it settled.
+    async fn locate_by_contract(
+        &self,
+        contract: &str,
+        evidence: Option<&Evidence>,
+        caller: &Caller,
+        deadline: Instant,
+    ) -> Result<Id, Error> {
+        let name = EscrowRef::Contract(contract.to_owned());
+        let refusal = match self.reads.find_one(name, caller, deadline).await {
+            Ok(found) => return Ok(found.id),
+            Err(Error::Refused(
+                refusal @ (Refusal::AmbiguousContract | Refusal::EscrowNotFound),
+            )) => refusal,
+            Err(error) => return Err(error),
+        };
+
+        if let Some(evidence) = evidence
+            && let Some(found) = self.settled_by(&evidence.hash, contract, deadline).await?
+        {
+            let allowed = self
+                .reads
+                .check_may_read(caller, found.delivery, deadline)
+                .await;
+            if allowed.is_ok() {
+                return Ok(found.id);
+            }
+        }
+        Err(refusal.into())
+    }
+
+    /// The contract's escrow that this transaction settled, if there is exactly one.
     async fn settled_by(
         &self,
         hash: &TxHash,
@@ -64,11 +74,17 @@ impl EscrowService {
             .escrows
             .find_by_hash(vec![hash], deadline)
             .await?;
+
         let is_settled_by =
             |escrow: &Escrow| escrow.goes_by(contract) && escrow.is_settled_by(hash);
         let mut settled = listing
             .into_iter()
             .filter(|found| found.escrow.as_ref().is_ok_and(is_settled_by));
-        Ok(settled.next().filter(|_| settled.next().is_none()))
+
+        let first = settled.next();
+        if settled.next().is_some() {
+            return Ok(None);
+        }
+        Ok(first)
     }
 }

@@ -1,4 +1,7 @@
-//! Reporting an attempt: what its caller is told, its log line, its count and, unless stored with the change, its audit entry.
+//! Reporting an attempt: what its caller is told, its log line, its count and, unless stored with
+//! the change, its audit entry.
+
+use std::slice;
 
 use strum::IntoEnumIterator;
 use tokio::time::Instant;
@@ -44,22 +47,23 @@ pub struct Named {
 }
 
 impl Named {
-    pub fn by(request: &Result<Request, BadRequest>) -> Self {
-        let (target, hash, funding) = match request {
+    pub fn in_request(request: &Result<Request, BadRequest>) -> Self {
+        match request {
             Ok(sent) => {
                 let hash = sent.evidence.as_ref().map(|evidence| &evidence.hash);
-                (Some(&sent.target), hash, sent.operation.funding())
+                Self::new(Some(&sent.target), hash, sent.operation.funding())
             }
-            Err(bad) => (bad.target.as_ref(), bad.hash.as_ref(), None),
-        };
+            Err(bad) => Self::new(bad.target.as_ref(), bad.hash.as_ref(), None),
+        }
+    }
+
+    fn new(target: Option<&EscrowRef>, hash: Option<&TxHash>, funding: Option<&Fund>) -> Self {
+        let named_contract = target.and_then(EscrowRef::contract);
         let funded_contract = funding.map(|funding| &funding.contract_id);
 
         Self {
             escrow_id: target.and_then(EscrowRef::likely_id),
-            contract_id: target
-                .and_then(EscrowRef::contract)
-                .or(funded_contract)
-                .cloned(),
+            contract_id: named_contract.or(funded_contract).cloned(),
             hash: hash.cloned(),
             funding: funding.cloned().map(Box::new),
         }
@@ -69,6 +73,7 @@ impl Named {
         entry.escrow_id = self.escrow_id;
         entry.contract_id = self.contract_id;
         entry.transaction_hash = self.hash.map(|hash| hash.as_sent().to_owned());
+
         Attempt {
             entry,
             result: Err(error),
@@ -77,7 +82,8 @@ impl Named {
     }
 }
 
-/// A series that first appears at 1 shows Prometheus no increase, so those that alerts watch start at 0.
+/// A series that first appears at 1 shows Prometheus no increase, so those that alerts watch start
+/// at 0.
 pub fn count_from_zero(metrics: &Metrics) {
     let watched = [
         Outcome::Success.into(),
@@ -85,24 +91,21 @@ pub fn count_from_zero(metrics: &Metrics) {
         ErrorCode::DatabaseUnavailable.name(),
         ErrorCode::InvalidRecord.name(),
     ];
-    for (action, outcome) in
-        Action::iter().flat_map(|action| watched.map(|outcome| (action, outcome)))
-    {
-        metrics
-            .operations
-            .get_or_create(&[("action", action.name()), ("outcome", outcome)])
-            .inc_by(0);
+    for action in Action::iter() {
+        for outcome in watched {
+            let labels = [("action", action.name()), ("outcome", outcome)];
+            metrics.operations.get_or_create(&labels).inc_by(0);
+        }
     }
+
     for cause in Locks::FAILURE_CAUSES {
-        metrics
-            .lock_failures
-            .get_or_create(&[("cause", cause)])
-            .inc_by(0);
+        let labels = [("cause", cause)];
+        metrics.lock_failures.get_or_create(&labels).inc_by(0);
     }
 }
 
 impl EscrowService {
-    /// Adds what only staff are told. The outcome stands even if its reply must go without that.
+    /// Adds the details that only staff are told. If they cannot be read, the reply goes without.
     pub(super) async fn add_details(
         &self,
         result: &mut Result<Applied, Error>,
@@ -110,79 +113,74 @@ impl EscrowService {
         hash: Option<TxHash>,
         deadline: Instant,
     ) {
-        match (result, hash) {
-            (Ok(Applied { escrow, .. }), _) => {
+        match result {
+            Ok(applied) => {
+                let escrows = slice::from_mut(&mut applied.escrow);
                 self.reads
-                    .explain_corrections(caller, std::slice::from_mut(escrow), deadline)
+                    .explain_corrections(caller, escrows, deadline)
                     .await
                     .ok();
             }
-            (Err(Error::Refused(refusal @ Refusal::HashReused)), Some(hash))
-                if caller.is_staff() =>
-            {
-                *refusal = self
-                    .hash_owner(hash, deadline)
-                    .await
-                    .map_or(Refusal::HashReused, Refusal::HashReusedBy);
+            Err(Error::Refused(refusal @ Refusal::HashReused)) if caller.is_staff() => {
+                if let Some(hash) = hash
+                    && let Ok(Some(owner)) = self.hash_owner(hash, deadline).await
+                {
+                    *refusal = Refusal::HashReusedBy(owner);
+                }
             }
-            _ => {}
+            Err(_) => {}
         }
     }
 
-    async fn hash_owner(&self, hash: TxHash, deadline: Instant) -> Option<Id> {
-        match self
+    /// The escrow that lists the hash, or else the one for which the audit trail has it.
+    async fn hash_owner(&self, hash: TxHash, deadline: Instant) -> Result<Option<Id>, Error> {
+        let escrows = self
             .store
             .escrows
             .find_by_hash(vec![&hash], deadline)
-            .await
-            .ok()?
-            .first()
-        {
-            Some(found) => Some(found.id),
-            None => self
-                .store
-                .audit
-                .key_owner(hash.key().to_owned(), deadline)
-                .await
-                .ok()?,
+            .await?;
+        if let Some(found) = escrows.first() {
+            return Ok(Some(found.id));
         }
+
+        let key = hash.key().to_owned();
+        Ok(self.store.audit.key_owner(key, deadline).await?)
     }
 
+    /// Logs, counts and audits an attempt, and returns its result.
     pub fn report(
         &self,
         action: Action,
         began: Instant,
-        Attempt {
-            entry,
+        attempt: Attempt,
+    ) -> Result<Applied, Error> {
+        let Attempt {
+            mut entry,
             result,
             funding,
-        }: Attempt,
-    ) -> Result<Applied, Error> {
-        let (entry, outcome) = match &result {
-            Ok(applied) if applied.is_replay => (
-                AuditEntry {
-                    outcome: Outcome::Replayed,
-                    ..entry
-                },
-                Outcome::Replayed.into(),
-            ),
-            Ok(_) => (entry, Outcome::Success.into()),
-            Err(error) => (
-                AuditEntry {
-                    detail: Some(error.to_string()),
-                    ..entry.failed(error.code())
-                },
-                error.code().name(),
-            ),
+        } = attempt;
+
+        let outcome = match &result {
+            Ok(applied) if applied.is_replay => {
+                entry.outcome = Outcome::Replayed;
+                Outcome::Replayed.into()
+            }
+            Ok(_) => Outcome::Success.into(),
+            Err(error) => {
+                entry = entry.failed(error.code());
+                entry.detail = Some(error.to_string());
+                error.code().name()
+            }
         };
-        let ending = result
-            .as_ref()
-            .map_or_else(Ending::Failed, |_| Ending::Done);
+        let ending = match &result {
+            Ok(_) => Ending::Done,
+            Err(error) => Ending::Failed(error),
+        };
+
         log(action, began, &entry, funding.as_deref(), ending);
-        self.metrics
-            .operations
-            .get_or_create(&[("action", action.name()), ("outcome", outcome)])
-            .inc();
+        self.count(action, outcome);
+
+        // A success was stored with the change itself.
         if entry.outcome != Outcome::Success {
             self.audit.add(entry);
         }
@@ -191,17 +189,20 @@ impl EscrowService {
 
     /// A front end asks again every few seconds, so this leaves no audit entry.
     pub fn report_waiting(&self, began: Instant, attempt: &Attempt) {
+        let funding = attempt.funding.as_deref();
         log(
             Action::Fund,
             began,
             &attempt.entry,
-            attempt.funding.as_deref(),
+            funding,
             Ending::Waiting,
         );
-        self.metrics
-            .operations
-            .get_or_create(&[("action", Action::Fund.name()), ("outcome", "waiting")])
-            .inc();
+        self.count(Action::Fund, "waiting");
+    }
+
+    fn count(&self, action: Action, outcome: &'static str) {
+        let labels = [("action", action.name()), ("outcome", outcome)];
+        self.metrics.operations.get_or_create(&labels).inc();
     }
 }
 
@@ -227,9 +228,9 @@ fn log(
                 trace_id = trace_id(),
                 user_id = entry.caller.user_id.as_str(),
                 escrow_id = entry.escrow_id.map(display),
-                delivery_id = funding.map(|it| display(it.delivery)),
-                amount = funding.map(|it| display(&it.amount)),
-                asset = funding.map(|it| it.asset.as_str()),
+                delivery_id = funding.map(|funding| display(funding.delivery)),
+                amount = funding.map(|funding| display(&funding.amount)),
+                asset = funding.map(|funding| funding.asset.as_str()),
                 hash = entry.transaction_hash.as_deref(),
                 duration_ms = u64::try_from(began.elapsed().as_millis()).ok(),
                 lock_wait_ms = entry.lock_wait_ms,
@@ -237,13 +238,19 @@ fn log(
             )
         };
     }
-    let error = match (ending, &entry.outcome) {
-        (Ending::Failed(error), _) => error,
-        (Ending::Waiting, _) => return log!(info, "Waiting for the transaction"),
-        (Ending::Done, Outcome::Success) => return log!(info, "Escrow {}", action.past_tense()),
-        (Ending::Done, _) => return log!(info, action = action.name(), "Replayed"),
+
+    let error = match ending {
+        Ending::Failed(error) => error,
+        Ending::Waiting => return log!(info, "Waiting for the transaction"),
+        Ending::Done if entry.outcome == Outcome::Success => {
+            return log!(info, "Escrow {}", action.past_tense());
+        }
+        Ending::Done => return log!(info, action = action.name(), "Replayed"),
     };
-    let (action, code, cause) = (action.name(), error.code().name(), error.cause());
+
+    let action = action.name();
+    let code = error.code().name();
+    let cause = error.cause();
     match error.code() {
         ErrorCode::LockUnavailable => log!(warn, action, cause, "Failed to acquire lock"),
         ErrorCode::AlreadyReleased => log!(warn, action, "Escrow already released"),

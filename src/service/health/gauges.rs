@@ -1,5 +1,5 @@
-//! The gauges that features read from MongoDB, and that are therefore the same on every instance. They are
-//! read when Prometheus asks, so an instance that nobody watches spends nothing on them.
+//! The gauges that features read from MongoDB, and that are therefore the same on every instance.
+//! They are read when Prometheus asks, so an instance that nobody watches spends nothing on them.
 
 use std::{sync::Arc, time::Duration};
 
@@ -35,12 +35,12 @@ impl StoredGauges {
         }
 
         let deadline = Instant::now() + TIMEOUT;
-        join_all(
-            self.sources
-                .iter()
-                .map(|source| source.refresh_gauges(deadline)),
-        )
-        .await;
+        let refreshes = self
+            .sources
+            .iter()
+            .map(|source| source.refresh_gauges(deadline));
+        join_all(refreshes).await;
+
         *read_at = Some(Instant::now());
     }
 }

@@ -56,19 +56,24 @@ where
     Check: Future<Output = Result<(), E>> + Send + 'static,
     E: ToString + 'static,
 {
-    let ((is_up, mut receiver), dependency) = (watch::channel(true), dependency.clone());
+    let (is_up, mut receiver) = watch::channel(true);
+    let dependency = dependency.clone();
+
     schedule.start(name, workers, move || {
-        let (check, is_up) = (check(dependency.clone()), is_up.clone());
+        let check = check(dependency.clone());
+        let is_up = is_up.clone();
         async move {
             let failure = check.await.err().map(|error| error.to_string());
-            match (is_up.send_replace(failure.is_none()), &failure) {
-                (true, Some(cause)) => warn!(cause, "{subject} is unavailable"),
-                (false, None) => info!("{subject} is back"),
+            let was_up = is_up.send_replace(failure.is_none());
+            match &failure {
+                Some(cause) if was_up => warn!(cause, "{subject} is unavailable"),
+                None if !was_up => info!("{subject} is back"),
                 _ => {}
             }
             failure.is_none()
         }
     });
+
     receiver.changed().await.ok();
     receiver
 }
@@ -87,46 +92,48 @@ impl Health {
             workers,
             ..
         } = dependencies;
+
         redis.start_probes(workers);
+
         let idle = config.probe_interval;
-        let (mongodb, mongodb_writes) = tokio::join!(
-            start_probe(
-                workers,
-                ("MongoDB read probe", "MongoDB"),
-                ProbeSchedule::new(&store.traffic, MONGODB_PROBE_INTERVAL, idle)
-                    .satisfied_by_reads(),
-                store,
-                |store| async move { store.probes.read().await }
-            ),
-            start_probe(
-                workers,
-                ("MongoDB write probe", "Writing to MongoDB"),
-                ProbeSchedule::new(&store.traffic, MONGODB_WRITE_PROBE_INTERVAL, idle),
-                store,
-                |store| async move { store.probes.write().await }
-            )
+        let read_probe = start_probe(
+            workers,
+            ("MongoDB read probe", "MongoDB"),
+            ProbeSchedule::new(&store.traffic, MONGODB_PROBE_INTERVAL, idle).satisfied_by_reads(),
+            store,
+            |store| async move { store.probes.read().await },
         );
-        let (redis, metrics) = (redis.clone(), Arc::clone(metrics));
+        let write_probe = start_probe(
+            workers,
+            ("MongoDB write probe", "Writing to MongoDB"),
+            ProbeSchedule::new(&store.traffic, MONGODB_WRITE_PROBE_INTERVAL, idle),
+            store,
+            |store| async move { store.probes.write().await },
+        );
+        let (mongodb, mongodb_writes) = tokio::join!(read_probe, write_probe);
+
         Self {
             leaving: CancellationToken::new(),
             started: Instant::now(),
             mongodb,
             mongodb_writes,
             chain: chain_is_up.clone(),
-            redis,
+            redis: redis.clone(),
             needs_redis: config.is_production,
             admission,
-            metrics,
+            metrics: Arc::clone(metrics),
         }
     }
 
-    /// Why a load balancer should send its requests elsewhere. Without Redis or Stellar, reads and replays
-    /// still work, and no other instance would do better.
+    /// Why a load balancer should send its requests elsewhere. Without Redis or Stellar, reads and
+    /// replays still work, and no other instance would do better.
     pub fn why_not_ready(&self) -> Option<ErrorCode> {
         if self.leaving.is_cancelled() {
             Some(ErrorCode::Overloaded)
+        } else if !*self.mongodb.borrow() {
+            Some(ErrorCode::DatabaseUnavailable)
         } else {
-            (!*self.mongodb.borrow()).then_some(ErrorCode::DatabaseUnavailable)
+            None
         }
     }
 
@@ -139,68 +146,76 @@ impl Health {
                 state
             }
         };
+
         let redis = shown(self.redis.state());
+        let redis_nodes = self
+            .redis
+            .nodes()
+            .iter()
+            .map(|node| (node.name().to_owned(), shown(node.state())))
+            .collect();
         let mongodb_is_up = *self.mongodb.borrow() && *self.mongodb_writes.borrow();
         let chain_is_up = self.chain.as_ref().map(|is_up| *is_up.borrow());
-        let failures = [
-            (is_draining, ErrorCode::Overloaded),
-            (!mongodb_is_up, ErrorCode::DatabaseUnavailable),
-            (
-                self.needs_redis && redis != RedisState::Ready,
-                ErrorCode::LockUnavailable,
-            ),
-            (chain_is_up == Some(false), ErrorCode::ChainUnavailable),
-        ];
+
+        let failure = if is_draining {
+            Some(ErrorCode::Overloaded)
+        } else if !mongodb_is_up {
+            Some(ErrorCode::DatabaseUnavailable)
+        } else if self.needs_redis && redis != RedisState::Ready {
+            Some(ErrorCode::LockUnavailable)
+        } else if chain_is_up == Some(false) {
+            Some(ErrorCode::ChainUnavailable)
+        } else {
+            None
+        };
+
         HealthStatus {
-            failure: failures
-                .into_iter()
-                .find_map(|(applies, code)| applies.then_some(code)),
+            failure,
             uptime: self.started.elapsed(),
             mongodb_is_up,
             redis,
-            redis_nodes: self
-                .redis
-                .nodes()
-                .iter()
-                .map(|node| (node.name().to_owned(), shown(node.state())))
-                .collect(),
+            redis_nodes,
             chain_is_up,
         }
     }
 
     /// Brings the gauges up to date, and renders every metric.
     pub fn scrape(&self) -> Result<String, std::fmt::Error> {
-        let (health, metrics) = (self.status(), &self.metrics);
-        let redis_is_up = Some(health.redis == RedisState::Ready);
-        for (name, is_up) in [
-            ("mongodb", Some(health.mongodb_is_up)),
-            ("redis", redis_is_up),
-            ("stellar", health.chain_is_up),
-        ] {
-            if let Some(is_up) = is_up {
-                metrics
-                    .dependency_up
-                    .get_or_create(&[("dependency", name)])
-                    .set(is_up.into());
-            }
+        let metrics = &self.metrics;
+
+        let health = self.status();
+        self.set_dependency_up("mongodb", health.mongodb_is_up);
+        self.set_dependency_up("redis", health.redis == RedisState::Ready);
+        if let Some(is_up) = health.chain_is_up {
+            self.set_dependency_up("stellar", is_up);
         }
+
         for (position, node) in self.redis.nodes().iter().enumerate() {
             let label = [("node", position)];
+            let is_open = node.state() != RedisState::Ready;
             metrics
                 .redis_breaker_open
                 .get_or_create(&label)
-                .set((node.state() != RedisState::Ready).into());
+                .set(is_open.into());
             metrics
                 .redis_connections
                 .get_or_create(&label)
                 .set(node.pooled_connections().into());
         }
-        metrics
-            .requests_in_flight
-            .set(i64::try_from(self.admission.slots.taken()).unwrap_or(i64::MAX));
-        metrics
-            .in_flight_limit
-            .set(i64::try_from(self.admission.slots.limit()).unwrap_or(i64::MAX));
+
+        let slots = &self.admission.slots;
+        let as_gauge = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
+        metrics.requests_in_flight.set(as_gauge(slots.taken()));
+        metrics.in_flight_limit.set(as_gauge(slots.limit()));
+
         metrics.render()
+    }
+
+    fn set_dependency_up(&self, name: &'static str, is_up: bool) {
+        let label = [("dependency", name)];
+        self.metrics
+            .dependency_up
+            .get_or_create(&label)
+            .set(is_up.into());
     }
 }
