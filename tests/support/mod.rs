@@ -3,6 +3,7 @@
 // Each suite uses a part of this.
 #![allow(dead_code, unused_imports)]
 
+pub mod admin;
 pub mod app;
 pub mod backend;
 pub mod client;

@@ -12,6 +12,11 @@ pub fn on(date: &str) -> bson::DateTime {
     bson::DateTime::parse_rfc3339_str(format!("2025-{date}T00:00:00Z")).unwrap()
 }
 
+/// A day in January 2026.
+pub fn day(number: u8) -> bson::DateTime {
+    bson::DateTime::parse_rfc3339_str(format!("2026-01-{number:02}T00:00:00Z")).unwrap()
+}
+
 pub fn now() -> String {
     bson::DateTime::now().try_to_rfc3339_string().unwrap()
 }
@@ -46,20 +51,37 @@ pub async fn statement(client: &Client, query: &str) -> Value {
         .clone()
 }
 
-/// Each asset's opening, funded, released, refunded, fees, adjustments and closing.
+/// A statement's figures for one asset.
+pub const FIGURES: [&str; 7] = [
+    "opening",
+    "funded",
+    "released",
+    "refunded",
+    "fees",
+    "adjustments",
+    "closing",
+];
+
+/// These figures without the zeros, as in "funded 100, released 97.5, fees 2.5", or "all zero".
+pub fn labelled(sums: &Value, names: &[&str]) -> String {
+    let mut figures = Vec::new();
+    for name in names {
+        let amount = sums[*name].as_str().unwrap();
+        if amount != "0" {
+            figures.push(format!("{name} {amount}"));
+        }
+    }
+
+    if figures.is_empty() {
+        return "all zero".to_owned();
+    }
+    figures.join(", ")
+}
+
+/// The labelled figures of each asset. It is empty if there is no asset.
 pub fn line(holder: &Value) -> String {
-    let names = [
-        "opening",
-        "funded",
-        "released",
-        "refunded",
-        "fees",
-        "adjustments",
-        "closing",
-    ];
     let assets = holder["assets"].as_array().unwrap().iter();
-    Vec::from_iter(assets.map(|it| names.map(|name| it[name].as_str().unwrap()).join(" ")))
-        .join(", ")
+    Vec::from_iter(assets.map(|asset| labelled(asset, &FIGURES))).join("; ")
 }
 
 pub async fn figures(client: &Client, query: &str) -> String {
@@ -69,7 +91,10 @@ pub async fn figures(client: &Client, query: &str) -> String {
 pub fn group_lines(page: &Value) -> Vec<String> {
     let groups = page["groups"].as_array().unwrap().iter();
     groups
-        .map(|it| format!("{} {}", it["id"].as_str().unwrap_or("nobody"), line(it)))
+        .map(|group| {
+            let id = group["id"].as_str().unwrap_or("nobody");
+            format!("{id}: {}", line(group))
+        })
         .collect()
 }
 

@@ -261,7 +261,7 @@ async fn a_close_waits_for_members_that_copy_its_rows_slowly() {
     };
     let (period, ()) = tokio::join!(statements::close(&app, "2025-11-01"), catch_up);
 
-    assert_eq!(statements::line(&period), "0 100 100 0 0 0 0");
+    assert_eq!(statements::line(&period), "funded 100, released 100");
 }
 
 #[tokio::test]

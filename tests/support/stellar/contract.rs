@@ -397,35 +397,6 @@ impl Node {
     }
 }
 
-/// Each escrow's number, state, delivery status, transaction count and shares.
-pub async fn books(world: &World) -> Vec<String> {
-    let mut lines = Vec::new();
-    for escrow in world.all("escrows", doc! {}).await {
-        let delivery = world
-            .stored("deliveries", escrow.get_object_id("delivery").unwrap())
-            .await;
-        let listed: usize = ["transactions", "sharedTransactions"]
-            .iter()
-            .map(|list| escrow.get_array(list).map_or(0, Vec::len))
-            .sum();
-        let shares: String = escrow
-            .get_document("settlement")
-            .into_iter()
-            .flat_map(Document::values)
-            .map(|it| format!(" {it}"))
-            .collect();
-        lines.push(
-            format!(
-                "{} {} {} {listed}{shares}",
-                escrow["onChainId"], escrow["status"], delivery["status"]
-            )
-            .replace('"', ""),
-        );
-    }
-    lines.sort();
-    lines
-}
-
 /// Waits until the follower has tried each event that it has kept.
 pub async fn none_is_due(world: &World) {
     eventually("no discrepancy is due", async || {

@@ -1,0 +1,56 @@
+//! Proving payments on Stellar, and following the contract.
+
+mod assets;
+mod contested_payments;
+mod contract_storage;
+mod contract_versions;
+mod discrepancies;
+mod follower;
+mod follower_backlog;
+mod follower_nodes;
+mod funding_proof;
+mod node_replies;
+mod planned_escrows;
+mod proof_settings;
+mod reconciliation;
+mod settlement_proof;
+mod shortfalls;
+mod ties;
+mod waiting;
+
+use crate::support::{stellar::*, *};
+
+/// A service that proves payments on a node of its own.
+async fn proving(settings: app::Settings<'_>) -> (World, Node, App) {
+    let (world, node) = (World::new().await, Node::start().await);
+    let app = node.app(&world, settings).await;
+    (world, node, app)
+}
+
+fn executed(node: &Node, name: &str) -> String {
+    node.execute(&recorded(name));
+    recorded(name).hash
+}
+
+/// Escrow 1 after the recording's `release-1`.
+fn first_released() -> Booked {
+    Booked::released(1).payee("97.5").fee("2.5")
+}
+
+async fn books_become(world: &World, expected: &[Booked]) {
+    eventually(&format!("the books are {expected:?}"), async || {
+        books(world).await == expected
+    })
+    .await;
+}
+
+/// A claim of the first recorded funding, with these words for its asset.
+fn usdc_funding(delivery: ObjectId, asset: &str, issuer: Option<&str>) -> Value {
+    let mut body = funding_of(&recorded("fund-1"), 1, "100", delivery);
+    (body["asset"], body["assetIssuer"]) = (json!(asset), json!(issuer));
+    body
+}
+
+fn id_of(reply: &Reply) -> String {
+    reply.escrow()["_id"].as_str().unwrap().to_owned()
+}

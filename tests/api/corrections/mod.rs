@@ -1,0 +1,4 @@
+//! Corrections, and undoing them.
+
+mod correct;
+mod undo;

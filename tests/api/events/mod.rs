@@ -1,0 +1,4 @@
+//! The feed of events, and webhooks.
+
+mod feed;
+mod webhooks;
