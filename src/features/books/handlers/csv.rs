@@ -14,180 +14,216 @@ use tracing::error;
 
 use crate::{
     domain::{Amount, Deliveries, Escrow, ListPage, Party, Timestamp, TransactionKind},
-    features::books::{rules::Row, service::RowPage},
+    features::books::{
+        rules::Row,
+        service::{FileFormat, RowPage},
+    },
     service::Error,
 };
 
 /// Without it, Excel does not read the file as UTF-8.
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 const INCOMPLETE: &str = "INCOMPLETE: the export failed here and rows are missing";
-/// On a failure the server drops what it has not yet sent, so the last rows get this long to leave.
+/// On a failure the server drops what it has not sent yet, so wait this long for the last rows.
 const FLUSH_TIME: Duration = Duration::from_secs(1);
 
-type Column = (&'static str, fn(&Escrow) -> Option<String>);
+/// A column's name, and how to fill its cell. None leaves the cell empty.
+type Column<T> = (&'static str, fn(&T) -> Option<String>);
 
-const ESCROW_COLUMNS: [Column; 21] = [
-    ("id", |it| Some(it.id.to_string())),
-    ("status", |it| Some(text(&it.state.to_string()))),
-    ("delivery", |it| Some(it.delivery?.to_string())),
-    ("contractId", |it| it.contract_id.as_deref().map(text)),
-    ("onChainId", |it| Some(it.on_chain_id?.to_string())),
-    ("amount", |it| Some(it.amount.to_string())),
-    ("asset", |it| it.asset.as_deref().map(text)),
-    ("assetIssuer", |it| it.asset_issuer.as_deref().map(text)),
-    ("fundedBy", |it| it.funded_by.as_deref().map(text)),
-    ("payeeAddress", |it| it.payee_address.as_deref().map(text)),
-    ("payerAmount", |it| {
-        Some(it.settlement.as_ref()?.payer_amount.to_string())
+const ESCROW_COLUMNS: [Column<Escrow>; 21] = [
+    ("id", |escrow| Some(escrow.id.to_string())),
+    ("status", |escrow| Some(text(&escrow.state.to_string()))),
+    ("delivery", |escrow| Some(escrow.delivery?.to_string())),
+    ("contractId", |escrow| {
+        escrow.contract_id.as_deref().map(text)
     }),
-    ("payeeAmount", |it| {
-        Some(it.settlement.as_ref()?.payee_amount.to_string())
+    ("onChainId", |escrow| Some(escrow.on_chain_id?.to_string())),
+    ("amount", |escrow| Some(escrow.amount.to_string())),
+    ("asset", |escrow| escrow.asset.as_deref().map(text)),
+    ("assetIssuer", |escrow| {
+        escrow.asset_issuer.as_deref().map(text)
     }),
-    ("feeAmount", |it| {
-        it.settlement
+    ("fundedBy", |escrow| escrow.funded_by.as_deref().map(text)),
+    ("payeeAddress", |escrow| {
+        escrow.payee_address.as_deref().map(text)
+    }),
+    ("payerAmount", |escrow| {
+        Some(escrow.settlement.as_ref()?.payer_amount.to_string())
+    }),
+    ("payeeAmount", |escrow| {
+        Some(escrow.settlement.as_ref()?.payee_amount.to_string())
+    }),
+    ("feeAmount", |escrow| {
+        escrow
+            .settlement
             .as_ref()?
             .fee_amount
             .as_ref()
             .map(Amount::to_string)
     }),
-    ("fundingHash", |it| {
-        Some(text(&it.latest(TransactionKind::Fund)?.hash))
+    ("fundingHash", |escrow| {
+        Some(text(&escrow.latest(TransactionKind::Fund)?.hash))
     }),
-    ("settlementHash", |it| {
-        Some(text(&it.settling_transaction()?.hash))
+    ("settlementHash", |escrow| {
+        Some(text(&escrow.settling_transaction()?.hash))
     }),
-    ("createdAt", |it| it.created_at.map(Timestamp::to_rfc3339)),
-    ("lockedAt", |it| it.locked_at.map(Timestamp::to_rfc3339)),
-    ("expiresAt", |it| it.expires_at.map(Timestamp::to_rfc3339)),
-    ("releasedAt", |it| it.released_at.map(Timestamp::to_rfc3339)),
-    ("refundedAt", |it| it.refunded_at.map(Timestamp::to_rfc3339)),
-    ("resolvedAt", |it| it.resolved_at.map(Timestamp::to_rfc3339)),
+    ("createdAt", |escrow| {
+        escrow.created_at.map(Timestamp::to_rfc3339)
+    }),
+    ("lockedAt", |escrow| {
+        escrow.locked_at.map(Timestamp::to_rfc3339)
+    }),
+    ("expiresAt", |escrow| {
+        escrow.expires_at.map(Timestamp::to_rfc3339)
+    }),
+    ("releasedAt", |escrow| {
+        escrow.released_at.map(Timestamp::to_rfc3339)
+    }),
+    ("refundedAt", |escrow| {
+        escrow.refunded_at.map(Timestamp::to_rfc3339)
+    }),
+    ("resolvedAt", |escrow| {
+        escrow.resolved_at.map(Timestamp::to_rfc3339)
+    }),
 ];
 
 const PARTY_COLUMNS: [&str; 2] = ["customer", "driver"];
-type RowColumn = (&'static str, fn(&Row) -> Option<String>);
 
 /// A closed period's checksum covers these, so neither they nor their spelling may ever change.
-const ROW_COLUMNS: [RowColumn; 15] = [
-    ("at", |it| Some(it.at.to_rfc3339())),
-    ("type", |it| Some(<&str>::from(it.movement.kind).to_owned())),
-    ("amount", |it| Some(it.movement.amount.to_string())),
-    ("asset", |it| Some(text(&it.movement.asset.code))),
-    ("assetIssuer", |it| {
-        it.movement.asset.issuer.as_deref().map(text)
+const ROW_COLUMNS: [Column<Row>; 15] = [
+    ("at", |row| Some(row.at.to_rfc3339())),
+    ("type", |row| {
+        Some(<&str>::from(row.movement.kind).to_owned())
     }),
-    ("escrow", |it| Some(it.escrow.to_string())),
-    ("delivery", |it| Some(it.delivery?.to_string())),
-    ("customer", |it| {
-        Some(text(it.movement.people.first(Party::Customer)))
+    ("amount", |row| Some(row.movement.amount.to_string())),
+    ("asset", |row| Some(text(&row.movement.asset.code))),
+    ("assetIssuer", |row| {
+        row.movement.asset.issuer.as_deref().map(text)
     }),
-    ("driver", |it| {
-        Some(text(it.movement.people.first(Party::Driver)))
+    ("escrow", |row| Some(row.escrow.to_string())),
+    ("delivery", |row| Some(row.delivery?.to_string())),
+    ("customer", |row| {
+        Some(text(row.movement.people.first(Party::Customer)))
     }),
-    ("transactionHash", |it| {
-        it.movement.hash.as_deref().map(text)
+    ("driver", |row| {
+        Some(text(row.movement.people.first(Party::Driver)))
     }),
-    ("id", |it| Some(it.id())),
-    ("signedAmount", |it| {
-        Some(it.movement.kind.effect(&it.movement.amount).to_string())
+    ("transactionHash", |row| {
+        row.movement.hash.as_deref().map(text)
     }),
-    ("movedAt", |it| Some(it.movement.at.to_rfc3339())),
-    ("trackingNumber", |it| {
-        it.tracking_number.as_deref().map(text)
+    ("id", |row| Some(row.id())),
+    ("signedAmount", |row| {
+        Some(row.movement.kind.effect(&row.movement.amount).to_string())
     }),
-    ("payeeAddress", |it| {
-        it.movement.payee_address.as_deref().map(text)
+    ("movedAt", |row| Some(row.movement.at.to_rfc3339())),
+    ("trackingNumber", |row| {
+        row.tracking_number.as_deref().map(text)
+    }),
+    ("payeeAddress", |row| {
+        row.movement.payee_address.as_deref().map(text)
     }),
 ];
+
 const UNREADABLE: &str = "unreadable";
 /// With their full-width forms, which spreadsheets in East Asian locales take for the same.
 const FORMULA_STARTS: [char; 11] = ['=', '+', '-', '@', '＝', '＋', '－', '＠', '\t', '\r', '\n'];
 
+/// Gives a close the same bytes that [`movements`] sends, for the period's checksum.
+pub const PERIOD_FILE: FileFormat = FileFormat {
+    header: || encode_header(&column_names(&ROW_COLUMNS)),
+    rows: |rows| {
+        let lines = rows.iter().map(|row| cells(&ROW_COLUMNS, row));
+        encode(b"", ROW_COLUMNS.len(), lines)
+    },
+};
+
 pub fn escrows(
     pages: impl Stream<Item = Result<(ListPage, Deliveries), Error>> + Send + 'static,
 ) -> Response {
-    let columns = ESCROW_COLUMNS
-        .iter()
-        .map(|(name, _)| *name)
-        .chain(PARTY_COLUMNS)
-        .collect();
-    file(
-        "escrows.csv",
-        columns,
-        pages.map_ok(|(page, deliveries)| {
-            let row = |escrow| {
-                ESCROW_COLUMNS
-                    .iter()
-                    .map(|(_, cell)| cell(escrow).unwrap_or_default())
-                    .chain(parties(escrow, &deliveries))
-                    .collect()
-            };
-            page.escrows
-                .iter()
-                .map(row)
-                .chain(
-                    page.unreadable
-                        .iter()
-                        .map(|id| vec![text(id), UNREADABLE.to_owned()]),
-                )
-                .collect()
-        }),
-    )
+    let mut columns = column_names(&ESCROW_COLUMNS);
+    columns.extend(PARTY_COLUMNS);
+
+    let lines = pages.map_ok(|(page, deliveries)| escrow_lines(&page, &deliveries));
+    file("escrows.csv", columns, lines)
 }
 
 pub fn movements(
     name: &str,
     pages: impl Stream<Item = Result<RowPage, Error>> + Send + 'static,
 ) -> Response {
-    let rows = pages.map_ok(|page| {
-        let unplaced = page
-            .unplaced
-            .iter()
-            .map(|id| ["", UNREADABLE, "", "", "", id].map(text).to_vec());
-        page.rows.iter().map(cells).chain(unplaced).collect()
-    });
-    file(name, ROW_COLUMNS.map(|(name, _)| name).to_vec(), rows)
+    let lines = pages.map_ok(|page| movement_lines(&page));
+    file(name, column_names(&ROW_COLUMNS), lines)
 }
 
-/// The bytes that [`movements`] gives for these rows, or for its header.
-pub fn render_rows(rows: Option<&[Row]>) -> io::Result<Vec<u8>> {
-    match rows {
-        Some(rows) => encode(b"", ROW_COLUMNS.len(), rows.iter().map(cells)),
-        None => header_row(&ROW_COLUMNS.map(|(name, _)| name)),
+fn escrow_lines(page: &ListPage, deliveries: &Deliveries) -> Vec<Vec<String>> {
+    let mut lines = Vec::new();
+
+    for escrow in &page.escrows {
+        let mut line = cells(&ESCROW_COLUMNS, escrow);
+        line.push(party_cell(escrow, deliveries, Party::Customer));
+        line.push(party_cell(escrow, deliveries, Party::Driver));
+        lines.push(line);
     }
+    for id in &page.unreadable {
+        lines.push(vec![text(id), UNREADABLE.to_owned()]);
+    }
+
+    lines
 }
 
-fn cells(row: &Row) -> Vec<String> {
-    ROW_COLUMNS
+fn movement_lines(page: &RowPage) -> Vec<Vec<String>> {
+    let mut lines = Vec::new();
+
+    for row in &page.rows {
+        lines.push(cells(&ROW_COLUMNS, row));
+    }
+    for id in &page.unplaced {
+        // Only the `type` and `escrow` columns are filled.
+        lines.push(["", UNREADABLE, "", "", "", id].map(text).to_vec());
+    }
+
+    lines
+}
+
+fn column_names<T>(columns: &[Column<T>]) -> Vec<&'static str> {
+    columns.iter().map(|(name, _)| *name).collect()
+}
+
+fn cells<T>(columns: &[Column<T>], record: &T) -> Vec<String> {
+    columns
         .iter()
-        .map(|(_, cell)| cell(row).unwrap_or_default())
+        .map(|(_, cell)| cell(record).unwrap_or_default())
         .collect()
 }
 
-fn header_row(columns: &[&str]) -> io::Result<Vec<u8>> {
-    encode(
-        BYTE_ORDER_MARK,
-        columns.len(),
-        [columns.iter().map(|name| (*name).to_owned()).collect()],
-    )
+fn party_cell(escrow: &Escrow, deliveries: &Deliveries, party: Party) -> String {
+    match escrow.delivery.and_then(|id| deliveries.get(&id)) {
+        Some(delivery) => text(delivery.people.first(party)),
+        None => String::new(),
+    }
 }
 
-fn parties(escrow: &Escrow, deliveries: &Deliveries) -> [String; 2] {
-    let delivery = escrow.delivery.and_then(|id| deliveries.get(&id));
-    [Party::Customer, Party::Driver]
-        .map(|party| text(delivery.map_or("", |it| it.people.first(party))))
-}
-
-/// A leading apostrophe keeps a spreadsheet from running stored text as a formula. Where the
-/// locale's separator is `;`, text after one starts a cell too.
+/// Makes stored text safe for a cell. Where the locale's separator is `;`, the text after one
+/// starts a cell too, so each such part is escaped.
 fn text(stored: &str) -> String {
-    let guard = |part: &str| {
-        let is_formula = part
-            .trim_start_matches([' ', '\u{3000}', '"'])
-            .starts_with(FORMULA_STARTS);
-        format!("{}{part}", if is_formula { "'" } else { "" })
-    };
-    stored.split(';').map(guard).collect::<Vec<_>>().join(";")
+    let parts: Vec<String> = stored.split(';').map(escape_formula).collect();
+    parts.join(";")
+}
+
+/// A leading apostrophe keeps a spreadsheet from running the text as a formula.
+fn escape_formula(part: &str) -> String {
+    let trimmed = part.trim_start_matches([' ', '\u{3000}', '"']);
+
+    if trimmed.starts_with(FORMULA_STARTS) {
+        format!("'{part}")
+    } else {
+        part.to_owned()
+    }
+}
+
+fn encode_header(columns: &[&str]) -> io::Result<Vec<u8>> {
+    let names = columns.iter().map(|name| (*name).to_owned()).collect();
+    encode(BYTE_ORDER_MARK, columns.len(), [names])
 }
 
 /// Short rows are padded, so that every row has every column.
@@ -199,10 +235,12 @@ fn encode(
     let mut writer = WriterBuilder::new()
         .terminator(Terminator::CRLF)
         .from_writer(start.to_vec());
+
     for mut row in rows {
         row.resize(width, String::new());
         writer.write_record(row)?;
     }
+
     writer.into_inner().map_err(|error| error.into_error())
 }
 
@@ -214,31 +252,33 @@ fn file(
     pages: impl Stream<Item = Result<Vec<Vec<String>>, Error>> + Send + 'static,
 ) -> Response {
     let width = columns.len();
-    let first = header_row(&columns);
-    let chunks = pages.flat_map(move |rows| {
-        stream::iter(match rows {
-            Ok(rows) => vec![encode(b"", width, rows)],
-            Err(failure) => {
-                error!(cause = failure.cause(), "An export failed halfway");
-                vec![
-                    encode(b"", width, [vec![INCOMPLETE.to_owned()]]),
-                    Err(io::Error::other(failure)),
-                ]
-            }
-        })
-    });
-    let body = Body::from_stream(stream::iter([first]).chain(chunks).then(|chunk| async {
-        if chunk.is_err() {
-            sleep(FLUSH_TIME).await;
-        }
-        chunk
-    }));
+    let header_chunk = stream::iter([encode_header(&columns)]);
+    let page_chunks = pages.flat_map(move |page| stream::iter(encode_page(page, width)));
+    let body = Body::from_stream(header_chunk.chain(page_chunks).then(delay_failure));
+
+    let disposition = format!(r#"attachment; filename="{name}""#);
     let headers = [
         (header::CONTENT_TYPE, "text/csv; charset=utf-8".to_owned()),
-        (
-            header::CONTENT_DISPOSITION,
-            format!(r#"attachment; filename="{name}""#),
-        ),
+        (header::CONTENT_DISPOSITION, disposition),
     ];
     (headers, body).into_response()
+}
+
+/// The page's bytes or, if it failed, the row that says so and then the error.
+fn encode_page(page: Result<Vec<Vec<String>>, Error>, width: usize) -> Vec<io::Result<Vec<u8>>> {
+    match page {
+        Ok(lines) => vec![encode(b"", width, lines)],
+        Err(failure) => {
+            error!(cause = failure.cause(), "An export failed halfway");
+            let notice = encode(b"", width, [vec![INCOMPLETE.to_owned()]]);
+            vec![notice, Err(io::Error::other(failure))]
+        }
+    }
+}
+
+async fn delay_failure(chunk: io::Result<Vec<u8>>) -> io::Result<Vec<u8>> {
+    if chunk.is_err() {
+        sleep(FLUSH_TIME).await;
+    }
+    chunk
 }

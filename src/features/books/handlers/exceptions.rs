@@ -1,4 +1,5 @@
-//! The rows of a period that need explaining: those that were booked late, and those that reverse another.
+//! The rows of a period that need explaining: those that were booked late, and those that reverse
+//! another.
 
 use axum::Extension;
 use serde::Serialize;
@@ -62,7 +63,12 @@ pub struct Exceptions {
 }
 
 /// List a period's late items and reversals
-#[utoipa::path(get, path = PATH, tag = "admin", operation_id = "listExceptions", params(MovementParams),
+#[utoipa::path(
+    get,
+    path = PATH,
+    tag = "admin",
+    operation_id = "listExceptions",
+    params(MovementParams),
     responses((status = 200, description = "The rows", body = Success<Exceptions>)),
 )]
 pub async fn list(
@@ -70,14 +76,12 @@ pub async fn list(
     BookReader(call, _): BookReader,
     params: Params<MovementParams>,
 ) -> Result<Success<Exceptions>, ApiError> {
-    let (count, rows) = books
-        .exceptions(&call, query::accept(params)?.into_filter()?, MAX_ROWS)
-        .await?;
-    Ok(Success::new(
-        "Rows retrieved successfully",
-        Exceptions {
-            count,
-            rows: rows.into_iter().map(Into::into).collect(),
-        },
-    ))
+    let filter = query::accept(params)?.into_filter()?;
+    let (count, rows) = books.exceptions(&call, filter, MAX_ROWS).await?;
+
+    let exceptions = Exceptions {
+        count,
+        rows: rows.into_iter().map(Exception::from).collect(),
+    };
+    Ok(Success::new("Rows retrieved successfully", exceptions))
 }

@@ -15,16 +15,23 @@ use crate::{
 /// Export escrows
 ///
 /// The whole list as one CSV file. If it fails halfway, the last row says so and the connection is cut.
-#[utoipa::path(get, path = "/api/v1/admin/escrows.csv", tag = "admin", operation_id = "exportEscrows", params(ListParams),
-    responses((status = 200, description = "With a header row", body = String, content_type = "text/csv")),
+#[utoipa::path(
+    get,
+    path = "/api/v1/admin/escrows.csv",
+    tag = "admin",
+    operation_id = "exportEscrows",
+    params(ListParams),
+    responses(
+        (status = 200, description = "With a header row", body = String, content_type = "text/csv"),
+    ),
 )]
 pub async fn export(
     Extension(books): Extension<Bookkeeper>,
     BookReader(call, _): BookReader,
     params: Params<ListParams>,
 ) -> Result<Response, ApiError> {
-    let pages = books
-        .export(&call, query::accept(params)?.into_filter()?)
-        .await?;
+    let filter = query::accept(params)?.into_filter()?;
+    let pages = books.export(&call, filter).await?;
+
     Ok(csv::escrows(pages))
 }

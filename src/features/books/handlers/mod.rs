@@ -1,4 +1,4 @@
-//! The routes of this feature: each handler reads a request, calls the service and shapes the reply.
+//! The routes of the books. Each handler reads a request, calls the service and shapes the reply.
 
 pub mod csv;
 pub mod exceptions;

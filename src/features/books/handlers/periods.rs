@@ -22,10 +22,12 @@ use crate::{
         rules::ClosedPeriod,
         service::{Bookkeeper, Close, Closed},
     },
-    service::{Call, Error, Page},
+    service::{Error, Page},
 };
 
 pub const PATH: &str = "/api/v1/admin/periods";
+const CLOSED: &str = "Period closed successfully";
+const PREVIEWED: &str = "This is what would be closed; nothing was changed";
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -91,8 +93,10 @@ pub struct Period {
 
 impl From<ClosedPeriod> for Period {
     fn from(period: ClosedPeriod) -> Self {
+        let is_preview = period.checksum.is_none();
+
         Self {
-            id: period.checksum.as_ref().map(|_| period.id),
+            id: if is_preview { None } else { Some(period.id) },
             from: period.from,
             to: period.to,
             closed_at: period.closed_at,
@@ -129,49 +133,69 @@ pub struct PeriodPage {
 /// Close the books
 ///
 /// No statement or file for the time before `to` ever changes again. Allowed for `admin` and `finance`.
-#[utoipa::path(post, path = PATH, tag = "admin", operation_id = "closePeriod", request_body = CloseBody, params(ChangeParams), responses(
-    (status = 201, description = "Closed", body = Success<PeriodData>),
-    (status = 200, description = "A preview, or closed by an earlier request with the same `to`", body = Success<PeriodData>,
-        headers(("Idempotent-Replayed" = String, description = "`true` on a repeat, which changed nothing"))),
-))]
+#[utoipa::path(
+    post,
+    path = PATH,
+    tag = "admin",
+    operation_id = "closePeriod",
+    request_body = CloseBody,
+    params(ChangeParams),
+    responses(
+        (status = 201, description = "Closed", body = Success<PeriodData>),
+        (
+            status = 200,
+            description = "A preview, or closed by an earlier request with the same `to`",
+            body = Success<PeriodData>,
+            headers((
+                "Idempotent-Replayed" = String,
+                description = "`true` on a repeat, which changed nothing"
+            )),
+        ),
+    ),
+)]
 pub async fn close(
     State(app): State<App>,
     Extension(books): Extension<Bookkeeper>,
     caller: Authenticated,
     http: Request,
 ) -> Result<Response, ApiError> {
+    // Read the request now, but report its faults only to a caller who is allowed in.
     let is_dry_run = query::is_dry_run(Query::try_from_uri(http.uri()));
     let body = body::read::<CloseBody>(http, caller.deadline).await;
+
     let call = caller.begin(&app)?;
     let closer = app.access.admit(&call).await?;
     closer.may_read_books().map_err(Error::from)?;
+
     let is_dry_run = is_dry_run?;
     let close = body?.into_close(is_dry_run)?;
-    let Closed { period, is_replay } = books
-        .clone()
-        .close(call, closer, close, csv::render_rows)
-        .await?;
-    let message = if is_dry_run && !is_replay {
-        "This is what would be closed; nothing was changed"
-    } else {
-        "Period closed successfully"
+
+    let closed = books.close(call, closer, close, csv::PERIOD_FILE).await?;
+    Ok(close_response(closed, is_dry_run))
+}
+
+fn close_response(closed: Closed, is_dry_run: bool) -> Response {
+    let data = PeriodData {
+        period: closed.period.into(),
+        dry_run: if is_dry_run { Some(true) } else { None },
     };
-    let reply = Success::new(
-        message,
-        PeriodData {
-            period: period.into(),
-            dry_run: is_dry_run.then_some(true),
-        },
-    );
-    Ok(match (is_replay, is_dry_run) {
-        (true, _) => ([(REPLAYED, "true")], reply).into_response(),
-        (false, true) => reply.into_response(),
-        (false, false) => (StatusCode::CREATED, reply).into_response(),
-    })
+
+    if closed.is_replay {
+        ([(REPLAYED, "true")], Success::new(CLOSED, data)).into_response()
+    } else if is_dry_run {
+        Success::new(PREVIEWED, data).into_response()
+    } else {
+        (StatusCode::CREATED, Success::new(CLOSED, data)).into_response()
+    }
 }
 
 /// List closed periods
-#[utoipa::path(get, path = PATH, tag = "admin", operation_id = "listPeriods", params(PageParams),
+#[utoipa::path(
+    get,
+    path = PATH,
+    tag = "admin",
+    operation_id = "listPeriods",
+    params(PageParams),
     responses((status = 200, description = "One page", body = Success<PeriodPage>)),
 )]
 pub async fn list(
@@ -180,29 +204,34 @@ pub async fn list(
     params: Params<PageParams>,
 ) -> Result<Success<PeriodPage>, ApiError> {
     let PageParams { limit, cursor } = query::accept(params)?;
-    let (limit, cursor) = (query::page_size(limit)?, query::cursor::<Id>(cursor)?);
+    let limit = query::page_size(limit)?;
+    let cursor = query::cursor::<Id>(cursor)?;
+
+    // The periods come oldest first, so those before the cursor are the ones not yet listed.
     let mut periods = books.periods(&call).await?;
-    if let Some(last) = cursor {
-        let position = periods.iter().position(|it| it.id == last);
-        periods.truncate(
-            position.ok_or_else(|| {
-                Error::invalid("cursor must be a nextCursor from an earlier page")
-            })?,
-        );
+    if let Some(last_id) = cursor {
+        let position = periods
+            .iter()
+            .position(|period| period.id == last_id)
+            .ok_or_else(|| Error::invalid("cursor must be a nextCursor from an earlier page"))?;
+        periods.truncate(position);
     }
-    let Page { items, next_cursor } =
-        Page::of(periods.into_iter().rev().collect(), limit, |it| it.id);
-    Ok(Success::new(
-        "Periods retrieved successfully",
-        PeriodPage {
-            periods: items.into_iter().map(Period::from).collect(),
-            next_cursor,
-        },
-    ))
+    periods.reverse();
+
+    let Page { items, next_cursor } = Page::of(periods, limit, |period| period.id);
+    let page = PeriodPage {
+        periods: items.into_iter().map(Period::from).collect(),
+        next_cursor,
+    };
+    Ok(Success::new("Periods retrieved successfully", page))
 }
 
 /// Read a closed period
-#[utoipa::path(get, path = "/api/v1/admin/periods/{id}", tag = "admin", operation_id = "getPeriod",
+#[utoipa::path(
+    get,
+    path = "/api/v1/admin/periods/{id}",
+    tag = "admin",
+    operation_id = "getPeriod",
     params(("id" = String, Path, pattern = r"^\s*[0-9a-fA-F]{24}\s*$")),
     responses((status = 200, description = "The period", body = Success<PeriodData>)),
 )]
@@ -212,22 +241,28 @@ pub async fn read(
     Segment(id): Segment,
     params: Params<NoParams>,
 ) -> Result<Success<PeriodData>, ApiError> {
-    let period = find(&books, &call, &id, params).await?.into();
-    Ok(Success::new(
-        "Period retrieved successfully",
-        PeriodData {
-            period,
-            dry_run: None,
-        },
-    ))
+    query::accept(params)?;
+    let period = books.period(&call, parse_id(&id)?).await?;
+
+    let data = PeriodData {
+        period: period.into(),
+        dry_run: None,
+    };
+    Ok(Success::new("Period retrieved successfully", data))
 }
 
 /// Export a closed period's movements
 ///
 /// The same bytes every time. Their SHA-256 is the period's `checksum`.
-#[utoipa::path(get, path = "/api/v1/admin/periods/{id}/movements.csv", tag = "admin", operation_id = "exportPeriod",
+#[utoipa::path(
+    get,
+    path = "/api/v1/admin/periods/{id}/movements.csv",
+    tag = "admin",
+    operation_id = "exportPeriod",
     params(("id" = String, Path, pattern = r"^\s*[0-9a-fA-F]{24}\s*$")),
-    responses((status = 200, description = "With a header row", body = String, content_type = "text/csv")),
+    responses(
+        (status = 200, description = "With a header row", body = String, content_type = "text/csv"),
+    ),
 )]
 pub async fn movements(
     Extension(books): Extension<Bookkeeper>,
@@ -235,25 +270,15 @@ pub async fn movements(
     Segment(id): Segment,
     params: Params<NoParams>,
 ) -> Result<Response, ApiError> {
-    let period = find(&books, &call, &id, params).await?;
-    Ok(csv::movements(
-        &format!("movements-period-{}.csv", period.number),
-        books.period_rows(&call, &period).await?,
-    ))
+    query::accept(params)?;
+    let period = books.period(&call, parse_id(&id)?).await?;
+    let pages = books.period_rows(&call, &period).await?;
+
+    let file_name = format!("movements-period-{}.csv", period.number);
+    Ok(csv::movements(&file_name, pages))
 }
 
-async fn find(
-    books: &Bookkeeper,
-    call: &Call,
-    id: &str,
-    params: Params<NoParams>,
-) -> Result<ClosedPeriod, Error> {
-    query::accept(params)?;
-    books
-        .period(
-            call,
-            id.parse()
-                .map_err(|_| Error::invalid("Invalid period id format"))?,
-        )
-        .await
+fn parse_id(text: &str) -> Result<Id, Error> {
+    text.parse()
+        .map_err(|_| Error::invalid("Invalid period id format"))
 }

@@ -11,9 +11,9 @@ use crate::{
         ApiError, App, Authenticated, BookReader, Success,
         query::{self, Params, given},
     },
-    domain::Party,
+    domain::{Party, Period, Timestamp},
     features::books::{
-        rules::{self, StatementFilter},
+        rules::{self, FiguresByAsset, StatementFilter},
         service::{Bookkeeper, GroupCursor, GroupPage, Grouping},
     },
     service::Error,
@@ -87,41 +87,58 @@ pub struct OwnParams {
     asset: Option<String>,
 }
 
-fn grouping(
+/// The times that divide the period into `steps` equal parts. Without `steps` there are none.
+fn parse_steps(steps: Option<String>, period: Period) -> Result<Vec<Timestamp>, Error> {
+    let invalid =
+        format!("steps must be a whole number from 1 to {MAX_STEPS}, and needs from and to");
+
+    let points = given(steps, &invalid, |text| match text.parse() {
+        Ok(steps @ 1..=MAX_STEPS) => period.divide(steps),
+        _ => None,
+    })?;
+    Ok(points.unwrap_or_default())
+}
+
+fn parse_grouping(
     group_by: Option<String>,
     limit: Option<String>,
     cursor: Option<String>,
 ) -> Result<Option<Grouping>, Error> {
-    let by = given(
-        group_by,
-        "groupBy must be driver or customer",
-        |text| match text.to_lowercase().as_str() {
-            "driver" => Some(Party::Driver),
-            "customer" => Some(Party::Customer),
-            _ => None,
-        },
-    )?;
-    let after = given(
-        cursor,
-        "cursor must be a nextCursor from an earlier page, with the same groupBy",
-        |text| {
-            let text = String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(text).ok()?).ok()?;
-            let (draft, last_id) = by.and(text.split_once('>'))?;
-            Some(GroupCursor {
-                draft: draft.parse().ok(),
-                last_id: last_id.to_owned(),
-            })
-        },
-    )?;
+    let by = given(group_by, "groupBy must be driver or customer", parse_party)?;
+
+    let invalid_cursor = "cursor must be a nextCursor from an earlier page, with the same groupBy";
+    let after = given(cursor, invalid_cursor, |text| match by {
+        Some(_) => decode_cursor(text),
+        None => None,
+    })?;
+
     let limit = query::page_size(limit)?.into();
     Ok(by.map(|by| Grouping { by, after, limit }))
 }
 
-fn cursor_text(GroupCursor { draft, last_id }: GroupCursor) -> String {
-    BASE64_URL_SAFE_NO_PAD.encode(format!(
-        "{}>{last_id}",
-        draft.map(|id| id.to_string()).unwrap_or_default()
-    ))
+fn parse_party(text: &str) -> Option<Party> {
+    match text.to_lowercase().as_str() {
+        "driver" => Some(Party::Driver),
+        "customer" => Some(Party::Customer),
+        _ => None,
+    }
+}
+
+/// A cursor is the draft's id, `>` and the last group's id, in URL-safe Base64.
+fn encode_cursor(cursor: GroupCursor) -> String {
+    let draft = cursor.draft.map(|id| id.to_string()).unwrap_or_default();
+    BASE64_URL_SAFE_NO_PAD.encode(format!("{draft}>{}", cursor.last_id))
+}
+
+fn decode_cursor(encoded: &str) -> Option<GroupCursor> {
+    let bytes = BASE64_URL_SAFE_NO_PAD.decode(encoded).ok()?;
+    let text = String::from_utf8(bytes).ok()?;
+    let (draft, last_id) = text.split_once('>')?;
+
+    Some(GroupCursor {
+        draft: draft.parse().ok(),
+        last_id: last_id.to_owned(),
+    })
 }
 
 #[derive(Serialize, ToSchema)]
@@ -130,6 +147,15 @@ pub struct Group {
     #[schema(required)]
     id: Option<String>,
     assets: Vec<AssetFigures>,
+}
+
+impl From<(String, FiguresByAsset)> for Group {
+    fn from((id, assets): (String, FiguresByAsset)) -> Self {
+        Self {
+            id: if id.is_empty() { None } else { Some(id) },
+            assets: AssetFigures::all(&assets),
+        }
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -150,20 +176,24 @@ pub struct Statement {
 
 impl Statement {
     fn of(statement: rules::Statement, page: Option<GroupPage>) -> Self {
-        let (groups, next) = page.map(|it| (it.groups, it.next)).unzip();
-        let group = |(id, assets): (String, _)| Group {
-            id: Some(id).filter(|id| !id.is_empty()),
-            assets: AssetFigures::all(&assets),
-        };
         let held = statement.held();
+        let assets = statement
+            .assets
+            .iter()
+            .map(|(asset, figures)| AssetFigures::of(asset, figures, held.get(asset)))
+            .collect();
+
+        let mut groups = None;
+        let mut next_cursor = None;
+        if let Some(page) = page {
+            groups = Some(page.groups.into_iter().map(Group::from).collect());
+            next_cursor = page.next.map(encode_cursor);
+        }
+
         Self {
-            assets: statement
-                .assets
-                .iter()
-                .map(|(asset, it)| AssetFigures::of(asset, it, held.get(asset)))
-                .collect(),
-            groups: groups.map(|groups| groups.into_iter().map(group).collect()),
-            next_cursor: next.flatten().map(cursor_text),
+            assets,
+            groups,
+            next_cursor,
             unreadable: statement.unplaced.count,
             unreadable_ids: statement.unplaced.first_ids,
         }
@@ -173,7 +203,12 @@ impl Statement {
 /// Get a period's statement
 ///
 /// Money belongs to the period in which it moved, unless that was closed. Open time reads every escrow, and may take up to a minute.
-#[utoipa::path(get, path = PATH, tag = "admin", operation_id = "getStatement", params(StatementParams),
+#[utoipa::path(
+    get,
+    path = PATH,
+    tag = "admin",
+    operation_id = "getStatement",
+    params(StatementParams),
     responses((status = 200, description = "The statement", body = Success<Statement>)),
 )]
 pub async fn statement(
@@ -181,51 +216,43 @@ pub async fn statement(
     BookReader(call, _): BookReader,
     params: Params<StatementParams>,
 ) -> Result<Success<Statement>, ApiError> {
-    let StatementParams {
-        from,
-        to,
-        asset,
-        user_id,
-        driver_id,
-        group_by,
-        limit,
-        cursor,
-        steps,
-    } = query::accept(params)?;
-    let filter = MovementParams {
-        from,
-        to,
-        asset,
-        user_id,
-        driver_id,
-    }
-    .into_filter()?;
-    let invalid =
-        format!("steps must be a whole number from 1 to {MAX_STEPS}, and needs from and to");
-    let divide = |text: &str| {
-        filter.period.divide(
-            text.parse()
-                .ok()
-                .filter(|steps| (1..=MAX_STEPS).contains(steps))?,
-        )
+    let params = query::accept(params)?;
+    let movements = MovementParams {
+        from: params.from,
+        to: params.to,
+        asset: params.asset,
+        user_id: params.user_id,
+        driver_id: params.driver_id,
     };
-    let points = given(steps, &invalid, divide)?.unwrap_or_default();
-    let statement = match grouping(group_by, limit, cursor)? {
-        None => Statement::of(books.statement(&call, &filter, points).await?, None),
+    let filter = movements.into_filter()?;
+    let points = parse_steps(params.steps, filter.period)?;
+    let grouping = parse_grouping(params.group_by, params.limit, params.cursor)?;
+
+    let statement = match grouping {
         Some(grouping) => {
             let (statement, page) = books
                 .grouped_statement(&call, &filter, points, grouping)
                 .await?;
             Statement::of(statement, Some(page))
         }
+        None => {
+            let statement = books.statement(&call, &filter, points).await?;
+            Statement::of(statement, None)
+        }
     };
+
     Ok(Success::new(RETRIEVED, statement))
 }
 
 /// Get your own statement
 ///
 /// The money of which the caller was the driver or a customer. A driver's earnings are `released`, which is after fees and includes splits.
-#[utoipa::path(get, path = OWN_PATH, tag = "escrow", operation_id = "getOwnStatement", params(OwnParams),
+#[utoipa::path(
+    get,
+    path = OWN_PATH,
+    tag = "escrow",
+    operation_id = "getOwnStatement",
+    params(OwnParams),
     responses((status = 200, description = "The statement", body = Success<Statement>)),
 )]
 pub async fn own_statement(
@@ -236,27 +263,34 @@ pub async fn own_statement(
 ) -> Result<Success<Statement>, ApiError> {
     let call = caller.begin(&app)?;
     let caller = app.access.admit(&call).await?;
+
     let OwnParams { from, to, asset } = query::accept(params)?;
-    let mut filter = MovementParams {
+    let movements = MovementParams {
         from,
         to,
         asset,
         user_id: None,
         driver_id: None,
-    }
-    .into_filter()?;
+    };
+    let mut filter = movements.into_filter()?;
     filter.parties.caller = Some(caller.user_id);
-    Ok(Success::new(
-        RETRIEVED,
-        Statement::of(books.clone().own_statement(call, filter).await?, None),
-    ))
+
+    let statement = books.own_statement(call, filter).await?;
+    Ok(Success::new(RETRIEVED, Statement::of(statement, None)))
 }
 
 /// Export a period's movements
 ///
 /// One row for each, in order of time. If it fails halfway, the last row says so and the connection is cut.
-#[utoipa::path(get, path = "/api/v1/admin/movements.csv", tag = "admin", operation_id = "exportMovements", params(MovementParams),
-    responses((status = 200, description = "With a header row", body = String, content_type = "text/csv")),
+#[utoipa::path(
+    get,
+    path = "/api/v1/admin/movements.csv",
+    tag = "admin",
+    operation_id = "exportMovements",
+    params(MovementParams),
+    responses(
+        (status = 200, description = "With a header row", body = String, content_type = "text/csv"),
+    ),
 )]
 pub async fn movements(
     Extension(books): Extension<Bookkeeper>,
@@ -264,8 +298,7 @@ pub async fn movements(
     params: Params<MovementParams>,
 ) -> Result<Response, ApiError> {
     let filter = query::accept(params)?.into_filter()?;
-    Ok(csv::movements(
-        "movements.csv",
-        books.movements(&call, filter).await?,
-    ))
+    let pages = books.movements(&call, filter).await?;
+
+    Ok(csv::movements("movements.csv", pages))
 }

@@ -14,7 +14,7 @@ use crate::{
     },
     domain::Timestamp,
     features::books::{
-        rules::{Figures, StatementFilter},
+        rules::{Figures, Statement, StatementFilter},
         service::Bookkeeper,
     },
 };
@@ -53,10 +53,53 @@ pub struct Totals {
     unreadable: u64,
 }
 
+impl Totals {
+    /// The statement's last point must be the end of time, so that it gives what is held now.
+    fn of(statement: &Statement) -> Self {
+        let moved: BTreeMap<_, _> = statement
+            .assets
+            .iter()
+            .filter(|(_, figures)| figures.has_rows)
+            .collect();
+        let nothing_moved = Figures::default();
+
+        let mut assets = Vec::new();
+        for (asset, held_at_points) in statement.held() {
+            let Some(held) = held_at_points.last() else {
+                continue;
+            };
+            let figures = match moved.get(asset) {
+                Some(figures) => *figures,
+                None if held.is_zero() => continue,
+                None => &nothing_moved,
+            };
+
+            assets.push(AssetTotals {
+                asset: asset.code.clone(),
+                asset_issuer: asset.issuer.clone(),
+                held: held.to_string(),
+                released: figures.released.to_string(),
+                refunded: figures.refunded.to_string(),
+                fees: figures.fees.to_string(),
+            });
+        }
+
+        Self {
+            assets,
+            unreadable: statement.unplaced.count,
+        }
+    }
+}
+
 /// Total the escrows by asset
 ///
 /// The figures are the statement's. It reads every escrow, and may take up to a minute.
-#[utoipa::path(get, path = TOTALS_PATH, tag = "admin", operation_id = "getTotals", params(PeriodParams),
+#[utoipa::path(
+    get,
+    path = TOTALS_PATH,
+    tag = "admin",
+    operation_id = "getTotals",
+    params(PeriodParams),
     responses((status = 200, description = "The totals", body = Success<Totals>)),
 )]
 pub async fn totals(
@@ -69,43 +112,10 @@ pub async fn totals(
         period: query::period(from, to)?,
         ..StatementFilter::default()
     };
-    let statement = books
-        .statement(&call, &filter, vec![Timestamp::MAX])
-        .await?;
-    let moved: BTreeMap<_, _> = statement
-        .assets
-        .iter()
-        .filter(|(_, figures)| figures.has_rows)
-        .collect();
-    let assets = statement
-        .held()
-        .into_iter()
-        .filter_map(|(asset, mut held)| {
-            let held = held
-                .pop()
-                .filter(|it| !it.is_zero() || moved.contains_key(asset))?;
-            let Figures {
-                released,
-                refunded,
-                fees,
-                ..
-            } = moved.get(asset).copied().cloned().unwrap_or_default();
-            let [held, released, refunded, fees] =
-                [held, released, refunded, fees].map(|sum| sum.to_string());
-            Some(AssetTotals {
-                asset: asset.code.clone(),
-                asset_issuer: asset.issuer.clone(),
-                held,
-                released,
-                refunded,
-                fees,
-            })
-        });
-    Ok(Success::new(
-        "Totals retrieved successfully",
-        Totals {
-            assets: assets.collect(),
-            unreadable: statement.unplaced.count,
-        },
-    ))
+
+    let points = vec![Timestamp::MAX];
+    let statement = books.statement(&call, &filter, points).await?;
+
+    let totals = Totals::of(&statement);
+    Ok(Success::new("Totals retrieved successfully", totals))
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::statement::{FiguresByAsset, Unplaced};
-use crate::domain::{ErrorCode, Id, Refusal, Timestamp};
+use crate::domain::{ErrorCode, Id, Period, Refusal, Timestamp};
 
 /// Every statement reads all of them. This allows a close a day for over ten years.
 pub const MAX_PERIODS: usize = 4000;
@@ -30,29 +30,48 @@ pub struct ClosedPeriod {
     pub row_times: Option<(Timestamp, Timestamp)>,
 }
 
-/// Where open time begins, given every closed period in order.
-pub fn open_from(closed: &[ClosedPeriod]) -> Timestamp {
-    closed.last().map_or(Timestamp::MIN, |it| it.to)
+impl ClosedPeriod {
+    /// Whether the span from its first row to its last overlaps this period.
+    pub fn may_have_rows_in(&self, period: Period) -> bool {
+        let Some((first, last)) = self.row_times else {
+            return false;
+        };
+
+        period.from.is_none_or(|from| last >= from) && period.to.is_none_or(|to| first < to)
+    }
 }
 
-/// Whether the books can be closed up to this time. If they have been already, it returns that period.
+/// Where open time begins, given every closed period in order.
+pub fn open_from(closed: &[ClosedPeriod]) -> Timestamp {
+    closed.last().map_or(Timestamp::MIN, |period| period.to)
+}
+
+/// Checks that the books can be closed up to this time. If they have been already, it returns that
+/// period.
 pub fn check_close(
     closed: &[ClosedPeriod],
     to: Timestamp,
     now: Timestamp,
 ) -> Result<Option<&ClosedPeriod>, Refusal> {
-    match closed.iter().find(|it| it.to == to) {
-        Some(same) => Ok(Some(same)),
-        None if to > now => Err(Refusal::Invalid("to must not be in the future".to_owned())),
-        None if to < open_from(closed) => {
-            let closed_up_to = open_from(closed).to_rfc3339();
-            let message =
-                format!("The books are closed up to {closed_up_to}, and nothing reopens them");
-            Err(Refusal::other(ErrorCode::PeriodClosed, message))
-        }
-        None if closed.len() >= MAX_PERIODS => Err(Refusal::Invalid(format!(
-            "{MAX_PERIODS} periods are closed, which is the limit"
-        ))),
-        None => Ok(None),
+    if let Some(same) = closed.iter().find(|period| period.to == to) {
+        return Ok(Some(same));
     }
+
+    if to > now {
+        return Err(Refusal::Invalid("to must not be in the future".to_owned()));
+    }
+
+    if to < open_from(closed) {
+        let closed_up_to = open_from(closed).to_rfc3339();
+        let message =
+            format!("The books are closed up to {closed_up_to}, and nothing reopens them");
+        return Err(Refusal::other(ErrorCode::PeriodClosed, message));
+    }
+
+    if closed.len() >= MAX_PERIODS {
+        let message = format!("{MAX_PERIODS} periods are closed, which is the limit");
+        return Err(Refusal::Invalid(message));
+    }
+
+    Ok(None)
 }

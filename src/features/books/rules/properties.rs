@@ -28,9 +28,14 @@ enum Step {
 }
 
 fn steps() -> impl Strategy<Value = Step> {
+    let reports = ((commands(), surroundings()), 0..30u32)
+        .prop_map(|(report, days_late)| Step::Report(Box::new(report), days_late));
+    let corrections = (commands(), surroundings(), corrections())
+        .prop_map(|correction| Step::Correct(Box::new(correction)));
+
     prop_oneof![
-        40 => ((commands(), surroundings()), 0..30u32).prop_map(|(it, late)| Step::Report(Box::new(it), late)),
-        20 => (commands(), surroundings(), corrections()).prop_map(|it| Step::Correct(Box::new(it))),
+        40 => reports,
+        20 => corrections,
         1 => Just(Step::BackendRefunds),
         1 => Just(Step::BackendResolves),
         1 => Just(Step::BackendLocksAgain),
@@ -67,7 +72,9 @@ impl Books {
 
     fn figures(&self, period: Period) -> FiguresByAsset {
         let mut statement = Statement::new(period, Vec::new());
-        self.rows().iter().for_each(|row| statement.add(row));
+        for row in self.rows() {
+            statement.add(&row);
+        }
         statement.assets
     }
 
@@ -82,7 +89,9 @@ impl Books {
     }
 
     fn take(&mut self, step: Step, now: Timestamp) {
-        match (step, self.escrow.as_mut().filter(|it| it.is_funded())) {
+        let funded = self.escrow.as_mut().filter(|escrow| escrow.is_funded());
+
+        match (step, funded) {
             (Step::Report(report, days_late), _) => {
                 let (command, mut facts) = *report;
                 facts.undone_at = Some(now.minus(DAY * days_late));
@@ -90,7 +99,7 @@ impl Books {
             }
             (Step::Correct(correction), _) => {
                 let (command, facts, request) = *correction;
-                let read_at = self.escrow.as_ref().and_then(|it| it.updated_at);
+                let read_at = self.escrow.as_ref().and_then(|escrow| escrow.updated_at);
                 let command = Command {
                     actor: Actor::Caller(Caller {
                         user_id: "admin".into(),
@@ -111,7 +120,8 @@ impl Books {
                     ..self.open_time()
                 };
                 if period.from < period.to {
-                    let (figures, rows) = (self.figures(period), self.open().rows);
+                    let figures = self.figures(period);
+                    let rows = self.open().rows;
                     self.closed_rows
                         .extend(rows.into_iter().filter(|row| period.contains(row.at)));
                     self.closed.push((period, figures));
@@ -119,17 +129,18 @@ impl Books {
             }
             (Step::BackendDeletes, _) => self.escrow = None,
             (Step::BackendRefunds, Some(escrow)) if escrow.settlement.is_none() => {
-                let (hash, kind) = (now.to_rfc3339(), "refund".to_owned());
                 escrow.transactions.push(Transaction {
-                    hash,
-                    kind,
+                    hash: now.to_rfc3339(),
+                    kind: "refund".to_owned(),
                     ledger: None,
                     recorded_at: Some(now),
                 });
-                (escrow.state, escrow.refunded_at) = (State::Refunded, Some(now));
+                escrow.state = State::Refunded;
+                escrow.refunded_at = Some(now);
             }
             (Step::BackendResolves, Some(escrow)) => {
-                (escrow.state, escrow.resolved_at) = (State::Resolved, Some(now));
+                escrow.state = State::Resolved;
+                escrow.resolved_at = Some(now);
             }
             (Step::BackendLocksAgain, Some(escrow)) if escrow.is_held() => {
                 escrow.locked_at = Some(now)
@@ -146,9 +157,8 @@ type Sums = BTreeMap<(&'static str, Asset, String), Amount>;
 fn sums<'a>(parts: impl IntoIterator<Item = (MovementKind, Asset, &'a People, Amount)>) -> Sums {
     let mut sums = Sums::new();
     for (kind, asset, people, amount) in parts {
-        *sums
-            .entry((kind.into(), asset, people.first(Party::Driver).to_owned()))
-            .or_default() += &amount;
+        let driver = people.first(Party::Driver).to_owned();
+        *sums.entry((kind.into(), asset, driver)).or_default() += &amount;
     }
     sums.retain(|_, amount| !amount.is_zero());
     sums
@@ -162,8 +172,9 @@ fn recorded(escrow: &Escrow) -> Sums {
         &escrow.funded_for,
         escrow.amount.clone(),
     )];
-    let listed = escrow.settling_transaction().map(|it| {
-        if it.kind == "release" {
+
+    let listed = escrow.settling_transaction().map(|transaction| {
+        if transaction.kind == "release" {
             Amount::default()
         } else {
             escrow.amount.clone()
@@ -186,36 +197,76 @@ fn recorded(escrow: &Escrow) -> Sums {
 }
 
 fn balances(figures: &FiguresByAsset, balance: fn(&Figures) -> Amount) -> Vec<(Asset, Amount)> {
-    let all = figures
+    figures
         .iter()
-        .map(|(asset, it)| (asset.clone(), balance(it)));
-    all.filter(|(_, amount)| !amount.is_zero()).collect()
+        .map(|(asset, figures)| (asset.clone(), balance(figures)))
+        .filter(|(_, amount)| !amount.is_zero())
+        .collect()
+}
+
+fn opening(figures: &Figures) -> Amount {
+    figures.opening.clone()
+}
+
+/// Each closed period is as it was closed, and opens with the closing balances of the one before.
+fn check_periods(books: &Books) -> Result<(), TestCaseError> {
+    let mut closing = Vec::new();
+    for (period, as_closed) in &books.closed {
+        let today = books.figures(*period);
+        prop_assert_eq!(
+            Vec::from_iter(today.iter()),
+            Vec::from_iter(as_closed.iter())
+        );
+        prop_assert_eq!(balances(as_closed, opening), closing);
+        closing = balances(as_closed, Figures::closing);
+    }
+
+    let open_time = books.figures(books.open_time());
+    prop_assert_eq!(balances(&open_time, opening), closing);
+    Ok(())
+}
+
+/// No two rows share an id, and the rows of a whole record add up to what it says.
+fn check_rows(books: &Books) -> Result<(), TestCaseError> {
+    let rows = books.rows();
+    let ids = BTreeSet::from_iter(rows.iter().map(Row::id));
+    prop_assert_eq!(ids.len(), rows.len());
+
+    if books.open().is_whole {
+        let booked = rows.iter().map(|Row { movement, .. }| {
+            (
+                movement.kind,
+                movement.asset.clone(),
+                &movement.people,
+                movement.amount.clone(),
+            )
+        });
+        let expected = match &books.escrow {
+            Some(escrow) if escrow.is_funded() => recorded(escrow),
+            _ => Sums::new(),
+        };
+        prop_assert_eq!(sums(booked), expected);
+    }
+    Ok(())
 }
 
 proptest! {
     #![proptest_config(crate::domain::properties::config(200))]
 
     #[test]
-    fn closed_periods_never_change_chain_into_each_other_and_add_up_to_the_record(steps in vec(steps(), 1..80)) {
-        let mut books = Books { escrow: Some(Escrow::pending(ID, ID, 10.into(), NOW)), ..Books::default() };
+    fn closed_periods_never_change_chain_into_each_other_and_add_up_to_the_record(
+        steps in vec(steps(), 1..80),
+    ) {
+        let mut books = Books {
+            escrow: Some(Escrow::pending(ID, ID, 10.into(), NOW)),
+            ..Books::default()
+        };
+
         for (day, step) in (30..).zip(steps) {
             books.take(step, NOW.plus(DAY * day));
 
-            let mut closing = Vec::new();
-            for (period, as_closed) in &books.closed {
-                let today = books.figures(*period);
-                prop_assert_eq!(Vec::from_iter(today.iter()), Vec::from_iter(as_closed.iter()));
-                prop_assert_eq!(balances(as_closed, |it| it.opening.clone()), closing);
-                closing = balances(as_closed, Figures::closing);
-            }
-            prop_assert_eq!(balances(&books.figures(books.open_time()), |it| it.opening.clone()), closing);
-
-            let rows = books.rows();
-            prop_assert_eq!(BTreeSet::from_iter(rows.iter().map(Row::id)).len(), rows.len());
-            if books.open().is_whole {
-                let booked = rows.iter().map(|it| &it.movement).map(|it| (it.kind, it.asset.clone(), &it.people, it.amount.clone()));
-                prop_assert_eq!(sums(booked), books.escrow.as_ref().filter(|it| it.is_funded()).map(recorded).unwrap_or_default());
-            }
+            check_periods(&books)?;
+            check_rows(&books)?;
         }
     }
 }

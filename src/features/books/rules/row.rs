@@ -21,16 +21,17 @@ pub struct Entry {
 pub struct Row {
     pub escrow: Id,
     pub entry: Entry,
-    /// The number of earlier rows of this entry. There are any only if the record changed after a close.
+    /// The number of earlier rows of this entry. It is 0 unless the record changed after a close.
     pub revision: i32,
-    /// When it counts. That is later than its movement if that turned up for closed time.
+    /// When it counts: the time of its movement or, if that was closed, the start of open time.
     pub at: Timestamp,
     pub movement: Movement,
     pub delivery: Option<Id>,
     pub tracking_number: Option<String>,
-    /// The digest of the escrow's document, if this row's period and the earlier ones hold all that it says.
+    /// The digest of the escrow's document, if this row's period and the earlier ones hold all of
+    /// its movements.
     pub record_digest: Option<i64>,
-    /// Whether the delivery may still name the people whom the record does not. A close ends that.
+    /// Whether people that the record lacks are taken from the delivery. A close freezes them.
     #[serde(skip)]
     pub follows_delivery: bool,
 }
@@ -38,13 +39,15 @@ pub struct Row {
 impl Row {
     /// It stays the same when the row's period is closed.
     pub fn id(&self) -> String {
-        let (Entry { step, is_reversal }, kind) = (self.entry, <&str>::from(self.movement.kind));
-        format!(
-            "{}-{step}-{kind}{}-{}",
-            self.escrow,
-            if is_reversal { "-reversal" } else { "" },
-            self.revision
-        )
+        let step = self.entry.step;
+        let kind = <&str>::from(self.movement.kind);
+        let suffix = if self.entry.is_reversal {
+            "-reversal"
+        } else {
+            ""
+        };
+
+        format!("{}-{step}-{kind}{suffix}-{}", self.escrow, self.revision)
     }
 
     /// Whether it turned up after its own time was closed.
@@ -52,7 +55,8 @@ impl Row {
         self.at != self.movement.at
     }
 
-    /// Whether it takes back what was booked: by a correction, or because the record changed after a close.
+    /// Whether it takes back what was booked: by a correction, or because the record changed after
+    /// a close.
     pub fn is_reversal(&self) -> bool {
         self.entry.is_reversal
             || (self.movement.amount < Amount::default()
@@ -63,25 +67,25 @@ impl Row {
         self.is_late() || self.is_reversal()
     }
 
-    pub fn complete(&mut self, delivery: &Delivery) {
-        self.tracking_number = self
-            .tracking_number
-            .take()
-            .or_else(|| delivery.tracking_number.clone());
+    /// Takes from the delivery what the escrow's record does not say.
+    pub fn fill_from(&mut self, delivery: &Delivery) {
+        if self.tracking_number.is_none() {
+            self.tracking_number = delivery.tracking_number.clone();
+        }
         if self.follows_delivery {
             self.movement.people.fill_from(&delivery.people);
         }
     }
 
     fn is_same_entry(&self, other: &Self) -> bool {
-        (self.entry, self.movement.kind) == (other.entry, other.movement.kind)
+        self.entry == other.entry && self.movement.kind == other.movement.kind
     }
 
-    /// Whether the two add up.
+    /// Whether the two amounts can be netted against each other.
     fn is_same_line(&self, other: &Self) -> bool {
         self.is_same_entry(other)
-            && (&self.movement.asset, &self.movement.people)
-                == (&other.movement.asset, &other.movement.people)
+            && self.movement.asset == other.movement.asset
+            && self.movement.people == other.movement.people
     }
 }
 
@@ -91,15 +95,42 @@ pub struct OpenRows {
     pub is_whole: bool,
 }
 
-/// What the record says has moved, less the rows that `closed` periods hold. A deleted escrow has no record.
+/// What the record says has moved, less the rows that `closed` periods hold. A deleted escrow has
+/// no record.
 pub fn open_rows(record: Option<&Escrow>, closed: Vec<Row>, open_from: Timestamp) -> OpenRows {
-    let (mut rows, mut is_whole) = (Vec::new(), true);
-    if let Some(escrow) = record {
+    let mut open = match record {
+        Some(escrow) => OpenRows::recorded(escrow, &closed),
+        None => OpenRows {
+            rows: Vec::new(),
+            is_whole: true,
+        },
+    };
+
+    for closed_row in &closed {
+        open.subtract(closed_row);
+    }
+    open.rows.retain(|row| !row.movement.amount.is_zero());
+
+    open.number_revisions(&closed);
+    for row in &mut open.rows {
+        row.at = row.at.max(open_from);
+    }
+
+    open
+}
+
+impl OpenRows {
+    /// One row for each line of the escrow's journal.
+    fn recorded(escrow: &Escrow, closed: &[Row]) -> Self {
         let journal = Journal::of(escrow);
-        is_whole = journal.is_whole;
+
+        let mut rows = Vec::new();
         for (entry, mut movement) in journal.lines {
-            let people = people_at_close(&closed, entry, &movement);
-            people.inspect(|it| movement.people.fill_from(it));
+            let closed_people = people_at_close(closed, entry, movement.kind);
+            if let Some(people) = closed_people {
+                movement.people.fill_from(people);
+            }
+
             rows.push(Row {
                 escrow: escrow.id,
                 entry,
@@ -109,68 +140,82 @@ pub fn open_rows(record: Option<&Escrow>, closed: Vec<Row>, open_from: Timestamp
                 delivery: escrow.delivery,
                 tracking_number: None,
                 record_digest: None,
-                follows_delivery: people.is_none(),
+                follows_delivery: closed_people.is_none(),
             });
         }
-    }
-    for row in &closed {
-        // A settlement and the one that overruled it may share a line. Their hashes tell them apart.
-        let exact = rows
-            .iter()
-            .position(|it| it.is_same_line(row) && it.movement.hash == row.movement.hash);
-        match exact.or_else(|| rows.iter().position(|it| it.is_same_line(row))) {
-            Some(same) => rows[same].movement.amount += &-&row.movement.amount,
-            // What a record leaves unsaid is not known to be undone.
-            None if !is_whole && !rows.iter().any(|it| it.is_same_entry(row)) => {}
-            None => {
-                let movement = Movement {
-                    amount: -&row.movement.amount,
-                    ..row.movement.clone()
-                };
-                rows.insert(
-                    0,
-                    Row {
-                        movement,
-                        ..row.clone()
-                    },
-                );
-            }
+
+        Self {
+            rows,
+            is_whole: journal.is_whole,
         }
     }
-    rows.retain(|it| !it.movement.amount.is_zero());
-    for position in 0..rows.len() {
-        let earlier = closed
-            .iter()
-            .chain(&rows[..position])
-            .filter(|it| it.is_same_entry(&rows[position]));
-        rows[position].revision = earlier.count().try_into().unwrap_or(i32::MAX);
-        rows[position].at = rows[position].at.max(open_from);
+
+    /// Nets a closed row against the row of its line, or reverses it if there is none.
+    fn subtract(&mut self, closed: &Row) {
+        let negated = -&closed.movement.amount;
+
+        if let Some(position) = self.position_of_line(closed) {
+            self.rows[position].movement.amount += &negated;
+            return;
+        }
+
+        // Do not reverse an entry that an incomplete record merely leaves out.
+        if !self.is_whole && !self.rows.iter().any(|row| row.is_same_entry(closed)) {
+            return;
+        }
+
+        let mut reversal = closed.clone();
+        reversal.movement.amount = negated;
+        self.rows.insert(0, reversal);
     }
-    OpenRows { rows, is_whole }
+
+    /// A settlement and the one that overruled it may share a line, so prefer the same hash.
+    fn position_of_line(&self, closed: &Row) -> Option<usize> {
+        let with_same_hash = self
+            .rows
+            .iter()
+            .position(|row| row.is_same_line(closed) && row.movement.hash == closed.movement.hash);
+
+        with_same_hash.or_else(|| self.rows.iter().position(|row| row.is_same_line(closed)))
+    }
+
+    /// Counts each row's earlier rows of the same entry, closed or open, so that its id is unique.
+    fn number_revisions(&mut self, closed: &[Row]) {
+        for position in 0..self.rows.len() {
+            let row = &self.rows[position];
+            let revision = closed
+                .iter()
+                .chain(&self.rows[..position])
+                .filter(|earlier| earlier.is_same_entry(row))
+                .count();
+
+            self.rows[position].revision = revision.try_into().unwrap_or(i32::MAX);
+        }
+    }
 }
 
-/// The people under whom closed periods hold this entry or, for a reversal, the entry that it reverses.
-fn people_at_close<'a>(closed: &'a [Row], entry: Entry, movement: &Movement) -> Option<&'a People> {
-    let booked = |row: &&Row| {
-        row.entry
-            == Entry {
-                is_reversal: false,
-                ..entry
-            }
-            && row.movement.kind == movement.kind
+/// The people under whom closed periods hold this entry or, for a reversal, the entry that it
+/// reverses.
+fn people_at_close(closed: &[Row], entry: Entry, kind: MovementKind) -> Option<&People> {
+    let original = Entry {
+        is_reversal: false,
+        ..entry
     };
-    let stands = |row: &&Row| {
-        let amounts = closed
-            .iter()
-            .filter(|it| it.is_same_line(row))
-            .map(|it| &it.movement.amount);
-        !amounts
-            .fold(Amount::default(), |sum, amount| &sum + amount)
-            .is_zero()
-    };
+
     closed
         .iter()
-        .filter(booked)
-        .find(stands)
+        .filter(|row| row.entry == original && row.movement.kind == kind)
+        .find(|row| !net_amount(closed, row).is_zero())
         .map(|row| &row.movement.people)
+}
+
+/// The sum of the closed rows on the same line as this one.
+fn net_amount(closed: &[Row], line: &Row) -> Amount {
+    let mut sum = Amount::default();
+    for row in closed {
+        if row.is_same_line(line) {
+            sum += &row.movement.amount;
+        }
+    }
+    sum
 }

@@ -8,7 +8,7 @@ use serde_with::{As, DisplayFromStr, Same, Seq};
 use super::{closed_period::ClosedPeriod, row::Row};
 use crate::domain::{Amount, Asset, MovementKind, Parties, Period, Timestamp};
 
-/// So many of the escrows that cannot be placed are named.
+/// A statement lists the ids of at most this many unplaced escrows.
 const MAX_NAMED: usize = 100;
 
 #[derive(Clone, Debug, Default)]
@@ -25,7 +25,7 @@ impl StatementFilter {
         self.asset.as_ref().is_none_or(|wanted| wanted.finds(asset))
     }
 
-    /// Whether the row is of this asset, these people and this sort, whenever it counts.
+    /// Whether the row passes every part of the filter except the period.
     pub fn wants(&self, row: &Row) -> bool {
         self.wants_asset(&row.movement.asset)
             && self.parties.are_among(&row.movement.people)
@@ -59,22 +59,23 @@ impl Figures {
     }
 
     fn add(&mut self, kind: MovementKind, amount: &Amount) {
-        self.has_rows = true;
-        *match kind {
+        let total = match kind {
             MovementKind::Funded => &mut self.funded,
             MovementKind::Released => &mut self.released,
             MovementKind::Refunded => &mut self.refunded,
             MovementKind::Fee => &mut self.fees,
             MovementKind::Adjustment => &mut self.adjustments,
-        } += amount;
+        };
+        *total += amount;
+        self.has_rows = true;
     }
 
     pub fn closing(&self) -> Amount {
-        self.by_kind()
-            .into_iter()
-            .fold(self.opening.clone(), |sum, (kind, amount)| {
-                &sum + &kind.effect(amount)
-            })
+        let mut balance = self.opening.clone();
+        for (kind, amount) in self.by_kind() {
+            balance = &balance + &kind.effect(amount);
+        }
+        balance
     }
 }
 
@@ -93,7 +94,7 @@ impl FiguresByAsset {
         self.iter().next().is_none()
     }
 
-    /// What came before the period makes its opening balance, and what came after it does not count.
+    /// A movement before the period goes into the opening balance. One after it does not count.
     pub fn book(
         &mut self,
         period: Period,
@@ -104,7 +105,7 @@ impl FiguresByAsset {
     ) {
         if period.contains(at) {
             self.0.entry(asset.clone()).or_default().add(kind, amount);
-        } else if Some(at) < period.from {
+        } else if period.from.is_some_and(|from| at < from) {
             self.0.entry(asset.clone()).or_default().opening += &kind.effect(amount);
         }
     }
@@ -113,11 +114,12 @@ impl FiguresByAsset {
         for (asset, theirs) in other.iter() {
             let ours = self.0.entry(asset.clone()).or_default();
             ours.opening += &theirs.opening;
-            theirs
-                .by_kind()
-                .into_iter()
-                .filter(|_| theirs.has_rows)
-                .for_each(|(kind, amount)| ours.add(kind, amount));
+
+            if theirs.has_rows {
+                for (kind, amount) in theirs.by_kind() {
+                    ours.add(kind, amount);
+                }
+            }
         }
     }
 }
@@ -132,11 +134,19 @@ pub struct Unplaced {
 impl Unplaced {
     pub fn add(&mut self, ids: Vec<String>) {
         self.count += ids.len() as u64;
-        self.first_ids.extend(
-            ids.into_iter()
-                .take(MAX_NAMED.saturating_sub(self.first_ids.len())),
-        );
+
+        let room = MAX_NAMED.saturating_sub(self.first_ids.len());
+        self.first_ids.extend(ids.into_iter().take(room));
     }
+}
+
+/// Whether a closed period's stored figures were enough for a statement.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Summary {
+    Added,
+    /// Nothing was added: the period's rows lie on both sides of a bound or a point of the
+    /// statement, so they must be read one by one.
+    NeedsRows,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -146,7 +156,7 @@ pub struct Statement {
     /// The times just before which the money held is wanted, in order.
     pub points: Vec<Timestamp>,
     pub assets: FiguresByAsset,
-    /// What the money held gained just before each point.
+    /// For each point, the change in the money held since the point before it.
     #[serde(with = "As::<Seq<(Same, Vec<DisplayFromStr>)>>")]
     gains: BTreeMap<Asset, Vec<Amount>>,
     pub unplaced: Unplaced,
@@ -163,10 +173,9 @@ impl Statement {
 
     /// Its rows must be read up to this time.
     pub fn end(&self) -> Timestamp {
-        self.period
-            .to
-            .unwrap_or(Timestamp::MAX)
-            .max(self.points.last().copied().unwrap_or(Timestamp::MIN))
+        let period_end = self.period.to.unwrap_or(Timestamp::MAX);
+        let last_point = self.points.last().copied().unwrap_or(Timestamp::MIN);
+        period_end.max(last_point)
     }
 
     pub fn add(&mut self, row: &Row) {
@@ -178,64 +187,63 @@ impl Statement {
         );
     }
 
-    /// Adds a closed period by its figures alone. It returns false, and adds nothing, if the period's rows
-    /// lie on both sides of a time that matters here.
-    pub fn add_whole(&mut self, closed: &ClosedPeriod, filter: &StatementFilter) -> bool {
+    /// Adds a closed period by its stored figures alone, if those are enough.
+    pub fn add_summary(&mut self, closed: &ClosedPeriod, filter: &StatementFilter) -> Summary {
         let Some((first, last)) = closed.row_times else {
-            return true;
+            return Summary::Added;
         };
-        let mut times = self
+
+        let mut boundaries = self
             .points
             .iter()
             .chain(&self.period.from)
             .chain(&self.period.to);
-        if times.any(|time| first < *time && *time <= last) {
-            return false;
+        if boundaries.any(|time| first < *time && *time <= last) {
+            return Summary::NeedsRows;
         }
-        for (asset, figures) in closed
-            .assets
-            .iter()
-            .filter(|(asset, it)| it.has_rows && filter.wants_asset(asset))
-        {
-            figures
-                .by_kind()
-                .into_iter()
-                .for_each(|(kind, amount)| self.book(first, kind, asset, amount));
+
+        for (asset, figures) in closed.assets.iter() {
+            if figures.has_rows && filter.wants_asset(asset) {
+                for (kind, amount) in figures.by_kind() {
+                    self.book(first, kind, asset, amount);
+                }
+            }
         }
-        true
+
+        Summary::Added
     }
 
     fn book(&mut self, at: Timestamp, kind: MovementKind, asset: &Asset, amount: &Amount) {
         self.assets.book(self.period, at, kind, asset, amount);
-        let (next_point, count) = (
-            self.points.partition_point(|point| *point <= at),
-            self.points.len(),
-        );
-        if next_point < count {
-            self.gains
+
+        let point_count = self.points.len();
+        let next_point = self.points.partition_point(|point| *point <= at);
+        if next_point < point_count {
+            let gains = self
+                .gains
                 .entry(asset.clone())
-                .or_insert_with(|| vec![Amount::default(); count])[next_point] +=
-                &kind.effect(amount);
+                .or_insert_with(|| vec![Amount::default(); point_count]);
+            gains[next_point] += &kind.effect(amount);
         }
     }
 
     /// The money held at each of the points, for each asset that has been held before the last.
     pub fn held(&self) -> BTreeMap<&Asset, Vec<Amount>> {
-        let running_total = |sum: &mut Amount, gain| {
-            *sum += gain;
-            Some(sum.clone())
-        };
         self.gains
             .iter()
-            .map(|(asset, gains)| {
-                (
-                    asset,
-                    gains
-                        .iter()
-                        .scan(Amount::default(), running_total)
-                        .collect(),
-                )
-            })
+            .map(|(asset, gains)| (asset, running_totals(gains)))
             .collect()
     }
+}
+
+fn running_totals(gains: &[Amount]) -> Vec<Amount> {
+    let mut totals = Vec::with_capacity(gains.len());
+    let mut total = Amount::default();
+
+    for gain in gains {
+        total += gain;
+        totals.push(total.clone());
+    }
+
+    totals
 }

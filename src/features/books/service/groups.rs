@@ -1,7 +1,8 @@
 //! A statement by driver or by customer.
 //!
-//! The first page adds up every group and keeps them in a draft, from which the later pages are read.
-//! So the books are read once however many pages there are, and the pages add up to the whole.
+//! The first page adds up every group and keeps them in a draft, from which the later pages are
+//! read. So the books are read once however many pages there are, and the pages add up to the
+//! whole.
 
 use std::{collections::BTreeMap, mem::take, pin::pin};
 
@@ -18,10 +19,11 @@ use crate::{
     service::{Call, Error},
 };
 
-/// More groups than this are put aside as they stand, and their parts are added up when they are read.
+/// With more groups than this, their figures so far are written to the draft. So a group may be
+/// stored in several parts, which are added up when they are read.
 const MAX_GROUPS_IN_MEMORY: usize = 10_000;
 const GROUPS_PER_WRITE: usize = 2000;
-/// It sorts after every group's key.
+/// The key of a draft's [`Whole`]. It sorts after every group's key.
 const WHOLE_KEY: &str = "whole";
 
 pub struct Grouping {
@@ -42,12 +44,14 @@ pub struct GroupPage {
     pub next: Option<GroupCursor>,
 }
 
+/// What one write added to one group.
 #[derive(Serialize, Deserialize)]
 struct Part {
     id: String,
     assets: FiguresByAsset,
 }
 
+/// The statement of all groups together. It is written last, so a draft that has it is complete.
 #[derive(Serialize, Deserialize)]
 struct Whole {
     /// Everything that was asked for, since a cursor may come back with other parameters.
@@ -58,7 +62,7 @@ struct Whole {
 
 pub struct GroupWriter {
     by: Party,
-    shelf: SortedRows,
+    draft: SortedRows,
     groups: BTreeMap<String, FiguresByAsset>,
     writes: u32,
 }
@@ -66,10 +70,8 @@ pub struct GroupWriter {
 impl GroupWriter {
     pub async fn add(&mut self, rows: &[Row], period: Period) -> Result<(), Error> {
         for Row { at, movement, .. } in rows {
-            let figures = self
-                .groups
-                .entry(movement.people.first(self.by).to_owned())
-                .or_default();
+            let id = movement.people.first(self.by).to_owned();
+            let figures = self.groups.entry(id).or_default();
             figures.book(
                 period,
                 *at,
@@ -78,30 +80,32 @@ impl GroupWriter {
                 &movement.amount,
             );
         }
+
         if self.groups.len() > MAX_GROUPS_IN_MEMORY {
-            self.put_aside().await
-        } else {
-            Ok(())
+            self.flush().await?;
         }
+        Ok(())
     }
 
-    async fn put_aside(&mut self) -> Result<(), Error> {
+    /// Moves the groups from memory to the draft.
+    async fn flush(&mut self) -> Result<(), Error> {
         self.writes += 1;
-        let groups = take(&mut self.groups)
-            .into_iter()
-            .filter(|(_, assets)| !assets.is_empty());
-        let mut parts = groups
-            .map(|(id, assets)| {
-                (
-                    format!("{} {}", group_key(&id), self.writes),
-                    Part { id, assets },
-                )
-            })
-            .peekable();
-        while parts.peek().is_some() {
-            self.shelf
-                .put(Vec::from_iter(parts.by_ref().take(GROUPS_PER_WRITE)))
-                .await?;
+
+        let mut batch = Vec::new();
+        for (id, assets) in take(&mut self.groups) {
+            if assets.is_empty() {
+                continue;
+            }
+
+            let key = format!("{} {}", group_key(&id), self.writes);
+            batch.push((key, Part { id, assets }));
+            if batch.len() == GROUPS_PER_WRITE {
+                self.draft.put(take(&mut batch)).await?;
+            }
+        }
+
+        if !batch.is_empty() {
+            self.draft.put(batch).await?;
         }
         Ok(())
     }
@@ -121,97 +125,98 @@ impl Bookkeeper {
         Grouping { by, after, limit }: Grouping,
     ) -> Result<(Statement, GroupPage), Error> {
         let question = format!("{filter:?} {by:?} {}", points.len());
-        if let Some(GroupCursor {
-            draft: Some(draft), ..
-        }) = after
-        {
-            let shelf = self.ledger.draft(draft, DRAFT_LIFETIME);
-            let mut wholes: Vec<Whole> = shelf
-                .read(WHOLE_KEY.."~", &Parties::default())
-                .try_concat()
-                .await?;
-            if let Some(whole) = wholes
-                .pop()
-                .filter(|it| it.question == question && it.at.elapsed() < DRAFT_LIFETIME / 2)
-            {
-                return Ok((
-                    whole.statement,
-                    read_page(&shelf, draft, after, limit).await?,
-                ));
+
+        // A later page comes from the draft that the first one left.
+        if let Some(draft_id) = after.as_ref().and_then(|cursor| cursor.draft) {
+            let draft = self.ledger.draft(draft_id, DRAFT_LIFETIME);
+            if let Some(statement) = drafted_statement(&draft, &question).await? {
+                let page = read_page(&draft, draft_id, after, limit).await?;
+                return Ok((statement, page));
             }
         }
-        let Stamp { id: draft, at } = Stamp::now();
+
+        let Stamp { id: draft_id, at } = Stamp::now();
         let mut writer = GroupWriter {
             by,
-            shelf: self.ledger.draft(draft, DRAFT_LIFETIME),
+            draft: self.ledger.draft(draft_id, DRAFT_LIFETIME),
             groups: BTreeMap::new(),
             writes: 0,
         };
-        let statement = self
-            .add_up(
-                call,
-                filter,
-                Statement::new(filter.period, points),
-                Some(&mut writer),
-            )
-            .await?;
+        let empty = Statement::new(filter.period, points);
+        let statement = self.add_up(call, filter, empty, Some(&mut writer)).await?;
         writer.groups.retain(|_, assets| !assets.is_empty());
+
+        // Groups that fit on one page need no draft.
         if writer.writes == 0 && after.is_none() && writer.groups.len() <= limit {
-            return Ok((
-                statement,
-                GroupPage {
-                    groups: Vec::from_iter(writer.groups),
-                    next: None,
-                },
-            ));
+            let page = GroupPage {
+                groups: Vec::from_iter(writer.groups),
+                next: None,
+            };
+            return Ok((statement, page));
         }
-        writer.put_aside().await?;
-        writer
-            .shelf
-            .put([(
-                WHOLE_KEY.to_owned(),
-                Whole {
-                    question,
-                    at,
-                    statement: statement.clone(),
-                },
-            )])
-            .await?;
-        Ok((
-            statement,
-            read_page(&writer.shelf, draft, after, limit).await?,
-        ))
+
+        writer.flush().await?;
+        let whole = Whole {
+            question,
+            at,
+            statement: statement.clone(),
+        };
+        writer.draft.put([(WHOLE_KEY.to_owned(), whole)]).await?;
+
+        let page = read_page(&writer.draft, draft_id, after, limit).await?;
+        Ok((statement, page))
+    }
+}
+
+/// The draft's statement, if it answers the same question and is far from expiring.
+async fn drafted_statement(draft: &SortedRows, question: &str) -> Result<Option<Statement>, Error> {
+    let mut wholes: Vec<Whole> = draft
+        .read(WHOLE_KEY.."~", &Parties::default())
+        .try_concat()
+        .await?;
+
+    match wholes.pop() {
+        Some(whole) if whole.question == question && whole.at.elapsed() < DRAFT_LIFETIME / 2 => {
+            Ok(Some(whole.statement))
+        }
+        _ => Ok(None),
     }
 }
 
 async fn read_page(
-    shelf: &SortedRows,
-    draft: Id,
+    draft: &SortedRows,
+    draft_id: Id,
     after: Option<GroupCursor>,
     limit: usize,
 ) -> Result<GroupPage, Error> {
-    let start = after
-        .map(|it| format!("{}!", group_key(&it.last_id)))
-        .unwrap_or_default();
-    let mut batches = pin!(shelf.read::<Part>(&start..WHOLE_KEY, &Parties::default()));
+    // `!` sorts just after the space in a part's key, so this skips every part of the last group.
+    let start = match after {
+        Some(cursor) => format!("{}!", group_key(&cursor.last_id)),
+        None => String::new(),
+    };
+    let mut batches = pin!(draft.read::<Part>(&start..WHOLE_KEY, &Parties::default()));
+
+    // The last group read may have more parts, so it takes two beyond the page to show that there
+    // is another.
     let mut groups: BTreeMap<String, FiguresByAsset> = BTreeMap::new();
-    // The last group may have more parts, so two beyond the page show that there is another.
     while groups.len() < limit + 2
         && let Some(parts) = batches.try_next().await?
     {
-        parts
-            .into_iter()
-            .for_each(|part| groups.entry(part.id).or_default().merge(&part.assets));
+        for part in parts {
+            groups.entry(part.id).or_default().merge(&part.assets);
+        }
         groups.retain(|_, assets| !assets.is_empty());
     }
+
     let has_more = groups.len() > limit;
     let groups: Vec<_> = groups.into_iter().take(limit).collect();
-    let next = groups
-        .last()
-        .filter(|_| has_more)
-        .map(|(id, _)| GroupCursor {
-            draft: Some(draft),
-            last_id: id.clone(),
-        });
+    let next = match groups.last() {
+        Some((last_id, _)) if has_more => Some(GroupCursor {
+            draft: Some(draft_id),
+            last_id: last_id.clone(),
+        }),
+        _ => None,
+    };
+
     Ok(GroupPage { groups, next })
 }

@@ -13,7 +13,7 @@ use tokio::{sync::Mutex, time::timeout_at};
 
 use self::scans::{Scans, hold_turn};
 pub use self::{
-    closing::{CLOSE_TIMEOUT, Close, Closed},
+    closing::{CLOSE_TIMEOUT, Close, Closed, FileFormat},
     groups::{GroupCursor, GroupPage, Grouping},
     rows::RowPage,
 };
@@ -27,7 +27,7 @@ use crate::{
 
 /// A statement of open time reads every escrow, so it gets longer than other requests.
 pub const STATEMENT_TIMEOUT: Duration = Duration::from_secs(60);
-/// How long what a report has put aside in MongoDB is kept.
+/// How long MongoDB keeps a draft: the rows or groups that a scan could not hold in memory.
 const DRAFT_LIFETIME: Duration = Duration::from_secs(2 * 60 * 60);
 
 #[derive(Clone)]
@@ -35,7 +35,7 @@ pub struct Bookkeeper {
     store: Store,
     ledger: Ledger,
     scans: Arc<Scans>,
-    /// A close waits until the follower has read its whole period.
+    /// A close is refused until the follower has read its whole period.
     chain: Arc<ChainService>,
     /// An instance makes one close at a time.
     closing: Arc<Mutex<()>>,
@@ -52,7 +52,8 @@ impl Bookkeeper {
         }
     }
 
-    /// Every page of the list in turn, with its deliveries. The first is read at once, so that a failure there is an ordinary error.
+    /// Every page of the list in turn, with its deliveries. The first is read at once, so that a
+    /// failure there is an ordinary error response.
     pub async fn export(
         &self,
         call: &Call,
@@ -61,12 +62,10 @@ impl Bookkeeper {
         let turn = self.scans.turn(call).await?;
 
         let export = ListExport::start(self.store.escrows.clone(), filter);
-        let Ok(first) = timeout_at(call.deadline, export.next()).await else {
-            return Err(Error::Database(
-                "the escrows were not read in time".to_owned(),
-            ));
+        let Ok(read) = timeout_at(call.deadline, export.next()).await else {
+            return Err(scan_timed_out());
         };
-        let (first, next) = first?;
+        let (first, next) = read?;
 
         let rest = stream::try_unfold(next, |export| async {
             match export {
@@ -74,9 +73,12 @@ impl Bookkeeper {
                 None => Ok(None),
             }
         });
-        Ok(hold_turn(
-            turn,
-            stream::iter([Ok(first)]).chain(self.scans.paced(rest)),
-        ))
+        let pages = stream::iter([Ok(first)]).chain(self.scans.paced(rest));
+
+        Ok(hold_turn(turn, pages))
     }
+}
+
+fn scan_timed_out() -> Error {
+    Error::Database("the escrows were not read in time".to_owned())
 }

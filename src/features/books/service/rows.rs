@@ -1,11 +1,12 @@
-//! The rows of the books: closed ones as they are stored, and open ones as they follow from the escrows.
+//! The rows of the books: closed ones as they are stored, and open ones as they follow from the
+//! escrows.
 
-use std::{pin::pin, time::Duration};
+use std::{mem::take, pin::pin, time::Duration};
 
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, timeout};
 
-use super::{Bookkeeper, DRAFT_LIFETIME, STATEMENT_TIMEOUT, scans::hold_turn};
+use super::{Bookkeeper, DRAFT_LIFETIME, STATEMENT_TIMEOUT, scan_timed_out, scans::hold_turn};
 use crate::{
     domain::{Id, Parties, Period, Stamp, Timestamp},
     features::books::{
@@ -13,6 +14,7 @@ use crate::{
         store::{Booked, SortedRows},
     },
     service::{Call, Error},
+    store::Escrows,
 };
 
 const PAGE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -26,15 +28,19 @@ pub struct RowPage {
     pub unplaced: Vec<String>,
 }
 
-/// Puts rows on a shelf so that they come back in order of time, and otherwise as they were put.
+/// Stores rows so that they come back in order of time. Rows of the same time keep the order in
+/// which they were put.
 pub struct RowWriter {
-    pub shelf: SortedRows,
-    pub count: u64,
+    destination: SortedRows,
+    count: u64,
 }
 
 impl RowWriter {
-    pub fn on(shelf: SortedRows) -> Self {
-        Self { shelf, count: 0 }
+    pub fn new(destination: SortedRows) -> Self {
+        Self {
+            destination,
+            count: 0,
+        }
     }
 
     pub async fn put(&mut self, rows: &[Row]) -> Result<(), Error> {
@@ -42,98 +48,18 @@ impl RowWriter {
             .zip(rows)
             .map(|(position, row)| (format!("{}{position:09x}", time_key(row.at)), row));
         self.count += rows.len() as u64;
-        Ok(self.shelf.put(keyed).await?)
+
+        Ok(self.destination.put(keyed).await?)
     }
 }
 
-/// Text that sorts as the times do, also before 1970.
+/// Text that sorts as the times do. Flipping the sign bit puts those before 1970 first.
 fn time_key(at: Timestamp) -> String {
-    format!(
-        "{:016x}",
-        at.0.timestamp_millis().cast_unsigned() ^ (1 << 63)
-    )
+    let sortable = at.0.timestamp_millis().cast_unsigned() ^ (1 << 63);
+    format!("{sortable:016x}")
 }
 
 impl Bookkeeper {
-    /// A shelf's rows within this period, in order of time.
-    pub(super) fn shelved_rows(
-        &self,
-        shelf: &SortedRows,
-        period: Period,
-        parties: &Parties,
-    ) -> impl Stream<Item = Result<RowPage, Error>> + use<> {
-        let [from, to] = [
-            period.from.unwrap_or(Timestamp::MIN),
-            period.to.unwrap_or(Timestamp::MAX),
-        ]
-        .map(time_key);
-        self.scans
-            .paced(shelf.read(&from..&to, parties))
-            .map_ok(|rows| RowPage {
-                rows,
-                ..RowPage::default()
-            })
-    }
-
-    /// All that the writer has put, in order of time. It fails if any is gone, as when a draft has expired.
-    pub(super) fn written_rows(
-        &self,
-        writer: &RowWriter,
-    ) -> impl Stream<Item = Result<RowPage, Error>> + use<> {
-        let pages =
-            Box::pin(self.shelved_rows(&writer.shelf, Period::default(), &Parties::default()));
-        stream::try_unfold((pages, writer.count), |(mut pages, left)| async move {
-            match pages.try_next().await? {
-                Some(page) => {
-                    let left = left.saturating_sub(page.rows.len() as u64);
-                    Ok(Some((page, (pages, left))))
-                }
-                None if left == 0 => Ok(None),
-                None => Err(Error::Database(
-                    "some of the stored rows are gone".to_owned(),
-                )),
-            }
-        })
-    }
-
-    /// The wanted rows of open time, escrow by escrow. Without `with_deliveries`, their people may be incomplete.
-    pub(super) async fn open_rows(
-        &self,
-        closed: &[ClosedPeriod],
-        filter: StatementFilter,
-        with_deliveries: bool,
-    ) -> Result<impl Stream<Item = Result<RowPage, Error>> + use<>, Error> {
-        let (from, escrows) = (open_from(closed), self.store.escrows.clone());
-        let pages = self
-            .scans
-            .paced(self.ledger.pass(closed, &filter.parties).await?);
-        Ok(pages.and_then(move |booked| {
-            let (mut page, escrows, filter) = (
-                subtract(booked, from, &filter),
-                escrows.clone(),
-                filter.clone(),
-            );
-            async move {
-                page.rows
-                    .retain(|row| !filter.only_exceptions || row.is_exception());
-                if with_deliveries || !filter.parties.is_anyone() {
-                    let mut ids: Vec<Id> = page.rows.iter().filter_map(|it| it.delivery).collect();
-                    ids.dedup();
-                    let deliveries = escrows
-                        .deliveries(ids, Instant::now() + PAGE_TIMEOUT)
-                        .await?;
-                    for row in &mut page.rows {
-                        row.delivery
-                            .and_then(|id| deliveries.get(&id))
-                            .inspect(|delivery| row.complete(delivery));
-                    }
-                }
-                page.rows.retain(|row| filter.wants(row));
-                Ok(page)
-            }
-        }))
-    }
-
     /// The rows of a file, in order of time.
     pub async fn movements(
         &self,
@@ -142,52 +68,54 @@ impl Bookkeeper {
     ) -> Result<impl Stream<Item = Result<RowPage, Error>> + use<>, Error> {
         let turn = self.scans.turn(call).await?;
         let closed = self.ledger.periods(call.deadline).await?;
-        let (books, wanted, asked) = (self.clone(), filter.clone(), filter.clone());
-        let touched: Vec<SortedRows> = closed
-            .iter()
-            .filter(|it| touches(filter.period, it))
-            .map(|it| self.ledger.rows_of(it))
-            .collect();
-        let closed_rows = stream::iter(touched)
-            .flat_map(move |shelf| books.shelved_rows(&shelf, asked.period, &asked.parties));
-        let is_open = filter.period.to.is_none_or(|to| to > open_from(&closed));
-        let open_rows =
-            stream::iter(is_open.then(|| self.clone().sorted_open_rows(closed, filter)))
-                .then(|sorting| sorting);
-        Ok(closed_rows
-            .chain(open_rows.try_flatten())
-            .map_ok(move |mut page| {
-                let _held_by_the_stream = &turn;
-                page.rows.retain(|row| wanted.wants(row));
-                page
-            }))
+
+        let closed_pages = self.closed_rows(&closed, &filter);
+
+        // Open time is not read until the closed rows have been sent.
+        let reaches_open_time = filter.period.to.is_none_or(|to| to > open_from(&closed));
+        let open_pages = if reaches_open_time {
+            let sorting = self.clone().sorted_open_rows(closed, filter.clone());
+            stream::once(sorting).try_flatten().left_stream()
+        } else {
+            stream::empty().right_stream()
+        };
+
+        let pages = closed_pages.chain(open_pages).map_ok(move |mut page| {
+            page.rows.retain(|row| filter.wants(row));
+            page
+        });
+        Ok(hold_turn(turn, pages))
     }
 
-    /// How many of a file's rows are late or reverse another, and the first of them.
+    /// How many of a file's rows are late or reverse another, and the first `limit` of them.
     pub async fn exceptions(
         &self,
         call: &Call,
         filter: StatementFilter,
         limit: usize,
     ) -> Result<(usize, Vec<Row>), Error> {
-        let add = |(count, mut first): (usize, Vec<Row>), mut page: RowPage| async move {
-            let count = count + page.rows.len();
-            first.append(&mut page.rows);
-            first.truncate(limit);
-            Ok((count, first))
-        };
         let filter = StatementFilter {
             only_exceptions: true,
             ..filter
         };
-        let read = timeout(
-            STATEMENT_TIMEOUT,
-            self.movements(call, filter)
-                .await?
-                .try_fold((0, Vec::new()), add),
-        );
-        read.await
-            .map_err(|_| Error::Database("the escrows were not read in time".to_owned()))?
+        let pages = self.movements(call, filter).await?;
+
+        let read = async {
+            let mut pages = pin!(pages);
+            let mut count = 0;
+            let mut first_rows = Vec::new();
+
+            while let Some(page) = pages.try_next().await? {
+                count += page.rows.len();
+                first_rows.extend(page.rows);
+                first_rows.truncate(limit);
+            }
+
+            Ok((count, first_rows))
+        };
+        timeout(STATEMENT_TIMEOUT, read)
+            .await
+            .map_err(|_| scan_timed_out())?
     }
 
     /// All rows of one closed period.
@@ -197,74 +125,191 @@ impl Bookkeeper {
         period: &ClosedPeriod,
     ) -> Result<impl Stream<Item = Result<RowPage, Error>> + use<>, Error> {
         let turn = self.scans.turn(call).await?;
-        let rows = self.shelved_rows(
-            &self.ledger.rows_of(period),
-            Period::default(),
-            &Parties::default(),
-        );
-        Ok(hold_turn(turn, rows))
+
+        let stored = self.ledger.rows_of(period);
+        let pages = self.stored_rows(&stored, Period::default(), &Parties::default());
+        Ok(hold_turn(turn, pages))
     }
 
+    /// The closed rows of the filter's period and people, in order of time.
+    fn closed_rows(
+        &self,
+        closed: &[ClosedPeriod],
+        filter: &StatementFilter,
+    ) -> impl Stream<Item = Result<RowPage, Error>> + use<> {
+        let sources: Vec<SortedRows> = closed
+            .iter()
+            .filter(|period| period.may_have_rows_in(filter.period))
+            .map(|period| self.ledger.rows_of(period))
+            .collect();
+
+        let books = self.clone();
+        let filter = filter.clone();
+        stream::iter(sources)
+            .flat_map(move |source| books.stored_rows(&source, filter.period, &filter.parties))
+    }
+
+    /// The rows of one closed period or draft that lie within `period`, in order of time.
+    pub(super) fn stored_rows(
+        &self,
+        source: &SortedRows,
+        period: Period,
+        parties: &Parties,
+    ) -> impl Stream<Item = Result<RowPage, Error>> + use<> {
+        let from = time_key(period.from.unwrap_or(Timestamp::MIN));
+        let to = time_key(period.to.unwrap_or(Timestamp::MAX));
+
+        let batches = source.read(&from..&to, parties);
+        self.scans.paced(batches).map_ok(|rows| RowPage {
+            rows,
+            ..RowPage::default()
+        })
+    }
+
+    /// All that the writer has put, in order of time. It fails if any row is gone, as when a draft
+    /// has expired.
+    pub(super) fn written_rows(
+        &self,
+        writer: &RowWriter,
+    ) -> impl Stream<Item = Result<RowPage, Error>> + use<> {
+        let pages = self.stored_rows(&writer.destination, Period::default(), &Parties::default());
+        let start = (Box::pin(pages), writer.count);
+
+        stream::try_unfold(start, |(mut pages, remaining)| async move {
+            match pages.try_next().await? {
+                Some(page) => {
+                    let remaining = remaining.saturating_sub(page.rows.len() as u64);
+                    Ok(Some((page, (pages, remaining))))
+                }
+                None if remaining == 0 => Ok(None),
+                None => Err(Error::Database(
+                    "some of the stored rows are gone".to_owned(),
+                )),
+            }
+        })
+    }
+
+    /// The wanted rows of open time, escrow by escrow. Without `with_deliveries`, their people may
+    /// be incomplete.
+    pub(super) async fn open_rows(
+        &self,
+        closed: &[ClosedPeriod],
+        filter: StatementFilter,
+        with_deliveries: bool,
+    ) -> Result<impl Stream<Item = Result<RowPage, Error>> + use<>, Error> {
+        let from = open_from(closed);
+        let escrows = self.store.escrows.clone();
+        let needs_deliveries = with_deliveries || !filter.parties.is_anyone();
+
+        let pass = self.ledger.pass(closed, &filter.parties).await?;
+        let pages = self.scans.paced(pass).and_then(move |booked| {
+            let mut page = open_page(booked, from, &filter);
+            let escrows = escrows.clone();
+            let filter = filter.clone();
+
+            async move {
+                // Drop these first, so that no delivery is read for them.
+                if filter.only_exceptions {
+                    page.rows.retain(Row::is_exception);
+                }
+                if needs_deliveries {
+                    fill_from_deliveries(&escrows, &mut page.rows).await?;
+                }
+
+                page.rows.retain(|row| filter.wants(row));
+                Ok(page)
+            }
+        });
+        Ok(pages)
+    }
+
+    /// The wanted rows of open time, in order of time. A few are sorted in memory, and many by way
+    /// of a draft. The last page names the unplaced escrows.
     async fn sorted_open_rows(
         self,
         closed: Vec<ClosedPeriod>,
         filter: StatementFilter,
     ) -> Result<impl Stream<Item = Result<RowPage, Error>>, Error> {
-        let mut writer = RowWriter::on(self.ledger.draft(Stamp::now().id, DRAFT_LIFETIME));
-        let (mut last, mut pages) = (
-            RowPage::default(),
-            pin!(self.open_rows(&closed, filter, true).await?),
-        );
+        let draft = self.ledger.draft(Stamp::now().id, DRAFT_LIFETIME);
+        let mut writer = RowWriter::new(draft);
+        let mut in_memory = RowPage::default();
+
+        let mut pages = pin!(self.open_rows(&closed, filter, true).await?);
         while let Some(page) = pages.try_next().await? {
-            last.unplaced.extend(page.unplaced);
-            last.rows.extend(page.rows);
-            if last.rows.len() > MAX_SORTED_IN_MEMORY || writer.count > 0 {
-                writer.put(&std::mem::take(&mut last.rows)).await?;
+            in_memory.unplaced.extend(page.unplaced);
+            in_memory.rows.extend(page.rows);
+
+            // Once any row is in the draft, all must go there to be sorted together.
+            if in_memory.rows.len() > MAX_SORTED_IN_MEMORY || writer.count > 0 {
+                writer.put(&take(&mut in_memory.rows)).await?;
             }
         }
-        last.rows.sort_by_key(|row| row.at);
+        in_memory.rows.sort_by_key(|row| row.at);
+
         let drafted = self.written_rows(&writer);
-        Ok(drafted.chain(stream::once(async move {
+        let last_page = async move {
             if writer.count > 0 {
                 // If this fails, the draft expires by itself.
-                writer.shelf.clear().await.ok();
+                writer.destination.clear().await.ok();
             }
-            Ok(last)
-        })))
+            Ok(in_memory)
+        };
+        Ok(drafted.chain(stream::once(last_page)))
     }
 }
 
-pub fn touches(period: Period, closed: &ClosedPeriod) -> bool {
-    closed.row_times.is_some_and(|(first, last)| {
-        Some(last) >= period.from && period.to.is_none_or(|to| first < to)
-    })
-}
-
-fn subtract(booked: Vec<Booked>, open_from: Timestamp, filter: &StatementFilter) -> RowPage {
+/// The open rows of these escrows that lie within the filter's period.
+fn open_page(escrows: Vec<Booked>, open_from: Timestamp, filter: &StatementFilter) -> RowPage {
+    let is_in_period = |row: &Row| filter.period.contains(row.at);
     let mut page = RowPage::default();
-    for Booked {
-        record,
-        record_digest,
-        closed_rows,
-    } in booked
-    {
-        match record.transpose() {
-            Err(id) => page.unplaced.push(id),
-            Ok(record) => {
-                let open = open_rows(record.as_ref(), closed_rows, open_from);
-                let unplaced =
-                    record.filter(|it| !open.is_whole && filter.wants_asset(&it.booked_asset()));
-                page.unplaced.extend(unplaced.map(|it| it.id.to_string()));
-                let is_wanted = |row: &Row| filter.period.contains(row.at);
-                let record_digest =
-                    record_digest.filter(|_| open.is_whole && open.rows.iter().all(is_wanted));
-                page.rows
-                    .extend(open.rows.into_iter().filter(is_wanted).map(|row| Row {
-                        record_digest,
-                        ..row
-                    }));
+
+    for booked in escrows {
+        let record = match booked.record.transpose() {
+            Ok(record) => record,
+            Err(unreadable_id) => {
+                page.unplaced.push(unreadable_id);
+                continue;
+            }
+        };
+
+        let open = open_rows(record.as_ref(), booked.closed_rows, open_from);
+        if let Some(escrow) = &record
+            && !open.is_whole
+            && filter.wants_asset(&escrow.booked_asset())
+        {
+            page.unplaced.push(escrow.id.to_string());
+        }
+
+        // The digest lets later passes skip the escrow, so set it only if nothing stays open.
+        let leaves_nothing_open = open.is_whole && open.rows.iter().all(is_in_period);
+        let record_digest = if leaves_nothing_open {
+            booked.record_digest
+        } else {
+            None
+        };
+
+        for mut row in open.rows {
+            if is_in_period(&row) {
+                row.record_digest = record_digest;
+                page.rows.push(row);
             }
         }
     }
+
     page
+}
+
+async fn fill_from_deliveries(escrows: &Escrows, rows: &mut [Row]) -> Result<(), Error> {
+    let mut ids: Vec<Id> = rows.iter().filter_map(|row| row.delivery).collect();
+    ids.dedup();
+
+    let deadline = Instant::now() + PAGE_TIMEOUT;
+    let deliveries = escrows.deliveries(ids, deadline).await?;
+
+    for row in rows {
+        if let Some(delivery) = row.delivery.and_then(|id| deliveries.get(&id)) {
+            row.fill_from(delivery);
+        }
+    }
+    Ok(())
 }

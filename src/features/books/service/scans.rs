@@ -1,4 +1,5 @@
-//! Statements, files and closes read many escrows. They take turns, so that none takes MongoDB from the releases.
+//! Statements, files and closes read many escrows. They take turns and pace themselves, so that
+//! MongoDB stays free for releases.
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,10 +14,11 @@ use crate::{
     store::driver::StoreError,
 };
 
-/// Of all statements, closes and files together. So a file that is read slowly keeps nobody else from MongoDB.
+/// For all statements, closes and files together. The limit is on pages, so a client that reads
+/// its file slowly keeps nobody else from MongoDB.
 const MAX_PAGES_AT_ONCE: usize = 2;
 /// With more changes than this in flight, a scan rests for half as long as it works.
-const BUSY: usize = 16;
+const BUSY_ABOVE: usize = 16;
 const MAX_REST: Duration = Duration::from_secs(1);
 
 const OPERATORS_SCANS: Share = Share {
@@ -31,7 +33,7 @@ const PUBLIC_SCANS: Share = Share {
 pub struct Scans {
     admission: Arc<Admission>,
     turns: Turns,
-    pages: Arc<Semaphore>,
+    page_permits: Arc<Semaphore>,
 }
 
 impl Scans {
@@ -39,7 +41,7 @@ impl Scans {
         Self {
             admission,
             turns: Turns::new(OPERATORS_SCANS, PUBLIC_SCANS),
-            pages: Arc::new(Semaphore::new(MAX_PAGES_AT_ONCE)),
+            page_permits: Arc::new(Semaphore::new(MAX_PAGES_AT_ONCE)),
         }
     }
 
@@ -47,33 +49,35 @@ impl Scans {
         self.turns.take(call).await
     }
 
-    /// The same pages, more slowly while releases are busy. They end in an error when the service shuts down.
+    /// The same pages, more slowly while releases are busy. They end in an error when the service
+    /// shuts down.
     pub fn paced<T, Pages: Stream<Item = Result<T, StoreError>>>(
         &self,
         pages: Pages,
     ) -> impl Stream<Item = Result<T, Error>> + use<T, Pages> {
-        let start = (
-            Box::pin(pages),
-            Arc::clone(&self.admission),
-            Arc::clone(&self.pages),
-        );
+        let admission = Arc::clone(&self.admission);
+        let permits = Arc::clone(&self.page_permits);
+        let start = (Box::pin(pages), admission, permits);
+
         stream::try_unfold(start, |(mut pages, admission, permits)| async move {
             let read = async {
-                let (_permit, began) = (permits.acquire().await, Instant::now());
+                let _permit = permits.acquire().await;
+                let began = Instant::now();
                 let page = pages.next().await;
-                if admission.slots.taken() > BUSY {
+
+                if admission.slots.taken() > BUSY_ABOVE {
                     sleep(MAX_REST.min(began.elapsed() / 2)).await;
                 }
                 page
             };
-            let page = admission
-                .closing
-                .run_until_cancelled(read)
-                .await
-                .ok_or(Error::Overloaded)?;
-            Ok(page
-                .transpose()?
-                .map(|page| (page, (pages, admission, permits))))
+
+            let Some(next) = admission.closing.run_until_cancelled(read).await else {
+                return Err(Error::Overloaded);
+            };
+            match next {
+                Some(page) => Ok(Some((page?, (pages, admission, permits)))),
+                None => Ok(None),
+            }
         })
     }
 }

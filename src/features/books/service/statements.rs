@@ -5,14 +5,10 @@ use std::pin::pin;
 use futures_util::{Stream, TryStreamExt};
 use tokio::time::timeout;
 
-use super::{
-    Bookkeeper, STATEMENT_TIMEOUT,
-    groups::GroupWriter,
-    rows::{RowPage, touches},
-};
+use super::{Bookkeeper, STATEMENT_TIMEOUT, groups::GroupWriter, rows::RowPage, scan_timed_out};
 use crate::{
     domain::{Period, Timestamp},
-    features::books::rules::{Statement, StatementFilter, open_from},
+    features::books::rules::{Statement, StatementFilter, Summary, open_from},
     service::{Call, Error},
 };
 
@@ -24,11 +20,12 @@ impl Bookkeeper {
         filter: &StatementFilter,
         points: Vec<Timestamp>,
     ) -> Result<Statement, Error> {
-        self.add_up(call, filter, Statement::new(filter.period, points), None)
-            .await
+        let statement = Statement::new(filter.period, points);
+        self.add_up(call, filter, statement, None).await
     }
 
-    /// A task of its own keeps the caller's turn while MongoDB scans for them, even if they have hung up.
+    /// Runs in a task of its own, so that a caller who hangs up still holds their turn for as long
+    /// as MongoDB scans for them.
     pub async fn own_statement(
         self,
         call: Call,
@@ -39,6 +36,7 @@ impl Bookkeeper {
             .unwrap_or_else(|panic| Err(Error::Database(panic.to_string())))
     }
 
+    /// Fills an empty statement and, if there are any, its groups.
     pub(super) async fn add_up(
         &self,
         call: &Call,
@@ -46,7 +44,9 @@ impl Bookkeeper {
         mut statement: Statement,
         mut groups: Option<&mut GroupWriter>,
     ) -> Result<Statement, Error> {
-        let (closed, end) = (self.ledger.periods(call.deadline).await?, statement.end());
+        let closed = self.ledger.periods(call.deadline).await?;
+        let end = statement.end();
+
         // The opening balance needs every row before the period.
         let filter = StatementFilter {
             period: Period {
@@ -55,42 +55,55 @@ impl Bookkeeper {
             },
             ..filter.clone()
         };
-        let (is_everyones, is_open) = (filter.parties.is_anyone(), end > open_from(&closed));
-        let mut in_detail: Vec<_> = closed
-            .iter()
-            .filter(|it| touches(filter.period, it))
-            .collect();
-        in_detail
-            .retain(|it| !(is_everyones && groups.is_none() && statement.add_whole(it, &filter)));
-        if let Some(last) = closed.iter().find(|it| it.to >= end && is_everyones) {
+        let is_for_everyone = filter.parties.is_anyone();
+        let reaches_open_time = end > open_from(&closed);
+
+        // A period's stored figures do not say whose money it was.
+        let may_use_summaries = is_for_everyone && groups.is_none();
+        let mut periods_to_read = Vec::new();
+        for period in &closed {
+            if !period.may_have_rows_in(filter.period) {
+                continue;
+            }
+            if !may_use_summaries || statement.add_summary(period, &filter) == Summary::NeedsRows {
+                periods_to_read.push(period);
+            }
+        }
+
+        // A statement that ends in closed time reports the unplaced escrows as of that close.
+        if is_for_everyone && let Some(last) = closed.iter().find(|period| period.to >= end) {
             statement.unplaced = last.unplaced.clone();
         }
-        if in_detail.is_empty() && !is_open {
+
+        if periods_to_read.is_empty() && !reaches_open_time {
             return Ok(statement);
         }
 
         let _turn = self.scans.turn(call).await?;
         let read = async {
-            for period in in_detail {
-                let rows =
-                    self.shelved_rows(&self.ledger.rows_of(period), filter.period, &filter.parties);
-                add_all(rows, &filter, &mut statement, &mut groups).await?;
+            for period in periods_to_read {
+                let stored = self.ledger.rows_of(period);
+                let pages = self.stored_rows(&stored, filter.period, &filter.parties);
+                add_pages(pages, &filter, &mut statement, &mut groups).await?;
             }
-            if is_open {
-                let rows = self
-                    .open_rows(&closed, filter.clone(), groups.is_some())
+
+            if reaches_open_time {
+                let with_deliveries = groups.is_some();
+                let pages = self
+                    .open_rows(&closed, filter.clone(), with_deliveries)
                     .await?;
-                add_all(rows, &filter, &mut statement, &mut groups).await?;
+                add_pages(pages, &filter, &mut statement, &mut groups).await?;
             }
+
             Ok(statement)
         };
         timeout(STATEMENT_TIMEOUT, read)
             .await
-            .map_err(|_| Error::Database("the escrows were not read in time".to_owned()))?
+            .map_err(|_| scan_timed_out())?
     }
 }
 
-async fn add_all(
+async fn add_pages(
     pages: impl Stream<Item = Result<RowPage, Error>>,
     filter: &StatementFilter,
     statement: &mut Statement,
@@ -99,8 +112,12 @@ async fn add_all(
     let mut pages = pin!(pages);
     while let Some(RowPage { mut rows, unplaced }) = pages.try_next().await? {
         rows.retain(|row| filter.wants(row));
-        rows.iter().for_each(|row| statement.add(row));
+
+        for row in &rows {
+            statement.add(row);
+        }
         statement.unplaced.add(unplaced);
+
         if let Some(groups) = groups {
             groups.add(&rows, statement.period).await?;
         }

@@ -1,7 +1,7 @@
-//! The closed periods, their rows, and the pass that holds those against the escrows.
+//! The closed periods, their rows, and the pass that compares those with the escrows.
 //!
-//! A close stores its rows first, and then the period, which makes them count. So two closes at once, or one
-//! that dies halfway, leave one whole period or none, and need no transaction.
+//! A close stores its rows first, and then the period, which makes them count. So two closes at
+//! once, or one that dies halfway, leave one whole period or none, and need no transaction.
 
 mod export;
 mod pass;
@@ -45,6 +45,13 @@ pub fn book_indexes() -> Vec<Index> {
     ]
 }
 
+/// How an attempt to store a period ended.
+pub enum Commit {
+    Stored,
+    /// Another close has stored a period of the same number.
+    NumberTaken,
+}
+
 #[derive(Clone)]
 pub struct Ledger(pub Runner);
 
@@ -59,18 +66,19 @@ impl Ledger {
             .await
     }
 
-    /// Returns false if another close has taken the period's number.
+    /// Stores the period, which makes its rows count.
     pub async fn commit(
         &self,
         period: &ClosedPeriod,
         deadline: Instant,
-    ) -> Result<bool, StoreError> {
-        let insert =
-            Write::Insert(bson::serialize_to_raw_document_buf(period).map_err(DbError::from)?);
+    ) -> Result<Commit, StoreError> {
+        let document = bson::serialize_to_raw_document_buf(period).map_err(DbError::from)?;
+
         let commit = |db| async move {
-            match commands::send_one(&db, PERIODS, insert).await {
-                Err(DbError::AlreadyExists) => Ok(false),
-                stored => stored.map(|_| true),
+            match commands::send_one(&db, PERIODS, Write::Insert(document)).await {
+                Ok(_) => Ok(Commit::Stored),
+                Err(DbError::AlreadyExists) => Ok(Commit::NumberTaken),
+                Err(error) => Err(error),
             }
         };
         self.0
@@ -79,49 +87,56 @@ impl Ledger {
             .map_err(StoreError::after_a_write)
     }
 
-    /// Removes the rows of every other attempt at a closed period's number, since those can never count.
+    /// Removes the rows of every other attempt at a closed period's number, since those can never
+    /// count.
     pub async fn remove_rivals(&self, deadline: Instant) -> Result<(), StoreError> {
-        let around = |period: &ClosedPeriod| {
-            let (all, own) = (
-                format!("{:06}", period.number),
-                sorted_rows::prefix_of(period),
-            );
-            [
-                doc! { "_id": { "$gt": &all, "$lt": &own } },
-                doc! { "_id": { "$gt": own + "~", "$lt": all + "~" } },
-            ]
-        };
-        let rivals =
-            doc! { "$or": Vec::from_iter(self.periods(deadline).await?.iter().flat_map(around)) };
+        let periods = self.periods(deadline).await?;
+        let ranges: Vec<Document> = periods.iter().flat_map(rival_ranges).collect();
+        let rivals = doc! { "$or": ranges };
+
         self.0
             .run(deadline, |db| async move {
-                db.bounded(db.collection(ROWS).delete_many(rivals))
-                    .await
-                    .map(drop)
+                db.bounded(db.collection(ROWS).delete_many(rivals)).await?;
+                Ok(())
             })
             .await
     }
 }
 
-/// A filter for the documents in which any of these fields names one of the people. It may match more than all of them do.
-fn naming(parties: &Parties, fields: &[&str]) -> Document {
+/// Filters for the rows of this period's number that sort before its own, and after them.
+fn rival_ranges(period: &ClosedPeriod) -> [Document; 2] {
+    let number = format!("{:06}", period.number);
+    let own = sorted_rows::prefix_of(period);
+
+    [
+        doc! { "_id": { "$gt": &number, "$lt": &own } },
+        doc! { "_id": { "$gt": own + "~", "$lt": number + "~" } },
+    ]
+}
+
+/// A filter for the documents in which any of these fields names any of the people. A match need
+/// not name all of them, so the caller must filter again.
+fn people_filter(parties: &Parties, fields: &[&str]) -> Document {
+    if parties.is_anyone() {
+        return doc! {};
+    }
+
     let lists = [
         (&parties.driver, "drivers"),
         (&parties.customer, "customers"),
         (&parties.caller, "drivers"),
         (&parties.caller, "customers"),
     ];
-    let named = lists
-        .into_iter()
-        .filter_map(|(id, list)| Some((canonical_user_id(id.as_ref()?), list)));
-    let any = named.flat_map(|(id, list)| {
-        fields
-            .iter()
-            .map(move |field| doc! { format!("{field}.{list}"): id.clone() })
-    });
-    if parties.is_anyone() {
-        doc! {}
-    } else {
-        doc! { "$or": Vec::from_iter(any) }
+
+    let mut alternatives = Vec::new();
+    for (id, list) in lists {
+        let Some(id) = id else { continue };
+        let id = canonical_user_id(id);
+
+        for field in fields {
+            alternatives.push(doc! { format!("{field}.{list}"): id.clone() });
+        }
     }
+
+    doc! { "$or": alternatives }
 }

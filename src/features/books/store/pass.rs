@@ -1,7 +1,7 @@
 //! One pass over the escrows and the closed rows together, both in order of escrow.
 //!
-//! Most escrows are as they were when their last row was closed. That row has their document's digest, so neither
-//! they nor their rows need to be parsed.
+//! Most escrows are as they were when their last row was closed. That row has their document's
+//! digest, so neither they nor their rows need to be parsed.
 
 use std::{
     collections::{BTreeSet, HashSet},
@@ -18,8 +18,9 @@ use mongodb::options::FindOptions;
 use sha2::{Digest, Sha256};
 
 use super::{
-    Ledger, ROWS, naming,
+    Ledger, ROWS,
     people::escrows_of_people,
+    people_filter,
     sorted_rows::{self, ROW_PEOPLE, written_in_order},
 };
 use crate::{
@@ -36,7 +37,7 @@ const IDS_PER_QUERY: usize = 10_000;
 /// Wherever an escrow keeps the people of its movements.
 const RECORDED_PEOPLE: [&str; 3] = ["fundedFor", "settledFor", "corrections.stood.people"];
 
-/// What the books have of one escrow.
+/// One escrow's record, and the rows that closed periods hold for it.
 pub struct Booked {
     /// None if it was deleted, and its id as text if it cannot be read.
     pub record: Option<Result<Escrow, String>>,
@@ -48,94 +49,125 @@ pub struct Booked {
 type Stored = (Option<Id>, RawDocumentBuf);
 type Source = Peekable<BoxStream<'static, Result<Stored, StoreError>>>;
 
+/// A condition on an escrow's id that fits in one query. None stands for every escrow.
+type Scope = Option<Document>;
+
 impl Ledger {
-    /// Every escrow that these periods may not hold in full, or every such one whose money may count for these people.
+    /// Every escrow that these periods may not hold in full. If `parties` names anyone, only those
+    /// whose money may count for them.
     pub async fn pass(
         &self,
         periods: &[ClosedPeriod],
         parties: &Parties,
     ) -> Result<impl Stream<Item = Result<Vec<Booked>, StoreError>> + use<>, StoreError> {
-        let scopes: Vec<Option<Document>> = if parties.is_anyone() {
-            vec![None]
-        } else {
-            let ids = Vec::from_iter(self.escrows_of(parties).await?.into_iter().map(|id| id.0));
-            ids.chunks(IDS_PER_QUERY)
-                .map(|ids| Some(doc! { "$in": ids }))
-                .collect()
-        };
-        let within = |field: &str, scope: Option<Document>| {
-            Document::from_iter(scope.map(|ids| (field.to_owned(), ids.into())))
-        };
-        let runner = self.0.clone();
-        let records = stream::iter(scopes.clone()).flat_map(move |scope| {
-            let read = |it: &RawDocument| Ok(Some((id_of(it), it.to_owned())));
-            let in_order = FindOptions::builder().sort(doc! { "_id": 1 }).build();
-            batches(&runner, ESCROWS, within("_id", scope), in_order, read)
+        let scopes = self.scopes(parties).await?;
+        let records = self.records(scopes.clone());
+        let rows = self.closed_rows(scopes, periods);
+
+        let pages = stream::try_unfold((records, rows), |(mut records, mut rows)| async move {
+            let page = next_page(&mut records, &mut rows).await?;
+            Ok(page.map(|page| (page, (records, rows))))
         });
-        let (runner, counted) = (
-            self.0.clone(),
-            Arc::new(HashSet::<String>::from_iter(
-                periods.iter().map(sorted_rows::prefix_of),
-            )),
-        );
-        let rows = stream::iter(scopes).flat_map(move |scope| {
-            let counted = Arc::clone(&counted);
-            // The rows of a close that is under way, or has failed, do not count.
-            let read = move |it: &RawDocument| {
-                let prefix = it
-                    .get_str("_id")?
-                    .split_inclusive(' ')
-                    .next()
-                    .unwrap_or_default();
-                let escrow = Id(it.get_object_id("escrow")?);
-                Ok(counted
-                    .contains(prefix)
-                    .then(|| (Some(escrow), it.to_owned())))
-            };
-            batches(
-                &runner,
-                ROWS,
-                within("escrow", scope),
-                written_in_order(doc! { "escrow": 1 }),
-                read,
-            )
-        });
-        Ok(stream::try_unfold(
-            (one_by_one(records), one_by_one(rows)),
-            |(mut records, mut rows)| async move {
-                let page = next_page(&mut records, &mut rows).await?;
-                Ok(page.map(|page| (page, (records, rows))))
-            },
-        ))
+        Ok(pages)
     }
 
-    /// The escrows of their deliveries, and those that named them before a delivery was given to someone else.
-    /// An index for the latter would slow each release, so MongoDB reads every escrow for them.
+    async fn scopes(&self, parties: &Parties) -> Result<Vec<Scope>, StoreError> {
+        if parties.is_anyone() {
+            return Ok(vec![None]);
+        }
+
+        let escrows = self.escrows_of(parties).await?;
+        let ids: Vec<_> = escrows.into_iter().map(|id| id.0).collect();
+        let scopes = ids
+            .chunks(IDS_PER_QUERY)
+            .map(|ids| Some(doc! { "$in": ids }))
+            .collect();
+        Ok(scopes)
+    }
+
+    /// The escrows' documents, in order of id.
+    fn records(&self, scopes: Vec<Scope>) -> Source {
+        let runner = self.0.clone();
+
+        one_by_one(stream::iter(scopes).flat_map(move |scope| {
+            let read = |record: &RawDocument| Ok(Some((id_of(record), record.to_owned())));
+            let in_order = FindOptions::builder().sort(doc! { "_id": 1 }).build();
+            batches(&runner, ESCROWS, within("_id", scope), in_order, read)
+        }))
+    }
+
+    /// The rows of these periods, in order of escrow.
+    fn closed_rows(&self, scopes: Vec<Scope>, periods: &[ClosedPeriod]) -> Source {
+        let runner = self.0.clone();
+        let prefixes: HashSet<String> = periods.iter().map(sorted_rows::prefix_of).collect();
+        let prefixes = Arc::new(prefixes);
+
+        one_by_one(stream::iter(scopes).flat_map(move |scope| {
+            let prefixes = Arc::clone(&prefixes);
+            let read = move |row: &RawDocument| {
+                let row_id = row.get_str("_id")?;
+                let prefix = row_id.split_inclusive(' ').next().unwrap_or_default();
+                let escrow = Id(row.get_object_id("escrow")?);
+
+                // The rows of a close that is under way, or has failed, do not count.
+                if !prefixes.contains(prefix) {
+                    return Ok(None);
+                }
+                Ok(Some((Some(escrow), row.to_owned())))
+            };
+
+            let in_order = written_in_order(doc! { "escrow": 1 });
+            batches(&runner, ROWS, within("escrow", scope), in_order, read)
+        }))
+    }
+
+    /// The escrows of these people's deliveries, and those that named them before a delivery was
+    /// given to someone else. An index for the latter would slow each release, so MongoDB reads
+    /// every escrow for them.
     async fn escrows_of(&self, parties: &Parties) -> Result<BTreeSet<Id>, StoreError> {
-        let (mut ids, mut pass) = (BTreeSet::new(), escrows_of_people(&self.0, parties));
+        let mut ids = BTreeSet::new();
+
+        let mut pass = escrows_of_people(&self.0, parties);
         while let Some(page) = pass.try_next().await? {
+            ids.extend(page.readable.iter().map(|(_, id)| *id));
             ids.extend(
-                page.readable
+                page.unreadable
                     .iter()
-                    .map(|(_, id)| *id)
-                    .chain(page.unreadable.iter().filter_map(|id| id.parse().ok())),
+                    .filter_map(|id| id.parse::<Id>().ok()),
             );
         }
-        for (collection, fields, id_field) in [
-            (ESCROWS, &RECORDED_PEOPLE[..], "_id"),
-            (ROWS, &[ROW_PEOPLE], "escrow"),
-        ] {
-            let options = FindOptions::builder()
-                .projection(doc! { id_field: 1 })
-                .build();
-            let read = move |it: &RawDocument| Ok(it.get_object_id(id_field).ok().map(Id));
-            let found: Vec<_> =
-                batches(&self.0, collection, naming(parties, fields), options, read)
-                    .try_concat()
-                    .await?;
-            ids.extend(found.into_iter().flatten());
-        }
+
+        let in_records = people_filter(parties, &RECORDED_PEOPLE);
+        ids.extend(self.find_ids(ESCROWS, in_records, "_id").await?);
+
+        let in_rows = people_filter(parties, &[ROW_PEOPLE]);
+        ids.extend(self.find_ids(ROWS, in_rows, "escrow").await?);
+
         Ok(ids)
+    }
+
+    /// The id in this field of each matching document that has one.
+    async fn find_ids(
+        &self,
+        collection: &'static str,
+        filter: Document,
+        field: &'static str,
+    ) -> Result<Vec<Id>, StoreError> {
+        let options = FindOptions::builder().projection(doc! { field: 1 }).build();
+        let read = move |document: &RawDocument| Ok(document.get_object_id(field).ok().map(Id));
+
+        let found: Vec<Option<Id>> = batches(&self.0, collection, filter, options, read)
+            .try_concat()
+            .await?;
+        Ok(found.into_iter().flatten().collect())
+    }
+}
+
+/// A filter for the documents whose `field` names an escrow of this scope.
+fn within(field: &str, scope: Scope) -> Document {
+    match scope {
+        Some(condition) => doc! { field: condition },
+        None => doc! {},
     }
 }
 
@@ -155,9 +187,23 @@ async fn next_if(
     is_wanted: impl Fn(Option<Id>) -> bool,
 ) -> Result<Option<Stored>, StoreError> {
     Pin::new(source)
-        .next_if(|next| next.as_ref().map_or(true, |(id, _)| is_wanted(*id)))
+        .next_if(|next| match next {
+            Ok((id, _)) => is_wanted(*id),
+            Err(_) => true,
+        })
         .await
         .transpose()
+}
+
+/// The escrow of the next row, which stays in the source. None at the end.
+async fn peek_escrow(rows: &mut Source) -> Result<Option<Id>, StoreError> {
+    // This takes no row, but returns the failure if one is next.
+    next_if(rows, |_| false).await?;
+
+    match Pin::new(rows).peek().await {
+        Some(Ok((escrow, _))) => Ok(*escrow),
+        _ => Ok(None),
+    }
 }
 
 /// None at the end. A page may be empty before that.
@@ -165,68 +211,66 @@ async fn next_page(
     records: &mut Source,
     rows: &mut Source,
 ) -> Result<Option<Vec<Booked>>, StoreError> {
-    let (mut page, mut budget) = (Vec::new(), PageBudget::of(ESCROWS_PER_PAGE));
+    let mut page = Vec::new();
+    let mut budget = PageBudget::of(ESCROWS_PER_PAGE);
+
     while budget.has_room() {
-        next_if(rows, |_| false).await?;
-        let next_with_rows = Pin::new(&mut *rows)
-            .peek()
-            .await
-            .and_then(|row| row.as_ref().ok()?.0);
-        let record = next_if(records, |id| {
-            next_with_rows.is_none() || id <= next_with_rows
-        })
-        .await?;
-        let Some(id) = record
-            .as_ref()
-            .map(|(id, _)| *id)
-            .or(next_with_rows.map(Some))
-        else {
-            return Ok(Some(page).filter(|it| !it.is_empty()));
+        // Take the lowest id from either source. Rows with no record belong to a deleted escrow.
+        let next_with_rows = peek_escrow(rows).await?;
+        let comes_first = |id| next_with_rows.is_none() || id <= next_with_rows;
+        let (id, record) = match next_if(records, comes_first).await? {
+            Some((id, record)) => (id, Some(record)),
+            None if next_with_rows.is_some() => (next_with_rows, None),
+            None if page.is_empty() => return Ok(None),
+            None => break,
         };
-        let (record, mut closed) = (record.map(|(_, document)| document), Vec::new());
+
+        let mut closed = Vec::new();
         while let Some((_, row)) = next_if(rows, |escrow| escrow == id).await? {
             closed.push(row);
         }
-        budget.spend(
-            record
-                .iter()
-                .chain(&closed)
-                .map(|it| it.as_bytes().len())
-                .sum(),
-        );
-        page.extend(unless_closed(record.as_deref(), &closed)?);
+
+        let documents = record.iter().chain(&closed);
+        budget.spend(documents.map(|document| document.as_bytes().len()).sum());
+
+        if let Some(booked) = parse_unless_closed(record.as_deref(), &closed)? {
+            page.push(booked);
+        }
     }
+
     Ok(Some(page))
 }
 
 /// None if the closed rows hold all that the record says.
-fn unless_closed(
+fn parse_unless_closed(
     record: Option<&RawDocument>,
     closed: &[RawDocumentBuf],
 ) -> Result<Option<Booked>, StoreError> {
-    let digest = |it: &RawDocument| {
-        Sha256::new_with_prefix([JOURNAL_VERSION])
-            .chain_update(it.as_bytes())
-            .finalize()
-            .first_chunk()
-            .copied()
-            .map(i64::from_be_bytes)
-    };
-    let (record_digest, latest) = (
-        record.and_then(digest),
-        closed.iter().max_by_key(|it| it.get_str("_id").ok()),
-    );
-    if record_digest.is_some()
-        && latest.and_then(|it| it.get_i64("recordDigest").ok()) == record_digest
-    {
+    let record_digest = record.and_then(digest);
+    let latest_row = closed.iter().max_by_key(|row| row.get_str("_id").ok());
+    let closed_digest = latest_row.and_then(|row| row.get_i64("recordDigest").ok());
+    if record_digest.is_some() && record_digest == closed_digest {
         return Ok(None);
     }
+
+    let record = record.map(|document| escrow::parse(document).map_err(|_| shown_id(document)));
+    let closed_rows = closed
+        .iter()
+        .map(|row| sorted_rows::parse(row))
+        .collect::<Result<_, _>>()?;
+
     Ok(Some(Booked {
-        record: record.map(|it| escrow::parse(it).map_err(|_| shown_id(it))),
+        record,
         record_digest,
-        closed_rows: closed
-            .iter()
-            .map(|it| sorted_rows::parse(it))
-            .collect::<Result<_, _>>()?,
+        closed_rows,
     }))
+}
+
+/// The first eight bytes of the SHA-256 of the journal's version and the document.
+fn digest(record: &RawDocument) -> Option<i64> {
+    let hash = Sha256::new_with_prefix([JOURNAL_VERSION])
+        .chain_update(record.as_bytes())
+        .finalize();
+
+    hash.first_chunk().copied().map(i64::from_be_bytes)
 }

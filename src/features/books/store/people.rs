@@ -1,4 +1,5 @@
-//! One pass over the escrows of some people's deliveries, in constant memory and in no particular order.
+//! One pass over the escrows of some people's deliveries, in constant memory and in no particular
+//! order.
 
 use bson::{RawDocument, doc};
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
@@ -16,7 +17,7 @@ use crate::{
     },
 };
 
-/// No more than names the escrows, since whole ones may be large.
+/// Only the ids are kept, since whole escrows may be large.
 #[derive(Default)]
 pub struct EscrowIds {
     /// Each with the time of its creation.
@@ -34,10 +35,12 @@ pub fn escrows_of_people(runner: &Runner, parties: &Parties) -> Pass {
         DELIVERIES,
         deliveries_of(parties),
         ids_only,
-        |it| Ok(id_of(it)),
+        |delivery| Ok(id_of(delivery)),
     );
+
     let escrows = deliveries.and_then(move |ids| {
-        let (runner, ids) = (runner.clone(), ids.into_iter().flatten().collect());
+        let runner = runner.clone();
+        let ids = ids.into_iter().flatten().collect();
         async move { runner.run(batch_deadline(), |db| escrows_of(db, ids)).await }
     });
     escrows.boxed()
@@ -45,14 +48,17 @@ pub fn escrows_of_people(runner: &Runner, parties: &Parties) -> Pass {
 
 async fn escrows_of(db: Database, deliveries: Vec<Id>) -> Result<EscrowIds, DbError> {
     let mut page = EscrowIds::default();
+    if deliveries.is_empty() {
+        return Ok(page);
+    }
+
+    let filter = doc! { "delivery": references_to(&db, &deliveries).await? };
     let add = |document: &RawDocument| match escrow::parse(document) {
         Ok(escrow) => page.readable.push((escrow.created_at, escrow.id)),
         Err(_) => page.unreadable.push(shown_id(document)),
     };
-    if !deliveries.is_empty() {
-        let theirs = doc! { "delivery": references_to(&db, &deliveries).await? };
-        db.for_each(None, ESCROWS, theirs, FindOptions::default(), add)
-            .await?;
-    }
+    db.for_each(None, ESCROWS, filter, FindOptions::default(), add)
+        .await?;
+
     Ok(page)
 }

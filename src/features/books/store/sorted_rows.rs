@@ -1,16 +1,17 @@
-//! Records that are put down in any order and read back in the order of their keys.
+//! Records that are written in any order and read back in the order of their keys.
 //!
-//! A period's rows are one shelf in `escrow_period_rows`. A draft is one in `escrow_drafts`, where a report
-//! keeps what is too large to sort in memory. A document's `_id` is its shelf's prefix and then its key.
+//! A period's rows are one such set, in `escrow_period_rows`. A draft is another, in
+//! `escrow_drafts`, where a scan keeps what is too large to sort in memory. A document's `_id` is
+//! the prefix of its set and then its key.
 
 use std::{ops::Range, time::Duration};
 
-use bson::{RawDocument, doc, raw::cstr, rawdoc};
+use bson::{RawDocument, RawDocumentBuf, doc, raw::cstr, rawdoc};
 use futures_util::Stream;
 use mongodb::options::{FindOptions, ReadConcern};
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{DRAFTS, Ledger, ROWS, naming};
+use super::{DRAFTS, Ledger, ROWS, people_filter};
 use crate::{
     domain::{Id, Parties, Timestamp},
     features::books::rules::ClosedPeriod,
@@ -58,25 +59,16 @@ impl Ledger {
 }
 
 impl SortedRows {
-    /// They are on disk when this returns. Keys are letters, digits and spaces.
+    /// The records are on disk when this returns. Keys are letters, digits and spaces.
     pub async fn put<T: Serialize>(
         &self,
         records: impl IntoIterator<Item = (String, T)>,
     ) -> Result<(), StoreError> {
         let mut documents = Vec::new();
         for (key, record) in records {
-            let mut document = rawdoc! { "_id": format!("{}{key}", self.prefix) };
-            for (name, value) in bson::serialize_to_raw_document_buf(&record)
-                .map_err(DbError::from)?
-                .iter()
-                .flatten()
-            {
-                document.append(name, value);
-            }
-            self.expires_at
-                .inspect(|at| document.append(cstr!("expiresAt"), at.0));
-            documents.push(document);
+            documents.push(self.document(&key, &record)?);
         }
+
         let collection = self.collection;
         self.runner
             .run(batch_deadline(), |db| async move {
@@ -85,39 +77,55 @@ impl SortedRows {
             .await
     }
 
-    /// Those within these keys. Of rows, only the ones that name the people.
+    fn document(&self, key: &str, record: &impl Serialize) -> Result<RawDocumentBuf, DbError> {
+        let fields = bson::serialize_to_raw_document_buf(record)?;
+
+        let mut document = rawdoc! { "_id": self.id_of(key) };
+        for (name, value) in fields.iter().flatten() {
+            document.append(name, value);
+        }
+        if let Some(expires_at) = self.expires_at {
+            document.append(cstr!("expiresAt"), expires_at.0);
+        }
+
+        Ok(document)
+    }
+
+    fn id_of(&self, key: &str) -> String {
+        format!("{}{key}", self.prefix)
+    }
+
+    /// The records within these keys. If `parties` names anyone, only the rows that name them.
     pub fn read<T: DeserializeOwned + Send + 'static>(
         &self,
         keys: Range<&str>,
         parties: &Parties,
     ) -> impl Stream<Item = Result<Vec<T>, StoreError>> + use<T> {
-        let mut filter = naming(parties, &[ROW_PEOPLE]);
-        filter.insert("_id", doc! { "$gte": format!("{}{}", self.prefix, keys.start), "$lt": format!("{}{}", self.prefix, keys.end) });
-        batches(
-            &self.runner,
-            self.collection,
-            filter,
-            written_in_order(doc! { "_id": 1 }),
-            parse,
-        )
+        let id_range = doc! { "$gte": self.id_of(keys.start), "$lt": self.id_of(keys.end) };
+        let mut filter = people_filter(parties, &[ROW_PEOPLE]);
+        filter.insert("_id", id_range);
+
+        let in_order = written_in_order(doc! { "_id": 1 });
+        batches(&self.runner, self.collection, filter, in_order, parse)
     }
 
     pub async fn clear(&self) -> Result<(), StoreError> {
-        let (collection, all) = (
-            self.collection,
-            doc! { "_id": { "$gte": &self.prefix, "$lt": format!("{}~", self.prefix) } },
-        );
+        let collection = self.collection;
+        // `~` sorts after every key.
+        let all = doc! { "_id": { "$gte": &self.prefix, "$lt": self.id_of("~") } };
+
         self.runner
             .run(batch_deadline(), |db| async move {
                 db.bounded(db.collection(collection).delete_many(all))
-                    .await
-                    .map(drop)
+                    .await?;
+                Ok(())
             })
             .await
     }
 }
 
-/// A majority had them before anyone was told of them, yet a majority read just after an election could miss some.
+/// Options for reading these records, with a local read concern. That is safe, because a majority
+/// had them before anyone was told of them. A majority read just after an election could miss some.
 pub fn written_in_order(sort: bson::Document) -> FindOptions {
     FindOptions::builder()
         .sort(sort)
