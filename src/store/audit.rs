@@ -90,8 +90,11 @@ pub fn document(
 /// Writing an entry again replaces it.
 pub fn upsert(entry: &AuditEntry, idempotency_key: Option<&str>) -> Result<Write, DbError> {
     let mut filter = rawdoc! { "_id": primary_key(entry, idempotency_key) };
-    // After a correction the key may be another escrow's, whose entry a late writer must not replace.
-    if let (Some(_), Some(escrow)) = (idempotency_key, entry.escrow_id) {
+    // After a correction the key may be another escrow's, whose entry a late writer must not
+    // replace.
+    if idempotency_key.is_some()
+        && let Some(escrow) = entry.escrow_id
+    {
         filter.append(cstr!("escrowId"), escrow.0);
     }
     Ok(Write::update(
@@ -111,21 +114,19 @@ async fn key_owner(db: &Database, idempotency_key: &str) -> Result<Option<Id>, D
 /// Moves the entry that holds the key under its own id, if a correction has undone its change.
 async fn free_if_undone(db: &Database, key: &str) -> Result<bool, DbError> {
     let holder = doc! { "_id": key, "outcome": "success" };
-    let Some(Record(entry)) = db
-        .find_all(AUDIT, holder, FindOptions::default())
-        .await?
-        .pop()
-    else {
+    let mut holders = db.find_all(AUDIT, holder, FindOptions::default()).await?;
+    let Some(Record(entry)) = holders.pop() else {
         return Ok(false);
     };
-    let Some((id, hash)) = entry
-        .escrow_id
-        .zip(entry.transaction_hash.as_deref().and_then(TxHash::parse))
-    else {
+    let Some(id) = entry.escrow_id else {
+        return Ok(false);
+    };
+    let Some(hash) = entry.transaction_hash.as_deref().and_then(TxHash::parse) else {
         return Ok(false);
     };
 
-    // The chain proves that such a change is true, so it may be recorded again if another writer has lost it.
+    // A proved change's key is `<contract> <number> in` or `out`. The chain shows that such a
+    // change is true, so it may be recorded again if another writer has lost it.
     let is_proved = key.contains(' ');
     let is_free = match lookup::escrows(db, &EscrowRef::Id(id)).await?.pop() {
         None => is_proved,
@@ -153,7 +154,8 @@ async fn free_if_undone(db: &Database, key: &str) -> Result<bool, DbError> {
     Ok(true)
 }
 
-/// An index of callers or requests would slow each release, so one page searches only so many entries for them.
+/// An index of callers or requests would slow each release, so one page searches only so many
+/// entries for them.
 async fn end_of_search(db: &Database, query: Document, index: &str) -> Result<Option<Id>, DbError> {
     let options = FindOptions::builder()
         .sort(doc! { "id": -1 })
@@ -162,7 +164,9 @@ async fn end_of_search(db: &Database, query: Document, index: &str) -> Result<Op
         .projection(doc! { "id": 1, "_id": 0 })
         .hint(Hint::Name(index.to_owned()));
     let last: Option<Document> = db.find_all(AUDIT, query, options.build()).await?.pop();
-    Ok(last.and_then(|it| it.get_object_id("id").ok()).map(Id))
+    Ok(last
+        .and_then(|entry| entry.get_object_id("id").ok())
+        .map(Id))
 }
 
 /// Also returns where the search goes on, if it stopped early.
@@ -170,11 +174,44 @@ async fn page(
     db: &Database,
     filter: &AuditFilter,
 ) -> Result<(Vec<AuditEntry>, Option<Id>), DbError> {
+    let mut query = indexed_conditions(filter);
+    let unindexed = unindexed_conditions(filter);
+
+    let start = filter.period.from.map(Stamp::first_id_at);
+    let start = start.map_or([0; 12].into(), |id| id.0);
+    let period_end = filter.period.to.map(Stamp::first_id_at);
+    let end = filter.before.into_iter().chain(period_end).min();
+    let end = end.map_or([0xff; 12].into(), |id| id.0);
+    query.insert("id", doc! { "$gte": start, "$lt": end });
+
+    if let Some(hash) = &filter.hash {
+        query.extend(unindexed);
+        let entries = newest_with_hash(db, query, hash, filter.limit).await?;
+        return Ok((entries, None));
+    }
+
+    let index = index_for(filter);
+    let mut searched_to = None;
+    if !unindexed.is_empty() {
+        searched_to = end_of_search(db, query.clone(), index).await?;
+    }
+    if let Some(last) = searched_to {
+        query.insert("id", doc! { "$gte": last.0, "$lt": end });
+    }
+
+    query.extend(unindexed);
+    let entries = newest(db, query, index, filter.limit).await?;
+    Ok((entries, searched_to))
+}
+
+fn indexed_conditions(filter: &AuditFilter) -> Document {
     // Naming every outcome lets one index serve the unfiltered list too, merged in order. It also
     // passes over standalone MongoDB's reservations, which have none.
-    let outcomes = filter
-        .outcome
-        .map_or(Outcome::VARIANTS.to_vec(), |outcome| vec![outcome.into()]);
+    let outcomes = match filter.outcome {
+        Some(outcome) => vec![outcome.into()],
+        None => Outcome::VARIANTS.to_vec(),
+    };
+
     let mut query = doc! { "outcome": { "$in": outcomes } };
     if filter.lock_events_only {
         query.insert("lockEvent", doc! { "$exists": true });
@@ -182,70 +219,65 @@ async fn page(
     if let Some(escrow) = filter.escrow_id {
         query.insert("escrowId", escrow.0);
     }
-    // Each combination has an index that holds just its matches, in order.
-    let index = match (filter.lock_events_only, filter.escrow_id) {
-        (false, None) => AUDIT_BY_OUTCOME,
-        (false, Some(_)) => AUDIT_BY_ESCROW,
-        (true, None) => LOCK_EVENTS_BY_OUTCOME,
-        (true, Some(_)) => LOCK_EVENTS_BY_ESCROW,
-    };
-    let before = filter
-        .before
-        .into_iter()
-        .chain(filter.period.to.map(Stamp::first_id_at))
-        .min();
-    let (first, end) = (
-        filter.period.from.map(Stamp::first_id_at),
-        before.map_or([0xff; 12].into(), |id| id.0),
-    );
-    query.insert(
-        "id",
-        doc! { "$gte": first.map_or([0; 12].into(), |id| id.0), "$lt": end },
-    );
-    let unindexed = [
+    query
+}
+
+fn unindexed_conditions(filter: &AuditFilter) -> Document {
+    let fields = [
         ("caller.userId", &filter.user_id),
         ("requestId", &filter.request_id),
         ("contractId", &filter.contract_id),
     ];
-    let given = unindexed
-        .iter()
-        .filter_map(|(name, value)| Some((name.to_string(), value.as_ref()?.into())));
-    let unindexed: Document = given.collect();
-    let Some(hash) = &filter.hash else {
-        let mut searched_to = None;
-        if !unindexed.is_empty() {
-            searched_to = end_of_search(db, query.clone(), index).await?;
-        }
-        if let Some(last) = searched_to {
-            query.insert("id", doc! { "$gte": last.0, "$lt": end });
-        }
-        query.extend(unindexed);
-        return Ok((newest(db, query, index, filter.limit).await?, searched_to));
-    };
-    query.extend(unindexed);
 
+    let mut query = Document::new();
+    for (name, value) in fields {
+        if let Some(value) = value {
+            query.insert(name, value);
+        }
+    }
+    query
+}
+
+/// Each combination has an index that holds just its matches, in order.
+fn index_for(filter: &AuditFilter) -> &'static str {
+    match (filter.lock_events_only, filter.escrow_id) {
+        (false, None) => AUDIT_BY_OUTCOME,
+        (false, Some(_)) => AUDIT_BY_ESCROW,
+        (true, None) => LOCK_EVENTS_BY_OUTCOME,
+        (true, Some(_)) => LOCK_EVENTS_BY_ESCROW,
+    }
+}
+
+async fn newest_with_hash(
+    db: &Database,
+    mut query: Document,
+    hash: &TxHash,
+    limit: u16,
+) -> Result<Vec<AuditEntry>, DbError> {
     // An index of every hash would slow each release, so successes are found through their escrows.
-    let mut escrows: Vec<Id> = lookup::escrows_with_hash(db, hash)
-        .await?
-        .into_iter()
-        .map(|found| found.id)
-        .collect();
-    escrows.extend(key_owner(db, hash.key()).await?);
-    let successes = doc! { "$and": [&query, { "outcome": "success", "escrowId": { "$in": Vec::from_iter(escrows.iter().map(|id| id.0)) } }] };
+    let holders = lookup::escrows_with_hash(db, hash).await?;
+    let mut escrows: Vec<_> = holders.into_iter().map(|found| found.id.0).collect();
+    if let Some(owner) = key_owner(db, hash.key()).await? {
+        escrows.push(owner.0);
+    }
+    let successes = doc! { "$and": [
+        &query,
+        { "outcome": "success", "escrowId": { "$in": escrows } },
+    ] };
     let mut entries = newest(db, successes, AUDIT_BY_ESCROW, MAX_SUCCESSES).await?;
     entries.retain(|entry| {
-        entry
-            .transaction_hash
-            .as_ref()
-            .is_some_and(|stored| hash.same_as(stored))
+        let stored = entry.transaction_hash.as_ref();
+        stored.is_some_and(|stored| hash.same_as(stored))
     });
-    query.extend(
-        doc! { "transactionHash": { "$in": hash.spellings() }, "expiresAt": { "$exists": true } },
-    );
-    entries.extend(newest(db, query, REFUSALS_BY_HASH, filter.limit).await?);
+
+    // Every other entry expires, and those do have an index by hash.
+    query.insert("transactionHash", doc! { "$in": hash.spellings() });
+    query.insert("expiresAt", doc! { "$exists": true });
+    entries.extend(newest(db, query, REFUSALS_BY_HASH, limit).await?);
+
     entries.sort_by_key(|entry| std::cmp::Reverse(entry.id));
-    entries.truncate(filter.limit.into());
-    Ok((entries, None))
+    entries.truncate(limit.into());
+    Ok(entries)
 }
 
 async fn newest(
@@ -258,12 +290,9 @@ async fn newest(
         .sort(doc! { "id": -1 })
         .limit(i64::from(limit))
         .hint(Hint::Name(index.to_owned()));
-    Ok(db
-        .find_all(AUDIT, query, options.build())
-        .await?
-        .into_iter()
-        .map(|Record(entry)| entry)
-        .collect())
+
+    let records: Vec<Record> = db.find_all(AUDIT, query, options.build()).await?;
+    Ok(records.into_iter().map(|Record(entry)| entry).collect())
 }
 
 /// Who made each correction of these escrows, and why, by escrow and time.
@@ -274,21 +303,16 @@ pub async fn explanations(
     let ids = Vec::from_iter(escrows.iter().map(|id| id.0));
     let filter =
         doc! { "escrowId": { "$in": ids }, "outcome": "success", "action": Action::Correct.name() };
+    let records: Vec<Record> = db.find_all(AUDIT, filter, FindOptions::default()).await?;
+
     let explained = |Record(entry): Record| {
-        Some((
-            (entry.escrow_id?, entry.at),
-            Explanation {
-                by: entry.caller.user_id,
-                reason: entry.detail?,
-            },
-        ))
+        let explanation = Explanation {
+            by: entry.caller.user_id,
+            reason: entry.detail?,
+        };
+        Some(((entry.escrow_id?, entry.at), explanation))
     };
-    Ok(db
-        .find_all(AUDIT, filter, FindOptions::default())
-        .await?
-        .into_iter()
-        .filter_map(explained)
-        .collect())
+    Ok(records.into_iter().filter_map(explained).collect())
 }
 
 #[derive(Clone)]
@@ -334,7 +358,7 @@ impl AuditTrail {
             .await
     }
 
-    /// Leaves an entry that has its id as it is.
+    /// Stores the entry, unless one with its id is stored already.
     pub async fn record_once(
         &self,
         entry: &AuditEntry,
@@ -359,7 +383,8 @@ impl AuditTrail {
             .await
     }
 
-    /// Returns whether the key can be taken again. An undone change keeps its key until another needs it.
+    /// Returns whether the key can be taken again. An undone change keeps its key until another
+    /// needs it.
     pub async fn free_if_undone(&self, key: String, deadline: Instant) -> Result<bool, StoreError> {
         self.0
             .run(

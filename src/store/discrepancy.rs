@@ -26,6 +26,7 @@ pub fn id_for(discrepancy: &Discrepancy) -> ObjectId {
         Some(hash) => hash,
         None => detail,
     };
+
     let parts = [
         kind,
         contract_id.as_deref().unwrap_or(""),
@@ -36,15 +37,18 @@ pub fn id_for(discrepancy: &Discrepancy) -> ObjectId {
     ObjectId::from_bytes(std::array::from_fn(|position| digest[position]))
 }
 
-/// One that is not open only keeps events, and nobody is shown it.
+/// A discrepancy that is not open is shown to nobody. It is stored only to keep chain events.
 pub fn new_fields(discrepancy: &Discrepancy, is_open: bool) -> Result<RawDocumentBuf, DbError> {
     let Stamp { id, at } = Stamp::now();
-    Ok(
-        rawdoc! { "order": id.0, "at": at.0, "isOpen": is_open, "subject": bson::serialize_to_raw_document_buf(discrepancy)? },
-    )
+    Ok(rawdoc! {
+        "order": id.0,
+        "at": at.0,
+        "isOpen": is_open,
+        "subject": bson::serialize_to_raw_document_buf(discrepancy)?,
+    })
 }
 
-/// Leaves one that has been raised before as it is, even if it is closed.
+/// The write that raises a discrepancy. One that was raised before stays as it is, even if closed.
 pub fn raising(discrepancy: &Discrepancy) -> Result<Write, DbError> {
     Ok(Write::update(
         UpdateMode::Upsert,

@@ -25,14 +25,19 @@ impl Leases {
         deadline: Instant,
     ) -> Result<bool, StoreError> {
         let now = Timestamp::now();
-        let free = rawdoc! { "_id": format!("lease {name}"), "$or": [{ "holder": holder }, { "until": { "$lt": now.0 } }] };
+        let free = rawdoc! {
+            "_id": format!("lease {name}"),
+            "$or": [{ "holder": holder }, { "until": { "$lt": now.0 } }],
+        };
         let ours = rawdoc! { "$set": { "holder": holder, "until": now.plus(length).0 } };
         let writes = vec![Write::update(UpdateMode::Upsert, free, ours)];
+
         let take = |db| async move {
             match commands::send(&db, Durability::Buffered, STATE, writes).await {
+                Ok(_) => Ok(true),
                 // The upsert collides with someone else's lease.
                 Err(DbError::AlreadyExists) => Ok(false),
-                taken => taken.map(|_| true),
+                Err(error) => Err(error),
             }
         };
         self.0.run(deadline, take).await

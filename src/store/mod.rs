@@ -1,7 +1,8 @@
 //! MongoDB, where every change is checked and recorded.
 //!
-//! `driver` talks to the server, and `document` reads and writes the backend's documents. Each other
-//! module holds one kind of record, and `write` is the path that every change to an escrow takes.
+//! `driver` talks to the server, and `document` reads and writes the backend's documents. Each
+//! other module holds one kind of record, and `write` is the path that every change to an escrow
+//! takes.
 
 pub mod audit;
 pub mod discrepancy;
@@ -62,7 +63,8 @@ impl Store {
         metrics: Arc<Metrics>,
         workers: &Workers,
     ) -> Result<Self, ConnectError> {
-        // An old server may still work, so this only warns. It comes first, to explain any failure below.
+        // An old server may still work, so this only warns. It comes first, to explain any failure
+        // below.
         if let Some(problem) = db.too_old() {
             tracing::warn!("{problem}");
         }

@@ -29,16 +29,15 @@ impl StoredEvent {
         render: RenderEvent,
         trace: &TraceContext,
     ) -> Result<Option<Self>, DbError> {
-        let body = plan
-            .event
-            .as_ref()
-            .map(|event| render(plan, event))
-            .transpose();
-        let body = body.map_err(|error| DbError::Rejected {
+        let Some(event) = &plan.event else {
+            return Ok(None);
+        };
+
+        let body = render(plan, event).map_err(|error| DbError::Rejected {
             cause: error.to_string(),
             document: None,
         })?;
-        Ok(body.map(|body| Self {
+        Ok(Some(Self {
             id: plan.audit.id,
             at: plan.audit.at,
             body,
@@ -47,16 +46,19 @@ impl StoredEvent {
     }
 }
 
-/// Returns None if there are no events. A batch has the id of its first event, so storing it twice fails.
+/// Returns None if there are no events. A batch has the id of its first event, so storing it twice
+/// fails.
 pub fn batch_of(events: &[StoredEvent]) -> Result<Option<RawDocumentBuf>, DbError> {
-    let (Some(first), Some(at)) = (events.first(), events.iter().map(|event| event.at).max())
-    else {
+    let Some(first) = events.first() else {
         return Ok(None);
     };
+
+    let at = events.iter().map(|event| event.at).fold(first.at, Ord::max);
     let documents: Vec<RawDocumentBuf> = events
         .iter()
         .map(bson::serialize_to_raw_document_buf)
         .collect::<Result<_, _>>()?;
+
     Ok(Some(rawdoc! {
         "_id": first.id.0,
         // MongoDB replaces an empty timestamp with its own clock, which all instances share.

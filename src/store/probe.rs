@@ -15,21 +15,29 @@ const PROBE_TIMEOUT: Duration = Duration::from_millis(700);
 /// Longer, or a moment of replication lag would take every instance out of service at once.
 const WRITE_PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// The update of nothing reaches every shard, and waits until its earlier writes are durable. Only
-/// a real write notices that writes are blocked, as Atlas does on a full disk.
+/// Makes a real write, since nothing else notices that writes are blocked, as they are on Atlas
+/// with a full disk.
 pub async fn write(db: &Database) -> Result<(), DbError> {
-    let nothing = Write::update(
-        UpdateMode::ManyById,
-        rawdoc! { "_id": { "$lte": "" } },
-        rawdoc! { "$set": {} },
-    );
     let touch = Write::upsert("probe", rawdoc! { "$currentDate": { "at": true } });
-    let nothing = Vec::from_iter((db.topology == Topology::Sharded).then_some(nothing));
-    let (everywhere, for_real) = tokio::join!(
-        commands::send(db, Durability::Durable, ESCROWS, nothing),
+
+    // An update that matches nothing reaches every shard, and waits until each one's earlier
+    // writes are durable.
+    let mut for_every_shard = Vec::new();
+    if db.topology == Topology::Sharded {
+        for_every_shard.push(Write::update(
+            UpdateMode::ManyById,
+            rawdoc! { "_id": { "$lte": "" } },
+            rawdoc! { "$set": {} },
+        ));
+    }
+
+    let (reached, touched) = tokio::join!(
+        commands::send(db, Durability::Durable, ESCROWS, for_every_shard),
         commands::send_one(db, STATE, touch),
     );
-    everywhere.and(for_real).map(drop)
+    reached?;
+    touched?;
+    Ok(())
 }
 
 #[derive(Clone)]
@@ -38,7 +46,8 @@ pub struct Probes(pub Runner);
 impl Probes {
     /// Whether the primary answers a query.
     pub async fn read(&self) -> Result<(), StoreError> {
-        let (no_escrow, options) = (doc! { "_id": { "$lte": "" } }, FindOptions::default());
+        let no_escrow = doc! { "_id": { "$lte": "" } };
+        let options = FindOptions::default();
         let read = |db: Database| async move {
             db.for_each(None, ESCROWS, no_escrow, options, |_| {}).await
         };

@@ -25,7 +25,10 @@ impl Users {
 }
 
 pub fn address(stored: &str) -> Option<String> {
-    Some(stored.trim().to_uppercase()).filter(|address| !address.is_empty())
+    match stored.trim() {
+        "" => None,
+        address => Some(address.to_uppercase()),
+    }
 }
 
 /// The wallet of each of these users who has one.
@@ -36,6 +39,7 @@ pub async fn wallets_of(
     if user_ids.is_empty() {
         return Ok(HashMap::new());
     }
+
     let ids: Vec<Bson> = user_ids
         .iter()
         .flat_map(|id| reference_spellings(id))
@@ -64,9 +68,8 @@ pub async fn revoke_tokens(
 ) -> Result<(), StoreError> {
     let change = rawdoc! { "$max": { "validFrom": valid_from.0 } };
     commands::send_one(db, STATE, Write::upsert(&revocation_id(user_id), change)).await?;
-    Ok(commands::send_one(db, AUDIT, audit::upsert(entry, None)?)
-        .await
-        .map(drop)?)
+    commands::send_one(db, AUDIT, audit::upsert(entry, None)?).await?;
+    Ok(())
 }
 
 async fn account(db: &Database, user_id: &str) -> Result<Account, DbError> {
@@ -75,26 +78,18 @@ async fn account(db: &Database, user_id: &str) -> Result<Account, DbError> {
         db.find_one(STATE, doc! { "_id": revocation_id(user_id) })
     );
     let valid_from = revocation?
-        .and_then(|it| it.get_datetime("validFrom").ok())
+        .and_then(|revocation| revocation.get_datetime("validFrom").ok())
         .map(Timestamp);
+
     let account = match record? {
         Some(account) => account,
-        // A machine goes by a name and not an id, so it has no record. A user without one is gone, unless
-        // the backend keeps no users at all.
+        // A machine goes by a name and not an id, so it has no record.
         None if user_id.parse::<Id>().is_err() => Account::default(),
-        None => {
-            let anyone = db
-                .bounded(
-                    db.collection(USERS)
-                        .find_one(doc! {})
-                        .projection(doc! { "_id": 1 }),
-                )
-                .await?;
-            Account {
-                is_gone: anyone.is_some(),
-                ..Account::default()
-            }
-        }
+        // A user without a record is gone, unless the backend keeps no users at all.
+        None => Account {
+            is_gone: has_any_user(db).await?,
+            ..Account::default()
+        },
     };
     Ok(Account {
         valid_from,
@@ -102,27 +97,30 @@ async fn account(db: &Database, user_id: &str) -> Result<Account, DbError> {
     })
 }
 
+async fn has_any_user(db: &Database) -> Result<bool, DbError> {
+    let users = db.collection(USERS);
+    let anyone = users.find_one(doc! {}).projection(doc! { "_id": 1 });
+    Ok(db.bounded(anyone).await?.is_some())
+}
+
 async fn record(db: &Database, user_id: &str) -> Result<Option<Account>, DbError> {
-    let ids = reference_spellings(user_id);
+    let filter = doc! { "_id": { "$in": reference_spellings(user_id) } };
     let options = FindOptions::builder()
-        .projection(doc! { "role": 1, "status": 1, "isActive": 1, "isDeleted": 1 });
+        .projection(doc! { "role": 1, "status": 1, "isActive": 1, "isDeleted": 1 })
+        .build();
+
     let mut found: Option<Account> = None;
-    db.for_each(
-        None,
-        USERS,
-        doc! { "_id": { "$in": ids } },
-        options.build(),
-        |document| {
-            let (user, account) = (Fields::of("user", document), found.get_or_insert_default());
-            account.role = user
-                .get("role")
-                .map(|role| Role::or_user(role.as_str().unwrap_or_default()));
-            // A flag that cannot be read blocks, too.
-            account.is_blocked |= matches!(document.get_str("status"), Ok("suspended" | "banned"))
-                || !matches!(user.flag("isActive"), Ok(None | Some(true)))
-                || !matches!(user.flag("isDeleted"), Ok(None | Some(false)));
-        },
-    )
+    db.for_each(None, USERS, filter, options, |document| {
+        let user = Fields::of("user", document);
+        let account = found.get_or_insert_default();
+        account.role = user
+            .get("role")
+            .map(|role| Role::or_user(role.as_str().unwrap_or_default()));
+        // A flag that cannot be read blocks, too.
+        account.is_blocked |= matches!(document.get_str("status"), Ok("suspended" | "banned"))
+            || !matches!(user.flag("isActive"), Ok(None | Some(true)))
+            || !matches!(user.flag("isDeleted"), Ok(None | Some(false)));
+    })
     .await?;
     Ok(found)
 }

@@ -26,7 +26,7 @@ pub fn by_id(stored: Option<&StoredEscrow>, plan: &Plan) -> Write {
     }
 }
 
-/// For standalone MongoDB: it matches only the escrow as it was read, and adds the `pending` writes.
+/// For standalone MongoDB: matches only the escrow as it was read, and adds the `pending` writes.
 pub fn if_unchanged(stored: Option<&StoredEscrow>, plan: &Plan, pending: &RawDocument) -> Write {
     let Some(stored) = stored else {
         return Write::Insert(insertion(plan, Some(pending)));
@@ -36,10 +36,11 @@ pub fn if_unchanged(stored: Option<&StoredEscrow>, plan: &Plan, pending: &RawDoc
     Write::or_fail(filter, update(stored, plan, Some(pending)))
 }
 
-/// Adds the fields of [`Layout::Synced`] that the document lacks, unless it has changed since it was read.
+/// Adds the fields of [`Layout::Synced`] that the document lacks, unless it has changed since it
+/// was read.
 pub fn migration(stored: &StoredEscrow, escrow: &Escrow) -> Write {
     let document = &stored.document;
-    // A `status` of the newest backend's own stays, and must go on counting as a change.
+    // Keep a `status` that the newest backend wrote. It must still count as a change afterwards.
     let keeps_status = !matches!(document.get_str(SECOND_STATE), Err(_) | Ok("pending"));
     let mut set = RawDocumentBuf::new();
     for (name, value) in fields(escrow, Layout::Synced) {
@@ -57,7 +58,8 @@ pub fn migration(stored: &StoredEscrow, escrow: &Escrow) -> Write {
     )
 }
 
-/// Stores the corrections and the asset as they are written today, unless the escrow has changed since it was read.
+/// Stores the corrections and the asset as they are written today, unless the escrow has changed
+/// since it was read.
 pub fn rewrite(stored: &StoredEscrow, escrow: &Escrow) -> Write {
     let is_rewritten =
         |name: &CStr| ["corrections", "asset", "assetCode", "assetIssuer"].contains(&name.as_str());
@@ -80,11 +82,12 @@ fn unchanged(stored: &StoredEscrow, escrow: &Escrow) -> RawDocumentBuf {
         SHARED_TRANSACTIONS,
         cstr!("expiredAt"),
     ];
-    for name in every_field(escrow, Layout::Synced)
+    let names = every_field(escrow, Layout::Synced)
         .into_iter()
         .map(|(name, _)| name)
-        .chain(others)
-    {
+        .chain(others);
+
+    for name in names {
         let condition = match stored.document.get(name).ok().flatten() {
             None => rawdoc! { "$exists": false },
             // MongoDB refuses to compare with this type.
@@ -126,6 +129,7 @@ fn insertion(plan: &Plan, pending: Option<&RawDocument>) -> RawDocumentBuf {
 fn update(stored: &StoredEscrow, plan: &Plan, pending: Option<&RawDocument>) -> RawDocumentBuf {
     let escrow = &plan.escrow;
     let before = stored.escrow.as_ref().ok();
+
     // The newest backend would take a first-layout escrow for unfunded, so funding adds its fields.
     let was_pending = before.is_some_and(|before| !before.is_funded());
     // A correction writes every field for both generations, whatever either has left in its own.
@@ -137,68 +141,70 @@ fn update(stored: &StoredEscrow, plan: &Plan, pending: Option<&RawDocument>) -> 
         stored.layout
     };
 
-    let old = before
-        .map(|before| fields(before, if is_correction { layout } else { stored.layout }))
-        .unwrap_or_default();
-    let mut set = RawDocumentBuf::new();
-    let (new, mut unset) = (fields(escrow, layout), RawDocumentBuf::new());
-    for (name, _) in old
-        .iter()
-        .filter(|(name, _)| new.iter().all(|(kept, _)| kept != name))
-    {
-        unset.append(name, "");
-    }
-    // Text that was cut when it was read must stay whole where it is stored.
-    let is_cut = |(name, value): &(&CStr, RawBson)| {
-        let stored = Fields::of("escrow", &stored.document);
-        value
-            .as_str()
-            .is_some_and(|text| stored.was_cut_to(name.as_str(), text))
+    let old_layout = if is_correction { layout } else { stored.layout };
+    let old = match before {
+        Some(before) => fields(before, old_layout),
+        None => Vec::new(),
     };
+    let new = fields(escrow, layout);
+
+    let mut unset = RawDocumentBuf::new();
+    for (name, _) in &old {
+        if new.iter().all(|(kept, _)| kept != name) {
+            unset.append(name, "");
+        }
+    }
+
+    let mut set = RawDocumentBuf::new();
     for field in new {
-        if !old.contains(&field) || (is_correction && !is_cut(&field)) {
-            set.append(field.0, field.1);
+        let is_changed = !old.contains(&field);
+        let (name, value) = field;
+        // Text that was cut when it was read must stay whole where it is stored.
+        if is_changed || (is_correction && !was_cut(&stored.document, name, &value)) {
+            set.append(name, value);
         }
     }
     put(&mut set, PENDING_WRITES, pending.map(ToOwned::to_owned));
+
+    let mut push = None;
     if is_correction {
         relist(&mut set, &stored.document, plan);
+    } else if let Some(last) = escrow.transactions.last()
+        && before.is_none_or(|before| !before.transactions.contains(last))
+    {
+        push = list(&mut set, &stored.document, list_name(plan), last);
     }
 
-    let is_new =
-        |entry: &&Transaction| before.is_none_or(|before| !before.transactions.contains(entry));
-    let push = escrow
-        .transactions
-        .last()
-        .filter(|entry| !is_correction && is_new(entry))
-        .and_then(|new| list(&mut set, &stored.document, list_name(plan), new));
     // No index covers the shared list, so the first layout borrows the second's field for the hash.
     if plan.is_hash_shared
         && layout == Layout::First
-        && let Some(new) = escrow.transactions.last()
+        && let Some(last) = escrow.transactions.last()
     {
-        for kind in TransactionKind::ALL
-            .into_iter()
-            .filter(|kind| new.is(*kind))
-        {
-            set.append(layout::hash_field(kind), new.hash.as_str());
+        for kind in TransactionKind::ALL {
+            if last.is(kind) {
+                set.append(layout::hash_field(kind), last.hash.as_str());
+            }
         }
     }
-    let can_raise_version = has_usable_version(&stored.document);
-    put(&mut set, VERSION, (!can_raise_version).then_some(1));
-    let mut update = rawdoc! { "$set": set };
-    put(
-        &mut update,
-        cstr!("$inc"),
-        can_raise_version.then(|| rawdoc! { VERSION: 1 }),
-    );
-    put(
-        &mut update,
-        cstr!("$unset"),
-        Some(unset).filter(|unset| !unset.is_empty()),
-    );
+
+    let mut update = if has_usable_version(&stored.document) {
+        rawdoc! { "$set": set, "$inc": { VERSION: 1 } }
+    } else {
+        set.append(VERSION, 1);
+        rawdoc! { "$set": set }
+    };
+    if !unset.is_empty() {
+        update.append(cstr!("$unset"), unset);
+    }
     put(&mut update, cstr!("$push"), push);
     update
+}
+
+/// Whether `value` is only the start of the text that the document holds in this field.
+fn was_cut(document: &RawDocument, name: &CStr, value: &RawBson) -> bool {
+    value
+        .as_str()
+        .is_some_and(|text| Fields::of("escrow", document).was_cut_to(name.as_str(), text))
 }
 
 fn is_entry_of(stored: &RawDocument, transaction: &Transaction) -> bool {
@@ -212,50 +218,59 @@ fn is_entry_of(stored: &RawDocument, transaction: &Transaction) -> bool {
 
 /// Sets both lists to the transactions that stand. An entry that stays is kept as it is stored.
 fn relist(set: &mut RawDocumentBuf, document: &RawDocument, plan: &Plan) {
-    let mut unlisted: Vec<&Transaction> = plan.escrow.transactions.iter().collect();
-    let mut lists = [cstr!("transactions"), SHARED_TRANSACTIONS].map(|name| {
-        let stored = document
-            .get_array(name)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter_map(RawBsonRef::as_document);
-        let stays = |entry: &&RawDocument| {
-            unlisted
-                .iter()
-                .position(|it| is_entry_of(entry, it))
-                .map(|at| unlisted.remove(at))
-                .is_some()
-        };
-        (
-            name,
-            stored
-                .filter(stays)
-                .map(ToOwned::to_owned)
-                .collect::<Vec<_>>(),
-        )
-    });
-    for (name, entries) in &mut lists {
-        if *name == list_name(plan) {
-            // One that only a hash field holds may stay there.
-            entries.extend(
-                unlisted
-                    .iter()
-                    .filter(|it| it.is_settlement() || it.recorded_at == plan.escrow.updated_at)
-                    .map(|it| entry(it)),
-            );
+    let standing = &plan.escrow.transactions;
+    let mut unlisted: Vec<&Transaction> = standing.iter().collect();
+    let lists = [cstr!("transactions"), SHARED_TRANSACTIONS]
+        .map(|name| (name, entries_that_stay(document, name, &mut unlisted)));
+
+    for (name, mut entries) in lists {
+        if name == list_name(plan) {
+            for transaction in &unlisted {
+                // Any other transaction is held only by a hash field, and may stay there.
+                if transaction.is_settlement() || transaction.recorded_at == plan.escrow.updated_at
+                {
+                    entries.push(entry(transaction));
+                }
+            }
         }
+
         // The last settlement is the one that stands, so one that comes back takes its old place.
         entries.sort_by_key(|entry| {
-            plan.escrow
-                .transactions
+            standing
                 .iter()
-                .position(|it| is_entry_of(entry, it))
+                .position(|transaction| is_entry_of(entry, transaction))
         });
-        if !entries.is_empty() || document.get_array(*name).is_ok() {
-            set.append(*name, RawArrayBuf::from_iter(entries.drain(..)));
+        if !entries.is_empty() || document.get_array(name).is_ok() {
+            set.append(name, RawArrayBuf::from_iter(entries));
         }
     }
+}
+
+/// The entries of a stored list whose transactions are in `unlisted`. Takes those out of it.
+fn entries_that_stay(
+    document: &RawDocument,
+    name: &CStr,
+    unlisted: &mut Vec<&Transaction>,
+) -> Vec<RawDocumentBuf> {
+    let Ok(listed) = document.get_array(name) else {
+        return Vec::new();
+    };
+
+    let mut staying = Vec::new();
+    for entry in listed
+        .into_iter()
+        .flatten()
+        .filter_map(RawBsonRef::as_document)
+    {
+        let position = unlisted
+            .iter()
+            .position(|transaction| is_entry_of(entry, transaction));
+        if let Some(position) = position {
+            unlisted.remove(position);
+            staying.push(entry.to_owned());
+        }
+    }
+    staying
 }
 
 /// Adds a transaction to `set`, or returns what to `$push`.
@@ -270,14 +285,17 @@ fn list(
         set.append(name, RawArrayBuf::from_iter([entry(new)]));
         return None;
     };
+
     // A pending escrow may already list its funding.
-    let Some(position) = listed
-        .into_iter()
-        .flatten()
-        .position(|it| it.as_document().is_some_and(|it| is_entry_of(it, new)))
-    else {
+    let position = listed.into_iter().flatten().position(|value| {
+        value
+            .as_document()
+            .is_some_and(|stored| is_entry_of(stored, new))
+    });
+    let Some(position) = position else {
         return Some(RawDocumentBuf::from_iter([(name, entry(new))]));
     };
+
     // Field by field, so that the stored entry keeps any others.
     for (field, value) in entry(new).iter().flatten() {
         if let Ok(path) = CString::try_from(format!("{name}.{position}.{field}")) {

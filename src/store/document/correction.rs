@@ -8,15 +8,22 @@ use crate::domain::{
 };
 
 pub fn encode(corrections: &[Correction]) -> Option<RawBson> {
+    if corrections.is_empty() {
+        return None;
+    }
+    Some(RawArrayBuf::from_iter(corrections.iter().map(encode_one)).into())
+}
+
+fn encode_one(correction: &Correction) -> RawDocumentBuf {
     let movements = |all: &[Movement]| RawArrayBuf::from_iter(all.iter().filter_map(record));
-    let entry = |it: &Correction| {
-        rawdoc! {
-            "at": it.at.0,
-            "before": encode_values(&it.before), "after": encode_values(&it.after),
-            "fingerprint": it.fingerprint.as_str(), "stood": movements(&it.stood), "left": movements(&it.left),
-        }
-    };
-    (!corrections.is_empty()).then(|| RawArrayBuf::from_iter(corrections.iter().map(entry)).into())
+    rawdoc! {
+        "at": correction.at.0,
+        "before": encode_values(&correction.before),
+        "after": encode_values(&correction.after),
+        "fingerprint": correction.fingerprint.as_str(),
+        "stood": movements(&correction.stood),
+        "left": movements(&correction.left),
+    }
 }
 
 fn encode_values(values: &FieldValues) -> RawDocumentBuf {
@@ -31,31 +38,39 @@ fn encode_values(values: &FieldValues) -> RawDocumentBuf {
         .collect()
 }
 
-/// Adds them to the escrow, whose other fields have been read.
+/// Adds the stored corrections to the escrow, whose other fields have been read.
 pub fn read(stored: &Fields<'_>, escrow: &mut Escrow) -> Result<(), Unreadable> {
-    let read_one = |it: &Fields<'_>| {
-        let mut correction = Correction {
-            at: it.required("at", Fields::time)?,
-            // Format 3 has them here, until `migrate` has run.
-            explanation: it
-                .text("by")?
-                .zip(it.prose("reason")?)
-                .map(|(by, reason)| Explanation { by, reason }),
-            before: it.required("before", |it, name| it.read(name, read_values))?,
-            after: it.required("after", |it, name| it.read(name, read_values))?,
-            fingerprint: it.required("fingerprint", Fields::text)?,
-            stood: it.record("stood")?.unwrap_or_default(),
-            left: it.record("left")?.unwrap_or_default(),
-        };
-        if it.get("left").is_none() {
-            format_3::rebuild(&mut correction, it, escrow)?;
-        }
+    stored.each("corrections", "corrections.", |entry| {
+        let correction = read_one(entry, escrow)?;
         escrow.corrections.push(correction);
         Ok(())
+    })?;
+    Ok(())
+}
+
+fn read_one(entry: &Fields<'_>, escrow: &Escrow) -> Result<Correction, Unreadable> {
+    let values = |name| entry.required(name, |entry, name| entry.read(name, read_values));
+
+    let at = entry.required("at", Fields::time)?;
+    // Format 3 keeps the author and the reason here, until `migrate` has run.
+    let explanation = match (entry.text("by")?, entry.prose("reason")?) {
+        (Some(by), Some(reason)) => Some(Explanation { by, reason }),
+        _ => None,
     };
-    stored
-        .each("corrections", "corrections.", read_one)
-        .map(drop)
+    let mut correction = Correction {
+        at,
+        explanation,
+        before: values("before")?,
+        after: values("after")?,
+        fingerprint: entry.required("fingerprint", Fields::text)?,
+        stood: entry.record("stood")?.unwrap_or_default(),
+        left: entry.record("left")?.unwrap_or_default(),
+    };
+
+    if entry.get("left").is_none() {
+        format_3::rebuild(&mut correction, entry, escrow)?;
+    }
+    Ok(correction)
 }
 
 fn read_values(stored: RawBsonRef<'_>) -> Option<FieldValues> {

@@ -22,7 +22,8 @@ pub const PARTY_FIELDS: [&str; 5] = ["userId", "sender", "recipient", "driverId"
 /// The number of corrections that its escrow had when a correction last set the delivery's status.
 const CORRECTIONS: &CStr = cstr!("escrowCorrections");
 
-/// Every field that is read. MongoDB cuts the tracking number, which a customer can make megabytes long.
+/// Every field that is read. MongoDB cuts the tracking number, which a customer can make megabytes
+/// long.
 pub fn projection() -> Document {
     let is_text = doc! { "$eq": [{ "$type": "$trackingNumber" }, "string"] };
     let start = doc! { "$substrCP": ["$trackingNumber", 0, MAX_LABEL_CHARS as i32 + 1] };
@@ -64,12 +65,14 @@ pub fn read(document: &RawDocument) -> Delivery {
             .map(|id| canonical_user_id(&id))
             .collect()
     };
+    let is_nested = |value: RawBsonRef<'_>| value.as_document().is_some();
     let terms = || {
         Ok(Terms {
             amount: fields.amount("escrowAmount")?,
             asset: fields.asset("escrowAsset")?,
         })
     };
+
     Delivery {
         status: fields
             .text("status")
@@ -82,9 +85,7 @@ pub fn read(document: &RawDocument) -> Delivery {
         tracking_number: fields.text("trackingNumber").unwrap_or_default(),
         has_proof_of_delivery: fields.get("proofOfDelivery").is_some_and(holds_something),
         // Its schema gives every delivery this nested document. Older ones have none, or text.
-        is_from_newest_backend: fields
-            .get("escrowAsset")
-            .is_some_and(|it| it.as_document().is_some()),
+        is_from_newest_backend: fields.get("escrowAsset").is_some_and(is_nested),
         updated_at: fields.time("updatedAt").unwrap_or_default(),
         terms: terms(),
         fund_by: fields.time("fundBy"),
@@ -105,8 +106,9 @@ fn holds_something(value: RawBsonRef<'_>) -> bool {
     }
 }
 
-/// The writes that take these deliveries one step. Running one again, however late, never takes a delivery
-/// backwards. For that, a writer that may be late says how many `corrections` their escrows had then.
+/// The writes that take these deliveries one step. Running one again, however late, never takes a
+/// delivery backwards. For that, a writer that may be late says how many `corrections` their
+/// escrows had then.
 pub fn writes(
     step: &DeliveryStep,
     ids: &[Id],
@@ -125,49 +127,50 @@ pub fn writes(
             Some(rawdoc! { "$nin": RawArrayBuf::from_iter(Delivery::FINISHED) })
         }
     };
+
     let mut filter = by_id(ids);
     if let Some(condition) = only_if {
         filter.append(cstr!("status"), condition);
     }
+    // A correction's own step is taken once. Any other step is taken only while no later
+    // correction has been made.
+    if let Some(count) = corrections {
+        let is_correction = matches!(step, DeliveryStep::Correct { .. });
+        let at_most = if is_correction { count - 1 } else { count };
+        filter.append(CORRECTIONS, rawdoc! { "$not": { "$gt": at_most } });
+    }
+
     let mut set = rawdoc! { "status": step.status(), "updatedAt": now.0 };
     if let DeliveryStep::Correct { corrections, .. } = step {
         set.append(CORRECTIONS, *corrections);
     }
-    // A correction's own step is taken once, and any other only while no later correction has been made.
-    if let Some(count) = corrections {
-        let is_correction = matches!(step, DeliveryStep::Correct { .. });
-        filter.append(
-            CORRECTIONS,
-            rawdoc! { "$not": { "$gt": count - i32::from(is_correction) } },
-        );
-    }
-    vec![Write::update(
-        UpdateMode::ManyById,
-        filter,
-        rawdoc! { "$set": set, "$inc": { VERSION: 1 } },
-    )]
+    let change = rawdoc! { "$set": set, "$inc": { VERSION: 1 } };
+
+    vec![Write::update(UpdateMode::ManyById, filter, change)]
 }
 
 /// Goes before [`writes`], which would fail on a version that is not a number.
 pub fn version_repair(ids: &[Id]) -> Option<Write> {
+    if ids.is_empty() {
+        return None;
+    }
+
+    let not_a_number = rawdoc! { "$exists": true, "$not": { "$type": ["int", "long", "double"] } };
     let mut filter = by_id(ids);
-    filter.append(
-        VERSION,
-        rawdoc! { "$exists": true, "$not": { "$type": ["int", "long", "double"] } },
-    );
-    (!ids.is_empty()).then(|| {
-        Write::update(
-            UpdateMode::ManyById,
-            filter,
-            rawdoc! { "$set": { VERSION: 0 } },
-        )
-    })
+    filter.append(VERSION, not_a_number);
+    let reset = rawdoc! { "$set": { VERSION: 0 } };
+    Some(Write::update(UpdateMode::ManyById, filter, reset))
 }
 
-/// A write that only takes hold of these deliveries for a transaction. MongoDB skips one that changes nothing.
+/// A write that only takes hold of these deliveries for a transaction. It sets `updatedAt`,
+/// because MongoDB skips a write that changes nothing.
 pub fn claim(ids: &[Id]) -> Option<Write> {
-    let touch = || rawdoc! { "$set": { "updatedAt": Timestamp::now().0 } };
-    (!ids.is_empty()).then(|| Write::update(UpdateMode::ManyById, by_id(ids), touch()))
+    if ids.is_empty() {
+        return None;
+    }
+
+    let touch = rawdoc! { "$set": { "updatedAt": Timestamp::now().0 } };
+    Some(Write::update(UpdateMode::ManyById, by_id(ids), touch))
 }
 
 fn by_id(ids: &[Id]) -> RawDocumentBuf {
@@ -175,18 +178,23 @@ fn by_id(ids: &[Id]) -> RawDocumentBuf {
 }
 
 fn creation(id: Id, new: &NewDelivery, now: Timestamp) -> Write {
-    let mut fields = rawdoc! { "status": "funded", "isDeleted": false, "createdAt": now.0, "updatedAt": now.0, VERSION: 0 };
-    for (name, person) in [
-        (cstr!("userId"), &new.user_id),
-        (cstr!("driverId"), &new.driver_id),
-    ] {
-        if let Some(person) = person {
-            fields.append(name, person.as_str());
-        }
+    let mut fields = rawdoc! {
+        "status": "funded",
+        "isDeleted": false,
+        "createdAt": now.0,
+        "updatedAt": now.0,
+        VERSION: 0,
+    };
+    if let Some(user) = &new.user_id {
+        fields.append(cstr!("userId"), user.as_str());
+    }
+    if let Some(driver) = &new.driver_id {
+        fields.append(cstr!("driverId"), driver.as_str());
     }
     if let Some(recipient) = new.recipient {
         fields.append(cstr!("recipient"), recipient.0);
     }
+
     Write::update(
         UpdateMode::Upsert,
         rawdoc! { "_id": id.0 },

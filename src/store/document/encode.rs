@@ -54,13 +54,17 @@ pub fn every_field(escrow: &Escrow, layout: Layout) -> Vec<(&'static CStr, Optio
         updated_at,
         has_unreadable_time: _,
     } = escrow;
-    let people = |it: &People| {
-        Some(it)
-            .filter(|it| **it != People::default())
-            .and_then(record)
+
+    let people = |people: &People| {
+        if *people == People::default() {
+            None
+        } else {
+            record(people)
+        }
     };
     let text = |value: &Option<String>| value.clone().map(RawBson::String);
     let state = || Some(RawBson::String(state.to_string()));
+
     let mut fields = vec![
         (cstr!("delivery"), delivery.map(|id| id.0.into())),
         (cstr!("contractId"), text(contract_id)),
@@ -93,6 +97,7 @@ pub fn every_field(escrow: &Escrow, layout: Layout) -> Vec<(&'static CStr, Optio
         (cstr!("updatedAt"), updated_at),
     ];
     fields.extend(times.map(|(name, time)| (name, time.map(|time| time.0.into()))));
+
     if layout != Layout::Second {
         fields.push((FIRST_STATE, state()));
         fields.push((cstr!("asset"), text(asset)));
@@ -120,7 +125,10 @@ pub fn every_field(escrow: &Escrow, layout: Layout) -> Vec<(&'static CStr, Optio
 }
 
 fn settlement(shares: &Settlement) -> RawDocumentBuf {
-    let mut document = rawdoc! { "payerAmount": number(&shares.payer_amount), "payeeAmount": number(&shares.payee_amount) };
+    let mut document = rawdoc! {
+        "payerAmount": number(&shares.payer_amount),
+        "payeeAmount": number(&shares.payee_amount),
+    };
     put(
         &mut document,
         cstr!("feeAmount"),

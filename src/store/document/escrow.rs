@@ -26,7 +26,8 @@ pub fn read(document: &RawDocument) -> StoredEscrow {
     let fields = Fields::of("escrow", document);
     let pending = fields
         .get(PENDING_WRITES.as_str())
-        .and_then(|it| it.as_document());
+        .and_then(|value| value.as_document());
+
     StoredEscrow {
         escrow: escrow(&fields),
         delivery: fields.id("delivery").ok().flatten(),
@@ -41,22 +42,21 @@ pub fn parse(document: &RawDocument) -> Result<Escrow, Unreadable> {
     escrow(&Fields::of("escrow", document))
 }
 
-/// The fields that say whose money it is, how much, and whether it has moved must be readable. Any other
-/// field that cannot be read counts as absent, and stays as it is stored.
+/// The fields that say whose money it is, how much, and whether it has moved must be readable. Any
+/// other field that cannot be read counts as absent, and stays as it is stored.
 fn escrow(fields: &Fields<'_>) -> Result<Escrow, Unreadable> {
-    let (time, text) = (
-        |name| fields.time(name).unwrap_or_default(),
-        |name| fields.text(name).unwrap_or_default(),
-    );
-    let code = fields
-        .text("asset")
-        .transpose()
-        .or_else(|| fields.text("assetCode").transpose())
-        .transpose()?;
+    let time = |name| fields.time(name).unwrap_or_default();
+    let text = |name| fields.text(name).unwrap_or_default();
+
+    let code = match fields.text("asset")? {
+        Some(code) => Some(code),
+        None => fields.text("assetCode")?,
+    };
     let asset = Asset::read(
         code.as_deref().unwrap_or_default(),
         text("assetIssuer").as_deref(),
     );
+
     let mut escrow = Escrow {
         id: fields.required("_id", |fields, name| {
             fields.read(name, |id| id.as_object_id().map(Id))
@@ -93,6 +93,7 @@ fn escrow(fields: &Fields<'_>) -> Result<Escrow, Unreadable> {
             .iter()
             .any(|name| fields.time(name).is_err()),
     };
+
     escrow.state = escrow.true_state();
     correction::read(fields, &mut escrow)?;
     Ok(escrow)
@@ -125,46 +126,40 @@ fn listed(fields: &Fields<'_>, name: &str) -> Result<Vec<Transaction>, Unreadabl
 /// The list, with each of the second layout's hashes that it lacks.
 fn transactions(fields: &Fields<'_>) -> Result<Vec<Transaction>, Unreadable> {
     let mut list = listed(fields, "transactions")?;
+
     for shared in listed(fields, SHARED_TRANSACTIONS.as_str())? {
-        list.insert(
-            if shared.is(TransactionKind::Fund) {
-                0
-            } else {
-                list.len()
-            },
-            shared,
-        );
+        add_transaction(&mut list, shared);
     }
+
     for kind in TransactionKind::ALL {
-        let Some(hash) = fields
-            .text(layout::hash_field(kind).as_str())?
-            .filter(|hash| !hash.is_empty())
-        else {
+        let Some(hash) = fields.text(layout::hash_field(kind).as_str())? else {
             continue;
         };
-        if !list
-            .iter()
-            .any(|entry| entry.is(kind) && TxHash::key_of(&entry.hash) == TxHash::key_of(&hash))
-        {
-            let recorded_at = fields
-                .time(layout::time_field(kind).as_str())
-                .unwrap_or_default();
-            let position = if kind == TransactionKind::Fund {
-                0
-            } else {
-                list.len()
-            };
-            let kind = kind.name().to_owned();
-            list.insert(
-                position,
-                Transaction {
-                    hash,
-                    kind,
-                    ledger: None,
-                    recorded_at,
-                },
-            );
+        let is_same = |entry: &Transaction| {
+            entry.is(kind) && TxHash::key_of(&entry.hash) == TxHash::key_of(&hash)
+        };
+        if hash.is_empty() || list.iter().any(is_same) {
+            continue;
         }
+
+        let time_field = layout::time_field(kind).as_str();
+        let transaction = Transaction {
+            hash,
+            kind: kind.name().to_owned(),
+            ledger: None,
+            recorded_at: fields.time(time_field).unwrap_or_default(),
+        };
+        add_transaction(&mut list, transaction);
     }
+
     Ok(list)
+}
+
+/// A funding goes first, and anything else last.
+fn add_transaction(list: &mut Vec<Transaction>, transaction: Transaction) {
+    if transaction.is(TransactionKind::Fund) {
+        list.insert(0, transaction);
+    } else {
+        list.push(transaction);
+    }
 }

@@ -1,6 +1,7 @@
 //! Typed access to a stored document. Null counts as absent, and a wrong type names its field.
 //!
-//! Imported data may hold an id, a number or a time as text. Mongoose casts those, and so does this.
+//! Imported data may hold an id, a number or a time as text. Mongoose casts those, and so does
+//! this.
 
 use std::ops::Range;
 
@@ -13,14 +14,15 @@ use serde::{Deserialize, de::DeserializeOwned};
 
 use crate::domain::{Amount, Asset, Id, Timestamp, Unreadable, whole_number};
 
-/// Mongoose's version of a document. With `optimisticConcurrency` on, it refuses to save a copy that
-/// it read before this was raised.
+/// Mongoose's version of a document. With `optimisticConcurrency` on, it refuses to save a copy
+/// that it read before this was raised.
 pub const VERSION: &CStr = cstr!("__v");
 
 /// From 1973 to the year 5138.
 const PLAUSIBLE_MILLIS: Range<i64> = 100_000_000_000..100_000_000_000_000;
 
-/// The backend limits no text, so it is cut where it is read. A name, a hash or an id may be this long.
+/// The backend limits no text, so it is cut where it is read. A name, a hash or an id may be this
+/// long.
 pub const MAX_LABEL_CHARS: usize = 512;
 const MAX_PROSE_CHARS: usize = 10_000;
 /// Ends a text that was cut.
@@ -143,18 +145,20 @@ impl<'a> Fields<'a> {
 
     pub fn time(&self, name: &str) -> Field<Timestamp> {
         self.read(name, |value| {
-            // Mongoose reads a number as milliseconds. A smaller one is more likely seconds, so it is not guessed at.
-            let millis = || {
-                i64::try_from(whole_number(&digits(value)?)?)
-                    .ok()
-                    .filter(|it| PLAUSIBLE_MILLIS.contains(it))
-            };
-            let from_text = || Timestamp::parse(value.as_str()?);
-            value
-                .as_datetime()
-                .map(Timestamp)
-                .or_else(from_text)
-                .or_else(|| millis().map(Timestamp::from_millis))
+            if let Some(time) = value.as_datetime() {
+                return Some(Timestamp(time));
+            }
+            if let Some(time) = value.as_str().and_then(Timestamp::parse) {
+                return Some(time);
+            }
+
+            // Mongoose reads a number as milliseconds. A small one is more likely seconds, so it
+            // counts as unreadable.
+            let millis = i64::try_from(whole_number(&digits(value)?)?).ok()?;
+            if !PLAUSIBLE_MILLIS.contains(&millis) {
+                return None;
+            }
+            Some(Timestamp::from_millis(millis))
         })
     }
 
@@ -185,11 +189,9 @@ impl<'a> Fields<'a> {
             RawBsonRef::String(text) => Some(Asset::canonical(&cut(text, MAX_LABEL_CHARS), None)),
             other => {
                 let parts = Self::of(self.record, other.as_document()?);
-                let (code, issuer) = (parts.text("code").ok()?, parts.text("issuer").ok()?);
-                Some(Asset::canonical(
-                    &code.unwrap_or_default(),
-                    issuer.as_deref(),
-                ))
+                let code = parts.text("code").ok()?.unwrap_or_default();
+                let issuer = parts.text("issuer").ok()?;
+                Some(Asset::canonical(&code, issuer.as_deref()))
             }
         });
         Ok(asset?.filter(|asset| !asset.code.is_empty()))

@@ -63,17 +63,15 @@ impl Layout {
             Self::Second | Self::Both => read(SECOND_STATE),
             Self::Synced => {
                 let synced = fields.text(SYNCED_STATE.as_str())?.map(State::from);
-                Ok(changed_state(
-                    read(FIRST_STATE)?,
-                    read(SECOND_STATE)?,
-                    synced,
-                ))
+                let first = read(FIRST_STATE)?;
+                let second = read(SECOND_STATE)?;
+                Ok(changed_state(first, second, synced))
             }
         }
     }
 }
 
-/// Each generation writes only its own field, so the one that differs from `synced` is the news.
+/// Each generation writes only its own field, so the one that differs from `synced` is newer.
 /// If both do, a settlement outranks anything else, and otherwise `status` decides.
 fn changed_state(first: State, second: State, synced: Option<State>) -> State {
     // Version 0.1 wrote `lockStatus: locked` alone. Mongoose adds its default `pending` on saving.
@@ -82,7 +80,9 @@ fn changed_state(first: State, second: State, synced: Option<State>) -> State {
         None => matches!(second, State::Pending | State::Locked),
     };
     let is_first_changed = first != synced.unwrap_or(State::Locked);
-    if !second.is_settled() && (is_second_unchanged || is_first_changed && first.is_settled()) {
+    let is_first_newly_settled = is_first_changed && first.is_settled();
+
+    if !second.is_settled() && (is_second_unchanged || is_first_newly_settled) {
         first
     } else {
         second
@@ -98,13 +98,15 @@ pub const INDEXED_STATES: [&str; 6] = [
 /// the reader decides. Each has an index that gives its matches in order of creation.
 pub fn may_be_in(state: &State) -> Vec<Document> {
     let in_either_field = |name: &str| {
-        // `lockStatus` can decide only while `status` is not settled. Naming each value lets MongoDB merge in order.
+        // `lockStatus` can decide only while `status` is not settled. Naming each value lets
+        // MongoDB merge in order.
         let any = bson::bson!([null, "pending", "locked", "disputed", "expired"]);
         vec![
             doc! { "status": name },
             doc! { "lockStatus": name, "status": { "$in": any } },
         ]
     };
+
     match state {
         State::Released => {
             let fields = [
@@ -127,7 +129,10 @@ pub fn may_be_in(state: &State) -> Vec<Document> {
 
 /// Only escrows that have a `status` ever get an `expiresAt`.
 pub fn may_be_overdue(now: Timestamp) -> Document {
-    doc! { "status": { "$in": ["pending", "locked", "disputed", "expired", "resolved"] }, "expiresAt": { "$lt": now.0 } }
+    doc! {
+        "status": { "$in": ["pending", "locked", "disputed", "expired", "resolved"] },
+        "expiresAt": { "$lt": now.0 },
+    }
 }
 
 /// The two ways to list a transaction. A shared one is always in its hash field too.
@@ -140,7 +145,10 @@ pub fn listing(kind: TransactionKind) -> [Document; 2] {
 
 /// Only this service derives an escrow's id from its delivery's.
 pub fn has_derived_id(fields: &Fields<'_>) -> bool {
-    matches!((fields.id("_id"), fields.id("delivery")), (Ok(Some(id)), Ok(Some(delivery))) if id == Id::escrow_for_delivery(delivery))
+    match (fields.id("_id"), fields.id("delivery")) {
+        (Ok(Some(id)), Ok(Some(delivery))) => id == Id::escrow_for_delivery(delivery),
+        _ => false,
+    }
 }
 
 /// The second layout's field for a transaction's hash.
@@ -162,7 +170,8 @@ pub fn time_field(kind: TransactionKind) -> &'static CStr {
 
 /// A filter for the escrows that have any of these hashes, spelled exactly so.
 pub fn listing_any(spellings: &[impl Clone + Into<Bson>]) -> Document {
-    doc! { "$or": HASH_PATHS.map(|path| doc! { path: { "$in": spellings } }).into_iter().collect::<Bson>() }
+    let in_each_path = HASH_PATHS.map(|path| doc! { path: { "$in": spellings } });
+    doc! { "$or": Bson::from_iter(in_each_path) }
 }
 
 /// Every hash in a document, however unreadable the rest of it is.
@@ -173,9 +182,9 @@ pub fn hashes(document: &RawDocument) -> impl Iterator<Item = &str> {
         .flatten()
         .flatten();
     let listed = entries.filter_map(|entry| entry.as_document()?.get_str("hash").ok());
-    listed.chain(
-        TransactionKind::ALL
-            .into_iter()
-            .filter_map(|kind| document.get_str(hash_field(kind).as_str()).ok()),
-    )
+    let in_hash_fields = TransactionKind::ALL
+        .into_iter()
+        .filter_map(|kind| document.get_str(hash_field(kind).as_str()).ok());
+
+    listed.chain(in_hash_fields)
 }

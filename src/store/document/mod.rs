@@ -46,12 +46,13 @@ pub fn any_reference_to(ids: &[Id]) -> Document {
 
 /// For a report, also when it is not an ObjectId.
 pub fn shown_id(document: &RawDocument) -> String {
-    id_of(document).map_or_else(
-        || format!("{:?}", document.get("_id").ok().flatten()),
-        |id| id.to_string(),
-    )
+    match id_of(document) {
+        Some(id) => id.to_string(),
+        None => format!("{:?}", document.get("_id").ok().flatten()),
+    }
 }
 
+/// Appends the field if it has a value.
 pub fn put(document: &mut RawDocumentBuf, name: &CStr, value: Option<impl Into<RawBson>>) {
     if let Some(value) = value {
         document.append(name, value.into());
@@ -61,16 +62,18 @@ pub fn put(document: &mut RawDocumentBuf, name: &CStr, value: Option<impl Into<R
 /// The type that Node would write, or a Decimal128 where a double would round.
 pub fn number(value: impl ToString) -> RawBson {
     let digits = value.to_string();
-    let as_double = || {
-        digits
-            .parse::<f64>()
-            .ok()
-            .filter(|double| double.to_string() == digits)
-    };
-    (digits.parse().ok().map(RawBson::Int32))
-        .or_else(|| as_double().map(RawBson::Double))
-        .or_else(|| digits.parse::<Decimal128>().ok().map(RawBson::Decimal128))
-        .unwrap_or(RawBson::String(digits))
+
+    if let Ok(integer) = digits.parse() {
+        RawBson::Int32(integer)
+    } else if let Ok(double) = digits.parse::<f64>()
+        && double.to_string() == digits
+    {
+        RawBson::Double(double)
+    } else if let Ok(decimal) = digits.parse::<Decimal128>() {
+        RawBson::Decimal128(decimal)
+    } else {
+        RawBson::String(digits)
+    }
 }
 
 /// One of this service's own nested records.

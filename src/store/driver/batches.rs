@@ -30,8 +30,10 @@ pub fn batches<
     mut options: FindOptions,
     parse: Parse,
 ) -> impl Stream<Item = Result<Vec<T>, StoreError>> + use<T, Parse> {
-    let ((sender, mut receiver), runner) = (mpsc::channel(1), runner.clone());
+    let (sender, mut receiver) = mpsc::channel(1);
+    let runner = runner.clone();
     options.batch_size = Some(BATCH_SIZE);
+
     let task = tokio::spawn(async move {
         let read_all = async {
             // This `db` keeps the cursor's client open, even once another has replaced it.
@@ -40,18 +42,23 @@ pub fn batches<
                 .bounded(db.collection(collection).find(filter).with_options(options))
                 .await?;
             drop(connection);
+
             loop {
-                let (mut batch, mut budget) = (Vec::new(), PageBudget::of(BATCH_SIZE as usize));
+                let mut batch = Vec::new();
+                let mut budget = PageBudget::of(BATCH_SIZE as usize);
                 let fill = async {
                     while budget.has_room() && cursor.advance().await? {
                         budget.spend(cursor.current().as_bytes().len());
                         batch.push(parse(cursor.current())?);
                     }
-                    Ok::<_, DbError>(budget.has_room())
+                    Ok::<_, DbError>(())
                 };
+
                 let (db, connection) = runner.connect(batch_deadline()).await;
-                let is_last = db.bounded(fill).await?;
+                db.bounded(fill).await?;
                 drop(connection);
+
+                let is_last = budget.has_room();
                 if sender.send(Ok(batch)).await.is_err() || is_last {
                     return Ok::<_, DbError>(());
                 }
@@ -61,7 +68,9 @@ pub fn batches<
             sender.send(Err(error.into())).await.ok();
         }
     });
-    // A close would take the escrows that it never saw for deleted, so a panic must not look like the end.
+
+    // A panic must not look like the end of the stream: closing a period would take the escrows
+    // that it never saw for deleted.
     let panic = stream::once(task)
         .filter_map(async |end| Some(Err(StoreError::Unavailable(end.err()?.to_string()))));
     stream::poll_fn(move |context| receiver.poll_recv(context)).chain(panic)
@@ -89,9 +98,7 @@ impl PageBudget {
 
     /// Counts one document.
     pub fn spend(&mut self, bytes: usize) {
-        (self.documents, self.bytes) = (
-            self.documents.saturating_sub(1),
-            self.bytes.saturating_sub(bytes),
-        );
+        self.documents = self.documents.saturating_sub(1);
+        self.bytes = self.bytes.saturating_sub(bytes);
     }
 }

@@ -20,9 +20,10 @@ use crate::domain::Id;
 const IMMUTABLE_FIELD: i32 = 66;
 const DUPLICATE_KEY: i32 = 11000;
 const DOCUMENT_VALIDATION_FAILURE: i32 = 121;
-/// What a shard answers when its transaction lost a race or its routing was out of date: WriteConflict,
-/// LockTimeout, SnapshotUnavailable, NoSuchTransaction, StaleConfig, StaleDbVersion and
-/// ShardCannotRefreshDueToLocksHeld. `mongos` can report them as a write's error, with no label.
+/// What a shard answers when its transaction lost a race or its routing was out of date:
+/// WriteConflict, LockTimeout, SnapshotUnavailable, NoSuchTransaction, StaleConfig, StaleDbVersion
+/// and ShardCannotRefreshDueToLocksHeld. `mongos` can report them as a write's error, with no
+/// label.
 const WORTH_RETRYING: [i32; 7] = [112, 24, 246, 251, 13388, 249, 343];
 
 /// BSONObjectTooLarge, and the two codes of an update whose result would be.
@@ -40,7 +41,8 @@ pub enum Durability<'a> {
     Durable,
     /// As `Durable`, for a batch that other members may take several seconds to copy.
     DurableBatch,
-    /// At once. Only for what may be lost: a server that restarts may forget it, between any two steps.
+    /// At once. Only for what may be lost: a server that restarts may forget it, between any two
+    /// steps.
     Buffered,
 }
 
@@ -78,25 +80,32 @@ pub async fn send_each(
     for (mut command, positions) in commands(collection, writes) {
         command.append(cstr!("ordered"), false);
         let reply = reply_to(db, &mut Durability::Durable, command).await;
-        let outcome = reply
-            .as_ref()
-            .map_err(Clone::clone)
-            .and_then(|reply| check_confirmed(reply));
-        let failures: HashMap<usize, DbError> = (reply
-            .iter()
-            .flat_map(|reply| write_errors(reply)))
-        .filter_map(|error| Some((count(error, "index").ok()?, classify(collection, error))))
-        .collect();
+
+        let confirmed = match &reply {
+            Ok(reply) => check_confirmed(reply),
+            Err(error) => Err(error.clone()),
+        };
+        let mut failures = HashMap::new();
+        if let Ok(reply) = &reply {
+            for error in write_errors(reply) {
+                if let Ok(index) = count(error, "index") {
+                    failures.insert(index, classify(collection, error));
+                }
+            }
+        }
+
         for (index, position) in positions.into_iter().enumerate() {
-            results[position] = failures
-                .get(&index)
-                .map_or_else(|| outcome.clone(), |error| Err(error.clone()));
+            results[position] = match failures.remove(&index) {
+                Some(error) => Err(error),
+                None => confirmed.clone(),
+            };
         }
     }
     results
 }
 
-/// The fewest commands that hold the writes, updates first. Each comes with the positions of its writes.
+/// The fewest commands that hold the writes, updates first. Each comes with the positions of its
+/// writes.
 fn commands(collection: &str, writes: Vec<Write>) -> Vec<(RawDocumentBuf, Vec<usize>)> {
     let mut updates = Vec::new();
     let mut inserts = Vec::new();
@@ -115,16 +124,12 @@ fn commands(collection: &str, writes: Vec<Write>) -> Vec<(RawDocumentBuf, Vec<us
     }
 
     let updates = updates.into_iter().map(|batch| {
-        (
-            rawdoc! { "update": collection, "updates": batch.statements },
-            batch.positions,
-        )
+        let command = rawdoc! { "update": collection, "updates": batch.statements };
+        (command, batch.positions)
     });
     let inserts = inserts.into_iter().map(|batch| {
-        (
-            rawdoc! { "insert": collection, "documents": batch.statements },
-            batch.positions,
-        )
+        let command = rawdoc! { "insert": collection, "documents": batch.statements };
+        (command, batch.positions)
     });
     updates.chain(inserts).collect()
 }
@@ -183,6 +188,7 @@ pub async fn send_all<const N: usize>(
     if db.bulk_write.is_available() && (1..=MAX_BATCH_BYTES).contains(&bytes) {
         return bulk_write(db, session, lists).await;
     }
+
     let mut written = 0;
     for (collection, writes) in lists {
         written += send(db, Durability::Transaction(session), collection, writes).await?;
@@ -201,9 +207,7 @@ fn write_errors(reply: &RawDocument) -> impl Iterator<Item = &RawDocument> {
 
 fn check_confirmed(reply: &RawDocument) -> Result<(), DbError> {
     match reply.get_document("writeConcernError") {
-        Ok(error) => Err(DbError::Unconfirmed(
-            error.get_str("errmsg").unwrap_or_default().to_owned(),
-        )),
+        Ok(error) => Err(DbError::Unconfirmed(message(error))),
         Err(_) => Ok(()),
     }
 }
@@ -219,14 +223,8 @@ async fn reply_to(
 
     let concern = match durability {
         Durability::Transaction(session) => {
-            return db
-                .bounded(
-                    db.handle
-                        .run_raw_command(command)
-                        .session(&mut **session)
-                        .as_raw(),
-                )
-                .await;
+            let call = db.handle.run_raw_command(command).session(&mut **session);
+            return db.bounded(call.as_raw()).await;
         }
         Durability::Durable => bson::serialize_to_raw_document_buf(&db.topology.durable())?,
         Durability::DurableBatch => {
@@ -246,8 +244,10 @@ async fn bulk_write<const N: usize>(
     session: &mut ClientSession,
     lists: [(&str, Vec<Write>); N],
 ) -> Result<usize, DbError> {
-    let (mut namespaces, mut operations, mut targets) =
-        (RawArrayBuf::new(), RawArrayBuf::new(), Vec::new());
+    let mut namespaces = RawArrayBuf::new();
+    let mut operations = RawArrayBuf::new();
+    // The collection of each operation.
+    let mut targets = Vec::new();
     for (number, (collection, writes)) in (0..).zip(lists) {
         namespaces.push(rawdoc! { "ns": format!("{}.{collection}", db.handle.name()) });
         for write in writes {
@@ -265,13 +265,12 @@ async fn bulk_write<const N: usize>(
             });
         }
     }
+
     let command =
         rawdoc! { "bulkWrite": 1, "ops": operations, "nsInfo": namespaces, "errorsOnly": true };
     let admin = db.handle.client().database("admin");
-    let reply = match db
-        .bounded(admin.run_raw_command(command).session(session).as_raw())
-        .await
-    {
+    let call = admin.run_raw_command(command).session(session).as_raw();
+    let reply = match db.bounded(call).await {
         // A proxy may refuse the command, with any code, and so does version 8 midway through an
         // upgrade. If the cause lies elsewhere, the plain commands will report it.
         Err(DbError::Driver(error))
@@ -282,15 +281,11 @@ async fn bulk_write<const N: usize>(
         }
         reply => reply?,
     };
-    if let Ok(error) = reply
-        .get_document("cursor")?
-        .get_array("firstBatch")?
-        .get_document(0)
-    {
-        return Err(classify(
-            targets.get(count(error, "idx")?).unwrap_or(&""),
-            error,
-        ));
+
+    let errors = reply.get_document("cursor")?.get_array("firstBatch")?;
+    if let Ok(error) = errors.get_document(0) {
+        let collection = targets.get(count(error, "idx")?).unwrap_or(&"");
+        return Err(classify(collection, error));
     }
     Ok(count(&reply, "nInserted")? + count(&reply, "nUpserted")? + count(&reply, "nMatched")?)
 }
@@ -312,35 +307,47 @@ fn count(reply: &RawDocument, field: &str) -> Result<usize, DbError> {
 }
 
 fn classify(collection: &str, error: &RawDocument) -> DbError {
-    let message = error.get_str("errmsg").unwrap_or_default();
-    let document = error
-        .get_document("errInfo")
-        .and_then(|it| it.get_object_id("failingDocumentId"))
-        .ok()
-        .map(Id);
-    let rejected = || DbError::Rejected {
-        cause: message.to_owned(),
-        document,
-    };
     match error.get_i32("code").unwrap_or_default() {
-        DUPLICATE_KEY => {}
-        DOCUMENT_VALIDATION_FAILURE => return rejected(),
-        IMMUTABLE_FIELD => return DbError::Changed,
-        code if TOO_LARGE.contains(&code) => return DbError::TooLarge,
-        code if WORTH_RETRYING.contains(&code) => return DbError::Changed,
-        _ => return DbError::WriteFailed(message.to_owned()),
+        DUPLICATE_KEY => classify_duplicate(collection, error),
+        DOCUMENT_VALIDATION_FAILURE => rejection(error),
+        IMMUTABLE_FIELD => DbError::Changed,
+        code if TOO_LARGE.contains(&code) => DbError::TooLarge,
+        code if WORTH_RETRYING.contains(&code) => DbError::Changed,
+        _ => DbError::WriteFailed(message(error)),
     }
-    let field = error
+}
+
+/// What a duplicate key means depends on the index that refused it.
+fn classify_duplicate(collection: &str, error: &RawDocument) -> DbError {
+    if collection == AUDIT {
+        return DbError::DuplicateKey;
+    }
+
+    let first_key = error
         .get_document("keyPattern")
         .ok()
         .and_then(|keys| keys.iter().next()?.ok());
-    match field.map_or("", |(name, _)| name.as_str()) {
-        _ if collection == AUDIT => DbError::DuplicateKey,
+    match first_key.map_or("", |(name, _)| name.as_str()) {
         // Another escrow has just listed this hash. Deciding again tells whether that is reuse.
         field if HASH_PATHS.contains(&field) => DbError::Changed,
         "contractId" => DbError::DuplicateContract,
-        // Someone else has just created this document, funded this delivery, given out this number or taken this place.
+        // Someone else has just created this document, funded this delivery, given out this number
+        // or taken this place.
         "_id" | "delivery" | "number" | "caller.userId" => DbError::AlreadyExists,
-        _ => rejected(),
+        _ => rejection(error),
     }
+}
+
+fn rejection(error: &RawDocument) -> DbError {
+    let document = error
+        .get_document("errInfo")
+        .and_then(|info| info.get_object_id("failingDocumentId"));
+    DbError::Rejected {
+        cause: message(error),
+        document: document.ok().map(Id),
+    }
+}
+
+fn message(error: &RawDocument) -> String {
+    error.get_str("errmsg").unwrap_or_default().to_owned()
 }

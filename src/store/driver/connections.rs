@@ -37,11 +37,11 @@ impl Connections {
     }
 
     pub fn pool_size(&self) -> usize {
-        // To the driver, zero means no limit.
-        self.options
-            .max_pool_size
-            .filter(|size| *size > 0)
-            .unwrap_or(POOL_SIZE) as usize
+        match self.options.max_pool_size {
+            // To the driver, zero means no limit.
+            None | Some(0) => POOL_SIZE as usize,
+            Some(size) => size as usize,
+        }
     }
 
     pub fn has_timed_out(&self) -> bool {
@@ -63,7 +63,7 @@ impl Drop for Connections {
     }
 }
 
-/// From when `bulkWrite` may be used. It never may before MongoDB 8.
+/// The time from which `bulkWrite` may be used. There is none on a server older than MongoDB 8.
 pub struct BulkWrite(watch::Sender<Option<Instant>>);
 
 impl BulkWrite {

@@ -8,7 +8,8 @@ use mongodb::{
     error::ErrorKind,
     event::{EventHandler, cmap::CmapEvent},
     options::{
-        DatabaseOptions, DriverInfo, FindOptions, ReadConcern, ReadPreference, WriteConcern,
+        ClientOptions, DatabaseOptions, DriverInfo, FindOptions, ReadConcern, ReadPreference,
+        WriteConcern,
     },
 };
 use serde::{Serialize, de::DeserializeOwned};
@@ -54,15 +55,17 @@ pub enum Topology {
 }
 
 impl Topology {
-    /// The write concern that is answered only once the write is on disk, on a majority of the members.
+    /// The write concern that is answered only once the write is on disk, on a majority of the
+    /// members.
     pub fn durable(self) -> WriteConcern {
         let mut concern = match self {
-            // Asked for a majority, a server leaves the wait for its journal to replication. This one
-            // has none, so it would answer at once and could lose the write in a crash.
+            // Asked for a majority, a server leaves the wait for its journal to replication. This
+            // one has none, so it would answer at once and could lose the write in a crash.
             Self::Standalone => WriteConcern::nodes(1),
             Self::ReplicaSet | Self::Sharded => WriteConcern::majority(),
         };
-        (concern.journal, concern.w_timeout) = (Some(true), Some(MAJORITY_TIMEOUT));
+        concern.journal = Some(true);
+        concern.w_timeout = Some(MAJORITY_TIMEOUT);
         concern
     }
 }
@@ -88,50 +91,34 @@ impl Database {
             .map(ToString::to_string)
             .collect::<Vec<_>>()
             .join(", ");
-        options
-            .server_selection_timeout
-            .get_or_insert(SERVER_SELECTION_TIMEOUT);
-        options.connect_timeout.get_or_insert(CONNECT_TIMEOUT);
-        options.heartbeat_freq.get_or_insert(HEARTBEAT);
-        options.max_pool_size.get_or_insert(POOL_SIZE);
-        options
-            .app_name
-            .get_or_insert_with(|| CLIENT_NAME.to_owned());
-        options.driver_info = Some(DriverInfo::builder().name(CLIENT_NAME).build());
-        // The promises rest on these and on the write concern, so the URI cannot weaken them.
-        options.selection_criteria = Some(ReadPreference::Primary.into());
-        options.read_concern = Some(ReadConcern::majority());
-        options.cmap_event_handler =
-            Some(EventHandler::callback(move |event| count(&metrics, &event)));
+        configure(&mut options, metrics);
 
-        let connections = Arc::new(Connections::open(options).map_err(
-            |error| match *error.kind {
-                ErrorKind::Io(_) | ErrorKind::InvalidTlsConfig { .. } => {
-                    ConnectError::TlsFile(error.kind.to_string())
-                }
-                _ => error.into(),
-            },
-        )?);
+        let connections = Connections::open(options).map_err(|error| match *error.kind {
+            ErrorKind::Io(_) | ErrorKind::InvalidTlsConfig { .. } => {
+                ConnectError::TlsFile(error.kind.to_string())
+            }
+            _ => error.into(),
+        })?;
+        let connections = Arc::new(connections);
         let handle = connections
             .client
             .default_database()
             .ok_or(ConnectError::NoDatabase)?;
-        let hello =
-            handle
-                .run_command(doc! { "hello": 1 })
-                .await
-                .map_err(|error| match *error.kind {
-                    ErrorKind::Authentication { .. } => ConnectError::Login,
-                    kind => ConnectError::Unreachable {
-                        hosts,
-                        cause: first_cause(&kind.to_string()),
-                    },
-                })?;
+
+        let hello = handle.run_command(doc! { "hello": 1 }).await;
+        let hello = hello.map_err(|error| match *error.kind {
+            ErrorKind::Authentication { .. } => ConnectError::Login,
+            kind => ConnectError::Unreachable {
+                hosts,
+                cause: first_cause(&kind.to_string()),
+            },
+        })?;
         let topology = match hello.get_str("msg") {
             Ok("isdbgrid") => Topology::Sharded,
             _ if hello.contains_key("setName") => Topology::ReplicaSet,
             _ => Topology::Standalone,
         };
+
         let durable = DatabaseOptions::builder()
             .write_concern(topology.durable())
             .build();
@@ -267,12 +254,12 @@ impl Database {
         mut options: FindOptions,
         count: usize,
     ) -> Result<(Vec<RawDocumentBuf>, bool), DbError> {
-        (options.batch_size, options.limit) = (Some(DOCUMENTS_PER_REPLY), Some(count as i64));
-        let (collection, mut budget, mut found) = (
-            self.collection(collection),
-            PageBudget::of(count),
-            Vec::new(),
-        );
+        options.batch_size = Some(DOCUMENTS_PER_REPLY);
+        options.limit = Some(count as i64);
+        let collection = self.collection(collection);
+
+        let mut budget = PageBudget::of(count);
+        let mut found = Vec::new();
         self.bounded(async {
             let mut cursor = collection.find(filter).with_options(options).await?;
             while budget.has_room() && cursor.advance().await? {
@@ -329,6 +316,27 @@ impl Database {
         })
         .await
     }
+}
+
+/// Fills in what the URI left open, and overrides what it may not choose.
+fn configure(options: &mut ClientOptions, metrics: Arc<Metrics>) {
+    options
+        .server_selection_timeout
+        .get_or_insert(SERVER_SELECTION_TIMEOUT);
+    options.connect_timeout.get_or_insert(CONNECT_TIMEOUT);
+    options.heartbeat_freq.get_or_insert(HEARTBEAT);
+    options.max_pool_size.get_or_insert(POOL_SIZE);
+    options
+        .app_name
+        .get_or_insert_with(|| CLIENT_NAME.to_owned());
+
+    // The promises rest on these and on the write concern, so the URI cannot weaken them.
+    options.selection_criteria = Some(ReadPreference::Primary.into());
+    options.read_concern = Some(ReadConcern::majority());
+
+    options.driver_info = Some(DriverInfo::builder().name(CLIENT_NAME).build());
+    let count_connections = move |event| count(&metrics, &event);
+    options.cmap_event_handler = Some(EventHandler::callback(count_connections));
 }
 
 async fn visit_all<T>(

@@ -15,13 +15,14 @@ pub enum ConnectError {
     )]
     BadUri,
     #[error(
-        "MONGODB_URI has an option to correct or remove: the driver does not take {0:?} as it is given"
+        "MONGODB_URI has an option to correct or remove: \
+         the driver does not take {0:?} as it is given"
     )]
     BadOption(String),
     #[error(
-        "MONGODB_URI must name the database. Given this URI, the Node backend uses the one called test, so \
-         put /test before any ?. That also moves the login to that database: unless the URI is \
-         mongodb+srv:// or already sets authSource, add authSource=admin"
+        "MONGODB_URI must name the database. Given this URI, the Node backend uses the one called \
+         test, so put /test before any ?. That also moves the login to that database: unless the \
+         URI is mongodb+srv:// or already sets authSource, add authSource=admin"
     )]
     NoDatabase,
     #[error(
@@ -33,7 +34,10 @@ pub enum ConnectError {
     TlsFile(String),
     #[error("MongoDB did not accept the user name or password in MONGODB_URI")]
     Login,
-    #[error("MongoDB refused a step of start-up; the user in MONGODB_URI needs the readWrite role: {}", .0.kind)]
+    #[error(
+        "MongoDB refused a step of start-up; the user in MONGODB_URI needs the readWrite role: {}",
+        .0.kind
+    )]
     Refused(#[from] mongodb::error::Error),
 }
 
@@ -114,7 +118,10 @@ impl DbError {
 
     /// No server could be selected, and the driver has already waited for one.
     pub fn is_outage(&self) -> bool {
-        matches!(self, Self::Driver(error) if matches!(*error.kind, ErrorKind::ServerSelection { .. }))
+        match self {
+            Self::Driver(error) => matches!(*error.kind, ErrorKind::ServerSelection { .. }),
+            _ => false,
+        }
     }
 
     /// Another transaction holds a document, or has changed it.

@@ -1,8 +1,9 @@
-//! A queue of jobs that each wait for a reply, served in batches: whatever is waiting goes together, and a lone item goes at once.
+//! A queue of jobs that each wait for a reply, served in batches: whatever is waiting goes
+//! together, and a lone item goes at once.
 //!
-//! One batch at a time holds the permit, and the next one grows meanwhile. It starts without the permit
-//! once it is large enough, compared with the work that is already under way. So a few batches overlap
-//! when MongoDB is far away, and they stay large when it is busy.
+//! One batch at a time holds the permit, and the next one grows meanwhile. It starts without the
+//! permit once it is large enough, compared with the work that is already under way. So a few
+//! batches overlap when MongoDB is far away, and they stay large when it is busy.
 
 use std::{
     future::pending,
@@ -28,7 +29,8 @@ pub const MAX_WAITING: usize = 8192;
 const FULL_BATCH: usize = 128;
 /// A batch is large enough when the items at work are at most this many times its own.
 const OVERLAP: usize = 3;
-/// With more items at work than this, fixed costs matter more than waiting, so a batch must match their number.
+/// With more items at work than this, fixed costs matter more than waiting, so a batch must match
+/// their number.
 const BUSY: usize = 64;
 /// A batch that takes longer is waiting for something, and gives up the permit.
 const STALL: Duration = Duration::from_millis(100);
@@ -55,8 +57,9 @@ pub fn last_deadline<Request, Reply>(jobs: &[Job<Request, Reply>]) -> Instant {
 }
 
 pub fn fail_all<Request, Reply>(jobs: Vec<Job<Request, Reply>>, error: DbError) {
-    jobs.into_iter()
-        .for_each(|job| job.reply(Err(error.clone())));
+    for job in jobs {
+        job.reply(Err(error.clone()));
+    }
 }
 
 pub struct Queue<Request, Reply>(mpsc::Sender<Job<Request, Reply>>);
@@ -90,13 +93,13 @@ impl<Request: Send + 'static, Reply: Send + 'static> Queue<Request, Reply> {
     /// The reply may take until the last deadline in the job's batch.
     pub async fn ask(&self, request: Request, deadline: Instant) -> Result<Reply, DbError> {
         let (sender, reply) = oneshot::channel();
-        self.0
-            .try_send(Job {
-                request,
-                deadline,
-                sender,
-            })
-            .map_err(|_| DbError::BACKLOG)?;
+        let job = Job {
+            request,
+            deadline,
+            sender,
+        };
+        self.0.try_send(job).map_err(|_| DbError::BACKLOG)?;
+
         reply.await.unwrap_or(Err(DbError::Timeout))
     }
 }
@@ -134,19 +137,22 @@ where
     Task: Future<Output = ()> + Send + 'static,
 {
     async fn round(&mut self) -> Round {
-        // An idle round ends too, which shows that the worker lives.
+        // End the round even when idle, to show that the worker is alive.
         let Ok(first) = timeout(IDLE_ROUND, self.queue.recv()).await else {
             return Ok(Duration::ZERO);
         };
         let Some(first) = first else {
             return pending().await;
         };
+
         let mut batch = vec![first];
         let mut acquire = pin!(Arc::clone(&self.one_at_a_time).acquire_owned());
         let permit = loop {
             let room = FULL_BATCH - batch.len();
             let at_work = self.at_work.load(Ordering::Relaxed);
-            let is_large_enough = batch.len() * if at_work > BUSY { 1 } else { OVERLAP } >= at_work;
+            let overlap = if at_work > BUSY { 1 } else { OVERLAP };
+            let is_large_enough = batch.len() * overlap >= at_work;
+
             tokio::select! {
                 biased;
                 added = self.queue.recv_many(&mut batch, room) => if added == 0 { break None },
@@ -154,7 +160,9 @@ where
                 () = async {}, if is_large_enough => break None,
             }
         };
-        let (size, at_work) = (batch.len(), Arc::clone(&self.at_work));
+
+        let size = batch.len();
+        let at_work = Arc::clone(&self.at_work);
         at_work.fetch_add(size, Ordering::Relaxed);
         let task = (self.task)(batch, BatchPermit(permit));
         tokio::spawn(async move {

@@ -43,16 +43,15 @@ impl Worker for Reconnecting {
         if !current.connections.has_timed_out() {
             return Ok(CHECK_INTERVAL);
         }
-        let fresh = Arc::new(current.connections.reopen()?);
-        let fresh = current.on(fresh);
+
+        let connections = Arc::new(current.connections.reopen()?);
+        let fresh = current.on(connections);
         // If this gets no answer either, the server itself is away, and the probes say so.
-        if fresh
-            .bounded(fresh.handle.run_command(doc! { "ping": 1 }))
-            .await
-            .is_err()
-        {
+        let ping = fresh.handle.run_command(doc! { "ping": 1 });
+        if fresh.bounded(ping).await.is_err() {
             return Ok(MIN_CLIENT_LIFETIME);
         }
+
         self.0.send_replace(fresh);
         info!("Opened new connections to MongoDB, because a call timed out");
         Ok(MIN_CLIENT_LIFETIME)

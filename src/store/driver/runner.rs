@@ -26,20 +26,19 @@ pub struct Runner {
     pub client: Reconnecting,
     pub traffic: Traffic,
     permits: Arc<Semaphore>,
-    /// Three quarters of the pool. The rest is kept for the writer and the reaper, which do not come through here.
+    /// Three quarters of the pool. The rest is kept for the writer and the reaper, which do not
+    /// come through here.
     connections: Arc<Semaphore>,
 }
 
 impl Runner {
     pub fn new(client: Reconnecting) -> Self {
         let pool_size = client.background().connections.pool_size();
-        let [permits, connections] =
-            [MAX_WAITING, pool_size - pool_size / 4].map(|count| Arc::new(Semaphore::new(count)));
         Self {
             client,
             traffic: Traffic::default(),
-            permits,
-            connections,
+            permits: Arc::new(Semaphore::new(MAX_WAITING)),
+            connections: Arc::new(Semaphore::new(pool_size - pool_size / 4)),
         }
     }
 
@@ -49,7 +48,8 @@ impl Runner {
             .map_err(|_| DbError::BACKLOG)
     }
 
-    /// Waits for a share of the pool, which lasts while the second value does. Past the deadline, every call fails.
+    /// Waits for a share of the pool, which lasts while the second value does. Past the deadline,
+    /// every call fails.
     pub async fn connect(&self, deadline: Instant) -> (Database, impl Send + use<>) {
         let share = timeout_at(deadline, Arc::clone(&self.connections).acquire_owned()).await;
         (self.client.until(deadline), share)
@@ -64,14 +64,25 @@ impl Runner {
         T: Send + 'static,
         F: Future<Output = Result<T, DbError>> + Send + 'static,
     {
-        let (permit, (db, connection)) = (self.permit()?, self.connect(deadline).await);
+        let permit = self.permit()?;
+        let (db, connection) = self.connect(deadline).await;
+
+        // The task holds both until the work ends, even if the caller is gone by then.
         let work = Box::pin(work(db));
-        match tokio::spawn(async move { (work.await, permit, connection).0 }).await {
+        let task = tokio::spawn(async move {
+            let result = work.await;
+            drop(permit);
+            drop(connection);
+            result
+        });
+
+        match task.await {
             Ok(Ok(value)) => Ok(value),
             Ok(Err(
                 error @ (DbError::Refused(_) | DbError::Rejected { .. } | DbError::TooLarge),
             )) => Err(error.into()),
-            // No plan is committed here. A caller whose write matters if it landed uses `after_a_write`.
+            // No plan is committed here. A caller whose write matters if it landed uses
+            // `after_a_write`.
             Ok(Err(error)) => {
                 self.traffic.note_failure();
                 Err(StoreError::Unavailable(error.to_string()))
@@ -86,7 +97,8 @@ impl Runner {
         id: String,
         deadline: Instant,
     ) -> Result<Option<T>, StoreError> {
-        let (filter, options) = (doc! { "_id": id }, FindOptions::default());
+        let filter = doc! { "_id": id };
+        let options = FindOptions::default();
         self.run(deadline, |db| async move {
             Ok(db.find_all(collection, filter, options).await?.pop())
         })

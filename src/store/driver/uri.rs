@@ -9,12 +9,30 @@ use super::error::ConnectError;
 
 /// Options that say nothing about where to connect or how to log in. This service sets its own read
 /// preference, concerns and deadlines, and the rest only tune Node's driver.
-#[rustfmt::skip]
 const IGNORED_OPTIONS: [&str; 24] = [
-    "w", "journal", "j", "fsync", "wtimeout", "wtimeoutms", "readconcernlevel", "readpreference",
-    "readpreferencetags", "maxstalenessseconds", "sockettimeoutms", "waitqueuetimeoutms", "timeoutms",
-    "minheartbeatfrequencyms", "family", "autoselectfamily", "autoselectfamilyattempttimeout", "keepalive",
-    "keepaliveinitialdelay", "nodelay", "monitorcommands", "ignoreundefined", "usenewurlparser",
+    "w",
+    "journal",
+    "j",
+    "fsync",
+    "wtimeout",
+    "wtimeoutms",
+    "readconcernlevel",
+    "readpreference",
+    "readpreferencetags",
+    "maxstalenessseconds",
+    "sockettimeoutms",
+    "waitqueuetimeoutms",
+    "timeoutms",
+    "minheartbeatfrequencyms",
+    "family",
+    "autoselectfamily",
+    "autoselectfamilyattempttimeout",
+    "keepalive",
+    "keepaliveinitialdelay",
+    "nodelay",
+    "monitorcommands",
+    "ignoreundefined",
+    "usenewurlparser",
     "useunifiedtopology",
 ];
 /// Compression is negotiated, so any other that the URI offers can be left out.
@@ -25,8 +43,10 @@ pub async fn client_options(uri: &str) -> Result<ClientOptions, ConnectError> {
     let options: Vec<String> = query.split('&').filter_map(translate).collect();
     let parse =
         |options: &[String]| ConnectionString::parse(format!("{address}?{}", options.join("&")));
+
     let parsed = parse(&options).map_err(|_| {
-        // The driver's message may quote the password, so the culprit is found by leaving options out.
+        // The driver's message may quote the password, so the culprit is found by leaving options
+        // out.
         let usable = (0..options.len())
             .rev()
             .find(|count| parse(&options[..*count]).is_ok());
@@ -38,6 +58,7 @@ pub async fn client_options(uri: &str) -> Result<ClientOptions, ConnectError> {
             _ => ConnectError::BadUri,
         }
     })?;
+
     ClientOptions::parse(parsed)
         .await
         .map_err(|error| match *error.kind {
@@ -63,9 +84,12 @@ fn translate(option: &str) -> Option<String> {
         "compressors" => {
             let usable: Vec<&str> = COMPRESSORS
                 .into_iter()
-                .filter(|it| value.contains(it))
+                .filter(|compressor| value.contains(compressor))
                 .collect();
-            (!usable.is_empty()).then(|| format!("{name}={}", usable.join(",")))
+            if usable.is_empty() {
+                return None;
+            }
+            Some(format!("{name}={}", usable.join(",")))
         }
         _ => Some(option.to_owned()),
     }

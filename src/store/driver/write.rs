@@ -17,7 +17,8 @@ pub enum UpdateMode {
     One,
     /// Inserts the document if the filter finds none.
     Upsert,
-    /// The same, for a filter with more than `_id`, which the planner might look up in another index.
+    /// The same, for a filter with more than `_id`, which the planner might look up in another
+    /// index.
     UpsertById,
     /// Every match, found through `_id`: left to itself, the planner may scan an index on a state.
     ManyById,
@@ -52,9 +53,9 @@ impl Write {
         Self::update(UpdateMode::Upsert, rawdoc! { "_id": id }, change)
     }
 
-    /// An update of one document that fails if it matches nothing. The reply to several updates counts the
-    /// matches but names only the failures. So this is an upsert whose insert MongoDB must refuse, because it
-    /// would change the `_id` that the filter gives.
+    /// An update of one document that fails if it matches nothing. The reply to several updates
+    /// counts the matches but names only the failures. So this is an upsert whose insert MongoDB
+    /// must refuse, because it would change the `_id` that the filter gives.
     pub fn or_fail(filter: RawDocumentBuf, mut change: RawDocumentBuf) -> Self {
         change.append(cstr!("$setOnInsert"), rawdoc! { "_id": "never" });
         Self::update(UpdateMode::UpsertById, filter, change)

@@ -1,10 +1,11 @@
 //! Lists of escrows, in both layouts.
 //!
-//! A list is newest first: by `createdAt` and then `_id`, with the escrows that have no `createdAt` last.
-//! Every index that it uses ends in those two fields.
+//! A list is newest first: by `createdAt` and then `_id`, with the escrows that have no `createdAt`
+//! last. Every index that it uses ends in those two fields.
 //!
-//! No index leads from a person to their escrows in that order. For someone with few deliveries, all their
-//! escrows are read and sorted. For someone with many, the list is walked and the others' escrows are left out.
+//! No index leads from a person to their escrows in that order. For someone with few deliveries,
+//! all their escrows are read and sorted. For someone with many, the list is walked and the others'
+//! escrows are left out.
 
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
@@ -29,7 +30,8 @@ const MAX_QUERIES_PER_PAGE: usize = 10;
 const MAX_PER_QUERY: usize = 2000;
 const FEW_DELIVERIES: RangeInclusive<u64> = 200..=20_000;
 const MAX_MISDATED: i64 = 10_000;
-/// The most that a correction's reason adds to a reply. It is kept in the audit trail, so no document's size shows it.
+/// The most that a correction's reason adds to a reply. It is kept in the audit trail, so no
+/// document's size shows it.
 const REASON_BYTES: usize = 8000;
 
 /// A condition that holds if any of these does.
@@ -47,7 +49,11 @@ async fn conditions(
     if let Some(Asset { code, .. }) = &filter.asset {
         let (first, second) =
             tokio::join!(stored_values(db, "asset"), stored_values(db, "assetCode"));
-        let is_spelling = |value: &Bson| value.as_str().is_some_and(|it| is_same_code(it, code));
+        let is_spelling = |value: &Bson| {
+            value
+                .as_str()
+                .is_some_and(|stored| is_same_code(stored, code))
+        };
         let spellings = |values: Vec<Bson>| Vec::from_iter(values.into_iter().filter(is_spelling));
         all.push(vec![
             doc! { "asset": { "$in": spellings(first?) } },
@@ -57,24 +63,15 @@ async fn conditions(
     if filter.is_overdue == Some(true) {
         all.push(vec![layout::may_be_overdue(now)]);
     }
-    all.extend(
-        filter
-            .contract_id
-            .iter()
-            .map(|contract| vec![doc! { "contractId": contract }]),
-    );
-    all.extend(
-        filter
-            .ids
-            .iter()
-            .map(|ids| vec![records::by_id(ids.clone())]),
-    );
-    all.extend(
-        filter
-            .hash
-            .iter()
-            .map(|hash| vec![layout::listing_any(&hash.spellings())]),
-    );
+    if let Some(contract) = &filter.contract_id {
+        all.push(vec![doc! { "contractId": contract }]);
+    }
+    if let Some(ids) = &filter.ids {
+        all.push(vec![records::by_id(ids.clone())]);
+    }
+    if let Some(hash) = &filter.hash {
+        all.push(vec![layout::listing_any(&hash.spellings())]);
+    }
     Ok(all)
 }
 
@@ -104,8 +101,9 @@ fn created_at(document: &RawDocument) -> Option<Timestamp> {
     document.get_datetime("createdAt").ok().map(Timestamp)
 }
 
-/// The newest escrows that match any of the queries, and whether there may be more. They are merged here, because
-/// MongoDB plans each branch of an `$or` without regard to the order, and may then read and sort every escrow.
+/// The newest escrows that match any of the queries, and whether there may be more. They are merged
+/// here, because MongoDB plans each branch of an `$or` without regard to the order, and may then
+/// read and sort every escrow.
 async fn newest(
     db: &Database,
     queries: Vec<Document>,
@@ -113,17 +111,29 @@ async fn newest(
     is_by_id: bool,
 ) -> Result<(Vec<RawDocumentBuf>, bool), DbError> {
     // The last part tells apart escrows whose `_id` is not an ObjectId.
-    let place = |it: &RawDocumentBuf| (created_at(it), id_of(it), shown_id(it));
-    let (mut found, mut known_down_to) = (BTreeMap::new(), None);
+    let place =
+        |document: &RawDocumentBuf| (created_at(document), id_of(document), shown_id(document));
+
+    let mut found = BTreeMap::new();
+    // Below the last match of a query that filled its page, the merged list may have gaps.
+    let mut known_down_to = None;
     for query in queries {
-        let options = FindOptions::builder()
+        let mut options = FindOptions::builder()
             .sort(doc! { "createdAt": -1, "_id": -1 })
-            .hint(is_by_id.then(|| Hint::Name("_id_".to_owned())))
             .build();
+        if is_by_id {
+            options.hint = Some(Hint::Name("_id_".to_owned()));
+        }
+
         let (documents, is_full) = db.find_page(ESCROWS, query, options, count).await?;
-        known_down_to = known_down_to.max(documents.last().filter(|_| is_full).map(place));
-        found.extend(documents.into_iter().map(|it| (place(&it), it)));
+        if is_full {
+            known_down_to = known_down_to.max(documents.last().map(place));
+        }
+        for document in documents {
+            found.insert(place(&document), document);
+        }
     }
+
     let has_more = known_down_to.is_some() || found.len() > count;
     found.retain(|place, _| Some(place) >= known_down_to.as_ref());
     Ok((found.into_values().rev().take(count).collect(), has_more))
@@ -133,28 +143,31 @@ async fn newest(
 fn ranges(period: Period, cursor: Option<ListCursor>) -> Vec<Document> {
     let within = |before: Option<Timestamp>| {
         let from = period.from.map_or(bson::DateTime::MIN, |from| from.0);
-        doc! { "$gte": from, "$lt": before.into_iter().chain(period.to).min().map_or(bson::DateTime::MAX, |to| to.0) }
+        let to = before.into_iter().chain(period.to).min();
+        doc! { "$gte": from, "$lt": to.map_or(bson::DateTime::MAX, |to| to.0) }
     };
-    let mut ranges = match cursor {
-        None => vec![doc! { "createdAt": within(None) }],
+
+    let mut ranges = Vec::new();
+    let mut undated = doc! { "createdAt": null };
+    match cursor {
+        None => ranges.push(doc! { "createdAt": within(None) }),
         Some(ListCursor {
             time: Some(time),
             id,
         }) => {
-            let same_time = period
-                .contains(time)
-                .then(|| doc! { "createdAt": time.0, "_id": { "$lt": id.0 } });
-            same_time
-                .into_iter()
-                .chain([doc! { "createdAt": within(Some(time)) }])
-                .collect()
+            if period.contains(time) {
+                ranges.push(doc! { "createdAt": time.0, "_id": { "$lt": id.0 } });
+            }
+            ranges.push(doc! { "createdAt": within(Some(time)) });
         }
         Some(ListCursor { time: None, id }) => {
-            let undated = doc! { "createdAt": null, "_id": { "$lt": id.0 } };
-            return Vec::from_iter(period.is_all_time().then_some(undated));
+            undated.insert("_id", doc! { "$lt": id.0 });
         }
-    };
-    ranges.extend(period.is_all_time().then(|| doc! { "createdAt": null }));
+    }
+
+    if period.is_all_time() {
+        ranges.push(undated);
+    }
     ranges
 }
 
@@ -167,17 +180,87 @@ async fn belong(
     let Some(parties) = parties else {
         return Ok(vec![true; documents.len()]);
     };
+
     let ids: Vec<Option<Id>> = documents
         .iter()
-        .map(|it| Fields::of("escrow", it).id("delivery").unwrap_or_default())
+        .map(|document| {
+            Fields::of("escrow", document)
+                .id("delivery")
+                .unwrap_or_default()
+        })
         .collect();
     let deliveries = records::deliveries(db, ids.iter().flatten().copied().collect()).await?;
+
     let is_theirs = |id: Id| {
         deliveries
             .get(&id)
-            .is_some_and(|it| parties.are_among(&it.people))
+            .is_some_and(|delivery| parties.are_among(&delivery.people))
     };
     Ok(ids.iter().map(|id| id.is_some_and(is_theirs)).collect())
+}
+
+/// Up to this many deliveries, it is cheaper to read all of a person's escrows than to walk the
+/// list.
+async fn few_deliveries(db: &Database, limit: usize) -> Result<u64, DbError> {
+    let escrows = db.collection(ESCROWS);
+    let stored = db.bounded(escrows.estimated_document_count()).await?;
+
+    // Sorting reads n escrows and walking about limit × stored / n, which are equal at this n.
+    let break_even = (stored * limit as u64).isqrt();
+    Ok(break_even.clamp(*FEW_DELIVERIES.start(), *FEW_DELIVERIES.end()))
+}
+
+/// The ids of the matching escrows whose `createdAt` is not a date.
+async fn misdated(
+    db: &Database,
+    conditions: &[AnyOf],
+    parties: Option<&Parties>,
+) -> Result<Vec<String>, DbError> {
+    let not_a_date = doc! { "$type": ["string", "number", "bool", "object", "timestamp"] };
+    let query = doc! { "$or": queries(conditions, doc! { "createdAt": not_a_date }) };
+    let options = FindOptions::builder()
+        .limit(MAX_MISDATED)
+        .projection(doc! { "delivery": 1 })
+        .build();
+    let found: Vec<_> = db
+        .find_map(ESCROWS, query, options, |document| {
+            Some(document.to_owned())
+        })
+        .await?;
+
+    let mut ids = Vec::new();
+    for (document, belongs) in found.iter().zip(belong(db, &found, parties).await?) {
+        if belongs {
+            ids.push(shown_id(document));
+        }
+    }
+    Ok(ids)
+}
+
+/// Up to `count` matches that come after `cursor`, and whether there may be more.
+async fn next_documents(
+    db: &Database,
+    filter: &EscrowFilter,
+    conditions: &[AnyOf],
+    cursor: Option<ListCursor>,
+    count: usize,
+) -> Result<(Vec<RawDocumentBuf>, bool), DbError> {
+    let is_by_id = filter.ids.is_some();
+    let mut documents = Vec::new();
+
+    for range in ranges(filter.created, cursor) {
+        let wanted = count - documents.len();
+        if wanted == 0 {
+            return Ok((documents, true));
+        }
+
+        let (found, has_more) = newest(db, queries(conditions, range), wanted, is_by_id).await?;
+        documents.extend(found);
+        if has_more {
+            return Ok((documents, true));
+        }
+    }
+    Ok((documents, false))
 }
 
 async fn page(
@@ -186,91 +269,67 @@ async fn page(
     mut cursor: Option<ListCursor>,
     limit: usize,
 ) -> Result<ListPage, DbError> {
-    let (now, mut page) = (Timestamp::now(), ListPage::default());
+    let now = Timestamp::now();
     let mut conditions = conditions(db, filter, now).await?;
-    let mut to_check = Some(&filter.parties).filter(|it| !it.is_anyone());
-    if let Some(parties) = to_check {
-        // Sorting reads n escrows and walking about limit × stored / n, which are equal at this n.
-        let stored = db
-            .bounded(db.collection(ESCROWS).estimated_document_count())
-            .await?;
-        let most = (stored * limit as u64)
-            .isqrt()
-            .clamp(*FEW_DELIVERIES.start(), *FEW_DELIVERIES.end());
-        if let Some(deliveries) = if_few(db, parties, most).await? {
-            conditions.push(vec![doc! { "delivery": deliveries }]);
-            to_check = None;
+
+    // People with few deliveries become a condition. Otherwise each escrow is checked for them.
+    let mut to_check = None;
+    if !filter.parties.is_anyone() {
+        let most = few_deliveries(db, limit).await?;
+        match if_few(db, &filter.parties, most).await? {
+            Some(deliveries) => conditions.push(vec![doc! { "delivery": deliveries }]),
+            None => to_check = Some(&filter.parties),
         }
     }
+
+    // An escrow whose `createdAt` is not a date has no place in the order, so the first page
+    // reports it.
+    let mut page = ListPage::default();
     if cursor.is_none() {
-        // An escrow whose `createdAt` is not a date has no place in the order, so the first page reports it.
-        let misdated =
-            doc! { "createdAt": { "$type": ["string", "number", "bool", "object", "timestamp"] } };
-        let query = doc! { "$or": queries(&conditions, misdated) };
-        let options = FindOptions::builder()
-            .limit(MAX_MISDATED)
-            .projection(doc! { "delivery": 1 })
-            .build();
-        let found: Vec<_> = db
-            .find_map(ESCROWS, query, options, |it| Some(it.to_owned()))
-            .await?;
-        for (document, belongs) in found.iter().zip(belong(db, &found, to_check).await?) {
-            page.unreadable.extend(belongs.then(|| shown_id(document)));
-        }
+        page.unreadable = misdated(db, &conditions, to_check).await?;
     }
+
     // One more than fits tells whether there is another page.
-    let (mut count, mut budget) = (limit + 1, PageBudget::of(limit));
+    let mut count = limit + 1;
+    let mut budget = PageBudget::of(limit);
     for _ in 0..MAX_QUERIES_PER_PAGE {
-        let (mut documents, mut has_more) = (Vec::new(), false);
-        for range in ranges(filter.created, cursor) {
-            has_more |= documents.len() == count;
-            if !has_more {
-                let wanted = count - documents.len();
-                let (found, is_cut) = newest(
-                    db,
-                    queries(&conditions, range),
-                    wanted,
-                    filter.ids.is_some(),
-                )
-                .await?;
-                documents.extend(found);
-                has_more = is_cut;
-            }
-        }
-        for (document, belongs) in documents
-            .iter()
-            .zip(belong(db, &documents, to_check).await?)
-        {
+        let (documents, has_more) = next_documents(db, filter, &conditions, cursor, count).await?;
+        let belonging = belong(db, &documents, to_check).await?;
+
+        for (document, belongs) in documents.iter().zip(belonging) {
             if !budget.has_room() {
-                return Ok(ListPage {
-                    next: cursor,
-                    ..page
-                });
+                page.next = cursor;
+                return Ok(page);
             }
+
             // An `_id` that is no ObjectId comes last among those of its time.
             cursor = Some(ListCursor {
                 time: created_at(document),
                 id: id_of(document).unwrap_or(Id([0; 12].into())),
             });
-            match belongs.then(|| escrow::parse(document)) {
-                Some(Ok(escrow)) if filter.keeps(&escrow, now) => {
-                    budget
-                        .spend(document.as_bytes().len() + escrow.corrections.len() * REASON_BYTES);
+            if !belongs {
+                continue;
+            }
+
+            match escrow::parse(document) {
+                Ok(escrow) if filter.keeps(&escrow, now) => {
+                    let reasons = escrow.corrections.len() * REASON_BYTES;
+                    budget.spend(document.as_bytes().len() + reasons);
                     page.escrows.push(escrow);
                 }
-                Some(Err(_)) => page.unreadable.push(shown_id(document)),
-                _ => {}
+                Ok(_) => {}
+                Err(_) => page.unreadable.push(shown_id(document)),
             }
         }
+
         if !has_more {
             return Ok(page);
         }
         count = MAX_PER_QUERY.min(count * 2);
     }
-    Ok(ListPage {
-        next: cursor,
-        ..page
-    })
+
+    page.next = cursor;
+    Ok(page)
 }
 
 impl Escrows {

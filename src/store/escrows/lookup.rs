@@ -8,11 +8,7 @@ use super::records;
 use crate::{
     domain::{Deliveries, Escrow, EscrowRef, Id, TxHash, Unreadable},
     store::{
-        document::{
-            any_reference_to,
-            escrow::{self, StoredEscrow},
-            id_of, layout,
-        },
+        document::{any_reference_to, escrow, id_of, layout},
         driver::{Database, DbError, ESCROWS, Runner, StoreError},
     },
 };
@@ -36,16 +32,16 @@ pub async fn escrows(db: &Database, name: &EscrowRef) -> Result<Vec<Found>, DbEr
     };
     let found = matching(db, filter, MAX_MATCHES).await?;
     if let EscrowRef::Delivery(_) = name {
-        return Ok(Vec::from_iter(
-            found
-                .into_iter()
-                .max_by_key(|it| rank_for_delivery(it.id, &it.escrow)),
-        ));
+        let counting = found
+            .into_iter()
+            .max_by_key(|found| rank_for_delivery(found.id, &found.escrow));
+        return Ok(Vec::from_iter(counting));
     }
     Ok(found)
 }
 
-/// Old data may give a delivery several escrows. The one that counts is the newest that has held money.
+/// Old data may give a delivery several escrows. The one that counts is the newest that has held
+/// money.
 pub fn rank_for_delivery(id: Id, escrow: &Result<Escrow, Unreadable>) -> impl Ord + use<> {
     (escrow.as_ref().map_or(true, Escrow::is_funded), id)
 }
@@ -55,31 +51,21 @@ pub async fn escrows_with_hash(db: &Database, hash: &TxHash) -> Result<Vec<Found
 }
 
 pub fn listing_any(hashes: Vec<&TxHash>) -> Document {
-    layout::listing_any(&Vec::from_iter(
-        hashes.into_iter().flat_map(TxHash::spellings),
-    ))
+    let spellings: Vec<String> = hashes.into_iter().flat_map(TxHash::spellings).collect();
+    layout::listing_any(&spellings)
 }
 
 pub async fn matching(db: &Database, filter: Document, limit: i64) -> Result<Vec<Found>, DbError> {
-    db.find_map(
-        ESCROWS,
-        filter,
-        FindOptions::builder().limit(limit).build(),
-        |document| {
-            let StoredEscrow {
-                escrow,
-                delivery,
-                pending,
-                ..
-            } = escrow::read(document);
-            Some(Found {
-                id: id_of(document)?,
-                delivery,
-                escrow,
-                is_durable: pending.is_none(),
-            })
-        },
-    )
+    let options = FindOptions::builder().limit(limit).build();
+    db.find_map(ESCROWS, filter, options, |document| {
+        let stored = escrow::read(document);
+        Some(Found {
+            id: id_of(document)?,
+            delivery: stored.delivery,
+            escrow: stored.escrow,
+            is_durable: stored.pending.is_none(),
+        })
+    })
     .await
 }
 
@@ -104,15 +90,15 @@ impl Escrows {
         ids: Vec<Id>,
         deadline: Instant,
     ) -> Result<Vec<Escrow>, StoreError> {
-        let (limit, filter) = (ids.len() as i64, records::by_id(ids));
-        let found = self
-            .0
-            .run(
-                deadline,
-                |db| async move { matching(&db, filter, limit).await },
-            )
-            .await?;
-        Ok(found.into_iter().flat_map(|it| it.escrow).collect())
+        let limit = ids.len() as i64;
+        let filter = records::by_id(ids);
+        let read = |db| async move { matching(&db, filter, limit).await };
+
+        let found = self.0.run(deadline, read).await?;
+        Ok(found
+            .into_iter()
+            .filter_map(|found| found.escrow.ok())
+            .collect())
     }
 
     /// Some of the escrows that list any of these hashes.

@@ -1,4 +1,5 @@
-//! From people to their escrows. An escrow names only its delivery, and the delivery names the people.
+//! From people to their escrows. An escrow names only its delivery, and the delivery names the
+//! people.
 
 use bson::{Document, RawDocument, doc};
 use mongodb::options::FindOptions;
@@ -33,50 +34,57 @@ fn alternatives(parties: &Parties) -> impl Iterator<Item = Vec<Document>> {
     ];
     wanted.into_iter().filter_map(|(user, fields)| {
         let spellings = reference_spellings(user.as_ref()?);
-        Some(
-            fields
-                .iter()
-                .map(|field| doc! { *field: { "$in": &spellings } })
-                .collect(),
-        )
+        let in_field = |field: &&str| doc! { *field: { "$in": &spellings } };
+        Some(fields.iter().map(in_field).collect())
     })
 }
 
-/// A condition on an escrow's `delivery`, unless each of the people has more than `most` deliveries.
+/// A condition on an escrow's `delivery`, unless each of the people has more than `most`
+/// deliveries.
 pub async fn if_few(
     db: &Database,
     parties: &Parties,
     most: u64,
 ) -> Result<Option<Document>, DbError> {
     for any in alternatives(parties) {
-        // Field by field, so that only indexes are read.
-        let mut count = 0;
-        for one in &any {
-            count += db
-                .bounded(
-                    db.collection(DELIVERIES)
-                        .count_documents(one.clone())
-                        .limit(most + 1),
-                )
-                .await?;
-            if count > most {
-                break;
+        if has_more_deliveries_than(db, &any, most).await? {
+            continue;
+        }
+
+        let options = FindOptions::builder()
+            .projection(delivery::projection())
+            .build();
+        let id_if_theirs = |document: &RawDocument| {
+            if parties.are_among(&delivery::read(document).people) {
+                id_of(document)
+            } else {
+                None
             }
-        }
-        if count <= most {
-            let options = FindOptions::builder()
-                .projection(delivery::projection())
-                .build();
-            let theirs = |it: &RawDocument| {
-                id_of(it).filter(|_| parties.are_among(&delivery::read(it).people))
-            };
-            let ids: Vec<Id> = db
-                .find_map(DELIVERIES, doc! { "$or": any }, options, theirs)
-                .await?;
-            return Ok(Some(references_to(db, &ids).await?));
-        }
+        };
+        let ids: Vec<Id> = db
+            .find_map(DELIVERIES, doc! { "$or": any }, options, id_if_theirs)
+            .await?;
+        return Ok(Some(references_to(db, &ids).await?));
     }
     Ok(None)
+}
+
+/// Counts filter by filter, so that only indexes are read.
+async fn has_more_deliveries_than(
+    db: &Database,
+    filters: &[Document],
+    most: u64,
+) -> Result<bool, DbError> {
+    let deliveries = db.collection(DELIVERIES);
+    let mut count = 0;
+    for filter in filters {
+        let matches = deliveries.count_documents(filter.clone()).limit(most + 1);
+        count += db.bounded(matches).await?;
+        if count > most {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Text spellings make the query five times as large, so they are added only where they can match.

@@ -44,18 +44,22 @@ impl Records {
             [] => by_id(escrows),
             ids => doc! { "$or": [by_id(escrows), { "delivery": any_reference_to(ids) }] },
         };
+
         // Before version 8, a transaction cannot join a sharded collection.
         if db.topology == Topology::Sharded {
             return Self::read_in_turn(db, session, filter, deliveries).await;
         }
+
         let mut records = Self::default();
         db.aggregate_each(session, ESCROWS, join(filter, &deliveries), |row| {
             if let Ok(escrow) = row.get_document(ESCROWS) {
                 records.add_escrow(escrow);
             } else if let Ok(delivery) = row.get_document(DELIVERIES) {
                 records.add_delivery(delivery);
-            } else if let Ok(dispute) = row.get_document(DISPUTES) {
-                records.disputed.extend(disputed_delivery(dispute));
+            } else if let Ok(dispute) = row.get_document(DISPUTES)
+                && let Some(id) = disputed_delivery(dispute)
+            {
+                records.disputed.insert(id);
             }
         })
         .await?;
@@ -69,7 +73,7 @@ impl Records {
         mut ids: Vec<Id>,
     ) -> Result<Self, DbError> {
         let mut records = Self::default();
-        let add_escrow = |it: &RawDocument| records.add_escrow(it);
+        let add_escrow = |document: &RawDocument| records.add_escrow(document);
         db.for_each(
             session.as_deref_mut(),
             ESCROWS,
@@ -78,64 +82,80 @@ impl Records {
             add_escrow,
         )
         .await?;
-        ids.extend(
-            records
-                .escrows
-                .values()
-                .filter_map(|stored| stored.delivery),
-        );
-        let of_these = doc! { "deliveryId": any_reference_to(&ids) };
+
+        let stored = records.escrows.values();
+        ids.extend(stored.filter_map(|stored| stored.delivery));
+
+        let dispute_filter = doc! { "deliveryId": any_reference_to(&ids) };
+        let dispute_options = latest(dispute_projection());
         let options = FindOptions::builder()
             .projection(delivery::projection_for_rules())
             .build();
-        let (deliveries, disputes) = tokio::join!(
-            db.for_each(session, DELIVERIES, by_id(ids), options, |it| records
-                .add_delivery(it)),
-            db.find_map(
-                DISPUTES,
-                of_these,
-                latest(dispute_projection()),
-                disputed_delivery
-            ),
+        let add_delivery = |document: &RawDocument| records.add_delivery(document);
+        let (deliveries, disputed) = tokio::join!(
+            db.for_each(session, DELIVERIES, by_id(ids), options, add_delivery),
+            db.find_map(DISPUTES, dispute_filter, dispute_options, disputed_delivery),
         );
-        deliveries.and(disputes).map(|disputed| Self {
-            disputed,
-            ..records
-        })
+
+        deliveries?;
+        records.disputed = disputed?;
+        Ok(records)
     }
 
     fn add_delivery(&mut self, document: &RawDocument) {
         let Some(id) = id_of(document) else { return };
+
         self.deliveries.insert(id, delivery::read(document));
-        self.misversioned
-            .extend((!has_usable_version(document)).then_some(id));
+        if !has_usable_version(document) {
+            self.misversioned.push(id);
+        }
     }
 
     fn add_escrow(&mut self, document: &RawDocument) {
-        self.escrows
-            .extend(id_of(document).map(|id| (id, escrow::read(document))));
+        if let Some(id) = id_of(document) {
+            self.escrows.insert(id, escrow::read(document));
+        }
     }
 }
 
-/// Gathers the escrows into one document, so that each `$lookup` is one query for all of them. It then
-/// gives each record a row of its own, under its collection's name, since together they may pass 16 MB.
+/// Gathers the escrows into one document, so that each `$lookup` is one query for all of them. It
+/// then gives each record a row of its own, under its collection's name, since together they may
+/// pass 16 MB.
 fn join(filter: Document, deliveries: &[Id]) -> Vec<Document> {
     let mut named = object_ids(deliveries);
     // Given an empty list, `$lookup` would scan for documents that lack the field.
     named.push(NO_ID);
-    let as_id = doc! { "$convert": { "input": "$$this", "to": "objectId", "onError": NO_ID, "onNull": NO_ID } };
+
+    let as_id = doc! { "$convert": {
+        "input": "$$this",
+        "to": "objectId",
+        "onError": NO_ID,
+        "onNull": NO_ID,
+    } };
     let linked = doc! { "$map": { "input": "$escrows.delivery", "in": as_id } };
-    let as_text = |case: &str| doc! { "$map": { "input": "$ids", "in": { case: { "$toString": "$$this" } } } };
+
+    let as_text = |case: &str| {
+        doc! { "$map": { "input": "$ids", "in": { case: { "$toString": "$$this" } } } }
+    };
+    let spellings = doc! { "$concatArrays": ["$ids", as_text("$toLower"), as_text("$toUpper")] };
+
     let lookup = |from: &str, list: &str, field: &str, projection: Document| {
-        doc! { "$lookup": { "from": from, "localField": list, "foreignField": field, "pipeline": [{ "$project": projection }], "as": from } }
+        doc! { "$lookup": {
+            "from": from,
+            "localField": list,
+            "foreignField": field,
+            "pipeline": [{ "$project": projection }],
+            "as": from,
+        } }
     };
     let rows = [ESCROWS, DELIVERIES, DISPUTES]
         .map(|name| doc! { "$map": { "input": format!("${name}"), "in": { name: "$$this" } } });
+
     vec![
         doc! { "$match": filter },
         doc! { "$facet": { ESCROWS: [{ "$match": {} }] } },
         doc! { "$set": { "ids": { "$concatArrays": [linked, named] } } },
-        doc! { "$set": { "spellings": { "$concatArrays": ["$ids", as_text("$toLower"), as_text("$toUpper")] } } },
+        doc! { "$set": { "spellings": spellings } },
         lookup(DELIVERIES, "ids", "_id", delivery::projection_for_rules()),
         lookup(DISPUTES, "spellings", "deliveryId", dispute_projection()),
         doc! { "$project": { "row": { "$concatArrays": rows.to_vec() } } },
@@ -151,8 +171,8 @@ pub async fn deliveries(db: &Database, ids: Vec<Id>) -> Result<Deliveries, DbErr
     let options = FindOptions::builder()
         .projection(delivery::projection())
         .build();
-    db.find_map(DELIVERIES, by_id(ids), options, |it| {
-        Some((id_of(it)?, delivery::read(it)))
+    db.find_map(DELIVERIES, by_id(ids), options, |document| {
+        Some((id_of(document)?, delivery::read(document)))
     })
     .await
 }
@@ -175,12 +195,12 @@ fn disputed_delivery(dispute: &RawDocument) -> Option<Id> {
     // `open` is the default in the backend's schema.
     let is_open = fields
         .get("status")
-        .is_none_or(|it| matches!(it.as_str(), Some("open" | "under_review")));
-    fields
-        .person("deliveryId")
-        .filter(|_| is_open)?
-        .parse()
-        .ok()
+        .is_none_or(|status| matches!(status.as_str(), Some("open" | "under_review")));
+    if !is_open {
+        return None;
+    }
+
+    fields.person("deliveryId")?.parse().ok()
 }
 
 /// Options for a read that sees the primary's newest data, even before a majority has it.

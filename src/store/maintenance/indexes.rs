@@ -28,8 +28,9 @@ pub const REFUSALS_BY_HASH: &str = "refusals_by_hash";
 pub const LOCK_EVENTS_BY_OUTCOME: &str = "locks_by_outcome";
 pub const LOCK_EVENTS_BY_ESCROW: &str = "locks_by_escrow_outcome";
 
-/// MongoDB refuses an index that differs from another only in its name, so one of ours could make the
-/// backend's own fail. This last key, which no document has, keeps ours apart from any that it may declare.
+/// MongoDB refuses an index that differs from another only in its name, so one of ours could make
+/// the backend's own fail. This last key, which no document has, keeps ours apart from any that it
+/// may declare.
 const OWN_KEY: &str = "escrowRelease";
 /// The names that earlier versions gave to indexes which have been replaced.
 const REPLACED: [(&str, &str); 15] = [
@@ -204,6 +205,7 @@ pub async fn create_missing(db: &Database, needed: &[Index]) -> Result<(), Error
     let mut concern = db.topology.durable();
     concern.w_timeout = None;
     let patient = CollectionOptions::builder().write_concern(concern).build();
+
     for (collection, indexes) in missing(db, needed).await? {
         let models = indexes.into_iter().map(|Index { keys, options, .. }| {
             info!(collection, %keys, "Creating an index");
@@ -222,13 +224,9 @@ pub async fn replaced(db: &Database) -> Result<Vec<(&'static str, &'static str)>
     let mut found = Vec::new();
     for (collection, name) in REPLACED {
         let has_name = |index: &IndexModel| name_of(index) == Some(name);
-        found.extend(
-            existing(db, collection)
-                .await?
-                .iter()
-                .any(has_name)
-                .then_some((collection, name)),
-        );
+        if existing(db, collection).await?.iter().any(has_name) {
+            found.push((collection, name));
+        }
     }
     Ok(found)
 }
@@ -237,10 +235,16 @@ fn name_of(index: &IndexModel) -> Option<&str> {
     index.options.as_ref()?.name.as_deref()
 }
 
-/// An index goes by its name. For a whole one in the backend's collections, any of the backend's will do
-/// that starts with the same fields and holds every value.
+/// Whether an existing index makes a needed one unnecessary.
+///
+/// It does if it has the same name. In the backend's collections, one of the backend's own also
+/// serves if it starts with the same fields and holds every value, unless ours is partial.
 fn serves(existing: &IndexModel, index: &Index) -> bool {
     let options = existing.options.clone().unwrap_or_default();
+    if options.name == index.options.name {
+        return true;
+    }
+
     let may_be_theirs = [ESCROWS, DELIVERIES, DISPUTES].contains(&index.collection)
         && index.options.partial_filter_expression.is_none()
         && !name_of(existing).is_some_and(|name| name.starts_with("escrow_release_"));
@@ -250,11 +254,12 @@ fn serves(existing: &IndexModel, index: &Index) -> bool {
         .values()
         .next()
         .is_some_and(|kind| kind.as_str().is_none());
-    options.name == index.options.name
-        || (may_be_theirs
-            && existing.keys.keys().take(fields().count()).eq(fields())
-            && is_ordered
-            && options.partial_filter_expression.is_none()
-            && options.collation.is_none()
-            && options.hidden != Some(true))
+    let starts_alike = existing.keys.keys().take(fields().count()).eq(fields());
+
+    may_be_theirs
+        && starts_alike
+        && is_ordered
+        && options.partial_filter_expression.is_none()
+        && options.collation.is_none()
+        && options.hidden != Some(true)
 }

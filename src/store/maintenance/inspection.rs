@@ -54,9 +54,11 @@ pub struct Inspection {
     pub unreadable_by_backend: Sample,
     /// The older backend's own escrows that are not pending, though the newest would say so.
     pub pending_to_newest_backend: Sample,
-    /// Deliveries that are pending or have an open escrow, and for which only staff can report a payment.
+    /// Deliveries that are pending or have an open escrow, and for which only staff can report a
+    /// payment.
     pub deliveries_without_customer: Sample,
-    /// Deliveries of the newest backend whose escrow is held, and which have no proof of delivery yet.
+    /// Deliveries of the newest backend whose escrow is held, and which have no proof of delivery
+    /// yet.
     pub awaiting_proof_of_delivery: Sample,
     /// Escrows that `migrate` rewrites.
     pub outdated: Sample,
@@ -73,17 +75,15 @@ impl Inspection {
     pub async fn run(
         db: &Database,
         needed: &[Index],
-        mut progress: impl FnMut(u64, u64),
+        progress: impl FnMut(u64, u64),
     ) -> Result<Self, StoreError> {
-        let (missing, replaced) = (
-            indexes::missing(db, needed).await?,
-            indexes::replaced(db).await?,
-        );
+        let missing = indexes::missing(db, needed).await?;
+        let replaced = indexes::replaced(db).await?;
         let mut found = Self {
             missing_indexes: missing
                 .values()
                 .flatten()
-                .map(|it| format!("{} {}", it.collection, it.keys))
+                .map(|index| format!("{} {}", index.collection, index.keys))
                 .collect(),
             replaced_indexes: replaced
                 .iter()
@@ -93,8 +93,20 @@ impl Inspection {
             ..Self::default()
         };
 
+        found.check_escrows(db, progress).await?;
+        found.check_pending_deliveries(db).await?;
+        found.find_vanished(db).await?;
+        found.find_reused_hashes(db).await?;
+        Ok(found)
+    }
+
+    async fn check_escrows(
+        &mut self,
+        db: &Database,
+        mut progress: impl FnMut(u64, u64),
+    ) -> Result<(), DbError> {
         let escrows = db.collection(ESCROWS);
-        let (mut done, total) = (0, escrows.estimated_document_count().await?);
+        let total = escrows.estimated_document_count().await?;
         let cursor = escrows
             .find(doc! {})
             .batch_size(ESCROWS_PER_ROUND as u32)
@@ -102,69 +114,78 @@ impl Inspection {
         let mut rounds = cursor
             .map_ok(|document| escrow::read(&document))
             .chunks(ESCROWS_PER_ROUND);
+
+        let mut done = 0;
         while let Some(round) = rounds.next().await {
             let round: Vec<StoredEscrow> = round.into_iter().collect::<Result<_, _>>()?;
-            let readable: Vec<&Escrow> = round
-                .iter()
-                .filter_map(|stored| found.classify(stored))
-                .collect();
-            found.check_deliveries(db, &readable).await?;
-            found.check_backend_can_read(db, &round).await?;
+            let mut readable = Vec::new();
+            for stored in &round {
+                if let Some(escrow) = self.classify(stored) {
+                    readable.push(escrow);
+                }
+            }
+            self.check_deliveries(db, &readable).await?;
+            self.check_backend_can_read(db, &round).await?;
+
             done += round.len() as u64;
             progress(done, total);
         }
-        found.no_escrows = done == 0;
+
+        self.no_escrows = done == 0;
+        Ok(())
+    }
+
+    async fn check_pending_deliveries(&mut self, db: &Database) -> Result<(), DbError> {
         let pending = doc! { "status": { "$in": ["pending", null] } };
         let options = FindOptions::builder()
             .projection(delivery::projection())
             .build();
-        let check = |it: &RawDocument| found.check_open_delivery(shown_id(it), &delivery::read(it));
-        db.for_each(None, DELIVERIES, pending, options, check)
-            .await?;
+
+        let check = |document: &RawDocument| {
+            self.check_open_delivery(shown_id(document), &delivery::read(document));
+        };
+        db.for_each(None, DELIVERIES, pending, options, check).await
+    }
+
+    async fn find_vanished(&mut self, db: &Database) -> Result<(), DbError> {
         let mut gone = db
             .collection(AUDIT)
             .aggregate(vanished())
             .allow_disk_use(true)
             .await?;
+
         while let Some(escrow) = gone.try_next().await? {
-            found.vanished.add(
-                escrow
-                    .get_object_id("_id")
-                    .map(|id| id.to_hex())
-                    .unwrap_or_default(),
-            );
+            let id = escrow.get_object_id("_id").map(|id| id.to_hex());
+            self.vanished.add(id.unwrap_or_default());
         }
-        found.find_reused_hashes(db).await?;
-        Ok(found)
+        Ok(())
     }
 
+    /// Counts what the document alone shows. Returns the escrow if it is readable.
     fn classify<'a>(&mut self, stored: &'a StoredEscrow) -> Option<&'a Escrow> {
         let Ok(escrow) = &stored.escrow else {
             self.unreadable.add(shown_id(&stored.document));
             return None;
         };
+
         match stored.layout {
             Layout::First => self.first_layout.add(escrow.id),
             Layout::Second => self.second_layout.add(escrow.id),
             Layout::Both | Layout::Synced => self.both_layouts.add(escrow.id),
         }
-        if escrow
+
+        let settlements = escrow
             .transactions
             .iter()
-            .filter(|entry| entry.is_settlement())
-            .count()
-            > 1
-        {
+            .filter(|entry| entry.is_settlement());
+        if settlements.count() > 1 {
             self.double_releases.add(escrow.id);
         }
         if migration::needs_rewrite(stored).is_some() {
             self.outdated.add(escrow.id);
         }
-        let issuer = escrow.asset_issuer.as_deref();
-        if escrow
-            .asset
-            .as_ref()
-            .is_some_and(|code| Asset::requested(code, issuer).is_err())
+        if let Some(code) = &escrow.asset
+            && Asset::requested(code, escrow.asset_issuer.as_deref()).is_err()
         {
             self.impossible_assets.add(escrow.id);
         }
@@ -176,26 +197,31 @@ impl Inspection {
         db: &Database,
         escrows: &[&Escrow],
     ) -> Result<(), DbError> {
-        let deliveries =
-            records::deliveries(db, escrows.iter().filter_map(|it| it.delivery).collect()).await?;
-        for (escrow, id) in escrows
+        let ids = escrows
             .iter()
-            .filter_map(|escrow| Some((escrow, escrow.delivery?)))
-        {
+            .filter_map(|escrow| escrow.delivery)
+            .collect();
+        let deliveries = records::deliveries(db, ids).await?;
+
+        for escrow in escrows {
+            let Some(id) = escrow.delivery else { continue };
             let delivery = deliveries.get(&id);
-            // Pending ones have a pass of their own.
-            if let Some(delivery) =
-                delivery.filter(|it| !escrow.is_settled() && !it.status_is("pending"))
-            {
-                self.check_open_delivery(id, delivery);
-            }
-            let is_completed =
-                delivery.is_some_and(|it| it.status_is("completed") || it.status_is("delivered"));
+
+            let is_completed = delivery.is_some_and(|delivery| {
+                delivery.status_is("completed") || delivery.status_is("delivered")
+            });
             if escrow.state == State::Released && !is_completed {
                 self.released_but_not_completed.add(escrow.id);
             }
+
+            let Some(delivery) = delivery else { continue };
+            // Pending deliveries have a pass of their own.
+            if !escrow.is_settled() && !delivery.status_is("pending") {
+                self.check_open_delivery(id, delivery);
+            }
             if escrow.is_held()
-                && delivery.is_some_and(|it| it.is_from_newest_backend && !it.has_proof_of_delivery)
+                && delivery.is_from_newest_backend
+                && !delivery.has_proof_of_delivery
             {
                 self.awaiting_proof_of_delivery.add(id);
             }
@@ -213,7 +239,8 @@ impl Inspection {
         }
     }
 
-    /// The older backend's own escrows are counted apart: they are as they were before the cut-over.
+    /// The older backend's own escrows are counted apart: they are as they were before the
+    /// cut-over.
     async fn check_backend_can_read(
         &mut self,
         db: &Database,
@@ -224,24 +251,32 @@ impl Inspection {
             .into_iter()
             .map(|(id, _)| id)
             .collect();
-        let older = escrows
-            .iter()
-            .filter(|it| it.layout == Layout::First)
-            .flat_map(|it| &it.escrow);
-        for escrow in older.filter(|it| it.state != State::Pending && !ids.contains(&it.id)) {
-            self.pending_to_newest_backend.add(escrow.id);
-        }
-        for stored in escrows
-            .iter()
-            .filter(|stored| stored.layout != Layout::First)
-        {
-            let code = stored.document.get_str("assetCode").unwrap_or_default();
-            if !(1..=MAX_ASSET_CODE_CHARS).contains(&code.chars().count()) {
-                ids.extend(id_of(&stored.document).filter(|id| !ids.contains(id)));
+
+        for stored in escrows {
+            if stored.layout == Layout::First
+                && let Ok(escrow) = &stored.escrow
+                && escrow.state != State::Pending
+                && !ids.contains(&escrow.id)
+            {
+                self.pending_to_newest_backend.add(escrow.id);
             }
         }
-        ids.into_iter()
-            .for_each(|id| self.unreadable_by_backend.add(id));
+
+        for stored in escrows {
+            let code = stored.document.get_str("assetCode").unwrap_or_default();
+            let is_valid_code = (1..=MAX_ASSET_CODE_CHARS).contains(&code.chars().count());
+            if stored.layout != Layout::First
+                && !is_valid_code
+                && let Some(id) = id_of(&stored.document)
+                && !ids.contains(&id)
+            {
+                ids.push(id);
+            }
+        }
+
+        for id in ids {
+            self.unreadable_by_backend.add(id);
+        }
         Ok(())
     }
 
@@ -275,7 +310,13 @@ fn vanished() -> Vec<Document> {
     vec![
         doc! { "$match": { "outcome": "success", "action": { "$in": changes } } },
         doc! { "$group": { "_id": "$escrowId" } },
-        doc! { "$lookup": { "from": ESCROWS, "localField": "_id", "foreignField": "_id", "pipeline": [{ "$project": { "_id": 1 } }], "as": "found" } },
+        doc! { "$lookup": {
+            "from": ESCROWS,
+            "localField": "_id",
+            "foreignField": "_id",
+            "pipeline": [{ "$project": { "_id": 1 } }],
+            "as": "found",
+        } },
         doc! { "$match": { "found": [] } },
     ]
 }
@@ -292,8 +333,12 @@ fn reused_hashes() -> Vec<Document> {
         "vars": { "hex": hex },
         "in": { "$cond": ["$$hex", { "$toLower": { "$first": "$$hex.captures" } }, "$use.hash"] },
     } };
+
     vec![
-        doc! { "$project": { "use": { "$concatArrays": [listed, named.to_vec()] }, "shared": { "$ifNull": ["$sharedTransactions.hash", []] } } },
+        doc! { "$project": {
+            "use": { "$concatArrays": [listed, named.to_vec()] },
+            "shared": { "$ifNull": ["$sharedTransactions.hash", []] },
+        } },
         doc! { "$unwind": "$use" },
         doc! { "$match": { "use.hash": { "$type": "string", "$ne": "" } } },
         // The chain proved that these served several escrows.

@@ -11,7 +11,7 @@ use super::{
     indexes::{self, Index},
 };
 use crate::{
-    domain::{Action, AuditEntry, Caller, Correction, Escrow, Explanation, Id, Role, Stamp},
+    domain::{Action, AuditEntry, Caller, Escrow, Explanation, Id, Role, Stamp},
     store::{
         audit,
         document::{
@@ -46,9 +46,8 @@ impl Migration {
         applies: bool,
         mut progress: impl FnMut(u64, u64),
     ) -> Result<Self, StoreError> {
-        let mut migration = Self::default();
         let escrows = db.collection(ESCROWS);
-        let (mut done, total) = (0, escrows.estimated_document_count().await?);
+        let total = escrows.estimated_document_count().await?;
         let cursor = escrows
             .find(doc! {})
             .batch_size(ESCROWS_PER_ROUND as u32)
@@ -56,38 +55,55 @@ impl Migration {
         let mut rounds = cursor
             .map_ok(|document| escrow::read(&document))
             .chunks(ESCROWS_PER_ROUND);
+
+        let mut migration = Self::default();
+        let mut done = 0;
         while let Some(round) = rounds.next().await {
             let round: Vec<StoredEscrow> = round.into_iter().collect::<Result<_, _>>()?;
-            let mut writes = Vec::new();
-            for (id, stored) in outdated(db, &round).await? {
-                match &stored.escrow {
-                    Ok(escrow) => {
-                        migration.outdated.add(id);
-                        writes.extend(applies.then(|| change::migration(stored, escrow)));
-                    }
-                    Err(_) => migration.unreadable.add(id),
-                }
-            }
-            let rewritten =
-                Vec::from_iter(round.iter().filter_map(|it| Some((it, needs_rewrite(it)?))));
-            rewritten
-                .iter()
-                .for_each(|(_, escrow)| migration.outdated.add(escrow.id));
-            if applies && !rewritten.is_empty() {
-                keep_explanations(db, rewritten.iter().map(|(_, escrow)| *escrow).collect())
-                    .await?;
-                writes.extend(
-                    rewritten
-                        .iter()
-                        .map(|(stored, escrow)| change::rewrite(stored, escrow)),
-                );
-            }
-            migration.migrated +=
-                commands::send(db, Durability::Durable, ESCROWS, writes).await? as u64;
+            migration.migrate_round(db, &round, applies).await?;
+
             done += round.len() as u64;
             progress(done, total);
         }
         Ok(migration)
+    }
+
+    async fn migrate_round(
+        &mut self,
+        db: &Database,
+        round: &[StoredEscrow],
+        applies: bool,
+    ) -> Result<(), DbError> {
+        let mut writes = Vec::new();
+        for (id, stored) in outdated(db, round).await? {
+            let Ok(escrow) = &stored.escrow else {
+                self.unreadable.add(id);
+                continue;
+            };
+            self.outdated.add(id);
+            if applies {
+                writes.push(change::migration(stored, escrow));
+            }
+        }
+
+        let mut rewritten = Vec::new();
+        for stored in round {
+            let Some(escrow) = needs_rewrite(stored) else {
+                continue;
+            };
+            self.outdated.add(escrow.id);
+            if applies {
+                rewritten.push(escrow);
+                writes.push(change::rewrite(stored, escrow));
+            }
+        }
+
+        // A rewrite takes the explanations off the escrow, so they must be stored first.
+        if !rewritten.is_empty() {
+            keep_explanations(db, rewritten).await?;
+        }
+        self.migrated += commands::send(db, Durability::Durable, ESCROWS, writes).await? as u64;
+        Ok(())
     }
 
     /// Returns the names of the indexes that have been replaced. With `applies`, it drops them once
@@ -110,7 +126,8 @@ impl Migration {
             .collect())
     }
 
-    /// Mongoose checks the version only of a document that has one. Returns how many were given one.
+    /// Mongoose checks the version only of a document that has one. Returns how many were given
+    /// one.
     pub async fn add_versions(db: &Database) -> Result<u64, ConnectError> {
         let ours = doc! { SYNCED_STATE.as_str(): { "$exists": true }, "__v": { "$exists": false } };
         Ok(db
@@ -128,34 +145,41 @@ pub fn needs_rewrite(stored: &StoredEscrow) -> Option<&Escrow> {
         .get_str("assetCode")
         .is_ok_and(|code| code.contains(':'));
     let escrow = stored.escrow.as_ref().ok()?;
-    (has_joined_issuer || escrow.corrections.iter().any(|it| it.explanation.is_some()))
-        .then_some(escrow)
+    let has_explanation = escrow
+        .corrections
+        .iter()
+        .any(|correction| correction.explanation.is_some());
+
+    if has_joined_issuer || has_explanation {
+        Some(escrow)
+    } else {
+        None
+    }
 }
 
-/// A correction's audit entry holds its explanation. One that is missing, as after a partial restore, is made.
+/// A correction's audit entry holds its explanation. This makes any entry that is missing, as after
+/// a partial restore.
 async fn keep_explanations(db: &Database, escrows: Vec<&Escrow>) -> Result<(), DbError> {
-    let kept = audit::explanations(db, &Vec::from_iter(escrows.iter().map(|it| it.id))).await?;
+    let ids: Vec<Id> = escrows.iter().map(|escrow| escrow.id).collect();
+    let kept = audit::explanations(db, &ids).await?;
+
     for escrow in escrows {
-        for Correction {
-            at, explanation, ..
-        } in escrow
-            .corrections
-            .iter()
-            .filter(|it| !kept.contains_key(&(escrow.id, it.at)))
-        {
-            let Some(Explanation { by, reason }) = explanation.clone() else {
+        for correction in &escrow.corrections {
+            if kept.contains_key(&(escrow.id, correction.at)) {
+                continue;
+            }
+            let Some(Explanation { by, reason }) = correction.explanation.clone() else {
                 continue;
             };
-            let (caller, stamp) = (
-                Caller {
-                    user_id: by,
-                    role: Role::Admin,
-                },
-                Stamp {
-                    at: *at,
-                    ..Stamp::now()
-                },
-            );
+
+            let caller = Caller {
+                user_id: by,
+                role: Role::Admin,
+            };
+            let stamp = Stamp {
+                at: correction.at,
+                ..Stamp::now()
+            };
             let entry =
                 AuditEntry::new(Action::Correct.name(), caller, "migrate".to_owned(), stamp);
             let entry = AuditEntry {
@@ -169,26 +193,30 @@ async fn keep_explanations(db: &Database, escrows: Vec<&Escrow>) -> Result<(), D
     Ok(())
 }
 
-/// The escrows that version 0.1 funded: it either created them, which shows in their id, or locked a
-/// pending one of the older backend's, which shows in the audit trail.
+/// The escrows that version 0.1 funded: it either created them, which shows in their id, or locked
+/// a pending one of the older backend's, which shows in the audit trail.
 pub async fn outdated<'a>(
     db: &Database,
     escrows: &'a [StoredEscrow],
 ) -> Result<Vec<(Id, &'a StoredEscrow)>, DbError> {
-    let (mut created, mut others) = (Vec::new(), Vec::new());
-    for (id, stored) in escrows
-        .iter()
-        .filter_map(|stored| Some((id_of(&stored.document)?, stored)))
-    {
+    let mut created = Vec::new();
+    let mut others = Vec::new();
+    for stored in escrows {
+        let Some(id) = id_of(&stored.document) else {
+            continue;
+        };
         let fields = Fields::of("escrow", &stored.document);
         if fields.has(SYNCED_STATE) || !fields.has(FIRST_STATE) {
             continue;
-        } else if layout::has_derived_id(&fields) {
+        }
+
+        if layout::has_derived_id(&fields) {
             created.push((id, stored));
         } else if stored.layout == Layout::First {
             others.push((id, stored));
         }
     }
+
     let ids: Vec<_> = others.iter().map(|(id, _)| id.0).collect();
     let fundings = doc! { "escrowId": { "$in": ids }, "outcome": "success", "action": "fund" };
     let escrow_of = |entry: &RawDocument| entry.get_object_id("escrowId").ok().map(Id);

@@ -1,7 +1,7 @@
 //! Escrows that another transaction holds.
 //!
-//! One conflict aborts a whole shared transaction. So an escrow that keeps conflicting is set aside:
-//! its commands run alone, and all of them share a small budget of failed attempts.
+//! One conflict aborts a whole shared transaction. So an escrow that keeps conflicting is set
+//! aside: its commands run alone, and all of them share a small budget of failed attempts.
 
 use std::time::Duration;
 
@@ -50,11 +50,13 @@ impl ContendedEscrows {
 
     /// First come, first served. None if no attempt could start by `deadline`.
     pub async fn wait_for_attempt(&self, deadline: Instant) -> Option<SemaphorePermit<'_>> {
-        timeout_at(deadline, self.attempts.acquire())
-            .await
-            .ok()?
-            .ok()
-            .filter(|_| Instant::now() < deadline)
+        let Ok(Ok(permit)) = timeout_at(deadline, self.attempts.acquire()).await else {
+            return None;
+        };
+        if Instant::now() >= deadline {
+            return None;
+        }
+        Some(permit)
     }
 
     /// The permit is kept during the pause, which is what limits the rate.

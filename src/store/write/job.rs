@@ -87,29 +87,36 @@ impl Submission {
 
 pub type WriteJob = Job<Submission, Applied>;
 
+/// What follows a failed attempt.
+#[derive(PartialEq)]
+pub enum Retry {
+    Again,
+    GiveUp,
+}
+
 impl WriteJob {
+    /// Marks the job as committing, unless its caller has abandoned it.
     pub fn may_commit(&self) -> bool {
-        *self
-            .request
-            .commit_state
-            .get_or_init(|| CommitState::Committing)
-            == CommitState::Committing
+        let state = &self.request.commit_state;
+        *state.get_or_init(|| CommitState::Committing) == CommitState::Committing
     }
 
-    /// Pauses and returns true if the error may pass and there is time for another attempt.
-    pub async fn wait_to_retry(&mut self, error: &DbError) -> bool {
-        let in_time =
-            |delay: &Duration| Instant::now() + *delay + LAST_ATTEMPT_TIME < self.deadline;
-        match self.request.delays.next().filter(in_time) {
-            Some(delay) if error.is_transient() => {
-                sleep(delay).await;
-                true
-            }
-            _ => false,
+    /// Pauses before another attempt, if the error is transient and there is time for one.
+    pub async fn wait_to_retry(&mut self, error: &DbError) -> Retry {
+        let Some(delay) = self.request.delays.next() else {
+            return Retry::GiveUp;
+        };
+        let has_time = Instant::now() + delay + LAST_ATTEMPT_TIME < self.deadline;
+        if !has_time || !error.is_transient() {
+            return Retry::GiveUp;
         }
+
+        sleep(delay).await;
+        Retry::Again
     }
 }
 
+/// What both write paths need.
 pub struct Context {
     pub render_event: RenderEvent,
     pub client: Reconnecting,

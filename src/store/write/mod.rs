@@ -1,7 +1,8 @@
 //! The write path that every operation shares: read the facts, decide, write the plan.
 //!
-//! On a replica set, `transaction` does all three. `group_commit` only gathers the commands that are waiting,
-//! so that they share one. A standalone server has no transactions, and takes the ordered steps in `standalone`.
+//! On a replica set, `transaction` does all three. `group_commit` only gathers the commands that
+//! are waiting, so that they share one transaction. A standalone server has no transactions, and
+//! takes the ordered steps in `standalone`.
 
 mod contended;
 mod group_commit;
@@ -60,6 +61,7 @@ impl Writer {
         if let Some(reaper) = Reaper::new(client.clone()).await {
             workers.spawn("transaction reaper", reaper);
         }
+
         let context = Arc::new(Context {
             client: client.clone(),
             render_event,
@@ -74,6 +76,7 @@ impl Writer {
         let readings = Queue::start("previewer", workers, move |jobs, permit| {
             read_facts(client.until(last_deadline(&jobs)), jobs, permit)
         });
+
         Self {
             runner,
             committed: Arc::default(),
@@ -87,26 +90,34 @@ impl Writer {
         let escrow_id = command.escrow_id;
         let submission = Submission::new(command, self.runner.permit()?);
         let commit_state = Arc::clone(&submission.commit_state);
-        let result = timeout_at(deadline, self.submissions.ask(submission, deadline)).await;
-        let result = match result.unwrap_or(Err(DbError::Timeout)) {
-            Err(DbError::Timeout)
-                if *commit_state.get_or_init(|| CommitState::Abandoned)
-                    == CommitState::Committing =>
-            {
-                Err(StoreError::OutcomeUnknown(
-                    "the commit was not confirmed in time".to_owned(),
-                ))
+
+        let reply = timeout_at(deadline, self.submissions.ask(submission, deadline)).await;
+        let result = match reply.unwrap_or(Err(DbError::Timeout)) {
+            Err(DbError::Timeout) => {
+                // Abandon the command, unless its commit has already begun.
+                match commit_state.get_or_init(|| CommitState::Abandoned) {
+                    CommitState::Abandoned => Err(DbError::Timeout.into()),
+                    CommitState::Committing => Err(StoreError::OutcomeUnknown(
+                        "the commit was not confirmed in time".to_owned(),
+                    )),
+                }
             }
             Err(DbError::TooLarge) => {
-                let find = |db| async move { oversized::refusal(&db, escrow_id).await };
-                Err(Box::pin(self.runner.run(deadline, find)).await?.into())
+                let explain = |db| async move { oversized::refusal(&db, escrow_id).await };
+                let refusal = Box::pin(self.runner.run(deadline, explain)).await?;
+                Err(refusal.into())
             }
             result => result.map_err(StoreError::from),
         };
-        match &result {
-            Ok(Applied {
-                is_replay: false, ..
-            }) => {
+
+        self.note_result(&result);
+        result
+    }
+
+    /// Records whether MongoDB is taking writes, and announces a committed change.
+    fn note_result(&self, result: &Result<Applied, StoreError>) {
+        match result {
+            Ok(applied) if !applied.is_replay => {
                 self.runner.traffic.note_success();
                 self.committed.notify_one();
             }
@@ -115,16 +126,16 @@ impl Writer {
                 self.runner.traffic.note_failure()
             }
         }
-        result
     }
 
-    /// What [`Writer::update`] would decide from now. It needs no lock. An escrow that has pending writes
-    /// may not be on disk yet, so those are finished first.
+    /// The facts from which [`Writer::update`] would decide now. This needs no lock. An escrow
+    /// that has pending writes may not be on disk yet, so those are finished first.
     pub async fn facts(&self, command: &Command, deadline: Instant) -> Result<Facts, StoreError> {
         let shared = timeout_at(deadline, self.readings.ask(command.clone(), deadline)).await;
         if let Some(facts) = shared.unwrap_or(Err(DbError::Timeout))? {
             return Ok(facts);
         }
+
         let command = command.clone();
         self.runner
             .run(deadline, |db| async move {
@@ -134,12 +145,12 @@ impl Writer {
     }
 }
 
+/// Reads for many commands at once. A reply of None tells a command to read alone.
 async fn read_facts(db: Database, jobs: Vec<Job<Command, Option<Facts>>>, mut permit: BatchPermit) {
     let commands: Vec<&Command> = jobs.iter().map(|job| &job.request).collect();
-    match permit
-        .hold_during(FactsBatch::read(&db, None, &commands))
-        .await
-    {
+    let read = FactsBatch::read(&db, None, &commands);
+
+    match permit.hold_during(read).await {
         Err(error) if jobs.len() == 1 || error.is_outage() || matches!(error, DbError::Timeout) => {
             fail_all(jobs, error)
         }
@@ -149,12 +160,14 @@ async fn read_facts(db: Database, jobs: Vec<Job<Command, Option<Facts>>>, mut pe
                 job.reply(Ok(None));
             }
         }
-        Ok(batch) => jobs.into_iter().for_each(|job| {
-            let facts = batch
-                .pending_writes(&job.request)
-                .is_none()
-                .then(|| batch.facts(&job.request));
-            job.reply(facts.transpose().map_err(Into::into));
-        }),
+        Ok(batch) => {
+            for job in jobs {
+                let reply = match batch.pending_writes(&job.request) {
+                    Some(_) => Ok(None),
+                    None => batch.facts(&job.request).map(Some).map_err(DbError::from),
+                };
+                job.reply(reply);
+            }
+        }
     }
 }

@@ -1,4 +1,5 @@
-//! Names the field that keeps a record from being written, when MongoDB says only that it is too large.
+//! Names the field that keeps a record from being written, when MongoDB says only that it is too
+//! large.
 
 use bson::{RawDocument, doc};
 

@@ -45,19 +45,21 @@ impl Reaper {
         if topology == Topology::Standalone {
             return None;
         }
+
         let mut refusal = reaper.refusal().await;
         // Asking the shards needs the `inprog` privilege, which `readWrite` lacks.
         if refusal.is_some() && topology == Topology::Sharded {
             reaper.is_local = true;
             refusal = reaper.refusal().await;
         }
+
         let Some(cause) = refusal else {
             return Some(reaper);
         };
         warn!(
             cause,
-            "MongoDB refuses $currentOp or killSessions, so a killed instance's transaction will hold its \
-             escrows until transactionLifetimeLimitSeconds runs out"
+            "MongoDB refuses $currentOp or killSessions, so a killed instance's transaction will \
+             hold its escrows until transactionLifetimeLimitSeconds runs out"
         );
         None
     }
@@ -70,14 +72,14 @@ impl Reaper {
         }
     }
 
+    /// Tries both commands, and returns the server's reason if it refuses them.
     async fn refusal(&self) -> Option<String> {
-        // An empty list would mean every session of this user, so the trial names one that does not exist.
+        // An empty list would kill every session of this user, so name one that does not exist.
         let nobody = doc! { "id": bson::Uuid::new() };
-        match self
-            .open_transactions()
-            .await
-            .and(self.abort(vec![nobody]).await)
-        {
+        let listed = self.open_transactions().await;
+        let aborted = self.abort(vec![nobody]).await;
+
+        match listed.and(aborted) {
             Err(DbError::Driver(error)) if REFUSALS.iter().any(|code| has_code(&error, *code)) => {
                 Some(error.kind.to_string())
             }
@@ -86,18 +88,25 @@ impl Reaper {
     }
 
     async fn open_transactions(&self) -> Result<Vec<Document>, DbError> {
+        let is_orphan = doc! { "$and": [
+            { "$not": "$active" },
+            { "$gt": ["$transaction.timeInactiveMicros", MAX_IDLE.as_micros() as i64] },
+        ] };
         let pipeline = [
-            doc! { "$currentOp": { "allUsers": false, "idleSessions": true, "localOps": self.is_local } },
+            doc! { "$currentOp": {
+                "allUsers": false,
+                "idleSessions": true,
+                "localOps": self.is_local,
+            } },
             doc! { "$match": {
                 "transaction.timeInactiveMicros": { "$exists": true },
                 "clientMetadata.driver.name": { "$regex": format!(r"\|{CLIENT_NAME}$") },
             } },
             doc! { "$sort": { "transaction.timeInactiveMicros": -1 } },
             doc! { "$limit": MAX_PER_ROUND },
-            doc! { "$project": { "id": "$lsid.id", "isOrphan": { "$and": [
-                { "$not": "$active" }, { "$gt": ["$transaction.timeInactiveMicros", MAX_IDLE.as_micros() as i64] },
-            ] } } },
+            doc! { "$project": { "id": "$lsid.id", "isOrphan": is_orphan } },
         ];
+
         let db = self.database();
         let admin = db.handle.client().database("admin");
         // `$currentOp` takes no other read concern.
@@ -115,13 +124,15 @@ impl Reaper {
             .map(drop)
     }
 
-    /// Returns whether any transaction was open.
-    async fn sweep(&self) -> Result<bool, DbError> {
+    /// Aborts the orphans, and returns how many transactions were open.
+    async fn sweep(&self) -> Result<usize, DbError> {
         let open = self.open_transactions().await?;
-        let orphans = open
+        let orphans: Vec<Document> = open
             .iter()
-            .filter(|it| it.get_bool("isOrphan").unwrap_or_default());
-        let orphans: Vec<Document> = orphans.map(|it| doc! { "id": it.get("id") }).collect();
+            .filter(|session| session.get_bool("isOrphan").unwrap_or_default())
+            .map(|session| doc! { "id": session.get("id") })
+            .collect();
+
         if !orphans.is_empty() {
             let transactions = orphans.len();
             self.abort(orphans).await?;
@@ -130,7 +141,7 @@ impl Reaper {
                 "Aborted transactions that an instance had left open"
             );
         }
-        Ok(!open.is_empty())
+        Ok(open.len())
     }
 }
 
@@ -138,7 +149,9 @@ impl Worker for Reaper {
     async fn round(&mut self) -> Round {
         let swept = self.sweep().await;
         self.is_patient = swept.is_err();
-        // One that begins later cannot have been idle for too long before the next round.
-        Ok(if swept? { INTERVAL } else { MAX_IDLE })
+
+        // If none is open, none can have been idle for too long until `MAX_IDLE` has passed.
+        let open = swept?;
+        Ok(if open > 0 { INTERVAL } else { MAX_IDLE })
     }
 }

@@ -1,4 +1,4 @@
-//! One transaction for a list of commands.
+//! One transaction for a list of commands: read, decide, write, commit.
 //!
 //! Updates name their document by `_id` alone. The snapshot is the guard: if anyone has changed
 //! the document since it was read, MongoDB refuses the write with a conflict.
@@ -19,7 +19,7 @@ use tracing::{Instrument, field::Empty, info_span};
 
 use super::job::{Applied, Context, RETRY_DELAYS, WriteJob};
 use crate::{
-    domain::{Command, Decision, DeliveryStep, Id, Plan, Refusal, Timestamp},
+    domain::{Command, Decision, DeliveryStep, Id, Plan, Refusal, Timestamp, TxHash},
     runtime::telemetry::TraceContext,
     store::{
         audit, discrepancy,
@@ -35,13 +35,70 @@ use crate::{
     },
 };
 
-/// What a commit gets if the reaper kills its session just then. Asking again tells whether it went through.
+/// The error of a commit whose session the reaper has just killed. Committing again tells whether
+/// it went through.
 const INTERRUPTED: i32 = 11601;
 
+/// The body of the transaction. Returns one outcome for each job, in order.
+async fn read_decide_write(
+    db: &Database,
+    session: &mut ClientSession,
+    jobs: &[WriteJob],
+    claims: &[Id],
+    render_event: RenderEvent,
+) -> Result<Vec<BatchOutcome>, BatchFailure> {
+    claim_deliveries(db, session, claims).await?;
+
+    // 1. Read the escrows, with their deliveries and disputes, from the transaction's snapshot.
+    let commands: Vec<&Command> = jobs.iter().map(|job| &job.request.command).collect();
+    let batch = FactsBatch::read(db, Some(session), &commands).await?;
+
+    // 2. Decide each command with `domain::decide`, and collect the writes of those that apply.
+    let mut writes = Writes::default();
+    let mut outcomes = Vec::with_capacity(jobs.len());
+    for (position, job) in jobs.iter().enumerate() {
+        let command = &job.request.command;
+        let decision = batch.decide(command);
+
+        outcomes.push(match decision {
+            Err(refusal) => BatchOutcome::Refused(refusal),
+            Ok(Decision::Replay(escrow)) => BatchOutcome::Done(Box::new(Applied::replay(*escrow))),
+            Ok(Decision::Apply(plan)) if writes.is_full() || writes.overlaps(command, &plan) => {
+                BatchOutcome::Deferred
+            }
+            Ok(Decision::Apply(plan)) => {
+                writes.add(position, command, &plan, batch.stored(command))?;
+                if let Some(event) = StoredEvent::of(&plan, render_event, &job.request.trace)? {
+                    writes.add_event(event);
+                }
+                BatchOutcome::Done(Box::new(Applied::change(*plan)))
+            }
+        });
+    }
+
+    // A command that is refused this time must not leave its claim on the delivery.
+    let deliveries = writes.deliveries();
+    if !claims.iter().all(|claimed| deliveries.contains(claimed)) {
+        return Err(DbError::StartOver.into());
+    }
+
+    // 3. Write. MongoDB refuses if any of these documents has changed since the read.
+    repair_versions(db, session, &batch, &deliveries).await?;
+    writes.send(db, session, Timestamp::now()).await?;
+
+    // Never commit for a caller who has been told that nothing changed. That job is past its
+    // deadline, so the next attempt leaves it out.
+    if !jobs.iter().all(WriteJob::may_commit) {
+        return Err(DbError::StartOver.into());
+    }
+    Ok(outcomes)
+}
+
+/// What became of one command of the batch.
 pub enum BatchOutcome {
     Done(Box<Applied>),
     Refused(Refusal),
-    /// It needs the next transaction, because an earlier command changes what it read, or this one is full.
+    /// It needs the next transaction: an earlier command changes what it read, or this one is full.
     Deferred,
 }
 
@@ -112,7 +169,10 @@ struct Prepared {
     deadline: Instant,
 }
 
-/// The deliveries in `claims` are written before anything is read, which makes other writers wait for the commit.
+/// Starts a transaction and runs its body. If that fails, the transaction is aborted.
+///
+/// The deliveries in `claims` are written before anything is read, which makes other writers wait
+/// for the commit.
 async fn prepare(
     context: &Context,
     jobs: &[WriteJob],
@@ -120,6 +180,7 @@ async fn prepare(
 ) -> Result<Prepared, BatchFailure> {
     let deadline = last_deadline(jobs);
     let db = context.client.until(deadline);
+
     let mut session = db
         .handle
         .client()
@@ -131,6 +192,7 @@ async fn prepare(
         .read_concern(ReadConcern::snapshot())
         .write_concern(db.topology.durable());
     db.bounded(start).await?;
+
     match read_decide_write(&db, &mut session, jobs, claims, context.render_event).await {
         Ok(outcomes) => Ok(Prepared {
             db,
@@ -139,12 +201,11 @@ async fn prepare(
             deadline,
         }),
         Err(failure) => {
-            // Awaited, or the retry would conflict with this attempt. The server may have aborted already.
+            // Wait for the abort, or the retry would conflict with this attempt. It may fail,
+            // since the server may have aborted already.
             if !failure.error.is_outage() {
-                db.for_cleanup()
-                    .bounded(session.abort_transaction())
-                    .await
-                    .ok();
+                let cleanup = db.for_cleanup();
+                cleanup.bounded(session.abort_transaction()).await.ok();
             }
             Err(failure)
         }
@@ -152,94 +213,78 @@ async fn prepare(
 }
 
 impl Prepared {
-    /// Needed even with nothing written: only the commit proves that what a replay read is durable.
-    /// While its result is unknown the commit is repeated, never the body.
+    /// Needed even if nothing was written: only the commit proves that what a replay read is
+    /// durable. While its result is unknown the commit is repeated, never the body.
     async fn commit(mut self, context: &Context) -> Result<Vec<BatchOutcome>, DbError> {
-        let (began, mut delays) = (Instant::now(), RETRY_DELAYS.build());
+        let began = Instant::now();
+        let mut delays = RETRY_DELAYS.build();
+
         while let Err(error) = self.db.bounded(self.session.commit_transaction()).await {
             let DbError::Driver(error) = error else {
                 return Err(DbError::Unconfirmed(error.to_string()));
             };
             let is_unknown = error.contains_label(UNKNOWN_TRANSACTION_COMMIT_RESULT)
                 || has_code(&error, INTERRUPTED);
-            match delays.next() {
-                Some(delay) if is_unknown && Instant::now() + delay < self.deadline => {
-                    sleep(delay).await
-                }
+
+            if is_unknown
+                && let Some(delay) = delays.next()
+                && Instant::now() + delay < self.deadline
+            {
+                sleep(delay).await;
+            } else if !is_unknown && error.contains_label(TRANSIENT_TRANSACTION_ERROR) {
                 // The server itself says that the transaction is aborted.
-                _ if !is_unknown && error.contains_label(TRANSIENT_TRANSACTION_ERROR) => {
-                    return Err(error.into());
-                }
-                _ => return Err(DbError::Unconfirmed(error.kind.to_string())),
+                return Err(error.into());
+            } else {
+                return Err(DbError::Unconfirmed(error.kind.to_string()));
             }
         }
+
         context.count_commit(began, self.outcomes.len());
         Ok(self.outcomes)
     }
 }
 
-async fn read_decide_write(
+/// Writes to these deliveries, which makes other writers wait for this transaction.
+async fn claim_deliveries(
     db: &Database,
     session: &mut ClientSession,
-    jobs: &[WriteJob],
     claims: &[Id],
-    render_event: RenderEvent,
-) -> Result<Vec<BatchOutcome>, BatchFailure> {
-    let claim = Vec::from_iter(delivery::claim(claims));
-    match commands::send(db, Durability::Transaction(session), DELIVERIES, claim).await {
-        // A validator may reject the claim and yet accept the real change, so that is left to the next attempt.
-        Err(DbError::Rejected { .. }) => return Err(DbError::StartOver.into()),
-        claimed => claimed?,
+) -> Result<(), DbError> {
+    let Some(claim) = delivery::claim(claims) else {
+        return Ok(());
     };
-    let commands: Vec<&Command> = jobs.iter().map(|job| &job.request.command).collect();
-    let batch = FactsBatch::read(db, Some(session), &commands).await?;
-    let mut writes = Writes::default();
-    let mut outcomes = Vec::with_capacity(jobs.len());
-    for (position, job) in jobs.iter().enumerate() {
-        let command = &job.request.command;
-        outcomes.push(match batch.decide(command) {
-            Err(refusal) => BatchOutcome::Refused(refusal),
-            Ok(Decision::Replay(escrow)) => BatchOutcome::Done(Box::new(Applied::replay(*escrow))),
-            Ok(Decision::Apply(plan)) if writes.is_full() || writes.overlaps(command, &plan) => {
-                BatchOutcome::Deferred
-            }
-            Ok(Decision::Apply(plan)) => {
-                writes.add(position, command, &plan, batch.stored(command))?;
-                if let Some(event) = StoredEvent::of(&plan, render_event, &job.request.trace)? {
-                    writes.event_bytes += event.body.len();
-                    writes.events.push(event);
-                }
-                BatchOutcome::Done(Box::new(Applied::change(*plan)))
-            }
-        });
-    }
-    // A command that is refused this time must leave no mark on its delivery.
-    let deliveries = writes.deliveries();
-    if !claims.iter().all(|claimed| deliveries.contains(claimed)) {
-        return Err(DbError::StartOver.into());
-    }
-    let misversioned = batch
-        .misversioned_deliveries()
-        .iter()
-        .copied()
-        .filter(|id| deliveries.contains(id));
-    let repair = delivery::version_repair(&misversioned.collect::<Vec<_>>());
-    commands::send(
-        db,
-        Durability::Transaction(session),
-        DELIVERIES,
-        Vec::from_iter(repair),
-    )
-    .await?;
-    writes.send(db, session, Timestamp::now()).await?;
-    // An abandoned job is past its deadline, so the next attempt leaves it out.
-    if jobs.iter().all(WriteJob::may_commit) {
-        Ok(outcomes)
-    } else {
-        Err(DbError::StartOver.into())
+
+    let in_transaction = Durability::Transaction(session);
+    match commands::send(db, in_transaction, DELIVERIES, vec![claim]).await {
+        Ok(_) => Ok(()),
+        // A validator may reject the claim and yet accept the real change, so try again without it.
+        Err(DbError::Rejected { .. }) => Err(DbError::StartOver),
+        Err(error) => Err(error),
     }
 }
 
+/// Resets the version of each of these deliveries that `$inc` could not raise.
+async fn repair_versions(
+    db: &Database,
+    session: &mut ClientSession,
+    batch: &FactsBatch,
+    deliveries: &[Id],
+) -> Result<(), DbError> {
+    let misversioned: Vec<Id> = batch
+        .misversioned_deliveries()
+        .iter()
+        .copied()
+        .filter(|id| deliveries.contains(id))
+        .collect();
+
+    if let Some(repair) = delivery::version_repair(&misversioned) {
+        let in_transaction = Durability::Transaction(session);
+        commands::send(db, in_transaction, DELIVERIES, vec![repair]).await?;
+    }
+    Ok(())
+}
+
+/// Everything that one transaction will write.
 #[derive(Default)]
 struct Writes {
     escrows: Vec<Write>,
@@ -262,14 +307,12 @@ impl Writes {
     }
 
     fn overlaps(&self, command: &Command, plan: &Plan) -> bool {
+        let is_delivery_touched = |id| self.touched_deliveries.contains_key(&id);
+        let is_hash_used = |hash: &TxHash| self.used_hashes.contains(hash.key());
+
         self.touched_escrows.contains_key(&plan.escrow.id)
-            || plan
-                .escrow
-                .delivery
-                .is_some_and(|id| self.touched_deliveries.contains_key(&id))
-            || command
-                .hashes()
-                .any(|hash| self.used_hashes.contains(hash.key()))
+            || plan.escrow.delivery.is_some_and(is_delivery_touched)
+            || command.hashes().any(is_hash_used)
     }
 
     fn deliveries(&self) -> Vec<Id> {
@@ -290,19 +333,26 @@ impl Writes {
                 .or_default()
                 .push(delivery.id);
         }
-        self.audit_entries.push(Write::Insert(audit::document(
-            &plan.audit,
-            plan.idempotency_key.as_deref(),
-        )?));
+
+        let entry = audit::document(&plan.audit, plan.idempotency_key.as_deref())?;
+        self.audit_entries.push(Write::Insert(entry));
         for discrepancy in &plan.discrepancies {
             self.discrepancies.push(discrepancy::raising(discrepancy)?);
         }
+
         self.touched_escrows.insert(plan.escrow.id, position);
-        self.touched_deliveries
-            .extend(plan.escrow.delivery.map(|id| (id, position)));
-        self.used_hashes
-            .extend(command.hashes().map(|hash| hash.key().to_owned()));
+        if let Some(delivery) = plan.escrow.delivery {
+            self.touched_deliveries.insert(delivery, position);
+        }
+        for hash in command.hashes() {
+            self.used_hashes.insert(hash.key().to_owned());
+        }
         Ok(())
+    }
+
+    fn add_event(&mut self, event: StoredEvent) {
+        self.event_bytes += event.body.len();
+        self.events.push(event);
     }
 
     async fn send(
@@ -318,11 +368,13 @@ impl Writes {
             + delivery_ids.len()
             + self.audit_entries.len()
             + self.discrepancies.len();
+
         let deliveries = self
             .delivery_steps
             .iter()
             .flat_map(|(step, ids)| delivery::writes(step, ids, now, None));
-        // Deliveries go first. Other writers and validators meet them most, and an early failure wastes less.
+        // Deliveries go first: they fail most often, through other writers or validators, and an
+        // early failure wastes less.
         let lists = [
             (DELIVERIES, deliveries.collect()),
             (ESCROWS, self.escrows),
@@ -330,6 +382,7 @@ impl Writes {
             (EVENTS, events),
             (DISCREPANCIES, self.discrepancies),
         ];
+
         match commands::send_all(db, session, lists).await {
             Ok(written) if written == expected => Ok(()),
             Ok(_) => Err(DbError::Changed.into()),
@@ -338,12 +391,10 @@ impl Writes {
                     document: Some(id), ..
                 },
             ) => {
-                // The reply does not name the collection, so an id that is in both names no one.
-                let culprit = self
-                    .touched_deliveries
-                    .get(&id)
-                    .xor(self.touched_escrows.get(&id))
-                    .copied();
+                // The reply does not name the collection, so blame nobody if the id is in both.
+                let by_delivery = self.touched_deliveries.get(&id);
+                let by_escrow = self.touched_escrows.get(&id);
+                let culprit = by_delivery.xor(by_escrow).copied();
                 Err(BatchFailure {
                     culprit,
                     ..error.into()

@@ -22,7 +22,7 @@ use tracing::warn;
 
 pub use self::pending::finish_then_read;
 use self::{pending::PendingWrites, sweep::Sweep};
-use super::job::{Applied, Context, Submission, WriteJob};
+use super::job::{Applied, Context, Retry, Submission, WriteJob};
 use crate::{
     domain::{Command, Decision},
     runtime::Workers,
@@ -60,31 +60,32 @@ pub fn start(context: Arc<Context>, workers: &Workers) -> Queue<Submission, Appl
     })
 }
 
-/// Concurrent writes to one collection share a command and its wait for the journal. Each has its own result.
+/// Concurrent writes to one collection share a command and its wait for the journal. Each has its
+/// own result.
 fn shared_writes(
     name: &'static str,
     collection: &'static str,
     client: Reconnecting,
     workers: &Workers,
 ) -> Queue<Write, ()> {
-    Queue::start(
-        name,
-        workers,
-        move |jobs: Vec<Job<Write, ()>>, mut permit| {
-            let (db, writes) = (
-                client.until(last_deadline(&jobs)),
-                jobs.iter().map(|job| job.request.clone()).collect(),
-            );
-            async move {
-                let results = permit
-                    .hold_during(commands::send_each(&db, collection, writes))
-                    .await;
-                jobs.into_iter()
-                    .zip(results)
-                    .for_each(|(job, result)| job.reply(result));
-            }
-        },
-    )
+    Queue::start(name, workers, move |jobs, permit| {
+        write_batch(client.until(last_deadline(&jobs)), collection, jobs, permit)
+    })
+}
+
+async fn write_batch(
+    db: Database,
+    collection: &str,
+    jobs: Vec<Job<Write, ()>>,
+    mut permit: BatchPermit,
+) {
+    let writes = jobs.iter().map(|job| job.request.clone()).collect();
+    let send = commands::send_each(&db, collection, writes);
+    let results = permit.hold_during(send).await;
+
+    for (job, result) in jobs.into_iter().zip(results) {
+        job.reply(result);
+    }
 }
 
 async fn finish_batch(
@@ -94,37 +95,44 @@ async fn finish_batch(
 ) {
     let all: Vec<&PendingWrites> = jobs.iter().map(|job| job.request.as_ref()).collect();
     let result = permit.hold_during(pending::finish(&db, &all)).await;
-    jobs.into_iter().for_each(|job| job.reply(result.clone()));
+
+    for job in jobs {
+        job.reply(result.clone());
+    }
 }
 
 impl Standalone {
     async fn run_batch(self: Arc<Self>, jobs: Vec<WriteJob>, mut permit: BatchPermit) {
         let commands: Vec<&Command> = jobs.iter().map(|job| &job.request.command).collect();
         let db = self.context.client.until(last_deadline(&jobs));
-        let shared = match permit
-            .hold_during(FactsBatch::read(&db, None, &commands))
-            .await
-        {
+        let read = FactsBatch::read(&db, None, &commands);
+        let shared = match permit.hold_during(read).await {
+            Ok(batch) => Some(Arc::new(batch)),
             Err(error) if error.is_outage() => return fail_all(jobs, error),
-            batch => batch.ok().map(Arc::new),
+            // Each job then reads alone.
+            Err(_) => None,
         };
-        // Together, so that their writes reach each step together.
-        join_all(jobs.into_iter().map(|job| {
+
+        // Run the jobs together, so that their writes reach each step together.
+        let runs = jobs.into_iter().map(|job| {
             let usable = shared
                 .clone()
                 .filter(|batch| batch.pending_writes(&job.request.command).is_none());
             self.run_job(job, usable)
-        }))
-        .await;
+        });
+        join_all(runs).await;
     }
 
     /// Only the first attempt uses the shared read.
     async fn run_job(&self, mut job: WriteJob, mut shared: Option<Arc<FactsBatch>>) {
         loop {
-            match self.attempt(&job, shared.take()).await {
-                Err(error) if job.wait_to_retry(&error).await => {}
-                result => return job.reply(result),
+            let result = self.attempt(&job, shared.take()).await;
+            if let Err(error) = &result
+                && job.wait_to_retry(error).await == Retry::Again
+            {
+                continue;
             }
+            return job.reply(result);
         }
     }
 
@@ -133,10 +141,9 @@ impl Standalone {
         job: &WriteJob,
         shared: Option<Arc<FactsBatch>>,
     ) -> Result<Applied, DbError> {
-        let (db, command) = (
-            &self.context.client.until(job.deadline),
-            &job.request.command,
-        );
+        let db = &self.context.client.until(job.deadline);
+        let command = &job.request.command;
+
         let batch = match shared {
             Some(batch) => batch,
             None => Arc::new(Box::pin(finish_then_read(db, command)).await?),
@@ -145,14 +152,16 @@ impl Standalone {
             Decision::Apply(plan) => plan,
             Decision::Replay(escrow) => return Ok(Applied::replay(*escrow)),
         };
-        let pending = PendingWrites::of(
-            &plan,
-            StoredEvent::of(&plan, self.context.render_event, &job.request.trace)?,
-        );
+
+        let event = StoredEvent::of(&plan, self.context.render_event, &job.request.trace)?;
+        let pending = PendingWrites::of(&plan, event);
         let owed_writes = bson::serialize_to_raw_document_buf(&pending)?;
         let write = change::if_unchanged(batch.stored(command), &plan, &owed_writes);
 
+        // 1. Reserve.
         reservation::reserve(db, &self.reservations, job, &plan).await?;
+
+        // 2. Commit.
         let began = Instant::now();
         let committed = if job.may_commit() {
             self.commits.ask(write, job.deadline).await
@@ -161,6 +170,7 @@ impl Standalone {
         };
         match committed {
             Ok(()) => self.context.count_commit(began, 1),
+            // The write may have been stored, so the reservation must stay.
             Err(
                 error @ (DbError::Driver(_)
                 | DbError::Bson(_)
@@ -170,28 +180,30 @@ impl Standalone {
                 return Err(DbError::Unconfirmed(error.to_string()));
             }
             Err(error) => {
-                return Box::pin(reservation::withdraw(db, &plan))
-                    .await
-                    .and(Err(error));
+                Box::pin(reservation::withdraw(db, &plan)).await?;
+                return Err(error);
             }
         }
+
+        // 3. Finish.
         if let Err(error) = self.finish(Arc::new(pending), job.deadline).await {
-            warn!(escrow_id = %command.escrow_id, cause = %error, "Committed; the sweep will write the delivery, the audit entry and the event");
+            warn!(
+                escrow_id = %command.escrow_id,
+                cause = %error,
+                "Committed; the sweep will write the delivery, the audit entry and the event"
+            );
         }
         Ok(Applied::change(*plan))
     }
 
     async fn finish(&self, writes: Arc<PendingWrites>, deadline: Instant) -> Result<(), DbError> {
-        match self.finisher.ask(Arc::clone(&writes), deadline).await {
-            // The batch may have failed because of another escrow's writes.
-            Err(_) => {
-                Box::pin(pending::finish(
-                    &self.context.client.background(),
-                    &[&writes],
-                ))
-                .await
-            }
-            done => done,
+        let together = self.finisher.ask(Arc::clone(&writes), deadline).await;
+        if together.is_ok() {
+            return Ok(());
         }
+
+        // The batch may have failed because of another escrow's writes, so try these alone.
+        let db = self.context.client.background();
+        Box::pin(pending::finish(&db, &[&writes])).await
     }
 }

@@ -24,7 +24,8 @@ use crate::{
     },
 };
 
-/// Each read may find another change's pending writes. One escrow hardly ever has this many changes.
+/// Each read may find another change's pending writes. One escrow hardly ever has this many
+/// changes.
 const MAX_READS: usize = 5;
 
 /// This is stored in the escrow's `owedWrites` field.
@@ -75,9 +76,12 @@ impl PendingWrites {
 
 /// Changes each escrow only while it holds these very writes. An entry's id belongs to one escrow.
 fn update_holders(all: &[&PendingWrites], change: RawDocumentBuf) -> Write {
-    let ids = |id: fn(&PendingWrites) -> Id| rawdoc! { "$in": RawArrayBuf::from_iter(all.iter().map(|it| id(it).0)) };
-    let filter =
-        rawdoc! { "_id": ids(|it| it.escrow_id), "owedWrites.entry.id": ids(|it| it.entry.id) };
+    let escrow_ids = RawArrayBuf::from_iter(all.iter().map(|pending| pending.escrow_id.0));
+    let entry_ids = RawArrayBuf::from_iter(all.iter().map(|pending| pending.entry.id.0));
+    let filter = rawdoc! {
+        "_id": { "$in": escrow_ids },
+        "owedWrites.entry.id": { "$in": entry_ids },
+    };
     Write::update(UpdateMode::ManyById, filter, change)
 }
 
@@ -85,17 +89,20 @@ fn update_holders(all: &[&PendingWrites], change: RawDocumentBuf) -> Write {
 pub async fn finish_then_read(db: &Database, command: &Command) -> Result<FactsBatch, DbError> {
     for _ in 0..MAX_READS {
         let batch = FactsBatch::read(db, None, &[command]).await?;
-        match batch.pending_writes(command) {
-            Some(pending) => match take_over(db, pending).await {
-                // The change is durable, though its delivery must wait. Only a further change has to wait too.
-                Err(DbError::Rejected { .. } | DbError::TooLarge)
-                    if is_answered_by_record(command, &batch.facts(command)?) =>
-                {
-                    return Ok(batch);
-                }
-                finished => finished?,
-            },
-            None => return Ok(batch),
+        let Some(pending) = batch.pending_writes(command) else {
+            return Ok(batch);
+        };
+
+        match take_over(db, pending).await {
+            Ok(()) => {}
+            // The change is durable, though its delivery cannot be written yet. A replay or a
+            // refusal can be answered all the same; only a further change has to wait.
+            Err(DbError::Rejected { .. } | DbError::TooLarge)
+                if is_answered_by_record(command, &batch.facts(command)?) =>
+            {
+                return Ok(batch);
+            }
+            Err(error) => return Err(error),
         }
     }
     Err(DbError::Changed)
@@ -106,60 +113,83 @@ fn is_answered_by_record(command: &Command, facts: &Facts) -> bool {
 }
 
 /// Finishes someone else's change. A commit can be read before it is on disk, and then be lost
-/// in a crash. So this first writes to the escrow durably, which matches nothing if the commit is gone.
+/// in a crash. So this first writes to the escrow durably, which matches nothing if the commit is
+/// gone.
 pub async fn take_over(db: &Database, stored: &RawDocument) -> Result<(), DbError> {
     let pending: PendingWrites = bson::deserialize_from_slice(stored.as_bytes())?;
-    let touch = update_holders(
-        &[&pending],
-        rawdoc! { "$inc": { "owedWrites.takeovers": 1 } },
-    );
-    match commands::send_one(db, ESCROWS, touch).await? {
-        0 => Ok(()),
-        _ => finish(db, &[&pending]).await,
+
+    let count_takeover = rawdoc! { "$inc": { "owedWrites.takeovers": 1 } };
+    let touch = update_holders(&[&pending], count_takeover);
+    let matched = commands::send_one(db, ESCROWS, touch).await?;
+    if matched == 0 {
+        return Ok(());
     }
+
+    finish(db, &[&pending]).await
 }
 
+/// Makes the pending writes, and then removes them from their escrows. It can be repeated.
 pub async fn finish(db: &Database, all: &[&PendingWrites]) -> Result<(), DbError> {
-    let (mut steps, mut entries) = (HashMap::<(&DeliveryStep, i32), Vec<Id>>::new(), Vec::new());
-    let found = all
+    let discrepancies = all
         .iter()
-        .flat_map(|it| it.discrepancy.iter().chain(&it.more_discrepancies));
-    let raised = found.map(discrepancy::raising).collect::<Result<_, _>>()?;
+        .flat_map(|pending| {
+            pending
+                .discrepancy
+                .iter()
+                .chain(&pending.more_discrepancies)
+        })
+        .map(discrepancy::raising)
+        .collect::<Result<_, _>>()?;
+
     let mut batches = Vec::new();
+    let mut entries = Vec::new();
     for pending in all {
-        // Each event gets a batch of its own, so it is stored once even if it is finished again with others.
-        batches.extend(batch_of(pending.event.as_slice())?);
-        if let Some(delivery) = &pending.delivery {
-            steps
-                .entry((&delivery.step, pending.corrections))
-                .or_default()
-                .push(delivery.id);
+        // Each event gets a batch of its own, so that it is stored once even if it is finished
+        // again with others.
+        if let Some(batch) = batch_of(pending.event.as_slice())? {
+            batches.push(batch);
         }
-        entries.push(audit::upsert(
-            &pending.entry,
-            pending.idempotency_key.as_deref(),
-        )?);
+        let key = pending.idempotency_key.as_deref();
+        entries.push(audit::upsert(&pending.entry, key)?);
     }
-    let latest = all
-        .iter()
-        .map(|it| it.since)
-        .max()
-        .unwrap_or_else(Timestamp::now);
-    let repair = delivery::version_repair(&steps.values().flatten().copied().collect::<Vec<_>>());
-    let mut deliveries = Vec::from_iter(repair);
-    for ((step, corrections), ids) in &steps {
-        deliveries.extend(delivery::writes(step, ids, latest, Some(*corrections)));
-    }
+    let deliveries = delivery_writes(all);
+
     // Side by side, so that a delivery that MongoDB rejects does not cost the change its entry.
     let (delivered, recorded, announced, raised) = tokio::join!(
         commands::send(db, Durability::Durable, DELIVERIES, deliveries),
         commands::send(db, Durability::Durable, AUDIT, entries),
         commands::insert_missing(db, Durability::Durable, EVENTS, batches),
-        commands::send(db, Durability::Durable, DISCREPANCIES, raised),
+        commands::send(db, Durability::Durable, DISCREPANCIES, discrepancies),
     );
-    delivered.and(recorded).and(raised).and(announced)?;
+    delivered?;
+    recorded?;
+    raised?;
+    announced?;
+
     let removal = update_holders(all, rawdoc! { "$unset": { "owedWrites": "" } });
-    commands::send(db, Durability::Buffered, ESCROWS, vec![removal])
-        .await
-        .map(drop)
+    commands::send(db, Durability::Buffered, ESCROWS, vec![removal]).await?;
+    Ok(())
+}
+
+/// Deliveries share a write if they take the same step after the same number of corrections.
+fn delivery_writes(all: &[&PendingWrites]) -> Vec<Write> {
+    let mut steps: HashMap<(&DeliveryStep, i32), Vec<Id>> = HashMap::new();
+    for pending in all {
+        if let Some(delivery) = &pending.delivery {
+            let key = (&delivery.step, pending.corrections);
+            steps.entry(key).or_default().push(delivery.id);
+        }
+    }
+    let latest = all
+        .iter()
+        .map(|pending| pending.since)
+        .max()
+        .unwrap_or_else(Timestamp::now);
+
+    let all_ids: Vec<Id> = steps.values().flatten().copied().collect();
+    let mut writes = Vec::from_iter(delivery::version_repair(&all_ids));
+    for ((step, corrections), ids) in &steps {
+        writes.extend(delivery::writes(step, ids, latest, Some(*corrections)));
+    }
+    writes
 }

@@ -38,12 +38,14 @@ impl Worker for Sweep {
         let older_than = std::mem::replace(&mut self.older_than, bson::DateTime::now());
         let filter = doc! { "owedWrites.since": { "$lt": older_than } };
         let options = FindOptions::builder().limit(MAX_PER_ROUND).build();
-        let read = |document: &RawDocument| id_of(document).zip(escrow::read(document).pending);
+        let read =
+            |document: &RawDocument| Some((id_of(document)?, escrow::read(document).pending?));
         let found: Vec<_> = self
             .client
             .background()
             .find_map(ESCROWS, filter, options, read)
             .await?;
+
         // One escrow that cannot be finished must not hold up the rest.
         let mut result = Ok(INTERVAL);
         for (id, pending) in found {
