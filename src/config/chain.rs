@@ -1,4 +1,5 @@
-//! Proof on the Stellar network. Where our own names for the node and the contracts are unset, the backend's count.
+//! Proof on the Stellar network. Where our own variables for the node and the contracts are unset,
+//! the backend's are used.
 
 use std::time::Duration;
 
@@ -6,7 +7,10 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use stellar_xdr::{AccountId, ContractId};
 use url::Url;
 
-use super::{error::ConfigError, source::Source};
+use super::{
+    error::ConfigError,
+    source::{Source, web_url},
+};
 use crate::domain::{Asset, Escrow};
 
 const BACKENDS_CONTRACT_NAMES: [&str; 2] = ["ESCROW_CONTRACT_ID", "SOROBAN_ESCROW_CONTRACT_ID"];
@@ -42,38 +46,44 @@ impl ChainConfig {
 
     /// The contract in which the escrow is looked for.
     pub fn contract_of<'a>(&'a self, escrow: &'a Escrow) -> Option<&'a str> {
-        self.only_contract()
-            .filter(|_| escrow.names_no_contract())
-            .or(escrow.contract_id.as_deref())
+        match self.only_contract() {
+            Some(only) if escrow.names_no_contract() => Some(only),
+            _ => escrow.contract_id.as_deref(),
+        }
     }
 
+    /// None if payments are not to be proved on chain.
     pub fn read(source: &Source) -> Result<Option<Self>, ConfigError> {
-        let (contracts, assets) = (contracts(source)?, assets(source)?);
-        let our_node = source
-            .text("STELLAR_RPC_URL")
-            .map(|url| ("STELLAR_RPC_URL", url));
-        let backends_node = source
-            .foreign("SOROBAN_RPC_URL")
-            .map(|url| ("SOROBAN_RPC_URL", url));
-        let Some((name, url)) = our_node.or(backends_node).filter(|_| !contracts.is_empty()) else {
-            return check_none_is_wanted(source).map(|()| None);
+        let contracts = contracts(source)?;
+        let assets = assets(source)?;
+
+        let (name, url) = match node_setting(source) {
+            Some(setting) if !contracts.is_empty() => setting,
+            _ => {
+                check_none_is_wanted(source)?;
+                return Ok(None);
+            }
         };
-        let rpc_url = Url::parse(url)
-            .ok()
-            .filter(|url| matches!(url.scheme(), "http" | "https"))
-            .ok_or_else(|| ConfigError::setting(name, "must be an http:// or https:// URL"))?;
+        let Some(rpc_url) = web_url(url) else {
+            return Err(ConfigError::setting(
+                name,
+                "must be an http:// or https:// URL",
+            ));
+        };
+
+        let mut headers = HeaderMap::new();
+        if let Some(text) = source.text("STELLAR_RPC_HEADER") {
+            let (name, value) = header(text)?;
+            headers.insert(name, value);
+        }
+
         Ok(Some(Self {
             rpc_url,
-            headers: source
-                .text("STELLAR_RPC_HEADER")
-                .map(header)
-                .transpose()?
-                .into_iter()
-                .collect(),
-            poll_interval: source.millis("STELLAR_POLL_INTERVAL_MS", 5000, 10..=600_000)?,
-            reconcile_interval: source.millis("RECONCILE_INTERVAL_MS", 600_000, 0..=604_800_000)?,
+            headers,
             contracts,
             assets,
+            poll_interval: source.millis("STELLAR_POLL_INTERVAL_MS", 5000, 10..=600_000)?,
+            reconcile_interval: source.millis("RECONCILE_INTERVAL_MS", 600_000, 0..=604_800_000)?,
         }))
     }
 }
@@ -84,7 +94,8 @@ fn check_none_is_wanted(source: &Source) -> Result<(), ConfigError> {
     let needs = [
         (
             "STELLAR_RPC_URL",
-            "needs STELLAR_CONTRACT_IDS: set that, or the backend's ESCROW_CONTRACT_ID, to the id of the escrow contract",
+            "needs STELLAR_CONTRACT_IDS: set that, or the backend's ESCROW_CONTRACT_ID, \
+             to the id of the escrow contract",
         ),
         (
             "STELLAR_CONTRACT_IDS",
@@ -95,67 +106,83 @@ fn check_none_is_wanted(source: &Source) -> Result<(), ConfigError> {
             "needs STELLAR_CONTRACT_IDS and STELLAR_RPC_URL",
         ),
     ];
-    let unmet = needs
-        .into_iter()
-        .find(|(name, _)| source.text(name).is_some());
-    unmet.map_or(Ok(()), |(name, problem)| {
-        Err(ConfigError::setting(name, problem))
-    })
+
+    for (name, problem) in needs {
+        if source.text(name).is_some() {
+            return Err(ConfigError::setting(name, problem));
+        }
+    }
+    Ok(())
+}
+
+/// The name and the value of the variable that holds the node's URL.
+fn node_setting(source: &Source) -> Option<(&'static str, &str)> {
+    if let Some(url) = source.text("STELLAR_RPC_URL") {
+        return Some(("STELLAR_RPC_URL", url));
+    }
+
+    let url = source.foreign("SOROBAN_RPC_URL")?;
+    Some(("SOROBAN_RPC_URL", url))
 }
 
 fn contracts(source: &Source) -> Result<Vec<String>, ConfigError> {
     let is_valid = |id: &String| id.parse::<ContractId>().is_ok();
-    let mut contracts: Vec<String> = source
-        .list("STELLAR_CONTRACT_IDS")
-        .into_iter()
-        .map(str::to_uppercase)
-        .collect();
-    if contracts.is_empty() {
-        let backends = BACKENDS_CONTRACT_NAMES
-            .into_iter()
-            .filter_map(|name| source.foreign(name));
-        contracts.extend(backends.map(str::to_uppercase).filter(is_valid));
-    }
-    contracts.sort();
-    contracts.dedup();
-    if contracts.iter().all(is_valid) {
-        Ok(contracts)
-    } else {
-        Err(ConfigError::setting(
+
+    let listed = source.list("STELLAR_CONTRACT_IDS");
+    let mut contracts: Vec<String> = listed.into_iter().map(str::to_uppercase).collect();
+    if !contracts.iter().all(is_valid) {
+        return Err(ConfigError::setting(
             "STELLAR_CONTRACT_IDS",
             "must list contract ids, with commas: 56 characters that start with C",
-        ))
+        ));
     }
+
+    // A bad value in one of the backend's variables is ignored, and is no error.
+    if contracts.is_empty() {
+        contracts = BACKENDS_CONTRACT_NAMES
+            .into_iter()
+            .filter_map(|name| source.foreign(name))
+            .map(str::to_uppercase)
+            .filter(is_valid)
+            .collect();
+    }
+
+    contracts.sort();
+    contracts.dedup();
+    Ok(contracts)
 }
 
 fn assets(source: &Source) -> Result<Vec<Asset>, ConfigError> {
-    let is_valid = |asset: &Asset| {
-        asset.is_native()
-            || asset
-                .issuer
-                .as_ref()
-                .is_some_and(|issuer| issuer.parse::<AccountId>().is_ok())
-    };
-    let assets: Option<_> = source
+    source
         .list("STELLAR_ASSETS")
         .into_iter()
-        .map(|text| Asset::requested(text, None).ok().filter(is_valid))
-        .collect();
-    assets.ok_or_else(|| {
-        ConfigError::setting(
+        .map(asset)
+        .collect()
+}
+
+fn asset(text: &str) -> Result<Asset, ConfigError> {
+    let is_valid = |asset: &Asset| match &asset.issuer {
+        Some(issuer) => issuer.parse::<AccountId>().is_ok(),
+        None => asset.is_native(),
+    };
+
+    match Asset::requested(text, None) {
+        Ok(asset) if is_valid(&asset) => Ok(asset),
+        _ => Err(ConfigError::setting(
             "STELLAR_ASSETS",
             "must list XLM or CODE:ISSUER, with commas; an issuer starts with G",
-        )
-    })
+        )),
+    }
 }
 
 fn header(text: &str) -> Result<(HeaderName, HeaderValue), ConfigError> {
-    let parsed = text
-        .split_once(':')
-        .and_then(|(name, value)| name.trim().parse().ok().zip(value.trim().parse().ok()));
-    let (name, mut value): (HeaderName, HeaderValue) = parsed.ok_or_else(|| {
-        ConfigError::setting("STELLAR_RPC_HEADER", "must look like X-Api-Key: secret")
-    })?;
+    let malformed =
+        || ConfigError::setting("STELLAR_RPC_HEADER", "must look like X-Api-Key: secret");
+
+    let (name, value) = text.split_once(':').ok_or_else(malformed)?;
+    let name: HeaderName = name.trim().parse().map_err(|_| malformed())?;
+    let mut value: HeaderValue = value.trim().parse().map_err(|_| malformed())?;
+
     value.set_sensitive(true);
     Ok((name, value))
 }

@@ -10,7 +10,8 @@ pub enum ConfigError {
     #[error(".env cannot be read: {0}")]
     Unreadable(io::Error),
     #[error(
-        ".env line {0} cannot be parsed, so none of the file was applied. Write NAME=value on one line, \
+        ".env line {0} cannot be parsed, so none of the file was applied. \
+         Write NAME=value on one line, \
          with single quotes around a value that holds spaces, quotes or backslashes"
     )]
     Syntax(usize),

@@ -23,20 +23,21 @@ pub struct HttpConfig {
 
 impl HttpConfig {
     pub fn address(source: &Source) -> Result<SocketAddr, ConfigError> {
-        let host = source
-            .text("HOST")
-            .unwrap_or("127.0.0.1")
-            .trim_matches(['[', ']']);
-        (host, source.number("PORT", 3000, 0..=u16::MAX)?)
-            .to_socket_addrs()
-            .ok()
-            .and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6))
-            .ok_or_else(|| {
-                ConfigError::setting(
-                    "HOST",
-                    "must be an IP address or a host name, without a port",
-                )
-            })
+        let host = source.text("HOST").unwrap_or("127.0.0.1");
+        let host = host.trim_matches(['[', ']']);
+        let port = source.number("PORT", 3000, 0..=u16::MAX)?;
+
+        // Prefer IPv4 if the host has addresses of both families.
+        if let Ok(addresses) = (host, port).to_socket_addrs()
+            && let Some(address) = addresses.min_by_key(SocketAddr::is_ipv6)
+        {
+            return Ok(address);
+        }
+
+        Err(ConfigError::setting(
+            "HOST",
+            "must be an IP address or a host name, without a port",
+        ))
     }
 
     pub fn read(
@@ -44,21 +45,16 @@ impl HttpConfig {
         address: SocketAddr,
         is_production: bool,
     ) -> Result<Self, ConfigError> {
+        let default_delay = if is_production { 5000 } else { 0 };
+        let origins = source.list("CORS_ORIGIN");
+
         Ok(Self {
             address,
             request_timeout: source.millis("REQUEST_TIMEOUT_MS", 8000, 100..=600_000)?,
             keep_alive_timeout: source.millis("KEEP_ALIVE_TIMEOUT_MS", 75_000, 100..=86_400_000)?,
-            shutdown_delay: source.millis(
-                "SHUTDOWN_DELAY_MS",
-                if is_production { 5000 } else { 0 },
-                0..=600_000,
-            )?,
+            shutdown_delay: source.millis("SHUTDOWN_DELAY_MS", default_delay, 0..=600_000)?,
             max_in_flight: source.number("MAX_IN_FLIGHT", 512, 1..=4096)?,
-            cors_origins: source
-                .list("CORS_ORIGIN")
-                .into_iter()
-                .map(origin)
-                .collect::<Result<_, _>>()?,
+            cors_origins: origins.into_iter().map(origin).collect::<Result<_, _>>()?,
         })
     }
 }

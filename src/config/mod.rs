@@ -13,7 +13,7 @@ mod secret_files;
 mod source;
 mod traces;
 
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
 use secrecy::SecretString;
 
@@ -30,6 +30,7 @@ pub use self::{
 };
 use crate::domain::Policy;
 
+const DEFAULT_MONGODB_URI: &str = "mongodb://localhost:27017/swiftchain";
 const TEN_YEARS_IN_SECONDS: u64 = 315_360_000;
 
 #[cfg_attr(test, derive(Debug))]
@@ -56,39 +57,33 @@ impl Config {
     }
 
     fn read(source: &Source) -> Result<Self, ConfigError> {
-        let (address, chain) = (HttpConfig::address(source)?, ChainConfig::read(source)?);
-        let is_lenient =
-            |name: &str| matches!(name.to_lowercase().as_str(), "development" | "test");
-        // The backend's sample file says development, so NODE_ENV cannot open the service to a network.
-        let is_production = match source.text("APP_ENV") {
-            Some(environment) => !is_lenient(environment),
-            None => !address.ip().is_loopback() || !source.text("NODE_ENV").is_none_or(is_lenient),
-        };
+        let address = HttpConfig::address(source)?;
+        let chain = ChainConfig::read(source)?;
+        let is_production = is_production(source, address);
+        let http = HttpConfig::read(source, address, is_production)?;
+        let auth = AuthConfig::read(source)?;
+        let mongodb_uri = source.text("MONGODB_URI").unwrap_or(DEFAULT_MONGODB_URI);
+
         let mut warnings = source.warnings.clone();
-        let mut config = Self {
+        let traces = TracesConfig::read(source, &mut warnings);
+        if let Some(warning) = auth.warning() {
+            warnings.push(warning.to_owned());
+        }
+
+        Ok(Self {
             is_production,
-            http: HttpConfig::read(source, address, is_production)?,
-            auth: AuthConfig::read(source)?,
-            mongodb_uri: source
-                .text("MONGODB_URI")
-                .unwrap_or("mongodb://localhost:27017/swiftchain")
-                .into(),
+            http,
+            auth,
+            mongodb_uri: mongodb_uri.into(),
             redis: RedisConfig::read(source)?,
             events: EventsConfig::read(source)?,
             log: LogConfig::read(source, is_production)?,
             policy: policy(source, chain.is_some())?,
+            probe_interval: probe_interval(source)?,
             chain,
-            traces: TracesConfig::read(source, &mut warnings),
-            probe_interval: source
-                .text("PROBE_INTERVAL_MS")
-                .map(|_| source.millis("PROBE_INTERVAL_MS", 0, 10..=3_600_000))
-                .transpose()?,
+            traces,
             warnings,
-        };
-        config
-            .warnings
-            .extend(config.auth.warning().map(str::to_owned));
-        Ok(config)
+        })
     }
 
     pub fn check_safe_to_serve(&self) -> Result<(), ConfigError> {
@@ -98,15 +93,46 @@ impl Config {
 }
 
 fn policy(source: &Source, has_full_proof: bool) -> Result<Policy, ConfigError> {
-    let lifetime = source.number("ESCROW_LOCK_TTL_SECONDS", 86_400, 0..=TEN_YEARS_IN_SECONDS)?;
+    let seconds = source.number("ESCROW_LOCK_TTL_SECONDS", 86_400, 0..=TEN_YEARS_IN_SECONDS)?;
+    let escrow_lifetime = match seconds {
+        0 => None,
+        _ => Some(Duration::from_secs(seconds)),
+    };
+    let needs_proof_of_delivery = source.parsed("REQUIRE_PROOF_OF_DELIVERY", "true or false")?;
+    let trusts_customers = source.parsed("TRUST_CUSTOMER_REPORTS", "true or false")?;
+
     Ok(Policy {
-        needs_proof_of_delivery: source.parsed("REQUIRE_PROOF_OF_DELIVERY", "true or false")?,
-        trusts_customers: source
-            .parsed("TRUST_CUSTOMER_REPORTS", "true or false")?
-            .unwrap_or(false),
+        needs_proof_of_delivery,
+        trusts_customers: trusts_customers.unwrap_or(false),
         has_full_proof,
-        escrow_lifetime: (lifetime > 0).then(|| Duration::from_secs(lifetime)),
+        escrow_lifetime,
     })
+}
+
+fn is_production(source: &Source, address: SocketAddr) -> bool {
+    let is_lenient = |name: &str| matches!(name.to_lowercase().as_str(), "development" | "test");
+
+    if let Some(environment) = source.text("APP_ENV") {
+        return !is_lenient(environment);
+    }
+
+    // The backend's sample file says development, so NODE_ENV must not be enough to open the
+    // service to a network.
+    if !address.ip().is_loopback() {
+        return true;
+    }
+    source
+        .text("NODE_ENV")
+        .is_some_and(|environment| !is_lenient(environment))
+}
+
+fn probe_interval(source: &Source) -> Result<Option<Duration>, ConfigError> {
+    if source.text("PROBE_INTERVAL_MS").is_none() {
+        return Ok(None);
+    }
+
+    let interval = source.millis("PROBE_INTERVAL_MS", 0, 10..=3_600_000)?;
+    Ok(Some(interval))
 }
 
 #[cfg(test)]
@@ -118,14 +144,18 @@ mod tests {
     #[test]
     fn every_value_in_the_example_is_the_default() {
         // With the optional parts on, so that their defaults count too.
-        let optional = "STELLAR_RPC_URL=http://node\nESCROW_CONTRACT_ID=CCUEG6CDZLJO4FZ2CETCWQ65BDRESPMU32JQZPV32XWULAN73B2LUDJ5\n";
-        let [defaults, example] =
-            [optional.to_owned(), format!("{EXAMPLE}{optional}")].map(|file| {
-                let config =
-                    Config::read(&Source::of(file.as_bytes(), std::iter::empty()).unwrap())
-                        .unwrap();
-                format!("{config:#?} {}", config.mongodb_uri.expose_secret())
-            });
+        let optional = "STELLAR_RPC_URL=http://node\n\
+            ESCROW_CONTRACT_ID=CCUEG6CDZLJO4FZ2CETCWQ65BDRESPMU32JQZPV32XWULAN73B2LUDJ5\n";
+
+        let defaults = settings_in(optional);
+        let example = settings_in(&format!("{EXAMPLE}{optional}"));
+
         assert_eq!(defaults, example);
+    }
+
+    fn settings_in(file: &str) -> String {
+        let source = Source::of(file.as_bytes(), std::iter::empty()).unwrap();
+        let config = Config::read(&source).unwrap();
+        format!("{config:#?} {}", config.mongodb_uri.expose_secret())
     }
 }

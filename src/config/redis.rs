@@ -51,23 +51,21 @@ enum Mode {
 impl RedisConfig {
     pub fn read(source: &Source) -> Result<Self, ConfigError> {
         let servers = servers(source)?;
-        let ca_pem = source.text("REDIS_CA_FILE").map(fs::read).transpose();
+        let topology = topology(source, servers.len())?;
+        let ca_pem = ca_pem(source)?;
+        let lock = LockConfig {
+            ttl: source.millis("REDIS_LOCK_TTL_MS", 10_000, 10..=3_600_000)?,
+            retry_count: source.number("REDIS_LOCK_RETRY_COUNT", 3, 0..=1000)?,
+            retry_delay: source.millis("REDIS_LOCK_RETRY_DELAY_MS", 200, 0..=60_000)?,
+        };
+        let cache_seconds = source.number("REDIS_CACHE_TTL_SECONDS", 2, 0..=31_536_000)?;
+
         Ok(Self {
-            topology: topology(source, servers.len())?,
             servers,
-            ca_pem: ca_pem.map_err(|error| {
-                ConfigError::setting("REDIS_CA_FILE", format!("cannot be read: {error}"))
-            })?,
-            lock: LockConfig {
-                ttl: source.millis("REDIS_LOCK_TTL_MS", 10_000, 10..=3_600_000)?,
-                retry_count: source.number("REDIS_LOCK_RETRY_COUNT", 3, 0..=1000)?,
-                retry_delay: source.millis("REDIS_LOCK_RETRY_DELAY_MS", 200, 0..=60_000)?,
-            },
-            cache_ttl: Duration::from_secs(source.number(
-                "REDIS_CACHE_TTL_SECONDS",
-                2,
-                0..=31_536_000,
-            )?),
+            topology,
+            ca_pem,
+            lock,
+            cache_ttl: Duration::from_secs(cache_seconds),
         })
     }
 }
@@ -77,6 +75,7 @@ fn servers(source: &Source) -> Result<Vec<ConnectionInfo>, ConfigError> {
     if urls.is_empty() {
         urls.push("redis://localhost:6379");
     }
+
     let mut servers: Vec<ConnectionInfo> = Vec::new();
     for url in urls {
         let server = redis_url::parse(url)?;
@@ -100,22 +99,37 @@ fn topology(source: &Source, server_count: usize) -> Result<RedisTopology, Confi
         )),
         None | Some(Mode::Single | Mode::Redlock) => Ok(RedisTopology::Independent),
         Some(Mode::Cluster) => Ok(RedisTopology::Cluster),
-        Some(Mode::Sentinel) => Ok(RedisTopology::Sentinel {
-            master: source
-                .text("REDIS_SENTINEL_MASTER")
-                .ok_or_else(|| {
-                    ConfigError::setting(
-                        "REDIS_SENTINEL_MASTER",
-                        "is required when REDIS_MODE is sentinel",
-                    )
-                })?
-                .to_owned(),
-            username: source
-                .text("REDIS_SENTINEL_MASTER_USERNAME")
-                .map(str::to_owned),
-            password: source
-                .verbatim("REDIS_SENTINEL_MASTER_PASSWORD")
-                .map(SecretString::from),
-        }),
+        Some(Mode::Sentinel) => sentinel(source),
+    }
+}
+
+fn sentinel(source: &Source) -> Result<RedisTopology, ConfigError> {
+    let Some(master) = source.text("REDIS_SENTINEL_MASTER") else {
+        return Err(ConfigError::setting(
+            "REDIS_SENTINEL_MASTER",
+            "is required when REDIS_MODE is sentinel",
+        ));
+    };
+    let username = source.text("REDIS_SENTINEL_MASTER_USERNAME");
+    let password = source.verbatim("REDIS_SENTINEL_MASTER_PASSWORD");
+
+    Ok(RedisTopology::Sentinel {
+        master: master.to_owned(),
+        username: username.map(str::to_owned),
+        password: password.map(SecretString::from),
+    })
+}
+
+fn ca_pem(source: &Source) -> Result<Option<Vec<u8>>, ConfigError> {
+    let Some(path) = source.text("REDIS_CA_FILE") else {
+        return Ok(None);
+    };
+
+    match fs::read(path) {
+        Ok(pem) => Ok(Some(pem)),
+        Err(error) => Err(ConfigError::setting(
+            "REDIS_CA_FILE",
+            format!("cannot be read: {error}"),
+        )),
     }
 }

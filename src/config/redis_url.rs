@@ -1,7 +1,8 @@
 //! One URL of `REDIS_URL`, read as the backend's ioredis reads it.
 //!
-//! To ioredis the query is options too, where the rest of the URL does not say otherwise. Both programs must
-//! lock in the same place, so an option that moves the lock is honoured, or else stops start-up.
+//! ioredis takes options from the query too, unless the rest of the URL overrules them. Both
+//! programs must lock in the same place, so an option that moves the lock is either honoured or
+//! stops start-up.
 
 use std::{collections::HashMap, net::SocketAddr};
 
@@ -31,17 +32,21 @@ pub fn parse(text: &str) -> Result<ConnectionInfo, ConfigError> {
         return url.into_connection_info().map_err(|_| malformed());
     }
 
-    // The last of a name counts, and a blank one is as good as none.
+    // If an option is repeated, the last value counts. A blank value counts as unset.
     let mut options: Options = url.query_pairs().into_owned().collect();
     options.retain(|_, value| !value.is_empty());
 
-    if let (None, Some(port)) = (url.port(), options.get("port")) {
+    if url.port().is_none()
+        && let Some(port) = options.get("port")
+    {
         let port = port
             .parse()
             .map_err(|_| bad_option("port", "give a whole number"))?;
         url.set_port(Some(port)).map_err(|()| malformed())?;
     }
-    if let ("" | "/", Some(db)) = (url.path(), options.get("db")) {
+    if matches!(url.path(), "" | "/")
+        && let Some(db) = options.get("db")
+    {
         let db: u32 = db
             .parse()
             .map_err(|_| bad_option("db", "give a whole number"))?;
@@ -77,7 +82,8 @@ fn check_followable(url: &Url, options: &Options) -> Result<(), ConfigError> {
         return Err(bad_option("tls", "remove it, and write rediss:// for TLS"));
     }
 
-    // This service tries every address of a host, so it keeps to a family only if the host has no other.
+    // This service tries every address of a host, so it keeps to a family only if the host has no
+    // other.
     let is_other_family = match options.get("family").map(String::as_str) {
         Some("4") => SocketAddr::is_ipv6,
         Some("6") => SocketAddr::is_ipv4,

@@ -4,16 +4,16 @@ use std::{
     collections::{BTreeMap, HashMap},
     env,
     fmt::Display,
-    fs, io,
     ops::RangeInclusive,
     str::FromStr,
     time::Duration,
 };
 
 use strum::VariantNames;
+use url::Url;
 
 use super::{
-    dotenv,
+    dotenv::{self, Variable},
     error::ConfigError,
     secret_files::{self, SECRETS},
 };
@@ -31,19 +31,14 @@ pub struct Source {
 
 impl Source {
     pub fn load() -> Result<Self, ConfigError> {
-        let file = match fs::read(".env") {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-            file => file.map_err(ConfigError::Unreadable)?,
-        };
-        Self::of(
-            &file,
-            env::vars_os().map(|(name, value)| {
-                (
-                    name.to_string_lossy().into(),
-                    value.to_string_lossy().into(),
-                )
-            }),
-        )
+        let file = dotenv::read_if_present(".env").map_err(ConfigError::Unreadable)?;
+        let environment = env::vars_os().map(|(name, value)| {
+            let name = name.to_string_lossy().into_owned();
+            let value = value.to_string_lossy().into_owned();
+            (name, value)
+        });
+
+        Self::of(&file, environment)
     }
 
     pub fn of(
@@ -52,40 +47,34 @@ impl Source {
     ) -> Result<Self, ConfigError> {
         let file = dotenv::parse(file, is_ours)?;
         let is_set = |(_, value): &(String, String)| !value.trim().is_empty();
+
         let mut from_environment: HashMap<String, String> = environment.filter(is_set).collect();
         from_environment.extend(secret_files::read_all(&from_environment)?);
 
-        // A secret in the environment overrules its `_FILE` variant in `.env` too.
-        let is_overruled =
-            |name: &str| from_environment.contains_key(name.trim_end_matches("_FILE"));
-        let mut in_effect: BTreeMap<String, (String, Option<&str>)> = file
-            .ours
-            .into_iter()
-            .map(|it| (it.name, (it.value, it.disagreement)))
-            .collect();
-        // Only now, because a name's last value counts even if it is blank.
-        in_effect.retain(|name, (value, _)| {
-            !value.trim().is_empty() && !from_environment.contains_key(name) && !is_overruled(name)
-        });
-        let warnings = in_effect.iter().filter_map(|(name, (_, disagreement))| {
-            disagreement.map(|cause| {
-                format!("{name} in .env is not the value that the Node backend reads. {cause}. Put it in single quotes")
-            })
-        });
-        let mut warnings: Vec<String> = warnings.collect();
-        let mut values: HashMap<String, String> = in_effect
-            .into_iter()
-            .map(|(name, (value, _))| (name, value))
-            .collect();
+        let mut values = HashMap::new();
+        let mut warnings = Vec::new();
+        for (name, variable) in in_effect(file.ours, &from_environment) {
+            if let Some(cause) = variable.disagreement {
+                warnings.push(format!(
+                    "{name} in .env is not the value that the Node backend reads. {cause}. \
+                     Put it in single quotes"
+                ));
+            }
+            values.insert(name, variable.value);
+        }
         values.extend(secret_files::read_all(&values)?);
         values.extend(from_environment);
 
-        match values.get("JWT_SECRET_ENV_FILE").map(|path| secret_files::cut_by_compose(path)).transpose() {
-            Ok(whole) => values.extend(whole.into_iter().flatten()),
-            Err(error) => warnings.push(format!(
-                "JWT_SECRET_ENV_FILE cannot be read, so a JWT_SECRET that holds $ must be in single quotes: {error}"
-            )),
+        if let Some(path) = values.get("JWT_SECRET_ENV_FILE") {
+            match secret_files::cut_by_compose(path) {
+                Ok(whole_secrets) => values.extend(whole_secrets),
+                Err(error) => warnings.push(format!(
+                    "JWT_SECRET_ENV_FILE cannot be read, \
+                     so a JWT_SECRET that holds $ must be in single quotes: {error}"
+                )),
+            }
         }
+
         Ok(Self {
             values,
             foreign: file.foreign.into_iter().filter(is_set).collect(),
@@ -93,7 +82,8 @@ impl Source {
         })
     }
 
-    /// The variables in `.env` that start with `prefix`, and that this service does not read from there.
+    /// The variables in `.env` that start with `prefix`, and that this service does not read from
+    /// there.
     pub fn skipped(&self, prefix: &str) -> impl Iterator<Item = &String> {
         self.foreign
             .keys()
@@ -131,11 +121,14 @@ impl Source {
         name: &'static str,
         expected: &str,
     ) -> Result<Option<T>, ConfigError> {
-        let value = self
-            .text(name)
-            .map(|text| text.to_lowercase().parse())
-            .transpose();
-        value.map_err(|_| ConfigError::setting(name, format!("must be {expected}")))
+        let Some(text) = self.text(name) else {
+            return Ok(None);
+        };
+
+        match text.to_lowercase().parse() {
+            Ok(value) => Ok(Some(value)),
+            Err(_) => Err(ConfigError::setting(name, format!("must be {expected}"))),
+        }
     }
 
     pub fn choice<T: FromStr + VariantNames>(
@@ -174,12 +167,46 @@ impl Source {
 
 /// Whether this service reads the variable. The example file names every setting.
 fn is_ours(name: &str) -> bool {
-    let mut examples = EXAMPLE
+    if name == "NODE_ENV" {
+        return true;
+    }
+    if let Some(secret) = name.strip_suffix("_FILE")
+        && SECRETS.contains(&secret)
+    {
+        return true;
+    }
+
+    EXAMPLE
         .lines()
-        .filter_map(|line| line.trim_start_matches("# ").split_once('='));
-    name == "NODE_ENV"
-        || name
-            .strip_suffix("_FILE")
-            .is_some_and(|name| SECRETS.contains(&name))
-        || examples.any(|(example, _)| example == name)
+        .filter_map(|line| line.trim_start_matches("# ").split_once('='))
+        .any(|(example, _)| example == name)
+}
+
+/// The variables of `.env` that have a value, and that the environment does not overrule.
+fn in_effect(
+    variables: Vec<Variable>,
+    environment: &HashMap<String, String>,
+) -> BTreeMap<String, Variable> {
+    // A name's last value counts even if it is blank, so drop the blank ones only afterwards.
+    let mut by_name = BTreeMap::new();
+    for variable in variables {
+        by_name.insert(variable.name.clone(), variable);
+    }
+
+    by_name.retain(|name, variable| {
+        // A secret in the environment overrules its `_FILE` variant in `.env` too.
+        let is_overruled = environment.contains_key(name)
+            || environment.contains_key(name.trim_end_matches("_FILE"));
+        !variable.value.trim().is_empty() && !is_overruled
+    });
+    by_name
+}
+
+/// Parses an `http://` or `https://` URL.
+pub fn web_url(text: &str) -> Option<Url> {
+    let url = Url::parse(text).ok()?;
+    match url.scheme() {
+        "http" | "https" => Some(url),
+        _ => None,
+    }
 }

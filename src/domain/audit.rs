@@ -32,7 +32,7 @@ pub struct AuditEntry {
     /// As the request gave it, if the attempt failed.
     pub contract_id: Option<String>,
     pub transaction_hash: Option<String>,
-    /// The escrow's, after a change.
+    /// The escrow's amount after a change.
     pub amount: Option<Amount>,
     pub asset: Option<String>,
     pub asset_issuer: Option<String>,
@@ -43,7 +43,7 @@ pub struct AuditEntry {
     pub holder: Option<String>,
     /// What the caller was told of a refusal, or what an operator noted.
     pub detail: Option<String>,
-    /// How many like attempts it stands for, if it is a summary.
+    /// How many similar attempts it stands for, if it is a summary.
     pub count: Option<u32>,
 }
 
@@ -74,44 +74,43 @@ impl AuditEntry {
         }
     }
 
-    /// Something that was done on the command line.
+    /// The entry for something that was done on the command line.
     pub fn by_operator(action: &str, detail: String) -> Self {
-        let (caller, stamp) = (
-            Caller {
-                user_id: "cli".to_owned(),
-                role: Role::Admin,
-            },
-            Stamp::now(),
-        );
+        let caller = Caller {
+            user_id: "cli".to_owned(),
+            role: Role::Admin,
+        };
+        let stamp = Stamp::now();
+
         Self {
             detail: Some(detail),
             ..Self::new(action, caller, stamp.id.to_string(), stamp)
         }
     }
 
-    /// The command's success.
+    /// The entry for a command that succeeded.
     pub fn of(command: &Command, stamp: Stamp) -> Self {
+        let action = command.action().name();
+        let caller = command.actor.as_caller();
         let evidence = command.evidence.as_ref();
+        let detail = match &command.operation {
+            Operation::Custom(planner) => planner.reason().map(str::to_owned),
+            _ => None,
+        };
+
         Self {
             escrow_id: Some(command.escrow_id),
             transaction_hash: evidence.map(|evidence| evidence.hash.as_sent().to_owned()),
             verified: command.proof().is_some(),
             lock_wait_ms: command.lock_wait.millis,
             lock_event: command.lock_wait.event,
-            detail: match &command.operation {
-                Operation::Custom(planner) => planner.reason().map(str::to_owned),
-                _ => None,
-            },
-            ..Self::new(
-                command.action().name(),
-                command.actor.as_caller(),
-                command.request_id.clone(),
-                stamp,
-            )
+            detail,
+            ..Self::new(action, caller, command.request_id.clone(), stamp)
         }
     }
 
-    /// So that the trail still tells what moved if the escrow is lost.
+    /// Adds the amount and the asset, so that the trail tells what moved even if the escrow is
+    /// lost.
     pub fn moving(self, escrow: &Escrow) -> Self {
         Self {
             amount: Some(escrow.amount.clone()),
@@ -147,25 +146,22 @@ pub struct Stamp {
 }
 
 impl Stamp {
-    /// The id is microseconds, then random bits. An ordinary ObjectId sorts only to the second across instances.
+    /// The id is microseconds, then random bits. An ordinary ObjectId sorts only to the second
+    /// across instances.
     pub fn now() -> Self {
         let now = SystemTime::now();
-        let micros = now
-            .duration_since(UNIX_EPOCH)
-            .unwrap_or_default()
-            .as_micros();
+        let since_epoch = now.duration_since(UNIX_EPOCH).unwrap_or_default();
+
         Self {
-            id: Self::id(micros, fastrand::u32(..)),
+            id: Self::id(since_epoch.as_micros(), fastrand::u32(..)),
             at: Timestamp(now.into()),
         }
     }
 
     /// The lowest id that an entry of this time can have.
     pub fn first_id_at(time: Timestamp) -> Id {
-        Self::id(
-            u128::try_from(time.0.timestamp_millis()).unwrap_or(0) * 1000,
-            0,
-        )
+        let millis = u128::try_from(time.0.timestamp_millis()).unwrap_or(0);
+        Self::id(millis * 1000, 0)
     }
 
     fn id(micros: u128, random: u32) -> Id {

@@ -43,7 +43,7 @@ pub struct Caller {
 pub struct Account {
     pub role: Option<Role>,
     pub is_blocked: bool,
-    /// The id is of the backend's kind, and its `users` no longer has it.
+    /// The id has the form of the backend's ids, but is no longer in its `users` collection.
     pub is_gone: bool,
     /// Tokens that were issued before this time have been revoked.
     pub valid_from: Option<Timestamp>,
@@ -58,35 +58,39 @@ impl Caller {
         self.is_staff() || self.role == Role::Finance
     }
 
-    /// What can be refused before anything is read.
+    /// Checks the caller's role, which can be done before anything is read.
     pub fn may_ask_for(&self, action: Action, policy: Policy) -> Result<(), Refusal> {
         if self.role == Role::Finance {
             return Err(Refusal::Forbidden("The role finance can change nothing"));
         }
+
         match action {
-            Action::Fund => self.staff_unless(
-                policy.has_full_proof,
-                "Only an admin or a service may report a funding, because payments are not proved on chain here",
+            Action::Fund | Action::Release | Action::Refund if policy.has_full_proof => Ok(()),
+            Action::Release if policy.trusts_customers => Ok(()),
+            Action::Fund => self.require_staff(
+                "Only an admin or a service may report a funding, \
+                 because payments are not proved on chain here",
             ),
-            Action::Release => self.staff_unless(
-                policy.has_full_proof || policy.trusts_customers,
-                "Only an admin or a service may report a release, because payments are not proved on chain here",
+            Action::Release => self.require_staff(
+                "Only an admin or a service may report a release, \
+                 because payments are not proved on chain here",
             ),
-            Action::Refund => self.staff_unless(
-                policy.has_full_proof,
-                "Only an admin or a service may report a refund, because payments are not proved on chain here",
+            Action::Refund => self.require_staff(
+                "Only an admin or a service may report a refund, \
+                 because payments are not proved on chain here",
             ),
             Action::Resolve | Action::Annotate => {
-                self.staff_unless(false, "Only an admin or a service may resolve a dispute")
+                self.require_staff("Only an admin or a service may resolve a dispute")
             }
-            Action::Dispute | Action::Link => Err(Refusal::Forbidden("Only the chain reports this")),
+            Action::Dispute | Action::Link => {
+                Err(Refusal::Forbidden("Only the chain reports this"))
+            }
             Action::Correct => self.may_administer(),
         }
     }
 
-    /// Only staff may, unless customers are allowed to as well.
-    fn staff_unless(&self, customers_may: bool, refusal: &'static str) -> Result<(), Refusal> {
-        if self.is_staff() || customers_may {
+    fn require_staff(&self, refusal: &'static str) -> Result<(), Refusal> {
+        if self.is_staff() {
             Ok(())
         } else {
             Err(Refusal::Forbidden(refusal))
@@ -101,8 +105,7 @@ impl Caller {
     }
 
     pub fn may_read(&self, delivery: Option<&Delivery>) -> Result<(), Refusal> {
-        let is_driver = delivery.is_some_and(|it| it.people.include(&self.user_id, Party::Driver));
-        if self.sees_every_escrow() || self.is_customer(delivery) || is_driver {
+        if self.sees_every_escrow() || self.is_customer(delivery) || self.is_driver(delivery) {
             Ok(())
         } else {
             Err(Refusal::Forbidden("You may not see this escrow"))
@@ -110,7 +113,7 @@ impl Caller {
     }
 
     pub fn may_read_events(&self) -> Result<(), Refusal> {
-        self.staff_unless(false, "Only an admin or a service may read events")
+        self.require_staff("Only an admin or a service may read events")
     }
 
     pub fn may_administer(&self) -> Result<(), Refusal> {
@@ -121,6 +124,10 @@ impl Caller {
     }
 
     pub fn is_customer(&self, delivery: Option<&Delivery>) -> bool {
-        delivery.is_some_and(|it| it.people.include(&self.user_id, Party::Customer))
+        delivery.is_some_and(|delivery| delivery.people.include(&self.user_id, Party::Customer))
+    }
+
+    fn is_driver(&self, delivery: Option<&Delivery>) -> bool {
+        delivery.is_some_and(|delivery| delivery.people.include(&self.user_id, Party::Driver))
     }
 }

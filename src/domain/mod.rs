@@ -5,6 +5,8 @@ mod caller;
 mod command;
 mod error_code;
 mod escrow;
+#[cfg(test)]
+mod examples;
 mod proof;
 #[cfg(test)]
 pub mod properties;

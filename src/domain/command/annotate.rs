@@ -1,6 +1,7 @@
 //! What staff say of a resolution: why it went that way, and what becomes of the delivery.
 //!
-//! The follower or a customer may have reported the money first, so these notes can be added afterwards.
+//! The follower or a customer may have reported the money first, so these notes can be added
+//! afterwards.
 
 use super::{
     refusal::Refusal,
@@ -16,8 +17,14 @@ pub struct Annotate {
 }
 
 impl Annotate {
-    /// Whether it says something that the resolution lacks. One that contradicts the resolution is refused.
+    /// Whether these notes say something that the resolution lacks. Notes that contradict the
+    /// resolution are refused.
     pub(super) fn has_news(&self, escrow: &Escrow) -> Result<bool, Refusal> {
+        // Any stored notes are about an earlier step, such as an extension.
+        if !escrow.is_resolved_by_staff() {
+            return Ok(self.reason.is_some() || self.delivery_status.is_some());
+        }
+
         let status = self.delivery_status.as_ref().map(DeliveryStep::status);
         let notes = [
             ("reason", self.reason.as_deref(), &escrow.resolution_notes),
@@ -26,8 +33,7 @@ impl Annotate {
 
         let mut has_news = false;
         for (field, asked, stored) in notes {
-            let stored = stored.as_deref().filter(|_| escrow.is_resolved_by_staff());
-            match (asked, stored) {
+            match (asked, stored.as_deref()) {
                 (Some(asked), Some(stored)) if asked != stored => {
                     return Err(Refusal::RecordedDifferently(field));
                 }
@@ -40,7 +46,7 @@ impl Annotate {
 
     /// Puts the notes on a settled escrow, and returns what they ask of its delivery.
     pub(super) fn add_to(&self, escrow: &mut Escrow, case: &Case<'_>) -> Option<DeliveryStep> {
-        // The follower's resolution is by nobody, which leaves room for what staff have to say.
+        // The follower's resolution has no author, so that staff can add their notes later.
         let Actor::Caller(staff) = &case.command.actor else {
             return None;
         };
@@ -54,13 +60,18 @@ impl Annotate {
             escrow.resolution_notes = Some(reason.clone());
         }
 
-        // A status that was asked for before is not set again, since the delivery may have moved on.
-        let step = self
-            .delivery_status
-            .clone()
-            .filter(|_| escrow.resolved_delivery_status.is_none())?;
+        // Do not set the delivery's status a second time, since the delivery may have moved on.
+        if escrow.resolved_delivery_status.is_some() {
+            return None;
+        }
+
+        let step = self.delivery_status.clone()?;
         escrow.resolved_delivery_status = Some(step.status().to_owned());
-        case.delivery().and(Some(step))
+        if case.delivery().is_some() {
+            Some(step)
+        } else {
+            None
+        }
     }
 }
 

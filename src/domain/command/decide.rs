@@ -25,6 +25,7 @@ pub fn decide(command: &Command, facts: &Facts, stamp: Stamp) -> Result<Decision
         Screened::Replay(escrow) => return Ok(Decision::Replay(Box::new(escrow))),
         Screened::ReplayWithNotes(annotation) => return decide(&annotation, facts, stamp),
     };
+
     let case = Case {
         command,
         escrow: &escrow,
@@ -45,6 +46,7 @@ pub fn decide(command: &Command, facts: &Facts, stamp: Stamp) -> Result<Decision
     plan(rules, &case, &proved, stamp).map(Decision::apply)
 }
 
+/// Whether a command is new to its escrow.
 pub enum Screened {
     /// The escrow to which the command would be applied.
     New(Escrow),
@@ -56,7 +58,7 @@ pub enum Screened {
 
 /// The part of the decision that no proof can change, and so is made before the chain is asked.
 pub fn screen(command: &Command, facts: &Facts, now: Timestamp) -> Result<Screened, Refusal> {
-    // First, because every later answer tells something about the escrow.
+    // Permission comes first, because every later answer tells something about the escrow.
     check_permission(command, facts)?;
 
     let escrow = match (facts.escrow.clone()?, &command.operation) {
@@ -101,6 +103,8 @@ pub fn screen(command: &Command, facts: &Facts, now: Timestamp) -> Result<Screen
     Ok(Screened::Replay(escrow))
 }
 
+/// Checks the rules and applies them.
+///
 /// `reported` holds the command as it was sent, and `proved` is the one whose rules apply.
 fn plan(
     rules: &dyn Rules,
@@ -140,7 +144,7 @@ fn plan(
         step = None;
     }
 
-    // What staff said stands, whatever the chain makes of the payment.
+    // Keep the notes from staff, even if the chain shows a plain release or refund.
     if let Operation::Resolve(resolution) = &command.operation {
         step = resolution.notes.add_to(&mut escrow, &case).or(step);
     }
@@ -150,21 +154,28 @@ fn plan(
     Ok(plan)
 }
 
-/// Anyone but staff must be the delivery's customer. The driver gets the money, so being the driver grants nothing.
+/// Anyone but staff must be the delivery's customer. The driver gets the money, so being the
+/// driver grants nothing.
 fn check_permission(command: &Command, facts: &Facts) -> Result<(), Refusal> {
     let Actor::Caller(caller) = &command.actor else {
         return Ok(());
     };
+
     caller.may_ask_for(command.action(), command.policy)?;
-    match command.action() {
-        _ if caller.is_staff() || caller.is_customer(facts.delivery.as_ref()) => Ok(()),
-        Action::Fund => Err(Refusal::Forbidden("You may not fund this delivery")),
-        _ if matches!(facts.escrow, Ok(None)) => Err(Refusal::EscrowNotFound),
-        Action::Refund => Err(Refusal::Forbidden("You may not refund this escrow")),
-        _ => Err(Refusal::Forbidden("You may not release this escrow")),
+    if caller.is_staff() || caller.is_customer(facts.delivery.as_ref()) {
+        return Ok(());
     }
+
+    let is_missing = matches!(facts.escrow, Ok(None));
+    Err(match command.action() {
+        Action::Fund => Refusal::Forbidden("You may not fund this delivery"),
+        _ if is_missing => Refusal::EscrowNotFound,
+        Action::Refund => Refusal::Forbidden("You may not refund this escrow"),
+        _ => Refusal::Forbidden("You may not release this escrow"),
+    })
 }
 
+/// Whether the command's proof overrules this broken rule.
 fn yields_to_proof(rule: &Refusal, command: &Command, escrow: &Escrow) -> bool {
     match command.proof().map(|proof| &proof.effect) {
         Some(Effect::Settled(Ok(_))) => escrow.is_funded() && !escrow.is_settled(),
@@ -174,6 +185,7 @@ fn yields_to_proof(rule: &Refusal, command: &Command, escrow: &Escrow) -> bool {
     }
 }
 
+/// What a person should look at, although the proved payment is recorded.
 fn discrepancies(
     command: &Command,
     broken_rule: Option<Refusal>,
@@ -182,20 +194,26 @@ fn discrepancies(
     let Some(proof) = command.proof() else {
         return Vec::new();
     };
-    let raise = |kind, detail| Discrepancy::of(kind, proof, Some(command.escrow_id), detail);
-    let against_rules = broken_rule.map(|rule| {
+    let discrepancy = |kind, detail| Discrepancy::of(kind, proof, Some(command.escrow_id), detail);
+    let mut found = Vec::new();
+
+    if let Some(rule) = broken_rule {
         let detail = format!("The money moved, although the rules would have refused: {rule}");
-        raise(DiscrepancyKind::SettledAgainstRules, detail)
-    });
-    let paid = command
-        .payout()
-        .filter(|it| !it.shares.payee_amount.is_zero())
-        .and_then(|it| it.driver.as_ref());
-    let stranger = paid.filter(|it| !facts.driver_wallets.contains(it));
-    let wrong_payee = stranger.zip(facts.driver_wallets.first()).map(|(paid, wallet)| {
-        let detail =
-            format!("The contract paid the driver {paid}, and the delivery's driver has the wallet {wallet}");
-        raise(DiscrepancyKind::WrongPayee, detail)
-    });
-    against_rules.into_iter().chain(wrong_payee).collect()
+        found.push(discrepancy(DiscrepancyKind::SettledAgainstRules, detail));
+    }
+
+    if let Some(payout) = command.payout()
+        && !payout.shares.payee_amount.is_zero()
+        && let Some(paid) = &payout.driver
+        && let Some(wallet) = facts.driver_wallets.first()
+        && !facts.driver_wallets.contains(paid)
+    {
+        let detail = format!(
+            "The contract paid the driver {paid}, \
+             and the delivery's driver has the wallet {wallet}"
+        );
+        found.push(discrepancy(DiscrepancyKind::WrongPayee, detail));
+    }
+
+    found
 }

@@ -31,83 +31,93 @@ pub struct Fund {
 impl Rules for Fund {
     fn is_repeat(&self, case: &Case<'_>) -> Result<bool, Refusal> {
         case.check_not_undone()?;
-        if case.escrow.is_funded() && case.is_listed_as(TransactionKind::Fund) {
-            return self
-                .first_difference(case.escrow)
-                .map_or(Ok(true), |field| Err(Refusal::FundedDifferently(field)));
+        if !case.escrow.is_funded() {
+            return Ok(false);
         }
-        // A contract funds each number once, so proof knows a repeat under a fee bump's other hash too.
-        Ok(case.escrow.is_funded()
-            && case
-                .command
-                .proof()
-                .is_some_and(|it| it.is_about(case.escrow)))
+
+        if case.is_listed_as(TransactionKind::Fund) {
+            return match self.first_difference(case.escrow) {
+                Some(field) => Err(Refusal::FundedDifferently(field)),
+                None => Ok(true),
+            };
+        }
+
+        // A contract funds each number once, so a proved funding of this number is a repeat, even
+        // under a fee bump's other hash.
+        let proof = case.command.proof();
+        Ok(proof.is_some_and(|proof| proof.is_about(case.escrow)))
     }
 
     fn check(&self, case: &Case<'_>) -> Result<(), Refusal> {
-        case.check_state(!case.escrow.is_funded() && !case.escrow.is_settled())?;
+        let escrow = case.escrow;
+        case.check_state(!escrow.is_funded() && !escrow.is_settled())?;
         case.check_hash_unused()?;
+
         let Some(delivery) = case.delivery() else {
-            return self
-                .create_delivery
-                .as_ref()
-                .map(drop)
-                .ok_or(Refusal::DeliveryNotFound);
+            return match self.create_delivery {
+                Some(_) => Ok(()),
+                None => Err(Refusal::DeliveryNotFound),
+            };
         };
+
         // Staff may fund a pending escrow on other terms than were planned. Its customer may not.
         if case.command.actor.customer().is_some() {
-            let names = ["pending escrow's amount", "pending escrow's asset"];
-            self.check_terms(
-                case,
-                Some(case.escrow.amount.clone()),
-                case.escrow.named_asset(),
-                names,
-            )?;
+            self.check_amount(&escrow.amount, "pending escrow's amount")?;
+            if let Some(planned) = escrow.named_asset() {
+                self.check_asset(case, &planned, "pending escrow's asset")?;
+            }
         }
+
         let agreed = delivery.terms.clone()?;
-        self.check_terms(
-            case,
-            agreed.amount,
-            agreed.asset,
-            ["escrowAmount", "escrowAsset"],
-        )?;
+        if let Some(amount) = &agreed.amount {
+            self.check_amount(amount, "escrowAmount")?;
+        }
+        if let Some(asset) = &agreed.asset {
+            self.check_asset(case, asset, "escrowAsset")?;
+        }
+
         delivery.check_active()?;
         if delivery.status_is("pending")
-            && delivery
-                .fund_by
-                .clone()?
-                .is_some_and(|last| last <= case.paid_at())
+            && let Some(deadline) = delivery.fund_by.clone()?
+            && deadline <= case.paid_at()
         {
             return Err(Refusal::DeliveryBlocked(
                 "was not funded before its fundBy time",
             ));
         }
+
         Ok(())
     }
 
     /// A pending escrow holds what was planned; the funding says what really moved.
     fn apply(&self, escrow: &mut Escrow, case: &Case<'_>) -> Result<Option<DeliveryStep>, Refusal> {
-        let agreed = case
-            .delivery()
-            .and_then(Delivery::agreed_asset)
-            .filter(|it| it.issuer.is_some())
-            .cloned();
-        let asset = self.paid_asset(case, agreed.or(escrow.named_asset()).as_ref());
-        (escrow.amount, escrow.asset, escrow.asset_issuer) =
-            (self.amount.clone(), Some(asset.code), asset.issuer);
+        let agreed = match case.delivery().and_then(Delivery::agreed_asset) {
+            Some(asset) if asset.issuer.is_some() => Some(asset.clone()),
+            _ => escrow.named_asset(),
+        };
+        let asset = self.paid_asset(case, agreed.as_ref());
+
+        escrow.amount = self.amount.clone();
+        escrow.asset = Some(asset.code);
+        escrow.asset_issuer = asset.issuer;
         escrow.contract_id = Some(self.contract_id.clone());
         escrow.on_chain_id = self.on_chain_id.or(escrow.on_chain_id);
-        escrow.funded_by = self.funded_by.clone().or(escrow.funded_by.take());
-        (escrow.state, escrow.locked_at) = (State::Locked, Some(case.moved_at()));
+        if let Some(payer) = &self.funded_by {
+            escrow.funded_by = Some(payer.clone());
+        }
+
+        escrow.state = State::Locked;
+        escrow.locked_at = Some(case.moved_at());
         escrow.expires_at = case.command.policy.expiry(escrow.expires_at, case.now);
-        let created = self
-            .create_delivery
-            .as_ref()
-            .filter(|_| case.delivery().is_none());
-        escrow.funded_for = created.map_or_else(|| case.people(), NewDelivery::people);
+        escrow.funded_for = match (case.delivery(), &self.create_delivery) {
+            (None, Some(new_delivery)) => new_delivery.people(),
+            _ => case.people(),
+        };
         case.list_transaction(escrow, TransactionKind::Fund);
+
         Ok(match case.delivery() {
-            Some(delivery) => delivery.status_is("pending").then_some(DeliveryStep::Fund),
+            Some(delivery) if delivery.status_is("pending") => Some(DeliveryStep::Fund),
+            Some(_) => None,
             None => self.create_delivery.clone().map(DeliveryStep::CreateFunded),
         })
     }
@@ -116,7 +126,11 @@ impl Rules for Fund {
 impl Fund {
     /// The funding that an escrow awaits, if it says enough of it to be known on chain.
     pub fn planned_by(escrow: &Escrow) -> Option<Self> {
-        let (contract, number) = escrow.name_on_chain().filter(|_| !escrow.is_funded())?;
+        if escrow.is_funded() {
+            return None;
+        }
+
+        let (contract, number) = escrow.name_on_chain()?;
         Some(Self {
             delivery: escrow.delivery?,
             contract_id: contract.to_owned(),
@@ -128,6 +142,7 @@ impl Fund {
             create_delivery: None,
         })
     }
+
     pub fn named_asset(&self) -> Asset {
         Asset {
             code: self.asset.clone(),
@@ -137,34 +152,52 @@ impl Fund {
 
     /// Where neither the request nor the chain names an issuer, it is the one that was agreed.
     fn paid_asset(&self, case: &Case<'_>, agreed: Option<&Asset>) -> Asset {
-        let agreed = agreed
-            .filter(|it| case.command.proof().is_none() && is_same_code(&it.code, &self.asset));
-        Asset {
-            code: self.asset.clone(),
-            issuer: self.asset_issuer.clone().or_else(|| agreed?.issuer.clone()),
+        let mut paid = self.named_asset();
+        if paid.issuer.is_none()
+            && case.command.proof().is_none()
+            && let Some(agreed) = agreed
+            && is_same_code(&agreed.code, &paid.code)
+        {
+            paid.issuer.clone_from(&agreed.issuer);
         }
+        paid
     }
 
-    fn check_terms(
+    fn check_amount(&self, agreed: &Amount, field: &'static str) -> Result<(), Refusal> {
+        if self.amount == *agreed {
+            return Ok(());
+        }
+        Err(Refusal::TermsMismatch {
+            field,
+            agreed: agreed.to_string(),
+        })
+    }
+
+    fn check_asset(
         &self,
         case: &Case<'_>,
-        amount: Option<Amount>,
-        asset: Option<Asset>,
-        [amount_name, asset_name]: [&'static str; 2],
+        agreed: &Asset,
+        field: &'static str,
     ) -> Result<(), Refusal> {
-        let other_amount = amount
-            .filter(|it| *it != self.amount)
-            .map(|it| (amount_name, it.to_string()));
-        let other_asset = asset.filter(|it| !self.paid_asset(case, Some(it)).is_meant_by(it));
-        match other_amount.or(other_asset.map(|it| (asset_name, it.to_string()))) {
-            Some((field, agreed)) => Err(Refusal::TermsMismatch { field, agreed }),
-            None => Ok(()),
+        if self.paid_asset(case, Some(agreed)).is_meant_by(agreed) {
+            return Ok(());
         }
+        Err(Refusal::TermsMismatch {
+            field,
+            agreed: agreed.to_string(),
+        })
     }
 
     /// The first term that the request states, and that the escrow does not have.
     fn first_difference(&self, escrow: &Escrow) -> Option<&'static str> {
-        // The backend drops these terms from a funding, so on its escrows their absence is no difference.
+        let has_other_asset = escrow
+            .asset
+            .as_ref()
+            .is_some_and(|stored| !is_same_code(stored, &self.asset));
+        let has_other_contract = escrow.contract_id.is_some() && !escrow.goes_by(&self.contract_id);
+
+        // The backend drops the next three terms from a funding. So their absence is a difference
+        // only on an escrow that this service made.
         let was_made_here = escrow.id == Id::escrow_for_delivery(self.delivery);
         let has_other_issuer = match (&self.asset_issuer, &escrow.asset_issuer) {
             (Some(sent), Some(stored)) => sent != stored,
@@ -179,25 +212,15 @@ impl Fund {
             (sent, _) => sent.is_some() && was_made_here,
         };
 
-        [
+        let terms = [
             ("amount", escrow.amount != self.amount),
-            (
-                "asset",
-                escrow
-                    .asset
-                    .as_ref()
-                    .is_some_and(|asset| !is_same_code(asset, &self.asset)),
-            ),
+            ("asset", has_other_asset),
             ("assetIssuer", has_other_issuer),
-            (
-                "contractId",
-                escrow.contract_id.is_some() && !escrow.goes_by(&self.contract_id),
-            ),
+            ("contractId", has_other_contract),
             ("onChainId", has_other_number),
             ("fundedBy", has_other_payer),
-        ]
-        .into_iter()
-        .find(|(_, differs)| *differs)
-        .map(|(field, _)| field)
+        ];
+        let (field, _) = terms.into_iter().find(|(_, differs)| *differs)?;
+        Some(field)
     }
 }

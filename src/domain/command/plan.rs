@@ -1,4 +1,4 @@
-//! What a decision rests on, and what it comes to.
+//! The input of a decision, [`Facts`], and its output, a [`Plan`] or a replay.
 
 use super::{refusal::Unreadable, rules::Case};
 use crate::domain::{
@@ -68,10 +68,10 @@ impl Plan {
         let command = case.command;
         escrow.updated_at = Some(stamp.at);
 
-        let delivery = escrow
-            .delivery
-            .zip(step)
-            .map(|(id, step)| DeliveryChange { id, step });
+        let delivery = match (escrow.delivery, step) {
+            (Some(id), Some(step)) => Some(DeliveryChange { id, step }),
+            _ => None,
+        };
         let event_type = command.action().event_type(&escrow);
 
         Self {

@@ -18,25 +18,32 @@ pub struct Refund {
 impl Rules for Refund {
     fn is_repeat(&self, case: &Case<'_>) -> Result<bool, Refusal> {
         case.check_whole_amount(self.amount.as_ref())?;
-        case.repeats_settlement(Ok(
-            case.escrow.state == State::Refunded && case.is_listed_as(TransactionKind::Refund)
-        ))
+
+        let is_listed =
+            case.escrow.state == State::Refunded && case.is_listed_as(TransactionKind::Refund);
+        case.repeats_settlement(Ok(is_listed))
     }
 
     fn check(&self, case: &Case<'_>) -> Result<(), Refusal> {
         case.check_state(case.escrow.state.is_held())?;
         case.check_hash_unused()?;
-        // Staff may decide to refund what was delivered, but the contract also lets the sender simply take it back.
-        let is_staffs_word =
+
+        let Some(delivery) = case.delivery() else {
+            return Ok(());
+        };
+
+        // Only staff may decide to refund what was delivered. Proof does not show such a decision,
+        // because the contract also lets the sender simply take the money back.
+        let is_staff_decision =
             case.command.proof().is_none() && case.command.actor.customer().is_none();
-        match case.delivery() {
-            Some(delivery) if !is_staffs_word && delivery.was_delivered() => Err(
-                Refusal::DeliveryBlocked("was completed, or has proof of delivery"),
-            ),
-            // Its status decides whether it is cancelled, so that must be readable.
-            Some(delivery) => Ok(delivery.status.clone().map(drop)?),
-            None => Ok(()),
+        if delivery.was_delivered() && !is_staff_decision {
+            return Err(Refusal::DeliveryBlocked(
+                "was completed, or has proof of delivery",
+            ));
         }
+
+        // The delivery's status decides whether it is cancelled.
+        delivery.check_status_readable()
     }
 
     fn apply(&self, escrow: &mut Escrow, case: &Case<'_>) -> Result<Option<DeliveryStep>, Refusal> {

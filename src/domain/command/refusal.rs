@@ -13,7 +13,8 @@ pub enum Refusal {
     #[error("{0}")]
     Forbidden(&'static str),
     #[error(
-        "This payment was reported for another delivery too, and no wallet shows whose it is; staff must record it"
+        "This payment was reported for another delivery too, \
+         and no wallet shows whose it is; staff must record it"
     )]
     Contested,
     #[error("You have {0} fundings waiting for their transactions, which is the limit")]
@@ -30,7 +31,7 @@ pub enum Refusal {
     NeverFunded(&'static str),
     #[error("This transaction hash has already funded or settled an escrow")]
     HashReused,
-    /// For staff.
+    /// The same refusal for staff, who may know which escrow it is.
     #[error("This transaction hash has already funded or settled an escrow: {0}")]
     HashReusedBy(Id),
     #[error("This transaction hash has already funded this escrow, with another {0}")]
@@ -55,13 +56,15 @@ pub enum Refusal {
     /// A feature's own refusal.
     #[error("{message}")]
     Other { code: ErrorCode, message: String },
-    /// The service then repeats the command for that escrow, so a caller hears this only if it keeps changing.
+    /// The service then repeats the command for that escrow, so a caller hears this only if it
+    /// keeps changing.
     #[error("The delivery has another escrow by now")]
     DeliveryHasEscrow(Id),
     #[error("The delivery has no proof of delivery yet")]
     ProofRequired,
     #[error(
-        "The escrow {escrow} cannot be changed, because the stored {record} is too large; shorten its field {field}"
+        "The escrow {escrow} cannot be changed, because the stored {record} is too large; \
+         shorten its field {field}"
     )]
     TooLarge {
         escrow: Id,

@@ -18,49 +18,63 @@ pub struct Release {
 impl Rules for Release {
     fn is_repeat(&self, case: &Case<'_>) -> Result<bool, Refusal> {
         case.check_whole_amount(self.amount.as_ref())?;
-        case.repeats_settlement(Ok(
-            case.escrow.state == State::Released && case.is_listed_as(TransactionKind::Release)
-        ))
+
+        let is_listed =
+            case.escrow.state == State::Released && case.is_listed_as(TransactionKind::Release);
+        case.repeats_settlement(Ok(is_listed))
     }
 
     fn check(&self, case: &Case<'_>) -> Result<(), Refusal> {
-        let (state, policy) = (&case.escrow.state, case.command.policy);
-        // The contract knows nothing of the backend's expiry.
-        case.check_state(
-            *state == State::Locked || (*state == State::Expired && policy.has_full_proof),
-        )?;
+        let policy = case.command.policy;
+        let is_releasable = match case.escrow.state {
+            State::Locked => true,
+            // The contract knows nothing of the backend's expiry.
+            State::Expired => policy.has_full_proof,
+            _ => false,
+        };
+        case.check_state(is_releasable)?;
         case.check_hash_unused()?;
+
+        // The remaining rules are about the delivery, which an escrow need not have.
         if case.escrow.delivery.is_none() {
             return Ok(());
         }
-        let delivery = case
-            .delivery()
-            .ok_or(Refusal::DeliveryBlocked("is missing"))?;
+        let Some(delivery) = case.delivery() else {
+            return Err(Refusal::DeliveryBlocked("is missing"));
+        };
+
         if !is_merely_late(case) {
             delivery.check_active()?;
         }
         if case.facts.has_open_dispute {
-            Err(Refusal::DeliveryBlocked("has an open dispute"))
-        } else if policy
-            .needs_proof_of_delivery
-            .unwrap_or(delivery.is_from_newest_backend)
-            && !delivery.has_proof_of_delivery
-        {
-            Err(Refusal::ProofRequired)
-        } else {
-            Ok(())
+            return Err(Refusal::DeliveryBlocked("has an open dispute"));
         }
+
+        let needs_proof = policy
+            .needs_proof_of_delivery
+            .unwrap_or(delivery.is_from_newest_backend);
+        if needs_proof && !delivery.has_proof_of_delivery {
+            return Err(Refusal::ProofRequired);
+        }
+
+        Ok(())
     }
 
     fn apply(&self, escrow: &mut Escrow, case: &Case<'_>) -> Result<Option<DeliveryStep>, Refusal> {
-        Ok(case
-            .settle(escrow, State::Released, None)
-            .or(is_merely_late(case).then_some(DeliveryStep::Complete)))
+        let step = case.settle(escrow, State::Released, None);
+
+        if is_merely_late(case) {
+            return Ok(Some(DeliveryStep::Complete));
+        }
+        Ok(step)
     }
 }
 
-/// The backend's expiry job cancels a delivery that is only slow. That does not stand against its payment.
+/// The backend's expiry job cancels a delivery that is only slow. Such a delivery may still be
+/// paid for, and is then completed.
 fn is_merely_late(case: &Case<'_>) -> bool {
-    case.delivery()
-        .is_some_and(|it| it.is_deleted == Ok(false) && it.was_cancelled_by_expiry(case.escrow))
+    let Some(delivery) = case.delivery() else {
+        return false;
+    };
+    delivery.is_deleted == Ok(false) && delivery.was_cancelled_by_expiry(case.escrow)
 }

@@ -22,7 +22,8 @@ impl Operation {
             None
         }
     }
-    /// What would have been asked for to record this payout.
+
+    /// The operation that records this payout.
     pub fn recording(payout: &Payout) -> Self {
         match payout.shares.state() {
             State::Released if !payout.is_resolution => Self::Release(Release::default()),
@@ -51,12 +52,11 @@ pub enum Actor {
 }
 
 impl Actor {
-    /// A caller who is not staff.
+    /// The caller, unless it is staff.
     pub fn customer(&self) -> Option<&Caller> {
-        if let Self::Caller(caller) = self {
-            Some(caller).filter(|it| !it.is_staff())
-        } else {
-            None
+        match self {
+            Self::Caller(caller) if !caller.is_staff() => Some(caller),
+            _ => None,
         }
     }
 
@@ -89,7 +89,8 @@ pub struct Command {
 /// The settings that change what the rules say.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Policy {
-    /// None asks for it where the backend does: for the deliveries of its newest generation.
+    /// If None, proof of delivery is needed where the backend needs it: for the deliveries that its
+    /// newest generation wrote.
     pub needs_proof_of_delivery: Option<bool>,
     pub has_full_proof: bool,
     /// Whether a customer's word is enough for a release that nothing proves.
@@ -99,11 +100,13 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// Expiry is the backend's clock, so it runs from the moment that the backend can see the escrow as locked.
+    /// When an escrow that is locked now expires. Expiry is the backend's concern, so it counts
+    /// from the moment that the backend can see the escrow as locked.
     pub fn expiry(self, planned: Option<Timestamp>, now: Timestamp) -> Option<Timestamp> {
-        self.escrow_lifetime
-            .map(|it| now.plus(it))
-            .or(planned.filter(|it| *it > now))
+        match self.escrow_lifetime {
+            Some(lifetime) => Some(now.plus(lifetime)),
+            None => planned.filter(|planned| *planned > now),
+        }
     }
 }
 
@@ -125,27 +128,29 @@ impl Command {
             is_preview: false,
         }
     }
+
     pub fn action(&self) -> Action {
         self.operation.action()
     }
 
     /// The delivery that the command names itself, for when its escrow may not exist yet.
     pub fn named_delivery(&self) -> Option<Id> {
-        self.operation.funding().map(|it| it.delivery)
+        self.operation.funding().map(|funding| funding.delivery)
     }
 
     pub fn proof(&self) -> Option<&ChainEvent> {
         self.evidence.as_ref()?.proof()
     }
 
-    /// The proved settlement that it reports. A correction only cites one.
+    /// The proved settlement that it reports. A correction may cite one, but reports none.
     pub fn payout(&self) -> Option<&Payout> {
-        self.proof()
-            .filter(|_| self.action() != Action::Correct)?
-            .payout()
+        if self.action() == Action::Correct {
+            return None;
+        }
+        self.proof()?.payout()
     }
 
-    /// With the operation that the chain shows, if that is another than the one that was reported.
+    /// The command with the operation that the chain shows, which may not be the reported one.
     pub fn as_proved(&self) -> Cow<'_, Self> {
         match self.payout().map(Operation::recording) {
             Some(operation) if operation.action() != self.action() => Cow::Owned(Self {

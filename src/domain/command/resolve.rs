@@ -18,41 +18,41 @@ pub struct Resolve {
 
 impl Rules for Resolve {
     fn is_repeat(&self, case: &Case<'_>) -> Result<bool, Refusal> {
-        let Case {
-            escrow, command, ..
-        } = case;
+        let escrow = case.escrow;
         if self.payer_amount > escrow.amount {
             return Err(Refusal::Invalid(format!(
                 "payerAmount must be at most the escrow's {}",
                 escrow.amount
             )));
         }
-        let is_listed =
-            escrow.is_settled() && command.hashes().any(|hash| escrow.is_settled_by(hash));
-        case.repeats_settlement(match escrow.payer_share() {
+
+        let is_listed = escrow.is_settled() && case.is_listed_as_settlement();
+        let without_proof = match escrow.payer_share() {
             Some(share) if is_listed && share != self.payer_amount => {
                 Err(Refusal::SettledDifferently(share))
             }
             _ => Ok(is_listed),
-        })
+        };
+        case.repeats_settlement(without_proof)
     }
 
     fn check(&self, case: &Case<'_>) -> Result<(), Refusal> {
         case.check_state(case.escrow.state.is_held())?;
         case.check_hash_unused()?;
-        // The delivery's status decides whether it is cancelled, so that must be readable.
-        Ok(case
-            .delivery()
-            .map(|it| it.status.clone())
-            .transpose()
-            .map(drop)?)
+
+        // The delivery's status decides whether it is cancelled.
+        if let Some(delivery) = case.delivery() {
+            delivery.check_status_readable()?;
+        }
+        Ok(())
     }
 
     fn apply(&self, escrow: &mut Escrow, case: &Case<'_>) -> Result<Option<DeliveryStep>, Refusal> {
         let shares = Settlement::split(&escrow.amount, self.payer_amount.clone());
         let step = case.settle(escrow, shares.state(), Some(shares));
+
         escrow.resolved_at = Some(case.moved_at());
-        // Only staff's own `resolve` names an author, which `decide` sees to.
+        // `decide` adds the author with the notes, if staff themselves asked for the resolution.
         escrow.resolved_by = None;
         Ok(step)
     }

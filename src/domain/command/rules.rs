@@ -11,6 +11,7 @@ use crate::domain::{
     escrow::{
         Delivery, DeliveryStep, Escrow, People, Settlement, State, Transaction, TransactionKind,
     },
+    proof::{ChainEvent, Payout, mismatch},
     value::{Amount, Timestamp, TxHash},
 };
 
@@ -19,14 +20,16 @@ pub trait Rules {
     /// Whether the escrow already shows this. The same transaction with other terms is a refusal.
     fn is_repeat(&self, case: &Case<'_>) -> Result<bool, Refusal>;
 
-    /// Whether the escrow and its delivery allow it. Proof that the money has moved may overrule this.
+    /// Whether the escrow and its delivery allow it. Proof that the money has moved may overrule
+    /// this.
     fn check(&self, case: &Case<'_>) -> Result<(), Refusal>;
 
     /// Changes a copy of the escrow, and returns what its delivery does.
     fn apply(&self, escrow: &mut Escrow, case: &Case<'_>) -> Result<Option<DeliveryStep>, Refusal>;
 }
 
-/// A feature's own operation. It makes its whole plan, which is then locked, written and audited like any other.
+/// A feature's own operation. It makes its whole plan, which is then locked, written and audited
+/// like any other.
 pub trait Planner: std::fmt::Debug + Send + Sync {
     fn action(&self) -> Action;
 
@@ -44,7 +47,7 @@ pub trait Planner: std::fmt::Debug + Send + Sync {
     }
 }
 
-/// One command, and what it meets.
+/// One command, with the escrow and the facts that it is judged against.
 pub struct Case<'a> {
     pub command: &'a Command,
     /// As it is before the command.
@@ -60,93 +63,113 @@ impl Case<'_> {
 
     /// Whom the delivery names now. A later change of driver must not move money that was booked.
     pub fn people(&self) -> People {
-        self.delivery()
-            .map(|it| it.people.clone())
-            .unwrap_or_default()
+        match self.delivery() {
+            Some(delivery) => delivery.people.clone(),
+            None => People::default(),
+        }
     }
 
-    /// When the payment was made: as its ledger says, or else now. Every rule about time goes by this.
+    /// When the payment was made: when its ledger closed, or now if nothing proves it. Every rule
+    /// about time uses this.
     pub fn paid_at(&self) -> Timestamp {
-        self.command
-            .proof()
-            .map_or(self.now, |event| event.closed_at)
+        match self.command.proof() {
+            Some(proof) => proof.closed_at,
+            None => self.now,
+        }
     }
 
-    /// From when the payment counts in the books. Until a correction took it off an escrow, it counted there.
+    /// When the payment starts to count in the books. If a correction took it off an escrow, it
+    /// counted for that escrow until then.
     pub fn moved_at(&self) -> Timestamp {
-        let paid_at = self.paid_at();
-        self.facts
-            .undone_at
-            .map_or(paid_at, |undone_at| undone_at.max(paid_at))
+        match self.facts.undone_at {
+            Some(undone_at) => undone_at.max(self.paid_at()),
+            None => self.paid_at(),
+        }
     }
 
-    /// A repeat may not name another ledger than was recorded.
+    /// A repeat that nothing proves may not name another ledger than was recorded.
     pub fn check_same_ledger(&self) -> Result<(), Refusal> {
         let Some(evidence) = &self.command.evidence else {
             return Ok(());
         };
-        let listed = self
-            .escrow
-            .transactions
-            .iter()
-            .rfind(|entry| evidence.hash.same_as(&entry.hash));
-        match (evidence.ledger, listed.and_then(|entry| entry.ledger)) {
-            (Some(sent), Some(stored))
-                if evidence.proof().is_none() && u64::from(sent) != stored =>
-            {
-                Err(Refusal::RecordedDifferently("ledger"))
-            }
-            _ => Ok(()),
+        if evidence.proof().is_some() {
+            return Ok(());
         }
+
+        let mut transactions = self.escrow.transactions.iter();
+        if let Some(sent) = evidence.ledger
+            && let Some(listed) = transactions.rfind(|entry| evidence.hash.same_as(&entry.hash))
+            && let Some(stored) = listed.ledger
+            && u64::from(sent) != stored
+        {
+            return Err(Refusal::RecordedDifferently("ledger"));
+        }
+        Ok(())
     }
 
+    /// Whether the escrow lists the command's transaction as this kind.
     pub fn is_listed_as(&self, kind: TransactionKind) -> bool {
-        self.command
-            .evidence
-            .as_ref()
-            .is_some_and(|evidence| self.escrow.lists(kind, &evidence.hash))
+        let evidence = self.command.evidence.as_ref();
+        evidence.is_some_and(|evidence| self.escrow.lists(kind, &evidence.hash))
+    }
+
+    /// Whether the escrow lists any of the command's hashes as a release or a refund.
+    pub fn is_listed_as_settlement(&self) -> bool {
+        let mut hashes = self.command.hashes();
+        hashes.any(|hash| self.escrow.is_settled_by(hash))
     }
 
     /// A late repeat must not bring back what a correction undid.
     pub fn check_not_undone(&self) -> Result<(), Refusal> {
-        if self
-            .command
-            .hashes()
-            .any(|hash| self.escrow.has_undone(hash))
-        {
-            Err(Refusal::Undone)
-        } else {
-            Ok(())
-        }
-    }
-
-    pub fn check_state(&self, is_allowed: bool) -> Result<(), Refusal> {
-        let (action, state) = (self.command.action(), self.escrow.state.clone());
-        let done = action.past_tense();
-        match state {
-            _ if action != Action::Fund && state.is_held() && !self.escrow.is_funded() => {
-                Err(Refusal::NeverFunded(done))
+        for hash in self.command.hashes() {
+            if self.escrow.has_undone(hash) {
+                return Err(Refusal::Undone);
             }
-            _ if is_allowed => Ok(()),
-            State::Released if action != Action::Fund => Err(Refusal::AlreadyReleased),
-            state => Err(Refusal::InvalidState { done, state }),
         }
+        Ok(())
     }
 
-    /// With proof, the transaction is known to concern this escrow, whichever others it concerns.
-    pub fn check_hash_unused(&self) -> Result<(), Refusal> {
-        // A pending escrow may already list its funding hash. That does not count as reuse.
-        let is_awaited =
-            |entry: &Transaction| !self.escrow.is_funded() && entry.is(TransactionKind::Fund);
-        let is_use = |entry: &Transaction| {
-            !is_awaited(entry) && self.command.hashes().any(|hash| hash.same_as(&entry.hash))
-        };
-        let is_used = self.facts.hash_used_elsewhere || self.escrow.transactions.iter().any(is_use);
-        if is_used && self.command.proof().is_none() {
-            Err(Refusal::HashReused)
-        } else {
-            Ok(())
+    /// Gives the refusal that fits the escrow's state, unless the operation allows that state. Only
+    /// a funding is ever allowed on an escrow that expired without having held money.
+    pub fn check_state(&self, is_allowed: bool) -> Result<(), Refusal> {
+        let action = self.command.action();
+        let state = &self.escrow.state;
+        let done = action.past_tense();
+
+        if action != Action::Fund && state.is_held() && !self.escrow.is_funded() {
+            return Err(Refusal::NeverFunded(done));
         }
+        if is_allowed {
+            return Ok(());
+        }
+
+        if action != Action::Fund && *state == State::Released {
+            return Err(Refusal::AlreadyReleased);
+        }
+        Err(Refusal::InvalidState {
+            done,
+            state: state.clone(),
+        })
+    }
+
+    /// Refuses a hash that has already funded or settled an escrow.
+    pub fn check_hash_unused(&self) -> Result<(), Refusal> {
+        // A proved transaction is known to concern this escrow, whichever others it concerns.
+        if self.command.proof().is_some() {
+            return Ok(());
+        }
+        if self.facts.hash_used_elsewhere {
+            return Err(Refusal::HashReused);
+        }
+
+        for entry in &self.escrow.transactions {
+            // A pending escrow may already list its funding hash. That does not count as reuse.
+            let is_awaited = !self.escrow.is_funded() && entry.is(TransactionKind::Fund);
+            if !is_awaited && self.command.hashes().any(|hash| hash.same_as(&entry.hash)) {
+                return Err(Refusal::HashReused);
+            }
+        }
+        Ok(())
     }
 
     /// Adds the command's transaction, in place of a pending escrow's own entry for it.
@@ -154,6 +177,7 @@ impl Case<'_> {
         let Some(evidence) = &self.command.evidence else {
             return;
         };
+
         escrow
             .transactions
             .retain(|entry| !(entry.is(kind) && evidence.hash.same_as(&entry.hash)));
@@ -167,78 +191,98 @@ impl Case<'_> {
 
     /// A release or a refund may state the amount that the caller believes the escrow to hold.
     pub fn check_whole_amount(&self, stated: Option<&Amount>) -> Result<(), Refusal> {
-        let (amount, action) = (&self.escrow.amount, self.command.action().name());
-        match stated {
-            Some(stated) if stated != amount => Err(Refusal::Invalid(format!(
-                "amount must be the escrow's {amount}, since a {action} moves all of it. To record a split, use POST /api/v1/escrow/resolve"
-            ))),
-            _ => Ok(()),
+        let amount = &self.escrow.amount;
+        if stated.is_none_or(|stated| stated == amount) {
+            return Ok(());
         }
+
+        let action = self.command.action().name();
+        Err(Refusal::Invalid(format!(
+            "amount must be the escrow's {amount}, since a {action} moves all of it. \
+             To record a split, use POST /api/v1/escrow/resolve"
+        )))
     }
 
-    /// Whether a settlement is a repeat. `by_word` is the answer for one that nothing proves.
-    pub fn repeats_settlement(&self, by_word: Result<bool, Refusal>) -> Result<bool, Refusal> {
-        let Some((proof, payout)) = self.command.proof().zip(self.command.payout()) else {
-            // The chain's own settlement may come back after a correction, so under proof the chain is asked.
-            return if self.command.policy.has_full_proof {
-                by_word
-            } else {
-                self.check_not_undone().and(by_word)
-            };
-        };
+    /// Whether a settlement is a repeat. `without_proof` is the answer if nothing proves it.
+    pub fn repeats_settlement(
+        &self,
+        without_proof: Result<bool, Refusal>,
+    ) -> Result<bool, Refusal> {
+        if let Some(proof) = self.command.proof()
+            && let Some(payout) = self.command.payout()
+        {
+            return self.repeats_payout(proof, payout);
+        }
+
+        // Under full proof the chain is asked next, and may bring back what a correction undid.
+        if !self.command.policy.has_full_proof {
+            self.check_not_undone()?;
+        }
+        without_proof
+    }
+
+    fn repeats_payout(&self, proof: &ChainEvent, payout: &Payout) -> Result<bool, Refusal> {
         proof.check_terms(self.escrow)?;
         if self.escrow.on_chain_id.is_some() && !proof.is_about(self.escrow) {
-            return Err(Refusal::Mismatch(
-                "it settles another escrow on chain".to_owned(),
-            ));
+            return mismatch("it settles another escrow on chain");
         }
-        // A contract settles each number once, so proof knows a repeat under a fee bump's other hash too.
-        let is_recorded = self.escrow.settlement.as_ref() == Some(&payout.shares)
-            || self
-                .command
-                .hashes()
-                .any(|hash| self.escrow.is_settled_by(hash));
-        Ok(payout.is_like(self.escrow) && is_recorded)
+
+        // A contract settles each number once, so the same shares are a repeat, even under a fee
+        // bump's other hash.
+        let has_same_shares = self.escrow.settlement.as_ref() == Some(&payout.shares);
+        let is_recorded = has_same_shares || self.is_listed_as_settlement();
+        Ok(is_recorded && payout.is_like(self.escrow))
     }
 
-    /// Records that the money has left. A split leaves the delivery as it is.
+    /// Records that the money has left, and returns what the delivery does.
     pub fn settle(
         &self,
         escrow: &mut Escrow,
         state: State,
         shares: Option<Settlement>,
     ) -> Option<DeliveryStep> {
-        let (at, delivery) = (Some(self.moved_at()), self.delivery());
-        let (kind, step) = match state {
-            State::Released => {
-                escrow.released_at = at;
-                let is_active = delivery.is_some_and(|it| it.check_active().is_ok());
-                (
-                    TransactionKind::Release,
-                    is_active.then_some(DeliveryStep::Complete),
-                )
-            }
-            State::Refunded => {
-                escrow.refunded_at = at;
-                (
-                    TransactionKind::Refund,
-                    delivery
-                        .is_some_and(|it| !it.is_finished())
-                        .then_some(DeliveryStep::Cancel),
-                )
-            }
-            _ => (TransactionKind::Refund, None),
+        let step = self.delivery_step_for(&state);
+        let kind = match state {
+            State::Released => TransactionKind::Release,
+            // The backend's schema has no kind for a split, so that is listed as a refund too.
+            _ => TransactionKind::Refund,
         };
-        (escrow.state, escrow.settlement) = (state, shares.or(escrow.settlement.take()));
-        if let Some((proof, payout)) = self.command.proof().zip(self.command.payout()) {
+
+        match state {
+            State::Released => escrow.released_at = Some(self.moved_at()),
+            State::Refunded => escrow.refunded_at = Some(self.moved_at()),
+            _ => {}
+        }
+        escrow.state = state;
+        if shares.is_some() {
+            escrow.settlement = shares;
+        }
+
+        // What the chain shows replaces what was reported.
+        if let Some(proof) = self.command.proof()
+            && let Some(payout) = self.command.payout()
+        {
             escrow.tie_to(&proof.contract_id, proof.on_chain_id);
             escrow.settlement = Some(payout.shares.clone());
-            escrow.payee_address = payout.payee.clone().or(escrow.payee_address.take());
+            if let Some(payee) = &payout.payee {
+                escrow.payee_address = Some(payee.clone());
+            }
         }
+
         if !self.escrow.is_settled() {
             escrow.settled_for = self.people();
         }
         self.list_transaction(escrow, kind);
         step
+    }
+
+    /// What the delivery does when its escrow reaches this state. A split leaves it as it is.
+    fn delivery_step_for(&self, state: &State) -> Option<DeliveryStep> {
+        let delivery = self.delivery()?;
+        match state {
+            State::Released if delivery.check_active().is_ok() => Some(DeliveryStep::Complete),
+            State::Refunded if !delivery.is_finished() => Some(DeliveryStep::Cancel),
+            _ => None,
+        }
     }
 }

@@ -30,7 +30,8 @@ pub struct Explanation {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Correction {
     pub at: Timestamp,
-    /// The backend shows an escrow's whole document to its callers, so this is stored in the audit trail alone.
+    /// The backend shows an escrow's whole document to its callers, so this is stored in the audit
+    /// trail alone.
     pub explanation: Option<Explanation>,
     pub before: FieldValues,
     pub after: FieldValues,
@@ -41,8 +42,20 @@ pub struct Correction {
     pub left: Vec<Movement>,
 }
 
+impl Correction {
+    /// Whether this hash is among the funding and settlement hashes in `before`.
+    fn had_hash_before(&self, hash: &TxHash) -> bool {
+        self.before.iter().any(|(name, value)| {
+            let is_hash_field = name == FUNDING_HASH || name.starts_with(SETTLEMENT_HASH);
+            is_hash_field && matches!(value, FieldValue::Text(text) if hash.same_as(text))
+        })
+    }
+}
+
+/// The name of the funding's hash in [`FieldValues`].
 pub const FUNDING_HASH: &str = "fundingHash";
 
+/// The name of the settlement's hash in [`FieldValues`]. Names of further ones start with it.
 pub const SETTLEMENT_HASH: &str = "transactionHash";
 
 impl Escrow {
@@ -74,18 +87,13 @@ impl Escrow {
 
     /// When a correction took this transaction off the escrow, unless it has come back.
     pub fn undone_at(&self, hash: &TxHash) -> Option<Timestamp> {
-        let is_it = |(name, value): (&String, &FieldValue)| {
-            (name == FUNDING_HASH || name.starts_with(SETTLEMENT_HASH))
-                && matches!(value, FieldValue::Text(text) if hash.same_as(text))
-        };
-        let correction = self
-            .corrections
-            .iter()
-            .rfind(|it| it.before.iter().any(is_it))?;
-        (!self
-            .transactions
-            .iter()
-            .any(|entry| hash.same_as(&entry.hash)))
-        .then_some(correction.at)
+        let mut corrections = self.corrections.iter();
+        let correction = corrections.rfind(|correction| correction.had_hash_before(hash))?;
+
+        let mut transactions = self.transactions.iter();
+        if transactions.any(|entry| hash.same_as(&entry.hash)) {
+            return None;
+        }
+        Some(correction.at)
     }
 }

@@ -10,10 +10,12 @@ use crate::domain::{
     value::{Amount, Asset, Id, Timestamp},
 };
 
-/// The backend's expiry job flags all overdue escrows, and then cancels their deliveries one by one.
+/// The backend's expiry job flags all overdue escrows, and then cancels their deliveries one by
+/// one.
 const EXPIRY_JOB_TIME: Duration = Duration::from_secs(15 * 60);
 
-/// Each field is readable or not by itself, so that a bad one stops only an operation that needs it.
+/// Each field is readable or not by itself, so that a bad one stops only an operation that needs
+/// it.
 #[derive(Clone, Debug)]
 pub struct Delivery {
     pub status: Result<String, Unreadable>,
@@ -21,7 +23,8 @@ pub struct Delivery {
     pub people: People,
     pub tracking_number: Option<String>,
     pub has_proof_of_delivery: bool,
-    /// Whether the backend's newest generation has written it. That one releases nothing without proof of delivery.
+    /// Whether the backend's newest generation has written it. That one releases nothing without
+    /// proof of delivery.
     pub is_from_newest_backend: bool,
     pub updated_at: Option<Timestamp>,
     pub terms: Result<Terms, Unreadable>,
@@ -48,10 +51,9 @@ pub struct People {
 
 impl People {
     fn all(&self, party: Party) -> &[String] {
-        if party == Party::Customer {
-            &self.customers
-        } else {
-            &self.drivers
+        match party {
+            Party::Customer => &self.customers,
+            Party::Driver => &self.drivers,
         }
     }
 
@@ -66,21 +68,21 @@ impl People {
 
     /// A delivery is often funded before it has a driver, so each party is filled in by itself.
     pub fn fill_from(&mut self, other: &Self) {
-        for (ours, theirs) in [
-            (&mut self.customers, &other.customers),
-            (&mut self.drivers, &other.drivers),
-        ] {
-            if ours.is_empty() {
-                ours.clone_from(theirs);
-            }
+        if self.customers.is_empty() {
+            self.customers.clone_from(&other.customers);
+        }
+        if self.drivers.is_empty() {
+            self.drivers.clone_from(&other.drivers);
         }
     }
 }
 
-/// Letter case means nothing in an ObjectId, and may in any other id.
+/// Puts an ObjectId in lower case. Any other id is kept, because its letter case may count.
 pub fn canonical_user_id(id: &str) -> String {
-    id.parse::<Id>()
-        .map_or_else(|_| id.to_owned(), |id| id.to_string())
+    match id.parse::<Id>() {
+        Ok(object_id) => object_id.to_string(),
+        Err(_) => id.to_owned(),
+    }
 }
 
 /// What the customer agreed to pay, as far as the delivery says.
@@ -107,38 +109,63 @@ impl Delivery {
         self.status.as_deref() == Ok(status)
     }
 
-    /// One that is deleted or cancelled can be neither funded nor paid for.
+    /// A delivery that is deleted or cancelled can be neither funded nor paid for.
     pub fn check_active(&self) -> Result<(), Refusal> {
-        match (self.is_deleted.clone()?, self.status.clone()?.as_str()) {
-            (true, _) => Err(Refusal::DeliveryBlocked("is deleted")),
-            (_, "cancelled") => Err(Refusal::DeliveryBlocked("is cancelled")),
-            _ => Ok(()),
+        let is_deleted = self.is_deleted.clone()?;
+        self.check_status_readable()?;
+
+        if is_deleted {
+            return Err(Refusal::DeliveryBlocked("is deleted"));
+        }
+        if self.status_is("cancelled") {
+            return Err(Refusal::DeliveryBlocked("is cancelled"));
+        }
+        Ok(())
+    }
+
+    pub fn check_status_readable(&self) -> Result<(), Refusal> {
+        match &self.status {
+            Ok(_) => Ok(()),
+            Err(unreadable) => Err(unreadable.clone().into()),
         }
     }
 
-    /// Whether it was the backend's expiry job that cancelled it, and not a person. Only its last change tells,
-    /// so after a later one it takes proof of delivery too.
+    /// Whether the backend's expiry job cancelled it, and not a person.
+    ///
+    /// Only the time of its last change can tell. If it was changed after the job had run, it must
+    /// have proof of delivery too.
     pub fn was_cancelled_by_expiry(&self, escrow: &Escrow) -> bool {
-        let is_untouched =
-            |at: &Timestamp| escrow.state == State::Expired && escrow.resolved_at < Some(*at);
-        let Some((expired_at, changed_at)) =
-            escrow.expired_at.filter(is_untouched).zip(self.updated_at)
-        else {
+        let Some(expired_at) = escrow.expired_at else {
             return false;
         };
-        self.status_is("cancelled")
-            && changed_at >= expired_at
-            && (self.has_proof_of_delivery || changed_at < expired_at.plus(EXPIRY_JOB_TIME))
+        let Some(changed_at) = self.updated_at else {
+            return false;
+        };
+
+        let is_untouched_since_expiry =
+            escrow.state == State::Expired && escrow.resolved_at < Some(expired_at);
+        let is_cancelled_since_expiry = self.status_is("cancelled") && changed_at >= expired_at;
+        let was_changed_during_job = changed_at < expired_at.plus(EXPIRY_JOB_TIME);
+
+        is_untouched_since_expiry
+            && is_cancelled_since_expiry
+            && (was_changed_during_job || self.has_proof_of_delivery)
     }
 
     /// A field that would stop its release, or its funding if it is pending.
     pub fn unreadable_field(&self) -> Option<Unreadable> {
-        let for_funding = self.terms.clone().and(self.fund_by.clone()).err();
-        self.is_deleted
-            .clone()
-            .and(self.status.clone())
+        let mut unreadable = self
+            .is_deleted
+            .as_ref()
             .err()
-            .or(for_funding.filter(|_| self.status_is("pending")))
+            .or(self.status.as_ref().err());
+
+        if self.status_is("pending") {
+            unreadable = unreadable
+                .or(self.terms.as_ref().err())
+                .or(self.fund_by.as_ref().err());
+        }
+        unreadable.cloned()
     }
 
     pub fn agreed_asset(&self) -> Option<&Asset> {
@@ -164,16 +191,17 @@ pub struct NewDelivery {
 
 impl NewDelivery {
     pub fn people(&self) -> People {
-        let customers = self
-            .user_id
-            .as_deref()
-            .map(canonical_user_id)
-            .into_iter()
-            .chain(self.recipient.map(|id| id.to_string()));
-        People {
-            customers: customers.collect(),
-            drivers: Vec::from_iter(self.driver_id.as_deref().map(canonical_user_id)),
+        let mut people = People::default();
+        if let Some(user_id) = &self.user_id {
+            people.customers.push(canonical_user_id(user_id));
         }
+        if let Some(recipient) = self.recipient {
+            people.customers.push(recipient.to_string());
+        }
+        if let Some(driver_id) = &self.driver_id {
+            people.drivers.push(canonical_user_id(driver_id));
+        }
+        people
     }
 }
 

@@ -53,9 +53,14 @@ pub struct Movement {
 impl Movement {
     /// A hash that only one of them has is no difference, since proof may add it later.
     pub fn is_same_money(&self, other: &Self) -> bool {
-        let hashes = self.hash.as_deref().zip(other.hash.as_deref());
-        (self.kind, &self.amount, &self.asset) == (other.kind, &other.amount, &other.asset)
-            && hashes.is_none_or(|(one, other)| TxHash::key_of(one) == TxHash::key_of(other))
+        if self.kind != other.kind || self.amount != other.amount || self.asset != other.asset {
+            return false;
+        }
+
+        match (&self.hash, &other.hash) {
+            (Some(ours), Some(theirs)) => TxHash::key_of(ours) == TxHash::key_of(theirs),
+            _ => true,
+        }
     }
 }
 
@@ -65,6 +70,13 @@ pub struct Standing {
     pub is_whole: bool,
 }
 
+/// A settlement that the backend later replaced with one that goes the other way.
+struct Overruled<'a> {
+    state: State,
+    at: Timestamp,
+    entry: &'a Transaction,
+}
+
 impl Escrow {
     /// The asset under which it is added up, also if it names none.
     pub fn booked_asset(&self) -> Asset {
@@ -72,68 +84,70 @@ impl Escrow {
             .unwrap_or_else(|| Asset::canonical("", None))
     }
 
-    /// The backend resets `lockedAt` when it locks an escrow again, a proved funding is recorded after
-    /// its ledger closed, and no money leaves before it came. So the earliest time is right.
+    /// When the money came in, which is the earliest time that the record has.
+    ///
+    /// The others are too late: the backend resets `lockedAt` when it locks an escrow again, a
+    /// proved funding is recorded after its ledger closed, and no money leaves before it came.
     pub fn funded_at(&self) -> Option<Timestamp> {
-        let recorded_at = self
-            .latest(TransactionKind::Fund)
-            .and_then(|entry| entry.recorded_at);
-        let at = recorded_at
-            .into_iter()
-            .chain(self.locked_at)
-            .min()
-            .or(self.guessed(self.created_at))?;
-        Some(
-            self.settled_at()
-                .map_or(at, |settled_at| at.min(settled_at)),
-        )
+        let funding = self.latest(TransactionKind::Fund);
+        let recorded_at = funding.and_then(|entry| entry.recorded_at);
+        let funded_at = earliest(recorded_at, self.locked_at).or(self.guessed(self.created_at))?;
+
+        earliest(Some(funded_at), self.settled_at())
     }
 
-    /// If the backend has recorded the same settlement twice, the first counts.
+    /// When the money left. If the backend recorded the same settlement twice, the first counts.
     pub fn settled_at(&self) -> Option<Timestamp> {
-        let (named, kind) = match self.state {
+        let (named_at, kind) = match self.state {
             State::Released => (self.released_at, TransactionKind::Release),
             State::Refunded => (self.refunded_at, TransactionKind::Refund),
             State::Resolved => (self.resolved_at, TransactionKind::Refund),
             _ => return None,
         };
-        let recorded = self
-            .transactions
-            .iter()
-            .filter(|it| it.is(kind))
-            .filter_map(|it| it.recorded_at);
-        recorded
-            .chain(named)
-            .min()
-            .or(self.guessed(self.resolved_at.or(self.updated_at)))
+
+        let entries = self.transactions.iter().filter(|entry| entry.is(kind));
+        let recorded_at = entries.filter_map(|entry| entry.recorded_at).min();
+        let nearby = self.resolved_at.or(self.updated_at);
+
+        earliest(recorded_at, named_at).or(self.guessed(nearby))
     }
 
     /// A nearby time stands in for one that was never stored, but not for one that cannot be read.
     fn guessed(&self, nearby: Option<Timestamp>) -> Option<Timestamp> {
-        nearby.filter(|_| !self.has_unreadable_time)
+        if self.has_unreadable_time {
+            None
+        } else {
+            nearby
+        }
     }
 
-    /// The backend can mark an escrow `resolved` after its money has left one way, which moves nothing.
+    /// The backend can mark an escrow `resolved` after all its money has left one way. That moves
+    /// nothing, so this gives the state that the escrow had before.
     fn settled_before_resolution(&self) -> Option<State> {
-        let entry = self
-            .settling_transaction()
-            .filter(|_| self.state == State::Resolved)?;
-        match &self.settlement {
-            Some(shares) => Some(shares.state()).filter(|it| *it != State::Resolved),
+        if self.state != State::Resolved {
+            return None;
+        }
+        let entry = self.settling_transaction()?;
+
+        match self.settlement.as_ref().map(Settlement::state) {
+            Some(State::Resolved) => None,
+            Some(state) => Some(state),
             None if entry.is(TransactionKind::Release) => Some(State::Released),
             // A split is listed as a refund too, but has no `refundedAt`.
-            None => self.refunded_at.map(|_| State::Refunded),
+            None if self.refunded_at.is_some() => Some(State::Refunded),
+            None => None,
         }
     }
 
     pub fn standing(&self) -> Standing {
         if let Some(state) = self.settled_before_resolution() {
-            return Self {
+            let before_resolution = Self {
                 state,
                 ..self.clone()
-            }
-            .standing();
+            };
+            return before_resolution.standing();
         }
+
         let mut movements = Vec::new();
         let is_whole = !self.is_funded() || self.add_movements(&mut movements).is_some();
         Standing {
@@ -144,82 +158,98 @@ impl Escrow {
 
     /// Stops with None at the first thing that the record does not say.
     fn add_movements(&self, movements: &mut Vec<Movement>) -> Option<()> {
-        let movement = |kind, at, amount, entry: Option<&Transaction>| Movement {
-            kind,
-            at,
-            amount,
-            asset: self.booked_asset(),
-            hash: entry.map(|it| it.hash.clone()),
-            people: if kind == MovementKind::Funded {
-                &self.funded_for
-            } else {
-                &self.settled_for
-            }
-            .clone(),
-            payee_address: self
-                .payee_address
-                .clone()
-                .filter(|_| kind == MovementKind::Released),
-            overruled_at: None,
-        };
+        let funded_at = self.funded_at()?;
         let funding = self.latest(TransactionKind::Fund);
-        movements.push(movement(
+        movements.push(self.movement(
             MovementKind::Funded,
-            self.funded_at()?,
+            funded_at,
             self.amount.clone(),
             funding,
         ));
         if self.is_held() {
             return Some(());
         }
-        let (at, payer_amount) = (self.settled_at()?, self.payer_share()?);
-        let mut shares = self
-            .settlement
-            .clone()
-            .unwrap_or_else(|| Settlement::split(&self.amount, payer_amount));
-        let [released, refunded] = [Amount::default(), self.amount.clone()]
-            .map(|payers| Settlement::split(&self.amount, payers));
-        let (whole, other_way, mut overruled, named_at) = match self.state {
-            State::Released => (
-                released,
-                TransactionKind::Refund,
-                refunded,
-                self.refunded_at,
-            ),
-            _ => (
-                refunded,
-                TransactionKind::Release,
-                released,
-                self.released_at,
-            ),
+
+        let settled_at = self.settled_at()?;
+        let payer_amount = self.payer_share()?;
+        let mut shares = match &self.settlement {
+            Some(shares) => shares.clone(),
+            None => Settlement::split(&self.amount, payer_amount),
         };
-        if let Some(entry) = self
-            .latest(other_way)
-            .filter(|_| self.state != State::Resolved)
-            && let Some(earlier) = entry
-                .recorded_at
-                .into_iter()
-                .chain(named_at)
-                .min()
-                .filter(|it| *it < at)
-        {
-            // The backend leaves the shares of the settlement that it overrules.
-            if shares.state() != self.state {
-                overruled = std::mem::replace(&mut shares, whole);
+
+        if let Some(overruled) = self.overruled_settlement(settled_at) {
+            // The backend leaves the shares of the settlement that it overrules. So if the stored
+            // shares do not fit the state, they belong to the earlier settlement.
+            let overruled_shares = if shares.state() == self.state {
+                self.whole_shares(&overruled.state)
+            } else {
+                std::mem::replace(&mut shares, self.whole_shares(&self.state))
+            };
+
+            for (kind, amount) in self.paid_out(overruled_shares) {
+                let mut movement = self.movement(kind, overruled.at, amount, Some(overruled.entry));
+                movement.overruled_at = Some(settled_at);
+                movements.push(movement);
             }
-            let paid = self
-                .paid_out(overruled)
-                .map(|(kind, amount)| movement(kind, earlier, amount, Some(entry)));
-            movements.extend(paid.map(|it| Movement {
-                overruled_at: Some(at),
-                ..it
-            }));
         }
-        let paid = self.paid_out(shares);
-        movements.extend(
-            paid.map(|(kind, amount)| movement(kind, at, amount, self.settling_transaction())),
-        );
+
+        for (kind, amount) in self.paid_out(shares) {
+            movements.push(self.movement(kind, settled_at, amount, self.settling_transaction()));
+        }
         Some(())
+    }
+
+    /// The settlement that went the other way before `settled_at`, if the record lists one.
+    fn overruled_settlement(&self, settled_at: Timestamp) -> Option<Overruled<'_>> {
+        let (state, kind, named_at) = match self.state {
+            State::Resolved => return None,
+            State::Released => (State::Refunded, TransactionKind::Refund, self.refunded_at),
+            _ => (State::Released, TransactionKind::Release, self.released_at),
+        };
+
+        let entry = self.latest(kind)?;
+        let at = earliest(entry.recorded_at, named_at)?;
+        if at >= settled_at {
+            return None;
+        }
+        Some(Overruled { state, at, entry })
+    }
+
+    /// The shares of a plain release or refund, where one side gets everything.
+    fn whole_shares(&self, state: &State) -> Settlement {
+        let payer_amount = match state {
+            State::Released => Amount::default(),
+            _ => self.amount.clone(),
+        };
+        Settlement::split(&self.amount, payer_amount)
+    }
+
+    fn movement(
+        &self,
+        kind: MovementKind,
+        at: Timestamp,
+        amount: Amount,
+        entry: Option<&Transaction>,
+    ) -> Movement {
+        let people = match kind {
+            MovementKind::Funded => &self.funded_for,
+            _ => &self.settled_for,
+        };
+        let payee_address = match kind {
+            MovementKind::Released => self.payee_address.clone(),
+            _ => None,
+        };
+
+        Movement {
+            kind,
+            at,
+            amount,
+            asset: self.booked_asset(),
+            hash: entry.map(|entry| entry.hash.clone()),
+            people: people.clone(),
+            payee_address,
+            overruled_at: None,
+        }
     }
 
     fn paid_out(&self, shares: Settlement) -> impl Iterator<Item = (MovementKind, Amount)> {
@@ -232,4 +262,9 @@ impl Escrow {
         ];
         paid.into_iter().filter(|(_, amount)| !amount.is_zero())
     }
+}
+
+/// The earlier of two times, where either may be missing.
+fn earliest(one: Option<Timestamp>, other: Option<Timestamp>) -> Option<Timestamp> {
+    one.into_iter().chain(other).min()
 }

@@ -88,12 +88,10 @@ impl Escrow {
         }
     }
 
-    /// As far as the record says: it may lack the issuer.
+    /// Its asset, as far as the record says. The issuer may be missing.
     pub fn named_asset(&self) -> Option<Asset> {
-        Some(Asset::canonical(
-            self.asset.as_ref()?,
-            self.asset_issuer.as_deref(),
-        ))
+        let code = self.asset.as_ref()?;
+        Some(Asset::canonical(code, self.asset_issuer.as_deref()))
     }
 
     /// Its contract, and its number there.
@@ -101,12 +99,11 @@ impl Escrow {
         self.contract_id.as_deref().zip(self.on_chain_id)
     }
 
-    /// The backend wants another `contractId` for each escrow, and takes any text. So many of its escrows name no real contract.
+    /// Whether it names no real contract. That is common, because the backend wants another
+    /// `contractId` for each escrow, and takes any text.
     pub fn names_no_contract(&self) -> bool {
-        static IS_ADDRESS: LazyLock<Result<Regex, regex_lite::Error>> =
-            LazyLock::new(|| Regex::new(CONTRACT_PATTERN));
-        let is_address = |id: &str| IS_ADDRESS.as_ref().is_ok_and(|it| it.is_match(id));
-        self.on_chain_id.is_none() && !self.contract_id.as_deref().is_some_and(is_address)
+        let contract_id = self.contract_id.as_deref();
+        self.on_chain_id.is_none() && !contract_id.is_some_and(is_contract_address)
     }
 
     /// The backend may have listed several fundings, and the last one counts.
@@ -116,17 +113,16 @@ impl Escrow {
 
     /// Whether this is its `contractId`, or was until proof replaced it.
     pub fn goes_by(&self, contract: &str) -> bool {
-        [&self.contract_id, &self.former_contract_id]
-            .iter()
-            .any(|name| name.as_deref() == Some(contract))
+        self.contract_id.as_deref() == Some(contract)
+            || self.former_contract_id.as_deref() == Some(contract)
     }
 
+    /// Sets its contract and its number there. The first `contractId` to be replaced is kept.
     pub fn tie_to(&mut self, contract: &str, number: u64) {
-        let replaced = self
-            .contract_id
-            .replace(contract.to_owned())
-            .filter(|it| it != contract);
-        self.former_contract_id = self.former_contract_id.take().or(replaced);
+        let replaced = self.contract_id.replace(contract.to_owned());
+        if self.former_contract_id.is_none() && replaced.as_deref() != Some(contract) {
+            self.former_contract_id = replaced;
+        }
         self.on_chain_id = Some(number);
     }
 
@@ -146,14 +142,14 @@ impl Escrow {
 
     /// The transaction that its state rests on, should it list several.
     pub fn settling_transaction(&self) -> Option<&Transaction> {
-        let release = self
-            .latest(TransactionKind::Release)
-            .filter(|_| self.state == State::Released);
-        release.or_else(|| {
-            self.transactions
-                .iter()
-                .rfind(|entry| entry.is_settlement())
-        })
+        if self.state == State::Released
+            && let Some(release) = self.latest(TransactionKind::Release)
+        {
+            return Some(release);
+        }
+        self.transactions
+            .iter()
+            .rfind(|entry| entry.is_settlement())
     }
 
     pub fn correction_count(&self) -> i32 {
@@ -168,59 +164,90 @@ impl Escrow {
         self.lists(TransactionKind::Release, hash) || self.lists(TransactionKind::Refund, hash)
     }
 
-    /// The state that the whole record shows, where `state` is only what its state field says. Every
-    /// escrow is read through this, so commands, lists and totals agree.
+    /// The state that the whole record shows, where `state` is only what its state field says.
+    /// Every escrow is read through this, so commands, lists and totals agree.
     ///
-    /// The backend's writes are unconditional and may overwrite a settled state, so a listed settlement
-    /// outranks the field. And when its admin cancels an expired escrow, it writes `resolved` although
-    /// no money has moved.
+    /// The backend's writes are unconditional and may overwrite a settled state, so a listed
+    /// settlement outranks the field. And when its admin cancels an expired escrow, it writes
+    /// `resolved` although no money has moved.
     pub fn true_state(&self) -> State {
-        let (released, refunded) = (
-            self.lists_any(TransactionKind::Release),
-            self.lists_any(TransactionKind::Refund),
-        );
-        match (&self.state, &self.settlement) {
-            (State::Released, _) if released => State::Released,
-            (State::Refunded, None) if refunded => State::Refunded,
-            (State::Resolved, shares) if shares.is_some() || self.expired_at.is_none() => {
+        let lists_release = self.lists_any(TransactionKind::Release);
+        let lists_refund = self.lists_any(TransactionKind::Refund);
+        let shares = self.settlement.as_ref();
+
+        // A settled state stands if the rest of the record bears it out.
+        let is_borne_out = match self.state {
+            State::Released => lists_release,
+            State::Refunded => lists_refund && shares.is_none(),
+            State::Resolved => shares.is_some() || self.expired_at.is_none(),
+            _ => false,
+        };
+        if is_borne_out {
+            return self.state.clone();
+        }
+
+        if lists_release {
+            return State::Released;
+        }
+        if lists_refund {
+            // A split is listed as a refund too.
+            let is_split = shares.is_some_and(|shares| shares.state() == State::Resolved);
+            return if is_split {
                 State::Resolved
-            }
-            _ if released => State::Released,
-            (_, Some(shares)) if refunded && shares.state() == State::Resolved => State::Resolved,
-            _ if refunded => State::Refunded,
-            (State::Resolved, _) => State::Expired,
-            (state, _) => state.clone(),
+            } else {
+                State::Refunded
+            };
+        }
+
+        match self.state {
+            // An admin cancelled it after it had expired.
+            State::Resolved => State::Expired,
+            _ => self.state.clone(),
         }
     }
 
-    /// Whether money has ever gone in. The backend's expiry job also ends pending escrows, and its admin can
-    /// then lock or settle one, so the state alone does not tell.
+    /// Whether money has ever gone in. The backend's expiry job also ends pending escrows, and its
+    /// admin can then lock or settle one, so the state alone does not tell.
     pub fn is_funded(&self) -> bool {
-        let has_expired_unfunded = || match self.locked_at {
-            None => {
-                !self.has_unreadable_time
-                    && (self.expired_at.is_some() || self.state == State::Expired)
-            }
-            Some(_) => self.was_locked_only_by_an_admin(),
-        };
-        self.state != State::Pending && !(self.transactions.is_empty() && has_expired_unfunded())
+        if self.state == State::Pending {
+            return false;
+        }
+        if !self.transactions.is_empty() {
+            return true;
+        }
+        if self.locked_at.is_some() {
+            return !self.was_locked_only_by_an_admin();
+        }
+
+        // With no `lockedAt` at all, one that has expired was still pending then.
+        let has_expired = self.expired_at.is_some() || self.state == State::Expired;
+        self.has_unreadable_time || !has_expired
     }
 
-    /// The backend's admin sets `lockedAt` and `resolvedAt` at once to lock an escrow again, and each later step
-    /// moves `resolvedAt` on. That also fits an imported funding, which differs by a payer or by having no expiry.
+    /// Whether its `lockedAt` comes from the backend's admin, and not from a funding.
+    ///
+    /// The admin sets `lockedAt` and `resolvedAt` at once to lock an escrow again, and each later
+    /// step moves `resolvedAt` on. An imported funding can have such times too, but it has a payer
+    /// or no expiry.
     fn was_locked_only_by_an_admin(&self) -> bool {
         let may_be_imported = self.funded_by.is_some() || self.expires_at.is_none();
         let has_admins_times = self.locked_at == self.resolved_at
             || (self.locked_at < self.resolved_at && !may_be_imported);
+
+        has_admins_times && self.settlement.is_none() && !self.was_corrected_to_funded()
+    }
+
+    /// Whether the last correction up to `resolvedAt` left it funded, and has not been undone.
+    fn was_corrected_to_funded(&self) -> bool {
+        let mut corrections = self.corrections.iter();
+        let Some(last) = corrections.rfind(|correction| Some(correction.at) <= self.resolved_at)
+        else {
+            return false;
+        };
+
         // An undo takes `lockedAt` back to before the correction that funded the escrow.
-        let is_undone = |it: &Correction| it.stood.is_empty() && self.locked_at < Some(it.at);
-        let earlier_correction = self
-            .corrections
-            .iter()
-            .rfind(|it| Some(it.at) <= self.resolved_at);
-        let was_corrected_to_funded =
-            earlier_correction.is_some_and(|it| !it.left.is_empty() && !is_undone(it));
-        has_admins_times && self.settlement.is_none() && !was_corrected_to_funded
+        let is_undone = last.stood.is_empty() && self.locked_at < Some(last.at);
+        !last.left.is_empty() && !is_undone
     }
 
     /// Money counts as held until the record says where it went, which `resolved` alone does not.
@@ -242,7 +269,8 @@ impl Escrow {
         }
     }
 
-    /// Whether staff resolved this settlement. The backend's admin also signs earlier steps, such as an extension.
+    /// Whether staff resolved this settlement. The backend's admin also signs earlier steps, such
+    /// as an extension.
     pub fn is_resolved_by_staff(&self) -> bool {
         self.resolved_by.is_some() && self.resolved_at >= self.settled_at()
     }
@@ -257,6 +285,13 @@ impl Escrow {
     pub fn is_settled(&self) -> bool {
         self.state.is_settled()
     }
+}
+
+fn is_contract_address(text: &str) -> bool {
+    static PATTERN: LazyLock<Result<Regex, regex_lite::Error>> =
+        LazyLock::new(|| Regex::new(CONTRACT_PATTERN));
+
+    PATTERN.as_ref().is_ok_and(|pattern| pattern.is_match(text))
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

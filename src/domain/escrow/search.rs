@@ -23,13 +23,12 @@ impl Period {
 
     /// Its start, and the end of each of `steps` equal parts. None unless it has both ends.
     pub fn divide(self, steps: u32) -> Option<Vec<Timestamp>> {
-        let (from, to) = self.from.zip(self.to)?;
+        let from = self.from?;
+        let to = self.to?;
         let length = to.0.saturating_duration_since(from.0);
-        Some(
-            (0..=steps)
-                .map(|step| from.plus(length * step / steps.max(1)))
-                .collect(),
-        )
+
+        let bounds = (0..=steps).map(|step| from.plus(length * step / steps.max(1)));
+        Some(bounds.collect())
     }
 
     pub fn contains(self, time: Timestamp) -> bool {
@@ -42,7 +41,7 @@ impl Period {
 pub struct Parties {
     pub customer: Option<String>,
     pub driver: Option<String>,
-    /// As either. Set for a caller who may see only their own.
+    /// Must be a customer or a driver. It is set for a caller who may see only their own escrows.
     pub caller: Option<String>,
 }
 
@@ -52,16 +51,13 @@ impl Parties {
     }
 
     pub fn are_among(&self, people: &People) -> bool {
-        self.customer
-            .as_ref()
-            .is_none_or(|id| people.include(id, Party::Customer))
-            && self
-                .driver
-                .as_ref()
-                .is_none_or(|id| people.include(id, Party::Driver))
-            && self.caller.as_ref().is_none_or(|id| {
-                people.include(id, Party::Customer) || people.include(id, Party::Driver)
-            })
+        let is_customer = |id: &str| people.include(id, Party::Customer);
+        let is_driver = |id: &str| people.include(id, Party::Driver);
+        let is_either = |id: &str| is_customer(id) || is_driver(id);
+
+        self.customer.as_deref().is_none_or(is_customer)
+            && self.driver.as_deref().is_none_or(is_driver)
+            && self.caller.as_deref().is_none_or(is_either)
     }
 }
 
@@ -78,17 +74,23 @@ pub struct EscrowFilter {
 }
 
 impl EscrowFilter {
-    /// The conditions that a query can only narrow down, because they depend on the layout.
+    /// Checks the conditions that depend on the stored layout, which a query can only narrow down.
     pub fn keeps(&self, escrow: &Escrow, now: Timestamp) -> bool {
+        if let Some(wanted) = &self.state
+            && *wanted != escrow.state
+        {
+            return false;
+        }
+        if let Some(wanted) = &self.asset
+            && !escrow
+                .named_asset()
+                .is_some_and(|asset| wanted.finds(&asset))
+        {
+            return false;
+        }
+
         let is_overdue = escrow.is_held() && escrow.expires_at.is_some_and(|expiry| expiry < now);
-        self.state
-            .as_ref()
-            .is_none_or(|state| *state == escrow.state)
-            && self
-                .asset
-                .as_ref()
-                .is_none_or(|wanted| escrow.named_asset().is_some_and(|it| wanted.finds(&it)))
-            && self.is_overdue.is_none_or(|wanted| wanted == is_overdue)
+        self.is_overdue.is_none_or(|wanted| wanted == is_overdue)
     }
 }
 
@@ -103,9 +105,10 @@ pub struct ListCursor {
 impl fmt::Display for ListCursor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.id)?;
-        self.time
-            .iter()
-            .try_for_each(|time| write!(f, "_{}", time.0.timestamp_millis()))
+        if let Some(time) = self.time {
+            write!(f, "_{}", time.0.timestamp_millis())?;
+        }
+        Ok(())
     }
 }
 
@@ -113,14 +116,16 @@ impl FromStr for ListCursor {
     type Err = ();
 
     fn from_str(text: &str) -> Result<Self, ()> {
-        let (id, millis) = text
-            .split_once('_')
-            .map_or((text, None), |(id, millis)| (id, Some(millis)));
-        let millis = millis.map(str::parse).transpose().map_err(drop)?;
-        Ok(Self {
-            time: millis.map(|millis| Timestamp(bson::DateTime::from_millis(millis))),
-            id: id.parse().map_err(drop)?,
-        })
+        let (id, time) = match text.split_once('_') {
+            Some((id, millis)) => {
+                let millis = millis.parse().map_err(drop)?;
+                (id, Some(Timestamp::from_millis(millis)))
+            }
+            None => (text, None),
+        };
+
+        let id = id.parse().map_err(drop)?;
+        Ok(Self { time, id })
     }
 }
 

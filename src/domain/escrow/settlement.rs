@@ -27,7 +27,11 @@ impl Settlement {
     }
 
     pub fn total(&self) -> Amount {
-        &(&self.payer_amount + &self.payee_amount) + &self.fee_amount.clone().unwrap_or_default()
+        let mut total = &self.payer_amount + &self.payee_amount;
+        if let Some(fee) = &self.fee_amount {
+            total += fee;
+        }
+        total
     }
 
     pub fn state(&self) -> State {
@@ -48,8 +52,9 @@ impl fmt::Display for Settlement {
             "{} to the payer and {} to the payee",
             self.payer_amount, self.payee_amount
         )?;
-        self.fee_amount
-            .iter()
-            .try_for_each(|fee| write!(f, ", with a fee of {fee}"))
+        if let Some(fee) = &self.fee_amount {
+            write!(f, ", with a fee of {fee}")?;
+        }
+        Ok(())
     }
 }

@@ -26,7 +26,10 @@ impl State {
 
     /// One of [`State::NAMES`], in any letter case.
     pub fn known(name: &str) -> Option<Self> {
-        Some(Self::from(name.to_lowercase())).filter(|it| !matches!(it, Self::Other(_)))
+        match Self::from(name.to_lowercase()) {
+            Self::Other(_) => None,
+            state => Some(state),
+        }
     }
 
     pub fn is_held(&self) -> bool {

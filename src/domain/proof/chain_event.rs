@@ -15,7 +15,7 @@ pub struct ChainEvent {
     pub contract_id: String,
     pub on_chain_id: u64,
     pub hash: TxHash,
-    /// A fee bump has two hashes. This is the one by which it was not asked for.
+    /// A fee bump has two hashes. `hash` is the one that was looked up, and this is the other.
     #[serde(rename = "innerHash")]
     pub other_hash: Option<TxHash>,
     pub ledger: u32,
@@ -47,7 +47,7 @@ pub struct Payout {
     pub shares: Settlement,
     pub asset: Asset,
     pub payee: Option<String>,
-    /// Whom the contract's record names. An event that an earlier version kept does not say.
+    /// The driver in the contract's record. Events that an earlier version stored lack it.
     pub driver: Option<String>,
     /// Whether it ended a dispute.
     pub is_resolution: bool,
@@ -66,7 +66,7 @@ impl ChainEvent {
         }
     }
 
-    /// A fee-bumped transaction has two.
+    /// The transaction's hashes. A fee-bumped transaction has two.
     pub fn hashes(&self) -> impl Iterator<Item = &TxHash> {
         std::iter::once(&self.hash).chain(&self.other_hash)
     }
@@ -76,7 +76,7 @@ impl ChainEvent {
             && escrow.on_chain_id == Some(self.on_chain_id)
     }
 
-    /// Whether the money that moved is the escrow's amount and asset.
+    /// Checks that the money that moved is the escrow's amount and asset.
     pub fn check_terms(&self, escrow: &Escrow) -> Result<(), Refusal> {
         let (amount, asset) = match &self.effect {
             Effect::Disputed => return Ok(()),
@@ -86,23 +86,28 @@ impl ChainEvent {
             Effect::Funded(Ok(deposit)) => (deposit.amount.clone(), &deposit.asset),
             Effect::Settled(Ok(payout)) => (payout.shares.total(), &payout.asset),
         };
+
         if amount != escrow.amount {
             return mismatch(format!(
                 "it moves the amount {amount}, and the escrow holds {}",
                 escrow.amount
             ));
         }
-        match escrow.named_asset() {
-            Some(named) if !asset.is_meant_by(&named) => mismatch(format!(
+
+        if let Some(named) = escrow.named_asset()
+            && !asset.is_meant_by(&named)
+        {
+            return mismatch(format!(
                 "it moves the asset {asset}, which is not the escrow's {named}"
-            )),
-            _ => Ok(()),
+            ));
         }
+
+        Ok(())
     }
 }
 
 impl Payout {
-    /// Whether the escrow is already settled this way, as far as it says.
+    /// Whether the escrow is already settled this way, as far as its record says.
     pub fn is_like(&self, escrow: &Escrow) -> bool {
         match escrow.payer_share() {
             Some(share) => share == self.shares.payer_amount,

@@ -41,11 +41,10 @@ pub struct Discrepancy {
 
 impl Discrepancy {
     pub fn in_contract(kind: DiscrepancyKind, contract_id: &str, detail: String) -> Self {
-        let (kind, contract_id) = (<&str>::from(kind).to_owned(), Some(contract_id.to_owned()));
         Self {
-            kind,
+            kind: <&str>::from(kind).to_owned(),
             detail,
-            contract_id,
+            contract_id: Some(contract_id.to_owned()),
             ..Self::default()
         }
     }
@@ -83,15 +82,10 @@ impl Discrepancy {
     }
 
     pub fn with_deposit(self, deposit: &Deposit) -> Self {
-        let Deposit {
-            amount,
-            asset,
-            payer,
-        } = deposit.clone();
         Self {
-            amount: Some(amount),
-            asset: Some(asset),
-            payer: Some(payer),
+            amount: Some(deposit.amount.clone()),
+            asset: Some(deposit.asset.clone()),
+            payer: Some(deposit.payer.clone()),
             ..self
         }
     }

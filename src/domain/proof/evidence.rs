@@ -32,29 +32,25 @@ impl Evidence {
         self.proof.as_deref()
     }
 
-    /// A fee-bumped transaction has two.
+    /// The transaction's hashes. A fee-bumped transaction has two.
     pub fn hashes(&self) -> impl Iterator<Item = &TxHash> {
-        std::iter::once(&self.hash).chain(self.proof().and_then(|it| it.other_hash.as_ref()))
+        let other_hash = self.proof().and_then(|proof| proof.other_hash.as_ref());
+        std::iter::once(&self.hash).chain(other_hash)
     }
 
-    /// Only one change can ever be stored under this key. A proved transaction may serve several
-    /// escrows, so there the key names the escrow on chain. Its spaces keep it apart from every hash.
+    /// The key under which only one change can ever be stored.
+    ///
+    /// A proved transaction may serve several escrows, so its key names the escrow on chain
+    /// instead of the hash. That key has spaces, so it never equals a hash.
     pub fn idempotency_key(&self) -> String {
-        match self.proof() {
-            None => self.hash.key().to_owned(),
-            Some(ChainEvent {
-                contract_id,
-                on_chain_id,
-                effect,
-                ..
-            }) => {
-                let direction = if let Effect::Funded(_) = effect {
-                    "in"
-                } else {
-                    "out"
-                };
-                format!("{contract_id} {on_chain_id} {direction}")
-            }
-        }
+        let Some(proof) = self.proof() else {
+            return self.hash.key().to_owned();
+        };
+
+        let direction = match proof.effect {
+            Effect::Funded(_) => "in",
+            _ => "out",
+        };
+        format!("{} {} {direction}", proof.contract_id, proof.on_chain_id)
     }
 }

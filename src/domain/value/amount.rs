@@ -24,14 +24,13 @@ impl Amount {
         decimal(text).map(Self)
     }
 
-    /// JavaScript's `1.1 * 3` is 3.3000000000000003, and means 3.3. The rounding starts from the shortest
-    /// decimal that prints the double, so a large amount gains no digits from its binary form.
+    /// JavaScript's `1.1 * 3` is 3.3000000000000003, and means 3.3. The rounding starts from the
+    /// shortest decimal that prints the double, so a large amount gains no digits from its binary
+    /// form.
     pub fn from_double(number: f64) -> Option<Self> {
-        Some(Self(
-            decimal(&number.to_string())?
-                .with_scale_round(DECIMALS, RoundingMode::HalfEven)
-                .normalized(),
-        ))
+        let shortest = decimal(&number.to_string())?;
+        let rounded = shortest.with_scale_round(DECIMALS, RoundingMode::HalfEven);
+        Some(Self(rounded.normalized()))
     }
 
     /// Whether a new escrow may hold this: positive, at most 7 decimals and 27 whole digits.
@@ -109,8 +108,12 @@ fn decimal(text: &str) -> Option<BigDecimal> {
     if text.len() > MAX_TEXT_BYTES || text.contains('_') {
         return None;
     }
+
     let number: BigDecimal = text.parse().ok()?;
-    (number.fractional_digit_count().unsigned_abs() <= MAX_EXPONENT).then(|| number.normalized())
+    if number.fractional_digit_count().unsigned_abs() > MAX_EXPONENT {
+        return None;
+    }
+    Some(number.normalized())
 }
 
 impl fmt::Display for Amount {

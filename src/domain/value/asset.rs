@@ -16,32 +16,27 @@ pub struct Asset {
 }
 
 impl Asset {
-    /// The one way in which an asset is read, from a request, a record or the chain. `CODE:ISSUER` names
-    /// both, and `native` is `XLM`. The code keeps its letter case, which counts on chain.
+    /// The one way in which an asset is read, from a request, a record or the chain. `CODE:ISSUER`
+    /// names both, and `native` is `XLM`. The code keeps its letter case, which counts on chain.
     pub fn read(text: &str, issuer: Option<&str>) -> Self {
-        let (code, joined) = text
-            .split_once(':')
-            .map_or((text, None), |(code, issuer)| (code, Some(issuer)));
-        let issuer = [issuer, joined]
-            .into_iter()
-            .flatten()
-            .map(str::trim)
-            .find(|it| !it.is_empty());
-        let is_named_native = issuer.is_none() && code.trim().eq_ignore_ascii_case("native");
+        let (code, joined_issuer) = text.split_once(':').unwrap_or((text, ""));
+        let code = code.trim();
+        let issuer = match issuer.map(str::trim) {
+            None | Some("") => joined_issuer.trim(),
+            Some(issuer) => issuer,
+        };
+
+        let issuer = match issuer.len() {
+            0 => None,
+            ADDRESS_LENGTH => Some(issuer.to_uppercase()),
+            _ => Some(issuer.to_owned()),
+        };
+        let is_named_native = issuer.is_none() && code.eq_ignore_ascii_case("native");
+        let code = if is_named_native { NATIVE_CODE } else { code };
+
         Self {
-            code: if is_named_native {
-                NATIVE_CODE
-            } else {
-                code.trim()
-            }
-            .to_owned(),
-            issuer: issuer.map(|it| {
-                if it.len() == ADDRESS_LENGTH {
-                    it.to_uppercase()
-                } else {
-                    it.to_owned()
-                }
-            }),
+            code: code.to_owned(),
+            issuer,
         }
     }
 
@@ -54,22 +49,28 @@ impl Asset {
         }
     }
 
-    /// What is already stored is read whatever it is, but a request must name an asset that can exist.
+    /// Reads the asset of a request. Unlike a stored one, it must be an asset that can exist.
     pub fn requested(text: &str, issuer: Option<&str>) -> Result<Self, &'static str> {
-        let (asset, joined) = (Self::read(text, issuer), Self::read(text, None));
-        let is_code = (1..=MAX_CODE_LENGTH).contains(&asset.code.len())
+        let asset = Self::read(text, issuer);
+        let joined_issuer = Self::read(text, None).issuer;
+
+        let has_valid_code = (1..=MAX_CODE_LENGTH).contains(&asset.code.len())
             && asset.code.bytes().all(|byte| byte.is_ascii_alphanumeric());
-        if !is_code
-            || (text.contains(':') && joined.issuer.as_ref().is_none_or(|it| it.contains(':')))
-        {
-            Err("asset must be a code of 1 to 12 letters and digits, or CODE:ISSUER")
-        } else if joined.issuer.is_some() && joined.issuer != asset.issuer {
-            Err("asset and assetIssuer name different issuers")
-        } else if asset.code.eq_ignore_ascii_case("native") {
-            Err("asset is native, which has no issuer")
-        } else {
-            Ok(asset)
+        let has_stray_colon = match &joined_issuer {
+            Some(issuer) => issuer.contains(':'),
+            None => text.contains(':'),
+        };
+        if !has_valid_code || has_stray_colon {
+            return Err("asset must be a code of 1 to 12 letters and digits, or CODE:ISSUER");
         }
+
+        if joined_issuer.is_some() && joined_issuer != asset.issuer {
+            return Err("asset and assetIssuer name different issuers");
+        }
+        if asset.code.eq_ignore_ascii_case("native") {
+            return Err("asset is native, which has no issuer");
+        }
+        Ok(asset)
     }
 
     /// Whether it says which token it is: it is the native one, or has an issuer.
@@ -83,12 +84,14 @@ impl Asset {
             && (self.issuer.is_none() || self.issuer == other.issuer)
     }
 
-    /// Anyone can issue an asset called XLM, so that code without an issuer means only the native one.
+    /// Anyone can issue an asset called XLM, so that code without an issuer means only the native
+    /// one.
     pub fn is_native(&self) -> bool {
         self.issuer.is_none() && is_same_code(&self.code, NATIVE_CODE)
     }
 
-    /// Whether this is what a caller or a record means. Without an issuer, `name` fits any that has its code.
+    /// Whether this is what a caller or a record means. Without an issuer, `name` fits any that has
+    /// its code.
     pub fn is_meant_by(&self, name: &Self) -> bool {
         is_same_code(&self.code, &name.code)
             && (self.issuer == name.issuer || (name.issuer.is_none() && !name.is_native()))

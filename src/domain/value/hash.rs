@@ -14,7 +14,11 @@ pub struct TxHash {
 impl TxHash {
     pub fn parse(text: &str) -> Option<Self> {
         let sent = text.trim();
-        is_word(sent).then(|| Self {
+        if !is_word(sent) {
+            return None;
+        }
+
+        Some(Self {
             sent: sent.to_owned(),
             key: Self::key_of(sent),
         })
@@ -22,7 +26,10 @@ impl TxHash {
 
     /// What makes a hash unique: bare lower-case digits for a hex hash, otherwise the text itself.
     pub fn key_of(text: &str) -> String {
-        hex_digits(text).map_or_else(|| text.to_owned(), str::to_ascii_lowercase)
+        match hex_digits(text) {
+            Some(digits) => digits.to_ascii_lowercase(),
+            None => text.to_owned(),
+        }
     }
 
     pub fn as_sent(&self) -> &str {
@@ -44,25 +51,31 @@ impl TxHash {
     /// The forms in which another program may have stored this hash.
     pub fn spellings(&self) -> Vec<String> {
         let mut spellings = vec![self.sent.clone()];
-        if self.is_hex() {
-            let (lower, upper) = (self.key.clone(), self.key.to_ascii_uppercase());
-            let others = [
-                format!("0x{lower}"),
-                format!("0x{upper}"),
-                format!("0X{upper}"),
-                lower,
-                upper,
-            ];
-            spellings.extend(others.into_iter().filter(|it| *it != self.sent));
+        if !self.is_hex() {
+            return spellings;
         }
+
+        let lower = self.key.clone();
+        let upper = self.key.to_ascii_uppercase();
+        let others = [
+            format!("0x{lower}"),
+            format!("0x{upper}"),
+            format!("0X{upper}"),
+            lower,
+            upper,
+        ];
+        spellings.extend(others.into_iter().filter(|other| *other != self.sent));
         spellings
     }
 }
 
+/// The digits of a 64-digit hex hash, without any `0x`.
 fn hex_digits(text: &str) -> Option<&str> {
     let digits = text
         .strip_prefix("0x")
         .or_else(|| text.strip_prefix("0X"))
         .unwrap_or(text);
-    (digits.len() == 64 && digits.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(digits)
+
+    let is_hash = digits.len() == 64 && digits.bytes().all(|byte| byte.is_ascii_hexdigit());
+    if is_hash { Some(digits) } else { None }
 }

@@ -17,7 +17,9 @@ impl Id {
     /// random bytes are inverted, so distinct deliveries keep distinct, time-ordered ids.
     pub fn escrow_for_delivery(delivery: Id) -> Id {
         let mut bytes = delivery.0.bytes();
-        bytes[4..9].iter_mut().for_each(|byte| *byte = !*byte);
+        for byte in &mut bytes[4..9] {
+            *byte = !*byte;
+        }
         Id(ObjectId::from_bytes(bytes))
     }
 }
@@ -76,12 +78,12 @@ impl EscrowRef {
         }
     }
 
-    /// With no look-up. A delivery's escrow has another id if the backend made it.
+    /// The escrow's id, as far as it is known without a look-up. A delivery's escrow has another id
+    /// if the backend made it.
     pub fn likely_id(&self) -> Option<Id> {
-        if let Self::Delivery(delivery) = self {
-            Some(Id::escrow_for_delivery(*delivery))
-        } else {
-            self.id()
+        match self {
+            Self::Delivery(delivery) => Some(Id::escrow_for_delivery(*delivery)),
+            _ => self.id(),
         }
     }
 
@@ -98,7 +100,8 @@ impl EscrowRef {
         let text = text.trim();
         match text.parse() {
             Ok(id) => Some(Self::Id(id)),
-            Err(_) => is_contract_id(text).then(|| Self::Contract(text.to_owned())),
+            Err(_) if is_contract_id(text) => Some(Self::Contract(text.to_owned())),
+            Err(_) => None,
         }
     }
 }

@@ -26,12 +26,16 @@ impl Timestamp {
         exact_time(text).map(|time| Self::from_millis(time.timestamp_millis()))
     }
 
-    /// Reads the start or end of a period. A finer time is rounded up, since every millisecond before it is before it.
+    /// Reads the start or end of a period. A time between two milliseconds is rounded up, which
+    /// leaves the same stored times on each side of it.
     pub fn parse_bound(text: &str) -> Option<Self> {
         let time = exact_time(text)?;
-        Some(Self::from_millis(
-            time.timestamp_millis() + i64::from(time.timestamp_subsec_nanos() % 1_000_000 != 0),
-        ))
+
+        let mut millis = time.timestamp_millis();
+        if time.timestamp_subsec_nanos() % 1_000_000 != 0 {
+            millis += 1;
+        }
+        Some(Self::from_millis(millis))
     }
 
     pub fn to_rfc3339(self) -> String {
@@ -41,10 +45,8 @@ impl Timestamp {
     }
 
     pub fn minus(self, duration: Duration) -> Self {
-        Self(
-            self.0
-                .saturating_add_millis(-i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)),
-        )
+        let millis = i64::try_from(duration.as_millis()).unwrap_or(i64::MAX);
+        Self(self.0.saturating_add_millis(-millis))
     }
 
     /// Zero if it lies in the future.
