@@ -111,7 +111,7 @@ impl AuditEntry {
 
     /// Adds the amount and the asset, so that the trail tells what moved even if the escrow is
     /// lost.
-    pub fn moving(self, escrow: &Escrow) -> Self {
+    pub fn with_amount_of(self, escrow: &Escrow) -> Self {
         Self {
             amount: Some(escrow.amount.clone()),
             asset: escrow.asset.clone(),

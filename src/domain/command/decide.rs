@@ -123,7 +123,7 @@ fn plan(
     let only_adds_proof = !before.lists_settlement()
         && command
             .payout()
-            .is_some_and(|payout| payout.is_like(before));
+            .is_some_and(|payout| payout.is_recorded_on(before));
 
     let broken_rule = match rules.check(&case) {
         Ok(()) => None,

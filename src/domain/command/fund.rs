@@ -194,7 +194,8 @@ impl Fund {
             .asset
             .as_ref()
             .is_some_and(|stored| !is_same_code(stored, &self.asset));
-        let has_other_contract = escrow.contract_id.is_some() && !escrow.goes_by(&self.contract_id);
+        let has_other_contract =
+            escrow.contract_id.is_some() && !escrow.has_contract_id(&self.contract_id);
 
         // The backend drops the next three terms from a funding. So their absence is a difference
         // only on an escrow that this service made.

@@ -76,7 +76,7 @@ impl Plan {
 
         Self {
             event: event_type.map(|kind| Event::new(kind, case.delivery(), delivery.as_ref())),
-            audit: AuditEntry::of(command, stamp).moving(&escrow),
+            audit: AuditEntry::of(command, stamp).with_amount_of(&escrow),
             was_settled: case.escrow.is_settled(),
             idempotency_key: command.evidence.as_ref().map(Evidence::idempotency_key),
             is_hash_shared: case.facts.hash_used_elsewhere,

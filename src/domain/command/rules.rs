@@ -231,7 +231,7 @@ impl Case<'_> {
         // bump's other hash.
         let has_same_shares = self.escrow.settlement.as_ref() == Some(&payout.shares);
         let is_recorded = has_same_shares || self.is_listed_as_settlement();
-        Ok(is_recorded && payout.is_like(self.escrow))
+        Ok(is_recorded && payout.is_recorded_on(self.escrow))
     }
 
     /// Records that the money has left, and returns what the delivery does.

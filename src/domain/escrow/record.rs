@@ -112,7 +112,7 @@ impl Escrow {
     }
 
     /// Whether this is its `contractId`, or was until proof replaced it.
-    pub fn goes_by(&self, contract: &str) -> bool {
+    pub fn has_contract_id(&self, contract: &str) -> bool {
         self.contract_id.as_deref() == Some(contract)
             || self.former_contract_id.as_deref() == Some(contract)
     }

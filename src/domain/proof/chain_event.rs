@@ -108,7 +108,7 @@ impl ChainEvent {
 
 impl Payout {
     /// Whether the escrow is already settled this way, as far as its record says.
-    pub fn is_like(&self, escrow: &Escrow) -> bool {
+    pub fn is_recorded_on(&self, escrow: &Escrow) -> bool {
         match escrow.payer_share() {
             Some(share) => share == self.shares.payer_amount,
             // The backend may mark an escrow `resolved` without saying who got what.

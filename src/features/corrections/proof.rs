@@ -77,7 +77,7 @@ pub async fn check_correction(
     }
 
     if let Some(payout) = payout {
-        if corrected.is_settled() && !payout.is_like(corrected) {
+        if corrected.is_settled() && !payout.is_recorded_on(corrected) {
             return Err(paid_otherwise(&payout.shares));
         }
     } else if stored.is_settled() {

@@ -76,7 +76,7 @@ impl EscrowService {
             .await?;
 
         let is_settled_by =
-            |escrow: &Escrow| escrow.goes_by(contract) && escrow.is_settled_by(hash);
+            |escrow: &Escrow| escrow.has_contract_id(contract) && escrow.is_settled_by(hash);
         let mut settled = listing
             .into_iter()
             .filter(|found| found.escrow.as_ref().is_ok_and(is_settled_by));

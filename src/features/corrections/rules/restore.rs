@@ -101,6 +101,7 @@ fn restore_funding(escrow: &Escrow, correction: &Correction, now: Timestamp) -> 
     let funded = Snapshot {
         state: Some(State::Locked),
         funding_hash: old.funding_hash.or(current.funding_hash),
+        funding_ledger: old.funding_ledger.or(current.funding_ledger),
         amount: old.amount.or(current.amount),
         asset: old.asset.or(current.asset),
         asset_issuer: old.asset_issuer.or(current.asset_issuer),
@@ -113,17 +114,8 @@ fn restore_funding(escrow: &Escrow, correction: &Correction, now: Timestamp) -> 
     restore(escrow, funded, correction, now)
 }
 
-/// Applies the snapshot, with the ledgers and the people from before the correction.
-fn restore(
-    escrow: &Escrow,
-    mut snapshot: Snapshot,
-    correction: &Correction,
-    now: Timestamp,
-) -> Escrow {
-    let old = Snapshot::from_values(&correction.before);
-    snapshot.funding_ledger = old.funding_ledger;
-    snapshot.settlement_ledger = old.settlement_ledger;
-
+/// Applies the snapshot, with the people from before the correction.
+fn restore(escrow: &Escrow, snapshot: Snapshot, correction: &Correction, now: Timestamp) -> Escrow {
     let is_funding = |movement: &&Movement| movement.kind == MovementKind::Funded;
     let funding = correction.stood.iter().find(is_funding);
     let settlement = correction

@@ -311,5 +311,8 @@ fn is_same_finding(new: &Discrepancy, old: &Discrepancy) -> bool {
 }
 
 fn fits(event: &ChainEvent, escrow: &Escrow) -> bool {
-    event.check_terms(escrow).is_ok() && event.payout().is_none_or(|payout| payout.is_like(escrow))
+    event.check_terms(escrow).is_ok()
+        && event
+            .payout()
+            .is_none_or(|payout| payout.is_recorded_on(escrow))
 }
