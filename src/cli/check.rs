@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     config::{Config, RedisConfig, RedisTopology},
-    features::chain::{Chain, ChainReport, chain_lines},
+    features::chain::{Chain, ChainReport, chain_lines, count_old_reports},
     redis::{Redis, RedisState},
     store::{Inspection, Level, Line, counted, driver::Database},
 };
@@ -31,6 +31,9 @@ struct Report {
     /// Absent when MongoDB could not be read.
     #[serde(flatten)]
     inspection: Option<Inspection>,
+    /// Fundings that an earlier version kept for their transactions, and that nothing finishes now.
+    #[serde(rename = "waitingReports")]
+    waiting_reports: u64,
     /// Only under full proof.
     #[serde(skip_serializing_if = "Option::is_none")]
     chain: Option<ChainReport>,
@@ -57,6 +60,7 @@ pub async fn run(config: Config, as_json: bool) -> Exit {
         },
         mongodb: Server::default(),
         inspection: None,
+        waiting_reports: 0,
         chain: None,
     };
 
@@ -93,7 +97,12 @@ async fn inspect_mongodb(report: &mut Report, config: &Config, database: &Databa
     let progress = progress_lines(stderr().is_terminal());
     let inspection = Inspection::run(database, &indexes, progress).await;
 
-    let failure = inspection.as_ref().err().map(ToString::to_string);
+    let mut failure = inspection.as_ref().err().map(ToString::to_string);
+    match count_old_reports(database).await {
+        Ok(count) => report.waiting_reports = count,
+        Err(error) => failure = failure.or(Some(error.to_string())),
+    }
+
     report.mongodb = Server {
         reachable: true,
         topology: Some(database.topology.to_string()),
@@ -120,6 +129,13 @@ fn lines(report: &Report) -> Vec<Line> {
 
     if let Some(inspection) = &report.inspection {
         lines.extend(stored_lines(inspection));
+    }
+    if report.waiting_reports > 0 {
+        let detail = format!(
+            "{}; run migrate, which moves them to the audit trail",
+            report.waiting_reports
+        );
+        lines.push((Level::Fail, "Reports that still wait", detail));
     }
     if let Some(chain) = &report.chain {
         lines.extend(chain_lines(chain));

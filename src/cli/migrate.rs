@@ -6,7 +6,11 @@ use super::{
     Exit, needed_indexes,
     output::{print, progress_lines},
 };
-use crate::{config::Config, store::Migration};
+use crate::{
+    config::Config,
+    features::chain::{count_old_reports, move_old_reports},
+    store::Migration,
+};
 
 /// An escrow that changes under one pass is picked up by the next.
 const MAX_PASSES: usize = 5;
@@ -37,9 +41,18 @@ pub async fn run(config: Config, applies: bool) -> Exit {
         print(&format!("{label}: {}", replaced.join(", ")))?;
     }
 
+    let waiting = count_old_reports(&database).await?;
+    if waiting > 0 {
+        print(&format!(
+            "Waiting reports, which go to the audit trail: {waiting}"
+        ))?;
+    }
+
     if !applies {
         return print("Nothing was changed. To change it, run: escrow-release migrate --apply");
     }
+
+    move_old_reports(&database).await?;
 
     let mut migrated = pass.migrated;
     for _ in 1..MAX_PASSES {

@@ -1,7 +1,7 @@
 //! Proof on the Stellar network. Where our own variables for the node and the contracts are unset,
 //! the backend's are used.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use stellar_xdr::{AccountId, ContractId};
@@ -11,7 +11,7 @@ use super::{
     error::ConfigError,
     source::{Source, web_url},
 };
-use crate::domain::{Asset, Escrow};
+use crate::domain::{Asset, Escrow, chain_address};
 
 const BACKENDS_CONTRACT_NAMES: [&str; 2] = ["ESCROW_CONTRACT_ID", "SOROBAN_ESCROW_CONTRACT_ID"];
 
@@ -25,6 +25,8 @@ pub struct ChainConfig {
     pub contracts: Vec<String>,
     /// The only assets that may fund an escrow, unless it is empty.
     pub assets: Vec<Asset>,
+    /// The account from which the platform pays drivers itself.
+    pub payout_address: Option<String>,
     pub poll_interval: Duration,
     /// Zero turns reconciliation off.
     pub reconcile_interval: Duration,
@@ -82,6 +84,7 @@ impl ChainConfig {
             headers,
             contracts,
             assets,
+            payout_address: payout_address(source)?,
             poll_interval: source.millis("STELLAR_POLL_INTERVAL_MS", 5000, 10..=600_000)?,
             reconcile_interval: source.millis("RECONCILE_INTERVAL_MS", 600_000, 0..=604_800_000)?,
         }))
@@ -100,6 +103,10 @@ fn check_none_is_wanted(source: &Source) -> Result<(), ConfigError> {
         (
             "STELLAR_CONTRACT_IDS",
             "needs STELLAR_RPC_URL, or the backend's SOROBAN_RPC_URL",
+        ),
+        (
+            "STELLAR_PAYOUT_ADDRESS",
+            "needs STELLAR_CONTRACT_IDS and STELLAR_RPC_URL",
         ),
         (
             "STELLAR_ASSETS",
@@ -147,9 +154,25 @@ fn contracts(source: &Source) -> Result<Vec<String>, ConfigError> {
             .collect();
     }
 
-    contracts.sort();
-    contracts.dedup();
+    // The order stays, since a payment is prepared for the first.
+    let mut seen = HashSet::new();
+    contracts.retain(|id| seen.insert(id.clone()));
     Ok(contracts)
+}
+
+fn payout_address(source: &Source) -> Result<Option<String>, ConfigError> {
+    let Some(text) = source.text("STELLAR_PAYOUT_ADDRESS") else {
+        return Ok(None);
+    };
+
+    // A muxed address would lose its sub-account, since the contract stores only the account.
+    match chain_address(text) {
+        Some(address) if address.eq_ignore_ascii_case(text) => Ok(Some(address)),
+        _ => Err(ConfigError::setting(
+            "STELLAR_PAYOUT_ADDRESS",
+            "must be a Stellar address: 56 characters that start with G or C",
+        )),
+    }
 }
 
 fn assets(source: &Source) -> Result<Vec<Asset>, ConfigError> {

@@ -19,6 +19,8 @@ pub enum Routes {
     Changes,
     /// Changes, and the admin's routes for locks.
     Locks,
+    /// Preparing a payment, and recording one.
+    Fundings,
     Closing,
     /// Those of either kind.
     Either(&'static Routes, &'static Routes),
@@ -38,6 +40,7 @@ impl Routes {
             }
             Self::Changes => is_about_escrow && has_body,
             Self::Locks => Self::Changes.include(path, has_body) || path.contains("/locks"),
+            Self::Fundings => path.ends_with("/escrow/prepare") || path.ends_with("/escrow/fund"),
             Self::Closing => has_body && path.ends_with("/periods"),
             Self::Either(one, other) => {
                 one.include(path, has_body) || other.include(path, has_body)
@@ -61,10 +64,7 @@ pub fn describe(code: ErrorCode) -> (u16, Routes, &'static str) {
         ),
         DeliveryNotFound => (
             404,
-            Either(
-                &EndingIn("/escrow/fund"),
-                &Under("/api/v1/admin/deliveries/"),
-            ),
+            Either(&Fundings, &Under("/api/v1/admin/deliveries/")),
             "Delivery not found",
         ),
         LockNotFound => (
@@ -100,7 +100,7 @@ pub fn describe(code: ErrorCode) -> (u16, Routes, &'static str) {
         ),
         TermsMismatch => (
             409,
-            EndingIn("/escrow/fund"),
+            Fundings,
             "The delivery's escrowAmount is 100, and the funding differs",
         ),
         DeliveryBlocked => (409, Changes, "The escrow's delivery is cancelled"),
@@ -116,8 +116,28 @@ pub fn describe(code: ErrorCode) -> (u16, Routes, &'static str) {
         ),
         ContractShortfall => (
             409,
-            EndingIn("/escrow/fund"),
+            Fundings,
             "The contract holds less than it owes, so nothing more should be paid into it",
+        ),
+        NumberInUse => (
+            409,
+            Fundings,
+            "The onChainId 7 is already used in the contract",
+        ),
+        PayeeUnknown => (
+            409,
+            EndingIn("/escrow/prepare"),
+            "The contract must be told whom it will pay, and the delivery has no driver yet",
+        ),
+        WrongPayee => (
+            409,
+            EndingIn("/escrow/release"),
+            "The contract will pay GA…, and the delivery's driver has the wallet GB…",
+        ),
+        StillHeld => (
+            409,
+            Changes,
+            "The transaction only moved the escrow to Holdback, so the contract still holds the money",
         ),
         HolderChanged => (
             409,

@@ -158,10 +158,18 @@ impl Stamp {
         }
     }
 
+    /// For an entry about an earlier time. `tie_breaker` keeps those of one millisecond apart.
+    pub fn at(time: Timestamp, tie_breaker: u32) -> Self {
+        let millis = u128::try_from(time.0.timestamp_millis()).unwrap_or(0);
+        Self {
+            id: Self::id(millis * 1000, tie_breaker),
+            at: time,
+        }
+    }
+
     /// The lowest id that an entry of this time can have.
     pub fn first_id_at(time: Timestamp) -> Id {
-        let millis = u128::try_from(time.0.timestamp_millis()).unwrap_or(0);
-        Self::id(millis * 1000, 0)
+        Self::at(time, 0).id
     }
 
     fn id(micros: u128, random: u32) -> Id {

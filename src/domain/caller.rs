@@ -65,6 +65,7 @@ impl Caller {
         }
 
         match action {
+            Action::Prepare => Ok(()),
             Action::Fund | Action::Release | Action::Refund if policy.has_full_proof => Ok(()),
             Action::Release if policy.trusts_customers => Ok(()),
             Action::Fund => self.require_staff(

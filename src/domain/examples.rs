@@ -186,7 +186,6 @@ fn by_admin(operation: Operation, transaction: &str) -> Command {
         policy: Policy::default(),
         request_id: String::new(),
         lock_wait: LockWait::default(),
-        is_preview: false,
     }
 }
 

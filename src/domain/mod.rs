@@ -17,22 +17,22 @@ pub use self::{
     caller::{Account, Caller, Role},
     command::{
         Action, Actor, Annotate, Case, Command, Decision, Event, Facts, Fund, Operation, Plan,
-        Planner, Policy, Refund, Refusal, Release, Request, Resolve, Screened, Unreadable, decide,
-        screen,
+        Planner, Policy, Refund, Refusal, Release, Request, Resolve, Rules, Screened, Unreadable,
+        decide, screen,
     },
     error_code::ErrorCode,
     escrow::{
-        CONTRACT_PATTERN, Correction, Deliveries, Delivery, DeliveryChange, DeliveryStep, Escrow,
-        EscrowFilter, Explanation, FUNDING_HASH, FieldValue, FieldValues, ListCursor, ListPage,
-        MAX_CORRECTIONS, Movement, MovementKind, NewDelivery, Parties, Party, People, Period,
-        SETTLEMENT_HASH, Settlement, Standing, State, Terms, Transaction, TransactionKind,
-        canonical_user_id,
+        CONTRACT_PATTERN, Correction, Deliveries, Delivery, DeliveryChange, DeliveryStep, Drivers,
+        Escrow, EscrowFilter, Explanation, FUNDING_HASH, FieldValue, FieldValues, ListCursor,
+        ListPage, MAX_CORRECTIONS, MAX_PREPARED_CALLS, Movement, MovementKind, NewDelivery,
+        Parties, Party, People, Period, PreparedCall, SETTLEMENT_HASH, Settlement, Standing, State,
+        Terms, Transaction, TransactionKind, canonical_user_id,
     },
     proof::{
         ChainEvent, Deposit, Discrepancy, DiscrepancyKind, Effect, Evidence, Payout, mismatch,
     },
     value::{
-        Amount, Asset, EscrowRef, Id, Timestamp, TxHash, is_contract_id, is_same_code, is_word,
-        whole_number,
+        Amount, Asset, EscrowRef, Id, Timestamp, TxHash, chain_address, is_contract_id,
+        is_same_code, is_same_wallet, is_word, whole_number,
     },
 };

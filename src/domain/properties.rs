@@ -67,6 +67,7 @@ pub(super) fn proof_of(operation: &Operation, hash: TxHash) -> ChainEvent {
         shares.fee_amount = Some(fee);
 
         Effect::Settled(Ok(Payout {
+            is_to_platform: false,
             shares,
             asset: asset.clone(),
             payee: None,
@@ -157,7 +158,6 @@ prop_compose! {
             },
             request_id: String::new(),
             lock_wait: LockWait::default(),
-            is_preview: false,
         }
     }
 }
@@ -174,6 +174,7 @@ pub(super) fn delivery(status: &str, driver: &str) -> Delivery {
         is_deleted: Ok(false),
         has_proof_of_delivery: false,
         is_from_newest_backend: false,
+        recipient: None,
         updated_at: None,
         fund_by: Ok(None),
         terms: Ok(Terms::default()),

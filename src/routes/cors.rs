@@ -6,7 +6,7 @@ use axum::http::{Method, header};
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
 use super::context::REQUEST_ID;
-use crate::{controller::escrow::REPLAYED, features::chain::PREFERENCE_APPLIED};
+use crate::controller::escrow::REPLAYED;
 
 const PREFLIGHT_MAX_AGE: Duration = Duration::from_secs(600);
 
@@ -21,7 +21,6 @@ pub fn layer(origins: &[String]) -> Option<CorsLayer> {
         .expose_headers([
             header::CONTENT_DISPOSITION,
             header::RETRY_AFTER,
-            PREFERENCE_APPLIED,
             REPLAYED,
             REQUEST_ID,
         ])

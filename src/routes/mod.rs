@@ -60,6 +60,7 @@ pub struct Features {
 /// Each handler states its own method and path, from which the API description is made too.
 fn core_routes() -> OpenApiRouter<App> {
     OpenApiRouter::with_openapi(openapi::outline())
+        .routes(routes!(escrow::fund))
         .routes(routes!(escrow::release))
         .routes(routes!(escrow::refund))
         .routes(routes!(escrow::resolve))

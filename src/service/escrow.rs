@@ -9,8 +9,8 @@ use std::sync::Arc;
 use tokio::time::{Instant, sleep};
 use tracing::{Instrument, info_span, warn};
 
-use self::outcome::Named;
-pub use self::outcome::{Attempt, count_from_zero};
+pub use self::outcome::count_from_zero;
+use self::outcome::{Attempt, Named};
 use super::{
     admission::Admission,
     audit_queue::AuditQueue,
@@ -101,7 +101,7 @@ impl EscrowService {
         .await
     }
 
-    pub async fn attempt_request(
+    async fn attempt_request(
         &self,
         call: &Call,
         action: Action,
@@ -137,7 +137,7 @@ impl EscrowService {
     }
 
     /// Checks the caller's role, and finds the escrow that the request names.
-    pub async fn command(
+    async fn command(
         &self,
         call: &Call,
         caller: Caller,
@@ -163,7 +163,6 @@ impl EscrowService {
             policy: self.policy,
             request_id: call.request_id.clone(),
             lock_wait: LockWait::default(),
-            is_preview: false,
         })
     }
 

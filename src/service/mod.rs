@@ -23,11 +23,11 @@ pub use self::{
     auth::{Access, Identity, Tokens},
     call::{Call, detached, step_deadline},
     error::Error,
-    escrow::{Attempt, BadRequest, EscrowService},
+    escrow::{BadRequest, EscrowService},
     health::{GaugeSource, StoredGauges, start_probe},
     lease::Leased,
     reads::Page,
-    verifier::{Verified, Verifier, Written},
+    verifier::{ContractCall, Verified, Verifier, Written},
 };
 use self::{audit_queue::AuditQueue, escrow::count_from_zero, health::Health, reads::Reads};
 use crate::{

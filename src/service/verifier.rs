@@ -1,5 +1,7 @@
 //! Where a feature checks a command before its lock is taken, as the chain does to prove a payment.
 
+use std::collections::BTreeMap;
+
 use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
@@ -24,6 +26,25 @@ pub trait Verifier: Send + Sync {
         written: Written<'a>,
         deadline: Instant,
     ) -> BoxFuture<'a, Result<(), Error>>;
+
+    /// For a dry run that names no transaction and that the rules allow: the call that would move the money.
+    /// `escrow` is as the command would leave it.
+    fn call_to_sign<'a>(
+        &'a self,
+        _command: &'a Command,
+        _escrow: &'a Escrow,
+        _deadline: Instant,
+    ) -> BoxFuture<'a, Result<Option<ContractCall>, Error>> {
+        Box::pin(async { Ok(None) })
+    }
+}
+
+/// A call to the escrow contract, for a wallet to sign.
+pub struct ContractCall {
+    pub contract_id: String,
+    pub network_passphrase: String,
+    pub function: &'static str,
+    pub arguments: BTreeMap<&'static str, Option<String>>,
 }
 
 pub enum Verified {

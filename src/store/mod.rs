@@ -29,7 +29,7 @@ use self::{
 pub use self::{
     escrows::{
         deliveries_of,
-        lookup::{Escrows, Found, listing_any, matching},
+        lookup::{Escrows, Found, escrows, listing_any, matching},
         references_to,
     },
     maintenance::{

@@ -22,9 +22,22 @@ impl Users {
             .run(deadline, |db| async move { account(&db, &user_id).await })
             .await
     }
+
+    pub async fn wallets(
+        &self,
+        user_ids: Vec<String>,
+        deadline: Instant,
+    ) -> Result<HashMap<String, String>, StoreError> {
+        self.0
+            .run(
+                deadline,
+                |db| async move { wallets_of(&db, user_ids).await },
+            )
+            .await
+    }
 }
 
-pub fn address(stored: &str) -> Option<String> {
+fn address(stored: &str) -> Option<String> {
     match stored.trim() {
         "" => None,
         address => Some(address.to_uppercase()),

@@ -16,18 +16,19 @@ use axum::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use utoipa::ToSchema;
 
-use self::{resolve::ResolveBody, settle::SettleBody};
+use self::{fund::FundBody, resolve::ResolveBody, settle::SettleBody};
 use super::{
     body::{self, Field},
     error::ApiError,
     extract::{App, Authenticated},
     query::{self, ChangeParams},
     reply::Success,
-    view::Escrow,
+    view::{self, Escrow},
 };
 use crate::{
     domain::{Action, EscrowRef, Request},
-    service::{BadRequest, Call, Error, EscrowService},
+    service::{BadRequest, Call, ContractCall, Error, EscrowService},
+    store::Applied,
 };
 
 pub const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
@@ -35,9 +36,34 @@ pub const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
 #[derive(Serialize, ToSchema)]
 pub struct EscrowData {
     escrow: Escrow,
+    /// Present for a prepared payment. Under full proof, also in a dry run of a release or a refund that names no hash.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    call: Option<view::ContractCall>,
     /// Present if nothing was stored, because the request only asked.
     #[serde(rename = "dryRun", skip_serializing_if = "Option::is_none")]
     dry_run: Option<bool>,
+}
+
+/// Fund an escrow
+///
+/// Records a `locked` escrow for a delivery, or locks its `pending` one, and moves a `pending`
+/// delivery to `funded`. A delivery has one escrow. Allowed for `admin` and `service`. Under full proof
+/// the delivery's customer may report the payment that was prepared.
+#[utoipa::path(
+    post,
+    path = "/api/v1/escrow/fund",
+    tag = "escrow",
+    request_body = FundBody,
+    params(ChangeParams),
+    responses(
+        (status = 201, description = "Funded", body = Success<EscrowData>),
+        (status = 200, description = "Funded earlier by the same transaction",
+            body = Success<EscrowData>,
+            headers(("Idempotent-Replayed" = String, description = "`true`"))),
+    ),
+)]
+pub async fn fund(change: Change) -> Result<Response, ApiError> {
+    change.run(Action::Fund, FundBody::into_request).await
 }
 
 /// Release an escrow
@@ -104,7 +130,7 @@ pub async fn resolve(change: Change) -> Result<Response, ApiError> {
 pub struct Change {
     app: App,
     caller: Authenticated,
-    pub http: HttpRequest,
+    http: HttpRequest,
 }
 
 impl FromRequest<App> for Change {
@@ -202,34 +228,39 @@ impl AdmittedChange {
         action: Action,
         request: Result<Request, BadRequest>,
     ) -> Result<Response, ApiError> {
-        let applied = if self.is_dry_run {
+        if self.is_dry_run {
             let request = request.map_err(|bad| *bad.error);
-            Box::pin(service.preview(&self.call, action, request)).await?
-        } else {
-            service
-                .submit(self.call, action, request)
-                .await
-                .map_err(ApiError::logged)?
-        };
+            let preview = Box::pin(service.preview(&self.call, action, request)).await?;
+            return Ok(reply(action, preview.applied, preview.call, true));
+        }
 
-        let escrow = Escrow::from(applied.escrow);
-        Ok(reply(action, escrow, applied.is_replay, self.is_dry_run))
+        let applied = service
+            .submit(self.call, action, request)
+            .await
+            .map_err(ApiError::logged)?;
+        Ok(reply(action, applied, None, false))
     }
 }
 
-pub fn reply(action: Action, escrow: Escrow, is_replay: bool, is_dry_run: bool) -> Response {
+pub fn reply(
+    action: Action,
+    applied: Applied,
+    call: Option<ContractCall>,
+    is_dry_run: bool,
+) -> Response {
     let message = if is_dry_run {
         "This is what would be stored; nothing was changed".to_owned()
     } else {
         format!("Escrow {} successfully", action.past_tense())
     };
     let data = EscrowData {
-        escrow,
+        escrow: applied.escrow.into(),
+        call: call.map(view::ContractCall::from),
         dry_run: is_dry_run.then_some(true),
     };
     let reply = Success::new(message, data);
 
-    if is_replay {
+    if applied.is_replay {
         ([(REPLAYED, "true")], reply).into_response()
     } else if action == Action::Fund && !is_dry_run {
         (StatusCode::CREATED, reply).into_response()

@@ -42,6 +42,7 @@ pub async fn by_id(
 
     let data = EscrowData {
         escrow,
+        call: None,
         dry_run: None,
     };
     Ok(Success::new(RETRIEVED, data))

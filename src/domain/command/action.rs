@@ -7,6 +7,7 @@ use crate::domain::escrow::{Escrow, State};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumIter, IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub enum Action {
+    Prepare,
     Fund,
     Release,
     Refund,
@@ -22,8 +23,14 @@ impl Action {
         self.into()
     }
 
+    /// Whether it is for an escrow that holds no money yet, and so may create one.
+    pub fn opens_escrow(self) -> bool {
+        matches!(self, Self::Prepare | Self::Fund)
+    }
+
     pub fn past_tense(self) -> &'static str {
         match self {
+            Self::Prepare => "prepared",
             Self::Fund => "funded",
             Self::Release => "released",
             Self::Refund => "refunded",
@@ -38,6 +45,7 @@ impl Action {
     /// The type of its event, given the escrow afterwards. None announces nothing.
     pub fn event_type(self, escrow: &Escrow) -> Option<&'static str> {
         match self {
+            Self::Prepare => Some("escrow.prepared"),
             Self::Fund => Some("escrow.funded"),
             // A settlement's event is named after the state that the escrow reached.
             Self::Release | Self::Refund | Self::Resolve => match escrow.state {

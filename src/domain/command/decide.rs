@@ -13,9 +13,9 @@ use super::{
 };
 use crate::domain::{
     audit::Stamp,
-    escrow::Escrow,
+    escrow::{Drivers, Escrow},
     proof::{Discrepancy, DiscrepancyKind, Effect},
-    value::Timestamp,
+    value::{Amount, Timestamp},
 };
 
 /// Validates a command against what is stored, and says what to write.
@@ -61,12 +61,12 @@ pub fn screen(command: &Command, facts: &Facts, now: Timestamp) -> Result<Screen
     // Permission comes first, because every later answer tells something about the escrow.
     check_permission(command, facts)?;
 
-    let escrow = match (facts.escrow.clone()?, &command.operation) {
+    let escrow = match (facts.escrow.clone()?, command.named_delivery()) {
         (Some(escrow), _) => escrow,
-        (None, Operation::Fund(fund)) => {
-            Escrow::pending(command.escrow_id, fund.delivery, fund.amount.clone(), now)
+        (None, Some(delivery)) => {
+            Escrow::pending(command.escrow_id, delivery, Amount::default(), now)
         }
-        (None, _) => return Err(Refusal::EscrowNotFound),
+        (None, None) => return Err(Refusal::EscrowNotFound),
     };
 
     let case = Case {
@@ -149,8 +149,14 @@ fn plan(
         step = resolution.notes.add_to(&mut escrow, &case).or(step);
     }
 
+    // A driver who was not paid has earned nothing.
+    let wrong_payee = wrong_payee(reported);
+    if wrong_payee.is_some() {
+        escrow.settled_for.name_no_driver();
+    }
+
     let mut plan = Plan::new(reported, stamp, escrow, step);
-    plan.discrepancies = discrepancies(command, broken_rule, reported.facts);
+    plan.discrepancies = discrepancies(command, broken_rule, wrong_payee);
     Ok(plan)
 }
 
@@ -168,7 +174,7 @@ fn check_permission(command: &Command, facts: &Facts) -> Result<(), Refusal> {
 
     let is_missing = matches!(facts.escrow, Ok(None));
     Err(match command.action() {
-        Action::Fund => Refusal::Forbidden("You may not fund this delivery"),
+        Action::Prepare | Action::Fund => Refusal::Forbidden("You may not fund this delivery"),
         _ if is_missing => Refusal::EscrowNotFound,
         Action::Refund => Refusal::Forbidden("You may not refund this escrow"),
         _ => Refusal::Forbidden("You may not release this escrow"),
@@ -177,19 +183,43 @@ fn check_permission(command: &Command, facts: &Facts) -> Result<(), Refusal> {
 
 /// Whether the command's proof overrules this broken rule.
 fn yields_to_proof(rule: &Refusal, command: &Command, escrow: &Escrow) -> bool {
-    match command.proof().map(|proof| &proof.effect) {
-        Some(Effect::Settled(Ok(_))) => escrow.is_funded() && !escrow.is_settled(),
-        // Nothing on chain names the delivery, so it must exist and have these terms.
-        Some(Effect::Funded(Ok(_))) => matches!(rule, Refusal::DeliveryBlocked(_)),
+    let Some(proof) = command.proof() else {
+        return false;
+    };
+
+    match (&proof.effect, rule) {
+        (Effect::Settled(Ok(_)), _) => escrow.is_funded() && !escrow.is_settled(),
+        (Effect::Funded(Ok(_)), Refusal::DeliveryBlocked(_)) => true,
+        // Nothing on chain names a delivery. So it must exist and have the payment's terms, unless its escrow was waiting for that payment.
+        (
+            Effect::Funded(Ok(_)),
+            Refusal::TermsMismatch { .. } | Refusal::DeliveryNotFound | Refusal::Unreadable(_),
+        ) => escrow.awaits(proof),
         _ => false,
     }
+}
+
+/// What is wrong, if the command's proved payout went to somebody other than the delivery's driver.
+fn wrong_payee(case: &Case<'_>) -> Option<String> {
+    let payout = case.command.payout()?;
+    if payout.shares.payee_amount.is_zero() || payout.is_to_platform {
+        return None;
+    }
+
+    let paid = payout.driver.as_ref()?;
+    let drivers = Drivers {
+        ids: &case.delivery()?.people.drivers,
+        wallets: &case.facts.driver_wallets,
+    };
+    let why = case.escrow.wrong_payee(paid, drivers)?;
+    Some(format!("The contract paid the driver {paid}, and {why}"))
 }
 
 /// What a person should look at, although the proved payment is recorded.
 fn discrepancies(
     command: &Command,
     broken_rule: Option<Refusal>,
-    facts: &Facts,
+    wrong_payee: Option<String>,
 ) -> Vec<Discrepancy> {
     let Some(proof) = command.proof() else {
         return Vec::new();
@@ -202,16 +232,7 @@ fn discrepancies(
         found.push(discrepancy(DiscrepancyKind::SettledAgainstRules, detail));
     }
 
-    if let Some(payout) = command.payout()
-        && !payout.shares.payee_amount.is_zero()
-        && let Some(paid) = &payout.driver
-        && let Some(wallet) = facts.driver_wallets.first()
-        && !facts.driver_wallets.contains(paid)
-    {
-        let detail = format!(
-            "The contract paid the driver {paid}, \
-             and the delivery's driver has the wallet {wallet}"
-        );
+    if let Some(detail) = wrong_payee {
         found.push(discrepancy(DiscrepancyKind::WrongPayee, detail));
     }
 

@@ -1,7 +1,4 @@
-//! Money goes into a delivery's escrow, which is created unless the backend has planned one.
-
-use serde::{Deserialize, Serialize};
-use serde_with::{As, DisplayFromStr};
+//! Money goes into a delivery's escrow, which is created unless one is pending.
 
 use super::{
     refusal::Refusal,
@@ -9,18 +6,14 @@ use super::{
 };
 use crate::domain::{
     escrow::{Delivery, DeliveryStep, Escrow, NewDelivery, State, TransactionKind},
-    value::{Amount, Asset, Id, is_same_code},
+    value::{Amount, Asset, Id, is_same_code, is_same_wallet},
 };
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug)]
 pub struct Fund {
     pub delivery: Id,
     pub contract_id: String,
-    /// Stored as text, because BSON has no unsigned 64-bit number.
-    #[serde(with = "As::<Option<DisplayFromStr>>")]
     pub on_chain_id: Option<u64>,
-    #[serde(with = "As::<DisplayFromStr>")]
     pub amount: Amount,
     pub asset: String,
     pub asset_issuer: Option<String>,
@@ -60,20 +53,12 @@ impl Rules for Fund {
             };
         };
 
-        // Staff may fund a pending escrow on other terms than were planned. Its customer may not.
-        if case.command.actor.customer().is_some() {
-            self.check_amount(&escrow.amount, "pending escrow's amount")?;
-            if let Some(planned) = escrow.named_asset() {
-                self.check_asset(case, &planned, "pending escrow's asset")?;
-            }
-        }
-
         let agreed = delivery.terms.clone()?;
         if let Some(amount) = &agreed.amount {
-            self.check_amount(amount, "escrowAmount")?;
+            self.check_amount(amount)?;
         }
         if let Some(asset) = &agreed.asset {
-            self.check_asset(case, asset, "escrowAsset")?;
+            self.check_asset(case, asset)?;
         }
 
         delivery.check_active()?;
@@ -163,27 +148,22 @@ impl Fund {
         paid
     }
 
-    fn check_amount(&self, agreed: &Amount, field: &'static str) -> Result<(), Refusal> {
+    fn check_amount(&self, agreed: &Amount) -> Result<(), Refusal> {
         if self.amount == *agreed {
             return Ok(());
         }
         Err(Refusal::TermsMismatch {
-            field,
+            field: "escrowAmount",
             agreed: agreed.to_string(),
         })
     }
 
-    fn check_asset(
-        &self,
-        case: &Case<'_>,
-        agreed: &Asset,
-        field: &'static str,
-    ) -> Result<(), Refusal> {
+    fn check_asset(&self, case: &Case<'_>, agreed: &Asset) -> Result<(), Refusal> {
         if self.paid_asset(case, Some(agreed)).is_meant_by(agreed) {
             return Ok(());
         }
         Err(Refusal::TermsMismatch {
-            field,
+            field: "escrowAsset",
             agreed: agreed.to_string(),
         })
     }
@@ -209,7 +189,7 @@ impl Fund {
             (sent, _) => sent.is_some() && was_made_here,
         };
         let has_other_payer = match (&self.funded_by, &escrow.funded_by) {
-            (Some(sent), Some(stored)) => !sent.eq_ignore_ascii_case(stored.trim()),
+            (Some(sent), Some(stored)) => !is_same_wallet(sent, stored),
             (sent, _) => sent.is_some() && was_made_here,
         };
 

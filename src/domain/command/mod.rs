@@ -25,7 +25,7 @@ pub use self::{
     release::Release,
     request::{Actor, Command, Policy, Request},
     resolve::Resolve,
-    rules::{Case, Planner},
+    rules::{Case, Planner, Rules},
 };
 
 #[derive(Clone, Debug)]

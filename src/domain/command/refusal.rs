@@ -12,13 +12,6 @@ pub enum Refusal {
     Invalid(String),
     #[error("{0}")]
     Forbidden(&'static str),
-    #[error(
-        "This payment was reported for another delivery too, \
-         and no wallet shows whose it is; staff must record it"
-    )]
-    Contested,
-    #[error("You have {0} fundings waiting for their transactions, which is the limit")]
-    TooManyWaiting(u16),
     #[error("Escrow not found")]
     EscrowNotFound,
     #[error("Delivery not found")]
@@ -98,8 +91,7 @@ impl Refusal {
     pub fn code(&self) -> ErrorCode {
         match self {
             Self::Invalid(_) => ErrorCode::InvalidRequest,
-            Self::Forbidden(_) | Self::Contested => ErrorCode::Forbidden,
-            Self::TooManyWaiting(_) => ErrorCode::RateLimited,
+            Self::Forbidden(_) => ErrorCode::Forbidden,
             Self::EscrowNotFound => ErrorCode::EscrowNotFound,
             Self::DeliveryNotFound => ErrorCode::DeliveryNotFound,
             Self::AlreadyReleased => ErrorCode::AlreadyReleased,

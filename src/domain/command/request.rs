@@ -82,8 +82,6 @@ pub struct Command {
     pub policy: Policy,
     pub request_id: String,
     pub lock_wait: LockWait,
-    /// A dry run, which must store nothing.
-    pub is_preview: bool,
 }
 
 /// The settings that change what the rules say.
@@ -125,7 +123,6 @@ impl Command {
             policy,
             request_id,
             lock_wait: LockWait::default(),
-            is_preview: false,
         }
     }
 
@@ -135,7 +132,11 @@ impl Command {
 
     /// The delivery that the command names itself, for when its escrow may not exist yet.
     pub fn named_delivery(&self) -> Option<Id> {
-        self.operation.funding().map(|funding| funding.delivery)
+        match &self.operation {
+            Operation::Fund(funding) => Some(funding.delivery),
+            Operation::Custom(planner) => planner.delivery(),
+            _ => None,
+        }
     }
 
     pub fn proof(&self) -> Option<&ChainEvent> {

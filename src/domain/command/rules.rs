@@ -12,7 +12,7 @@ use crate::domain::{
         Delivery, DeliveryStep, Escrow, People, Settlement, State, Transaction, TransactionKind,
     },
     proof::{ChainEvent, Payout, mismatch},
-    value::{Amount, Timestamp, TxHash},
+    value::{Amount, Id, Timestamp, TxHash},
 };
 
 /// What `decide` asks of each operation, in this order.
@@ -32,6 +32,11 @@ pub trait Rules {
 /// like any other.
 pub trait Planner: std::fmt::Debug + Send + Sync {
     fn action(&self) -> Action;
+
+    /// The delivery whose escrow it creates, should that have none yet.
+    fn delivery(&self) -> Option<Id> {
+        None
+    }
 
     /// The caller's permission has been checked, and the escrow exists.
     fn plan(&self, case: &Case<'_>, stamp: Stamp) -> Result<Decision, Refusal>;
@@ -136,14 +141,14 @@ impl Case<'_> {
         let state = &self.escrow.state;
         let done = action.past_tense();
 
-        if action != Action::Fund && state.is_held() && !self.escrow.is_funded() {
+        if !action.opens_escrow() && state.is_held() && !self.escrow.is_funded() {
             return Err(Refusal::NeverFunded(done));
         }
         if is_allowed {
             return Ok(());
         }
 
-        if action != Action::Fund && *state == State::Released {
+        if !action.opens_escrow() && *state == State::Released {
             return Err(Refusal::AlreadyReleased);
         }
         Err(Refusal::InvalidState {

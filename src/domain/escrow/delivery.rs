@@ -21,6 +21,8 @@ pub struct Delivery {
     pub status: Result<String, Unreadable>,
     pub is_deleted: Result<bool, Unreadable>,
     pub people: People,
+    /// The one of its customers who gets the parcel.
+    pub recipient: Option<String>,
     pub tracking_number: Option<String>,
     pub has_proof_of_delivery: bool,
     /// Whether the backend's newest generation has written it. That one releases nothing without
@@ -50,6 +52,11 @@ pub struct People {
 }
 
 impl People {
+    /// Counts the money for no driver. An empty list would be filled in from the delivery, so it holds an empty id.
+    pub fn name_no_driver(&mut self) {
+        self.drivers = vec![String::new()];
+    }
+
     fn all(&self, party: Party) -> &[String] {
         match party {
             Party::Customer => &self.customers,

@@ -3,6 +3,7 @@
 mod correction;
 mod delivery;
 mod movement;
+mod prepared;
 mod record;
 mod search;
 mod settlement;
@@ -18,6 +19,7 @@ pub use self::{
         canonical_user_id,
     },
     movement::{Movement, MovementKind, Standing},
+    prepared::{Drivers, MAX_PREPARED_CALLS, PreparedCall},
     record::{CONTRACT_PATTERN, Escrow, Transaction, TransactionKind},
     search::{EscrowFilter, ListCursor, ListPage, Parties, Period},
     settlement::Settlement,

@@ -6,7 +6,10 @@ use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 
-use super::{correction::Correction, delivery::People, settlement::Settlement, state::State};
+use super::{
+    correction::Correction, delivery::People, prepared::PreparedCall, settlement::Settlement,
+    state::State,
+};
 use crate::domain::value::{Amount, Asset, Id, Timestamp, TxHash};
 
 /// A contract's address, also after `retire` has marked it.
@@ -26,6 +29,8 @@ pub struct Escrow {
     pub asset_issuer: Option<String>,
     pub funded_by: Option<String>,
     pub payee_address: Option<String>,
+    /// The calls that a wallet was given to fund it with. The latest is last.
+    pub prepared_calls: Vec<PreparedCall>,
     /// Whom the delivery named when the funding was recorded here.
     pub funded_for: People,
     /// Whom it named when the settlement was recorded here.
@@ -67,6 +72,7 @@ impl Escrow {
             asset_issuer: None,
             funded_by: None,
             payee_address: None,
+            prepared_calls: Vec::new(),
             funded_for: People::default(),
             settled_for: People::default(),
             state: State::Pending,

@@ -29,6 +29,8 @@ pub struct ChainEvent {
 pub enum Effect {
     Funded(Result<Deposit, String>),
     Disputed,
+    /// The recipient has confirmed the delivery, and the contract still holds the money.
+    HeldBack,
     Settled(Result<Payout, String>),
     /// Something that this service cannot interpret, and why.
     Unknown(String),
@@ -49,6 +51,9 @@ pub struct Payout {
     pub payee: Option<String>,
     /// The driver in the contract's record. Events that an earlier version stored lack it.
     pub driver: Option<String>,
+    /// Whether that is the account from which the platform pays drivers itself.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_to_platform: bool,
     /// Whether it ended a dispute.
     pub is_resolution: bool,
 }
@@ -79,7 +84,7 @@ impl ChainEvent {
     /// Checks that the money that moved is the escrow's amount and asset.
     pub fn check_terms(&self, escrow: &Escrow) -> Result<(), Refusal> {
         let (amount, asset) = match &self.effect {
-            Effect::Disputed => return Ok(()),
+            Effect::Disputed | Effect::HeldBack => return Ok(()),
             Effect::Funded(Err(why)) | Effect::Settled(Err(why)) | Effect::Unknown(why) => {
                 return mismatch(why);
             }

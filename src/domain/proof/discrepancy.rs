@@ -76,6 +76,7 @@ impl Discrepancy {
             Effect::Settled(Err(why)) => format!("Its settlement cannot be proved: {why}"),
             Effect::Unknown(why) => format!("It has changed, and {why}"),
             Effect::Disputed => "It is disputed".to_owned(),
+            Effect::HeldBack => "It is held back".to_owned(),
         };
         let detail = format!("No funded, readable escrow has this number on chain. {news}");
         Self::of(DiscrepancyKind::UnrecordedFunding, event, None, detail)

@@ -48,6 +48,12 @@ impl Amount {
         self.0.is_zero()
     }
 
+    /// In the token's smallest units, as a contract takes it.
+    pub fn in_chain_units(&self) -> Self {
+        let (units, _) = self.0.with_scale(DECIMALS).into_bigint_and_scale();
+        Self(BigDecimal::from(units).normalized())
+    }
+
     pub fn from_chain_units(units: i128) -> Self {
         Self(BigDecimal::new(units.into(), DECIMALS).normalized())
     }

@@ -37,6 +37,8 @@ pub struct ChainReport {
     /// What is wrong with the first of those that differ.
     pub differences: Vec<String>,
     pub shortfalls: Vec<String>,
+    /// These hold money that the contract will pay to somebody other than the delivery's driver.
+    pub wrong_payees: Sample,
     /// Unsettled, in a contract that is not one of `STELLAR_CONTRACT_IDS`.
     pub in_unlisted_contract: Sample,
     /// The numbers of fundings that the follower has yet to read, and that no escrow records.
@@ -142,6 +144,10 @@ impl ChainReport {
             Some(id) => id.to_string(),
             None => format!("number {}", finding.on_chain_id.unwrap_or_default()),
         };
+        if finding.kind == <&str>::from(DiscrepancyKind::WrongPayee) {
+            self.wrong_payees.add_up_to(MAX_LISTED, name);
+            return;
+        }
         self.differing.add_up_to(MAX_LISTED, name);
 
         if self.differences.len() < MAX_EXPLAINED {
@@ -184,7 +190,7 @@ fn shortfalls_line(report: &ChainReport) -> Line {
     }
 }
 
-pub fn chain_lines(report: &ChainReport) -> [Line; 8] {
+pub fn chain_lines(report: &ChainReport) -> [Line; 9] {
     [
         compared_line(report),
         counted(
@@ -206,6 +212,12 @@ pub fn chain_lines(report: &ChainReport) -> [Line; 8] {
             "; the dashboard lists them",
         ),
         shortfalls_line(report),
+        counted(
+            Level::Fail,
+            "Wrong payees",
+            &report.wrong_payees,
+            "; the contract will not pay the delivery's driver",
+        ),
         counted(
             Level::Fail,
             "Unsettled in an unlisted contract",

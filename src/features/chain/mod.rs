@@ -14,16 +14,15 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 
 pub use self::{
     check::{ChainReport, chain_lines},
-    handlers::waiting::PREFERENCE_APPLIED,
     service::{ChainService, Prover, events_in, probe_node},
     stellar::Chain,
-    store::{chain_indexes, retire},
+    store::{chain_indexes, count_old_reports, move_old_reports, retire},
 };
 use crate::controller::App;
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
-        .routes(routes!(handlers::waiting::fund))
+        .routes(routes!(handlers::prepare::prepare))
         .routes(routes!(handlers::discrepancies::list))
         .routes(routes!(handlers::discrepancies::acknowledge))
         .routes(routes!(handlers::records::chain_record))

@@ -13,7 +13,7 @@ use crate::{
 pub struct Event {
     /// Also the id of the change's audit entry, and a webhook's `webhook-id`.
     id: Id,
-    /// `escrow.funded`, `escrow.released`, `escrow.refunded`, `escrow.resolved`, `escrow.disputed`, `escrow.annotated`
+    /// `escrow.prepared`, `escrow.funded`, `escrow.released`, `escrow.refunded`, `escrow.resolved`, `escrow.disputed`, `escrow.annotated`
     /// or `escrow.corrected`.
     #[serde(rename = "type")]
     #[schema(example = "escrow.released")]

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::{As, DisplayFromStr};
 
 use crate::domain::{
-    Amount, Correction, Escrow, Id, People, Settlement, State, Timestamp, Transaction,
+    Amount, Correction, Escrow, Id, People, PreparedCall, Settlement, State, Timestamp, Transaction,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -23,6 +23,9 @@ struct Fields {
     asset_issuer: Option<String>,
     funded_by: Option<String>,
     payee_address: Option<String>,
+    /// No reply shows them.
+    #[serde(skip)]
+    prepared_calls: Vec<PreparedCall>,
     // No reply shows these.
     #[serde(skip)]
     former_contract_id: Option<String>,

@@ -172,12 +172,14 @@ impl EscrowService {
                 error.code().name()
             }
         };
-        let ending = match &result {
-            Ok(_) => Ending::Done,
-            Err(error) => Ending::Failed(error),
-        };
 
-        log(action, began, &entry, funding.as_deref(), ending);
+        log(
+            action,
+            began,
+            &entry,
+            funding.as_deref(),
+            result.as_ref().err(),
+        );
         self.count(action, outcome);
 
         // A success was stored with the change itself.
@@ -187,29 +189,10 @@ impl EscrowService {
         result
     }
 
-    /// A front end asks again every few seconds, so this leaves no audit entry.
-    pub fn report_waiting(&self, began: Instant, attempt: &Attempt) {
-        let funding = attempt.funding.as_deref();
-        log(
-            Action::Fund,
-            began,
-            &attempt.entry,
-            funding,
-            Ending::Waiting,
-        );
-        self.count(Action::Fund, "waiting");
-    }
-
     fn count(&self, action: Action, outcome: &'static str) {
         let labels = [("action", action.name()), ("outcome", outcome)];
         self.metrics.operations.get_or_create(&labels).inc();
     }
-}
-
-enum Ending<'a> {
-    Done,
-    Waiting,
-    Failed(&'a Error),
 }
 
 // Callers' text goes in as `&str` fields, which every log format quotes and escapes.
@@ -218,7 +201,7 @@ fn log(
     began: Instant,
     entry: &AuditEntry,
     funding: Option<&Fund>,
-    ending: Ending<'_>,
+    failure: Option<&Error>,
 ) {
     // A macro, because each line's level must be known at compile time.
     macro_rules! log {
@@ -239,13 +222,12 @@ fn log(
         };
     }
 
-    let error = match ending {
-        Ending::Failed(error) => error,
-        Ending::Waiting => return log!(info, "Waiting for the transaction"),
-        Ending::Done if entry.outcome == Outcome::Success => {
+    let error = match failure {
+        Some(error) => error,
+        None if entry.outcome == Outcome::Success => {
             return log!(info, "Escrow {}", action.past_tense());
         }
-        Ending::Done => return log!(info, action = action.name(), "Replayed"),
+        None => return log!(info, action = action.name(), "Replayed"),
     };
 
     let action = action.name();

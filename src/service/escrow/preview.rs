@@ -7,9 +7,19 @@ use tokio::time::Instant;
 use super::EscrowService;
 use crate::{
     domain::{Action, Command, Decision, Refusal, Request},
-    service::{call::Call, error::Error, verifier::Verified},
+    service::{
+        call::Call,
+        error::Error,
+        verifier::{ContractCall, Verified},
+    },
     store::Applied,
 };
+
+pub struct Preview {
+    pub applied: Applied,
+    /// What a wallet must sign to make it so, if payments are proved on chain.
+    pub call: Option<ContractCall>,
+}
 
 impl EscrowService {
     pub async fn preview(
@@ -17,10 +27,9 @@ impl EscrowService {
         call: &Call,
         action: Action,
         request: Result<Request, Error>,
-    ) -> Result<Applied, Error> {
+    ) -> Result<Preview, Error> {
         let caller = self.access.admit(call).await?;
         let mut command = self.command(call, caller.clone(), action, request).await?;
-        command.is_preview = true;
 
         let mut result = self.verify_and_decide(&command, call.deadline).await;
         if let Err(Error::Refused(Refusal::DeliveryHasEscrow(other))) = result {
@@ -32,7 +41,16 @@ impl EscrowService {
         self.reads
             .explain_corrections(&caller, slice::from_mut(&mut applied.escrow), call.deadline)
             .await?;
-        Ok(applied)
+
+        let call = match &self.verifier {
+            Some(verifier) if command.evidence.is_none() => {
+                verifier
+                    .call_to_sign(&command, &applied.escrow, call.deadline)
+                    .await?
+            }
+            _ => None,
+        };
+        Ok(Preview { applied, call })
     }
 
     async fn verify_and_decide(

@@ -82,6 +82,7 @@ pub fn read(document: &RawDocument) -> Delivery {
             customers: people(&CUSTOMER_FIELDS),
             drivers: people(&DRIVER_FIELDS),
         },
+        recipient: fields.person("recipient").map(|id| canonical_user_id(&id)),
         tracking_number: fields.text("trackingNumber").unwrap_or_default(),
         has_proof_of_delivery: fields.get("proofOfDelivery").is_some_and(holds_something),
         // Its schema gives every delivery this nested document. Older ones have none, or text.

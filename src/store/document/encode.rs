@@ -1,7 +1,7 @@
 //! An escrow's fields as they are stored.
 
 use bson::{
-    RawBson, RawDocumentBuf,
+    RawArrayBuf, RawBson, RawDocumentBuf,
     raw::{CStr, cstr},
     rawdoc,
 };
@@ -11,7 +11,7 @@ use super::{
     layout::{self, FIRST_STATE, Layout, SECOND_STATE, SYNCED_STATE},
     number, put, record,
 };
-use crate::domain::{Escrow, People, Settlement, Transaction, TransactionKind};
+use crate::domain::{Escrow, People, PreparedCall, Settlement, Transaction, TransactionKind};
 
 /// Those of [`every_field`] that have a value.
 pub fn fields(escrow: &Escrow, layout: Layout) -> Vec<(&'static CStr, RawBson)> {
@@ -35,6 +35,7 @@ pub fn every_field(escrow: &Escrow, layout: Layout) -> Vec<(&'static CStr, Optio
         asset_issuer,
         funded_by,
         payee_address,
+        prepared_calls,
         funded_for,
         settled_for,
         state,
@@ -73,6 +74,7 @@ pub fn every_field(escrow: &Escrow, layout: Layout) -> Vec<(&'static CStr, Optio
         (cstr!("amount"), Some(number(amount))),
         (cstr!("assetIssuer"), text(asset_issuer)),
         (cstr!("payeeAddress"), text(payee_address)),
+        (cstr!("preparedCalls"), calls(prepared_calls)),
         (
             cstr!("settlement"),
             shares.as_ref().map(|shares| settlement(shares).into()),
@@ -122,6 +124,13 @@ pub fn every_field(escrow: &Escrow, layout: Layout) -> Vec<(&'static CStr, Optio
         fields.push((SYNCED_STATE, state()));
     }
     fields
+}
+
+fn calls(calls: &[PreparedCall]) -> Option<RawBson> {
+    if calls.is_empty() {
+        return None;
+    }
+    Some(RawArrayBuf::from_iter(calls.iter().filter_map(record)).into())
 }
 
 fn settlement(shares: &Settlement) -> RawDocumentBuf {

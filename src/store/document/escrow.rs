@@ -77,6 +77,11 @@ fn escrow(fields: &Fields<'_>) -> Result<Escrow, Unreadable> {
             .person("fundedBy")
             .or_else(|| fields.person("payerAddress")),
         payee_address: fields.person("payeeAddress"),
+        prepared_calls: fields
+            .record("preparedCalls")
+            .ok()
+            .flatten()
+            .unwrap_or_default(),
         locked_at: time("lockedAt"),
         expires_at: time("expiresAt"),
         expired_at: time("expiredAt"),

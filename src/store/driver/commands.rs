@@ -333,7 +333,7 @@ fn classify_duplicate(collection: &str, error: &RawDocument) -> DbError {
         "contractId" => DbError::DuplicateContract,
         // Someone else has just created this document, funded this delivery, given out this number
         // or taken this place.
-        "_id" | "delivery" | "number" | "caller.userId" => DbError::AlreadyExists,
+        "_id" | "delivery" | "number" => DbError::AlreadyExists,
         _ => rejection(error),
     }
 }

@@ -68,7 +68,7 @@ pub async fn chain_record(
         .await?;
 
     let record = ChainRecord {
-        status: stored.status(),
+        status: stored.status().to_string(),
         amount_text: stored.amount().to_string(),
         token: stored.token(),
         payer: stored.payer(),

@@ -1,7 +1,8 @@
 //! Whether a transaction did what a caller claims.
 
 use crate::domain::{
-    Asset, ChainEvent, Delivery, Deposit, Effect, Escrow, Fund, Operation, Refusal, State, mismatch,
+    Asset, ChainEvent, Delivery, Deposit, Effect, ErrorCode, Escrow, Fund, Operation, Refusal,
+    State, is_same_wallet, mismatch,
 };
 
 /// Finds the funding's event among a transaction's, and completes the funding with what it proves.
@@ -24,7 +25,7 @@ pub fn prove_funding<'a>(
         return mismatch(format!("its asset and issuer are {asset}, not {claimed}"));
     }
     if let Some(claimed) = &funding.funded_by
-        && *claimed != payer
+        && !is_same_wallet(claimed, &payer)
     {
         return mismatch(format!("its payer is {payer}, not {claimed}"));
     }
@@ -58,25 +59,6 @@ fn find_funding<'a>(
 
     let deposit = deposit.clone().or_else(mismatch)?;
     Ok((event, deposit))
-}
-
-/// What `users` says of the account that paid.
-pub struct Wallets {
-    pub callers_own: Option<String>,
-    pub is_payer_someone_elses: bool,
-}
-
-impl Wallets {
-    /// A customer, unlike staff, is not trusted to report only their own payment.
-    pub fn check_payer(&self, payer: &str) -> Result<(), Refusal> {
-        if self.callers_own.as_ref().is_some_and(|own| own != payer) || self.is_payer_someone_elses
-        {
-            return Err(Refusal::Forbidden(
-                "This funding was not paid from your wallet",
-            ));
-        }
-        Ok(())
-    }
 }
 
 /// Anyone can issue an asset called USDC, so someone who is trusted must have named its issuer: the
@@ -120,6 +102,7 @@ pub fn prove_settlement<'a>(
         let payout = match &event.effect {
             Effect::Settled(payout) => payout,
             Effect::Unknown(why) => return mismatch(why),
+            Effect::HeldBack => return Err(still_held()),
             Effect::Funded(_) | Effect::Disputed => continue,
         };
 
@@ -139,6 +122,14 @@ pub fn prove_settlement<'a>(
     mismatch(format!(
         "it does not settle onChainId {on_chain_id} of the escrow's contract"
     ))
+}
+
+fn still_held() -> Refusal {
+    Refusal::other(
+        ErrorCode::StillHeld,
+        "The transaction only moved the escrow to Holdback, so the contract still holds the money; \
+         release_holdback_escrow pays it out",
+    )
 }
 
 /// The escrow's number on chain, given the events of its funding transaction. Of several fundings,

@@ -5,15 +5,17 @@ mod claim;
 mod discrepancy;
 mod dispute;
 mod link;
-mod waiting;
+mod prepare;
+mod terms;
 
 pub use self::{
     claim::{
-        Wallets, check_asset, on_chain_id_from_funding, on_chain_id_from_settlement, prove_funding,
+        check_asset, on_chain_id_from_funding, on_chain_id_from_settlement, prove_funding,
         prove_settlement,
     },
     discrepancy::{Acknowledgement, DiscrepancyState, RaisedDiscrepancy, RefusedReport},
     dispute::Dispute,
     link::Link,
-    waiting::{MAX_WAITING_PER_CUSTOMER, MAX_WAITING_PER_STAFF, WaitingFunding},
+    prepare::{Prepare, PrepareRequest},
+    terms::TermSources,
 };

@@ -5,10 +5,11 @@ mod error;
 mod follow;
 mod gauges;
 mod matching;
+mod payees;
+mod preparer;
 mod prover;
 mod reconcile;
 mod status;
-mod waiting;
 
 use std::{sync::Arc, time::Duration};
 
@@ -19,17 +20,17 @@ pub use self::{
     matching::{Ties, unread_fundings},
     prover::{Prover, events_in},
     reconcile::{Comparison, PAGE_SIZE},
-    waiting::Submitted,
 };
-use self::{gauges::ChainGauges, status::ChainStatus};
+use self::{gauges::ChainGauges, preparer::Preparer, status::ChainStatus};
 use super::{
+    rules::PrepareRequest,
     stellar::{Chain, StoredRecord},
     store::ChainStore,
 };
 use crate::{
-    domain::Refusal,
+    domain::{Escrow, Refusal},
     runtime::{ProbeSchedule, Traffic, Workers},
-    service::{Admin, Call, Error, EscrowService, Services, start_probe},
+    service::{Admin, Call, ContractCall, Error, EscrowService, Services, start_probe},
 };
 
 /// Public nodes ration their requests.
@@ -40,7 +41,7 @@ pub struct ChainService {
     /// None unless payments are proved on chain.
     prover: Option<Arc<Prover>>,
     store: ChainStore,
-    pub escrow_service: Arc<EscrowService>,
+    escrow_service: Arc<EscrowService>,
     admin: Arc<Admin>,
     gauges: ChainGauges,
 }
@@ -61,6 +62,31 @@ impl ChainService {
             reconcile::start(core, prover);
         }
         service
+    }
+
+    /// The usual service, with the preparing of this payment in place of the proof of one.
+    pub fn service_for(&self, request: Option<&PrepareRequest>) -> Arc<EscrowService> {
+        let (Some(prover), Some(request)) = (&self.prover, request) else {
+            return Arc::clone(&self.escrow_service);
+        };
+
+        let preparer = Preparer {
+            prover: Arc::clone(prover),
+            request: request.clone(),
+        };
+        Arc::new(self.escrow_service.verified_by(Arc::new(preparer)))
+    }
+
+    /// The call that funds a prepared escrow.
+    pub async fn funding_call(
+        &self,
+        escrow: &Escrow,
+        deadline: Instant,
+    ) -> Result<Option<ContractCall>, Error> {
+        match &self.prover {
+            Some(prover) => prover.funding_call(escrow, deadline).await,
+            None => Ok(None),
+        }
     }
 
     /// What a listed contract stores under this number now.

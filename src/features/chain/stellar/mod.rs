@@ -28,6 +28,7 @@ use tokio::{sync::watch, time::Instant};
 pub use self::{
     error::{ChainError, Outage},
     paging::{EventPage, PageRequest, ledger_of},
+    record::Status,
     storage::{MAX_KEYS, StoredRecord},
 };
 use self::{
@@ -36,7 +37,7 @@ use self::{
 };
 use crate::{
     config::ChainConfig,
-    domain::{ChainEvent, TxHash},
+    domain::{ChainEvent, Effect, TxHash},
 };
 
 /// A call may take half of its time.
@@ -118,7 +119,10 @@ impl Chain {
 
         let mut proved = Vec::new();
         for (contract, contract_id) in self.contracts.iter().zip(&self.config.contracts) {
-            for (on_chain_id, effect) in reading::effects(&meta, contract, &network) {
+            for (on_chain_id, mut effect) in reading::effects(&meta, contract, &network) {
+                if let Effect::Settled(Ok(payout)) = &mut effect {
+                    payout.is_to_platform = payout.driver == self.config.payout_address;
+                }
                 proved.push(ChainEvent {
                     contract_id: contract_id.clone(),
                     on_chain_id,
@@ -152,6 +156,11 @@ impl Chain {
     /// Asks the node which network it is on now.
     pub async fn passphrase(&self, deadline: Instant) -> Result<String, ChainError> {
         Ok(self.ask_for_network(deadline).await?.passphrase.clone())
+    }
+
+    /// The passphrase as the node last gave it.
+    pub async fn known_passphrase(&self, deadline: Instant) -> Result<String, ChainError> {
+        Ok(self.network(deadline).await?.passphrase.clone())
     }
 
     async fn network(&self, deadline: Instant) -> Result<Arc<Network>, ChainError> {

@@ -202,7 +202,8 @@ impl<'a> Reading<'a> {
             return effects;
         }
         match &record.status {
-            Status::Locked | Status::Holdback => {}
+            Status::Locked => {}
+            Status::Holdback => effects.push(Effect::HeldBack),
             Status::Paused => effects.push(Effect::Disputed),
             Status::Released | Status::Refunded | Status::Split => {
                 let payout = self.payout(number, record, before, changes);
@@ -274,6 +275,7 @@ impl<'a> Reading<'a> {
             },
             payee: shares.paid_to.map(|address| address.to_string()),
             driver: Some(record.driver.to_string()),
+            is_to_platform: false,
             asset,
         })
     }

@@ -37,6 +37,8 @@ pub struct Record {
     pub units: i128,
     pub token: ScAddress,
     pub sender: ScAddress,
+    /// Who may release it.
+    pub recipient: Option<ScAddress>,
     pub driver: ScAddress,
     /// None in a version whose record does not say.
     pub has_fleet: Option<bool>,
@@ -55,6 +57,7 @@ impl Record {
             units: xdr::units(xdr::field(value, "amount")?)?,
             token: address("token")?,
             sender: address("sender")?,
+            recipient: address("recipient"),
             driver: address("driver")?,
             has_fleet: xdr::field(value, "fleet_id").map(|fleet| *fleet != ScVal::Void),
         })

@@ -16,7 +16,7 @@ use super::{
     token::Network,
     xdr,
 };
-use crate::domain::{Amount, Asset, Escrow, State};
+use crate::domain::{Amount, Asset, Escrow, State, is_same_wallet};
 
 /// The node's limit for `getLedgerEntries`.
 pub const MAX_KEYS: usize = 200;
@@ -38,8 +38,22 @@ impl StoredRecord {
     }
 
     /// In the contract's own word.
-    pub fn status(&self) -> String {
-        self.record.status.to_string()
+    pub fn status(&self) -> &Status {
+        &self.record.status
+    }
+
+    pub fn recipient(&self) -> Option<String> {
+        self.record.recipient.as_ref().map(ScAddress::to_string)
+    }
+
+    /// Whether it has the pending escrow's amount and asset, and its payer if that names one.
+    pub fn is_awaited_by(&self, escrow: &Escrow) -> bool {
+        let payer = self.payer();
+        let is_its_payer = escrow
+            .funded_by
+            .as_ref()
+            .is_none_or(|named| is_same_wallet(named, &payer));
+        is_its_payer && self.other_terms(escrow).is_none()
     }
 
     pub fn payer(&self) -> String {

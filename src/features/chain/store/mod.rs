@@ -3,10 +3,9 @@
 mod discrepancies;
 mod escrows;
 mod numbers;
+mod old_reports;
 mod progress;
 mod retirement;
-mod waiting;
-mod wallets;
 
 use bson::doc;
 
@@ -15,12 +14,11 @@ use self::{
     escrows::ChainEscrows,
     numbers::Numbers,
     progress::{FollowerPositions, Reconciliations},
-    waiting::{WAITING, WaitingFundings},
-    wallets::UserWallets,
 };
 pub use self::{
     discrepancies::StoredDiscrepancy,
     numbers::NumberCursor,
+    old_reports::{count_old_reports, move_old_reports},
     progress::{FollowerPosition, LastRound},
     retirement::retire,
 };
@@ -28,6 +26,7 @@ use crate::store::{
     Escrows, Index,
     document::layout,
     driver::{DISCREPANCIES, ESCROWS, Runner},
+    users::Users,
 };
 
 /// It starts no work and creates no index, so `check` can use it too.
@@ -39,8 +38,7 @@ pub struct ChainStore {
     pub follower: FollowerPositions,
     pub reconciliations: Reconciliations,
     pub numbers: Numbers,
-    pub waiting: WaitingFundings,
-    pub wallets: UserWallets,
+    pub users: Users,
 }
 
 impl ChainStore {
@@ -52,8 +50,7 @@ impl ChainStore {
             follower: FollowerPositions(runner.clone()),
             reconciliations: Reconciliations(runner.clone()),
             numbers: Numbers(runner.clone()),
-            waiting: WaitingFundings(runner.clone()),
-            wallets: UserWallets(runner.clone()),
+            users: Users(runner.clone()),
         }
     }
 }
@@ -71,11 +68,6 @@ pub fn chain_indexes() -> Vec<Index> {
             doc! { "updatedAt": 1, "_id": 1 },
         ),
         Index::new(DISCREPANCIES, "acknowledged", doc! { "order": 1 }).only_with("acknowledged"),
-        Index::new(WAITING, "by_place", doc! { "caller.userId": 1, "place": 1 })
-            .only_with("place")
-            .unique(),
-        Index::new(WAITING, "by_hash", doc! { "hash.key": 1 }),
-        Index::expiry(WAITING),
     ];
     for path in layout::UNDONE_HASH_PATHS {
         indexes.push(Index::sparse(ESCROWS, path));

@@ -6,6 +6,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::{sync::Notify, time::Instant};
 use tracing::{Instrument, info_span};
 
+use super::fundings::Misfits;
 use crate::{
     domain::{
         Action, ChainEvent, Command, Discrepancy, DiscrepancyKind, Effect, Escrow, Evidence,
@@ -13,7 +14,7 @@ use crate::{
     },
     features::chain::{
         rules::{Dispute, Link, on_chain_id_from_funding, on_chain_id_from_settlement},
-        service::WorkError,
+        service::{error::WorkError, matching::recorded},
         stellar::{Chain, ChainError, Outage, with_backoff},
         store::ChainStore,
     },
@@ -48,7 +49,10 @@ impl Applier {
     /// What a transaction did to this contract's escrows.
     pub async fn read(&self, contract: &str, hash: &TxHash) -> Result<Vec<ChainEvent>, ChainError> {
         let mut events = with_backoff(|deadline| self.chain.events_of(hash, deadline)).await?;
-        events.retain(|event| event.contract_id == contract);
+        // A holdback changes nothing in the books.
+        events.retain(|event| {
+            event.contract_id == contract && !matches!(event.effect, Effect::HeldBack)
+        });
         Ok(events)
     }
 
@@ -89,14 +93,16 @@ impl Applier {
 
     /// Applies each escrow's events in order, and many escrows at once.
     pub async fn apply(&self, contract: &str, events: Vec<ChainEvent>) -> Result<(), WorkError> {
-        let recorded = self.escrows_for(contract, &events).await?;
+        let misfits = self.fund_pending(contract, &events).await?;
+        let recorded = recorded(&self.store, &self.chain, contract, &events).await?;
 
         let mut by_number: BTreeMap<u64, Vec<ChainEvent>> = BTreeMap::new();
         for event in events {
             by_number.entry(event.on_chain_id).or_default().push(event);
         }
 
-        let apply_or_keep = |events: Vec<ChainEvent>| self.apply_or_keep(events, &recorded);
+        let apply_or_keep =
+            |events: Vec<ChainEvent>| self.apply_or_keep(events, &recorded, &misfits);
         stream::iter(by_number.into_values())
             .map(apply_or_keep)
             .buffer_unordered(CONCURRENT_ESCROWS)
@@ -108,6 +114,7 @@ impl Applier {
         &self,
         events: Vec<ChainEvent>,
         recorded: &[Escrow],
+        misfits: &Misfits,
     ) -> Result<(), WorkError> {
         let is_unrecorded = match self.apply_if_recorded(&events, recorded).await {
             Ok(Application::Handled) => return Ok(()),
@@ -122,6 +129,15 @@ impl Applier {
                 .discrepancies
                 .keep_event(&discrepancy, is_unrecorded, event, step_deadline())
                 .await?;
+
+            if let Some(report) = misfits.get(&event.on_chain_id)
+                && is_funding(event)
+            {
+                let discrepancies = &self.store.discrepancies;
+                discrepancies
+                    .keep_refused(event, report, step_deadline())
+                    .await?;
+            }
         }
 
         if is_unrecorded && !events.iter().any(is_funding) {
@@ -256,7 +272,7 @@ impl Applier {
                 let detail = mismatch.to_string();
                 self.raise_contradiction(event, escrow, detail).await
             }
-            (Effect::Funded(_), Ok(_)) => Ok(()),
+            (Effect::Funded(_) | Effect::HeldBack, Ok(_)) => Ok(()),
             (Effect::Disputed, Ok(_)) => {
                 let dispute = Operation::Custom(Arc::new(Dispute));
                 self.submit(event, escrow, dispute, None).await

@@ -17,7 +17,10 @@ use super::{
 };
 use crate::{
     domain::{ChainEvent, Discrepancy, DiscrepancyKind, Escrow, Id, TxHash},
-    features::chain::{service::WorkError, store::StoredDiscrepancy},
+    features::chain::{
+        service::{error::WorkError, matching::recorded},
+        store::StoredDiscrepancy,
+    },
     service::step_deadline,
 };
 
@@ -129,7 +132,8 @@ async fn retry_page(applier: Applier, page: Vec<StoredDiscrepancy>) -> Result<us
             .iter()
             .flat_map(|kept| kept.waiting_events().0)
             .collect();
-        let recorded = applier.escrows_for(contract, &events).await?;
+        applier.fund_pending(contract, &events).await?;
+        let recorded = recorded(&applier.store, &applier.chain, contract, &events).await?;
 
         let retries: Vec<_> = in_contract
             .into_iter()

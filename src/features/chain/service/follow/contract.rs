@@ -6,7 +6,7 @@ use super::{Progress, apply::Applier};
 use crate::{
     domain::{Discrepancy, DiscrepancyKind, Timestamp},
     features::chain::{
-        service::{WorkError, matching::CONCURRENT_LOOKUPS},
+        service::{error::WorkError, matching::CONCURRENT_LOOKUPS},
         stellar::{ChainError, EventPage, Outage, PageRequest, with_backoff},
         store::FollowerPosition,
     },

@@ -12,7 +12,7 @@ use crate::{
     features::chain::{
         rules::Link,
         service::{
-            WorkError,
+            error::WorkError,
             matching::{CONCURRENT_LOOKUPS, Ties},
         },
     },

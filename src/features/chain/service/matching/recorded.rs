@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::{
     domain::{ChainEvent, Escrow, TxHash},
-    features::chain::{service::WorkError, stellar::Chain, store::ChainStore},
+    features::chain::{service::error::WorkError, stellar::Chain, store::ChainStore},
     service::step_deadline,
 };
 

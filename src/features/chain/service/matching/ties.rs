@@ -17,7 +17,7 @@ use crate::{
     domain::{ChainEvent, Effect, Escrow, Id, TxHash},
     features::chain::{
         rules::{on_chain_id_from_funding, on_chain_id_from_settlement},
-        service::WorkError,
+        service::error::WorkError,
         stellar::{Chain, ChainError, MAX_KEYS, StoredRecord, with_backoff},
         store::ChainStore,
     },

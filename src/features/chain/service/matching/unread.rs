@@ -7,7 +7,7 @@ use crate::{
     domain::{ChainEvent, Effect, Escrow, TransactionKind, TxHash},
     features::chain::{
         rules::on_chain_id_from_funding,
-        service::WorkError,
+        service::error::WorkError,
         stellar::{Chain, ChainError, EventPage, PageRequest, with_backoff},
         store::ChainStore,
     },

@@ -5,8 +5,10 @@ use tokio::time::Instant;
 
 use super::Prover;
 use crate::{
-    domain::{Action, Discrepancy, DiscrepancyKind, Escrow, Refusal, TxHash},
+    domain::{Action, Command, Discrepancy, DiscrepancyKind, Escrow, Refusal, TxHash},
+    features::chain::rules::RefusedReport,
     service::{Error, Written},
+    store::driver::StoreError,
 };
 
 impl Prover {
@@ -46,7 +48,31 @@ impl Prover {
         self.retry_kept_events(after, deadline).await;
     }
 
-    async fn retry_kept_events(&self, escrow: &Escrow, deadline: Instant) {
+    /// The money is in the contract all the same, and only this caller has said what it was for.
+    async fn raise_second_payment(
+        &self,
+        proved: &Command,
+        refusal: &Refusal,
+        deadline: Instant,
+    ) -> Result<(), Error> {
+        let (Some(payment), Some(delivery)) = (proved.proof(), proved.named_delivery()) else {
+            return Ok(());
+        };
+
+        let report = RefusedReport {
+            delivery,
+            user_id: proved.actor.as_caller().user_id,
+            refusal: refusal.to_string(),
+        };
+        let kept = self
+            .store
+            .discrepancies
+            .keep_refused(payment, &report, deadline)
+            .await;
+        Ok(kept.map_err(StoreError::after_a_write)?)
+    }
+
+    pub async fn retry_kept_events(&self, escrow: &Escrow, deadline: Instant) {
         if let Some((contract, number)) = escrow.name_on_chain() {
             self.store
                 .discrepancies

@@ -1,45 +1,55 @@
-//! Proof of a funding. Nothing on chain names a delivery, so it also matters who may tie the payment to one.
-
-use std::slice;
+//! Proof of a funding. Nothing on chain names a delivery, so a customer may report only the payment that was prepared.
 
 use tokio::time::Instant;
 
-use super::{Prover, check_listed, events_in};
+use super::{Prover, events_in};
 use crate::{
     domain::{
-        Caller, ChainEvent, Command, ErrorCode, Escrow, Evidence, Facts, Fund, Id, Operation,
-        Refusal, Stamp, TxHash, decide,
+        ChainEvent, Command, Effect, ErrorCode, Escrow, Facts, Fund, Id, Refusal, Stamp, TxHash,
+        decide, is_same_wallet,
     },
-    features::chain::rules::{
-        RefusedReport, WaitingFunding, check_asset, on_chain_id_from_funding, prove_funding,
-    },
+    features::chain::rules::{check_asset, on_chain_id_from_funding, prove_funding},
     service::Error,
-    store::driver::StoreError,
 };
 
+const NOT_PREPARED: Refusal = Refusal::Forbidden(
+    "You may report only the payment that POST /api/v1/escrow/prepare returned for this delivery",
+);
+
 impl Prover {
-    /// Whatever would refuse the payment after it was sent, and can be known before.
-    pub async fn check_unpaid(
+    /// For a dry run without a hash: whatever would refuse the payment afterwards, and can be known before.
+    pub(super) async fn check_unpaid(
         &self,
         command: &Command,
         funding: &Fund,
+        escrow: &Escrow,
         facts: &Facts,
         deadline: Instant,
     ) -> Result<(), Error> {
         decide(command, facts, Stamp::now())?;
-        check_listed(&self.chain, &funding.contract_id)?;
-        self.check_asset(command, funding, funding, facts)?;
-        if let Some((customer, payer)) = command.actor.customer().zip(funding.funded_by.as_ref()) {
-            self.store
-                .wallets
-                .wallets(&customer.user_id, payer.clone(), deadline)
-                .await?
-                .check_payer(payer)?;
+        if command.actor.customer().is_some() && !describes_plan(funding, escrow) {
+            return Err(NOT_PREPARED.into());
         }
+
+        let contract = &funding.contract_id;
+        self.check_listed(contract)?;
+        if !escrow.was_prepared() || !describes_plan(funding, escrow) {
+            self.check_asset(command, funding, funding, facts)?;
+        }
+        self.check_solvent(contract, deadline).await?;
+
+        if let Some(number) = funding.on_chain_id.or(escrow.on_chain_id) {
+            self.check_number_free(escrow.id, contract, number, deadline)
+                .await?;
+        }
+        Ok(())
+    }
+
+    pub async fn check_solvent(&self, contract: &str, deadline: Instant) -> Result<(), Error> {
         if self
             .store
             .discrepancies
-            .has_shortfall(&funding.contract_id, deadline)
+            .has_shortfall(contract, deadline)
             .await?
         {
             let message =
@@ -49,90 +59,127 @@ impl Prover {
         Ok(())
     }
 
+    /// Refuses a number that the contract has, or an escrow other than this one.
+    pub async fn check_number_free(
+        &self,
+        escrow: Id,
+        contract: &str,
+        number: u64,
+        deadline: Instant,
+    ) -> Result<(), Error> {
+        let escrows = &self.store.chain_escrows;
+        let numbered = escrows
+            .find_on_chain(contract.to_owned(), vec![number], deadline)
+            .await?;
+        if numbered.iter().any(|other| other.id != escrow) {
+            return Err(number_in_use(number, "belongs to another escrow").into());
+        }
+
+        if self
+            .chain
+            .stored(contract, number, deadline)
+            .await?
+            .is_some()
+        {
+            return Err(number_in_use(number, "is already used in the contract").into());
+        }
+        Ok(())
+    }
+
+    /// Whether the payment under this number is recorded on an escrow other than this one.
+    pub async fn is_anothers(
+        &self,
+        escrow: Id,
+        contract: &str,
+        number: u64,
+        deadline: Instant,
+    ) -> Result<bool, Error> {
+        let escrows = &self.store.chain_escrows;
+        let numbered = escrows
+            .find_on_chain(contract.to_owned(), vec![number], deadline)
+            .await?;
+        Ok(numbered
+            .iter()
+            .any(|other| other.id != escrow && other.escrow.as_ref().is_ok_and(Escrow::is_funded)))
+    }
+
     /// Completes the funding with what its transaction proves.
     pub(super) async fn prove_funding(
         &self,
         command: &Command,
         reported: &Fund,
         hash: &TxHash,
+        escrow: &Escrow,
         facts: &Facts,
         deadline: Instant,
     ) -> Result<(Fund, ChainEvent), Error> {
+        let is_by_customer = command.actor.customer().is_some();
+        if is_by_customer && !names_the_escrow(reported, escrow) {
+            return Err(NOT_PREPARED.into());
+        }
+
         let events = events_in(&self.chain, &reported.contract_id, hash, deadline).await?;
-        let (paid, event) = prove_funding(reported, &events)?;
-        // Escrows that were recorded without proof hold no idempotency key for their number.
-        let mut others = self
-            .store
-            .chain_escrows
-            .find_on_chain(paid.contract_id.clone(), vec![event.on_chain_id], deadline)
-            .await?;
-        let mut listing = self
-            .store
-            .escrows
-            .find_by_hash(event.hashes().collect(), deadline)
-            .await?;
-        listing.retain(|it| {
-            it.escrow.as_ref().is_ok_and(|other| {
-                other.on_chain_id.is_none()
-                    && (other.names_no_contract()
-                        || other.contract_id.as_ref() == Some(&event.contract_id))
-                    && on_chain_id_from_funding(other, &event.contract_id, &events)
-                        == Some(event.on_chain_id)
-            })
-        });
-        others.extend(listing);
-        let customer = command.actor.customer().zip(paid.funded_by.as_ref());
-        let wallets = match customer {
-            Some((customer, payer)) => Some(
-                self.store
-                    .wallets
-                    .wallets(&customer.user_id, payer.clone(), deadline)
-                    .await?,
-            ),
-            None => None,
+        let own_payment = events.iter().find(|event| is_own_payment(event, escrow));
+        if is_by_customer && own_payment.is_none() {
+            return Err(NOT_PREPARED.into());
+        }
+
+        // One transaction may fund several escrows.
+        let claim = Fund {
+            on_chain_id: reported
+                .on_chain_id
+                .or(own_payment.map(|event| event.on_chain_id)),
+            ..reported.clone()
         };
-        // The wallet that paid outranks a pending escrow, unless that names the payer and has the payment's terms.
-        let is_own_wallet = wallets
-            .as_ref()
-            .is_some_and(|it| it.callers_own == paid.funded_by);
-        let fits = |plan: Fund| {
-            plan.funded_by.is_some() && prove_funding(&plan, slice::from_ref(event)).is_ok()
-        };
-        let stands =
-            |other: &Escrow| other.is_funded() || Fund::planned_by(other).is_some_and(fits);
-        others.retain(|it| !is_own_wallet || it.escrow.as_ref().map_or(true, stands));
-        if others.iter().any(|other| other.id != command.escrow_id) {
+        let (paid, event) = prove_funding(&claim, &events)?;
+
+        if self
+            .belongs_elsewhere(escrow.id, event, &events, deadline)
+            .await?
+        {
             return Err(Refusal::HashReused.into());
         }
-        self.check_asset(command, reported, &paid, facts)?;
-        if let Some(((_, payer), wallets)) = customer.zip(wallets) {
-            wallets.check_payer(payer)?;
-            if others.is_empty()
-                && self
-                    .is_contested(command, event, payer, is_own_wallet, deadline)
-                    .await?
-            {
-                let (operation, evidence) = (
-                    Operation::Fund(Box::new(paid.clone())),
-                    Some(Evidence::proved_by(event)),
-                );
-                let could_be_theirs = decide(
-                    &Command {
-                        operation,
-                        evidence,
-                        ..command.clone()
-                    },
-                    facts,
-                    Stamp::now(),
-                )
-                .is_ok();
-                if could_be_theirs && !command.is_preview {
-                    self.keep_claim(command, reported, event, deadline).await?;
-                }
-                return Err(Refusal::Contested.into());
-            }
+        // The asset of a prepared payment was checked before the wallet was told to pay it.
+        if !(escrow.was_prepared() && is_own_payment(event, escrow)) {
+            self.check_asset(command, reported, &paid, facts)?;
         }
         Ok((paid, event.clone()))
+    }
+
+    /// Whether another escrow records this payment or awaits it. `siblings` are all events of its transaction.
+    async fn belongs_elsewhere(
+        &self,
+        escrow: Id,
+        payment: &ChainEvent,
+        siblings: &[ChainEvent],
+        deadline: Instant,
+    ) -> Result<bool, Error> {
+        let contract = &payment.contract_id;
+        let numbered = self
+            .store
+            .chain_escrows
+            .find_on_chain(contract.clone(), vec![payment.on_chain_id], deadline)
+            .await?;
+        let has_number = numbered.iter().any(|other| match &other.escrow {
+            _ if other.id == escrow => false,
+            Ok(other) => is_own_payment(payment, other),
+            Err(_) => true,
+        });
+
+        // An escrow that was recorded without proof lists the hash, and may have no number.
+        let listing = self
+            .store
+            .escrows
+            .find_by_hash(payment.hashes().collect(), deadline)
+            .await?;
+        let lists_hash = listing.iter().flat_map(|found| &found.escrow).any(|other| {
+            other.id != escrow
+                && other.on_chain_id.is_none()
+                && (other.names_no_contract() || other.contract_id.as_ref() == Some(contract))
+                && on_chain_id_from_funding(other, contract, siblings) == Some(payment.on_chain_id)
+        });
+
+        Ok(has_number || lists_hash)
     }
 
     fn check_asset(
@@ -151,115 +198,41 @@ impl Prover {
             is_named_by_staff,
         )
     }
+}
 
-    /// Being first must not win a payment that someone else reported before it was made. The backend stores whatever
-    /// `walletAddress` a user gives, so a wallet decides only between customers who both knew the hash beforehand.
-    async fn is_contested(
-        &self,
-        command: &Command,
-        event: &ChainEvent,
-        payer: &str,
-        is_own_wallet: bool,
-        deadline: Instant,
-    ) -> Result<bool, Error> {
-        let (customer, reports) = (command.actor.as_caller(), &self.store.waiting);
-        let mut rivals = reports
-            .naming(event.hashes().collect(), true, deadline)
-            .await?;
-        rivals.retain(|other| {
-            other.caller.user_id != customer.user_id
-                && Some(other.funding.delivery) != command.named_delivery()
-                && prove_funding(&other.funding, slice::from_ref(event)).is_ok()
-        });
-        if is_own_wallet && !rivals.is_empty() {
-            let waiting = reports
-                .naming(event.hashes().collect(), false, deadline)
-                .await?;
-            let knew_beforehand = waiting
-                .iter()
-                .any(|it| it.caller.user_id == customer.user_id);
-            rivals.retain(|other| other.caller.is_staff() || !knew_beforehand);
-        }
-        for WaitingFunding { caller, .. } in rivals {
-            let wallets = self
-                .store
-                .wallets
-                .wallets(&caller.user_id, payer.to_owned(), deadline)
-                .await?;
-            if caller.is_staff() || wallets.callers_own.is_none_or(|own| own == payer) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
+pub fn number_in_use(number: u64, cause: &str) -> Refusal {
+    Refusal::other(
+        ErrorCode::NumberInUse,
+        format!("The onChainId {number} {cause}"),
+    )
+}
 
-    /// The rival must meet this claim too, when its own turn comes.
-    async fn keep_claim(
-        &self,
-        command: &Command,
-        reported: &Fund,
-        event: &ChainEvent,
-        deadline: Instant,
-    ) -> Result<(), Error> {
-        let (customer, evidence) = (
-            command.actor.as_caller(),
-            Evidence::claimed(event.hash.clone(), None),
-        );
-        let claim = WaitingFunding::new(
-            customer.clone(),
-            command.request_id.clone(),
-            reported.clone(),
-            evidence,
-        );
-        self.store.waiting.keep_finished(claim, deadline).await?;
-        self.raise_refused(
-            event,
-            &customer,
-            reported.delivery,
-            &Refusal::Contested,
-            deadline,
-        )
-        .await
-    }
+/// Whether the escrow awaits this payment, or has been funded under its number.
+fn is_own_payment(event: &ChainEvent, escrow: &Escrow) -> bool {
+    let is_recorded =
+        escrow.is_funded() && event.is_about(escrow) && matches!(event.effect, Effect::Funded(_));
+    is_recorded || escrow.awaits(event)
+}
 
-    /// The money is in the contract all the same, and only this caller has said what it was for.
-    pub(super) async fn raise_second_payment(
-        &self,
-        proved: &Command,
-        refusal: &Refusal,
-        deadline: Instant,
-    ) -> Result<(), Error> {
-        let Some((event, delivery)) = proved.proof().zip(proved.named_delivery()) else {
-            return Ok(());
-        };
-        self.raise_refused(
-            event,
-            &proved.actor.as_caller(),
-            delivery,
-            refusal,
-            deadline,
-        )
-        .await
-    }
+/// Whether the escrow has a number in the funding's contract, and the funding names no other.
+fn names_the_escrow(funding: &Fund, escrow: &Escrow) -> bool {
+    escrow.name_on_chain().is_some_and(|(contract, number)| {
+        funding.contract_id == contract && funding.on_chain_id.is_none_or(|named| named == number)
+    })
+}
 
-    async fn raise_refused(
-        &self,
-        event: &ChainEvent,
-        caller: &Caller,
-        delivery: Id,
-        refusal: &Refusal,
-        deadline: Instant,
-    ) -> Result<(), Error> {
-        let report = RefusedReport {
-            delivery,
-            user_id: caller.user_id.clone(),
-            refusal: refusal.to_string(),
-        };
-        let kept = self
-            .store
-            .discrepancies
-            .keep_refused(event, &report, deadline)
-            .await;
-        Ok(kept.map_err(StoreError::after_a_write)?)
-    }
+/// Whether every term that the funding states is that of the pending escrow.
+fn describes_plan(funding: &Fund, escrow: &Escrow) -> bool {
+    let has_same_asset = escrow.named_asset().is_some_and(|planned| {
+        let named = funding.named_asset();
+        planned.is_meant_by(&named) || named.is_meant_by(&planned)
+    });
+    let has_same_payer = match (&funding.funded_by, &escrow.funded_by) {
+        (Some(named), Some(planned)) => is_same_wallet(named, planned),
+        _ => true,
+    };
+    names_the_escrow(funding, escrow)
+        && funding.amount == escrow.amount
+        && has_same_asset
+        && has_same_payer
 }

@@ -1,5 +1,6 @@
 //! Proof of a reported payment: the part that needs the database as well as the network.
 
+mod calls;
 mod follow_up;
 mod funding;
 
@@ -8,21 +9,22 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use tokio::time::{Instant, timeout_at};
 
+pub use self::funding::number_in_use;
 use super::{
-    WorkError,
+    error::WorkError,
     matching::{Ties, number_by_funding},
 };
 use crate::{
     domain::{
-        Action, ChainEvent, Command, Escrow, Evidence, Facts, Operation, Refusal, Screened, Stamp,
-        Timestamp, TxHash, decide, screen,
+        Action, ChainEvent, Command, ErrorCode, Escrow, Evidence, Facts, Operation, Refusal,
+        Screened, Stamp, Timestamp, TxHash, decide, screen,
     },
     features::chain::{
         rules::prove_settlement,
         stellar::{Chain, ChainError},
         store::ChainStore,
     },
-    service::{Error, Verified, Verifier, Written},
+    service::{ContractCall, Error, Verified, Verifier, Written},
     store::{Store, Writer},
 };
 
@@ -32,7 +34,7 @@ const NO_TIE: &str = "the escrow has no onChainId, and is not the only one that 
 pub struct Prover {
     pub chain: Arc<Chain>,
     pub store: ChainStore,
-    writer: Writer,
+    pub writer: Writer,
 }
 
 impl Verifier for Prover {
@@ -51,6 +53,15 @@ impl Verifier for Prover {
     ) -> BoxFuture<'a, Result<(), Error>> {
         Box::pin(self.follow_up_report(written, deadline))
     }
+
+    fn call_to_sign<'a>(
+        &'a self,
+        command: &'a Command,
+        escrow: &'a Escrow,
+        deadline: Instant,
+    ) -> BoxFuture<'a, Result<Option<ContractCall>, Error>> {
+        Box::pin(self.settling_call(command, escrow, deadline))
+    }
 }
 
 impl Prover {
@@ -60,6 +71,10 @@ impl Prover {
             store: ChainStore::new(&store.runner),
             writer: store.writer.clone(),
         }
+    }
+
+    pub fn check_listed(&self, contract: &str) -> Result<(), Error> {
+        check_listed(&self.chain, contract)
     }
 
     /// The chain is asked only if its answer can matter.
@@ -82,7 +97,8 @@ impl Prover {
                 .await
                 .map_err(|failure| better_reason(failure, command, facts, &escrow))?,
             (Operation::Fund(funding), None) => {
-                self.check_unpaid(command, funding, facts, deadline).await?;
+                self.check_unpaid(command, funding, &escrow, facts, deadline)
+                    .await?;
                 command.clone()
             }
             (_, None) => command.clone(),
@@ -105,7 +121,7 @@ impl Prover {
         let (operation, event) = match &command.operation {
             Operation::Fund(reported) => {
                 let (proved, event) = self
-                    .prove_funding(command, reported, &claimed.hash, facts, deadline)
+                    .prove_funding(command, reported, &claimed.hash, escrow, facts, deadline)
                     .await?;
                 (Operation::Fund(Box::new(proved)), event)
             }
@@ -232,16 +248,26 @@ impl Prover {
         };
         let found = result?;
 
+        if found.is_some() {
+            return Ok(found);
+        }
+
         // The background search may have tied it meanwhile.
         let current = self.store.escrows.readable(escrow.id, deadline).await?;
-        let tied_meanwhile = current.and_then(|escrow| escrow.on_chain_id);
-        Ok(found.or(tied_meanwhile))
+        Ok(current.and_then(|escrow| escrow.on_chain_id))
     }
 }
 
 /// Picks the more useful answer after proof has failed: a rule that refuses the command whatever
 /// the proof had shown, or else the failure itself.
 fn better_reason(failure: Error, command: &Command, facts: &Facts, escrow: &Escrow) -> Error {
+    // A prepared payment is recorded whatever has become of its delivery.
+    let may_be_prepared =
+        command.action() == Action::Fund && escrow.was_prepared() && !escrow.is_funded();
+    if may_be_prepared || failure.code() == ErrorCode::Forbidden {
+        return failure;
+    }
+
     let Err(refusal) = decide(command, facts, Stamp::now()) else {
         return failure;
     };
@@ -278,7 +304,7 @@ pub async fn events_in(
     Ok(chain.events_of(hash, deadline).await?)
 }
 
-pub(super) fn check_listed(chain: &Chain, contract: &str) -> Result<(), Error> {
+fn check_listed(chain: &Chain, contract: &str) -> Result<(), Error> {
     if !chain.config.lists(contract) {
         let why = format!("the contract {contract} is not one of STELLAR_CONTRACT_IDS");
         return Err(mismatch(why));

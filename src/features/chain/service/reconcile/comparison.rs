@@ -19,7 +19,7 @@ use super::{
 use crate::{
     domain::{Amount, Asset, Discrepancy, DiscrepancyKind, Escrow, Id, Timestamp, TransactionKind},
     features::chain::{
-        service::WorkError,
+        service::{error::WorkError, payees::wrong_payees},
         stellar::{Chain, ChainError, MAX_KEYS, StoredRecord, ledger_of, with_backoff},
         store::{ChainStore, NumberCursor},
     },
@@ -44,6 +44,8 @@ pub struct Comparison<'a> {
     suspects: BTreeMap<Id, Option<StoredRecord>>,
     /// Numbers that a contract is known to have, and no escrow had.
     unclaimed: Vec<(&'a str, u64)>,
+    /// By escrow, those that hold money which the contract will pay to a wrong payee.
+    wrong_payees: BTreeMap<Option<Id>, Discrepancy>,
     is_in_background: bool,
     /// The holdings in which money is owed, until their balance is found to be enough.
     uncovered: BTreeSet<Holding>,
@@ -68,6 +70,7 @@ impl<'a> Comparison<'a> {
             ledger: 0,
             suspects: BTreeMap::new(),
             unclaimed: Vec::new(),
+            wrong_payees: BTreeMap::new(),
             is_in_background: false,
             uncovered: BTreeSet::new(),
             tokens: BTreeMap::new(),
@@ -125,6 +128,8 @@ impl<'a> Comparison<'a> {
             records.extend(chunk);
         }
 
+        self.note_wrong_payees(&tied, &records).await?;
+
         let mut on_chain = Vec::new();
         for ((escrow, name), record) in tied.into_iter().zip(names).zip(records) {
             self.compared += 1;
@@ -141,6 +146,29 @@ impl<'a> Comparison<'a> {
         if self.is_in_background && !on_chain.is_empty() {
             let numbers = &self.store.numbers;
             numbers.remember(&on_chain, step_deadline()).await?;
+        }
+        Ok(())
+    }
+
+    async fn note_wrong_payees(
+        &mut self,
+        escrows: &[&Escrow],
+        records: &[Option<StoredRecord>],
+    ) -> Result<(), WorkError> {
+        let mut held = Vec::new();
+        for (escrow, record) in escrows.iter().zip(records) {
+            if let Some(record) = record
+                && escrow.is_held()
+                && !record.is_settled()
+            {
+                held.push((*escrow, record));
+            }
+        }
+
+        for finding in wrong_payees(self.store, self.chain, &held, step_deadline()).await? {
+            if self.wrong_payees.len() < MAX_SUSPECTS {
+                self.wrong_payees.insert(finding.escrow_id, finding);
+            }
         }
         Ok(())
     }
@@ -202,6 +230,7 @@ impl<'a> Comparison<'a> {
         &mut self,
         has_open_shortfall: bool,
     ) -> Result<Vec<Discrepancy>, WorkError> {
+        let mut findings: Vec<Discrepancy> = self.wrong_payees.values().cloned().collect();
         let mut balances = self.balances().await?;
 
         // A funding that the follower has yet to read makes the balance look better than it is. So
@@ -210,12 +239,12 @@ impl<'a> Comparison<'a> {
             self.check_solvency(&mut balances, &[]).await?;
         }
         if self.suspects.is_empty() && self.unclaimed.is_empty() && balances.by_holding.is_empty() {
-            return Ok(Vec::new());
+            return Ok(findings);
         }
 
         self.wait_for_follower().await?;
 
-        let mut findings = self.missing_from_books().await?;
+        findings.extend(self.missing_from_books().await?);
 
         let SecondLook {
             differing,

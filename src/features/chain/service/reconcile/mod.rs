@@ -17,11 +17,10 @@ use tokio::time::Instant;
 
 use self::solvency::{CLOCK_MARGIN, MAX_CHANGED_PAGES};
 pub use self::{comparison::Comparison, unsettled::PAGE_SIZE};
-use super::{WorkError, prover::Prover};
+use super::{error::WorkError, prover::Prover};
 use crate::{
     domain::{
-        ChainEvent, Discrepancy, DiscrepancyKind, Escrow, EscrowRef, Id, ListCursor, State,
-        Timestamp,
+        ChainEvent, Discrepancy, DiscrepancyKind, Escrow, EscrowRef, Id, ListCursor, Timestamp,
     },
     features::chain::{
         stellar::Chain,
@@ -177,7 +176,7 @@ impl Reconciler {
         Ok(differed)
     }
 
-    /// Compares the settled escrows in up to `max_pages` pages, and returns where the scan stopped.
+    /// Compares the escrows that hold no money in up to `max_pages` pages, and returns where the scan stopped.
     async fn add_settled(
         &self,
         comparison: &mut Comparison<'_>,
@@ -193,8 +192,10 @@ impl Reconciler {
                 .chain_escrows
                 .scan(changed_since, cursor, PAGE_SIZE, step_deadline())
                 .await?;
+            // Most abandoned orders stay prepared for ever. The follower sees it if one is paid.
+            let is_only_prepared = |escrow: &Escrow| escrow.was_prepared() && !escrow.is_funded();
             page.escrows
-                .retain(|escrow| !escrow.state.is_held() && escrow.state != State::Pending);
+                .retain(|escrow| !escrow.state.is_held() && !is_only_prepared(escrow));
             comparison.add(&page.escrows).await?;
 
             cursor = page.next;

@@ -14,7 +14,7 @@ use crate::{
         Amount, Asset, ChainEvent, Deposit, Discrepancy, DiscrepancyKind, Effect, Escrow, Id,
         Timestamp, Transaction, TransactionKind,
     },
-    features::chain::{service::WorkError, store::ChainStore},
+    features::chain::{service::error::WorkError, store::ChainStore},
     service::step_deadline,
 };
 

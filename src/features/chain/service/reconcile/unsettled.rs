@@ -1,8 +1,8 @@
-//! The escrows that are not settled, page by page.
+//! The escrows that hold money, page by page.
 
 use crate::{
     domain::{Escrow, EscrowFilter, ListCursor, State},
-    features::chain::{service::WorkError, store::ChainStore},
+    features::chain::{service::error::WorkError, store::ChainStore},
     service::step_deadline,
 };
 
@@ -17,12 +17,7 @@ pub struct Unsettled {
 impl Default for Unsettled {
     fn default() -> Self {
         Self {
-            states: vec![
-                State::Pending,
-                State::Locked,
-                State::Expired,
-                State::Disputed,
-            ],
+            states: vec![State::Locked, State::Expired, State::Disputed],
             cursor: None,
         }
     }

@@ -180,7 +180,11 @@ impl Discrepancies {
             DiscrepancyKind::ContractShortfall.into(),
         ];
         let mut filter = flagged(&["isOpen", "isStanding"]);
-        filter.insert("subject.kind", doc! { "$in": kinds });
+        // A wrong payee who has been paid has a transaction, and stays wrong.
+        let wrong_payee: &str = DiscrepancyKind::WrongPayee.into();
+        let unpaid = doc! { "subject.kind": wrong_payee, "subject.transactionHash": null };
+        let is_condition = doc! { "$or": [{ "subject.kind": { "$in": kinds } }, unpaid] };
+        filter.insert("$and", vec![is_condition]);
 
         self.find(filter, doc! { "order": 1 }, limit, deadline)
             .await
