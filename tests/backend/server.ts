@@ -20,6 +20,13 @@ process.loadEnvFile();
 const generation = process.argv[2] === 'older' ? 'older' : 'newest';
 const stateField = generation === 'older' ? 'lockStatus' : 'status';
 models(generation, process.argv[3] === 'adapted');
+const Delivery = mongoose.model('Delivery');
+
+enum DeliveryStatus {
+  PENDING = 'pending',
+  FUNDED = 'funded',
+  ASSIGNED = 'assigned',
+}
 
 /** Creates the document, or changes it if it has an `_id` already. Each schema drops the other generation's fields. */
 async function save(name: string, { _id, ...fields }: Record<string, unknown>) {
@@ -51,6 +58,25 @@ const deliveries = express.Router().post(
     return save('Delivery', { ...input });
   }),
 );
+
+/** Fails unless the escrow is locked, as the backend's does. */
+async function assignDriver(deliveryId: string, driverId: string) {
+  const delivery = await Delivery.findById(deliveryId).orFail();
+  if (delivery.status === DeliveryStatus.PENDING) return delivery.set({ driverId }).save();
+  await mongoose.model('Escrow').findOne({ delivery: deliveryId, [stateField]: 'locked' }).orFail();
+  return delivery.set({ driverId, status: DeliveryStatus.ASSIGNED }).save();
+}
+
+/** One run of the backend's sweep, in which this driver is the nearest to every order. */
+async function sweep(driverId: string) {
+  const paidWithDriver = { status: DeliveryStatus.FUNDED, driverId: { $nin: [null, ''] } };
+  await Delivery.updateMany(paidWithDriver, { status: DeliveryStatus.ASSIGNED, $inc: { __v: 1 } });
+  const candidates = await Delivery.find({
+    status: { $in: [DeliveryStatus.PENDING, DeliveryStatus.FUNDED] },
+    driverId: null,
+  });
+  for (const delivery of candidates) await assignDriver(delivery.id, driverId);
+}
 
 const escrows = express.Router();
 escrows.post('/fund', answer(201, async ({ body }) => {
@@ -85,6 +111,8 @@ app.use(express.json());
 app.use('/api', api);
 // What the backend's other routes and jobs write.
 app.post('/save/:model', answer(200, (req) => save(req.params.model, req.body)));
+app.post('/assign', answer(200, ({ body }) => assignDriver(body.deliveryId, body.driverId)));
+app.post('/sweep', answer(200, ({ body }) => sweep(body.driverId)));
 
 void mongoose.connect(process.env.MONGODB_URI ?? '').then(async () => {
   await Promise.all(Object.values(mongoose.models).map((model) => model.init()));

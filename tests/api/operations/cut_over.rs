@@ -66,6 +66,26 @@ fn id(document: &Value) -> &str {
     document["_id"].as_str().unwrap()
 }
 
+async fn new_driver(site: &Site) -> Value {
+    let fields = json!({ "role": "driver", "walletAddress": address("driver") });
+    site.save("User", fields).await
+}
+
+async fn assign(site: &Site, delivery: &Value, driver: &Value) -> Reply {
+    let body = json!({ "deliveryId": delivery, "driverId": id(driver) });
+    send(&site.backend, Method::POST, "/assign", body).await
+}
+
+async fn prepare(customer: &Client, delivery: &Value) -> Reply {
+    let body = json!({ "deliveryId": delivery, "payer": address("sender") });
+    customer.post("prepare", &body).await
+}
+
+fn number_of(prepared: &Reply) -> u64 {
+    let number = &prepared.body["data"]["call"]["arguments"]["delivery_id"];
+    number.as_str().unwrap().parse().unwrap()
+}
+
 async fn dispute_becomes(site: &Site, dispute: &Value, field: &str, value: &str) {
     eventually(&format!("the dispute's {field} is {value}"), async || {
         site.save("Dispute", json!({ "_id": dispute["_id"] })).await[field] == value
@@ -203,12 +223,16 @@ async fn follow_the_guide(world: World, generation: &'static str, state: &str) {
     happened.push(split);
 
     // A customer's new order, and one more that is left for the backend.
+    let driver = new_driver(&site).await;
     let mut new = Vec::new();
-    for number in [20, 21] {
-        let (delivery, funding) = (
-            order(&customer, 1).await,
-            recorded("fund-1").for_number(number),
-        );
+    let mut numbers = Vec::new();
+    for _ in 0..2 {
+        let delivery = order(&customer, 1).await;
+        assign(&site, &delivery, &driver).await.is(200);
+        let number = number_of(prepare(&customer, &delivery).await.is(201));
+        numbers.push(number);
+
+        let funding = recorded("fund-1").for_number(number);
         site.node.execute(&funding);
         new.push(
             customer
@@ -221,7 +245,7 @@ async fn follow_the_guide(world: World, generation: &'static str, state: &str) {
         hand_over(&site, &delivery).await;
         happened.push(funding);
     }
-    let release = recorded("release-1").for_number(20);
+    let release = recorded("release-1").for_number(numbers[0]);
     site.node.execute(&release);
     customer.release(id(&new[0]), &release.hash).await.is(200);
     happened
@@ -237,7 +261,7 @@ async fn follow_the_guide(world: World, generation: &'static str, state: &str) {
     let (_nginx, front) = site.move_routes_back().await;
     service.signal(Signal::SIGTERM);
     assert!(service.exit().await.success());
-    let release = recorded("release-1").for_number(21);
+    let release = recorded("release-1").for_number(numbers[1]);
     site.node.publish(&release);
     front.release(id(&new[1]), &release.hash).await.is(200);
 
@@ -284,6 +308,59 @@ async fn beside_the_older_backend_the_guide_settles_every_escrow_and_leads_back(
 #[tokio::test]
 async fn beside_the_newest_backend_the_guide_settles_every_escrow_and_leads_back() {
     follow_the_guide(World::new().await, "newest", "status").await;
+}
+
+#[tokio::test]
+async fn the_changed_backend_names_a_driver_first_and_lets_them_start_once_the_order_is_paid() {
+    let mut site = Site::start(World::new().await, "newest").await;
+    let driver = new_driver(&site).await;
+    let earlier = order(&site.backend, 1).await;
+    let refused = site.backend.request(Method::POST, "/assign");
+    let refused = refused.json(&json!({ "deliveryId": earlier, "driverId": id(&driver) }));
+    assert_eq!(refused.send().await.unwrap().status(), 500);
+
+    site.prepare().await;
+    site.drop_index().await;
+    let _service = site.start_service().await;
+    let (_nginx, front) = site.move_routes().await;
+    let customer = front.acting_as(id(&site.save("User", json!({})).await), "user");
+    let sweep = async || {
+        let body = json!({ "driverId": id(&driver) });
+        send(&site.backend, Method::POST, "/sweep", body)
+            .await
+            .is(200);
+    };
+    let status_of = async |delivery: &Value| {
+        site.save("Delivery", json!({ "_id": delivery })).await["status"].clone()
+    };
+
+    let paid = order(&customer, 1).await;
+    let unpaid = order(&customer, 1).await;
+    prepare(&customer, &paid).await.fails(409, "payee_unknown");
+
+    sweep().await;
+    prepare(&customer, &unpaid).await.is(201);
+    let prepared = prepare(&customer, &paid).await;
+    let arguments = &prepared.is(201).body["data"]["call"]["arguments"];
+    assert_eq!(arguments["driver"], address("driver"));
+    assert_eq!(status_of(&paid).await, "pending");
+
+    // The expiry job takes only escrows that have an `expiresAt`.
+    let escrow = site
+        .save("Escrow", json!({ "_id": id(prepared.escrow()) }))
+        .await;
+    assert_eq!(escrow["status"], "pending");
+    assert_eq!(escrow["expiresAt"], Value::Null);
+
+    site.node
+        .publish(&recorded("fund-1").for_number(number_of(&prepared)));
+    site.node.followed(&site.world).await;
+    assert_eq!(status_of(&paid).await, "funded");
+
+    sweep().await;
+    assert_eq!(status_of(&paid).await, "assigned");
+    assert_eq!(status_of(&unpaid).await, "pending");
+    site.has_no_findings().await;
 }
 
 #[tokio::test]
@@ -372,6 +449,7 @@ async fn the_proxy_moves_or_blocks_every_spelling_that_express_takes_and_leaves_
     };
 
     for (route, missing) in [
+        ("prepare", "deliveryId"),
         ("fund", "deliveryId"),
         ("release", "escrowId"),
         ("refund", "escrowId"),

@@ -23,7 +23,7 @@ function outcome({ action, outcome, verified, code, count, detail }) {
 
 /** @param {AuditEntry} entry */
 const action = ({ action, amountText, asset }) => [
-  capital(words(action)),
+  action === 'prepare' ? 'Prepare a payment' : capital(words(action)),
   hint(amountText && asset && money(amountText, asset)),
 ];
 

@@ -26,7 +26,10 @@ const KINDS = {
 };
 
 /** @param {Discrepancy} entry */
-const title = ({ kind }) => KINDS[kind] ?? capital(words(kind));
+function title({ kind, transactionHash }) {
+  if (kind === 'wrong_payee' && !transactionHash) return 'Another wallet would be paid';
+  return KINDS[kind] ?? capital(words(kind));
+}
 
 /** @param {Discrepancy} entry */
 const acknowledge = (entry) =>

@@ -38,13 +38,14 @@ function OfDelivery({ escrow }) {
 }
 
 /** @param {{escrow: Escrow}} props */
-function OnChain({ escrow: { contractId, onChainId, updatedAt } }) {
+function OnChain({ escrow: { contractId, onChainId, lockStatus, updatedAt } }) {
   async function load() {
     if (!(await read('admin/status')).chain) return 'This service does not follow the chain.';
     if (!contractId || !onChainId) return 'The escrow has no number in a contract, so the chain cannot be asked.';
     const found = await read('admin/contracts/{contractId}/escrows/{onChainId}', { contractId, onChainId }).catch(
       ifAbsent,
     );
+    if (!found && lockStatus === 'pending') return `Nothing has been paid under the number ${onChainId} yet.`;
     return found?.record ?? `No contract that this service follows has it under the number ${onChainId}.`;
   }
   // Each reading is a call to the Stellar node.

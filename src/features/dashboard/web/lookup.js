@@ -48,7 +48,7 @@ function EscrowPage({ found }) {
       ['Delivery', code(escrow.delivery)],
       ['Contract', code(escrow.contractId)],
       [label('onChainId'), escrow.onChainId],
-      ['Payer', code(escrow.fundedBy)],
+      [escrow.lockStatus === 'pending' ? 'Expected payer' : 'Payer', code(escrow.fundedBy)],
       ['Payee', code(escrow.payeeAddress)],
       ['Issuer', code(escrow.assetIssuer)],
       ...escrow.transactions.map((it) => /** @type {[string, Content]} */ ([`Hash (${it.type})`, code(it.hash)])),

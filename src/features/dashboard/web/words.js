@@ -18,6 +18,7 @@ const FIELDS = {
   fundingHash: "Funding's hash",
   fundedBy: 'Payer',
   payeeAddress: 'Payee',
+  walletAddress: 'Wallet address',
   lockedAt: 'Funded',
   expiresAt: 'Expires',
   releasedAt: 'Released',
