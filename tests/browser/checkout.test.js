@@ -1,115 +1,163 @@
-// @ts-check
 // examples/checkout, as a customer uses it from another origin than the service's.
 import assert from 'node:assert/strict';
 import test from 'node:test';
-import { setTimeout as pause } from 'node:timers/promises';
-import { newPage, sees, tokenFor } from './support.js';
+import { asAdmin, CHECKOUT_URL, onceIt, orderAt } from './checkout-support.js';
+import { hex, holdUp, newPage, press, sees } from './support.js';
 
-/** @typedef {import('playwright-core').Page} Page */
+/** @import {Page, Request} from 'playwright-core' */
 
-const { CHECKOUT_URL = '', CHECKOUT_SERVICE_URL = '' } = process.env;
-const headers = { Authorization: `Bearer ${tokenFor('admin')}`, 'Content-Type': 'application/json' };
+const PAY = 'Pay 100 USDC';
+const HELD = 'Your payment is held in escrow';
 
-/** @param {string} path @param {object} [body] */
-async function asAdmin(path, body) {
-  const request = { method: body ? 'POST' : 'GET', headers, body: JSON.stringify(body) };
-  return (await fetch(`${CHECKOUT_SERVICE_URL}/api/v1/${path}`, request)).json();
-}
+/** @param {Request} request */
+const isSubmission = (request) => request.postData()?.includes('"sendTransaction"') ?? false;
 
-/** @param {Page} page @param {string} name */
-const press = (page, name) => page.getByRole('button', { name }).click();
-
-/** Opens a new order. `calls` gathers the changes that the page asks of the service, and their statuses.
+/** Opens a new order. From all its tabs, `calls` gathers the service's answers to changes, and `sent` the node's.
  * @param {import('node:test').TestContext} t */
 async function newOrder(t) {
   const page = await newPage(t);
   // Playwright answers preflights itself while it intercepts requests.
   await page.context().unrouteAll();
+
   /** @type {string[]} */
   const calls = [];
-  page.on('response', (reply) => {
+  /** @type {Promise<{status: string, hash: string}>[]} */
+  const sent = [];
+  page.context().on('response', (reply) => {
     const [, action] = reply.url().split('/api/v1/escrow/');
     if (action && reply.request().method() === 'POST') calls.push(`${action} ${reply.status()}`);
+    if (isSubmission(reply.request())) sent.push(reply.json().then((body) => body.result));
   });
-  await page.goto(CHECKOUT_URL);
+
+  await page.goto(`${CHECKOUT_URL}/new-order`);
   await sees(page, 'Pay now');
-  return { page, calls, escrowPath: `escrow/delivery/${new URL(page.url()).searchParams.get('order')}` };
+  return { page, calls, sent, ...(await orderAt(page.url())) };
 }
 
-/** @param {string} path */
-async function onceFunded(path) {
-  for (let tries = 0; tries < 600; tries++) {
-    const { success, data } = await asAdmin(path);
-    if (success) return data;
-    await pause(100);
-  }
-  assert.fail('the escrow was never funded');
+/** @param {Page} page */
+async function anotherTab(page) {
+  const other = await page.context().newPage();
+  await other.goto(page.url());
+  return other;
 }
 
-test('a customer who closes the tab straight after paying has a funded escrow', async (t) => {
-  const { page, calls, escrowPath } = await newOrder(t);
-  const [context, address] = [page.context(), page.url()];
-  // The network takes the payment, and the tab closes before it hears so.
-  await page.route('**/wallet/submit', () => {});
-  const submitting = page.waitForRequest('**/wallet/submit');
+/** Taps twice at one point, whatever is there by the second time. @param {Page} page @param {string} name */
+const doubleTap = (page, name) => page.getByRole('button', { name }).dblclick({ delay: 50 });
 
-  await press(page, 'Pay 100 USDC');
-  await press(page, 'Approve');
-  const submitted = await submitting;
-  const { hash } = submitted.postDataJSON();
-  await context.request.fetch(submitted);
-  await page.close();
+test('a customer pays, and later releases the payment', async (t) => {
+  const { page, calls, sent, deliveryId } = await newOrder(t);
+  await sees(page, `Order ${deliveryId}`);
 
-  const escrow = await onceFunded(escrowPath);
-  assert.deepEqual(calls, ['fund?dryRun=true 200', 'fund 202']);
-  assert.deepEqual([escrow.lockStatus, escrow.amountText, escrow.transactions[0].hash], ['locked', '100', hash]);
-  const [entry] = (await asAdmin(`admin/audit?escrowId=${escrow._id}&outcome=success`)).data.entries;
-  assert.deepEqual([entry.caller.userId, entry.verified], ['customer-1', true]);
-
-  const later = await context.newPage();
-  await later.goto(address);
-  await sees(later, 'Your payment is held in escrow');
-});
-
-test('a customer pays, waits, and later releases the payment', async (t) => {
-  const { page, calls, escrowPath } = await newOrder(t);
-
-  await press(page, 'Pay 100 USDC');
+  await press(page, PAY);
   await press(page, 'Approve');
   await press(page, 'Release the payment');
+  await sees(page, 'as the recipient');
   await press(page, 'Approve');
   await sees(page, 'The driver has been paid');
 
-  const { data } = await asAdmin(escrowPath);
-  assert.deepEqual([data.lockStatus, data.transactions.length], ['released', 2]);
-  assert.deepEqual(calls.slice(0, 2), ['fund?dryRun=true 200', 'fund 202']);
-  assert.deepEqual(calls.filter((call) => call.startsWith('release') && call.endsWith('200')), ['release?dryRun=true 200', 'release 200']);
+  const { transactions, settlement } = await onceIt(deliveryId, 'released');
+  const hashes = (await Promise.all(sent)).map(({ hash }) => hash);
+  assert.deepEqual([transactions[0].hash, transactions[1].hash], hashes);
+  assert.equal(settlement.feeAmountText, '2.5');
+  assert.deepEqual(calls, ['prepare 201', 'release?dryRun=true 200']);
   assert.deepEqual(page.problems, []);
 });
 
-test('a delivery that was paid for in another tab is refused before the wallet opens', async (t) => {
-  const { page, calls, escrowPath } = await newOrder(t);
-  const other = await page.context().newPage();
-  await other.goto(page.url());
-  await press(other, 'Pay 100 USDC');
-  await press(other, 'Approve');
-  await onceFunded(escrowPath);
+test('of two tabs that pay at once, one pays and both show it', async (t) => {
+  const { page, calls, sent, deliveryId } = await newOrder(t);
+  const tabs = [page, await anotherTab(page)];
+  for (const tab of tabs) {
+    await press(tab, PAY);
+    await sees(tab, 'as the payer');
+  }
 
-  await press(page, 'Pay 100 USDC');
+  await Promise.all(tabs.map((tab) => press(tab, 'Approve')));
+  await Promise.all(tabs.map((tab) => sees(tab, HELD)));
 
-  await sees(page, 'has been paid for or settled already');
-  assert.deepEqual(calls, ['fund?dryRun=true 409']);
-  assert.equal(await page.getByRole('dialog').isVisible(), false);
-  await press(page, 'Check again');
-  await sees(page, 'Your payment is held in escrow');
+  const answers = await Promise.all(sent);
+  const taken = answers.filter(({ status }) => status === 'PENDING');
+  const { transactions } = await onceIt(deliveryId, 'locked');
+  assert.deepEqual(calls, ['prepare 201', 'prepare 200']);
+  assert.deepEqual([answers.length, taken.length, transactions.length], [2, 1, 1]);
+  assert.equal(transactions[0].hash, taken[0].hash);
+  assert.equal((await asAdmin('admin/status')).chain.openDiscrepancies, 0);
 });
 
-test('a customer who declines in the wallet has reported nothing, and can still pay', async (t) => {
-  const { page, calls } = await newOrder(t);
+test('a customer who closes the tab straight after paying has a funded escrow', async (t) => {
+  const { page, calls, rpcUrl, deliveryId } = await newOrder(t);
+  const context = page.context();
+  const address = page.url();
+  // The network takes the payment, and the tab closes before it hears so.
+  await page.route(`${rpcUrl}/`, (route) => isSubmission(route.request()) || route.continue());
+  const submitting = page.waitForRequest(isSubmission);
 
-  await press(page, 'Pay 100 USDC');
+  await press(page, PAY);
+  await press(page, 'Approve');
+  const data = (await submitting).postDataJSON();
+  await page.close();
+  const { result } = await (await context.request.post(rpcUrl, { data })).json();
+
+  const escrow = await onceIt(deliveryId, 'locked');
+  assert.deepEqual(calls, ['prepare 201']);
+  assert.deepEqual([escrow.amountText, escrow.transactions[0].hash], ['100', result.hash]);
+
+  const later = await context.newPage();
+  await later.goto(address);
+  await sees(later, HELD);
+});
+
+test('a double tap pays once, and stays on its order', async (t) => {
+  const { page, calls, sent } = await newOrder(t);
+  const address = page.url();
+  // The wallet must not open under the second tap.
+  const resume = await holdUp(page, '**/faucet/*');
+
+  await doubleTap(page, PAY);
+  resume();
+  await doubleTap(page, 'Approve');
+  await sees(page, HELD);
+
+  assert.equal(page.url(), address);
+  assert.deepEqual([calls, sent.length], [['prepare 201'], 1]);
+});
+
+test('a delivery that was paid for in another tab is refused before the wallet opens', async (t) => {
+  const { page, calls, deliveryId } = await newOrder(t);
+  // This tab must not learn of the payment by itself.
+  await page.route('**/escrow/delivery/*', () => {});
+  const other = await anotherTab(page);
+  await press(other, PAY);
+  await press(other, 'Approve');
+  await onceIt(deliveryId, 'locked');
+
+  await press(page, PAY);
+
+  await sees(page, 'has been paid for or settled already');
+  assert.deepEqual(calls, ['prepare 201', 'prepare 409']);
+  assert.equal(await page.getByRole('dialog').isVisible(), false);
+});
+
+test('a customer who declines in the wallet has sent nothing, and can still pay', async (t) => {
+  const { page, sent } = await newOrder(t);
+
+  await press(page, PAY);
   await press(page, 'Decline');
-
   await sees(page, 'Pay now');
-  assert.deepEqual(calls, ['fund?dryRun=true 200']);
+  assert.equal(sent.length, 0);
+
+  await press(page, PAY);
+  await press(page, 'Approve');
+  await sees(page, HELD);
+});
+
+test('a broken link says so, and opens no order', async (t) => {
+  const page = await newPage(t);
+
+  for (const query of [`?order=${hex(12)}`, `?order=${hex(9)}`, '?order=', '']) {
+    await page.goto(`${CHECKOUT_URL}/${query}`);
+
+    await sees(page, 'This link does not lead to an order');
+    assert.equal(page.url(), `${CHECKOUT_URL}/${query}`);
+    assert.equal(await page.getByRole('button').count(), 0);
+  }
 });

@@ -14,6 +14,8 @@ use support::{stellar::*, *};
 const ESCROWS: u64 = 240;
 const DAYS: u64 = 100;
 const DAY: u64 = 86_400;
+/// A real network also takes a few seconds, and the page must cope with that.
+const LEDGER_MILLISECONDS: u64 = 1500;
 
 /// A recorded funding's number, and what followed it on chain.
 const LIVES: [(u64, &[&str]); 8] = [
@@ -41,14 +43,15 @@ async fn main() {
     let mongodb = mongodb::Client::with_uri_str(env::var("MONGODB_URI").unwrap())
         .await
         .unwrap();
-    let deliveries = mongodb.default_database().unwrap().collection("deliveries");
+    let database = mongodb.default_database().unwrap();
     shop::open(
         page_port.parse().unwrap(),
         port,
         node.clone(),
-        deliveries.clone(),
+        database.clone(),
     )
     .await;
+    tokio::spawn(close_ledgers(node.clone()));
 
     let assets = format!("USDC:{}", address("usdcIssuer"));
     let own = [
@@ -67,11 +70,18 @@ async fn main() {
 
     if let [done] = done {
         fill_books(&node, &Client::new(port)).await;
-        let delivery = shop::new_delivery(&deliveries).await;
+        let delivery = shop::new_delivery(&database, doc! {}).await;
         println!("\n  One funding is unrecorded. You can record it for the delivery {delivery}");
         fs::write(done, "").unwrap();
     }
     std::future::pending::<()>().await;
+}
+
+async fn close_ledgers(node: Arc<Node>) {
+    loop {
+        pause(LEDGER_MILLISECONDS).await;
+        node.close_ledger();
+    }
 }
 
 /// The contract's recorded transactions, renumbered and spread over the last hundred days.

@@ -1,54 +1,46 @@
-//! Serves `examples/checkout`, and answers its stand-ins for a backend and a wallet.
+//! Serves `examples/checkout`, and stands in for the backend behind it.
 
-use std::{
-    collections::HashMap,
-    env, fs,
-    sync::{Arc, Mutex},
-};
+use std::{env, fs, sync::Arc};
 
 use axum::{
     Json, Router,
-    extract::State,
+    extract::{Path, State},
     http::{StatusCode, Uri, header::CONTENT_TYPE},
-    response::IntoResponse,
+    response::{IntoResponse, Redirect},
     routing::{get, post},
 };
 use jsonwebtoken::{Header, get_current_timestamp};
-use mongodb::Collection;
+use mongodb::Database;
 use tokio::net::TcpListener;
 
 use crate::support::{client::sign, stellar::*, *};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/checkout");
 const CUSTOMER: &str = "customer-1";
-/// Above the numbers of the sample books.
-const FIRST_NUMBER: usize = 1001;
-/// A real network also takes a few seconds, and the page must cope with that.
-const LEDGER_MILLISECONDS: u64 = 1500;
+/// Not one of the sample books' drivers, who have no wallets.
+const DRIVER: &str = "driver-6";
 
 struct Shop {
     node: Arc<Node>,
-    deliveries: Collection<Document>,
+    database: Database,
     service_url: String,
-    /// Each delivery's number in the contract.
-    orders: Mutex<HashMap<String, usize>>,
-    /// Signed and not yet submitted, by hash.
-    signed: Mutex<HashMap<String, ChainTransaction>>,
 }
 
-pub async fn open(port: u16, service_port: u16, node: Arc<Node>, deliveries: Collection<Document>) {
-    let service_url = format!("http://127.0.0.1:{service_port}");
+pub async fn open(port: u16, service_port: u16, node: Arc<Node>, database: Database) {
+    node.deploy();
+    let driver = doc! { "_id": DRIVER, "walletAddress": address("driver") };
+    let users = database.collection("users");
+    users.insert_one(driver).await.unwrap();
+
     let shop = Shop {
         node,
-        deliveries,
-        service_url,
-        orders: Mutex::default(),
-        signed: Mutex::default(),
+        database,
+        service_url: format!("http://127.0.0.1:{service_port}"),
     };
     let routes = Router::new()
-        .route("/shop/order", post(order))
-        .route("/wallet/sign", post(sign_call))
-        .route("/wallet/submit", post(submit))
+        .route("/new-order", get(new_order))
+        .route("/shop/orders/{id}", get(order))
+        .route("/faucet/{account}", post(open_account))
         .fallback(get(file))
         .with_state(Arc::new(shop));
     let listener = TcpListener::bind(("127.0.0.1", port)).await.unwrap();
@@ -59,86 +51,67 @@ async fn file(uri: Uri) -> Result<impl IntoResponse, StatusCode> {
     let (path, kind) = match uri.path() {
         "/" => ("/index.html", "text/html"),
         path @ "/style.css" => (path, "text/css"),
-        path if path.starts_with("/dist/") && !path.contains("..") => (path, "text/javascript"),
+        path @ "/dist/main.js" => (path, "text/javascript"),
         _ => return Err(StatusCode::NOT_FOUND),
     };
-    Ok((
-        [(CONTENT_TYPE, kind)],
-        fs::read(format!("{PAGE}{path}")).map_err(|_| StatusCode::NOT_FOUND)?,
-    ))
+    let content = fs::read(format!("{PAGE}{path}")).map_err(|_| StatusCode::NOT_FOUND)?;
+    Ok(([(CONTENT_TYPE, kind)], content))
 }
 
-/// The order that the body names, or a new one, with a token for its customer.
-async fn order(State(shop): State<Arc<Shop>>, Json(body): Json<Value>) -> Json<Value> {
-    let known = body["deliveryId"]
-        .as_str()
-        .filter(|id| shop.orders.lock().unwrap().contains_key(*id));
-    let id = match known {
-        Some(id) => id.to_owned(),
-        None => new_delivery(&shop.deliveries).await.to_hex(),
-    };
-    let mut orders = shop.orders.lock().unwrap();
-    let next = FIRST_NUMBER + orders.len();
-    let number = *orders.entry(id.clone()).or_insert(next);
-    // A service without a secret takes any token.
-    let secret = env::var("JWT_SECRET")
-        .ok()
-        .filter(|it| !it.is_empty())
-        .unwrap_or(SECRET.to_owned());
-    let claims =
-        json!({ "userId": CUSTOMER, "role": "user", "exp": get_current_timestamp() + 86_400 });
-    Json(json!({
-        "serviceUrl": shop.service_url,
-        "token": sign(&Header::default(), &claims, &secret),
-        "terms": {
-            "deliveryId": id, "contractId": address("escrowContract"), "onChainId": number,
-            "amount": AMOUNTS[1], "asset": "USDC", "fundedBy": address("sender"),
-        },
-    }))
+async fn new_order(State(shop): State<Arc<Shop>>) -> Redirect {
+    let terms = doc! { "escrowAmount": 100, "escrowAsset": "USDC" };
+    let id = new_delivery(&shop.database, terms).await;
+    Redirect::to(&format!("/?order={id}"))
 }
 
-/// As the backend would make it.
-pub async fn new_delivery(deliveries: &Collection<Document>) -> ObjectId {
+/// As the backend would make it, with these further fields.
+pub async fn new_delivery(database: &Database, fields: Document) -> ObjectId {
     let id = ObjectId::new();
-    let delivery =
-        doc! { "_id": id, "status": "pending", "userId": CUSTOMER, "driverId": "driver-1" };
+    let mut delivery =
+        doc! { "_id": id, "status": "pending", "userId": CUSTOMER, "driverId": DRIVER };
+    delivery.extend(fields);
+
+    let deliveries = database.collection("deliveries");
     deliveries.insert_one(delivery).await.unwrap();
     id
 }
 
-async fn sign_call(
+/// The order, with a token for its customer.
+async fn order(
     State(shop): State<Arc<Shop>>,
-    Json(body): Json<Value>,
+    Path(id): Path<String>,
 ) -> Result<Json<Value>, StatusCode> {
-    let (Some(call @ ("fund" | "release")), Some(number)) =
-        (body["call"].as_str(), body["onChainId"].as_u64())
-    else {
-        return Err(StatusCode::BAD_REQUEST);
-    };
-    let transaction = recorded(&format!("{call}-1")).for_number(number);
-    let reply = json!({ "hash": transaction.hash });
-    shop.signed
-        .lock()
-        .unwrap()
-        .insert(transaction.hash.clone(), transaction);
-    Ok(Json(reply))
+    let id: ObjectId = id.parse().map_err(|_| StatusCode::NOT_FOUND)?;
+    let deliveries = shop.database.collection::<Document>("deliveries");
+    let filter = doc! { "_id": id, "escrowAmount": { "$exists": true } };
+    let found = deliveries.find_one(filter).await.unwrap();
+    let delivery = found.ok_or(StatusCode::NOT_FOUND)?;
+
+    Ok(Json(json!({
+        "serviceUrl": shop.service_url,
+        "rpcUrl": shop.node.url,
+        "token": customer_token(),
+        "deliveryId": id.to_hex(),
+        "amount": delivery.get("escrowAmount").unwrap().to_string(),
+        "asset": delivery.get_str("escrowAsset").unwrap(),
+    })))
 }
 
-/// As on a real network, a transaction that is submitted again does not run again.
-async fn submit(State(shop): State<Arc<Shop>>, Json(body): Json<Value>) -> Json<Value> {
-    let signed = shop
-        .signed
-        .lock()
-        .unwrap()
-        .remove(body["hash"].as_str().unwrap_or_default());
-    if let Some(transaction) = signed {
-        tokio::spawn(async move {
-            pause(LEDGER_MILLISECONDS).await;
-            shop.node.publish(&ChainTransaction {
-                close_time: get_current_timestamp(),
-                ..transaction
-            });
-        });
-    }
-    Json(json!({}))
+fn customer_token() -> String {
+    // A service without a secret takes any token.
+    let secret = env::var("JWT_SECRET")
+        .ok()
+        .filter(|secret| !secret.is_empty())
+        .unwrap_or(SECRET.to_owned());
+    let claims =
+        json!({ "userId": CUSTOMER, "role": "user", "exp": get_current_timestamp() + 86_400 });
+    sign(&Header::default(), &claims, &secret)
+}
+
+async fn open_account(State(shop): State<Arc<Shop>>, Path(account): Path<String>) -> StatusCode {
+    let Ok(account) = account.parse() else {
+        return StatusCode::BAD_REQUEST;
+    };
+    shop.node.open_account(&account);
+    StatusCode::NO_CONTENT
 }

@@ -1,78 +1,95 @@
-// The journey: ask, sign, report, submit and wait, and later release.
+// The journey: get a call from the service, sign and submit it, and watch the escrow change.
+// The page stores nothing. The contract takes a delivery's number once, so it cannot be paid twice.
 import { explain } from './advice.js';
-import { type Escrow, EscrowService, type Funding, isRefusal } from './escrow.js';
+import { signAndSend } from './chain.js';
+import { type Call, type Escrow, EscrowService, pause } from './escrow.js';
 import type { Order } from './shop.js';
 import { priceOf, type Screen, show } from './view.js';
 import * as wallet from './wallet.js';
 
+/** After each step, the escrow is read this often and this many times. */
+const WATCH_PAUSE_MS = 2000;
+const WATCH_READS = 30;
+
 export class Checkout {
   private readonly service: EscrowService;
-  private readonly terms: Funding;
+  private readonly checkAgain = { label: 'Check again', run: () => this.resume() };
+  private escrow: Escrow | undefined;
   private done: Screen['done'] = 0;
+  private watching = new AbortController();
+  /** Whether the chain has a transaction that the service has not shown yet. */
+  private isAhead = false;
 
-  constructor({ serviceUrl, token, terms }: Order) {
-    this.service = new EscrowService(serviceUrl, token);
-    this.terms = terms;
+  constructor(private readonly order: Order) {
+    this.service = new EscrowService(order.serviceUrl, order.token);
   }
 
   /** Carries on from wherever the last visit ended. */
   resume(): void {
-    void this.run(async () => {
-      const escrow = await this.service.find(this.terms.deliveryId);
-      const sent = this.sent();
-      if (sent?.call === 'fund') return this.finishPaying(sent);
-      if (sent && escrow?.lockStatus === 'locked') return this.finishReleasing(escrow, sent);
-      return escrow;
-    });
+    void this.run(async () => this.update(await this.service.find(this.order.deliveryId)));
   }
 
-  private async pay(): Promise<Escrow | undefined> {
-    await this.service.askFirst('fund', this.terms);
-    const signed = await wallet.sign('fund', this.terms);
-    if (!signed) return undefined;
-    // The report comes before the payment, so no moment is left at which closing the tab loses it.
-    await this.service.reportFunding({ ...this.terms, transactionHash: signed.hash });
-    this.remember('fund', signed);
-    return this.finishPaying(signed);
+  private async pay(): Promise<void> {
+    const { deliveryId, amount, asset } = this.order;
+    const payer = await wallet.getAddress('payer');
+    const recipient = await wallet.getAddress('recipient');
+
+    // With the amount and asset, the service refuses if the page shows an old price.
+    await this.carryOut(await this.service.prepare({ deliveryId, payer, recipient, amount, asset }));
   }
 
-  private async finishPaying(signed: wallet.Signed): Promise<Escrow> {
-    await wallet.submit(signed);
-    this.show(1, { text: 'Your payment is on its way. You can close this tab.' });
-    return this.service.awaitFunding({ ...this.terms, transactionHash: signed.hash });
+  private async release(escrow: Escrow): Promise<void> {
+    await this.carryOut(await this.service.askToRelease(escrow._id));
   }
 
-  private async release(escrow: Escrow): Promise<Escrow> {
-    await this.service.askFirst('release', { escrowId: escrow._id });
-    const signed = await wallet.sign('release', this.terms);
-    if (!signed) return escrow;
-    this.remember('release', signed);
-    return this.finishReleasing(escrow, signed);
+  private async carryOut(call: Call): Promise<void> {
+    const outcome = await signAndSend(call, this.order.rpcUrl, wallet.signTransaction);
+    this.isAhead = outcome === 'done';
+    this.offer();
   }
 
-  private async finishReleasing(escrow: Escrow, signed: wallet.Signed): Promise<Escrow> {
-    await wallet.submit(signed);
-    this.show(2, { text: 'The money is on its way to the driver. You can close this tab.' });
-    return this.service.reportRelease({ escrowId: escrow._id, transactionHash: signed.hash });
-  }
-
-  private async run(step: () => Promise<Escrow | undefined>): Promise<void> {
+  private async run(step: () => Promise<void>): Promise<void> {
+    this.watching.abort();
+    this.watching = new AbortController();
     this.show(this.done, { text: 'One moment…' });
+
     try {
-      const escrow = await step();
-      this.forget();
-      this.offer(escrow);
+      await step();
     } catch (error) {
-      // Only a transaction that is known to have failed may be replaced by another.
-      if (isRefusal(error, 'transaction_failed')) this.forget();
-      const action = { label: 'Check again', run: () => this.resume() };
-      this.show(this.done, { text: 'This did not finish.', problem: explain(error, this.sent()?.hash), action });
+      this.show(this.done, { text: 'This did not finish.', problem: explain(error), action: this.checkAgain });
+    }
+    await this.watch(this.watching.signal);
+  }
+
+  /** Also after a failure, because another tab may have got there first. */
+  private async watch(signal: AbortSignal): Promise<void> {
+    for (let read = 0; read < WATCH_READS; read++) {
+      await pause(WATCH_PAUSE_MS);
+      if (signal.aborted) return;
+
+      const escrow = await this.service.find(this.order.deliveryId).catch(() => undefined);
+      if (signal.aborted) return;
+      if (escrow && statusOf(escrow) !== statusOf(this.escrow)) return this.update(escrow);
+    }
+
+    if (this.isAhead) {
+      const text = 'The network has your transaction, and we have not recorded it yet.';
+      this.show(this.done, { text, action: this.checkAgain });
     }
   }
 
-  private offer(escrow: Escrow | undefined): void {
-    if (!escrow || escrow.lockStatus === 'pending') {
-      const action = { label: `Pay ${priceOf(this.terms)}`, run: () => this.run(() => this.pay()) };
+  private update(escrow: Escrow | undefined): void {
+    if (statusOf(escrow) !== statusOf(this.escrow)) this.isAhead = false;
+    this.escrow = escrow;
+    this.offer();
+  }
+
+  private offer(): void {
+    const { escrow } = this;
+    if (this.isAhead) {
+      this.show(this.done, { text: 'The network has your transaction. You can close this tab.' });
+    } else if (!escrow || escrow.lockStatus === 'pending') {
+      const action = { label: `Pay ${priceOf(this.order)}`, run: () => this.run(() => this.pay()) };
       this.show(0, { text: 'Pay now, and a driver will be on the way.', action });
     } else if (escrow.lockStatus === 'locked') {
       const action = { label: 'Release the payment', run: () => this.run(() => this.release(escrow)) };
@@ -88,17 +105,6 @@ export class Checkout {
     this.done = done;
     show({ done, ...screen });
   }
-
-  /** The transaction whose end the page has not seen. It outlives the tab, so that nobody pays twice. */
-  private sent(): (wallet.Signed & { call: wallet.Call }) | null {
-    return JSON.parse(localStorage.getItem(this.terms.deliveryId) ?? 'null');
-  }
-
-  private remember(call: wallet.Call, signed: wallet.Signed): void {
-    localStorage.setItem(this.terms.deliveryId, JSON.stringify({ ...signed, call }));
-  }
-
-  private forget(): void {
-    localStorage.removeItem(this.terms.deliveryId);
-  }
 }
+
+const statusOf = (escrow: Escrow | undefined) => escrow?.lockStatus ?? 'pending';

@@ -4,14 +4,15 @@ import type { components, operations } from './openapi.js';
 type Schemas = components['schemas'];
 type Json<Message> = Message extends { content: { 'application/json': infer Body } } ? Body : never;
 type Responses<Name extends keyof operations> = operations[Name]['responses'];
-type Success<Name extends keyof operations> = Json<Responses<Name>[keyof Responses<Name> & (200 | 201 | 202)]>;
+type Success<Name extends keyof operations> = Json<Responses<Name>[keyof Responses<Name> & (200 | 201)]>;
 
 type Answer<Body> = (Body & { success: true; message: string }) | (Schemas['ErrorReply'] & { success: false });
 
 export type Escrow = Schemas['Escrow'];
 export type ErrorCode = Schemas['ErrorCode'];
-export type Funding = Json<operations['fund']['requestBody']>;
-export type Release = Json<operations['release']['requestBody']>;
+export type Call = Schemas['ContractCall'];
+type Terms = Json<operations['prepare']['requestBody']>;
+type Release = Json<operations['release']['requestBody']>;
 
 /** For how long one request is repeated, before the customer is asked whether to go on. */
 const PATIENCE_MS = 60_000;
@@ -25,14 +26,7 @@ export class Refusal extends Error {
   }
 }
 
-export const isRefusal = (error: unknown, code: ErrorCode) => error instanceof Refusal && error.reply.code === code;
-
-interface Options {
-  body?: Funding | Release;
-  headers?: Record<string, string>;
-  /** Whether a 202 is repeated too. */
-  polls?: boolean;
-}
+export const pause = (milliseconds: number) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
 export class EscrowService {
   constructor(
@@ -44,53 +38,48 @@ export class EscrowService {
     try {
       return (await this.send<'getEscrowByDelivery'>(`delivery/${deliveryId}`)).data;
     } catch (error) {
-      if (isRefusal(error, 'escrow_not_found')) return undefined;
+      if (error instanceof Refusal && error.reply.code === 'escrow_not_found') return undefined;
       throw error;
     }
   }
 
-  /** Throws the refusal that the payment would meet. */
-  async askFirst(action: 'fund' | 'release', body: Funding | Release): Promise<void> {
-    await this.send(`${action}?dryRun=true`, { body });
+  /** The call that pays. Once this returns, the service records the payment whether or not the page stays open. */
+  async prepare(terms: Terms): Promise<Call> {
+    return callIn(await this.send<'prepare'>('prepare', terms));
   }
 
-  /** Once this returns, the service finishes the funding whether or not the page stays open. */
-  async reportFunding(body: Funding): Promise<void> {
-    await this.send('fund', { body, headers: { Prefer: 'respond-async' } });
-  }
-
-  async awaitFunding(body: Funding): Promise<Escrow> {
-    const { data } = await this.send<'fund'>('fund', { body, headers: { Prefer: 'respond-async' }, polls: true });
-    if ('escrow' in data) return data.escrow;
-    throw new Error('The funding is still waiting');
-  }
-
-  async reportRelease(body: Release): Promise<Escrow> {
-    return (await this.send<'release'>('release', { body })).data.escrow;
+  /** The call that releases. Throws the refusal that the release would meet. */
+  async askToRelease(escrowId: string): Promise<Call> {
+    return callIn(await this.send<'release'>('release?dryRun=true', { escrowId }));
   }
 
   /** Sends the same request again while there is no reply, or the reply has Retry-After. */
-  private async send<Name extends keyof operations>(path: string, options: Options = {}): Promise<Success<Name>> {
+  private async send<Name extends keyof operations>(path: string, body?: Terms | Release): Promise<Success<Name>> {
     const deadline = Date.now() + PATIENCE_MS;
     for (;;) {
-      const reply = await this.sendOnce<Success<Name>>(path, options).catch(() => undefined);
-      if (reply?.body.success && !(options.polls && reply.status === 202)) return reply.body;
+      const reply = await this.sendOnce<Success<Name>>(path, body).catch(() => undefined);
+      if (reply?.body.success) return reply.body;
       if (reply?.body.success === false && !reply.retryAfter) throw new Refusal(reply.body);
 
-      const pause = Number(reply?.retryAfter) * 1000 || PAUSE_WITHOUT_REPLY_MS;
-      if (Date.now() + pause > deadline) throw new Error(reply?.body.message ?? 'The service did not answer');
-      await new Promise((resolve) => setTimeout(resolve, pause));
+      const wait = Number(reply?.retryAfter) * 1000 || PAUSE_WITHOUT_REPLY_MS;
+      if (Date.now() + wait > deadline) throw new Error(reply?.body.message ?? 'The service did not answer');
+      await pause(wait);
     }
   }
 
-  private async sendOnce<Body>(path: string, { body, headers }: Options) {
+  private async sendOnce<Body>(path: string, body?: Terms | Release) {
     const reply = await fetch(`${this.url}/api/v1/escrow/${path}`, {
       method: body ? 'POST' : 'GET',
-      headers: { Authorization: `Bearer ${this.token}`, 'Content-Type': 'application/json', ...headers },
+      headers: { Authorization: `Bearer ${this.token}`, 'Content-Type': 'application/json' },
       body: body ? JSON.stringify(body) : null,
       signal: AbortSignal.timeout(TIMEOUT_MS),
     });
     const answer: Answer<Body> = await reply.json();
-    return { status: reply.status, retryAfter: reply.headers.get('Retry-After'), body: answer };
+    return { retryAfter: reply.headers.get('Retry-After'), body: answer };
   }
+}
+
+function callIn({ data }: { data: Schemas['EscrowData'] }): Call {
+  if (!data.call) throw new Error('The service gave no call to sign');
+  return data.call;
 }

@@ -1,23 +1,21 @@
-// Stands in for your backend, which signs the customer in and makes the delivery.
-import type { Funding } from './escrow.js';
+// Stands in for your backend, which signs the customer in and knows their orders.
 
 export interface Order {
   serviceUrl: string;
+  rpcUrl: string;
   token: string;
-  terms: Funding;
+  deliveryId: string;
+  amount: string;
+  asset: string;
 }
 
-export async function postToStandIn<Reply>(path: string, body: object): Promise<Reply> {
-  const headers = { 'Content-Type': 'application/json' };
-  const reply = await fetch(path, { method: 'POST', headers, body: JSON.stringify(body) });
-  if (!reply.ok) throw new Error(`${path} answered ${reply.status}`);
+/** The order that the page's address names. A broken link gives none, since a new order could be paid by mistake. */
+export async function loadOrder(): Promise<Order | undefined> {
+  const id = new URLSearchParams(location.search).get('order');
+  if (!id) return undefined;
+
+  const reply = await fetch(`shop/orders/${encodeURIComponent(id)}`);
+  if (reply.status === 404) return undefined;
+  if (!reply.ok) throw new Error(`The shop answered ${reply.status}`);
   return reply.json();
-}
-
-/** The order that the page's address names, or a new one. The address then leads back to it. */
-export async function openOrder(): Promise<Order> {
-  const deliveryId = new URLSearchParams(location.search).get('order');
-  const order = await postToStandIn<Order>('shop/order', { deliveryId });
-  history.replaceState(null, '', `?order=${order.terms.deliveryId}`);
-  return order;
 }

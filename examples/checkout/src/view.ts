@@ -1,5 +1,5 @@
 // What the page shows.
-import type { Funding } from './escrow.js';
+import type { Order } from './shop.js';
 
 export interface Screen {
   /** How many of the three steps are done. */
@@ -15,7 +15,7 @@ export function element<Kind extends HTMLElement>(id: string, kind: new () => Ki
   throw new Error(`The page lacks #${id}`);
 }
 
-export const priceOf = ({ amount, asset }: Funding) => `${amount} ${asset}`;
+export const priceOf = ({ amount, asset }: Order) => `${amount} ${asset}`;
 
 export function write(id: string, text = ''): void {
   element(id, HTMLElement).textContent = text;

@@ -1,28 +1,43 @@
-// Stands in for a Stellar wallet. Like a real one, it knows a transaction's hash before it submits it.
-import type { Funding } from './escrow.js';
-import { postToStandIn } from './shop.js';
-import { element, priceOf, write } from './view.js';
+// Stands in for a Stellar wallet. It keeps its keys in localStorage, which no real wallet may do.
+import { contract, Keypair } from '@stellar/stellar-sdk';
+import { element, write } from './view.js';
 
-export type Call = 'fund' | 'release';
+/** It holds both parties' accounts, so that one person can try the whole journey. */
+const ROLES = ['payer', 'recipient'] as const;
+type Role = (typeof ROLES)[number];
 
-/** With a real wallet, this also holds the signed envelope. */
-export interface Signed {
-  hash: string;
+/** The code with which wallets say that their user declined. */
+const DECLINED = -4;
+
+export async function getAddress(role: Role): Promise<string> {
+  const address = keypairOf(role).publicKey();
+  const reply = await fetch(`faucet/${address}`, { method: 'POST' });
+  if (!reply.ok) throw new Error(`The faucet answered ${reply.status}`);
+  return address;
 }
 
-/** Gives nothing if the customer declines. */
-export async function sign(call: Call, terms: Funding): Promise<Signed | undefined> {
+export const signTransaction: contract.SignTransaction = async (xdr, { address, networkPassphrase = '' } = {}) => {
+  const role = ROLES.find((candidate) => keypairOf(candidate).publicKey() === address);
+  if (!role) throw new Error(`This needs the wallet of ${address}`);
+
+  if (!(await approves(`Sign this transaction as the ${role}?`))) {
+    return { signedTxXdr: '', error: { code: DECLINED, message: 'The user declined' } };
+  }
+  return contract.basicNodeSigner(keypairOf(role), networkPassphrase).signTransaction(xdr);
+};
+
+function keypairOf(role: Role): Keypair {
+  const secret = localStorage.getItem(role) ?? Keypair.random().secret();
+  localStorage.setItem(role, secret);
+  return Keypair.fromSecret(secret);
+}
+
+async function approves(question: string): Promise<boolean> {
   const dialog = element('wallet', HTMLDialogElement);
-  const price = priceOf(terms);
-  write('wallet-question', call === 'fund' ? `Pay ${price} into escrow?` : `Release ${price} to the driver?`);
+  write('wallet-question', question);
   dialog.returnValue = '';
   dialog.showModal();
-  await new Promise((resolve) => dialog.addEventListener('close', resolve, { once: true }));
-  if (dialog.returnValue !== 'approve') return undefined;
-  return postToStandIn('wallet/sign', { call, onChainId: terms.onChainId });
-}
 
-/** The network runs a signed transaction at most once, so submitting it again is harmless. */
-export async function submit(transaction: Signed): Promise<void> {
-  await postToStandIn('wallet/submit', transaction);
+  await new Promise((resolve) => dialog.addEventListener('close', resolve, { once: true }));
+  return dialog.returnValue === 'approve';
 }

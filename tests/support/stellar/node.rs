@@ -13,8 +13,9 @@ use axum::{
 };
 use stellar_xdr::{ContractEventBody, Limits, ScAddress, ScVal, WriteXdr};
 use tokio::net::TcpListener;
+use tower_http::cors::CorsLayer;
 
-use super::{ChainTransaction, RECORDING, fee_bumped, success};
+use super::{ChainTransaction, RECORDING, fee_bumped, submission::Submission, success};
 use crate::support::{Value, json, new_hash};
 
 const SCAN_LIMIT: u64 = 10_000;
@@ -31,6 +32,8 @@ pub struct Ledger {
     /// By id.
     pub events: BTreeMap<String, Value>,
     pub storage: HashMap<String, String>,
+    /// What wallets have sent. It waits for [`Node::close_ledger`].
+    pub queue: Vec<Submission>,
     /// In units, by token and holder. Only [`Node::publish_next`] keeps them.
     pub balances: HashMap<(ScAddress, ScVal), i128>,
     pub oldest: u64,
@@ -77,6 +80,7 @@ impl Node {
                 listener,
                 Router::new()
                     .route("/", post(answer))
+                    .layer(CorsLayer::permissive())
                     .with_state(ledger.clone()),
             )
             .into_future(),
@@ -145,7 +149,7 @@ impl Node {
 }
 
 impl Ledger {
-    fn publish(&mut self, transaction: &ChainTransaction) {
+    pub(super) fn publish(&mut self, transaction: &ChainTransaction) {
         self.execute(transaction);
         let number = transaction.ledger.max(self.latest + 1);
         self.latest = number;
@@ -193,6 +197,8 @@ impl Ledger {
                 json!({ "passphrase": self.passphrase.or(RECORDING["networkPassphrase"].as_str()) })
             }
             "getEvents" => self.page(params)?,
+            "simulateTransaction" => self.simulate(params)?,
+            "sendTransaction" => self.send(params)?,
             "getLedgerEntries" => {
                 let keys = params["keys"]
                     .as_array()
