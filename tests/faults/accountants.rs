@@ -1,4 +1,5 @@
 //! Accountants who close one period after another, and note each as they first read it.
+//! Another reads the statement of all time, again and again.
 
 use std::{
     sync::{
@@ -14,13 +15,14 @@ use sha2::{Digest, Sha256};
 use tokio::task::JoinHandle;
 
 use crate::{
-    history::{PeriodReading, figures, sums},
+    history::{OpenStatement, PeriodReading, figures, sums},
     support::*,
     workload::Workload,
 };
 
 const REST_MS: u64 = 2000;
 const RETRY_MS: u64 = 300;
+const STATEMENT_REST_MS: u64 = 500;
 
 pub struct Accountants {
     instances: Vec<Client>,
@@ -104,6 +106,33 @@ impl Accountants {
 
 fn millis_now() -> i64 {
     bson::DateTime::now().timestamp_millis()
+}
+
+/// Reads on any instance until the run is over, and keeps every answer that it gets.
+pub async fn read_open_statements(
+    instances: Vec<Client>,
+    workload: Arc<Workload>,
+) -> Vec<OpenStatement> {
+    let mut statements = Vec::new();
+    while !workload.is_over.load(Ordering::Relaxed) {
+        let instance = &instances[fastrand::usize(..instances.len())];
+        let request = instance
+            .acting_as("reader", "finance")
+            .request(Method::GET, "/api/v1/admin/statement");
+
+        let sent = Instant::now();
+        if let Ok(reply) = Reply::to(request).await
+            && reply.status == 200
+        {
+            statements.push(OpenStatement {
+                sent,
+                answered: bson::DateTime::now(),
+                figures: figures(&reply.body["data"]),
+            });
+        }
+        pause(STATEMENT_REST_MS).await;
+    }
+    statements
 }
 
 async fn close(client: &Client, to: i64) -> Result<PeriodReading, String> {

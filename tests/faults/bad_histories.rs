@@ -8,6 +8,9 @@ use crate::{
     support::ObjectId,
 };
 
+/// The time of every audit entry.
+const BEGUN_MS: i64 = 1000;
+
 /// One escrow, funded and released.
 fn sound() -> History {
     let (id, delivery) = (ObjectId::new(), ObjectId::new());
@@ -15,6 +18,7 @@ fn sound() -> History {
         id,
         delivery,
         state: "released".into(),
+        number: Some("7".into()),
         transactions: Vec::new(),
         owes_writes: false,
         amount: 0,
@@ -36,10 +40,12 @@ fn sound() -> History {
         feed: Vec::new(),
         webhooks: Vec::new(),
         on_chain: Vec::new(),
+        payments: Vec::new(),
         chain_totals: None,
         backend_refunds: Vec::new(),
         first_readings: Vec::new(),
         periods: vec![period(0, [0; 5])],
+        open_statements: Vec::new(),
         stored,
     };
     carry_out(&mut history, "fund", "in");
@@ -74,6 +80,7 @@ fn carry_out(history: &mut History, action: &'static str, hash: &str) {
         action: action.into(),
         hash: hash.into(),
         request_id,
+        at: bson::DateTime::from_millis(BEGUN_MS),
     });
 }
 
@@ -174,6 +181,84 @@ fn a_statement_that_is_not_the_history_and_a_false_alarm_are_caught() {
         broken_by(|it| it.stored.alarms.push(Default::default())),
         [Broken::FalseAlarm]
     );
+}
+
+#[test]
+fn a_payment_that_is_not_on_its_own_delivery_is_caught() {
+    let paid = |delivery: Option<ObjectId>, number: &str, hash: &str| {
+        broken_by(|history| {
+            history.payments.push(Payment {
+                delivery: delivery.unwrap_or(history.stored.escrows[0].delivery),
+                number: number.into(),
+                hash: hash.into(),
+            });
+        })
+    };
+    let another_delivery = Some(ObjectId::new());
+
+    assert_eq!(paid(None, "7", "in"), []);
+    assert_eq!(paid(another_delivery, "7", "in"), [Broken::PaymentAstray]);
+    assert_eq!(paid(None, "7", "unrecorded"), [Broken::PaymentAstray]);
+    assert_eq!(paid(None, "8", "in"), [Broken::PaymentAstray]);
+}
+
+#[test]
+fn a_delivery_that_is_paid_twice_is_caught() {
+    let pay_two_numbers = |history: &mut History| {
+        for (number, hash) in [("7", "in"), ("8", "again")] {
+            history.payments.push(Payment {
+                delivery: history.stored.escrows[0].delivery,
+                number: number.into(),
+                hash: hash.into(),
+            });
+        }
+    };
+
+    assert_eq!(
+        broken_by(pay_two_numbers),
+        [Broken::PaidTwice, Broken::PaymentAstray]
+    );
+}
+
+#[test]
+fn a_number_that_was_told_and_not_kept_is_caught() {
+    let told = |number| broken_by(|history| tell(history, "prepare", number, Answer::Applied));
+
+    assert_eq!(told("7"), []);
+    assert_eq!(told("8"), [Broken::AcknowledgedButLost]);
+}
+
+#[test]
+fn an_open_statement_that_lags_runs_ahead_or_does_not_add_up_is_caught() {
+    let read = |(sent, answered_ms): (Instant, i64), figures| {
+        broken_by(|history| {
+            history.stored.escrows[0].amount = 5;
+            history.stored.statement = [5, 5, 0, 0, 0];
+            history.periods = vec![period(0, history.stored.statement)];
+            history.open_statements.push(OpenStatement {
+                sent,
+                answered: bson::DateTime::from_millis(answered_ms),
+                figures,
+            });
+        })
+    };
+    let before = (Instant::now(), BEGUN_MS - 1);
+    let during = (Instant::now(), BEGUN_MS);
+    let after = (Instant::now() + Duration::from_secs(3600), BEGUN_MS + 1);
+
+    assert_eq!(read(before, [0; 5]), []);
+    assert_eq!(read(during, [5, 0, 0, 0, 5]), []);
+    assert_eq!(read(after, [5, 5, 0, 0, 0]), []);
+    for (time, wrong) in [
+        (before, [5, 0, 0, 0, 5]),
+        (after, [5, 0, 0, 0, 5]),
+        (during, [10, 5, 0, 0, 5]),
+        (during, [5, 0, 5, 0, 0]),
+        (during, [5, 5, 0, 0, 5]),
+        (during, [5, 5, 0, 5, 0]),
+    ] {
+        assert_eq!(read(time, wrong), [Broken::WrongOpenStatement], "{wrong:?}");
+    }
 }
 
 #[test]

@@ -3,12 +3,13 @@
 use std::{
     collections::{HashMap, HashSet},
     hash::Hash,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use crate::{
     history::{
-        Answer, Attempt, Heard, History, LOCK_TTL, MAX_HOLD, PeriodReading, REQUEST_TIMEOUT,
+        Answer, Attempt, Heard, History, LOCK_TTL, MAX_HOLD, OpenStatement, PeriodReading,
+        REQUEST_TIMEOUT,
     },
     support::{Document, ObjectId},
 };
@@ -19,9 +20,12 @@ const SCHEDULING_SLACK: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Broken {
     DoneTwice,
+    PaidTwice,
+    PaymentAstray,
     UndoneUnseen,
     FalseAlarm,
     WrongStatement,
+    WrongOpenStatement,
     PeriodChanged,
     PeriodsDoNotAddUp,
     HashUsedTwice,
@@ -48,12 +52,17 @@ type Change<'a> = (ObjectId, &'a str, &'a str);
 pub fn check(history: &History) -> Vec<Violation> {
     let checks: [(Broken, Check); _] = [
         (Broken::DoneTwice, done_twice),
+        (Broken::PaidTwice, |history| {
+            repeated(history.payments.iter().map(|payment| payment.delivery))
+        }),
+        (Broken::PaymentAstray, payment_astray),
         (Broken::UndoneUnseen, undone_unseen),
         (Broken::FalseAlarm, false_alarm),
         (Broken::HashUsedTwice, |history| {
             repeated(standing(history).map(|(_, _, hash)| hash))
         }),
         (Broken::WrongStatement, wrong_statement),
+        (Broken::WrongOpenStatement, wrong_open_statement),
         (Broken::PeriodChanged, period_changed),
         (Broken::PeriodsDoNotAddUp, periods_do_not_add_up),
         (Broken::AcknowledgedButLost, acknowledged_but_lost),
@@ -99,7 +108,7 @@ fn done_twice(history: &History) -> Vec<String> {
     let applied = history
         .attempts
         .iter()
-        .filter(|attempt| attempt.answer == Answer::Applied);
+        .filter(|attempt| attempt.answer == Answer::Applied && attempt.action != "prepare");
     let undone = undone(history);
     let (told_undone, told): (Vec<Change>, Vec<Change>) = applied
         .map(asked)
@@ -111,6 +120,15 @@ fn done_twice(history: &History) -> Vec<String> {
         repeated(changes(history).filter(|it| undone.contains(it))),
     ]
     .concat()
+}
+
+/// Each prepared payment is the funding of its own delivery's escrow, under the number that was paid.
+fn payment_astray(history: &History) -> Vec<String> {
+    let stored: HashSet<Change> = changes(history).chain(numbers(history)).collect();
+    described(history.payments.iter().filter(|payment| {
+        !stored.contains(&(payment.delivery, "fund", &payment.hash))
+            || !stored.contains(&(payment.delivery, "prepare", &payment.number))
+    }))
 }
 
 /// A correction may undo only the settlement that its admin had read.
@@ -143,6 +161,79 @@ fn wrong_statement(history: &History) -> Vec<String> {
     described(
         (history.stored.statement != expected).then_some((history.stored.statement, expected)),
     )
+}
+
+/// A stored change, and when a statement may and must show it.
+struct Movement<'a> {
+    action: &'a str,
+    amount: i64,
+    /// The time of its audit entry. The backend's changes have none.
+    begun: Option<bson::DateTime>,
+    /// When a client first heard of it. None for one that was undone later.
+    acknowledged: Option<Instant>,
+}
+
+fn movements(history: &History) -> Vec<Movement<'_>> {
+    let undone = undone(history);
+    let mut acknowledged: HashMap<Change, Instant> = HashMap::new();
+    for attempt in successes(history).filter(|attempt| !undone.contains(&asked(attempt))) {
+        let answered = attempt.sent + attempt.took;
+        let earliest = acknowledged.entry(asked(attempt)).or_insert(answered);
+        *earliest = answered.min(*earliest);
+    }
+
+    let entries = history.stored.audit.iter();
+    let begun: HashMap<Change, bson::DateTime> = entries
+        .map(|entry| ((entry.escrow, &*entry.action, &*entry.hash), entry.at))
+        .collect();
+
+    let mut movements = Vec::new();
+    for escrow in &history.stored.escrows {
+        for (action, hash) in &escrow.transactions {
+            movements.push(Movement {
+                action,
+                amount: escrow.amount,
+                begun: begun.get(&(escrow.id, action, hash)).copied(),
+                acknowledged: acknowledged.get(&(escrow.delivery, action, hash)).copied(),
+            });
+        }
+    }
+    movements
+}
+
+/// It adds up, has all that was acknowledged before it was asked for, and has nothing that began after its answer.
+fn wrong_open_statement(history: &History) -> Vec<String> {
+    let movements = movements(history);
+    let bounds = |statement: &OpenStatement, action: &str| {
+        let mut least = 0;
+        let mut most = 0;
+        for movement in movements
+            .iter()
+            .filter(|movement| movement.action == action)
+        {
+            if movement
+                .acknowledged
+                .is_some_and(|time| time < statement.sent)
+            {
+                least += movement.amount;
+            }
+            if movement.begun.is_none_or(|time| time <= statement.answered) {
+                most += movement.amount;
+            }
+        }
+        least..=most
+    };
+
+    described(history.open_statements.iter().filter_map(|statement| {
+        let [funded, released, refunded, adjustments, closing] = statement.figures;
+        let allowed = ["fund", "release", "refund"].map(|action| bounds(statement, action));
+        let mut pairs = allowed.iter().zip([funded, released, refunded]);
+
+        let is_right = pairs.all(|(range, figure)| range.contains(&figure))
+            && adjustments == 0
+            && closing == funded - released - refunded;
+        (!is_right).then_some((statement.figures, allowed))
+    }))
 }
 
 /// Each period is as it was first read, and its file has its checksum.
@@ -240,13 +331,32 @@ fn standing(history: &History) -> impl Iterator<Item = Change<'_>> {
     changes(history).filter(move |change| change.1 != "correct" && !undone.contains(change))
 }
 
-fn acknowledged_but_lost(history: &History) -> Vec<String> {
-    let stored: HashSet<Change> = changes(history).collect();
-    let acknowledged = history
+fn successes(history: &History) -> impl Iterator<Item = &Attempt> {
+    history
         .attempts
         .iter()
-        .filter(|attempt| matches!(attempt.answer, Answer::Applied | Answer::Replayed));
-    described(acknowledged.filter(|attempt| !stored.contains(&asked(attempt))))
+        .filter(|attempt| matches!(attempt.answer, Answer::Applied | Answer::Replayed))
+}
+
+/// The number of each escrow, as a preparation would be told it.
+fn numbers(history: &History) -> impl Iterator<Item = Change<'_>> {
+    let escrows = history.stored.escrows.iter();
+    escrows.filter_map(|escrow| Some((escrow.delivery, "prepare", escrow.number.as_deref()?)))
+}
+
+/// An escrow does not list each of its preparations, so they are read from the audit trail.
+fn preparations(history: &History) -> impl Iterator<Item = Change<'_>> {
+    let escrows = history.stored.escrows.iter();
+    let deliveries: HashMap<_, _> = escrows.map(|escrow| (escrow.id, escrow.delivery)).collect();
+    let entries = history.stored.audit.iter();
+    entries
+        .filter(|entry| entry.action == "prepare")
+        .filter_map(move |entry| Some((*deliveries.get(&entry.escrow)?, "prepare", &*entry.hash)))
+}
+
+fn acknowledged_but_lost(history: &History) -> Vec<String> {
+    let stored: HashSet<Change> = changes(history).chain(numbers(history)).collect();
+    described(successes(history).filter(|attempt| !stored.contains(&asked(attempt))))
 }
 
 fn half_written(history: &History) -> Vec<String> {
@@ -262,20 +372,23 @@ fn half_written(history: &History) -> Vec<String> {
                 escrow.state.as_str(),
                 deliveries.remove(&escrow.delivery).as_deref()
             ),
-            (Some("fund" | "correct"), "locked", Some("funded"))
+            (None, "pending", Some("pending"))
+                | (Some("fund" | "correct"), "locked", Some("funded"))
                 | (Some("release"), "released", Some("completed"))
                 | (Some("refund"), "refunded", Some("cancelled"))
         );
         !whole || escrow.owes_writes
     }));
-    // Every delivery was created by a funding, so each must have its escrow.
+    // Only a delivery that was never prepared may lack its escrow.
+    deliveries.retain(|_, status| status != "pending");
     found.extend(described(deliveries));
     found
 }
 
 fn not_one_audit_entry(history: &History) -> Vec<String> {
     let mut surplus: HashMap<Change, i32> = HashMap::new();
-    for entry in &history.stored.audit {
+    let entries = history.stored.audit.iter();
+    for entry in entries.filter(|entry| entry.action != "prepare") {
         *surplus
             .entry((entry.escrow, &entry.action, &entry.hash))
             .or_default() += 1;
@@ -300,7 +413,12 @@ fn refused_but_done(history: &History) -> Vec<String> {
             .iter()
             .filter(|attempt| !matches!(attempt.answer, Answer::Refused(_) | Answer::Replayed))
     };
-    let possible: HashSet<Change> = candidates().map(asked).chain(on_chain(history)).collect();
+    let payments = history.payments.iter();
+    let possible: HashSet<Change> = candidates()
+        .map(asked)
+        .chain(on_chain(history))
+        .chain(payments.map(|payment| (payment.delivery, "fund", &*payment.hash)))
+        .collect();
     let authors: HashSet<&str> = candidates()
         .map(|attempt| attempt.request_id.as_str())
         .collect();
@@ -330,7 +448,8 @@ fn behind_the_chain(history: &History) -> Vec<String> {
 fn not_heard(history: &History) -> Vec<String> {
     let missing_from = |events: &[Heard]| {
         let heard: HashSet<Change> = events.iter().map(announced).collect();
-        described(own_changes(history).filter(|change| !heard.contains(change)))
+        let made = own_changes(history).chain(preparations(history));
+        described(made.filter(|change| !heard.contains(change)))
     };
     [missing_from(&history.feed), missing_from(&history.webhooks)].concat()
 }
@@ -351,7 +470,7 @@ fn heard_twice(history: &History) -> Vec<String> {
 }
 
 fn heard_but_not_committed(history: &History) -> Vec<String> {
-    let stored: HashSet<Change> = changes(history).collect();
+    let stored: HashSet<Change> = changes(history).chain(preparations(history)).collect();
     described(
         history
             .feed
@@ -362,10 +481,16 @@ fn heard_but_not_committed(history: &History) -> Vec<String> {
 }
 
 fn heard_out_of_order(history: &History) -> Vec<String> {
-    let mut settled = HashSet::new();
+    let mut stages = HashMap::new();
     described(history.feed.iter().filter(|event| {
-        settled.extend((event.action != "fund").then_some(event.delivery));
-        event.action == "fund" && settled.contains(&event.delivery)
+        let stage = match event.action {
+            "prepare" => 0,
+            "fund" => 1,
+            _ => 2,
+        };
+        stages
+            .insert(event.delivery, stage)
+            .is_some_and(|last| last > stage)
     }))
 }
 

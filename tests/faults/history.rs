@@ -31,6 +31,8 @@ pub struct History {
     pub webhooks: Vec<Heard>,
     /// The settlements on chain, if one is followed: delivery, action and hash.
     pub on_chain: Vec<(ObjectId, &'static str, String)>,
+    /// What customers paid on chain, each as a call for that delivery said.
+    pub payments: Vec<Payment>,
     /// What the chain took in and paid out, if one is followed.
     pub chain_totals: Option<[i64; 2]>,
     /// The false refunds that the backend stored: delivery and hash.
@@ -39,7 +41,24 @@ pub struct History {
     pub first_readings: Vec<PeriodReading>,
     /// Every period at the end, oldest first. The last was closed after the last change.
     pub periods: Vec<PeriodReading>,
+    pub open_statements: Vec<OpenStatement>,
     pub stored: Stored,
+}
+
+#[derive(Clone, Debug)]
+pub struct Payment {
+    pub delivery: ObjectId,
+    pub number: String,
+    pub hash: String,
+}
+
+/// The statement of all time, as it read while the books were changing.
+#[derive(Clone, Debug)]
+pub struct OpenStatement {
+    pub sent: Instant,
+    /// By the clock that dates audit entries.
+    pub answered: bson::DateTime,
+    pub figures: [i64; 5],
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -83,6 +102,7 @@ pub struct Attempt {
     /// Stands for the escrow, which has no id until it is funded.
     pub delivery: ObjectId,
     /// In its plain spelling. A correction has its reason here, which starts with the hash that it means to undo.
+    /// A preparation has the number that it was told.
     pub hash: String,
     pub request_id: String,
     pub instance: usize,
@@ -95,8 +115,6 @@ pub struct Attempt {
 pub enum Answer {
     Applied,
     Replayed,
-    /// A report is kept until its transaction appears.
-    Waiting,
     /// Any error but `outcome_unknown`: each says that nothing was changed.
     Refused(String),
     OutcomeUnknown,
@@ -110,6 +128,7 @@ pub struct Heard {
     pub id: String,
     pub delivery: ObjectId,
     pub action: &'static str,
+    /// A preparation has none, and has the event's id here.
     pub hash: String,
 }
 
@@ -122,11 +141,12 @@ impl From<&Value> for Heard {
         Self {
             id: text(&event["id"]),
             delivery: text(&escrow["delivery"]).parse().unwrap(),
-            action: ["refund", "fund", "release", "correct"]
+            action: ["refund", "fund", "release", "correct", "prepare"]
                 .into_iter()
                 .find(|action| text(&event["type"]).contains(action))
                 .unwrap(),
             hash: match event["type"].as_str() {
+                Some("escrow.prepared") => text(&event["id"]),
                 Some("escrow.corrected") => text(&last("corrections")["reason"]),
                 _ => plain(&text(&last("transactions")["hash"])),
             },
@@ -157,6 +177,7 @@ pub struct StoredEscrow {
     pub id: ObjectId,
     pub delivery: ObjectId,
     pub state: String,
+    pub number: Option<String>,
     /// Action and hash, in order. Each correction comes after the settlement that it undid.
     pub transactions: Vec<(String, String)>,
     pub owes_writes: bool,
@@ -167,8 +188,10 @@ pub struct StoredEscrow {
 pub struct Entry {
     pub escrow: ObjectId,
     pub action: String,
+    /// A correction has its reason here, and a preparation the id of its event.
     pub hash: String,
     pub request_id: String,
+    pub at: bson::DateTime,
 }
 
 impl Stored {
@@ -191,8 +214,8 @@ impl Stored {
         let escrow = |it: &Document| {
             let entries = it
                 .get_array("transactions")
-                .unwrap()
-                .iter()
+                .into_iter()
+                .flatten()
                 .map(|entry| entry.as_document().unwrap());
             let mut transactions: Vec<_> = entries
                 .map(|entry| (text(entry, "type"), hash(entry, "hash")))
@@ -226,28 +249,30 @@ impl Stored {
                         ),
                     ]
                 });
-            transactions.splice(1..1, undone);
+            let after_funding = transactions.len().min(1);
+            transactions.splice(after_funding..after_funding, undone);
             StoredEscrow {
                 id: id(it, "_id"),
                 delivery: id(it, "delivery"),
                 state: text(it, "lockStatus"),
+                number: it
+                    .get("onChainId")
+                    .map(|number| number.to_string().replace('"', "")),
                 transactions,
                 owes_writes: it.contains_key("owedWrites"),
                 amount: it.get_i32("amount").unwrap().into(),
             }
         };
-        let entry = |it: &Document| Entry {
-            escrow: id(it, "escrowId"),
-            action: text(it, "action"),
-            hash: hash(
-                it,
-                if it.contains_key("detail") {
-                    "detail"
-                } else {
-                    "transactionHash"
-                },
-            ),
-            request_id: text(it, "requestId"),
+        let entry = |entry: &Document| Entry {
+            escrow: id(entry, "escrowId"),
+            action: text(entry, "action"),
+            hash: match entry.get_str("action").unwrap() {
+                "prepare" => id(entry, "id").to_hex(),
+                _ if entry.contains_key("detail") => hash(entry, "detail"),
+                _ => hash(entry, "transactionHash"),
+            },
+            request_id: text(entry, "requestId"),
+            at: *entry.get_datetime("at").unwrap(),
         };
         Self {
             escrows: world.all("escrows", doc! {}).await.iter().map(escrow).collect(),

@@ -15,10 +15,12 @@ mod listeners;
 mod nemesis;
 mod rig;
 mod traps;
+mod wallets;
 mod watch;
 mod workload;
 
 use std::{
+    cmp::Reverse,
     collections::BTreeMap,
     env,
     sync::{Arc, atomic::Ordering},
@@ -26,7 +28,7 @@ use std::{
 };
 
 use accountants::Accountants;
-use history::{History, Stored};
+use history::{Attempt, History, Stored};
 use listeners::Listeners;
 use rig::{Rig, Storage};
 use support::*;
@@ -52,12 +54,8 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
         node.is_some()
     );
     let receiver = listeners::flaky_receiver().await;
-    let contracts = [0, 1, 2]
-        .map(|it| {
-            workload::version_of(it)["addresses"]["escrowContract"]
-                .as_str()
-                .unwrap()
-        })
+    let contracts = wallets::versions()
+        .map(|version| version["addresses"]["escrowContract"].as_str().unwrap())
         .join(",");
     // So low that a crowd is shed. Without a chain, each client races up to three requests.
     let client_count = setting("FAULT_CLIENTS", 12);
@@ -76,9 +74,14 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
             .then_some(("STELLAR_CONTRACT_IDS", contracts.as_str())),
     );
     let rig = Rig::start(storage, &settings).await;
+    rig.world.insert("users", workload::driver()).await;
     let listeners = Listeners::start(receiver, rig.clients.clone());
     let workload = Arc::new(Workload::new(&rig, node, client_count));
     let accountants = Accountants::start(&rig.clients, workload.clone());
+    let statement_reader = tokio::spawn(accountants::read_open_statements(
+        rig.clients.clone(),
+        workload.clone(),
+    ));
     let clients: Vec<_> = (0..client_count)
         .map(|number| tokio::spawn(workload.clone().run(seed ^ (number << 32))))
         .collect();
@@ -128,6 +131,7 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
         "the second writer updated nothing"
     );
 
+    let open_statements = statement_reader.await.unwrap();
     let resumed = workload.every_instance_serves().await;
     if let Some(node) = &workload.node {
         node.followed(&rig.world).await;
@@ -147,7 +151,11 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
         .iter()
         .map(|escrow| escrow.transactions.len())
         .sum();
-    let (feed, webhooks) = listeners.finish(changes - backend_refunds.len()).await;
+    let entries = stored.audit.iter();
+    let preparations = entries.filter(|entry| entry.action == "prepare").count();
+    let (feed, webhooks) = listeners
+        .finish(changes + preparations - backend_refunds.len())
+        .await;
     let history = History {
         feed,
         webhooks,
@@ -158,10 +166,12 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
         locks_left: rig.lock_keys().await,
         resumed,
         on_chain,
+        payments: workload.wallets.payments(),
         chain_totals,
         backend_refunds,
         first_readings,
         periods,
+        open_statements,
         stored,
     };
     println!(
@@ -174,14 +184,11 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
         "  faults: {:?}",
         tally(faults.iter().map(|kind| format!("{kind:?}")))
     );
+    print_shares(&history.attempts);
     println!(
-        "  answers: {:?}",
-        tally(
-            history
-                .attempts
-                .iter()
-                .map(|attempt| format!("{:?}", attempt.answer).replace('"', ""))
-        )
+        "  prepared payments: {}, open statements: {}",
+        history.payments.len(),
+        history.open_statements.len()
     );
 
     println!("  longest idle transaction: {:.1?}", history.longest_hold);
@@ -210,8 +217,17 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
     );
     assert!(
         violations.is_empty(),
-        "seed {seed}: {:#?}",
+        "seed {seed}: {:?}\n{:#?}",
+        tally(violations.iter().map(|(broken, _)| format!("{broken:?}"))),
         &violations[..violations.len().min(10)]
+    );
+    assert!(
+        workload.node.is_none() || !history.payments.is_empty(),
+        "no customer paid"
+    );
+    assert!(
+        !history.open_statements.is_empty(),
+        "no open statement was read"
     );
     assert!(corrections > 0, "nothing was corrected");
     assert!(
@@ -222,6 +238,21 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
         history.attempts.len() >= least_requests
             && history.stored.escrows.len() >= least_requests / 50
     );
+}
+
+/// Each outcome's share of all requests, the largest first, and the actions that had it.
+fn print_shares(attempts: &[Attempt]) {
+    let outcome = |attempt: &Attempt| format!("{:?}", attempt.answer).replace('"', "");
+    let mut counts = Vec::from_iter(tally(attempts.iter().map(outcome)));
+    counts.sort_by_key(|(_, count)| Reverse(*count));
+
+    println!("  outcomes:");
+    for (name, count) in counts {
+        let share = 100.0 * count as f64 / attempts.len() as f64;
+        let alike = attempts.iter().filter(|attempt| outcome(attempt) == name);
+        let actions = tally(alike.map(|attempt| attempt.action.to_owned()));
+        println!("    {share:5.1}% {name} {actions:?}");
+    }
 }
 
 fn tally(names: impl Iterator<Item = String>) -> BTreeMap<String, usize> {

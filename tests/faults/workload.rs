@@ -1,5 +1,7 @@
 //! Clients that fund and settle escrows, racing and repeating, and note every answer.
 
+mod customers;
+
 use std::{
     sync::{
         Arc, Mutex,
@@ -12,37 +14,28 @@ use fastrand::Rng;
 use futures_util::future::join_all;
 use mongodb::Database;
 
+pub use self::customers::driver;
 use crate::{
     history::{Answer, Attempt, plain},
     rig::Rig,
     support::{
         client::funding,
-        stellar::{AUGUST, ChainTransaction, MAY, Node, RECORDING, funding_of, recorded_in},
+        stellar::{ChainTransaction, Node, funding_of},
         *,
     },
+    wallets::{AMOUNT, Wallets, just_now, versions},
 };
 
 const MAX_TRIES: usize = 8;
 const FIRST_NUMBER: u64 = 100;
-/// What each escrow on chain holds.
-const AMOUNT: i64 = 100;
 /// A crowd has this many times the usual clients.
 const CROWD_FACTOR: u64 = 4;
 /// What must be done for the books to agree with the chain is repeated for this long, which outlasts any fault.
 const PERSISTENCE: Duration = Duration::from_secs(600);
 
-/// The escrows take turns in the contract's three versions.
-pub fn version_of(number: u64) -> &'static Value {
-    [&*MAY, &*RECORDING, &*AUGUST][number as usize % 3]
-}
-
-/// A recorded transaction for this escrow, in a ledger that has just closed.
-fn just_now(name: &str, number: u64) -> ChainTransaction {
-    let close_time = bson::DateTime::now().timestamp_millis().unsigned_abs() / 1000;
-    ChainTransaction {
-        close_time,
-        ..recorded_in(version_of(number), name).for_number(number)
-    }
+/// The escrows that staff record take turns in the contract's three versions.
+fn version_of(number: u64) -> &'static Value {
+    versions()[number as usize % 3]
 }
 
 async fn persist<T, Attempt: Future<Output = Option<T>>>(
@@ -69,6 +62,8 @@ pub struct Workload {
     /// The settlements on chain: delivery, action and hash.
     pub on_chain: Mutex<Vec<(ObjectId, &'static str, String)>>,
     pub backend_refunds: Mutex<Vec<(ObjectId, String)>>,
+    pub wallets: Wallets,
+    /// For a payment that was not prepared.
     next_number: AtomicU64,
     pub is_hanging_up: AtomicBool,
     pub is_over: AtomicBool,
@@ -80,9 +75,10 @@ struct Order {
     /// How a release or a refund names the escrow.
     name: String,
     hash: String,
-    /// The whole body, for a correction or a funding on chain.
+    /// The whole body, for a correction, a preparation or a funding on chain.
     terms: Option<Value>,
-    may_wait: bool,
+    /// Who sends it, unless staff do.
+    customer: Option<String>,
 }
 
 impl Order {
@@ -93,7 +89,7 @@ impl Order {
             name: format!("C-{delivery}"),
             hash: new_hash(),
             terms: None,
-            may_wait: false,
+            customer: None,
         }
     }
 }
@@ -108,6 +104,7 @@ impl Workload {
             db: rig.world.db.clone(),
             clients,
             backend_refunds: Mutex::default(),
+            wallets: Wallets::default(),
             next_number: FIRST_NUMBER.into(),
             attempts: Mutex::default(),
             is_hanging_up: false.into(),
@@ -125,7 +122,8 @@ impl Workload {
 
     /// What the chain has taken in and paid out.
     pub fn chain_totals(&self) -> Option<[i64; 2]> {
-        let fundings = (self.next_number.load(Ordering::Relaxed) - FIRST_NUMBER) as i64;
+        let unprepared = self.next_number.load(Ordering::Relaxed) - FIRST_NUMBER;
+        let fundings = unprepared as i64 + self.wallets.payments().len() as i64;
         self.node
             .as_ref()
             .map(|_| [fundings, self.on_chain.lock().unwrap().len() as i64].map(|it| it * AMOUNT))
@@ -148,7 +146,10 @@ impl Workload {
     /// One escrow, from funding to settlement.
     async fn life(&self, mut random: Rng) {
         if let Some(node) = &self.node {
-            return self.life_on_chain(node, &mut random).await;
+            return match random.u8(..8) {
+                0 => self.life_without_preparing(node, &mut random).await,
+                _ => self.life_of_a_customer(node, &mut random).await,
+            };
         }
         let delivery = ObjectId::new();
         let fundings = (0..random.usize(1..=2))
@@ -232,7 +233,7 @@ impl Workload {
     /// A funding that is yet to be published, and the order that reports it.
     fn funding_on_chain(&self, delivery: ObjectId) -> (u64, ChainTransaction, Order) {
         let number = self.next_number.fetch_add(1, Ordering::Relaxed);
-        let funded = just_now("fund-1", number);
+        let funded = just_now(version_of(number), "fund-1", number);
         let mut terms = funding_of(&funded, number, &AMOUNT.to_string(), delivery);
         terms["contractId"] = version_of(number)["addresses"]["escrowContract"].clone();
         terms["assetIssuer"] = version_of(number)["addresses"]["usdcIssuer"].clone();
@@ -274,49 +275,58 @@ impl Workload {
         persist("undo the refund", || undo(random.fork())).await;
     }
 
-    /// The funding is reported before or after it is on chain. The release comes before or after that report,
-    /// and is itself reported half the time.
-    async fn life_on_chain(&self, node: &Node, random: &mut Rng) {
+    /// Staff record a payment that was not prepared. Its release may be on chain by then.
+    async fn life_without_preparing(&self, node: &Node, random: &mut Rng) {
         let delivery = ObjectId::new();
-        let (number, funded, mut funding) = self.funding_on_chain(delivery);
-        let (released, is_early) = (just_now("release-1", number), random.u8(..4) == 0);
-        self.on_chain
-            .lock()
-            .unwrap()
-            .push((delivery, "release", released.hash.clone()));
-        funding.may_wait = random.u8(..4) == 0;
-        if funding.may_wait {
-            self.send(&funding, random.usize(..self.instances.len()), None, false)
+        let (number, funded, funding) = self.funding_on_chain(delivery);
+        let release = || just_now(version_of(number), "release-1", number);
+        node.publish_next(&funded);
+
+        let is_early = random.bool();
+        if is_early {
+            self.release_on_chain(node, delivery, None, release, random)
                 .await;
         }
-        node.publish_next(&funded);
-        if is_early {
-            node.publish_next(&released);
-        }
-        if funding.may_wait {
-            // The follower and the caller's next request race to finish it.
-            pause(random.u64(..300)).await;
-        }
+
         let id = persist("report the funding", || {
             self.insist(&funding, random.fork())
         })
         .await;
-        if !is_early && random.u8(..6) == 0 {
-            self.refund_falsely_and_undo(&id, delivery, random).await;
-        }
         if !is_early {
-            node.publish_next(&released);
+            self.release_on_chain(node, delivery, Some(id), release, random)
+                .await;
         }
-        if random.bool() {
-            self.insist(
-                &Order {
-                    name: id,
-                    hash: released.hash,
-                    ..Order::new("release", delivery)
-                },
-                random.fork(),
-            )
-            .await;
+    }
+
+    /// `id` is that of an escrow known to be funded. Its release is reported half the time.
+    async fn release_on_chain(
+        &self,
+        node: &Node,
+        delivery: ObjectId,
+        id: Option<String>,
+        release: impl FnOnce() -> ChainTransaction,
+        random: &mut Rng,
+    ) {
+        if let Some(id) = &id
+            && random.u8(..6) == 0
+        {
+            self.refund_falsely_and_undo(id, delivery, random).await;
+        }
+
+        let released = release();
+        let settlement = (delivery, "release", released.hash.clone());
+        self.on_chain.lock().unwrap().push(settlement);
+        node.publish_next(&released);
+
+        if let Some(id) = id
+            && random.bool()
+        {
+            let report = Order {
+                name: id,
+                hash: released.hash,
+                ..Order::new("release", delivery)
+            };
+            self.insist(&report, random.fork()).await;
         }
     }
 
@@ -358,8 +368,14 @@ impl Workload {
         join_all(racers).await.into_iter().flatten().next()
     }
 
-    /// Repeats an order, on any instance, until it has a final answer. Gives the escrow's id.
-    async fn insist(&self, order: &Order, mut random: Rng) -> Option<String> {
+    /// Gives the escrow's id, if the order succeeds.
+    async fn insist(&self, order: &Order, random: Rng) -> Option<String> {
+        let reply = self.final_reply(order, random).await?;
+        reply.escrow()["_id"].as_str().map(str::to_owned)
+    }
+
+    /// Repeats an order, on any instance, until it has a final answer.
+    async fn final_reply(&self, order: &Order, mut random: Rng) -> Option<Reply> {
         for _ in 0..MAX_TRIES {
             let patience = self
                 .is_hanging_up
@@ -374,9 +390,9 @@ impl Workload {
                 )
                 .await
             {
-                Some(reply) if reply.header("retry-after").is_none() => {
-                    return reply.escrow()["_id"].as_str().map(str::to_owned);
-                }
+                Some(reply) if reply.header("retry-after").is_none() => return Some(reply),
+                // Real transactions are published before they are reported, so this one never comes.
+                Some(reply) if reply.code() == "transaction_not_found" => return Some(reply),
                 _ => pause(random.u64(50..250)).await,
             }
         }
@@ -404,24 +420,18 @@ impl Workload {
         };
         let (request_id, sent) = (ObjectId::new().to_hex(), Instant::now());
         let client = &self.instances[instance];
-        let client = if order.action == "correct" {
-            &client.acting_as("operator", "admin")
-        } else {
-            client
+        let client = match &order.customer {
+            Some(customer) => &client.acting_as(customer, "user"),
+            None if order.action == "correct" => &client.acting_as("operator", "admin"),
+            None => client,
         };
         let request = client
             .change(order.action)
             .header("x-request-id", &request_id)
             .json(&body);
-        let request = if order.may_wait {
-            request.header("prefer", "respond-async")
-        } else {
-            request
-        };
         let reply = Reply::to(request.timeout(patience.unwrap_or(PATIENCE))).await;
         let answer = match &reply {
             Ok(reply) if reply.is_replay() => Answer::Replayed,
-            Ok(reply) if reply.status == 202 => Answer::Waiting,
             Ok(reply) if reply.status < 300 => Answer::Applied,
             Ok(reply) if reply.code() == "outcome_unknown" => Answer::OutcomeUnknown,
             Ok(reply) => Answer::Refused(reply.code().to_owned()),
@@ -431,10 +441,14 @@ impl Workload {
         let Order {
             action, delivery, ..
         } = *order;
+        let number = reply
+            .as_ref()
+            .ok()
+            .and_then(|reply| reply.body["data"]["call"]["arguments"]["delivery_id"].as_str());
         let attempt = Attempt {
             action,
             delivery,
-            hash: order.hash.clone(),
+            hash: number.unwrap_or(&order.hash).to_owned(),
             request_id,
             instance,
             sent,
