@@ -59,13 +59,13 @@ impl TermSources<'_> {
             .find(|other| other.is_exact() && other.is_meant_by(named));
         let asset = as_listed(with_issuer.unwrap_or(named), listed)?;
 
+        check_asset(&asset, listed, None, asset.is_exact())?;
         if asked.is_some_and(|asked| !asset.is_meant_by(asked)) {
             return Err(Refusal::TermsMismatch {
                 field: "escrowAsset",
                 agreed: asset.to_string(),
             });
         }
-        check_asset(&asset, listed, None, asset.is_exact())?;
         Ok(asset)
     }
 }

@@ -14,7 +14,7 @@ use crate::{
     },
     features::chain::{
         rules::{Prepare, PrepareRequest, TermSources},
-        stellar::StoredRecord,
+        stellar::{Status, StoredRecord},
     },
     service::{ContractCall, Error, Verified, Verifier, Written},
 };
@@ -251,7 +251,8 @@ impl Preparer {
         }
         let was_prepared =
             |earlier: &PreparedCall| earlier.on_chain_id == number && is_made_by(&record, earlier);
-        if !record.is_settled() && escrow.prepared_calls.iter().any(was_prepared) {
+        let was_taken_back = matches!(record.status(), Status::Refunded);
+        if !was_taken_back && escrow.prepared_calls.iter().any(was_prepared) {
             let cause = "holds a payment for this delivery on earlier terms; staff must record it, or its payer must take it back";
             return Err(number_in_use(number, cause).into());
         }
