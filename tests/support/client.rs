@@ -74,6 +74,11 @@ impl Reply {
         &self.body["data"]["escrow"]
     }
 
+    /// The contract call that a wallet is to sign.
+    pub fn call(&self) -> &Value {
+        &self.body["data"]["call"]
+    }
+
     pub fn is_replay(&self) -> bool {
         self.header("idempotent-replayed") == Some("true")
     }

@@ -15,6 +15,7 @@ pub mod process;
 pub mod proxy;
 pub mod receiver;
 pub mod redis;
+pub mod signing;
 pub mod site;
 pub mod statements;
 pub mod stellar;

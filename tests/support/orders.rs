@@ -1,10 +1,9 @@
-//! A customer's deliveries under full proof, and the payments that they report.
+//! A customer's deliveries under full proof, and the payments that are prepared for them.
 
 use mongodb::options::ReadConcern;
 
 use super::{stellar::*, *};
 
-pub const WAITING: &str = "escrow_waiting_fundings";
 pub const SETTINGS: app::Settings = &[
     ("RATE_LIMIT_PER_MINUTE", "0"),
     ("RECONCILE_INTERVAL_MS", "0"),
@@ -12,9 +11,28 @@ pub const SETTINGS: app::Settings = &[
 ];
 
 pub async fn following(world: &World) -> (Node, App) {
+    following_with(world, &[]).await
+}
+
+/// A service under full proof, and the driver `dan`, who has the wallet `driver`.
+pub async fn following_with(world: &World, settings: app::Settings<'_>) -> (Node, App) {
+    set_wallet(world, "dan", address("driver")).await;
+
     let node = Node::start().await;
-    let app = node.app(world, SETTINGS).await;
+    let app = node.app(world, &[SETTINGS, settings].concat()).await;
     (node, app)
+}
+
+pub async fn set_wallet(world: &World, user: &str, wallet: &str) {
+    world
+        .collection("users")
+        .update_one(
+            doc! { "_id": user },
+            doc! { "$set": { "walletAddress": wallet } },
+        )
+        .upsert(true)
+        .await
+        .unwrap();
 }
 
 /// A payment of 100 USDC from the wallet `sender`, which the node does not have yet.
@@ -34,52 +52,90 @@ pub fn with(mut body: Value, changes: Value) -> Value {
     body
 }
 
-pub async fn prefer(caller: &Client, preference: &str, action: &str, body: &Value) -> Reply {
-    Reply::to(
-        caller
-            .change(action)
-            .header("prefer", preference)
-            .json(body),
-    )
-    .await
-    .unwrap()
+/// Repeats it as a client should, while the reply says that repeating may help.
+pub async fn prepare_patiently(caller: &Client, body: &Value) -> Reply {
+    let mut last = None;
+    eventually("the preparation has a final answer", async || {
+        let reply = last.insert(caller.post("prepare", body).await);
+        reply.header("retry-after").is_none()
+    })
+    .await;
+    last.unwrap()
 }
 
-/// A customer's new delivery, and their report of its payment.
+/// A customer's new delivery for 100 USDC, which `dan` drives.
 pub struct Order {
     pub customer: Client,
     pub delivery: ObjectId,
-    pub body: Value,
 }
 
 impl Order {
-    pub async fn new(world: &World, app: &App, customer: &str, payment: &ChainTransaction) -> Self {
-        let (delivery, mut stored) = (ObjectId::new(), terms(customer));
-        stored.insert("_id", delivery);
+    pub async fn new(world: &World, app: &App, customer: &str) -> Self {
+        let delivery = ObjectId::new();
+        let mut stored = terms(customer);
+        stored.extend(doc! { "_id": delivery, "driverId": "dan" });
         world.insert("deliveries", stored).await;
-        let body = json!({
-            "deliveryId": delivery.to_hex(), "contractId": address("escrowContract"), "amount": 100,
-            "asset": "USDC", "transactionHash": payment.hash,
-        });
+
         Self {
             customer: app.acting_as(customer, "user"),
             delivery,
-            body,
         }
     }
 
-    pub async fn report(&self) -> Reply {
-        self.report_with(json!({})).await
+    /// Sets fields of the delivery, as the backend would.
+    pub async fn change(&self, world: &World, fields: Document) {
+        world.set("deliveries", self.delivery, fields).await;
     }
 
-    pub async fn report_with(&self, changes: Value) -> Reply {
-        prefer(
-            &self.customer,
-            "respond-async",
-            "fund",
-            &with(self.body.clone(), changes),
-        )
-        .await
+    /// What prepares its payment from the wallet `sender`.
+    pub fn body(&self) -> Value {
+        json!({ "deliveryId": self.delivery.to_hex(), "payer": address("sender") })
+    }
+
+    /// The same, with the number that staff chose.
+    pub fn numbered(&self, number: u64) -> Value {
+        with(self.body(), json!({ "onChainId": number }))
+    }
+
+    pub async fn prepare(&self) -> Reply {
+        self.prepare_with(json!({})).await
+    }
+
+    pub async fn prepare_with(&self, changes: Value) -> Reply {
+        self.customer
+            .post("prepare", &with(self.body(), changes))
+            .await
+    }
+
+    /// Prepares it for the first time, and returns the call to sign.
+    pub async fn call(&self) -> Value {
+        self.prepare().await.is(201).call().clone()
+    }
+
+    /// What tells `fund` that this transaction paid for it.
+    pub fn report_of(&self, payment: &ChainTransaction) -> Value {
+        json!({
+            "deliveryId": self.delivery.to_hex(),
+            "contractId": address("escrowContract"),
+            "amount": 100,
+            "asset": "USDC",
+            "transactionHash": payment.hash,
+        })
+    }
+
+    pub async fn report(&self, payment: &ChainTransaction) -> Reply {
+        self.customer.post("fund", &self.report_of(payment)).await
+    }
+
+    /// As its customer reads it.
+    pub async fn escrow(&self) -> Value {
+        let name = format!("delivery/{}", self.delivery);
+        self.customer.read(name).await.is(200).body["data"].clone()
+    }
+
+    pub async fn delivery_status(&self, world: &World) -> String {
+        let delivery = world.stored("deliveries", self.delivery).await;
+        delivery.get_str("status").unwrap().to_owned()
     }
 
     pub async fn escrows(&self, world: &World) -> Vec<Document> {
@@ -88,7 +144,6 @@ impl Order {
             .await
     }
 
-    /// It watches the database, because a poll could record the funding itself.
     pub async fn becomes_funded(&self, world: &World) {
         let (deliveries, funded) = (
             world.collection("deliveries"),

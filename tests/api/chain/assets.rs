@@ -31,7 +31,7 @@ async fn under_proof_someone_trusted_must_have_named_an_assets_issuer() {
         app.acting_as("ann", "user")
             .post("fund", &exact)
             .await
-            .fails(422, "transaction_mismatch");
+            .fails(403, "forbidden");
 
         match named_by {
             "assetIssuer" => body["assetIssuer"] = json!(issuer),

@@ -79,13 +79,15 @@ async fn a_false_funding_is_told_what_differed_and_a_true_one_is_completed_from_
             doc! { "_id": delivery, "status": "pending", "userId": "customer", "driverId": "driver", "escrowAsset": { "code": "USDC", "issuer": address("usdcIssuer") } },
         )
         .await;
-    claim(&app.acting_as("driver", "driver"), "fund-1", json!({}))
-        .await
-        .fails(403, "forbidden");
+    for (user, role) in [("driver", "driver"), ("customer", "user")] {
+        claim(&app.acting_as(user, role), "fund-1", json!({}))
+            .await
+            .fails(403, "forbidden");
+    }
     assert_eq!(world.all("escrows", doc! {}).await, []);
 
     let reply = claim(
-        &app.acting_as("customer", "user"),
+        &app,
         "fund-1",
         json!({ "onChainId": null, "asset": "usdc" }),
     )
@@ -166,72 +168,44 @@ async fn either_hash_of_a_fee_bump_is_a_repeat_and_a_funding_hash_gives_an_escro
 }
 
 #[tokio::test]
-async fn a_customer_can_report_only_their_own_payment_on_the_planned_terms_in_a_named_asset() {
+async fn a_customer_can_report_only_the_payment_that_a_planned_escrow_names_in_a_named_asset() {
     let (world, node, open) = proving(&[]).await;
-    let app = node
-        .app(
-            &world,
-            &[("STELLAR_ASSETS", &format!("USDC:{}", address("usdcIssuer")))],
-        )
-        .await;
+    let usdc = format!("USDC:{}", address("usdcIssuer"));
+    let app = node.app(&world, &[("STELLAR_ASSETS", &usdc)]).await;
     let planned =
         doc! { "lockStatus": "pending", "amount": 100, "asset": "USDC", "transactions": [] };
     let escrow = world
         .escrow_with(planned, doc! { "status": "pending", "userId": "ann" })
         .await;
-    let claim = async |app: &App, number: u64| {
-        let name = format!("fund-{number}");
-        executed(&node, &name);
-        let body = funding_of(
-            &recorded(&name),
-            number,
-            AMOUNTS[number as usize],
-            escrow.delivery,
-        );
-        app.acting_as("ann", "user").post("fund", &body).await
-    };
+    executed(&node, "fund-1");
+    let body = funding_of(&recorded("fund-1"), 1, "100", escrow.delivery);
+    let claim = async |app: &App| app.acting_as("ann", "user").post("fund", &body).await;
 
-    claim(&open, 1)
+    // Without a number, nothing shows that the payment is this escrow's.
+    claim(&app).await.fails(403, "forbidden");
+
+    let named = doc! { "contractId": address("escrowContract"), "onChainId": 1 };
+    world.set("escrows", escrow.id, named).await;
+    claim(&open)
         .await
         .fails(422, "transaction_mismatch")
         .mentions("STELLAR_ASSETS");
-    claim(&app, 2)
-        .await
-        .fails(409, "terms_mismatch")
-        .mentions("amount is 100");
-    world
-        .set("escrows", escrow.id, doc! { "asset": "EURC" })
-        .await;
-    claim(&app, 1)
-        .await
-        .fails(409, "terms_mismatch")
-        .mentions("asset is EURC");
-    world
-        .set("escrows", escrow.id, doc! { "asset": "USDC" })
-        .await;
-    world
-        .insert(
-            "users",
-            doc! { "_id": "bob", "walletAddress": address("sender") },
-        )
-        .await;
-    claim(&app, 1).await.fails(403, "forbidden");
-    world
-        .set("users", "bob", doc! { "walletAddress": address("admin") })
-        .await;
-    world
-        .insert(
-            "users",
-            doc! { "_id": "ann", "walletAddress": address("driver") },
-        )
-        .await;
-    claim(&app, 1).await.fails(403, "forbidden");
-    assert_eq!(world.outcome(&escrow).await.0, "pending");
 
-    world
-        .set("users", "ann", doc! { "walletAddress": address("sender") })
-        .await;
-    claim(&app, 1).await.is(201);
+    for (field, wrong, right) in [
+        ("amount", Bson::from(40), Bson::from(100)),
+        ("asset", "EURC".into(), "USDC".into()),
+        (
+            "fundedBy",
+            address("driver").into(),
+            address("sender").into(),
+        ),
+    ] {
+        world.set("escrows", escrow.id, doc! { field: wrong }).await;
+        claim(&app).await.fails(403, "forbidden");
+        world.set("escrows", escrow.id, doc! { field: right }).await;
+    }
+
+    claim(&app).await.is(201);
 }
 
 #[tokio::test]

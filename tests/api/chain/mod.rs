@@ -1,7 +1,6 @@
 //! Proving payments on Stellar, and following the contract.
 
 mod assets;
-mod contested_payments;
 mod contract_storage;
 mod contract_versions;
 mod discrepancies;
@@ -10,13 +9,19 @@ mod follower_backlog;
 mod follower_nodes;
 mod funding_proof;
 mod node_replies;
+mod payment_histories;
 mod planned_escrows;
+mod prepare_numbers;
+mod prepare_records;
+mod prepare_terms;
+mod prepared_payments;
 mod proof_settings;
 mod reconciliation;
 mod settlement_proof;
+mod settling_calls;
 mod shortfalls;
 mod ties;
-mod waiting;
+mod wrong_payees;
 
 use crate::support::{stellar::*, *};
 

@@ -1,6 +1,6 @@
 //! A pending escrow that names its number on chain, and that the follower funds with no report.
 
-use crate::support::{orders::*, stellar::*, *};
+use crate::support::{orders::*, signing::*, stellar::*, *};
 
 #[tokio::test]
 async fn a_pending_escrows_funding_is_recorded_with_no_report_even_if_the_escrow_comes_later() {
@@ -64,97 +64,57 @@ async fn a_funding_that_only_looks_like_a_pending_escrows_stays_unrecorded() {
         (doc! { "fundedBy": address("driver") }, doc! {}),
         (doc! { "contractId": address("anotherContract") }, doc! {}),
         (doc! { "onChainId": Bson::Undefined }, doc! {}),
-        (doc! {}, doc! { "escrowAmount": 99 }),
-        (
-            doc! {},
-            doc! { "escrowAsset": { "code": "USDC", "issuer": address("admin") } },
-        ),
-        (doc! { "delivery": ObjectId::new() }, doc! {}),
     ];
     for (number, (escrow, delivery)) in (21..).zip(look_alikes) {
         plan(&world, number, escrow, delivery).await;
     }
     for _twin in 0..2 {
-        plan(&world, 31, doc! {}, doc! {}).await;
+        plan(&world, 28, doc! {}, doc! {}).await;
     }
     let before = world.all("escrows", doc! {}).await;
 
-    (21..=31).for_each(|number| node.publish(&payment(number)));
+    for number in 21..=28 {
+        node.publish(&payment(number));
+    }
     node.followed(&world).await;
 
     assert_eq!(world.all("escrows", doc! {}).await, before);
     assert_eq!(
         app.discrepancies().await,
-        (21..=31)
+        (21..=28)
             .map(|number| format!("unrecorded_funding {number}"))
             .collect::<Vec<_>>()
     );
 }
 
 #[tokio::test]
-async fn a_pending_escrow_does_not_take_a_payment_from_another_customers_wallet() {
+async fn a_pending_escrow_takes_its_payment_and_raises_it_if_the_delivery_disagrees_or_is_gone() {
     let world = World::new().await;
-    let ((node, app), paid) = (following(&world).await, payment(7));
-    world
-        .insert(
-            "users",
-            doc! { "_id": "bob", "walletAddress": address("sender") },
-        )
-        .await;
-    let anns = plan(&world, 7, doc! {}, terms("ann")).await;
-    let bobs = Order::new(&world, &app, "bob", &paid).await;
+    let (node, app) = following(&world).await;
+    let other_issuer = doc! { "code": "USDC", "issuer": address("admin") };
+    plan(&world, 21, doc! {}, doc! { "escrowAmount": 99 }).await;
+    plan(&world, 22, doc! {}, doc! { "escrowAsset": other_issuer }).await;
+    plan(&world, 23, doc! { "delivery": ObjectId::new() }, doc! {}).await;
 
-    node.publish(&paid);
-    node.followed(&world).await;
+    for number in 21..=23 {
+        node.publish(&payment(number));
+    }
 
-    assert_eq!(app.discrepancies().await, ["unrecorded_funding 7"]);
-    bobs.report().await.is(201);
-    bobs.becomes_funded(&world).await;
-    app.discrepancies_become(&[]).await;
-    let (state, delivery_status, ..) = world.outcome(&anns).await;
-    assert_eq!([state, delivery_status], ["pending", "pending"]);
+    app.discrepancies_become(&[
+        "settled_against_rules 21",
+        "settled_against_rules 22",
+        "settled_against_rules 23",
+    ])
+    .await;
+    let locked = doc! { "lockStatus": "locked" };
+    assert_eq!(world.all("escrows", locked).await.len(), 3);
 }
 
 #[tokio::test]
-async fn naming_the_payers_wallet_as_ones_own_does_not_win_a_payment_from_an_escrow_that_names_it()
-{
+async fn a_pending_escrow_with_other_terms_does_not_keep_staff_from_recording_the_payment() {
     let world = World::new().await;
-    let ((node, app), paid) = (following(&world).await, payment(7));
-    world
-        .insert(
-            "users",
-            doc! { "_id": "stranger", "walletAddress": address("sender") },
-        )
-        .await;
-    let anns = plan(
-        &world,
-        7,
-        doc! { "fundedBy": address("sender") },
-        terms("ann"),
-    )
-    .await;
-    let theirs = Order::new(&world, &app, "stranger", &paid).await;
-    node.execute(&paid);
-
-    theirs.report().await.fails(409, "hash_reused");
-
-    node.publish(&paid);
-    eventually("hers is funded", async || {
-        world.outcome(&anns).await.0 == "locked"
-    })
-    .await;
-}
-
-#[tokio::test]
-async fn a_pending_escrow_with_other_terms_does_not_block_its_payers_real_payment() {
-    let world = World::new().await;
-    let ((node, app), paid) = (following(&world).await, payment(7));
-    world
-        .insert(
-            "users",
-            doc! { "_id": "ann", "walletAddress": address("sender") },
-        )
-        .await;
+    let (node, app) = following(&world).await;
+    let paid = payment(7);
     let unpaid = plan(
         &world,
         7,
@@ -162,10 +122,10 @@ async fn a_pending_escrow_with_other_terms_does_not_block_its_payers_real_paymen
         terms("ann"),
     )
     .await;
-    let order = Order::new(&world, &app, "ann", &paid).await;
+    let order = Order::new(&world, &app, "ann").await;
     node.execute(&paid);
 
-    order.report().await.is(201);
+    app.post("fund", &order.report_of(&paid)).await.is(201);
 
     assert_eq!(world.outcome(&unpaid).await.0, "pending");
 }
@@ -188,24 +148,20 @@ async fn a_pending_escrow_is_not_funded_in_an_asset_that_the_settings_leave_out(
 #[tokio::test]
 async fn the_follower_does_not_bring_back_a_funding_that_a_correction_undid() {
     let world = World::new().await;
-    let ((node, app), payments) = (following(&world).await, [21, 22].map(payment));
-    let order = Order::new(&world, &app, "ann", &payments[0]).await;
-    order.report().await.is(202);
+    let (node, app) = following(&world).await;
+    let order = Order::new(&world, &app, "ann").await;
+    let prepared = app.post("prepare", &order.numbered(21)).await;
     let planned = plan(&world, 22, doc! {}, doc! {}).await;
-    payments.iter().for_each(|paid| node.publish(paid));
-    eventually("both are funded", async || {
-        world
-            .all("escrows", doc! { "status": "locked" })
-            .await
-            .len()
-            == 2
-    })
-    .await;
+    node.publish(&signed(prepared.is(201).call()));
+    node.publish(&payment(22));
 
-    for id in [
-        order.escrows(&world).await[0].get_object_id("_id").unwrap(),
-        planned.id,
-    ] {
+    let prepared_id = super::id_of(&prepared);
+    for id in [prepared_id, planned.to_string()] {
+        // As the service reads it, since a correction must name the `updatedAt` that it has seen.
+        eventually("it is funded", async || {
+            app.read(&id).await.escrow()["lockStatus"] == "locked"
+        })
+        .await;
         app.correct(id, json!({ "lockStatus": "pending" }))
             .await
             .is(200);

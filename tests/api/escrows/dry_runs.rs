@@ -2,7 +2,7 @@
 
 use reqwest::Method;
 
-use crate::support::{client::funding, stellar::*, *};
+use crate::support::{client::funding, orders::*, signing::*, stellar::*, *};
 
 async fn ask(caller: &Client, action: &str, body: &Value) -> Reply {
     caller.post(&format!("{action}?dryRun=true"), body).await
@@ -128,81 +128,63 @@ async fn under_proof_asking_without_a_hash_gets_the_rules_answer_and_a_hash_is_s
 
 #[tokio::test]
 async fn under_proof_a_funding_that_would_be_refused_afterwards_is_refused_before_it_is_paid() {
-    let (world, node, delivery) = (World::new().await, Node::start().await, ObjectId::new());
-    let app = node.app(&world, &[]).await;
-    let agreed = doc! { "code": "USDC", "issuer": address("usdcIssuer") };
-    let terms = doc! { "_id": delivery, "status": "pending", "userId": "ann", "escrowAmount": 100, "escrowAsset": agreed };
-    world.insert("deliveries", terms).await;
-    world
-        .insert(
-            "users",
-            doc! { "_id": "ann", "walletAddress": address("sender") },
-        )
-        .await;
-    let ann = app.acting_as("ann", "user");
+    let world = World::new().await;
+    let (node, app) = following(&world).await;
+    let order = Order::new(&world, &app, "ann").await;
     let intends = async |caller: &Client, changes: Value| {
-        let mut body = without_hash(funding_of(&recorded("fund-1"), 1, "100", delivery));
-        body.as_object_mut()
-            .unwrap()
-            .extend(changes.as_object().unwrap().clone());
-        ask(caller, "fund", &body).await
+        let body = without_hash(order.report_of(&recorded("fund-1")));
+        ask(caller, "fund", &with(body, changes)).await
     };
 
-    intends(&ann, json!({})).await.is(200);
-    intends(
-        &ann,
-        json!({ "assetIssuer": null, "fundedBy": address("sender") }),
-    )
-    .await
-    .is(200);
-    intends(&ann, json!({ "fundedBy": address("driver") }))
+    intends(&app, json!({})).await.is(200);
+    intends(&order.customer, json!({}))
         .await
         .fails(403, "forbidden")
-        .mentions("wallet");
-    intends(&ann, json!({ "amount": 99 }))
+        .mentions("prepare");
+
+    order.call().await;
+    let prepared = world.all("escrows", doc! {}).await;
+    for changes in [json!({}), json!({ "fundedBy": address("sender") })] {
+        intends(&order.customer, changes).await.is(200);
+    }
+    for changes in [
+        json!({ "fundedBy": address("driver") }),
+        json!({ "onChainId": 1 }),
+    ] {
+        intends(&order.customer, changes)
+            .await
+            .fails(403, "forbidden");
+    }
+    intends(&order.customer, json!({ "amount": 99 }))
         .await
         .fails(409, "terms_mismatch");
-    intends(&ann, json!({ "contractId": address("anotherContract") }))
+    intends(&app, json!({ "contractId": address("anotherContract") }))
         .await
         .fails(422, "transaction_mismatch")
         .mentions("STELLAR_CONTRACT_IDS");
     intends(
         &app,
-        json!({ "deliveryId": ObjectId::new().to_hex(), "assetIssuer": null }),
+        json!({ "deliveryId": ObjectId::new().to_hex(), "createDelivery": {} }),
     )
     .await
     .fails(422, "transaction_mismatch")
     .mentions("issuer");
     assert_eq!(
         (world.all("escrows", doc! {}).await, node.lookups()),
-        (vec![], 0)
+        (prepared, 0)
     );
 }
 
 #[tokio::test]
 async fn nobody_is_told_to_pay_into_a_contract_that_holds_too_little_but_a_payment_made_is_recorded()
  {
-    let (world, node) = (World::new().await, Node::start().await);
-    let app = node.app(&world, &[("RECONCILE_INTERVAL_MS", "100")]).await;
+    let world = World::new().await;
+    let (node, app) = following_with(&world, OFTEN).await;
     let intended = without_hash(funding_of(&recorded("fund-3"), 3, "80", ObjectId::new()));
+    node.holds(100);
     node.fund(&app, 1).await;
-    let delivery = ObjectId::new();
-    let report = async |number: u64, amount| {
-        let body = funding_of(
-            &recorded(&format!("fund-{number}")),
-            number,
-            amount,
-            delivery,
-        );
-        Reply::to(
-            app.change("fund")
-                .header("prefer", "respond-async")
-                .json(&body),
-        )
-        .await
-        .unwrap()
-    };
-    report(2, "40").await.is(202);
+    let order = Order::new(&world, &app, "ann").await;
+    let call = order.call().await;
 
     node.holds(99);
 
@@ -213,10 +195,10 @@ async fn nobody_is_told_to_pay_into_a_contract_that_holds_too_little_but_a_payme
     ask(&app, "fund", &intended)
         .await
         .fails(409, "contract_shortfall");
-    report(3, "80").await.fails(409, "contract_shortfall");
-    report(2, "40").await.is(202);
-    node.fund(&app, 2).await;
-    node.holds(140);
+    order.prepare().await.fails(409, "contract_shortfall");
+    node.publish(&signed(&call));
+    order.becomes_funded(&world).await;
+    node.holds(200);
     eventually("it is over", async || app.discrepancies().await.is_empty()).await;
     ask(&app, "fund", &intended).await.is(200);
 }

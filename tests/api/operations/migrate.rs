@@ -1,9 +1,10 @@
-//! The `migrate` command, on databases exactly as versions 0.1, 0.2 and 0.3 left them.
+//! The `migrate` command, on databases exactly as versions 0.1 to 0.4 left them.
 
 use futures_util::future::join_all;
 
 use crate::support::*;
 
+const WAITING_REPORTS: &str = "escrow_waiting_fundings";
 const LOCKED: &str = "65a50a283f0011ffff000003";
 const LOCKED_DELIVERY: &str = "65a50a28c0ffee0000000003";
 
@@ -444,4 +445,83 @@ async fn migrate_saves_a_reason_that_the_trail_lacks_and_takes_an_issuer_out_of_
             .len(),
         2
     );
+}
+
+async fn format_4() -> World {
+    let fixture = include_str!("../../fixtures/format-4.json");
+    let world = filled(World::new().await, fixture).await;
+
+    // A waiting report's time is known only from its expiry, which `filled` has removed.
+    let tomorrow = bson::DateTime::now().timestamp_millis() + 86_400_000;
+    let expiry = doc! { "$set": { "expiresAt": bson::DateTime::from_millis(tomorrow) } };
+    let reports = world.collection(WAITING_REPORTS);
+    reports.update_many(doc! {}, expiry).await.unwrap();
+    world
+}
+
+async fn waiting_reports(world: &World) -> Value {
+    let (_, output) = world.run(&["check", "--json"]).await;
+    serde_json::from_str::<Value>(&output).unwrap()["waitingReports"].take()
+}
+
+#[tokio::test]
+async fn format_4_opens_whole_before_and_after_migrating() {
+    let mut views = Vec::new();
+    for (migrates, entries) in [(false, 22), (true, 23)] {
+        let world = format_4().await;
+        if migrates {
+            assert_eq!(world.run(&["migrate", "--apply"]).await.0, 0);
+        }
+        let app = world.app().await;
+
+        let (escrows, trail) = everything(&world, &app).await;
+
+        assert_eq!(escrows.len(), 8);
+        assert_eq!(trail.as_array().unwrap().len(), entries);
+        let statement = statements::statement(&app, "").await;
+        assert_eq!(statement["unreadable"], 0);
+        let (events, _) = app.events("", 14).await;
+        views.push((escrows, events, statement["assets"].clone()));
+    }
+    assert_eq!(views[0], views[1]);
+}
+
+#[tokio::test]
+async fn a_waiting_report_is_counted_and_moves_to_the_audit_trail_where_its_hash_finds_it() {
+    let world = format_4().await;
+    let report = world.all(WAITING_REPORTS, doc! {}).await.remove(0);
+
+    let (code, output) = world.run(&["check"]).await;
+    assert!(
+        code == 1 && output.contains("Reports that still wait"),
+        "{output}"
+    );
+    let (_, output) = world.run(&["migrate"]).await;
+    assert!(output.contains("go to the audit trail: 1"), "{output}");
+    assert_eq!(waiting_reports(&world).await, 1);
+
+    assert_eq!(world.run(&["migrate", "--apply"]).await.0, 0);
+    // As if that run had been interrupted before it removed the report.
+    world.insert(WAITING_REPORTS, report).await;
+    assert_eq!(world.run(&["migrate", "--apply"]).await.0, 0);
+
+    assert_eq!(waiting_reports(&world).await, 0);
+    let collections = world.db.list_collection_names().await.unwrap();
+    assert!(!collections.contains(&WAITING_REPORTS.to_owned()));
+
+    let app = world.app().await;
+    let delivery = "6b38cab379ae53b19b6aa8c0";
+    for query in [
+        format!("transactionHash={}", "ef".repeat(32)),
+        format!("transactionHash=0x{}", "EF".repeat(32)),
+        format!("deliveryId={delivery}"),
+    ] {
+        let entries = admin::data(&app, &format!("audit?{query}")).await["entries"].take();
+        assert_eq!(
+            admin::fields(&entries, &["action", "code", "amount"]),
+            json!([["fund", "transaction_not_found", 7]]),
+            "{query}"
+        );
+        assert!(entries[0]["detail"].as_str().unwrap().contains(delivery));
+    }
 }

@@ -2,7 +2,7 @@
 
 use crate::support::{stellar::*, *};
 
-const COLLECTIONS: [&str; 11] = [
+const COLLECTIONS: [&str; 10] = [
     "escrows",
     "deliveries",
     "escrow_audit",
@@ -13,7 +13,6 @@ const COLLECTIONS: [&str; 11] = [
     "escrow_numbers",
     "escrow_periods",
     "escrow_period_rows",
-    "escrow_waiting_fundings",
 ];
 
 async fn back_up(world: &World) -> Vec<Vec<Document>> {

@@ -143,12 +143,7 @@ async fn only_listed_origins_are_allowed() {
             .header("access-control-allow-origin"),
         Some("http://localhost:5173")
     );
-    for name in [
-        "idempotent-replayed",
-        "retry-after",
-        "content-disposition",
-        "preference-applied",
-    ] {
+    for name in ["idempotent-replayed", "retry-after", "content-disposition"] {
         assert!(
             refusal
                 .header("access-control-expose-headers")

@@ -77,7 +77,6 @@ async fn each_line_about_a_funding_names_its_delivery_amount_and_asset() {
     };
 
     is_logged(app.change("fund"), 422).await;
-    is_logged(app.change("fund").header("prefer", "respond-async"), 202).await;
     node.execute(&paid);
     is_logged(app.change("fund"), 201).await;
     is_logged(app.change("fund"), 200).await;
