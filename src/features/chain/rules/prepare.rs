@@ -85,7 +85,7 @@ impl Planner for Prepare {
                 on_chain_id: number,
                 ..self.call.clone()
             },
-        );
+        )?;
 
         if escrow == *before {
             return Ok(Decision::replay(before));
@@ -155,11 +155,23 @@ impl PrepareRequest {
 }
 
 /// Makes it the escrow's latest call.
-fn remember(escrow: &mut Escrow, call: PreparedCall) {
+fn remember(escrow: &mut Escrow, call: PreparedCall) -> Result<(), Refusal> {
     let calls = &mut escrow.prepared_calls;
     calls.retain(|earlier| *earlier != call);
-    calls.push(call);
-    if calls.len() > MAX_PREPARED_CALLS {
-        calls.remove(0);
+
+    // A call with the same number can still be paid, so it is never forgotten.
+    if calls.len() >= MAX_PREPARED_CALLS {
+        let is_spent = |earlier: &PreparedCall| earlier.on_chain_id != call.on_chain_id;
+        let Some(spent) = calls.iter().position(is_spent) else {
+            let message = format!(
+                "The payment has been prepared on {MAX_PREPARED_CALLS} different terms, which is \
+                 the limit; use one of those"
+            );
+            return Err(Refusal::other(ErrorCode::InvalidState, message));
+        };
+        calls.remove(spent);
     }
+
+    calls.push(call);
+    Ok(())
 }
