@@ -1,2 +1,2 @@
 // The types of vendor.js, from the packages that it is made of.
-export * from '../../tests/browser/vendor/entry.js';
+export * from '../../../../tests/browser/vendor/entry.js';
