@@ -15,7 +15,9 @@ use super::{
 };
 use crate::{
     config::{Config, RedisConfig, RedisTopology},
-    features::chain::{Chain, ChainReport, chain_lines, count_old_reports},
+    features::chain::{
+        Chain, ChainReport, chain_lines, count_old_discrepancies, count_old_reports,
+    },
     redis::{Redis, RedisState},
     store::{Inspection, Level, Line, counted, driver::Database},
 };
@@ -34,6 +36,9 @@ struct Report {
     /// Fundings that an earlier version kept for their transactions, and that nothing finishes now.
     #[serde(rename = "waitingReports")]
     waiting_reports: u64,
+    /// Those that an earlier version stored, and that are not listed until they are converted.
+    #[serde(rename = "outdatedDiscrepancies")]
+    outdated_discrepancies: u64,
     /// Only under full proof.
     #[serde(skip_serializing_if = "Option::is_none")]
     chain: Option<ChainReport>,
@@ -61,6 +66,7 @@ pub async fn run(config: Config, as_json: bool) -> Exit {
         mongodb: Server::default(),
         inspection: None,
         waiting_reports: 0,
+        outdated_discrepancies: 0,
         chain: None,
     };
 
@@ -68,7 +74,7 @@ pub async fn run(config: Config, as_json: bool) -> Exit {
         Ok(database) => {
             inspect_mongodb(&mut report, &config, &database).await;
             if let Some(chain) = config.chain {
-                let chain = Chain::new(chain)?;
+                let chain = Chain::new(chain, None)?;
                 report.chain = Some(ChainReport::run(&database, &chain.for_background()).await);
             }
         }
@@ -98,8 +104,14 @@ async fn inspect_mongodb(report: &mut Report, config: &Config, database: &Databa
     let inspection = Inspection::run(database, &indexes, progress).await;
 
     let mut failure = inspection.as_ref().err().map(ToString::to_string);
-    match count_old_reports(database).await {
-        Ok(count) => report.waiting_reports = count,
+    match tokio::try_join!(
+        count_old_reports(database),
+        count_old_discrepancies(database)
+    ) {
+        Ok((reports, discrepancies)) => {
+            report.waiting_reports = reports;
+            report.outdated_discrepancies = discrepancies;
+        }
         Err(error) => failure = failure.or(Some(error.to_string())),
     }
 
@@ -136,6 +148,10 @@ fn lines(report: &Report) -> Vec<Line> {
             report.waiting_reports
         );
         lines.push((Level::Fail, "Reports that still wait", detail));
+    }
+    if report.outdated_discrepancies > 0 {
+        let detail = format!("{}; run migrate", report.outdated_discrepancies);
+        lines.push((Level::Fail, "Discrepancies in an earlier form", detail));
     }
     if let Some(chain) = &report.chain {
         lines.extend(chain_lines(chain));

@@ -8,7 +8,9 @@ use super::{
 };
 use crate::{
     config::Config,
-    features::chain::{count_old_reports, move_old_reports},
+    features::chain::{
+        convert_old_discrepancies, count_old_discrepancies, count_old_reports, move_old_reports,
+    },
     store::Migration,
 };
 
@@ -48,11 +50,19 @@ pub async fn run(config: Config, applies: bool) -> Exit {
         ))?;
     }
 
+    let discrepancies = count_old_discrepancies(&database).await?;
+    if discrepancies > 0 {
+        print(&format!(
+            "Discrepancies that an earlier version stored differently: {discrepancies}"
+        ))?;
+    }
+
     if !applies {
         return print("Nothing was changed. To change it, run: escrow-release migrate --apply");
     }
 
     move_old_reports(&database).await?;
+    convert_old_discrepancies(&database).await?;
 
     let mut migrated = pass.migrated;
     for _ in 1..MAX_PASSES {

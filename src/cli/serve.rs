@@ -14,7 +14,7 @@ use crate::{
     controller::App,
     features::{
         books::Bookkeeper,
-        chain::{Chain, ChainService, Prover, probe_node},
+        chain::{Answers, Chain, ChainService, Prover, probe_node},
         corrections::Corrections,
         events::{Feed, render_event, webhooks::Webhooks},
     },
@@ -113,16 +113,12 @@ async fn assemble(
         Some(secret) => Some(Tokens::new(secret, config.auth.previous_secret.as_ref())?),
         None => None,
     };
-    let chain = match &config.chain {
-        Some(chain) => Some(Arc::new(Chain::new(chain.clone())?)),
-        None => None,
-    };
 
     let redis = connect_redis(config).await?;
     let store = open_store(config, &metrics, &workers).await?;
     log_safeguards(config);
 
-    let prover = chain.map(|chain| Arc::new(Prover::new(chain, &store)));
+    let prover = open_chain(config, &redis)?.map(|chain| Arc::new(Prover::new(chain, &store)));
     let chain_is_up = match &prover {
         Some(prover) => Some(probe_node(&prover.chain, config.probe_interval, &workers).await),
         None => None,
@@ -184,6 +180,21 @@ async fn open_store(
     Ok(Store::open(database, indexes, render_event, metrics, workers).await?)
 }
 
+/// None unless payments are proved on chain.
+fn open_chain(config: &Config, redis: &Redis) -> Result<Option<Arc<Chain>>, Box<dyn Error>> {
+    let Some(settings) = &config.chain else {
+        return Ok(None);
+    };
+
+    let secret = config
+        .auth
+        .jwt_secret
+        .as_ref()
+        .map_or("", |secret| secret.expose_secret());
+    let answers = Answers::new(redis.clone(), secret.as_bytes(), settings)?;
+    Ok(Some(Arc::new(Chain::new(settings.clone(), Some(answers))?)))
+}
+
 /// Says whether tokens are checked, and whether payments are proved.
 fn log_safeguards(config: &Config) {
     if config.auth.jwt_secret.is_none() {
@@ -210,7 +221,7 @@ async fn start_features(
     let feed = Arc::new(Feed::start(core, config.events.retention));
     // Before the follower starts, so that a new receiver misses none of its events.
     let webhooks = Arc::new(Webhooks::start(&config.events, core, &feed).await?);
-    let chain = ChainService::start(core, prover.clone());
+    let chain = ChainService::start(core, prover.clone()).await;
 
     Ok(Features {
         corrections: Corrections {

@@ -29,7 +29,8 @@ pub use self::{
         Terms, Transaction, TransactionKind, canonical_user_id,
     },
     proof::{
-        ChainEvent, Deposit, Discrepancy, DiscrepancyKind, Effect, Evidence, Payout, mismatch,
+        ChainEvent, Deposit, Discrepancy, DiscrepancyKind, DiscrepancyStatus, Effect, Evidence,
+        Payout, mismatch,
     },
     value::{
         Amount, Asset, EscrowRef, Id, Timestamp, TxHash, chain_address, is_contract_id,

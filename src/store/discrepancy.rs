@@ -6,12 +6,12 @@ use bson::{RawDocumentBuf, oid::ObjectId, rawdoc};
 use sha2::{Digest, Sha256};
 
 use super::driver::{DbError, UpdateMode, Write};
-use crate::domain::{Asset, Discrepancy, DiscrepancyKind, Stamp};
+use crate::domain::{Asset, Discrepancy, DiscrepancyKind, DiscrepancyStatus, Stamp};
 
 pub fn id_for(discrepancy: &Discrepancy) -> ObjectId {
     let Discrepancy {
         kind,
-        detail,
+        occasion,
         contract_id,
         on_chain_id,
         transaction_hash,
@@ -23,8 +23,9 @@ pub fn id_for(discrepancy: &Discrepancy) -> ObjectId {
         _ if discrepancy.is(DiscrepancyKind::UnrecordedFunding) => "",
         _ if discrepancy.is(DiscrepancyKind::NetworkChanged) => "",
         _ if discrepancy.is(DiscrepancyKind::ContractShortfall) => &asset,
+        _ if discrepancy.is(DiscrepancyKind::ContractSurplus) => &asset,
         Some(hash) => hash,
-        None => detail,
+        None => occasion.as_deref().unwrap_or(""),
     };
 
     let parts = [
@@ -37,13 +38,12 @@ pub fn id_for(discrepancy: &Discrepancy) -> ObjectId {
     ObjectId::from_bytes(std::array::from_fn(|position| digest[position]))
 }
 
-/// A discrepancy that is not open is shown to nobody. It is stored only to keep chain events.
-pub fn new_fields(discrepancy: &Discrepancy, is_open: bool) -> Result<RawDocumentBuf, DbError> {
+pub fn new_fields(discrepancy: &Discrepancy) -> Result<RawDocumentBuf, DbError> {
     let Stamp { id, at } = Stamp::now();
     Ok(rawdoc! {
         "order": id.0,
         "at": at.0,
-        "isOpen": is_open,
+        "status": DiscrepancyStatus::Open.name(),
         "subject": bson::serialize_to_raw_document_buf(discrepancy)?,
     })
 }
@@ -53,6 +53,6 @@ pub fn raising(discrepancy: &Discrepancy) -> Result<Write, DbError> {
     Ok(Write::update(
         UpdateMode::Upsert,
         rawdoc! { "_id": id_for(discrepancy) },
-        rawdoc! { "$setOnInsert": new_fields(discrepancy, true)? },
+        rawdoc! { "$setOnInsert": new_fields(discrepancy)? },
     ))
 }

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::domain::{
     audit::Stamp,
-    escrow::{Drivers, Escrow},
+    escrow::Escrow,
     proof::{Discrepancy, DiscrepancyKind, Effect},
     value::{Amount, Timestamp},
 };
@@ -150,7 +150,7 @@ fn plan(
     }
 
     // A driver who was not paid has earned nothing.
-    let wrong_payee = wrong_payee(reported);
+    let wrong_payee = reported.wrong_payee();
     if wrong_payee.is_some() {
         escrow.settled_for.name_no_driver();
     }
@@ -197,22 +197,6 @@ fn yields_to_proof(rule: &Refusal, command: &Command, escrow: &Escrow) -> bool {
         ) => escrow.awaits(proof),
         _ => false,
     }
-}
-
-/// What is wrong, if the command's proved payout went to somebody other than the delivery's driver.
-fn wrong_payee(case: &Case<'_>) -> Option<String> {
-    let payout = case.command.payout()?;
-    if payout.shares.payee_amount.is_zero() || payout.is_to_platform {
-        return None;
-    }
-
-    let paid = payout.driver.as_ref()?;
-    let drivers = Drivers {
-        ids: &case.delivery()?.people.drivers,
-        wallets: &case.facts.driver_wallets,
-    };
-    let why = case.escrow.wrong_payee(paid, drivers)?;
-    Some(format!("The contract paid the driver {paid}, and {why}"))
 }
 
 /// What a person should look at, although the proved payment is recorded.

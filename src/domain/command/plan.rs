@@ -22,6 +22,20 @@ pub struct Facts {
     pub undone_at: Option<Timestamp>,
 }
 
+impl Facts {
+    /// When nothing is known but the escrow.
+    pub fn of(escrow: Escrow) -> Self {
+        Self {
+            escrow: Ok(Some(escrow)),
+            delivery: None,
+            driver_wallets: Vec::new(),
+            has_open_dispute: false,
+            hash_used_elsewhere: false,
+            undone_at: None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Decision {
     Apply(Box<Plan>),

@@ -153,6 +153,10 @@ impl Command {
 
     /// The command with the operation that the chain shows, which may not be the reported one.
     pub fn as_proved(&self) -> Cow<'_, Self> {
+        if let Operation::Custom(_) = self.operation {
+            return Cow::Borrowed(self);
+        }
+
         match self.payout().map(Operation::recording) {
             Some(operation) if operation.action() != self.action() => Cow::Owned(Self {
                 operation,

@@ -9,7 +9,8 @@ use super::{
 use crate::domain::{
     audit::Stamp,
     escrow::{
-        Delivery, DeliveryStep, Escrow, People, Settlement, State, Transaction, TransactionKind,
+        Delivery, DeliveryStep, Drivers, Escrow, People, Settlement, State, Transaction,
+        TransactionKind,
     },
     proof::{ChainEvent, Payout, mismatch},
     value::{Amount, Id, Timestamp, TxHash},
@@ -155,6 +156,22 @@ impl Case<'_> {
             done,
             state: state.clone(),
         })
+    }
+
+    /// What is wrong, if the command's proved payout went to somebody other than the delivery's driver.
+    pub fn wrong_payee(&self) -> Option<String> {
+        let payout = self.command.payout()?;
+        if payout.shares.payee_amount.is_zero() || payout.is_to_platform {
+            return None;
+        }
+
+        let paid = payout.driver.as_ref()?;
+        let drivers = Drivers {
+            ids: &self.delivery()?.people.drivers,
+            wallets: &self.facts.driver_wallets,
+        };
+        let why = self.escrow.wrong_payee(paid, drivers)?;
+        Some(format!("The contract paid the driver {paid}, and {why}"))
     }
 
     /// Refuses a hash that has already funded or settled an escrow.

@@ -63,6 +63,19 @@ pub fn mismatch<T>(why: impl Into<String>) -> Result<T, Refusal> {
 }
 
 impl ChainEvent {
+    pub fn is_funding(&self) -> bool {
+        matches!(self.effect, Effect::Funded(_))
+    }
+
+    /// The real Stellar asset that it moved, if it moved one.
+    pub fn asset(&self) -> Option<&Asset> {
+        match &self.effect {
+            Effect::Funded(Ok(deposit)) => Some(&deposit.asset),
+            Effect::Settled(Ok(payout)) => Some(&payout.asset),
+            _ => None,
+        }
+    }
+
     pub fn payout(&self) -> Option<&Payout> {
         if let Effect::Settled(Ok(payout)) = &self.effect {
             Some(payout)

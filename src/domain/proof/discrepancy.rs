@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::{As, DisplayFromStr};
 use strum::IntoStaticStr;
 
-use super::chain_event::{ChainEvent, Deposit, Effect};
+use super::chain_event::{ChainEvent, Effect};
 use crate::domain::value::{Amount, Asset, Id};
 
 #[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr)]
@@ -18,7 +18,25 @@ pub enum DiscrepancyKind {
     UnreadableEvent,
     NetworkChanged,
     ContractShortfall,
+    ContractSurplus,
     WrongPayee,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, IntoStaticStr)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum DiscrepancyStatus {
+    Open,
+    /// A person has closed it, and its cause may still hold.
+    Acknowledged,
+    /// Its cause has gone.
+    Resolved,
+}
+
+impl DiscrepancyStatus {
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -37,6 +55,9 @@ pub struct Discrepancy {
     pub amount: Option<Amount>,
     pub asset: Option<Asset>,
     pub payer: Option<String>,
+    /// What was found, in values and not in words. It tells this finding from another of its kind about the same number.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub occasion: Option<String>,
 }
 
 impl Discrepancy {
@@ -63,7 +84,9 @@ impl Discrepancy {
         }
     }
 
-    pub fn unrecorded(event: &ChainEvent) -> Self {
+    /// For all that is known of an escrow on chain that the books lack. None if that is nothing.
+    pub fn unrecorded(events: &[ChainEvent]) -> Option<Self> {
+        let event = events.iter().max_by_key(|event| event.ledger)?;
         let news = match &event.effect {
             Effect::Funded(Ok(deposit)) => {
                 format!(
@@ -79,16 +102,35 @@ impl Discrepancy {
             Effect::HeldBack => "It is held back".to_owned(),
         };
         let detail = format!("No funded, readable escrow has this number on chain. {news}");
-        Self::of(DiscrepancyKind::UnrecordedFunding, event, None, detail)
+        let mut unrecorded = Self::of(DiscrepancyKind::UnrecordedFunding, event, None, detail);
+        unrecorded.occasion = Some(event.ledger.to_string());
+
+        // Staff need the funding's own terms and hash to record it.
+        for funding in events {
+            if let Effect::Funded(Ok(deposit)) = &funding.effect {
+                unrecorded.transaction_hash = Some(funding.hash.key().to_owned());
+                unrecorded.amount = Some(deposit.amount.clone());
+                unrecorded.asset = Some(deposit.asset.clone());
+                unrecorded.payer = Some(deposit.payer.clone());
+            }
+        }
+        Some(unrecorded)
     }
 
-    pub fn with_deposit(self, deposit: &Deposit) -> Self {
-        Self {
-            amount: Some(deposit.amount.clone()),
-            asset: Some(deposit.asset.clone()),
-            payer: Some(deposit.payer.clone()),
-            ..self
-        }
+    pub fn name_on_chain(&self) -> Option<(&str, u64)> {
+        Some((
+            self.contract_id.as_ref()?,
+            self.on_chain_id.as_ref()?.parse().ok()?,
+        ))
+    }
+
+    /// Whether its cause can go away. The others tell of something that has happened.
+    pub fn can_resolve(&self) -> bool {
+        let is_paid_wrongly =
+            self.is(DiscrepancyKind::WrongPayee) && self.transaction_hash.is_some();
+        !(is_paid_wrongly
+            || self.is(DiscrepancyKind::SettledAgainstRules)
+            || self.is(DiscrepancyKind::HistoryGap))
     }
 
     pub fn is(&self, kind: DiscrepancyKind) -> bool {

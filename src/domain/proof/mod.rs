@@ -6,6 +6,6 @@ mod evidence;
 
 pub use self::{
     chain_event::{ChainEvent, Deposit, Effect, Payout, mismatch},
-    discrepancy::{Discrepancy, DiscrepancyKind},
+    discrepancy::{Discrepancy, DiscrepancyKind, DiscrepancyStatus},
     evidence::Evidence,
 };

@@ -1,19 +1,19 @@
 //! `check` under full proof: the escrows against their contracts' storage. That also catches what
 //! has no event, such as a frozen escrow, and what happened in ledgers that the node has lost.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use serde::Serialize;
 use tokio::time::Instant;
 
 use super::{
     rules::DiscrepancyState,
-    service::{Comparison, PAGE_SIZE, Ties, WorkError, unread_fundings},
+    service::{Comparison, MAX_STANDING, PAGE_SIZE, Reach, Search, WorkError, unread_fundings},
     stellar::Chain,
-    store::ChainStore,
+    store::{ChainStore, NumberCursor},
 };
 use crate::{
-    domain::{Discrepancy, DiscrepancyKind, Escrow},
+    domain::{Discrepancy, DiscrepancyKind, Escrow, Id},
     store::{
         Level, Line, Sample, counted,
         driver::{Database, Reconnecting, Runner},
@@ -37,6 +37,8 @@ pub struct ChainReport {
     /// What is wrong with the first of those that differ.
     pub differences: Vec<String>,
     pub shortfalls: Vec<String>,
+    /// Those that nobody has acknowledged.
+    pub surpluses: Vec<String>,
     /// These hold money that the contract will pay to somebody other than the delivery's driver.
     pub wrong_payees: Sample,
     /// Unsettled, in a contract that is not one of `STELLAR_CONTRACT_IDS`.
@@ -69,26 +71,48 @@ impl ChainReport {
         comparison: &mut Comparison<'_>,
     ) -> Result<(), WorkError> {
         self.compare_all_escrows(store, chain, comparison).await?;
-        comparison.add_unclaimed().await?;
-        for finding in comparison.findings(false).await? {
-            self.add_finding(finding);
+        for contract in &chain.config.contracts {
+            comparison
+                .add_numbers(NumberCursor::start(contract), usize::MAX)
+                .await?;
+        }
+
+        let deadline = Instant::now() + PAGE_TIMEOUT;
+        let standing = store.discrepancies.standing(MAX_STANDING, deadline).await?;
+        for finding in comparison.findings(&standing).await? {
+            if !standing.iter().any(|old| old.covers(&finding)) {
+                self.add_finding(finding);
+            }
         }
 
         for contract in &chain.config.contracts {
-            let ties = Ties::of_contract(store, chain, contract).await?;
-            for id in ties.untied {
-                self.untied.add_up_to(MAX_LISTED, id);
-            }
+            self.add_untied(&Search::new(store, chain, contract))
+                .await?;
         }
 
         // Read the unread fundings before the discrepancies, so that a funding which the follower
         // reads meanwhile shows in at least one.
         for contract in &chain.config.contracts {
-            for number in unread_fundings(store, chain, contract).await? {
-                self.unrecorded_fundings.add_up_to(MAX_LISTED, number);
+            for funding in unread_fundings(store, chain, contract).await? {
+                self.unrecorded_fundings
+                    .add_up_to(MAX_LISTED, funding.on_chain_id);
             }
         }
         self.add_open_discrepancies(store).await
+    }
+
+    async fn add_untied(&mut self, search: &Search<'_>) -> Result<(), WorkError> {
+        let escrows = search.awaiting_number().await?;
+        let held = escrows.iter().filter(|escrow| escrow.is_held());
+        let mut untied: BTreeSet<Id> = held.map(|escrow| escrow.id).collect();
+
+        for (escrow, _) in search.find_numbers(escrows, Reach::WholeContract).await? {
+            untied.remove(&escrow.id);
+        }
+        for id in untied {
+            self.untied.add_up_to(MAX_LISTED, id);
+        }
+        Ok(())
     }
 
     async fn compare_all_escrows(
@@ -133,11 +157,16 @@ impl ChainReport {
     }
 
     fn add_finding(&mut self, finding: Discrepancy) {
+        let contract = finding.contract_id.as_deref().unwrap_or_default();
         if finding.is(DiscrepancyKind::ContractShortfall) {
-            let contract = finding.contract_id.unwrap_or_default();
-            let shortfall = format!("{contract}: {}", finding.detail);
-            self.shortfalls.push(shortfall);
-            return;
+            return self
+                .shortfalls
+                .push(format!("{contract}: {}", finding.detail));
+        }
+        if finding.is(DiscrepancyKind::ContractSurplus) {
+            return self
+                .surpluses
+                .push(format!("{contract}: {}", finding.detail));
         }
 
         let name = match finding.escrow_id {
@@ -182,15 +211,15 @@ fn compared_line(report: &ChainReport) -> Line {
     }
 }
 
-fn shortfalls_line(report: &ChainReport) -> Line {
-    if report.shortfalls.is_empty() {
-        (Level::Ok, "Shortfalls", "0".to_owned())
+fn balances_line(label: &'static str, findings: &[String]) -> Line {
+    if findings.is_empty() {
+        (Level::Ok, label, "0".to_owned())
     } else {
-        (Level::Fail, "Shortfalls", report.shortfalls.join("; "))
+        (Level::Fail, label, findings.join("; "))
     }
 }
 
-pub fn chain_lines(report: &ChainReport) -> [Line; 9] {
+pub fn chain_lines(report: &ChainReport) -> [Line; 10] {
     [
         compared_line(report),
         counted(
@@ -211,7 +240,8 @@ pub fn chain_lines(report: &ChainReport) -> [Line; 9] {
             &report.open_discrepancies,
             "; the dashboard lists them",
         ),
-        shortfalls_line(report),
+        balances_line("Shortfalls", &report.shortfalls),
+        balances_line("Surpluses", &report.surpluses),
         counted(
             Level::Fail,
             "Wrong payees",

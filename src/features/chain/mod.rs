@@ -15,8 +15,11 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 pub use self::{
     check::{ChainReport, chain_lines},
     service::{ChainService, Prover, events_in, probe_node},
-    stellar::Chain,
-    store::{chain_indexes, count_old_reports, move_old_reports, retire},
+    stellar::{Answers, Chain},
+    store::{
+        chain_indexes, convert_old_discrepancies, count_old_discrepancies, count_old_reports,
+        move_old_reports, retire,
+    },
 };
 use crate::controller::App;
 

@@ -6,7 +6,7 @@ use super::rules::{Correct, OnChain};
 use crate::{
     domain::{
         Amount, Asset, ChainEvent, Command, Decision, Delivery, Effect, Escrow, Evidence, Facts,
-        Refusal, Settlement, Stamp, State, Timestamp, decide,
+        Refusal, Settlement, Stamp, State, Timestamp, TxHash, decide,
     },
     features::chain::{Prover, events_in},
     service::Error,
@@ -163,16 +163,23 @@ impl Check<'_> {
     }
 
     /// The event that shows who got what: from the transaction that the correction names, or else
-    /// from those that the follower has kept.
+    /// from those that the follower has kept, or else from the one that the escrow lists.
     async fn find_settlement(&self, deadline: Instant) -> Result<Option<ChainEvent>, Error> {
-        let discrepancies = &self.prover.store.discrepancies;
-        let kept = discrepancies
-            .kept_events(self.contract, self.number, deadline)
-            .await?
+        let entry = self
+            .prover
+            .store
+            .inbox
+            .entry(self.contract, self.number, deadline)
+            .await?;
+        let kept = entry
             .into_iter()
+            .flat_map(|entry| entry.events())
             .find(|event| self.is_about_record(event) && event.payout().is_some());
 
         let Some(hash) = &self.request.settlement_hash else {
+            if kept.is_none() && self.request.sets_nothing() {
+                return self.listed_settlement(deadline).await;
+            }
             return Ok(kept);
         };
         if kept
@@ -197,6 +204,28 @@ impl Check<'_> {
                 let why = format!("it does not settle escrow number {}", self.number);
                 Err(mismatch(why))
             }
+        }
+    }
+
+    /// What the chain shows of a settlement that was recorded without proof, while the node has it.
+    async fn listed_settlement(&self, deadline: Instant) -> Result<Option<ChainEvent>, Error> {
+        let listed = self
+            .escrow
+            .settling_transaction()
+            .and_then(|entry| TxHash::parse(&entry.hash));
+        let Some(hash) = listed.filter(TxHash::is_hex) else {
+            return Ok(None);
+        };
+        if proved_shares(self.escrow).is_some() {
+            return Ok(None);
+        }
+
+        match events_in(&self.prover.chain, self.contract, &hash, deadline).await {
+            Ok(events) => Ok(events
+                .into_iter()
+                .find(|event| self.is_about_record(event) && event.payout().is_some())),
+            Err(error) if error.code().is_server_error() => Err(error),
+            Err(_) => Ok(None),
         }
     }
 

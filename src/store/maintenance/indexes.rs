@@ -18,7 +18,10 @@ use crate::{
             delivery::PARTY_FIELDS,
             layout::{self, INDEXED_STATES, PENDING_WRITES},
         },
-        driver::{AUDIT, DELIVERIES, DISPUTES, Database, ESCROWS, HASH_PATHS, Topology, has_code},
+        driver::{
+            AUDIT, DELIVERIES, DISCREPANCIES, DISPUTES, Database, ESCROWS, HASH_PATHS, Topology,
+            has_code,
+        },
     },
 };
 
@@ -33,7 +36,7 @@ pub const LOCK_EVENTS_BY_ESCROW: &str = "locks_by_escrow_outcome";
 /// may declare.
 const OWN_KEY: &str = "escrowRelease";
 /// The names that earlier versions gave to indexes which have been replaced.
-const REPLACED: [(&str, &str); 15] = [
+const REPLACED: [(&str, &str); 19] = [
     (ESCROWS, "escrow_release_delivery"),
     (ESCROWS, "escrow_release_transactions.hash"),
     (ESCROWS, "escrow_release_lockTransactionHash"),
@@ -49,6 +52,10 @@ const REPLACED: [(&str, &str); 15] = [
     (DISPUTES, "escrow_release_deliveryId"),
     (AUDIT, "by_escrow"),
     (AUDIT, "by_lock_event"),
+    (DISCREPANCIES, "isOpen"),
+    (DISCREPANCIES, "isWaiting"),
+    (DISCREPANCIES, "isDue"),
+    (DISCREPANCIES, "isStanding"),
 ];
 
 const NAMESPACE_NOT_FOUND: i32 = 26;

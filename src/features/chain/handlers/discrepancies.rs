@@ -151,7 +151,7 @@ pub async fn acknowledge(
 pub struct Discrepancy {
     id: Id,
     /// `unrecorded_funding`, `settled_against_rules`, `contradicts_record`, `history_gap`,
-    /// `unexplained_transfer`, `unreadable_event`, `network_changed`, `contract_shortfall` or `wrong_payee`.
+    /// `unexplained_transfer`, `unreadable_event`, `network_changed`, `contract_shortfall`, `contract_surplus` or `wrong_payee`.
     #[schema(example = "settled_against_rules")]
     kind: String,
     detail: String,
@@ -162,7 +162,7 @@ pub struct Discrepancy {
     contract_id: Option<String>,
     on_chain_id: Option<u64>,
     transaction_hash: Option<String>,
-    /// What an `unrecorded_funding` paid in, or what a `contract_shortfall` lacks.
+    /// What an `unrecorded_funding` paid in, what a `contract_shortfall` lacks, or what a `contract_surplus` has too much.
     amount: Option<Amount>,
     /// The same as text, of which JavaScript loses no digit.
     amount_text: Option<String>,
@@ -190,6 +190,7 @@ impl From<rules::Acknowledgement> for Acknowledgement {
 
 impl From<RaisedDiscrepancy> for Discrepancy {
     fn from(raised: RaisedDiscrepancy) -> Self {
+        let is_outstanding = raised.is_outstanding();
         let subject = raised.subject;
 
         let mut detail = subject.detail;
@@ -221,7 +222,7 @@ impl From<RaisedDiscrepancy> for Discrepancy {
             asset_issuer,
             acknowledged: raised.acknowledged.map(Acknowledgement::from),
             payer: subject.payer,
-            is_outstanding: raised.is_outstanding.then_some(true),
+            is_outstanding: is_outstanding.then_some(true),
         }
     }
 }

@@ -12,8 +12,8 @@ use crate::{
         ApiError, BookReader, Success,
         query::{self, NoParams, Params},
     },
-    domain::Caller,
-    features::chain::service::ChainService,
+    domain::{Amount, Caller, Timestamp},
+    features::chain::{service::ChainService, store::BalanceFigures},
 };
 
 #[skip_serializing_none]
@@ -34,6 +34,40 @@ pub struct ChainStatus {
     open_discrepancies: u64,
     /// How many of them say that a contract holds less than it owes.
     shortfalls: u64,
+    /// When the last round of reconciliation began.
+    reconciled_at: Option<Timestamp>,
+    /// For each contract and asset, as of that round.
+    balances: Vec<ContractBalance>,
+}
+
+#[skip_serializing_none]
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ContractBalance {
+    contract_id: String,
+    asset: String,
+    asset_issuer: Option<String>,
+    /// What the contract holds.
+    balance: Amount,
+    /// What its unsettled escrows and unrecorded fundings add up to.
+    debt: Amount,
+    /// The same as text, of which JavaScript loses no digit.
+    balance_text: String,
+    debt_text: String,
+}
+
+impl From<BalanceFigures> for ContractBalance {
+    fn from(figures: BalanceFigures) -> Self {
+        Self {
+            contract_id: figures.contract_id,
+            asset: figures.asset.code,
+            asset_issuer: figures.asset.issuer,
+            balance_text: figures.balance.to_string(),
+            debt_text: figures.debt.to_string(),
+            balance: figures.balance,
+            debt: figures.debt,
+        }
+    }
 }
 
 /// Show who is signed in, and how the follower is doing
@@ -58,6 +92,8 @@ pub async fn status(
         lag_seconds: status.lag.map(|(_, time)| time.as_secs()),
         open_discrepancies: status.open_discrepancies,
         shortfalls: status.shortfalls,
+        reconciled_at: status.reconciled_at,
+        balances: status.balances.into_iter().map(Into::into).collect(),
     });
     Ok(Success::new(
         "Status retrieved successfully",

@@ -124,6 +124,25 @@ pub fn prove_settlement<'a>(
     ))
 }
 
+/// The assets that the escrow may be in, each with an issuer that the escrow, its delivery or the operator names.
+pub fn trusted_assets(escrow: &Escrow, agreed: Option<&Asset>, listed: &[Asset]) -> Vec<Asset> {
+    let named = escrow.named_asset();
+    if let Some(named) = &named
+        && named.is_exact()
+    {
+        return vec![named.clone()];
+    }
+
+    let fits = |asset: &&Asset| {
+        asset.is_exact() && named.as_ref().is_none_or(|named| asset.is_meant_by(named))
+    };
+    if listed.is_empty() {
+        agreed.into_iter().filter(fits).cloned().collect()
+    } else {
+        listed.iter().filter(fits).cloned().collect()
+    }
+}
+
 fn still_held() -> Refusal {
     Refusal::other(
         ErrorCode::StillHeld,

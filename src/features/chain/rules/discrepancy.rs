@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use strum::EnumString;
 
-use crate::domain::{Discrepancy, Id, Timestamp};
+use crate::domain::{Discrepancy, DiscrepancyKind, DiscrepancyStatus, Id, Timestamp};
 
 #[derive(Clone, Copy, EnumString)]
 #[strum(ascii_case_insensitive)]
@@ -13,16 +13,41 @@ pub enum DiscrepancyState {
     Acknowledged,
 }
 
-#[derive(Clone, Debug)]
+/// A discrepancy as it is stored.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct RaisedDiscrepancy {
-    /// Whether its cause still holds, even if a person has closed it.
-    pub is_outstanding: bool,
+    #[serde(rename = "_id")]
     pub id: Id,
+    /// Sorts by time, and serves as the cursor.
+    pub order: Id,
     pub at: Timestamp,
+    pub status: DiscrepancyStatus,
     pub subject: Discrepancy,
     pub acknowledged: Option<Acknowledgement>,
     /// Oldest first.
+    #[serde(default)]
     pub refused_reports: Vec<RefusedReport>,
+}
+
+impl RaisedDiscrepancy {
+    /// Whether its cause still holds, even if a person has closed it.
+    pub fn is_outstanding(&self) -> bool {
+        self.status != DiscrepancyStatus::Resolved && self.subject.can_resolve()
+    }
+
+    pub fn is_about_same_holding(&self, other: &Discrepancy) -> bool {
+        let own = &self.subject;
+        own.kind == other.kind && own.contract_id == other.contract_id && own.asset == other.asset
+    }
+
+    /// Whether a person has acknowledged this surplus, or a greater one.
+    pub fn covers(&self, surplus: &Discrepancy) -> bool {
+        self.status == DiscrepancyStatus::Acknowledged
+            && self.is_about_same_holding(surplus)
+            && surplus.is(DiscrepancyKind::ContractSurplus)
+            && self.subject.amount >= surplus.amount
+    }
 }
 
 /// What a caller said that an unrecorded funding was for, and why it was not recorded there.

@@ -7,17 +7,12 @@ use crate::{
     domain::{AuditEntry, Caller, ErrorCode, Id},
     features::chain::{
         rules::{DiscrepancyState, RaisedDiscrepancy},
-        store::StoredDiscrepancy,
+        store::Acknowledged,
     },
     service::{Call, Error, Page},
 };
 
 const ACKNOWLEDGE: &str = "acknowledge_discrepancy";
-
-pub struct Closed {
-    pub discrepancy: RaisedDiscrepancy,
-    pub was_open: bool,
-}
 
 impl ChainService {
     pub async fn discrepancies(
@@ -33,12 +28,7 @@ impl ChainService {
             .discrepancies
             .page(state, before, limit + 1, call.deadline)
             .await?;
-        let page = Page::of(found, limit, |discrepancy| discrepancy.order);
-
-        Ok(Page {
-            items: page.items.into_iter().map(Into::into).collect(),
-            next_cursor: page.next_cursor,
-        })
+        Ok(Page::of(found, limit, |discrepancy| discrepancy.order))
     }
 
     /// Closes a discrepancy, which then keeps who did so, when and why. Acknowledging one that is
@@ -49,7 +39,7 @@ impl ChainService {
         admin: Caller,
         id: Id,
         note: String,
-    ) -> Result<Closed, Error> {
+    ) -> Result<Acknowledged, Error> {
         let entry = AuditEntry {
             detail: Some(format!("{id}: {note}")),
             ..call.entry(ACKNOWLEDGE, admin.clone())
@@ -64,27 +54,21 @@ impl ChainService {
                 entry,
                 write,
                 |acknowledged, entry| match acknowledged {
-                    Some((discrepancy, was_open)) if *was_open => {
-                        Some(entry_about(discrepancy, entry))
+                    Some(acknowledged) if acknowledged.was_open => {
+                        Some(entry_about(&acknowledged.discrepancy, entry))
                     }
                     _ => None,
                 },
             )
             .await?;
 
-        let Some((discrepancy, was_open)) = acknowledged else {
-            let code = ErrorCode::DiscrepancyNotFound;
-            return Err(Error::other(code, "Discrepancy not found"));
-        };
-        Ok(Closed {
-            discrepancy: discrepancy.into(),
-            was_open,
-        })
+        acknowledged
+            .ok_or_else(|| Error::other(ErrorCode::DiscrepancyNotFound, "Discrepancy not found"))
     }
 }
 
 /// Adds to the audit entry what the discrepancy was about.
-fn entry_about(discrepancy: &StoredDiscrepancy, mut entry: AuditEntry) -> AuditEntry {
+fn entry_about(discrepancy: &RaisedDiscrepancy, mut entry: AuditEntry) -> AuditEntry {
     let subject = &discrepancy.subject;
 
     entry.escrow_id = subject.escrow_id;

@@ -14,12 +14,13 @@ mod status;
 use std::{sync::Arc, time::Duration};
 
 use tokio::{sync::watch, time::Instant};
+use tracing::warn;
 
 pub use self::{
     error::WorkError,
-    matching::{Ties, unread_fundings},
+    matching::{Reach, Search, unread_fundings},
     prover::{Prover, events_in},
-    reconcile::{Comparison, PAGE_SIZE},
+    reconcile::{Comparison, MAX_STANDING, PAGE_SIZE},
 };
 use self::{gauges::ChainGauges, preparer::Preparer, status::ChainStatus};
 use super::{
@@ -30,10 +31,12 @@ use super::{
 use crate::{
     domain::{Escrow, Refusal},
     runtime::{ProbeSchedule, Traffic, Workers},
-    service::{Admin, Call, ContractCall, Error, EscrowService, Services, start_probe},
+    service::{
+        Admin, Call, ContractCall, Error, EscrowService, Services, start_probe, step_deadline,
+    },
 };
 
-/// Public nodes ration their requests.
+/// Most probes ask the node nothing.
 const PROBE_INTERVAL: Duration = Duration::from_secs(3);
 
 /// It exists with proof off too, since discrepancies from before can still be read.
@@ -48,7 +51,7 @@ pub struct ChainService {
 
 impl ChainService {
     /// Starts the follower and reconciliation, if there is a chain to follow.
-    pub fn start(core: &Services, prover: Option<Arc<Prover>>) -> Arc<Self> {
+    pub async fn start(core: &Services, prover: Option<Arc<Prover>>) -> Arc<Self> {
         let service = Arc::new(Self {
             prover,
             store: ChainStore::new(&core.store.runner),
@@ -56,6 +59,17 @@ impl ChainService {
             admin: Arc::clone(&core.admin),
             gauges: ChainGauges::register(&core.metrics),
         });
+
+        if let Err(error) = service
+            .store
+            .convert_old_discrepancies(step_deadline())
+            .await
+        {
+            warn!(
+                cause = error.to_string(),
+                "Not all discrepancies of an earlier version were converted; run migrate"
+            );
+        }
 
         if let Some(prover) = &service.prover {
             follow::start(core, prover);
@@ -71,7 +85,7 @@ impl ChainService {
         };
 
         let preparer = Preparer {
-            prover: Arc::clone(prover),
+            prover: Prover::clone(prover),
             request: request.clone(),
         };
         Arc::new(self.escrow_service.verified_by(Arc::new(preparer)))

@@ -58,6 +58,7 @@ pub async fn wrong_payees(
             let detail = format!("The contract will pay {payee}, and {why}");
             found.push(Discrepancy {
                 escrow_id: Some(escrow.id),
+                occasion: Some(format!("{} {ids:?} {their_wallets:?}", escrow.id)),
                 on_chain_id: Some(number.to_string()),
                 ..Discrepancy::in_contract(DiscrepancyKind::WrongPayee, contract, detail)
             });

@@ -24,7 +24,7 @@ const NUMBER_BITS: u32 = 53;
 
 /// The verifier of one request to prepare a payment.
 pub struct Preparer {
-    pub prover: Arc<Prover>,
+    pub prover: Prover,
     pub request: PrepareRequest,
 }
 
@@ -43,7 +43,11 @@ impl Verifier for Preparer {
     ) -> BoxFuture<'a, Result<Verified, Error>> {
         Box::pin(async move {
             let facts = self.prover.writer.facts(command, deadline).await?;
-            let command = self.complete(command, &facts, deadline).await?;
+            let preparer = Self {
+                prover: self.prover.for_actor(&command.actor).into_owned(),
+                request: self.request.clone(),
+            };
+            let command = preparer.complete(command, &facts, deadline).await?;
             Ok(Verified::Proceed {
                 command: Box::new(command),
                 before: None,

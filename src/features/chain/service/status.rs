@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use crate::{
     domain::{DiscrepancyKind, Timestamp},
-    features::chain::store::{ChainStore, FollowerPosition},
+    features::chain::store::{BalanceFigures, ChainStore, FollowerPosition},
     store::driver::StoreError,
 };
 
@@ -20,6 +20,8 @@ pub struct ChainStatus {
     pub has_network_changed: bool,
     /// When the last whole reconciliation began.
     pub reconciled_at: Option<Timestamp>,
+    /// As of then.
+    pub balances: Vec<BalanceFigures>,
 }
 
 impl ChainStatus {
@@ -47,7 +49,8 @@ impl ChainStatus {
             open_discrepancies,
             shortfalls,
             has_network_changed,
-            reconciled_at: last_round.map(|round| round.began_at),
+            reconciled_at: last_round.as_ref().map(|round| round.began_at),
+            balances: last_round.map(|round| round.balances).unwrap_or_default(),
         })
     }
 }

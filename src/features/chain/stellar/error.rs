@@ -13,6 +13,10 @@ pub enum ChainError {
     NotFound,
     #[error("The transaction failed on the Stellar network")]
     Failed,
+    #[error(
+        "You have just reported a transaction that the node does not know; wait two seconds before the next"
+    )]
+    TooManyUnknown,
     /// The cause is for the log.
     #[error("The Stellar RPC node is unavailable; nothing was changed")]
     Unavailable(Outage),
@@ -22,6 +26,8 @@ pub enum ChainError {
 pub enum Outage {
     #[error("the node answered 429 Too Many Requests")]
     RateLimited { retry_after: Option<Duration> },
+    #[error("the node rations its calls, and too many are waiting")]
+    BudgetSpent,
     #[error("the node answered with JSON-RPC error {0}")]
     Rpc(i64),
     #[error("the node lags behind ledger {followed}: its latest is {latest}")]
@@ -53,6 +59,7 @@ impl From<ChainError> for Error {
         let code = match error {
             ChainError::NotFound => ErrorCode::TransactionNotFound,
             ChainError::Failed => ErrorCode::TransactionFailed,
+            ChainError::TooManyUnknown => ErrorCode::RateLimited,
             ChainError::Unavailable(_) => ErrorCode::ChainUnavailable,
         };
         Self::Other {

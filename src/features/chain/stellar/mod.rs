@@ -1,7 +1,10 @@
 //! What a Stellar RPC node says of the escrows' money.
 
 mod announcement;
+mod answers;
+mod budget;
 mod error;
+mod lookup;
 mod paging;
 #[cfg(test)]
 mod properties;
@@ -14,143 +17,102 @@ mod token;
 mod xdr;
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicU32, Ordering},
-    },
+    sync::{Arc, atomic::AtomicBool},
     time::Duration,
 };
 
-use backon::{ExponentialBuilder, Retryable};
 use stellar_xdr::ScAddress;
-use tokio::{sync::watch, time::Instant};
+use tokio::{
+    sync::{Mutex, watch},
+    time::Instant,
+};
 
 pub use self::{
+    answers::Answers,
     error::{ChainError, Outage},
     paging::{EventPage, PageRequest, ledger_of},
     record::Status,
     storage::{MAX_KEYS, StoredRecord},
 };
-use self::{
-    rpc::{Rpc, UnixTime},
-    token::Network,
-};
-use crate::{
-    config::ChainConfig,
-    domain::{ChainEvent, Effect, TxHash},
-};
+use self::{budget::Priority, lookup::Misses, rpc::Rpc, token::Network};
+use crate::config::ChainConfig;
 
 /// A call may take half of its time.
 const PROBE_TIME: Duration = Duration::from_secs(4);
-/// A node that rations its requests counts as up until it has refused more probes in a row than
-/// this.
-const TOLERATED_RATE_LIMITS: u32 = 2;
-const BACKGROUND_TIME: Duration = Duration::from_secs(30);
-const MAX_BACKOFF: Duration = Duration::from_secs(60);
-const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
-    .with_max_delay(MAX_BACKOFF)
-    .with_max_times(8)
-    .with_jitter();
+/// A node that fails no other call is asked about its health only this often.
+const HEALTHY_FOR: Duration = Duration::from_secs(30);
+const BACKGROUND_TIME: Duration = Duration::from_secs(120);
 
+/// One node, as one kind of caller may use it. All of its copies share one budget of calls.
+#[derive(Clone)]
 pub struct Chain {
     rpc: Rpc,
-    pub config: ChainConfig,
-    contracts: Vec<ScAddress>,
+    pub config: Arc<ChainConfig>,
+    contracts: Arc<[ScAddress]>,
     network: watch::Sender<Option<Arc<Network>>>,
+    /// None on the command line.
+    answers: Option<Answers>,
+    /// The user id of the customer for whom this copy asks.
+    customer: Option<String>,
+    misses: Misses,
     /// Which shape of key found a record last.
-    is_key_wrapped: AtomicBool,
-    rate_limited_probes: AtomicU32,
+    is_key_wrapped: Arc<AtomicBool>,
+    healthy_at: Arc<Mutex<Option<Instant>>>,
 }
 
 impl Chain {
-    pub fn new(config: ChainConfig) -> reqwest::Result<Self> {
-        let rpc = Rpc::new(&config)?;
-        Ok(Self::with(rpc, config, watch::Sender::new(None)))
+    /// Its calls have the priority of staff.
+    pub fn new(config: ChainConfig, answers: Option<Answers>) -> reqwest::Result<Self> {
+        Ok(Self {
+            rpc: Rpc::new(&config)?,
+            contracts: config.contracts.iter().flat_map(|id| id.parse()).collect(),
+            config: Arc::new(config),
+            network: watch::Sender::new(None),
+            answers,
+            customer: None,
+            misses: Misses::new(),
+            is_key_wrapped: Arc::new(AtomicBool::new(true)),
+            healthy_at: Arc::default(),
+        })
     }
 
-    /// The same node, for work that no caller waits for. Its calls get all the time that a node
-    /// allows them.
+    /// For work that no caller waits for. Its calls get all the time that a node allows them.
     pub fn for_background(&self) -> Self {
-        Self::with(
-            self.rpc.for_background(),
-            self.config.clone(),
-            self.network.clone(),
-        )
-    }
-
-    fn with(rpc: Rpc, config: ChainConfig, network: watch::Sender<Option<Arc<Network>>>) -> Self {
-        let contracts = config.contracts.iter().flat_map(|id| id.parse()).collect();
         Self {
-            rpc,
-            config,
-            contracts,
-            network,
-            is_key_wrapped: true.into(),
-            rate_limited_probes: 0.into(),
+            rpc: self.rpc.for_background(),
+            customer: None,
+            ..self.clone()
         }
     }
 
-    /// Everything that the transaction did to the listed contracts' escrows.
-    pub async fn events_of(
-        &self,
-        hash: &TxHash,
-        deadline: Instant,
-    ) -> Result<Vec<ChainEvent>, ChainError> {
-        let network = self.network(deadline).await?;
-        let transaction = self
-            .rpc
-            .successful_transaction(hash.key(), deadline)
-            .await?;
-
-        let Some(closed_at) = transaction
-            .created_at
-            .as_ref()
-            .and_then(UnixTime::timestamp)
-        else {
-            return Err(Outage::Undecodable("the reply has no createdAt".to_owned()).into());
-        };
-        let meta = xdr::open(&transaction)?;
-
-        // A fee bump has two hashes, and the caller may have named either.
-        let other_hash = match &meta.inner_hash {
-            Some(inner) if inner.key() == hash.key() => xdr::outer_hash(&transaction, &network.id)?,
-            inner => inner.clone(),
-        };
-
-        let mut proved = Vec::new();
-        for (contract, contract_id) in self.contracts.iter().zip(&self.config.contracts) {
-            for (on_chain_id, mut effect) in reading::effects(&meta, contract, &network) {
-                if let Effect::Settled(Ok(payout)) = &mut effect {
-                    payout.is_to_platform = payout.driver == self.config.payout_address;
-                }
-                proved.push(ChainEvent {
-                    contract_id: contract_id.clone(),
-                    on_chain_id,
-                    hash: hash.clone(),
-                    other_hash: other_hash.clone(),
-                    ledger: transaction.ledger,
-                    closed_at,
-                    effect,
-                });
-            }
+    pub fn for_customer(&self, user_id: &str) -> Self {
+        Self {
+            rpc: self.rpc.with_priority(Priority::Other),
+            customer: Some(user_id.to_owned()),
+            ..self.clone()
         }
-        Ok(proved)
     }
 
-    /// Asks whether the node is healthy. The error says why it is not.
+    /// Whether the node is healthy. The error says why it is not. A node that rations its calls is healthy.
     pub async fn probe(&self) -> Result<(), String> {
-        let Err(error) = self.rpc.health(Instant::now() + PROBE_TIME).await else {
-            self.rate_limited_probes.store(0, Ordering::Relaxed);
+        let mut healthy_at = self.healthy_at.lock().await;
+        let has_failed = self.rpc.take_failure();
+        if !has_failed && healthy_at.is_some_and(|at| at.elapsed() < HEALTHY_FOR) {
             return Ok(());
-        };
+        }
 
-        if let ChainError::Unavailable(Outage::RateLimited { .. }) = error {
-            let refused_before = self.rate_limited_probes.fetch_add(1, Ordering::Relaxed);
-            if refused_before < TOLERATED_RATE_LIMITS {
-                return Ok(());
+        let rpc = self.rpc.with_priority(Priority::Other);
+        match rpc.health(Instant::now() + PROBE_TIME).await {
+            Ok(_)
+            | Err(ChainError::Unavailable(Outage::RateLimited { .. } | Outage::BudgetSpent)) => {
+                *healthy_at = Some(Instant::now());
+                Ok(())
+            }
+            Err(error) => {
+                *healthy_at = None;
+                Err(error.cause())
             }
         }
-        Err(error.cause())
     }
 
     /// Asks the node which network it is on now.
@@ -187,20 +149,7 @@ impl Chain {
     }
 }
 
-/// For work that no caller waits for: after a 429 it waits, as long as the node asks, and tries
-/// again.
-pub async fn with_backoff<T, F>(mut call: impl FnMut(Instant) -> F) -> Result<T, ChainError>
-where
-    F: Future<Output = Result<T, ChainError>>,
-{
-    let delay_for = |error: &ChainError, delay: Option<Duration>| match error {
-        ChainError::Unavailable(Outage::RateLimited { retry_after }) => {
-            let asked_for = retry_after.unwrap_or_default().min(MAX_BACKOFF);
-            delay.map(|delay| delay.max(asked_for))
-        }
-        _ => None,
-    };
-
-    let attempt = || call(Instant::now() + BACKGROUND_TIME);
-    attempt.retry(BACKOFF).adjust(delay_for).await
+/// For a call that no caller waits for. It may have to queue behind theirs.
+pub fn background_deadline() -> Instant {
+    Instant::now() + BACKGROUND_TIME
 }

@@ -2,6 +2,10 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU32, Ordering},
+    },
     time::Duration,
 };
 
@@ -12,7 +16,10 @@ use tokio::time::Instant;
 use tracing::{Instrument, Span, field::Empty, info_span};
 use url::Url;
 
-use super::error::{ChainError, Outage};
+use super::{
+    budget::{Budget, Priority, Turn},
+    error::{ChainError, Outage},
+};
 use crate::{
     config::ChainConfig,
     domain::Timestamp,
@@ -26,12 +33,27 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(4);
 /// A node allows itself 10 s for `getEvents`.
 const BACKGROUND_CALL_TIMEOUT: Duration = Duration::from_secs(15);
 pub const MAX_REPLY_BYTES: usize = 4 << 20;
+/// A call that the node refuses with 429 queues again, until it has been sent this often.
+const MAX_ATTEMPTS: u32 = 4;
+/// A request waits for its turn until this is left of its time, or half if that is less.
+const TIME_AFTER_TURN: Duration = Duration::from_millis(2500);
 
 #[derive(Clone)]
 pub struct Rpc {
-    client: Client,
+    node: Arc<Node>,
+    priority: Priority,
     call_timeout: Duration,
+}
+
+/// What all callers of one node share.
+struct Node {
+    client: Client,
     url: Url,
+    budget: Budget,
+    /// As of the last page of events.
+    latest_ledger: AtomicU32,
+    /// Whether a call has failed since the last probe, for another reason than the node's ration.
+    has_failed: AtomicBool,
 }
 
 #[derive(Deserialize)]
@@ -63,10 +85,10 @@ impl UnixTime {
     rename_all = "SCREAMING_SNAKE_CASE",
     rename_all_fields = "camelCase"
 )]
-enum Lookup {
+pub enum Lookup {
     Success(Transaction),
     Failed,
-    NotFound,
+    NotFound { latest_ledger: Option<u32> },
 }
 
 #[derive(Deserialize)]
@@ -126,34 +148,61 @@ struct RpcError {
 
 impl Rpc {
     pub fn new(config: &ChainConfig) -> reqwest::Result<Self> {
-        Ok(Self {
+        let node = Node {
             client: outgoing::client()
                 .default_headers(config.headers.clone())
                 .build()?,
-            call_timeout: CALL_TIMEOUT,
             url: config.rpc_url.clone(),
+            budget: Budget::new(),
+            latest_ledger: AtomicU32::new(0),
+            has_failed: AtomicBool::new(false),
+        };
+        Ok(Self {
+            node: Arc::new(node),
+            priority: Priority::Staff,
+            call_timeout: CALL_TIMEOUT,
         })
+    }
+
+    pub fn with_priority(&self, priority: Priority) -> Self {
+        Self {
+            priority,
+            ..self.clone()
+        }
     }
 
     pub fn for_background(&self) -> Self {
         Self {
             call_timeout: BACKGROUND_CALL_TIMEOUT,
-            ..self.clone()
+            ..self.with_priority(Priority::Other)
         }
     }
 
+    pub fn latest_ledger(&self) -> u32 {
+        self.node.latest_ledger.load(Ordering::Relaxed)
+    }
+
+    /// Whether a call has failed since this was last asked.
+    pub fn take_failure(&self) -> bool {
+        self.node.has_failed.swap(false, Ordering::Relaxed)
+    }
+
+    pub async fn turn(&self, deadline: Instant) -> Result<Turn<'_>, ChainError> {
+        let time_left = deadline.saturating_duration_since(Instant::now());
+        let until = deadline - TIME_AFTER_TURN.min(time_left / 2);
+        Ok(self.node.budget.turn(self.priority, until).await?)
+    }
+
     /// `hash` is 64 hex digits; the node rejects a `0x`.
-    pub async fn successful_transaction(
+    pub async fn transaction(
         &self,
+        turn: Turn<'_>,
         hash: &str,
         deadline: Instant,
-    ) -> Result<Transaction, ChainError> {
+    ) -> Result<Lookup, ChainError> {
         let params = json!({ "hash": hash });
-        match self.call("getTransaction", Some(params), deadline).await? {
-            Lookup::Success(transaction) => Ok(transaction),
-            Lookup::Failed => Err(ChainError::Failed),
-            Lookup::NotFound => Err(ChainError::NotFound),
-        }
+        self.call_in_turn(turn, "getTransaction", Some(params), deadline)
+            .await
     }
 
     /// The node's oldest and latest ledger. A node that has fallen behind the network answers with
@@ -172,7 +221,9 @@ impl Rpc {
             passphrase: String,
         }
 
-        let network: Network = self.call("getNetwork", None, deadline).await?;
+        // Every other call waits for this answer.
+        let urgent = self.with_priority(Priority::Poll);
+        let network: Network = urgent.call("getNetwork", None, deadline).await?;
         Ok(network.passphrase)
     }
 
@@ -194,7 +245,13 @@ impl Rpc {
             }
             Start::After(cursor) => params["pagination"]["cursor"] = cursor.into(),
         }
-        self.call("getEvents", Some(params), deadline).await
+
+        let urgent = self.with_priority(Priority::Poll);
+        let reply: EventsReply = urgent.call("getEvents", Some(params), deadline).await?;
+        self.node
+            .latest_ledger
+            .store(reply.latest_ledger, Ordering::Relaxed);
+        Ok(reply)
     }
 
     /// By key, with the ledger at which they were read. Keys that do not exist are left out.
@@ -230,27 +287,13 @@ impl Rpc {
         params: Option<Value>,
         deadline: Instant,
     ) -> Result<T, ChainError> {
-        let span = within_trace(|| {
-            info_span!(
-                "chain call",
-                otel.kind = "client",
-                otel.status_code = Empty,
-                rpc.method = method
-            )
-        });
-        let result = self
-            .send(method, params, deadline)
-            .instrument(span.clone())
-            .await;
-
-        if result.is_err() {
-            span.record("otel.status_code", "error");
-        }
-        result
+        let turn = self.turn(deadline).await?;
+        self.call_in_turn(turn, method, params, deadline).await
     }
 
-    async fn send<T: DeserializeOwned>(
+    async fn call_in_turn<T: DeserializeOwned>(
         &self,
+        turn: Turn<'_>,
         method: &str,
         params: Option<Value>,
         deadline: Instant,
@@ -260,14 +303,64 @@ impl Rpc {
             request["params"] = params;
         }
 
+        let mut sent_at = turn.spend();
+        let mut attempts = 1;
+        loop {
+            let result = self.send_traced(method, &request, deadline).await;
+            let Err(ChainError::Unavailable(Outage::RateLimited { retry_after })) = result else {
+                self.node.budget.note_served();
+                if result.is_err() {
+                    self.node.has_failed.store(true, Ordering::Relaxed);
+                }
+                return result;
+            };
+
+            self.node.budget.note_refused(sent_at, retry_after);
+            if attempts == MAX_ATTEMPTS {
+                return Err(Outage::RateLimited { retry_after }.into());
+            }
+            drop(result);
+            sent_at = self.turn(deadline).await?.spend();
+            attempts += 1;
+        }
+    }
+
+    async fn send_traced<T: DeserializeOwned>(
+        &self,
+        method: &str,
+        request: &Value,
+        deadline: Instant,
+    ) -> Result<T, ChainError> {
+        let span = within_trace(|| {
+            info_span!(
+                "chain call",
+                otel.kind = "client",
+                otel.status_code = Empty,
+                rpc.method = method
+            )
+        });
+        let result = self.send(request, deadline).instrument(span.clone()).await;
+
+        if result.is_err() {
+            span.record("otel.status_code", "error");
+        }
+        result
+    }
+
+    async fn send<T: DeserializeOwned>(
+        &self,
+        request: &Value,
+        deadline: Instant,
+    ) -> Result<T, ChainError> {
         // Half of what is left at most: the lock and the write need the rest.
         let time_left = deadline.saturating_duration_since(Instant::now());
         let timeout = self.call_timeout.min(time_left / 2);
 
         let mut post = self
+            .node
             .client
-            .post(self.url.clone())
-            .json(&request)
+            .post(self.node.url.clone())
+            .json(request)
             .timeout(timeout);
         let trace = TraceContext::of(&Span::current());
         for (name, value) in trace.headers() {

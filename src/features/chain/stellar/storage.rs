@@ -118,32 +118,11 @@ impl StoredRecord {
         funded_by.trim().to_uppercase().parse().ok()
     }
 
-    /// A test of whether a record could be this escrow's, by all that the escrow says. `allowed`
-    /// are the operator's assets, if any are listed.
-    pub fn fitting<'a>(escrow: &'a Escrow, allowed: &'a [Asset]) -> impl Fn(&Self) -> bool + 'a {
-        let payer = Self::payer_of(escrow);
-        let without_issuer = escrow.named_asset().filter(|asset| !asset.is_exact());
-
-        move |stored| {
-            payer
-                .as_ref()
-                .is_none_or(|payer| *payer == stored.record.sender)
-                && (escrow.is_held() || stored.allows_state_of(escrow))
-                && stored.other_terms(escrow).is_none()
-                && without_issuer
-                    .as_ref()
-                    .is_none_or(|asset| stored.could_be_in(asset, allowed))
-        }
-    }
-
-    /// Whether the record's token could be this asset, whose issuer is not known.
-    fn could_be_in(&self, asset: &Asset, allowed: &[Asset]) -> bool {
-        if allowed.is_empty() {
-            return !self.is_in(&Asset::read("native", None));
-        }
-        allowed
-            .iter()
-            .any(|listed| listed.is_meant_by(asset) && self.is_in(listed))
+    /// Whether it has the payer, the state and the terms that the escrow names.
+    pub fn fits(&self, escrow: &Escrow) -> bool {
+        Self::payer_of(escrow).is_none_or(|payer| payer == self.record.sender)
+            && (escrow.is_held() || self.allows_state_of(escrow))
+            && self.other_terms(escrow).is_none()
     }
 
     /// The escrow's own state if that agrees, and otherwise the nearest.

@@ -1,14 +1,16 @@
 //! Escrows by their number on chain, and passes over many of them.
 
-use bson::{Bson, Document, RawDocumentBuf, bson, doc};
+use bson::{Bson, Document, RawDocument, RawDocumentBuf, bson, doc};
 use mongodb::options::FindOptions;
 use tokio::time::Instant;
 
 use crate::{
-    domain::{CONTRACT_PATTERN, Escrow, ListCursor, ListPage, Timestamp, TransactionKind, TxHash},
+    domain::{
+        CONTRACT_PATTERN, Escrow, Id, ListCursor, ListPage, Timestamp, TransactionKind, TxHash,
+    },
     store::{
         Found,
-        document::{escrow, id_of, layout, number},
+        document::{Fields, escrow, id_of, layout, number, shown_id},
         driver::{DbError, ESCROWS, Runner, StoreError},
         listing_any, matching,
     },
@@ -37,10 +39,48 @@ fn cursor_at(document: &RawDocumentBuf) -> Option<ListCursor> {
     })
 }
 
+/// What can still be read of an escrow that cannot be read whole.
+pub struct UnreadableEscrow {
+    pub id: Id,
+    pub field: String,
+    pub contract_id: Option<String>,
+    pub on_chain_id: Option<u64>,
+    pub is_marked_held: bool,
+}
+
+fn as_unreadable(document: &RawDocument) -> Option<UnreadableEscrow> {
+    let fault = escrow::parse(document).err()?;
+    let fields = Fields::of("escrow", document);
+    let state = layout::Layout::of(&fields).state(&fields);
+
+    Some(UnreadableEscrow {
+        id: id_of(document)?,
+        field: fault.field,
+        contract_id: fields.text("contractId").unwrap_or_default(),
+        on_chain_id: fields.whole_number("onChainId").unwrap_or_default(),
+        is_marked_held: state.is_ok_and(|state| state.is_held()),
+    })
+}
+
 #[derive(Clone)]
 pub struct ChainEscrows(pub Runner);
 
 impl ChainEscrows {
+    /// Those of these escrows that exist and cannot be read.
+    pub async fn unreadable(
+        &self,
+        ids: Vec<Id>,
+        deadline: Instant,
+    ) -> Result<Vec<UnreadableEscrow>, StoreError> {
+        let filter = doc! { "_id": { "$in": Vec::from_iter(ids.iter().map(|id| id.0)) } };
+        self.0
+            .run(deadline, |db| async move {
+                db.find_map(ESCROWS, filter, FindOptions::default(), as_unreadable)
+                    .await
+            })
+            .await
+    }
+
     /// The escrows that have no number on chain, and list any of these hashes.
     pub async fn find_unnumbered(
         &self,
@@ -144,20 +184,17 @@ impl ChainEscrows {
                 let (documents, is_full) =
                     db.find_page(ESCROWS, filter, options, limit.into()).await?;
 
-                let escrows = documents
-                    .iter()
-                    .flat_map(|document| escrow::parse(document))
-                    .collect();
-                let next = if is_full {
-                    documents.iter().rev().find_map(cursor_at)
-                } else {
-                    None
-                };
-                Ok(ListPage {
-                    escrows,
-                    next,
-                    ..ListPage::default()
-                })
+                let mut page = ListPage::default();
+                for document in &documents {
+                    match escrow::parse(document) {
+                        Ok(escrow) => page.escrows.push(escrow),
+                        Err(_) => page.unreadable.push(shown_id(document)),
+                    }
+                }
+                if is_full {
+                    page.next = documents.iter().rev().find_map(cursor_at);
+                }
+                Ok(page)
             })
             .await
     }

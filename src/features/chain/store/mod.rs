@@ -2,30 +2,37 @@
 
 mod discrepancies;
 mod escrows;
+mod format_4;
+mod inbox;
 mod numbers;
 mod old_reports;
 mod progress;
 mod retirement;
 
 use bson::doc;
+use tokio::time::Instant;
 
+pub use self::{
+    discrepancies::Acknowledged,
+    escrows::UnreadableEscrow,
+    format_4::{convert_old_discrepancies, count_old_discrepancies},
+    inbox::{InboxEntry, Obstacle},
+    numbers::NumberCursor,
+    old_reports::{count_old_reports, move_old_reports},
+    progress::{BalanceFigures, FollowerPosition, LastRound},
+    retirement::retire,
+};
 use self::{
     discrepancies::Discrepancies,
     escrows::ChainEscrows,
+    inbox::{INBOX, Inbox},
     numbers::Numbers,
     progress::{FollowerPositions, Reconciliations},
-};
-pub use self::{
-    discrepancies::StoredDiscrepancy,
-    numbers::NumberCursor,
-    old_reports::{count_old_reports, move_old_reports},
-    progress::{FollowerPosition, LastRound},
-    retirement::retire,
 };
 use crate::store::{
     Escrows, Index,
     document::layout,
-    driver::{DISCREPANCIES, ESCROWS, Runner},
+    driver::{DISCREPANCIES, ESCROWS, Runner, StoreError},
     users::Users,
 };
 
@@ -35,6 +42,7 @@ pub struct ChainStore {
     pub escrows: Escrows,
     pub chain_escrows: ChainEscrows,
     pub discrepancies: Discrepancies,
+    pub inbox: Inbox,
     pub follower: FollowerPositions,
     pub reconciliations: Reconciliations,
     pub numbers: Numbers,
@@ -51,7 +59,17 @@ impl ChainStore {
             reconciliations: Reconciliations(runner.clone()),
             numbers: Numbers(runner.clone()),
             users: Users(runner.clone()),
+            inbox: Inbox(runner.clone()),
         }
+    }
+
+    pub async fn convert_old_discrepancies(&self, deadline: Instant) -> Result<(), StoreError> {
+        let runner = &self.discrepancies.0;
+        runner
+            .run(deadline, |db| async move {
+                format_4::convert_old_discrepancies(&db).await
+            })
+            .await
     }
 }
 
@@ -68,15 +86,11 @@ pub fn chain_indexes() -> Vec<Index> {
             doc! { "updatedAt": 1, "_id": 1 },
         ),
         Index::new(DISCREPANCIES, "acknowledged", doc! { "order": 1 }).only_with("acknowledged"),
+        Index::new(DISCREPANCIES, "by_status", doc! { "status": 1, "order": 1 }),
+        Index::new(INBOX, "by_due_time", doc! { "contractId": 1, "dueAt": 1 }),
     ];
     for path in layout::UNDONE_HASH_PATHS {
         indexes.push(Index::sparse(ESCROWS, path));
-    }
-    for flag in ["isOpen", "isWaiting", "isDue", "isStanding"] {
-        indexes.push(
-            Index::new(DISCREPANCIES, flag, doc! { flag: 1, "order": 1 })
-                .only_where(doc! { flag: true }),
-        );
     }
     indexes
 }

@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 
 use bson::{Document, RawDocument, doc, rawdoc};
 use mongodb::options::FindOptions;
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::escrows::with_numbers;
@@ -24,16 +25,17 @@ pub const NUMBERS: &str = "escrow_numbers";
 const PAGE_SIZE: i64 = 2000;
 
 /// Where a pass over one contract's numbers goes on.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct NumberCursor {
-    collection: &'static str,
-    contract: String,
+    collection: String,
+    pub contract: String,
     after: String,
 }
 
 impl NumberCursor {
     pub fn start(contract: &str) -> Self {
         Self {
-            collection: AUDIT,
+            collection: AUDIT.to_owned(),
             contract: contract.to_owned(),
             after: format!("{contract} "),
         }
@@ -45,7 +47,7 @@ impl NumberCursor {
         match last_key {
             Some(after) => Some(Self { after, ..self }),
             None if self.collection == AUDIT => Some(Self {
-                collection: NUMBERS,
+                collection: NUMBERS.to_owned(),
                 ..Self::start(&self.contract)
             }),
             None => None,
@@ -135,7 +137,7 @@ impl Numbers {
     ) -> Result<(BTreeSet<u64>, Option<NumberCursor>), StoreError> {
         let read = |db| async move {
             let range = doc! { "$gt": &cursor.after, "$lt": format!("{}!", cursor.contract) };
-            let mut keys = keys(&db, cursor.collection, range, Some(PAGE_SIZE)).await?;
+            let mut keys = keys(&db, &cursor.collection, range, Some(PAGE_SIZE)).await?;
 
             let known: BTreeSet<u64> = keys.iter().filter_map(|key| number_in(key)).collect();
             let claimed = claimed(&db, &cursor.contract, &known).await?;

@@ -2,10 +2,12 @@
 
 use bson::{RawBson, rawdoc};
 use serde::{Deserialize, Serialize};
+use serde_with::{As, DisplayFromStr};
 use tokio::time::Instant;
 
+use super::numbers::NumberCursor;
 use crate::{
-    domain::{Id, Timestamp},
+    domain::{Amount, Asset, Id, Timestamp},
     store::driver::{DbError, Runner, STATE, StoreError, Write},
 };
 
@@ -66,12 +68,40 @@ impl FollowerPositions {
     }
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LastRound {
     pub began_at: Timestamp,
     /// Where the pass over all escrows goes on.
     pub after: Option<Id>,
+    /// Where the pass over each contract's numbers goes on, unless it starts again.
+    #[serde(default)]
+    pub numbers: Vec<NumberCursor>,
+    #[serde(default)]
+    pub balances: Vec<BalanceFigures>,
+}
+
+impl LastRound {
+    pub fn starting_now() -> Self {
+        Self {
+            began_at: Timestamp::now(),
+            after: None,
+            numbers: Vec::new(),
+            balances: Vec::new(),
+        }
+    }
+}
+
+/// What a contract held of one asset, and what it owed.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BalanceFigures {
+    pub contract_id: String,
+    pub asset: Asset,
+    #[serde(with = "As::<DisplayFromStr>")]
+    pub balance: Amount,
+    #[serde(with = "As::<DisplayFromStr>")]
+    pub debt: Amount,
 }
 
 #[derive(Clone)]

@@ -4,9 +4,11 @@
 use bson::{Document, doc};
 use futures_util::TryStreamExt;
 
-use super::{numbers::NUMBERS, progress::follower_id};
+use super::{
+    format_4::convert_old_discrepancies, inbox::INBOX, numbers::NUMBERS, progress::follower_id,
+};
 use crate::{
-    domain::AuditEntry,
+    domain::{AuditEntry, DiscrepancyStatus},
     store::{
         audit,
         driver::{AUDIT, DISCREPANCIES, Database, DbError, ESCROWS, STATE, StoreError, commands},
@@ -77,14 +79,17 @@ async fn close_discrepancies(
     contract: &str,
     retired_id: &str,
 ) -> Result<(), DbError> {
+    convert_old_discrepancies(db).await?;
+    db.collection(INBOX)
+        .delete_many(doc! { "contractId": contract })
+        .await?;
+
     let filter = doc! { "subject.contractId": contract, "retiredAs": { "$exists": false } };
     let closed = |discrepancy: &Document| {
         let id = discrepancy.get("order")?;
         Some(doc! {
             "_id": id,
-            "isOpen": false,
-            "isWaiting": false,
-            "isStanding": false,
+            "status": DiscrepancyStatus::Resolved.name(),
             "retiredAs": retired_id,
         })
     };

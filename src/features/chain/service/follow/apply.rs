@@ -1,22 +1,25 @@
-//! From chain events to commands, or to discrepancies where no command fits.
+//! From chain events to commands. What cannot be applied goes into the inbox, and becomes a discrepancy if a person must see it.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::{sync::Notify, time::Instant};
-use tracing::{Instrument, info_span};
+use tracing::{Instrument, debug, info_span};
 
-use super::fundings::Misfits;
+use super::fundings::{Unfunded, UnfundedByNumber};
 use crate::{
     domain::{
-        Action, ChainEvent, Command, Discrepancy, DiscrepancyKind, Effect, Escrow, Evidence,
-        Operation, TxHash,
+        Action, ChainEvent, Command, Decision, Discrepancy, DiscrepancyKind, Effect, Escrow,
+        Evidence, Facts, Operation, Stamp, TxHash, decide,
     },
     features::chain::{
-        rules::{Dispute, Link, on_chain_id_from_funding, on_chain_id_from_settlement},
-        service::{error::WorkError, matching::recorded},
-        stellar::{Chain, ChainError, Outage, with_backoff},
-        store::ChainStore,
+        rules::{AddShares, Dispute, Link},
+        service::{
+            error::WorkError,
+            matching::{Reach, Search, recorded},
+        },
+        stellar::{Chain, ChainError, Outage, background_deadline},
+        store::{ChainStore, Obstacle},
     },
     service::{Error, EscrowService, step_deadline},
 };
@@ -37,18 +40,27 @@ pub struct Applier {
     pub met_unknown_number: Arc<Notify>,
 }
 
-/// What became of the events of one escrow on chain.
-pub enum Application {
-    /// Each was applied, was known already, or has become a discrepancy.
-    Handled,
-    /// No escrow in the books is the one that they are about.
-    Unrecorded,
+/// What the books have for a batch of one contract's events, once its fundings have been tried.
+pub struct Matches {
+    recorded: Vec<Escrow>,
+    unfunded: UnfundedByNumber,
+}
+
+/// What became of some events.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Outcome {
+    /// The books show them, or a person has been told that they cannot.
+    Done,
+    Blocked(Obstacle),
 }
 
 impl Applier {
     /// What a transaction did to this contract's escrows.
     pub async fn read(&self, contract: &str, hash: &TxHash) -> Result<Vec<ChainEvent>, ChainError> {
-        let mut events = with_backoff(|deadline| self.chain.events_of(hash, deadline)).await?;
+        let mut events = self
+            .chain
+            .events_of_listed(hash, background_deadline())
+            .await?;
         // A holdback changes nothing in the books.
         events.retain(|event| {
             event.contract_id == contract && !matches!(event.effect, Effect::HeldBack)
@@ -77,177 +89,184 @@ impl Applier {
             }
         }
 
+        let hash = TxHash::key_of(&listed_hash);
         let detail = format!(
             "A transaction could not be read, because {why}. It is asked for again for a week"
         );
-        let discrepancy = Discrepancy {
-            transaction_hash: Some(TxHash::key_of(&listed_hash)),
-            ..Discrepancy::in_contract(DiscrepancyKind::UnreadableEvent, contract, detail)
-        };
+        let unreadable = unreadable_transaction(contract, &hash, detail);
         self.store
             .discrepancies
-            .keep_transaction(&discrepancy, true, step_deadline())
+            .raise_condition(&unreadable, step_deadline())
+            .await?;
+        self.store
+            .inbox
+            .keep_transaction(contract, &hash, step_deadline())
             .await?;
         Ok(Vec::new())
     }
 
     /// Applies each escrow's events in order, and many escrows at once.
     pub async fn apply(&self, contract: &str, events: Vec<ChainEvent>) -> Result<(), WorkError> {
-        let misfits = self.fund_pending(contract, &events).await?;
-        let recorded = recorded(&self.store, &self.chain, contract, &events).await?;
+        let matches = self.find_matches(contract, &events).await?;
 
         let mut by_number: BTreeMap<u64, Vec<ChainEvent>> = BTreeMap::new();
         for event in events {
             by_number.entry(event.on_chain_id).or_default().push(event);
         }
 
-        let apply_or_keep =
-            |events: Vec<ChainEvent>| self.apply_or_keep(events, &recorded, &misfits);
         stream::iter(by_number.into_values())
-            .map(apply_or_keep)
+            .map(|events| self.apply_or_keep(events, &matches))
             .buffer_unordered(CONCURRENT_ESCROWS)
             .try_collect()
             .await
     }
 
+    pub async fn find_matches(
+        &self,
+        contract: &str,
+        events: &[ChainEvent],
+    ) -> Result<Matches, WorkError> {
+        let unfunded = self.fund_pending(contract, events).await?;
+        let recorded = recorded(&self.store, &self.chain, contract, events).await?;
+        Ok(Matches { recorded, unfunded })
+    }
+
     async fn apply_or_keep(
         &self,
         events: Vec<ChainEvent>,
-        recorded: &[Escrow],
-        misfits: &Misfits,
+        matches: &Matches,
     ) -> Result<(), WorkError> {
-        let is_unrecorded = match self.apply_if_recorded(&events, recorded).await {
-            Ok(Application::Handled) => return Ok(()),
-            Ok(Application::Unrecorded) => true,
-            // The escrow was only busy, so its events are kept without opening a discrepancy.
-            Err(_) => false,
+        let Outcome::Blocked(obstacle) = self.try_to_apply(&events, matches).await else {
+            return Ok(());
         };
 
-        for event in &events {
-            let discrepancy = Discrepancy::unrecorded(event);
-            self.store
-                .discrepancies
-                .keep_event(&discrepancy, is_unrecorded, event, step_deadline())
-                .await?;
-
-            if let Some(report) = misfits.get(&event.on_chain_id)
-                && is_funding(event)
-            {
-                let discrepancies = &self.store.discrepancies;
-                discrepancies
-                    .keep_refused(event, report, step_deadline())
-                    .await?;
-            }
+        let kept = self
+            .store
+            .inbox
+            .keep(&events, obstacle, step_deadline())
+            .await?;
+        if obstacle == Obstacle::Unrecorded {
+            self.raise_unrecorded(&kept, matches).await?;
         }
+        Ok(())
+    }
 
-        if is_unrecorded && !events.iter().any(is_funding) {
+    /// `events` are all that is known of one escrow on chain.
+    pub async fn raise_unrecorded(
+        &self,
+        events: &[ChainEvent],
+        matches: &Matches,
+    ) -> Result<(), WorkError> {
+        let report = match events
+            .first()
+            .and_then(|event| matches.unfunded.get(&event.on_chain_id))
+        {
+            Some(Unfunded::Refused(report)) => Some(report),
+            _ => None,
+        };
+        self.store
+            .discrepancies
+            .raise_unrecorded(events, report, step_deadline())
+            .await?;
+
+        // The backend may have funded it before the node's history begins.
+        if !events.iter().any(ChainEvent::is_funding) {
             self.met_unknown_number.notify_one();
         }
         Ok(())
     }
 
-    /// Applies the events of one escrow on chain, if it is among those that are `recorded`.
-    pub async fn apply_if_recorded(
+    /// Applies the events of one escrow on chain.
+    pub async fn try_to_apply(&self, events: &[ChainEvent], matches: &Matches) -> Outcome {
+        match self.apply_in_order(events, matches).await {
+            Ok(outcome) => outcome,
+            Err(error) => {
+                debug!(
+                    cause = error.to_string(),
+                    "A chain event could not be applied yet"
+                );
+                Outcome::Blocked(Obstacle::Busy)
+            }
+        }
+    }
+
+    async fn apply_in_order(
         &self,
         events: &[ChainEvent],
-        recorded: &[Escrow],
-    ) -> Result<Application, WorkError> {
+        matches: &Matches,
+    ) -> Result<Outcome, WorkError> {
         let Some(first) = events.first() else {
-            return Ok(Application::Unrecorded);
+            return Ok(Outcome::Done);
         };
 
-        let mut escrows: Vec<Escrow> = recorded
+        let mut escrows: Vec<Escrow> = matches
+            .recorded
             .iter()
-            .filter(|escrow| escrow.on_chain_id == Some(first.on_chain_id))
+            .filter(|escrow| first.is_about(escrow))
             .cloned()
             .collect();
-        if escrows.is_empty()
-            && let Some(linked) = self.link_by_hash(events, recorded).await?
-        {
-            escrows.push(linked);
+        if escrows.is_empty() {
+            escrows.extend(self.link_by_hash(events, &matches.recorded).await?);
         }
 
+        let mut outcome = Outcome::Done;
         for event in events {
-            match escrows.as_slice() {
-                [] => return Ok(Application::Unrecorded),
+            let its_outcome = match escrows.as_slice() {
                 [escrow] => self.apply_one(event, escrow).await?,
                 [one, other, ..] => {
                     let detail = format!(
                         "Escrows {} and {} both have this number on chain, so neither was changed",
                         one.id, other.id
                     );
-                    self.raise_contradiction(event, one, detail).await?;
+                    self.raise_contradiction(event, one, detail).await?
                 }
+                [] => match matches.unfunded.get(&event.on_chain_id) {
+                    Some(Unfunded::Busy) => Outcome::Blocked(Obstacle::Busy),
+                    _ => Outcome::Blocked(Obstacle::Unrecorded),
+                },
+            };
+            if its_outcome != Outcome::Done {
+                outcome = its_outcome;
             }
         }
-        Ok(Application::Handled)
+        Ok(outcome)
     }
 
-    /// Gives its number to the escrow that lists one of these transactions and has no number,
-    /// unless several do.
+    /// Gives the events' number to the escrow that has none and lists one of their transactions.
     async fn link_by_hash(
         &self,
         events: &[ChainEvent],
         recorded: &[Escrow],
     ) -> Result<Option<Escrow>, WorkError> {
-        for event in events {
-            for hash in event.hashes() {
-                if let Some(escrow) = self.only_escrow_listing(event, hash, recorded).await? {
-                    return self.link(event, escrow).await;
-                }
-            }
-        }
-        Ok(None)
-    }
-
-    /// The one escrow without a number that lists this hash and fits the event.
-    async fn only_escrow_listing<'a>(
-        &self,
-        event: &ChainEvent,
-        hash: &TxHash,
-        recorded: &'a [Escrow],
-    ) -> Result<Option<&'a Escrow>, WorkError> {
-        let mut candidates: Vec<&Escrow> = recorded
-            .iter()
-            .filter(|escrow| escrow.on_chain_id.is_none() && lists_hash(escrow, event, hash))
-            .collect();
-        if candidates.is_empty() {
+        let lists_one = |escrow: &&Escrow| {
+            let mut hashes = events.iter().flat_map(ChainEvent::hashes);
+            escrow.on_chain_id.is_none()
+                && hashes.any(|hash| {
+                    escrow
+                        .transactions
+                        .iter()
+                        .any(|entry| hash.same_as(&entry.hash))
+                })
+        };
+        let candidates: Vec<Escrow> = recorded.iter().filter(lists_one).cloned().collect();
+        let Some(event) = events.first().filter(|_| !candidates.is_empty()) else {
             return Ok(None);
-        }
-
-        // Read the whole transaction, since it may have served other escrows too.
-        let siblings = match with_backoff(|deadline| self.chain.events_of(hash, deadline)).await {
-            Ok(events) => events,
-            // The node has forgotten it by now, so go by this event and its terms alone.
-            Err(ChainError::NotFound) => {
-                candidates.retain(|escrow| event.check_terms(escrow).is_ok());
-                vec![event.clone()]
-            }
-            Err(error) => return Err(error.into()),
         };
 
-        candidates.retain(|escrow| {
-            let number = if is_funding(event) {
-                on_chain_id_from_funding(escrow, &event.contract_id, &siblings)
-            } else {
-                on_chain_id_from_settlement(escrow, &event.contract_id, &siblings)
-            };
-            number == Some(event.on_chain_id)
-        });
+        let search = Search::new(&self.store, &self.chain, &event.contract_id);
+        let ties = search
+            .find_numbers(candidates, Reach::Listed(events))
+            .await?;
+        let Some((escrow, _)) = ties.iter().find(|(_, number)| *number == event.on_chain_id) else {
+            return Ok(None);
+        };
 
-        match candidates[..] {
-            [escrow] => Ok(Some(escrow)),
-            _ => Ok(None),
-        }
-    }
-
-    /// Gives the escrow the event's number, and returns it as it is afterwards.
-    async fn link(&self, event: &ChainEvent, escrow: &Escrow) -> Result<Option<Escrow>, WorkError> {
-        let link = Operation::Custom(Arc::new(Link {
+        let link = Link {
             contract_id: event.contract_id.clone(),
             on_chain_id: event.on_chain_id,
-        }));
-        self.submit(event, escrow, link, None).await?;
+        };
+        self.submit(event, escrow, Operation::Custom(Arc::new(link)), None)
+            .await?;
 
         // Read it again, because the link may have been refused.
         let current = self
@@ -258,29 +277,44 @@ impl Applier {
         Ok(current.filter(|escrow| event.is_about(escrow)))
     }
 
-    async fn apply_one(&self, event: &ChainEvent, escrow: &Escrow) -> Result<(), WorkError> {
+    async fn apply_one(&self, event: &ChainEvent, escrow: &Escrow) -> Result<Outcome, WorkError> {
         match (&event.effect, event.check_terms(escrow)) {
             (Effect::Settled(Err(why)), _) => {
+                // The event has no payout that could be applied later, so it is not kept.
                 let detail = format!("The contract settled the escrow, but {why}");
-                self.raise_unexplained_transfer(event, escrow, detail).await
+                let unexplained = Discrepancy::of(
+                    DiscrepancyKind::UnexplainedTransfer,
+                    event,
+                    Some(escrow.id),
+                    detail,
+                );
+                self.store
+                    .discrepancies
+                    .raise_condition(&unexplained, step_deadline())
+                    .await?;
+                Ok(Outcome::Done)
             }
             (Effect::Unknown(why), _) => {
                 let detail = format!("The contract changed the escrow, and {why}");
                 self.raise_contradiction(event, escrow, detail).await
             }
             (_, Err(mismatch)) => {
-                let detail = mismatch.to_string();
-                self.raise_contradiction(event, escrow, detail).await
+                self.raise_contradiction(event, escrow, mismatch.to_string())
+                    .await
             }
-            (Effect::Funded(_) | Effect::HeldBack, Ok(_)) => Ok(()),
-            (Effect::Disputed, Ok(_)) => {
-                let dispute = Operation::Custom(Arc::new(Dispute));
-                self.submit(event, escrow, dispute, None).await
+            (Effect::Funded(_) | Effect::HeldBack, Ok(())) => Ok(Outcome::Done),
+            (Effect::Disputed, Ok(())) => {
+                self.submit(event, escrow, Operation::Custom(Arc::new(Dispute)), None)
+                    .await
             }
-            (Effect::Settled(Ok(payout)), Ok(_)) => {
-                let settlement = Operation::recording(payout);
-                let proof = Evidence::proved_by(event);
-                self.submit(event, escrow, settlement, Some(proof)).await
+            (Effect::Settled(Ok(payout)), Ok(())) => {
+                let operation = if AddShares::is_needed(escrow, event) {
+                    Operation::Custom(Arc::new(AddShares))
+                } else {
+                    Operation::recording(payout)
+                };
+                self.submit(event, escrow, operation, Some(Evidence::proved_by(event)))
+                    .await
             }
         }
     }
@@ -299,100 +333,85 @@ impl Applier {
         }
     }
 
-    /// A refusal becomes a discrepancy. After any other failure, the event is kept.
+    /// A refusal becomes a discrepancy.
     async fn submit(
         &self,
         event: &ChainEvent,
         escrow: &Escrow,
         operation: Operation,
         evidence: Option<Evidence>,
-    ) -> Result<(), WorkError> {
+    ) -> Result<Outcome, WorkError> {
         let command = self.command(event, escrow, operation, evidence);
         let action = command.action();
-        let began = Instant::now();
-        let span = info_span!("chain event", action = action.name());
 
-        let deadline = Instant::now() + COMMAND_TIMEOUT;
-        let attempt = Box::pin(self.escrow_service.attempt(command, deadline))
-            .instrument(span.clone())
-            .await;
+        // Most events were reported by a caller first, and a refused one comes back again and again.
+        // The escrow alone shows both, so neither costs a lock or an audit entry.
+        let result = match decide(&command, &Facts::of(escrow.clone()), Stamp::now()) {
+            Ok(Decision::Replay(_)) => Ok(()),
+            Ok(Decision::Apply(_)) => self.run(command).await,
+            Err(refusal) => Err(refusal.into()),
+        };
 
-        // Most events were reported by a caller first, and are not logged or audited again.
-        if matches!(&attempt.result, Ok(applied) if applied.is_replay) {
-            return Ok(());
-        }
-
-        match span.in_scope(|| self.escrow_service.report(action, began, attempt)) {
-            Ok(_) => Ok(()),
+        match result {
+            Ok(()) => Ok(Outcome::Done),
             Err(refusal @ (Error::Refused(_) | Error::Rejected(_))) => {
-                let detail = describe_refusal(event, action, &refusal);
-                self.raise_contradiction(event, escrow, detail).await
+                self.raise_contradiction(event, escrow, describe_refusal(event, action, &refusal))
+                    .await
             }
             Err(error) => Err(WorkError::gave_up(error.cause())),
         }
     }
 
-    pub async fn raise(&self, discrepancy: Discrepancy) -> Result<(), WorkError> {
-        let discrepancies = &self.store.discrepancies;
-        discrepancies.raise(discrepancy, step_deadline()).await?;
+    async fn run(&self, command: Command) -> Result<(), Error> {
+        let action = command.action();
+        let began = Instant::now();
+        let span = info_span!("chain event", action = action.name());
+
+        let attempt = Box::pin(
+            self.escrow_service
+                .attempt(command, began + COMMAND_TIMEOUT),
+        )
+        .instrument(span.clone())
+        .await;
+        if matches!(&attempt.result, Ok(applied) if applied.is_replay) {
+            return Ok(());
+        }
+        span.in_scope(|| self.escrow_service.report(action, began, attempt))?;
         Ok(())
     }
 
-    /// Keeps the event with the discrepancy, to be applied once the record is corrected.
     async fn raise_contradiction(
         &self,
         event: &ChainEvent,
         escrow: &Escrow,
         detail: String,
-    ) -> Result<(), WorkError> {
-        let kind = DiscrepancyKind::ContradictsRecord;
-        let discrepancy = Discrepancy::of(kind, event, Some(escrow.id), detail);
-
+    ) -> Result<Outcome, WorkError> {
+        let contradiction = Discrepancy::of(
+            DiscrepancyKind::ContradictsRecord,
+            event,
+            Some(escrow.id),
+            detail,
+        );
         self.store
             .discrepancies
-            .raise_condition(&discrepancy, Some(event), step_deadline())
+            .raise_condition(&contradiction, step_deadline())
             .await?;
-        Ok(())
-    }
-
-    /// The event is not kept, since it has no payout that could be applied.
-    async fn raise_unexplained_transfer(
-        &self,
-        event: &ChainEvent,
-        escrow: &Escrow,
-        detail: String,
-    ) -> Result<(), WorkError> {
-        let kind = DiscrepancyKind::UnexplainedTransfer;
-        let discrepancy = Discrepancy::of(kind, event, Some(escrow.id), detail);
-
-        self.store
-            .discrepancies
-            .raise_condition(&discrepancy, None, step_deadline())
-            .await?;
-        Ok(())
+        Ok(Outcome::Blocked(Obstacle::Contradicted))
     }
 }
 
-fn is_funding(event: &ChainEvent) -> bool {
-    matches!(event.effect, Effect::Funded(_))
-}
-
-/// Whether the escrow lists the hash as the kind of transaction that the event is.
-fn lists_hash(escrow: &Escrow, event: &ChainEvent, hash: &TxHash) -> bool {
-    if is_funding(event) {
-        let funding = escrow.funding_hash();
-        funding.is_some_and(|funding| funding.key() == hash.key())
-    } else {
-        escrow.is_settled_by(hash)
+pub fn unreadable_transaction(contract: &str, hash: &str, detail: String) -> Discrepancy {
+    Discrepancy {
+        transaction_hash: Some(hash.to_owned()),
+        ..Discrepancy::in_contract(DiscrepancyKind::UnreadableEvent, contract, detail)
     }
 }
 
 fn describe_refusal(event: &ChainEvent, action: Action, refusal: &Error) -> String {
-    let shares = match &event.effect {
-        Effect::Settled(Ok(payout)) => format!(", paying {}", payout.shares),
-        _ => String::new(),
+    let shares = match event.payout() {
+        Some(payout) => format!(", paying {}", payout.shares),
+        None => String::new(),
     };
-
     format!(
         "The contract {} the escrow{shares}, and the record was not changed: {refusal}",
         action.past_tense()

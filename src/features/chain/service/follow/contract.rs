@@ -7,7 +7,7 @@ use crate::{
     domain::{Discrepancy, DiscrepancyKind, Timestamp},
     features::chain::{
         service::{error::WorkError, matching::CONCURRENT_LOOKUPS},
-        stellar::{ChainError, EventPage, Outage, PageRequest, with_backoff},
+        stellar::{ChainError, EventPage, Outage, PageRequest, background_deadline, ledger_of},
         store::FollowerPosition,
     },
     service::step_deadline,
@@ -21,6 +21,8 @@ const MIN_SPAN: u32 = 2;
 /// behind what was read, this many times in a row, is on a network that has started again.
 const RESET_LEDGERS: u32 = 120;
 const RESET_ROUNDS: u32 = 3;
+/// While nothing happens on chain, the node is asked for its network only once in this many rounds.
+const QUIET_ROUNDS: u32 = 24;
 
 pub struct ContractFollower {
     applier: Applier,
@@ -28,6 +30,8 @@ pub struct ContractFollower {
     /// Quartered after a failure, and doubled after a success.
     span: u32,
     rounds_far_behind: u32,
+    /// How many more rounds may do without asking for the network. A failure leaves none.
+    trusted_rounds: u32,
 }
 
 impl ContractFollower {
@@ -37,6 +41,7 @@ impl ContractFollower {
             contract: contract.to_owned(),
             span: FULL_SPAN,
             rounds_far_behind: 0,
+            trusted_rounds: 0,
         }
     }
 
@@ -45,15 +50,9 @@ impl ContractFollower {
         let Applier { chain, store, .. } = self.applier.clone();
         let position = store.follower.get(&self.contract, step_deadline()).await?;
 
-        // A short deadline, so that an instance to which the node is silent soon hands over.
-        let network = with_backoff(|_| chain.passphrase(step_deadline())).await?;
-        if let Some(position) = &position
-            && let Some(followed_network) = &position.network
-            && *followed_network != network
-        {
-            let why = format!("The node is on another network now: {network}");
-            self.mark_lost(position, &why).await?;
-            return Err(WorkError::GaveUp(why));
+        let trusted_rounds = std::mem::take(&mut self.trusted_rounds);
+        if trusted_rounds == 0 {
+            self.check_network(position.as_ref()).await?;
         }
 
         let request = PageRequest {
@@ -61,13 +60,19 @@ impl ContractFollower {
             cursor: position.as_ref().map(|position| position.cursor.as_str()),
             span: self.narrowed_span(),
         };
-        let page = match with_backoff(|deadline| chain.page(request, deadline)).await {
+        let page = match chain.page(request, background_deadline()).await {
             Ok(page) => page,
             Err(error) => {
                 self.note_failure(position, &error).await?;
                 return Err(error.into());
             }
         };
+
+        // Nothing from another network may be applied, or move the cursor far.
+        if trusted_rounds > 0 && !is_quiet(&page, position.as_ref()) {
+            self.check_network(position.as_ref()).await?;
+        }
+        let network = chain.known_passphrase(step_deadline()).await?;
         self.note_success(position.as_ref()).await?;
 
         if let Err(error) = self.apply(&page).await {
@@ -85,12 +90,29 @@ impl ContractFollower {
             is_lost: false,
         };
         self.store_position(position).await?;
+        self.trusted_rounds = trusted_rounds.checked_sub(1).unwrap_or(QUIET_ROUNDS);
 
         if page.is_last {
             Ok(Progress::CaughtUp)
         } else {
             Ok(Progress::MoreToDo)
         }
+    }
+
+    /// Gives up if the node is on another network than the one that was followed.
+    async fn check_network(&self, position: Option<&FollowerPosition>) -> Result<(), WorkError> {
+        // A short deadline, so that an instance to which the node is silent soon hands over.
+        let network = self.applier.chain.passphrase(step_deadline()).await?;
+
+        if let Some(position) = position
+            && let Some(followed_network) = &position.network
+            && *followed_network != network
+        {
+            let why = format!("The node is on another network now: {network}");
+            self.mark_lost(position, &why).await?;
+            return Err(WorkError::GaveUp(why));
+        }
+        Ok(())
     }
 
     /// How many ledgers to ask for, if fewer than the node scans by default.
@@ -108,8 +130,15 @@ impl ContractFollower {
                 "The node no longer has ledgers {first} to {last}, which were never read. \
                  Run check to find what was missed"
             );
-            let gap = Discrepancy::in_contract(DiscrepancyKind::HistoryGap, &self.contract, detail);
-            self.applier.raise(gap).await?;
+            let gap = Discrepancy {
+                occasion: Some(format!("{first} {last}")),
+                ..Discrepancy::in_contract(DiscrepancyKind::HistoryGap, &self.contract, detail)
+            };
+            self.applier
+                .store
+                .discrepancies
+                .raise(&gap, step_deadline())
+                .await?;
         }
 
         let events = stream::iter(page.transactions.clone())
@@ -129,7 +158,7 @@ impl ContractFollower {
             self.applier
                 .store
                 .discrepancies
-                .clear_condition(&self.network_changed(""), step_deadline())
+                .resolve(&[self.network_changed("")], step_deadline())
                 .await?;
         }
         Ok(())
@@ -186,7 +215,7 @@ impl ContractFollower {
         self.applier
             .store
             .discrepancies
-            .raise_condition(&self.network_changed(why), None, step_deadline())
+            .raise_condition(&self.network_changed(why), step_deadline())
             .await?;
 
         let lost = FollowerPosition {
@@ -213,4 +242,14 @@ impl ContractFollower {
         );
         Discrepancy::in_contract(DiscrepancyKind::NetworkChanged, &self.contract, detail)
     }
+}
+
+/// Whether the page has nothing to apply, and ends near where the last one did.
+fn is_quiet(page: &EventPage, position: Option<&FollowerPosition>) -> bool {
+    let from = position.and_then(|position| ledger_of(&position.cursor).ok());
+    let is_near = match (from, ledger_of(&page.cursor)) {
+        (Some((from, _)), Ok((to, _))) => from.abs_diff(to) <= RESET_LEDGERS,
+        _ => false,
+    };
+    is_near && page.transactions.is_empty() && page.gap.is_none()
 }

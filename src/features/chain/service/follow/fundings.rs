@@ -8,8 +8,7 @@ use tokio::time::Instant;
 use super::apply::Applier;
 use crate::{
     domain::{
-        Action, Actor, ChainEvent, Decision, Effect, Escrow, Evidence, Fund, Operation, Stamp,
-        decide,
+        Action, Actor, ChainEvent, Decision, Escrow, Evidence, Fund, Operation, Stamp, decide,
     },
     features::chain::{
         rules::{RefusedReport, check_asset, prove_funding},
@@ -20,22 +19,24 @@ use crate::{
 
 const CONCURRENT_DELIVERIES: usize = 16;
 
-/// By number, the fundings that a pending escrow had the number of, and could not take.
-pub type Misfits = HashMap<u64, RefusedReport>;
+/// Why a funding was not recorded on the pending escrow that has its number.
+pub enum Unfunded {
+    Refused(RefusedReport),
+    Busy,
+}
+
+pub type UnfundedByNumber = HashMap<u64, Unfunded>;
 
 impl Applier {
-    /// A funding that is not recorded here is kept as unrecorded, and so comes back.
+    /// A funding that is not recorded here goes into the inbox, and so comes back.
     pub async fn fund_pending(
         &self,
         contract: &str,
         events: &[ChainEvent],
-    ) -> Result<Misfits, WorkError> {
-        let fundings: Vec<&ChainEvent> = events
-            .iter()
-            .filter(|event| matches!(event.effect, Effect::Funded(_)))
-            .collect();
+    ) -> Result<UnfundedByNumber, WorkError> {
+        let fundings: Vec<&ChainEvent> = events.iter().filter(|event| event.is_funding()).collect();
         if fundings.is_empty() {
-            return Ok(Misfits::new());
+            return Ok(UnfundedByNumber::new());
         }
 
         let numbers = fundings.iter().map(|funding| funding.on_chain_id).collect();
@@ -66,23 +67,24 @@ impl Applier {
         Ok(outcomes.into_iter().flatten().collect())
     }
 
-    /// Returns the number and the reason, if the rules refuse.
+    /// Returns the number and the reason, if the funding was not recorded.
     async fn fund_or_explain(
         &self,
         event: &ChainEvent,
         escrow: &Escrow,
         planned: Fund,
-    ) -> Option<(u64, RefusedReport)> {
-        let Err(Error::Refused(refusal)) = self.fund(event, escrow, &planned).await else {
-            return None;
+    ) -> Option<(u64, Unfunded)> {
+        let reason = match self.fund(event, escrow, &planned).await.err()? {
+            refusal @ (Error::Refused(_) | Error::Rejected(_)) => {
+                Unfunded::Refused(RefusedReport {
+                    delivery: planned.delivery,
+                    user_id: Actor::Chain.as_caller().user_id,
+                    refusal: refusal.to_string(),
+                })
+            }
+            _ => Unfunded::Busy,
         };
-
-        let report = RefusedReport {
-            delivery: planned.delivery,
-            user_id: Actor::Chain.as_caller().user_id,
-            refusal: refusal.to_string(),
-        };
-        Some((event.on_chain_id, report))
+        Some((event.on_chain_id, reason))
     }
 
     /// Anyone who knows the number can fund it, so every term must agree.

@@ -5,26 +5,29 @@
 //! be interrupted at any point.
 
 mod apply;
-mod catch_up;
 mod contract;
 mod fundings;
 mod numbering;
+mod retry;
 
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 
-use self::{apply::Applier, catch_up::CatchUp, contract::ContractFollower, numbering::Numbering};
+use self::{apply::Applier, contract::ContractFollower, numbering::Numbering, retry::Retries};
 use super::prover::Prover;
 use crate::{
+    features::chain::{stellar::background_deadline, store::ChainStore},
     runtime::{Round, Worker},
     service::{Leased, Services},
 };
 
 struct Follower {
     contracts: Vec<ContractFollower>,
-    catch_up: CatchUp,
+    retries: Retries,
     poll_interval: Duration,
+    /// Until its first round. An instance of an earlier version may have been the follower until then.
+    store_to_convert: Option<ChainStore>,
 }
 
 /// Whether a step of the follower has left work that could be done at once.
@@ -54,8 +57,9 @@ pub fn start(core: &Services, prover: &Prover) {
         .collect();
     let follower = Follower {
         contracts,
-        catch_up: CatchUp::new(applier),
+        retries: Retries::new(applier),
         poll_interval: chain.config.poll_interval,
+        store_to_convert: Some(store.clone()),
     };
     let leased = Leased::new(core.store.clone(), "follower", follower);
     core.workers.spawn("follower", leased);
@@ -63,9 +67,16 @@ pub fn start(core: &Services, prover: &Prover) {
 
 impl Worker for Follower {
     async fn round(&mut self) -> Round {
+        if let Some(store) = &self.store_to_convert {
+            store
+                .convert_old_discrepancies(background_deadline())
+                .await?;
+            self.store_to_convert = None;
+        }
+
         // Side by side, so that one contract's trouble does not hold up the others.
         let mut steps = join_all(self.contracts.iter_mut().map(ContractFollower::follow)).await;
-        steps.push(self.catch_up.step().await);
+        steps.push(self.retries.step().await);
 
         let mut pause = self.poll_interval;
         for step in steps {

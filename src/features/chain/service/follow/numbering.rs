@@ -13,7 +13,7 @@ use crate::{
         rules::Link,
         service::{
             error::WorkError,
-            matching::{CONCURRENT_LOOKUPS, Ties},
+            matching::{CONCURRENT_LOOKUPS, Reach, Search},
         },
     },
     runtime::{Round, Worker},
@@ -59,10 +59,12 @@ impl Numbering {
 
     async fn search(&self, contract: &str) -> Result<(), WorkError> {
         let Applier { chain, store, .. } = &self.applier;
-        let ties = Ties::of_contract(store, chain, contract).await?;
+        let search = Search::new(store, chain, contract);
+        let escrows = search.awaiting_number().await?;
+        let ties = search.find_numbers(escrows, Reach::WholeContract).await?;
 
         // Finish every link first, so that one which fails stops no other.
-        let results: Vec<_> = stream::iter(ties.tied)
+        let results: Vec<_> = stream::iter(ties)
             .map(|(escrow, number)| self.link(contract, escrow, number))
             .buffer_unordered(CONCURRENT_LOOKUPS)
             .collect()
@@ -101,7 +103,7 @@ impl Numbering {
 
         self.applier
             .store
-            .discrepancies
+            .inbox
             .make_due(contract, on_chain_id, step_deadline())
             .await?;
         Ok(())

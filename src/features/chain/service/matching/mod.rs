@@ -1,12 +1,14 @@
 //! Which escrow in the books is which on chain. Everything here only reads, so `check` uses it too.
 
+mod by_terms;
 mod recorded;
-mod ties;
+mod search;
+mod storage;
 mod unread;
 
 pub use self::{
     recorded::recorded,
-    ties::{Ties, number_by_funding},
+    search::{Reach, Search},
     unread::unread_fundings,
 };
 

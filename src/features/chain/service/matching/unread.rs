@@ -4,22 +4,22 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::{CONCURRENT_LOOKUPS, recorded::recorded};
 use crate::{
-    domain::{ChainEvent, Effect, Escrow, TransactionKind, TxHash},
+    domain::{ChainEvent, Escrow, TransactionKind, TxHash},
     features::chain::{
         rules::on_chain_id_from_funding,
         service::error::WorkError,
-        stellar::{Chain, ChainError, EventPage, PageRequest, with_backoff},
+        stellar::{Chain, ChainError, EventPage, PageRequest, background_deadline},
         store::ChainStore,
     },
     service::step_deadline,
 };
 
-/// The numbers of the fundings that the follower has yet to read, and that no escrow records.
+/// The fundings that the follower has yet to read, and that no escrow records.
 pub async fn unread_fundings(
     store: &ChainStore,
     chain: &Chain,
     contract: &str,
-) -> Result<Vec<u64>, WorkError> {
+) -> Result<Vec<ChainEvent>, WorkError> {
     let position = store.follower.get(contract, step_deadline()).await?;
     let mut cursor = position.map(|position| position.cursor);
     let mut unrecorded = Vec::new();
@@ -30,7 +30,7 @@ pub async fn unread_fundings(
             cursor: cursor.as_deref(),
             span: None,
         };
-        let page = with_backoff(|deadline| chain.page(request, deadline)).await?;
+        let page = chain.page(request, background_deadline()).await?;
         let fundings = fundings_in(chain, contract, &page).await?;
 
         let escrows = recorded(store, chain, contract, &fundings).await?;
@@ -38,9 +38,9 @@ pub async fn unread_fundings(
             .iter()
             .filter_map(|escrow| number_of(escrow, contract, &fundings))
             .collect();
-        for funding in &fundings {
+        for funding in fundings {
             if !recorded_numbers.contains(&funding.on_chain_id) {
-                unrecorded.push(funding.on_chain_id);
+                unrecorded.push(funding);
             }
         }
 
@@ -64,14 +64,13 @@ async fn fundings_in(
         .collect();
     let lookups = hashes
         .into_iter()
-        .map(|hash| async move { with_backoff(|deadline| chain.events_of(&hash, deadline)).await });
+        .map(|hash| async move { chain.events_of_listed(&hash, background_deadline()).await });
     let mut events: Vec<ChainEvent> = stream::iter(lookups)
         .buffered(CONCURRENT_LOOKUPS)
         .try_concat()
         .await?;
 
-    events
-        .retain(|event| event.contract_id == contract && matches!(event.effect, Effect::Funded(_)));
+    events.retain(|event| event.contract_id == contract && event.is_funding());
     Ok(events)
 }
 

@@ -5,8 +5,8 @@ use tokio::time::Instant;
 
 use super::Prover;
 use crate::{
-    domain::{Action, Command, Discrepancy, DiscrepancyKind, Escrow, Refusal, TxHash},
-    features::chain::rules::RefusedReport,
+    domain::{Action, Command, Escrow, Refusal, TxHash},
+    features::chain::{rules::RefusedReport, store::Obstacle},
     service::{Error, Written},
     store::driver::StoreError,
 };
@@ -31,11 +31,11 @@ impl Prover {
         Ok(())
     }
 
-    /// If any of this fails, the follower's slow pass or the next reconciliation makes up for it.
+    /// If any of this fails, the follower's next attempt or the next reconciliation makes up for it.
     pub async fn follow_up_correction(&self, before: &Escrow, after: &Escrow, deadline: Instant) {
         self.store
             .discrepancies
-            .clear_corrected(before, after, deadline)
+            .resolve_corrected(before, after, deadline)
             .await
             .ok();
         self.raise_restored(before, after, deadline).await;
@@ -64,18 +64,25 @@ impl Prover {
             user_id: proved.actor.as_caller().user_id,
             refusal: refusal.to_string(),
         };
-        let kept = self
-            .store
-            .discrepancies
-            .keep_refused(payment, &report, deadline)
-            .await;
-        Ok(kept.map_err(StoreError::after_a_write)?)
+        let keep = async {
+            let payment = std::slice::from_ref(payment);
+            let events = self
+                .store
+                .inbox
+                .keep(payment, Obstacle::Unrecorded, deadline)
+                .await?;
+            self.store
+                .discrepancies
+                .raise_unrecorded(&events, Some(&report), deadline)
+                .await
+        };
+        Ok(keep.await.map_err(StoreError::after_a_write)?)
     }
 
     pub async fn retry_kept_events(&self, escrow: &Escrow, deadline: Instant) {
         if let Some((contract, number)) = escrow.name_on_chain() {
             self.store
-                .discrepancies
+                .inbox
                 .make_due(contract, number, deadline)
                 .await
                 .ok();
@@ -105,7 +112,7 @@ impl Prover {
             if after.has_undone(&hash) {
                 self.store
                     .discrepancies
-                    .close_undone(contract, number, &hash, deadline)
+                    .resolve_undone(contract, number, &hash, deadline)
                     .await
                     .ok();
             }
@@ -115,21 +122,14 @@ impl Prover {
     /// Has the follower read the escrow's transactions again. The money of an undone funding is
     /// still on chain, and then shows as unrecorded.
     async fn reread_transactions(&self, escrow: &Escrow, deadline: Instant) {
-        let Some((contract, number)) = escrow.name_on_chain() else {
+        let Some((contract, _)) = escrow.name_on_chain() else {
             return;
         };
 
-        for transaction in &escrow.transactions {
-            let kind = DiscrepancyKind::UnreadableEvent;
-            let kept = Discrepancy {
-                on_chain_id: Some(number.to_string()),
-                transaction_hash: Some(TxHash::key_of(&transaction.hash)),
-                ..Discrepancy::in_contract(kind, contract, String::new())
-            };
-
+        for hash in listed_hashes(escrow).filter(TxHash::is_hex) {
             self.store
-                .discrepancies
-                .keep_transaction(&kept, false, deadline)
+                .inbox
+                .keep_transaction(contract, hash.key(), deadline)
                 .await
                 .ok();
         }

@@ -4,26 +4,19 @@ mod calls;
 mod follow_up;
 mod funding;
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use futures_util::future::BoxFuture;
 use tokio::time::{Instant, timeout_at};
 
 pub use self::funding::number_in_use;
-use super::{
-    error::WorkError,
-    matching::{Ties, number_by_funding},
-};
+use super::{error::WorkError, matching::Search};
 use crate::{
     domain::{
-        Action, ChainEvent, Command, ErrorCode, Escrow, Evidence, Facts, Operation, Refusal,
+        Action, Actor, ChainEvent, Command, ErrorCode, Escrow, Evidence, Facts, Operation, Refusal,
         Screened, Stamp, Timestamp, TxHash, decide, screen,
     },
-    features::chain::{
-        rules::prove_settlement,
-        stellar::{Chain, ChainError},
-        store::ChainStore,
-    },
+    features::chain::{rules::prove_settlement, stellar::Chain, store::ChainStore},
     service::{ContractCall, Error, Verified, Verifier, Written},
     store::{Store, Writer},
 };
@@ -31,6 +24,7 @@ use crate::{
 const NO_TIE: &str = "the escrow has no onChainId, and is not the only one that fits what the \
     transaction settled; an admin can give it its contractId and onChainId by a correction";
 
+#[derive(Clone)]
 pub struct Prover {
     pub chain: Arc<Chain>,
     pub store: ChainStore,
@@ -43,7 +37,11 @@ impl Verifier for Prover {
         command: &'a Command,
         deadline: Instant,
     ) -> BoxFuture<'a, Result<Verified, Error>> {
-        Box::pin(self.prove(command, deadline))
+        Box::pin(async move {
+            self.for_actor(&command.actor)
+                .prove(command, deadline)
+                .await
+        })
     }
 
     fn follow_up<'a>(
@@ -60,7 +58,11 @@ impl Verifier for Prover {
         escrow: &'a Escrow,
         deadline: Instant,
     ) -> BoxFuture<'a, Result<Option<ContractCall>, Error>> {
-        Box::pin(self.settling_call(command, escrow, deadline))
+        Box::pin(async move {
+            self.for_actor(&command.actor)
+                .settling_call(command, escrow, deadline)
+                .await
+        })
     }
 }
 
@@ -70,6 +72,17 @@ impl Prover {
             chain,
             store: ChainStore::new(&store.runner),
             writer: store.writer.clone(),
+        }
+    }
+
+    /// A customer's calls to the node come after those of staff.
+    pub fn for_actor(&self, actor: &Actor) -> Cow<'_, Self> {
+        match actor.customer() {
+            None => Cow::Borrowed(self),
+            Some(customer) => Cow::Owned(Self {
+                chain: Arc::new(self.chain.for_customer(&customer.user_id)),
+                ..self.clone()
+            }),
         }
     }
 
@@ -179,71 +192,11 @@ impl Prover {
         events: &[ChainEvent],
         deadline: Instant,
     ) -> Result<Option<u64>, Error> {
-        let number = match number_by_funding(&self.chain, escrow, deadline).await {
-            Ok(Some(number)) => number,
-            Ok(None) => return Ok(None),
-            Err(ChainError::NotFound) => {
-                return self
-                    .search_storage(contract, escrow, events, deadline)
-                    .await;
-            }
-            Err(error) => return Err(error.into()),
-        };
-
-        let is_sole_claimant = self
-            .is_sole_claimant(escrow, contract, number, deadline)
-            .await?;
-        if !is_sole_claimant {
-            return Ok(None);
-        }
-        Ok(Some(number))
-    }
-
-    /// Whether no other escrow has this number or lists this escrow's funding. The backend lets an
-    /// escrow list another's funding, if the hash is spelled differently.
-    async fn is_sole_claimant(
-        &self,
-        escrow: &Escrow,
-        contract: &str,
-        number: u64,
-        deadline: Instant,
-    ) -> Result<bool, Error> {
-        let escrows = &self.store.chain_escrows;
-        let funding = escrow.funding_hash();
-
-        let same_funding = escrows
-            .find_unnumbered(Vec::from_iter(&funding), deadline)
-            .await?;
-        let is_funding_shared = same_funding.iter().any(|other| {
-            other.id != escrow.id
-                && other.amount == escrow.amount
-                && self.chain.config.contract_of(other) == Some(contract)
-        });
-
-        let same_number = escrows
-            .find_on_chain(contract.to_owned(), vec![number], deadline)
-            .await?;
-        let is_number_taken = same_number.iter().any(|other| other.id != escrow.id);
-
-        Ok(!is_funding_shared && !is_number_taken)
-    }
-
-    /// Looks for the number in the contract's storage, since the node does not have the funding.
-    async fn search_storage(
-        &self,
-        contract: &str,
-        escrow: &Escrow,
-        events: &[ChainEvent],
-        deadline: Instant,
-    ) -> Result<Option<u64>, Error> {
-        let search = Box::pin(Ties::by_settlement(
-            &self.store,
-            &self.chain,
-            contract,
-            escrow,
-            events,
-        ));
-        let Ok(result) = timeout_at(deadline, search).await else {
+        let chain = self.chain.for_background();
+        let search = Search::new(&self.store, &chain, contract);
+        let Ok(result) =
+            timeout_at(deadline, Box::pin(search.number_for_report(escrow, events))).await
+        else {
             return Err(WorkError::gave_up("the escrow's number was not found in time").into());
         };
         let found = result?;

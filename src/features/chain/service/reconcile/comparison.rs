@@ -1,5 +1,4 @@
-//! One comparison of the books with the contracts' storage. `check` uses it too, and then it only
-//! reads.
+//! One comparison of the books with the contracts' storage. `check` uses it too, and then it only reads.
 //!
 //! Storage is read at one ledger, and the books may be behind or ahead of that. So a difference is
 //! only a suspicion at first. It is looked at again once the follower has passed that ledger.
@@ -10,47 +9,42 @@ use std::{
 };
 
 use futures_util::future::try_join_all;
-use tokio::time::{Instant, sleep};
 
 use super::{
-    solvency::{Balance, Balances, Holding, holding_of},
+    difference::{difference, differs, is_ahead, missing, unreadable},
+    follower_wait::{Follower, Patience, wait_for_follower},
+    holdings::Holdings,
     unsettled::Unsettled,
 };
 use crate::{
-    domain::{Amount, Asset, Discrepancy, DiscrepancyKind, Escrow, Id, Timestamp, TransactionKind},
+    domain::{Discrepancy, Escrow, Id, Timestamp},
     features::chain::{
-        service::{error::WorkError, payees::wrong_payees},
-        stellar::{Chain, ChainError, MAX_KEYS, StoredRecord, ledger_of, with_backoff},
-        store::{ChainStore, NumberCursor},
+        rules::RaisedDiscrepancy,
+        service::{error::WorkError, matching::unread_fundings, payees::wrong_payees},
+        stellar::{Chain, ChainError, MAX_KEYS, StoredRecord, background_deadline},
+        store::{ChainStore, NumberCursor, Obstacle},
     },
     service::step_deadline,
 };
 
-/// One comparison keeps at most this many differences. The rest are found once these have been put
-/// right.
+/// One comparison keeps at most this many differences of each kind. The rest are found once these have been put right.
 const MAX_SUSPECTS: usize = 10_000;
-const FOLLOWER_WAIT: Duration = Duration::from_secs(60);
-const FOLLOWER_POLL: Duration = Duration::from_millis(200);
-/// The follower gets this long to apply an event that it has kept, which is enough for MongoDB to
-/// restart.
+/// The follower gets this long to apply an event that it has kept, which is enough for MongoDB to restart.
 const CATCH_UP_TIME: Duration = Duration::from_secs(300);
 
 pub struct Comparison<'a> {
     store: &'a ChainStore,
     chain: &'a Chain,
+    is_in_background: bool,
     /// The latest ledger at which storage was read.
     ledger: u32,
     /// The escrows that differed at first sight, each with what its contract stored then.
     suspects: BTreeMap<Id, Option<StoredRecord>>,
     /// Numbers that a contract is known to have, and no escrow had.
-    unclaimed: Vec<(&'a str, u64)>,
-    /// By escrow, those that hold money which the contract will pay to a wrong payee.
-    wrong_payees: BTreeMap<Option<Id>, Discrepancy>,
-    is_in_background: bool,
-    /// The holdings in which money is owed, until their balance is found to be enough.
-    uncovered: BTreeSet<Holding>,
-    /// Codes are stored in upper case, so a record is the surest way to an asset's token.
-    tokens: BTreeMap<Asset, String>,
+    unclaimed: BTreeSet<(String, u64)>,
+    /// By escrow, the findings that do not depend on the follower.
+    certain: BTreeMap<Option<Id>, Discrepancy>,
+    pub(super) holdings: Holdings<'a>,
     pub compared: u64,
 }
 
@@ -62,18 +56,18 @@ struct SecondLook {
     under_way: Vec<Id>,
 }
 
+/// The first look.
 impl<'a> Comparison<'a> {
     pub fn new(store: &'a ChainStore, chain: &'a Chain) -> Self {
         Self {
             store,
             chain,
+            is_in_background: false,
             ledger: 0,
             suspects: BTreeMap::new(),
-            unclaimed: Vec::new(),
-            wrong_payees: BTreeMap::new(),
-            is_in_background: false,
-            uncovered: BTreeSet::new(),
-            tokens: BTreeMap::new(),
+            unclaimed: BTreeSet::new(),
+            certain: BTreeMap::new(),
+            holdings: Holdings::new(store, chain),
             compared: 0,
         }
     }
@@ -87,47 +81,36 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    pub fn is_listed(&self, escrow: &Escrow) -> bool {
+    /// For an escrow that was added: whether it could be compared, and agreed with its record.
+    pub fn has_found_equal(&self, escrow: &Escrow) -> bool {
+        self.listed_name(escrow).is_some() && !self.suspects.contains_key(&escrow.id)
+    }
+
+    fn listed_name<'e>(&self, escrow: &'e Escrow) -> Option<(&'e str, u64)> {
         escrow
-            .contract_id
-            .as_ref()
-            .is_some_and(|id| self.chain.config.lists(id))
+            .name_on_chain()
+            .filter(|(contract, _)| self.chain.config.lists(contract))
     }
 
-    /// Whether the balance that this shortfall is about has not been found to be enough.
-    pub fn may_still_lack(&self, shortfall: &Discrepancy) -> bool {
-        match (&shortfall.contract_id, &shortfall.asset) {
-            (Some(contract), Some(asset)) => {
-                self.uncovered.contains(&(contract.clone(), asset.clone()))
-            }
-            _ => false,
-        }
-    }
-
-    pub fn suspects(&self, id: Id) -> bool {
-        self.suspects.contains_key(&id)
-    }
-
-    /// Compares those of the escrows that have a number in a listed contract, and notes where money
-    /// is owed.
+    /// Compares those of the escrows that have a number in a listed contract, and notes where money is owed.
     pub async fn add(&mut self, escrows: &[Escrow]) -> Result<(), WorkError> {
+        let mut tied = Vec::new();
+        let mut names = Vec::new();
         for escrow in escrows {
-            self.note_debt(escrow);
+            self.holdings.note_escrow(escrow);
+            if let Some(name) = self.listed_name(escrow) {
+                tied.push(escrow);
+                names.push(name);
+            }
         }
-
-        let (tied, names): (Vec<&Escrow>, Vec<(&str, u64)>) = escrows
-            .iter()
-            .filter(|escrow| self.is_listed(escrow))
-            .filter_map(with_name)
-            .unzip();
-        let replies = try_join_all(names.chunks(MAX_KEYS).map(|chunk| self.records(chunk))).await?;
 
         let mut records = Vec::new();
-        for (chunk, ledger) in replies {
+        for (chunk, ledger) in
+            try_join_all(names.chunks(MAX_KEYS).map(|chunk| self.records(chunk))).await?
+        {
             self.ledger = self.ledger.max(ledger);
             records.extend(chunk);
         }
-
         self.note_wrong_payees(&tied, &records).await?;
 
         let mut on_chain = Vec::new();
@@ -136,7 +119,7 @@ impl<'a> Comparison<'a> {
 
             if let Some(record) = &record {
                 on_chain.push(name);
-                self.note_token(escrow, record);
+                self.holdings.note_token(escrow, record);
             }
             if difference(escrow, record.as_ref()).is_some() && self.suspects.len() < MAX_SUSPECTS {
                 self.suspects.insert(escrow.id, record);
@@ -144,8 +127,10 @@ impl<'a> Comparison<'a> {
         }
 
         if self.is_in_background && !on_chain.is_empty() {
-            let numbers = &self.store.numbers;
-            numbers.remember(&on_chain, step_deadline()).await?;
+            self.store
+                .numbers
+                .remember(&on_chain, step_deadline())
+                .await?;
         }
         Ok(())
     }
@@ -166,118 +151,167 @@ impl<'a> Comparison<'a> {
         }
 
         for finding in wrong_payees(self.store, self.chain, &held, step_deadline()).await? {
-            if self.wrong_payees.len() < MAX_SUSPECTS {
-                self.wrong_payees.insert(finding.escrow_id, finding);
+            self.note_certain(finding);
+        }
+        Ok(())
+    }
+
+    /// Finds those among the escrows with these ids that cannot be read, although a contract holds their money.
+    pub async fn add_unreadable(&mut self, ids: &[String]) -> Result<(), WorkError> {
+        let ids: Vec<Id> = ids.iter().filter_map(|id| id.parse().ok()).collect();
+        if ids.is_empty() {
+            return Ok(());
+        }
+
+        for escrow in self
+            .store
+            .chain_escrows
+            .unreadable(ids, step_deadline())
+            .await?
+        {
+            let Some(contract) = escrow
+                .contract_id
+                .as_ref()
+                .filter(|contract| self.chain.config.lists(contract))
+            else {
+                continue;
+            };
+
+            let record = match escrow.on_chain_id {
+                Some(number) => {
+                    self.chain
+                        .stored(contract, number, background_deadline())
+                        .await?
+                }
+                None => None,
+            };
+            let holds_money = record
+                .as_ref()
+                .map_or(escrow.is_marked_held, |record| !record.is_settled());
+            if holds_money {
+                self.note_certain(unreadable(&escrow, contract, record.as_ref()));
             }
         }
         Ok(())
     }
 
-    fn note_debt(&mut self, escrow: &Escrow) {
-        if escrow.state.is_held()
-            && let Some((contract, asset)) = holding_of(escrow)
-            && self.chain.config.lists(&contract)
-        {
-            self.uncovered.insert((contract, asset));
-        }
-    }
-
-    fn note_token(&mut self, escrow: &Escrow, record: &StoredRecord) {
-        if let Some(asset) = escrow.named_asset()
-            && !self.tokens.contains_key(&asset)
-            && record.is_in(&asset)
-        {
-            self.tokens.insert(asset, record.token());
+    fn note_certain(&mut self, finding: Discrepancy) {
+        if self.certain.len() < MAX_SUSPECTS {
+            self.certain.insert(finding.escrow_id, finding);
         }
     }
 
     pub async fn add_unsettled(&mut self) -> Result<(), WorkError> {
         let mut pages = Unsettled::default();
-        while let Some(escrows) = pages.next(self.store).await? {
-            self.add(&escrows).await?;
+        while let Some(page) = pages.next(self.store).await? {
+            self.add(&page.escrows).await?;
+            self.add_unreadable(&page.unreadable).await?;
         }
         Ok(())
     }
 
-    /// Goes from the contracts to the books, which finds an escrow that was deleted or has lost its
-    /// number.
-    pub async fn add_unclaimed(&mut self) -> Result<(), WorkError> {
-        for contract in &self.chain.config.contracts {
-            let mut numbers = BTreeSet::new();
-            let mut next = Some(NumberCursor::start(contract));
+    /// Goes from a contract's known numbers to the books, which finds an escrow that was deleted or has lost its
+    /// number. Returns where to go on, unless it has reached the end.
+    pub async fn add_numbers(
+        &mut self,
+        mut cursor: NumberCursor,
+        max_pages: usize,
+    ) -> Result<Option<NumberCursor>, WorkError> {
+        let contract = cursor.contract.clone();
 
-            while let Some(cursor) = next
-                && numbers.len() < MAX_SUSPECTS
-            {
-                let (unclaimed, rest) = self
-                    .store
-                    .numbers
-                    .unclaimed(cursor, step_deadline())
-                    .await?;
-                numbers.extend(unclaimed);
-                next = rest;
+        for _ in 0..max_pages {
+            let (unclaimed, next) = self
+                .store
+                .numbers
+                .unclaimed(cursor, step_deadline())
+                .await?;
+            for number in unclaimed {
+                self.add_unclaimed(&contract, number);
             }
 
-            for number in numbers {
-                self.unclaimed.push((contract, number));
+            match next {
+                Some(next) => cursor = next,
+                None => return Ok(None),
             }
         }
-        Ok(())
+        Ok(Some(cursor))
     }
 
-    /// Looks at each suspect again, and returns what still differs.
+    pub fn add_unclaimed(&mut self, contract: &str, number: u64) {
+        if self.chain.config.lists(contract) && self.unclaimed.len() < MAX_SUSPECTS {
+            self.unclaimed.insert((contract.to_owned(), number));
+        }
+    }
+
+    /// Reads these escrows from the contracts' storage, and also returns the ledger that it read.
+    async fn records(
+        &self,
+        names: &[(&str, u64)],
+    ) -> Result<(Vec<Option<StoredRecord>>, u32), ChainError> {
+        self.chain.records(names, background_deadline()).await
+    }
+}
+
+/// The second look.
+impl Comparison<'_> {
+    /// Returns what still differs once the follower has caught up. `standing` is what was raised before.
     pub async fn findings(
         &mut self,
-        has_open_shortfall: bool,
+        standing: &[RaisedDiscrepancy],
     ) -> Result<Vec<Discrepancy>, WorkError> {
-        let mut findings: Vec<Discrepancy> = self.wrong_payees.values().cloned().collect();
-        let mut balances = self.balances().await?;
+        let mut findings: Vec<Discrepancy> = self.certain.values().cloned().collect();
 
-        // A funding that the follower has yet to read makes the balance look better than it is. So
-        // this first look is skipped if it could close a shortfall.
-        if !has_open_shortfall {
-            self.check_solvency(&mut balances, &[]).await?;
-        }
+        let balances = self.holdings.read_balances().await?;
         if self.suspects.is_empty() && self.unclaimed.is_empty() && balances.by_holding.is_empty() {
             return Ok(findings);
         }
 
-        self.wait_for_follower().await?;
+        let ledgers = balances.by_holding.values().map(|balance| balance.ledger);
+        let ledger = ledgers.fold(self.ledger, u32::max);
+        let patience = if self.is_in_background {
+            Patience::Insist
+        } else {
+            Patience::GoOnWithout
+        };
+        let mut unread = Vec::new();
+        for contract in &self.chain.config.contracts {
+            // A funding that the follower has not read yet is no surplus.
+            if wait_for_follower(self.store, contract, ledger, patience).await?
+                == Follower::IsBehind
+            {
+                unread.extend(unread_fundings(self.store, self.chain, contract).await?);
+            }
+        }
 
         findings.extend(self.missing_from_books().await?);
+        let look = self.look_again().await?;
+        findings.extend(look.differing);
 
-        let SecondLook {
-            differing,
-            under_way,
-        } = self.look_again().await?;
-        findings.extend(differing);
-
-        let shortfalls = self.check_solvency(&mut balances, &under_way).await?;
-        findings.extend(shortfalls);
+        let debts = balances.debts(self.store, &look.under_way, &unread).await?;
+        findings.extend(self.holdings.compare(&balances, debts, standing).await?);
         Ok(findings)
     }
 
     async fn missing_from_books(&self) -> Result<Vec<Discrepancy>, WorkError> {
-        let mut missing = Vec::new();
+        let unclaimed: Vec<(&str, u64)> = self
+            .unclaimed
+            .iter()
+            .map(|(contract, number)| (contract.as_str(), *number))
+            .collect();
+        let mut findings = Vec::new();
 
-        for names in self.unclaimed.chunks(MAX_KEYS) {
+        for names in unclaimed.chunks(MAX_KEYS) {
             let (records, _ledger) = self.records(names).await?;
 
             for (&(contract, number), record) in names.iter().zip(records) {
                 if let Some(record) = record
                     && self.is_missing(contract, number).await?
                 {
-                    let detail = format!(
-                        "The contract has escrow number {number}, of {}, and the books no longer \
-                         have it. Restore its document, or report its funding again",
-                        record.amount()
-                    );
-                    missing.push(contradiction(contract, number, detail));
+                    findings.push(missing(contract, number, &record));
                 }
             }
         }
-
-        Ok(missing)
+        Ok(findings)
     }
 
     async fn is_missing(&self, contract: &str, number: u64) -> Result<bool, WorkError> {
@@ -307,33 +341,29 @@ impl<'a> Comparison<'a> {
                 .await?;
             escrows.retain(|escrow| {
                 let first_record = self.suspects.get(&escrow.id).and_then(Option::as_ref);
-                difference(escrow, first_record).is_some()
+                self.listed_name(escrow).is_some() && difference(escrow, first_record).is_some()
             });
 
-            let (tied, names): (Vec<&Escrow>, Vec<(&str, u64)>) =
-                escrows.iter().filter_map(with_name).unzip();
+            let names: Vec<(&str, u64)> =
+                escrows.iter().filter_map(Escrow::name_on_chain).collect();
             let (records, ledger) = self.records(&names).await?;
 
-            for ((escrow, (contract, number)), record) in tied.into_iter().zip(names).zip(records) {
-                let Some(why) = difference(escrow, record.as_ref()) else {
+            for ((escrow, name), record) in escrows.iter().zip(names).zip(records) {
+                let record = record.as_ref();
+                let Some(why) = difference(escrow, record) else {
                     continue;
                 };
-                if is_ahead(escrow, record.as_ref(), ledger) {
-                    continue;
-                }
-                if self.is_under_way(escrow, contract, number).await? {
-                    look.under_way.push(escrow.id);
-                    continue;
-                }
 
-                let detail = format!("Escrow {} differs: {why}", escrow.id);
-                look.differing.push(Discrepancy {
-                    escrow_id: Some(escrow.id),
-                    ..contradiction(contract, number, detail)
-                });
+                if is_ahead(escrow, record, ledger) {
+                    continue;
+                }
+                if self.is_under_way(escrow, name).await? {
+                    look.under_way.push(escrow.id);
+                } else {
+                    look.differing.push(differs(escrow, name, record, &why));
+                }
             }
         }
-
         Ok(look)
     }
 
@@ -341,8 +371,7 @@ impl<'a> Comparison<'a> {
     async fn is_under_way(
         &self,
         escrow: &Escrow,
-        contract: &str,
-        number: u64,
+        (contract, number): (&str, u64),
     ) -> Result<bool, WorkError> {
         if self
             .is_with_follower(contract, number, Some(escrow))
@@ -351,188 +380,38 @@ impl<'a> Comparison<'a> {
             return Ok(true);
         }
 
-        let escrows = &self.store.escrows;
-        let current = escrows.readable(escrow.id, step_deadline()).await?;
+        let current = self
+            .store
+            .escrows
+            .readable(escrow.id, step_deadline())
+            .await?;
         Ok(current.as_ref() != Some(escrow))
     }
 
-    /// Whether the follower has kept an event that it may still apply, or has raised the funding as
-    /// unrecorded.
+    /// Whether the follower has kept an event that it may still apply, or has raised the funding as unrecorded.
     async fn is_with_follower(
         &self,
         contract: &str,
         number: u64,
         escrow: Option<&Escrow>,
     ) -> Result<bool, WorkError> {
-        let waiting = self
+        let Some(kept) = self
             .store
-            .discrepancies
-            .waiting_for(contract, number, step_deadline())
-            .await?;
-
+            .inbox
+            .entry(contract, number, step_deadline())
+            .await?
+        else {
+            return Ok(false);
+        };
         let is_recent = |at: Timestamp| at.elapsed() < CATCH_UP_TIME;
-        let is_with_follower = waiting.iter().any(|kept| match escrow {
+
+        Ok(match escrow {
+            _ if kept.obstacle == Obstacle::Contradicted => false,
             // An event that was kept before the funding was recorded had no chance until then.
             Some(escrow) if escrow.is_funded() => {
-                is_recent(kept.at) || escrow.updated_at.is_some_and(is_recent)
+                is_recent(kept.kept_at) || escrow.updated_at.is_some_and(is_recent)
             }
-            _ => is_recent(kept.at) || kept.subject.is(DiscrepancyKind::UnrecordedFunding),
-        });
-        Ok(is_with_follower)
-    }
-
-    /// Reads these escrows from the contracts' storage, and also returns the ledger that it read.
-    async fn records(
-        &self,
-        names: &[(&str, u64)],
-    ) -> Result<(Vec<Option<StoredRecord>>, u32), ChainError> {
-        with_backoff(|deadline| self.chain.records(names, deadline)).await
-    }
-
-    /// Reads the balance of each holding in which money is owed.
-    async fn balances(&mut self) -> Result<Balances, WorkError> {
-        let read_at = Timestamp::now();
-        let mut by_holding = BTreeMap::new();
-
-        for holding in &self.uncovered {
-            let (contract, asset) = holding;
-            let derived_token = self.chain.token_of(asset, step_deadline()).await?;
-            let recorded_token = self.tokens.get(asset);
-            let Some(token) = recorded_token.or(derived_token.as_ref()) else {
-                continue;
-            };
-
-            let (amount, ledger) =
-                with_backoff(|deadline| self.chain.balance(contract, token, deadline)).await?;
-            self.ledger = self.ledger.max(ledger);
-
-            let amount = match amount {
-                Some(amount) => amount,
-                // A token never deletes a balance. If a record shows that there was one, the node
-                // has only lost it.
-                None if recorded_token.is_some() => continue,
-                None => Amount::default(),
-            };
-            by_holding.insert(holding.clone(), Balance { amount, ledger });
-        }
-
-        Ok(Balances {
-            read_at,
-            by_holding,
+            _ => is_recent(kept.kept_at) || kept.obstacle == Obstacle::Unrecorded,
         })
     }
-
-    /// Returns the shortfalls, and strikes off the balances that are enough.
-    async fn check_solvency(
-        &mut self,
-        balances: &mut Balances,
-        under_way: &[Id],
-    ) -> Result<Vec<Discrepancy>, WorkError> {
-        let solvency = balances.solvency(self.store, under_way).await?;
-
-        for holding in &solvency.covered {
-            self.uncovered.remove(holding);
-            balances.by_holding.remove(holding);
-        }
-        Ok(solvency.shortfalls)
-    }
-
-    /// Waits until the follower has passed the ledger at which storage was read.
-    async fn wait_for_follower(&self) -> Result<(), WorkError> {
-        let until = Instant::now() + FOLLOWER_WAIT;
-
-        for contract in &self.chain.config.contracts {
-            while self.should_wait_for(contract, until).await? {
-                sleep(FOLLOWER_POLL).await;
-            }
-        }
-        Ok(())
-    }
-
-    async fn should_wait_for(&self, contract: &str, until: Instant) -> Result<bool, WorkError> {
-        let position = self.store.follower.get(contract, step_deadline()).await?;
-        let position = position.as_ref();
-
-        if self.is_in_background && position.is_some_and(|position| position.is_lost) {
-            return Err(WorkError::gave_up("the node is on another network"));
-        }
-
-        let read_to = position.and_then(|position| ledger_of(&position.cursor).ok());
-        let end_of_ledger = (self.ledger, true);
-        if read_to >= Some(end_of_ledger) {
-            return Ok(false);
-        }
-
-        let has_time = Instant::now() < until;
-        if !self.is_in_background {
-            // `check` goes on without a follower that is stopped or slow.
-            let is_running =
-                position.is_some_and(|position| position.read_until.elapsed() < FOLLOWER_WAIT);
-            return Ok(is_running && has_time);
-        }
-
-        if !has_time {
-            let why = format!("the follower has not reached ledger {}", self.ledger);
-            return Err(WorkError::GaveUp(why));
-        }
-        Ok(true)
-    }
-}
-
-fn contradiction(contract: &str, number: u64, detail: String) -> Discrepancy {
-    Discrepancy {
-        on_chain_id: Some(number.to_string()),
-        ..Discrepancy::in_contract(DiscrepancyKind::ContradictsRecord, contract, detail)
-    }
-}
-
-/// Pairs the escrow with its contract and its number there, if it has both.
-fn with_name(escrow: &Escrow) -> Option<(&Escrow, (&str, u64))> {
-    Some((escrow, escrow.name_on_chain()?))
-}
-
-/// How the escrow differs from what its contract stores, if it does.
-fn difference(escrow: &Escrow, record: Option<&StoredRecord>) -> Option<String> {
-    let Some(record) = record else {
-        if escrow.is_funded() {
-            return Some("the contract has no escrow with its number".to_owned());
-        }
-        return None;
-    };
-
-    if let Some(difference) = record.difference(escrow) {
-        return Some(difference);
-    }
-
-    if let Some(shares) = &escrow.settlement
-        && escrow.is_settled()
-        && shares.total() != escrow.amount
-    {
-        let total = shares.total();
-        return Some(format!(
-            "its shares add up to {total}, not {}",
-            escrow.amount
-        ));
-    }
-
-    None
-}
-
-/// Whether the books have just recorded something from a ledger that the answering node has yet to
-/// see.
-fn is_ahead(escrow: &Escrow, record: Option<&StoredRecord>, ledger: u32) -> bool {
-    let unseen = match record {
-        None => escrow.latest(TransactionKind::Fund),
-        Some(record) if escrow.is_proved() && !record.is_settled() => escrow.settling_transaction(),
-        Some(_) => None,
-    };
-    let Some(transaction) = unseen else {
-        return false;
-    };
-
-    let is_in_later_ledger = transaction.ledger > Some(ledger.into());
-    let is_recent = transaction
-        .recorded_at
-        .is_some_and(|at| at.elapsed() < FOLLOWER_WAIT);
-    is_in_later_ledger && is_recent
 }

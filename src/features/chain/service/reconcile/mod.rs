@@ -1,9 +1,12 @@
-//! Compares the books with the contracts' storage at every interval, whoever changed either.
+//! Compares the books with the contracts' storage and balances at every interval, whoever changed either.
 //!
-//! A round takes every unsettled escrow, those changed since the last round, those that differed
-//! before, and the next stretch of all the others.
+//! A round takes every escrow that holds money, those changed since the last round, those that differed
+//! before, and a fixed share of all the others.
 
 mod comparison;
+mod difference;
+mod follower_wait;
+mod holdings;
 mod solvency;
 mod unsettled;
 
@@ -19,20 +22,20 @@ use self::solvency::{CLOCK_MARGIN, MAX_CHANGED_PAGES};
 pub use self::{comparison::Comparison, unsettled::PAGE_SIZE};
 use super::{error::WorkError, prover::Prover};
 use crate::{
-    domain::{
-        ChainEvent, Discrepancy, DiscrepancyKind, Escrow, EscrowRef, Id, ListCursor, Timestamp,
-    },
+    domain::{Discrepancy, DiscrepancyKind, DiscrepancyStatus, Escrow, Id, ListCursor, Timestamp},
     features::chain::{
+        rules::RaisedDiscrepancy,
         stellar::Chain,
-        store::{ChainStore, LastRound, StoredDiscrepancy},
+        store::{ChainStore, LastRound, NumberCursor, Obstacle},
     },
     runtime::{Round, Worker},
     service::{Leased, Services, step_deadline},
+    store::discrepancy::id_for,
 };
 
-/// Each round takes the pass over all escrows this many pages further.
-const PAGES_PER_ROUND: usize = 20;
-const MAX_STANDING: u16 = 20_000;
+/// Each round takes the pass over all escrows, and the pass over each contract's numbers, this many pages further.
+const PAGES_PER_ROUND: usize = 5;
+pub const MAX_STANDING: u16 = 20_000;
 /// The worker wakes this often, to show that it lives.
 const MAX_PAUSE: Duration = Duration::from_secs(30);
 /// Rounds are far apart, so the lease need not be renewed often.
@@ -59,29 +62,25 @@ pub fn start(core: &Services, prover: &Prover) {
         interval: chain.config.reconcile_interval,
         retry_at: Instant::now(),
     };
-    core.workers.spawn(
-        "reconciler",
-        Leased::new(core.store.clone(), "reconciler", reconciler).lasting(LEASE_LENGTH),
-    );
+    let leased = Leased::new(core.store.clone(), "reconciler", reconciler).lasting(LEASE_LENGTH);
+    core.workers.spawn("reconciler", leased);
 }
 
 impl Worker for Reconciler {
     async fn round(&mut self) -> Round {
-        let began_at = Timestamp::now();
-
-        let after = match self.store.reconciliations.last(step_deadline()).await? {
+        let round = match self.store.reconciliations.last(step_deadline()).await? {
             Some(last) if last.began_at.elapsed() < self.interval => {
                 let due_in = self.interval.saturating_sub(last.began_at.elapsed());
                 return Ok(due_in.min(MAX_PAUSE));
             }
             Some(last) => self.reconcile_unless_paused(last).await?,
             // The first round only starts the clock, since the follower has its history to read.
-            None => None,
+            None => LastRound::starting_now(),
         };
 
         self.store
             .reconciliations
-            .finish(LastRound { began_at, after }, step_deadline())
+            .finish(round, step_deadline())
             .await?;
         Ok(Duration::ZERO)
     }
@@ -89,7 +88,7 @@ impl Worker for Reconciler {
 
 impl Reconciler {
     /// After a failure, goes on failing for a while without doing the work again.
-    async fn reconcile_unless_paused(&mut self, last: LastRound) -> Result<Option<Id>, WorkError> {
+    async fn reconcile_unless_paused(&mut self, last: LastRound) -> Result<LastRound, WorkError> {
         if Instant::now() < self.retry_at {
             return Err(WorkError::gave_up("its last round failed"));
         }
@@ -101,15 +100,14 @@ impl Reconciler {
         result
     }
 
-    /// Returns where the pass over all escrows goes on.
-    async fn reconcile(&self, last: LastRound) -> Result<Option<Id>, WorkError> {
+    async fn reconcile(&self, last: LastRound) -> Result<LastRound, WorkError> {
+        let mut round = LastRound::starting_now();
         let discrepancies = &self.store.discrepancies;
         let standing = discrepancies
             .standing(MAX_STANDING, step_deadline())
             .await?;
 
-        // Compare the escrows that differed before, the unsettled ones, those that have changed,
-        // and the next stretch of all the others.
+        // Compare what differed before, what holds money, and what has changed.
         let mut comparison = Comparison::new(&self.store, &self.chain).in_background();
         let differed = self.add_differed(&mut comparison, &standing).await?;
         comparison.add_unsettled().await?;
@@ -121,47 +119,68 @@ impl Reconciler {
             MAX_CHANGED_PAGES,
         )
         .await?;
-        let after = self
+
+        // Compare the next share of the rest.
+        round.after = self
             .add_settled(&mut comparison, None, last.after, PAGES_PER_ROUND)
             .await?;
-        comparison.add_unclaimed().await?;
+        for contract in &self.chain.config.contracts {
+            let reached = last
+                .numbers
+                .iter()
+                .find(|cursor| cursor.contract == *contract);
+            let cursor = reached
+                .cloned()
+                .unwrap_or_else(|| NumberCursor::start(contract));
+            round
+                .numbers
+                .extend(comparison.add_numbers(cursor, PAGES_PER_ROUND).await?);
+        }
 
-        let has_open_shortfall = standing
-            .iter()
-            .any(|old| old.subject.is(DiscrepancyKind::ContractShortfall));
-        let findings = comparison.findings(has_open_shortfall).await?;
+        for figures in &last.balances {
+            comparison
+                .holdings
+                .add(&figures.contract_id, &figures.asset);
+        }
+        let findings = comparison.findings(&standing).await?;
 
-        // Close what is no longer so, and raise what is.
+        // Resolve what is no longer so, and raise what is.
         for old in &standing {
-            let escrow = old.subject.escrow_id.and_then(|id| differed.get(&id));
-            let has_cleared = if is_from_follower(&old.subject) {
-                self.has_report_cleared(old, escrow, &comparison).await?
-            } else {
-                self.has_finding_cleared(&old.subject, escrow, &comparison, &findings)
+            let is_resolved = if is_from_follower(&old.subject) {
+                let escrow = old.subject.escrow_id.and_then(|id| differed.get(&id));
+                self.is_report_resolved(&old.subject, escrow, &comparison)
                     .await?
+            } else {
+                is_finding_resolved(old, &findings, &comparison)
             };
 
-            if has_cleared {
+            if is_resolved {
                 discrepancies
-                    .clear_condition(&old.subject, step_deadline())
+                    .resolve_stored(old.id, step_deadline())
                     .await?;
             }
         }
         self.raise(&findings).await?;
 
-        Ok(after)
+        round.balances = comparison.holdings.figures;
+        Ok(round)
     }
 
-    /// Compares the escrows that these discrepancies are about, and returns those that it can read.
+    /// Compares what these discrepancies are about, and returns those of their escrows that it can read.
     async fn add_differed(
         &self,
         comparison: &mut Comparison<'_>,
-        standing: &[StoredDiscrepancy],
+        standing: &[RaisedDiscrepancy],
     ) -> Result<HashMap<Id, Escrow>, WorkError> {
-        let ids: Vec<Id> = standing
-            .iter()
-            .filter_map(|old| old.subject.escrow_id)
-            .collect();
+        let mut ids = Vec::new();
+        for old in standing {
+            let subject = &old.subject;
+            match (subject.escrow_id, subject.name_on_chain()) {
+                (Some(id), _) => ids.push(id),
+                (None, Some((contract, number))) => comparison.add_unclaimed(contract, number),
+                (None, None) => {}
+            }
+        }
 
         let mut differed = HashMap::new();
         for chunk in ids.chunks(PAGE_SIZE.into()) {
@@ -172,6 +191,14 @@ impl Reconciler {
                 .await?;
             comparison.add(&escrows).await?;
             differed.extend(escrows.into_iter().map(|escrow| (escrow.id, escrow)));
+
+            let unreadable = chunk
+                .iter()
+                .filter(|id| !differed.contains_key(id))
+                .map(Id::to_string);
+            comparison
+                .add_unreadable(&Vec::from_iter(unreadable))
+                .await?;
         }
         Ok(differed)
     }
@@ -197,84 +224,52 @@ impl Reconciler {
             page.escrows
                 .retain(|escrow| !escrow.state.is_held() && !is_only_prepared(escrow));
             comparison.add(&page.escrows).await?;
+            comparison.add_unreadable(&page.unreadable).await?;
 
             cursor = page.next;
             if cursor.is_none() {
                 break;
             }
         }
-
         Ok(cursor.map(|cursor| cursor.id))
     }
 
-    /// Whether this round looked for what an earlier one found, and did not find it again.
-    async fn has_finding_cleared(
+    /// Whether what the follower reported has been put right. While it keeps the event, that is for it to say.
+    async fn is_report_resolved(
         &self,
         old: &Discrepancy,
         escrow: Option<&Escrow>,
         comparison: &Comparison<'_>,
-        findings: &[Discrepancy],
     ) -> Result<bool, WorkError> {
-        let was_compared = match old.escrow_id {
-            // An escrow that is gone has a finding of its own.
-            Some(id) => escrow.is_some() || self.is_gone(id).await?,
-            None => !comparison.may_still_lack(old),
-        };
-
-        Ok(was_compared && !findings.iter().any(|new| is_same_finding(new, old)))
-    }
-
-    async fn is_gone(&self, id: Id) -> Result<bool, WorkError> {
-        let escrows = &self.store.escrows;
-        let found = escrows.find(EscrowRef::Id(id), step_deadline()).await?;
-        Ok(found.is_empty())
-    }
-
-    /// Whether what the follower reported has been put right. Storage may not show it, so the
-    /// escrow must also fit the events that were kept with the report.
-    async fn has_report_cleared(
-        &self,
-        old: &StoredDiscrepancy,
-        escrow: Option<&Escrow>,
-        comparison: &Comparison<'_>,
-    ) -> Result<bool, WorkError> {
-        let Some(escrow) = escrow else {
+        let (Some(escrow), Some((contract, number))) = (escrow, old.name_on_chain()) else {
             return Ok(false);
         };
-        if !comparison.is_listed(escrow) || comparison.suspects(escrow.id) {
-            return Ok(false);
-        }
-        let Some((contract, number)) = escrow.name_on_chain() else {
-            return Ok(false);
-        };
-
-        let same_number = self
-            .store
-            .chain_escrows
-            .find_on_chain(contract.to_owned(), vec![number], step_deadline())
-            .await?;
         let is_unexplained =
-            old.subject.is(DiscrepancyKind::UnexplainedTransfer) && escrow.settlement.is_none();
-        if is_unexplained || same_number.len() != 1 {
+            old.is(DiscrepancyKind::UnexplainedTransfer) && escrow.settlement.is_none();
+        if is_unexplained || !comparison.has_found_equal(escrow) {
             return Ok(false);
         }
 
-        let (events, _unreadable) = old.waiting_events();
-        Ok(events.iter().all(|event| fits(event, escrow)))
+        let kept = self
+            .store
+            .inbox
+            .entry(contract, number, step_deadline())
+            .await?;
+        Ok(kept.is_none_or(|entry| entry.obstacle == Obstacle::Unrecorded))
     }
 
-    /// Raises the findings, except about escrows that the follower has reported, since its report
-    /// says more.
+    /// Raises the findings, except about escrows that the follower has reported, since its report says more.
     async fn raise(&self, findings: &[Discrepancy]) -> Result<(), WorkError> {
         let discrepancies = &self.store.discrepancies;
 
         // Read the list again, because the follower may have raised more during the round.
-        let reported: HashSet<Id> = discrepancies
+        let standing = discrepancies
             .standing(MAX_STANDING, step_deadline())
-            .await?
+            .await?;
+        let reported: HashSet<Id> = standing
             .iter()
-            .filter(|open| is_from_follower(&open.subject))
-            .filter_map(|open| open.subject.escrow_id)
+            .filter(|old| is_from_follower(&old.subject))
+            .filter_map(|old| old.subject.escrow_id)
             .collect();
 
         for finding in findings {
@@ -282,14 +277,18 @@ impl Reconciler {
                 continue;
             }
 
-            if finding.is(DiscrepancyKind::ContractShortfall) {
-                discrepancies
-                    .raise_shortfall(finding, step_deadline())
-                    .await?;
-            } else {
-                discrepancies
-                    .raise_condition(finding, None, step_deadline())
-                    .await?;
+            match standing.iter().find(|old| is_same_finding(finding, old)) {
+                None => {
+                    discrepancies
+                        .raise_condition(finding, step_deadline())
+                        .await?
+                }
+                Some(old) if old.subject.amount == finding.amount => {}
+                Some(old) if old.status == DiscrepancyStatus::Open => {
+                    discrepancies.refresh(finding, step_deadline()).await?
+                }
+                Some(old) if old.covers(finding) => {}
+                Some(_) => discrepancies.raise_again(finding, step_deadline()).await?,
             }
         }
         Ok(())
@@ -301,19 +300,29 @@ fn is_from_follower(discrepancy: &Discrepancy) -> bool {
     discrepancy.transaction_hash.is_some()
 }
 
-fn is_same_finding(new: &Discrepancy, old: &Discrepancy) -> bool {
-    // A shortfall stays the same one while its figures change.
-    let is_shortfall = new.asset.is_some();
+fn is_finding_resolved(
+    old: &RaisedDiscrepancy,
+    findings: &[Discrepancy],
+    comparison: &Comparison<'_>,
+) -> bool {
+    // An acknowledged surplus keeps the amount that it must exceed to return.
+    let is_noted_surplus = old.subject.is(DiscrepancyKind::ContractSurplus)
+        && old.status == DiscrepancyStatus::Acknowledged;
+    let is_in_doubt = old.subject.is(DiscrepancyKind::ContractShortfall)
+        && comparison.holdings.may_still_lack(&old.subject);
 
-    new.kind == old.kind
-        && new.contract_id == old.contract_id
-        && new.asset == old.asset
-        && (is_shortfall || new.detail == old.detail)
+    !is_noted_surplus && !is_in_doubt && !findings.iter().any(|new| is_same_finding(new, old))
 }
 
-fn fits(event: &ChainEvent, escrow: &Escrow) -> bool {
-    event.check_terms(escrow).is_ok()
-        && event
-            .payout()
-            .is_none_or(|payout| payout.is_recorded_on(escrow))
+fn is_same_finding(new: &Discrepancy, old: &RaisedDiscrepancy) -> bool {
+    let subject = &old.subject;
+    if new.kind != subject.kind || new.on_chain_id != subject.on_chain_id {
+        return false;
+    }
+
+    // Until format 5 a finding had no `occasion`, and went by its text.
+    let has_same_text = subject.occasion.is_none()
+        && new.contract_id == subject.contract_id
+        && new.detail == subject.detail;
+    has_same_text || id_for(new) == old.id.0
 }

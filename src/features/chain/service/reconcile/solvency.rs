@@ -1,4 +1,4 @@
-//! Whether a contract holds what it owes.
+//! What a contract owes, by the books.
 //!
 //! A balance is read at one ledger, while money goes on moving. So the debt is added up as of that
 //! ledger: without what was funded after it, and with what was settled after it.
@@ -11,10 +11,13 @@ use std::{
 use super::unsettled::{PAGE_SIZE, Unsettled};
 use crate::{
     domain::{
-        Amount, Asset, ChainEvent, Deposit, Discrepancy, DiscrepancyKind, Effect, Escrow, Id,
-        Timestamp, Transaction, TransactionKind,
+        Amount, Asset, ChainEvent, Deposit, Effect, Escrow, Id, Timestamp, Transaction,
+        TransactionKind,
     },
-    features::chain::{service::error::WorkError, store::ChainStore},
+    features::chain::{
+        service::error::WorkError,
+        store::{ChainStore, Obstacle},
+    },
     service::step_deadline,
 };
 
@@ -46,12 +49,14 @@ pub struct Balance {
 /// The bounds of what a contract owes. They differ by what is in doubt, such as money that moved
 /// meanwhile in a ledger that its record does not name.
 #[derive(Default)]
-struct Debt {
-    least: Amount,
-    most: Amount,
+pub struct Debt {
+    pub least: Amount,
+    pub most: Amount,
+    /// The escrows that may be in this holding, but name no issuer or no real contract.
+    pub unplaced: Amount,
 }
 
-type Debts = BTreeMap<Holding, Debt>;
+pub type Debts = BTreeMap<Holding, Debt>;
 /// The ledgers of settlements that their escrows do not show yet, by contract and number.
 type KeptSettlements = HashMap<(String, u64), u32>;
 
@@ -65,45 +70,32 @@ enum Moved {
     Unknown,
 }
 
+enum Owed {
+    Surely,
+    Perhaps,
+    No,
+}
+
 pub struct Balances {
     pub read_at: Timestamp,
     pub by_holding: BTreeMap<Holding, Balance>,
 }
 
-#[derive(Default)]
-pub struct Solvency {
-    pub shortfalls: Vec<Discrepancy>,
-    /// The holdings whose balance is certainly enough.
-    pub covered: Vec<Holding>,
-}
-
 impl Balances {
-    /// Compares each balance with its debt. The escrows that are `under_way` may or may not be
-    /// owed, because the follower is about to change them.
-    pub async fn solvency(
+    /// The escrows that are `under_way` may or may not be owed, because the follower is about to
+    /// change them. `unread` are fundings that it has yet to read.
+    pub async fn debts(
         &self,
         store: &ChainStore,
         under_way: &[Id],
-    ) -> Result<Solvency, WorkError> {
-        let mut debts = self.debts(store, under_way).await?;
-
-        let mut solvency = Solvency::default();
-        for (holding, balance) in &self.by_holding {
-            let debt = debts.remove(holding).unwrap_or_default();
-            if balance.amount >= debt.most {
-                solvency.covered.push(holding.clone());
-            } else if balance.amount < debt.least {
-                let shortfall = shortfall(holding, &balance.amount, &debt.least);
-                solvency.shortfalls.push(shortfall);
-            }
-        }
-        Ok(solvency)
-    }
-
-    async fn debts(&self, store: &ChainStore, under_way: &[Id]) -> Result<Debts, WorkError> {
+        unread: &[ChainEvent],
+    ) -> Result<Debts, WorkError> {
         let mut debts = Debts::new();
         if self.by_holding.is_empty() {
             return Ok(debts);
+        }
+        for funding in unread {
+            self.add_kept_funding(funding, None, &mut debts);
         }
 
         // Read the kept events first, because the follower lets go of an event only once its
@@ -124,8 +116,8 @@ impl Balances {
         // Read the unsettled escrows before the changed ones, so that an escrow which is settled
         // meanwhile is met at least once.
         let mut unsettled = Unsettled::default();
-        while let Some(escrows) = unsettled.next(store).await? {
-            add_each_once(escrows);
+        while let Some(page) = unsettled.next(store).await? {
+            add_each_once(page.escrows);
         }
 
         let mut cursor = None;
@@ -155,20 +147,20 @@ impl Balances {
         debts: &mut Debts,
     ) -> Result<KeptSettlements, WorkError> {
         let mut settlements = KeptSettlements::new();
-        let mut after = None;
+        let mut page = Vec::new();
 
         loop {
-            let page = store
-                .discrepancies
-                .waiting(after, PAGE_SIZE, step_deadline())
-                .await?;
-            let Some(last) = page.last() else {
+            page = store.inbox.page_after(page.last(), step_deadline()).await?;
+            if page.is_empty() {
                 return Ok(settlements);
-            };
-            after = Some(last.order);
+            }
 
-            for kept in &page {
-                let (events, _unreadable) = kept.waiting_events();
+            // An escrow that contradicts its events is counted as it stands.
+            for kept in page
+                .iter()
+                .filter(|kept| kept.obstacle != Obstacle::Contradicted)
+            {
+                let events = kept.events();
 
                 let settlement = events
                     .iter()
@@ -217,13 +209,28 @@ impl Balances {
         is_under_way: bool,
         debts: &mut Debts,
     ) {
-        let Some(holding) = holding_of(escrow) else {
-            return;
-        };
-        let Some(balance) = self.by_holding.get(&holding) else {
-            return;
-        };
+        let own_holding = holding_of(escrow);
+        for (holding, balance) in &self.by_holding {
+            let is_own = own_holding.as_ref() == Some(holding);
+            if !is_own && !may_be_in(escrow, holding) {
+                continue;
+            }
 
+            let owed = self.owed(escrow, balance, settled_in);
+            let debt = debts.entry(holding.clone()).or_default();
+            match owed {
+                Owed::No => {}
+                _ if !is_own => debt.unplaced += &escrow.amount,
+                Owed::Surely if !is_under_way => {
+                    debt.least += &escrow.amount;
+                    debt.most += &escrow.amount;
+                }
+                Owed::Surely | Owed::Perhaps => debt.most += &escrow.amount,
+            }
+        }
+    }
+
+    fn owed(&self, escrow: &Escrow, balance: &Balance, settled_in: Option<u32>) -> Owed {
         let funding = escrow.latest(TransactionKind::Fund);
         let came_in = self.when_moved(balance, funding, escrow.funded_at());
         let went_out = if !escrow.state.is_held() {
@@ -234,15 +241,10 @@ impl Balances {
             Moved::NotYet
         };
 
-        let is_surely_owed = came_in == Moved::Before && went_out == Moved::NotYet && !is_under_way;
-        let may_be_owed = came_in != Moved::NotYet && went_out != Moved::Before;
-
-        let debt = debts.entry(holding).or_default();
-        if is_surely_owed {
-            debt.least += &escrow.amount;
-        }
-        if may_be_owed {
-            debt.most += &escrow.amount;
+        match (came_in, went_out) {
+            (Moved::Before, Moved::NotYet) => Owed::Surely,
+            (Moved::NotYet, _) | (_, Moved::Before) => Owed::No,
+            _ => Owed::Perhaps,
         }
     }
 
@@ -284,13 +286,12 @@ fn kept_settlement_of(escrow: &Escrow, settlements: &KeptSettlements) -> Option<
     settlements.get(&(contract.to_owned(), number)).copied()
 }
 
-fn shortfall((contract, asset): &Holding, balance: &Amount, owed: &Amount) -> Discrepancy {
-    let detail =
-        format!("The contract holds {balance} {asset}, and its unsettled escrows add up to {owed}");
-
-    Discrepancy {
-        amount: Some(owed - balance),
-        asset: Some(asset.clone()),
-        ..Discrepancy::in_contract(DiscrepancyKind::ContractShortfall, contract, detail)
-    }
+/// The backend's escrows often name no issuer, and a made-up contract.
+fn may_be_in(escrow: &Escrow, (contract, asset): &Holding) -> bool {
+    let may_be_its_contract =
+        escrow.contract_id.as_ref() == Some(contract) || escrow.names_no_contract();
+    let may_be_its_asset = escrow
+        .named_asset()
+        .is_none_or(|named| asset.is_meant_by(&named));
+    escrow.is_funded() && may_be_its_contract && may_be_its_asset
 }

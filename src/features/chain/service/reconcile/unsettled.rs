@@ -1,7 +1,7 @@
 //! The escrows that hold money, page by page.
 
 use crate::{
-    domain::{Escrow, EscrowFilter, ListCursor, State},
+    domain::{EscrowFilter, ListCursor, ListPage, State},
     features::chain::{service::error::WorkError, store::ChainStore},
     service::step_deadline,
 };
@@ -24,7 +24,7 @@ impl Default for Unsettled {
 }
 
 impl Unsettled {
-    pub async fn next(&mut self, store: &ChainStore) -> Result<Option<Vec<Escrow>>, WorkError> {
+    pub async fn next(&mut self, store: &ChainStore) -> Result<Option<ListPage>, WorkError> {
         let Some(state) = self.states.last().cloned() else {
             return Ok(None);
         };
@@ -50,6 +50,6 @@ impl Unsettled {
         if self.cursor.is_none() {
             self.states.pop();
         }
-        Ok(Some(page.escrows))
+        Ok(Some(page))
     }
 }
