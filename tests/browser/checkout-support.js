@@ -1,7 +1,10 @@
 // The demo's shop and Stellar node, and the service behind them.
 import assert from 'node:assert/strict';
 import { setTimeout as pause } from 'node:timers/promises';
+import sdk from '../../examples/checkout/node_modules/@stellar/stellar-sdk/lib/index.js';
 import { call, tokenFor } from './support.js';
+
+/** @import {Keypair} from '../../examples/checkout/node_modules/@stellar/stellar-sdk/lib/index.js' */
 
 export const { CHECKOUT_URL = '', CHECKOUT_SERVICE_URL = '' } = process.env;
 const adminToken = tokenFor('admin');
@@ -23,4 +26,27 @@ export async function onceIt(deliveryId, status) {
 export async function orderAt(address) {
   const id = new URL(address).searchParams.get('order');
   return (await fetch(`${CHECKOUT_URL}/shop/orders/${id}`)).json();
+}
+
+/** @param {Keypair} keypair */
+export const signerFor = (keypair) => sdk.contract.basicNodeSigner(keypair, sdk.Networks.TESTNET);
+
+export async function newAccount() {
+  const keypair = sdk.Keypair.random();
+  await fetch(`${CHECKOUT_URL}/faucet/${keypair.publicKey()}`, { method: 'POST' });
+  return keypair;
+}
+
+/** Pays for a new order with the call of a dry run, so that no escrow awaits the payment. */
+export async function payUnprepared() {
+  const { deliveryId, token, serviceUrl, rpcUrl } = await orderAt((await fetch(`${CHECKOUT_URL}/new-order`)).url);
+  const payer = await newAccount();
+  const terms = { deliveryId, payer: payer.publicKey() };
+  const { data } = await call('escrow/prepare?dryRun=true', terms, token, serviceUrl);
+
+  const account = { publicKey: terms.payer, ...signerFor(payer) };
+  const client = await sdk.contract.Client.from({ ...data.call, ...account, rpcUrl, allowHttp: true });
+  const payment = await Reflect.get(client, 'create_escrow')(data.call.arguments);
+  await payment.signAndSend();
+  return { deliveryId, onChainId: data.call.arguments.delivery_id };
 }

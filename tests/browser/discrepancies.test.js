@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import test from 'node:test';
 import { ObjectId } from 'mongodb';
+import { CHECKOUT_SERVICE_URL, payUnprepared } from './checkout-support.js';
 import { database } from './database.js';
 import { BASE_URL, call, dashboard, FULL_URL, fund, hex, press, sees, tokenFor } from './support.js';
 
@@ -13,7 +14,7 @@ const admin = tokenFor('admin');
 /** As the follower would. @param {import('node:test').TestContext} t @param {object} subject */
 async function raise(t, subject) {
   const _id = new ObjectId();
-  await discrepancies.insertOne({ _id, order: _id, at: new Date(), isOpen: true, isStanding: true, subject });
+  await discrepancies.insertOne({ _id, order: _id, at: new Date(), status: 'open', subject });
   t.after(() => discrepancies.deleteOne({ _id }));
 }
 
@@ -77,25 +78,34 @@ test('clearing the last page leads back to the discrepancies that are still open
   assert.equal(await list.locator('tbody tr').count(), 10);
 });
 
+test('a surplus names its contract, and acknowledging it says when it returns', async (t) => {
+  const contractId = `C${hex(8)}`;
+  const detail = 'No unsettled escrow explains the held number 7 (1250.5)';
+  await raise(t, { kind: 'contract_surplus', detail, contractId, amount: '1250.5', asset: { code: 'XLM' } });
+  const page = await dashboard(t, { service: FULL_URL });
+  const row = page.locator('#discrepancies tr', { hasText: contractId });
+  const form = page.getByRole('dialog');
+
+  await sees(row, 'A contract holds more than the books explain: 1,250.5 XLM');
+  await press(row, 'Acknowledge');
+  await sees(form, 'It opens again only if the surplus grows beyond 1,250.5 XLM.');
+  await form.getByLabel('What was done about it').fill('Sent by mistake');
+  await press(form, 'Close it');
+
+  await page.getByRole('link', { name: 'Closed' }).click();
+  await sees(row, 'It opens again if the surplus grows beyond this amount.');
+  assert.deepEqual(page.problems, []);
+});
+
 test('an acknowledged funding can still be recorded, after a preview that shows what is odd about it', async (t) => {
-  const { CHECKOUT_URL, CHECKOUT_SERVICE_URL: service } = process.env;
-  /** @param {string} path @param {object} body */
-  const shop = async (path, body) =>
-    (
-      await fetch(`${CHECKOUT_URL}/${path}`, {
-        method: 'POST',
-        headers: { 'Content-Type': 'application/json' },
-        body: JSON.stringify(body),
-      })
-    ).json();
+  const service = CHECKOUT_SERVICE_URL;
   // A customer pays 100 on the chain and tells nobody, for a delivery that is cancelled and was to cost 40.
-  const { deliveryId, onChainId } = (await shop('shop/order', {})).terms;
+  const { deliveryId, onChainId } = await payUnprepared();
   const [_id, delivery] = [new ObjectId(), new ObjectId(deliveryId)];
   await proved
     .collection('escrows')
     .insertOne({ _id, delivery, lockStatus: 'pending', amount: 40, asset: 'USDC', transactions: [] });
   await proved.collection('deliveries').updateOne({ _id: delivery }, { $set: { status: 'cancelled' } });
-  await shop('wallet/submit', await shop('wallet/sign', { call: 'fund', onChainId }));
   const page = await dashboard(t, { service });
   const [form, row] = [
     page.getByRole('dialog'),

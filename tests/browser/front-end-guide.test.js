@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import test from 'node:test';
 import sdk from '../../examples/checkout/node_modules/@stellar/stellar-sdk/lib/index.js';
-import { CHECKOUT_URL, orderAt } from './checkout-support.js';
+import { CHECKOUT_URL, newAccount, orderAt, signerFor } from './checkout-support.js';
 import { call } from './support.js';
 
 /** @import {Keypair} from '../../examples/checkout/node_modules/@stellar/stellar-sdk/lib/index.js' */
@@ -13,15 +13,6 @@ const guide = readFileSync(new URL('../../docs/front-end.md', import.meta.url), 
 const [, example] = guide.split(/^```(?:js)?$/m);
 const source = example.replace('@stellar/stellar-sdk', SDK.href);
 const { escrowClient } = await import(`data:text/javascript,${encodeURIComponent(source)}`);
-
-/** @param {Keypair} keypair */
-const signerFor = (keypair) => sdk.contract.basicNodeSigner(keypair, sdk.Networks.TESTNET);
-
-async function newAccount() {
-  const keypair = sdk.Keypair.random();
-  await fetch(`${CHECKOUT_URL}/faucet/${keypair.publicKey()}`, { method: 'POST' });
-  return keypair;
-}
 
 async function newOrder() {
   const order = await orderAt((await fetch(`${CHECKOUT_URL}/new-order`)).url);

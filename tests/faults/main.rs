@@ -13,6 +13,7 @@ mod checker;
 mod history;
 mod listeners;
 mod nemesis;
+mod provider;
 mod rig;
 mod traps;
 mod wallets;
@@ -30,6 +31,7 @@ use std::{
 use accountants::Accountants;
 use history::{Attempt, History, Stored};
 use listeners::Listeners;
+use provider::Provider;
 use rig::{Rig, Storage};
 use support::*;
 use watch::Watch;
@@ -47,12 +49,18 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
     static ONE_AT_A_TIME: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
     let _turn = ONE_AT_A_TIME.lock().await;
     let seed = setting("FAULT_SEED", 1);
-    let least_faults = setting("FAULT_COUNT", nemesis::kinds(storage).len() as u64) as usize;
+    let has_node = node.is_some();
+    let kinds = nemesis::kinds(storage, has_node);
+    let least_faults = setting("FAULT_COUNT", kinds.len() as u64) as usize;
     let least_requests = setting("FAULT_REQUESTS", 500) as usize;
     println!(
         "{storage:?}, following the chain: {}, seed {seed}",
         node.is_some()
     );
+    let provider = match &node {
+        Some(node) => Some(Provider::in_front_of(node).await),
+        None => None,
+    };
     let receiver = listeners::flaky_receiver().await;
     let contracts = wallets::versions()
         .map(|version| version["addresses"]["escrowContract"].as_str().unwrap())
@@ -69,10 +77,10 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
                 ("MAX_IN_FLIGHT", &max_in_flight),
             ]),
     );
-    settings.extend(
-        node.is_some()
-            .then_some(("STELLAR_CONTRACT_IDS", contracts.as_str())),
-    );
+    if let Some(provider) = &provider {
+        settings.push(("STELLAR_RPC_URL", &provider.url));
+        settings.push(("STELLAR_CONTRACT_IDS", &contracts));
+    }
     let rig = Rig::start(storage, &settings).await;
     rig.world.insert("users", workload::driver()).await;
     let listeners = Listeners::start(receiver, rig.clients.clone());
@@ -90,11 +98,14 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
         (Watch::locks(&rig).await, Watch::transactions(&rig).await);
 
     let (began, mut faults) = (Instant::now(), Vec::new());
+    let schedule = nemesis::schedule(storage, has_node, seed);
     // The cap ends a run whose requests have dried up.
-    for together in nemesis::schedule(storage, seed).take(least_faults + least_requests / 10) {
+    for together in schedule.take(least_faults + least_requests / 10) {
         let before = workload.requests();
-        futures_util::future::join_all(together.iter().map(|fault| fault.inject(&rig, &workload)))
-            .await;
+        let injections = together
+            .iter()
+            .map(|fault| fault.inject(&rig, &workload, provider.as_deref()));
+        futures_util::future::join_all(injections).await;
         rig.mongo.lock().await.primary().await;
         faults.extend(together.iter().map(|fault| fault.kind));
         // Lets requests flow again, so that the next fault has something to hit.
@@ -229,6 +240,11 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
         !history.open_statements.is_empty(),
         "no open statement was read"
     );
+    if let Some(provider) = &provider
+        && faults.contains(&nemesis::Kind::RationNode)
+    {
+        assert!(provider.refusals() > 0, "the node refused no call");
+    }
     assert!(corrections > 0, "nothing was corrected");
     assert!(
         !history.first_readings.is_empty(),

@@ -11,6 +11,7 @@ use strum::{EnumIter, IntoEnumIterator};
 
 use crate::{
     history::{LOCK_TTL, Pause},
+    provider::Provider,
     rig::{INSTANCES, Rig, Storage},
     support::*,
     workload::Workload,
@@ -18,6 +19,8 @@ use crate::{
 
 /// A killed `mongod` replays its journal and its oplog before it listens. Under load that can take over a minute.
 const CRASH_RECOVERY: Duration = Duration::from_secs(300);
+/// The instances need a few seconds to learn the node's limit.
+const LEAST_RATIONING_MS: u64 = 3000;
 
 #[derive(Clone, Copy, Debug, PartialEq, EnumIter)]
 pub enum Kind {
@@ -36,11 +39,13 @@ pub enum Kind {
     SilenceMongoConnections,
     HangUps,
     Overload,
+    RationNode,
 }
 
-pub fn kinds(storage: Storage) -> Vec<Kind> {
+pub fn kinds(storage: Storage, has_node: bool) -> Vec<Kind> {
     Kind::iter()
         .filter(|kind| *kind != Kind::StepDown || storage == Storage::ReplicaSet)
+        .filter(|kind| *kind != Kind::RationNode || has_node)
         .collect()
 }
 
@@ -58,6 +63,7 @@ impl Kind {
             | KillMongo
             | SilenceMongoConnections
             | Overload => "mongodb",
+            RationNode => "stellar",
         }
     }
 }
@@ -69,10 +75,10 @@ pub struct Fault {
 }
 
 /// Rounds in which every kind comes once. The faults in one item happen together.
-pub fn schedule(storage: Storage, seed: u64) -> impl Iterator<Item = Vec<Fault>> {
+pub fn schedule(storage: Storage, has_node: bool, seed: u64) -> impl Iterator<Item = Vec<Fault>> {
     let mut random = fastrand::Rng::with_seed(seed);
     (0..).flat_map(move |round| {
-        let mut kinds = kinds(storage);
+        let mut kinds = kinds(storage, has_node);
         random.shuffle(&mut kinds);
         let mut groups: Vec<Vec<Fault>> = Vec::new();
         for kind in kinds {
@@ -94,7 +100,7 @@ pub fn schedule(storage: Storage, seed: u64) -> impl Iterator<Item = Vec<Fault>>
 }
 
 impl Fault {
-    pub async fn inject(&self, rig: &Rig, workload: &Workload) {
+    pub async fn inject(&self, rig: &Rig, workload: &Workload, provider: Option<&Provider>) {
         let lasting = pause(self.length_ms);
         match self.kind {
             Kind::KillInstance => {
@@ -128,7 +134,7 @@ impl Fault {
             Kind::FlushScripts => keep_running(rig, &["SCRIPT", "FLUSH"], lasting).await,
             Kind::LoseSetReply => {
                 lose_replies(rig.redis_links.iter().flatten(), |request| {
-                    request.contains("\r\nNX\r\n")
+                    request.contains("escrow:release:") && request.contains("\r\nNX\r\n")
                 })
                 .await
             }
@@ -192,6 +198,12 @@ impl Fault {
                     }
                 };
                 tokio::join!(starve_the_primary, workload.crowd(self.length_ms));
+            }
+            Kind::RationNode => {
+                let provider = provider.unwrap();
+                provider.ration();
+                pause(LEAST_RATIONING_MS + self.length_ms).await;
+                provider.restore();
             }
             Kind::HangUps => {
                 workload.is_hanging_up.store(true, Ordering::Relaxed);

@@ -21,9 +21,12 @@ function outcome({ action, outcome, verified, code, count, detail }) {
   return [badge(TONES[outcome], count && count > 1 ? `${name} × ${count}` : name), hint(said)];
 }
 
+/** @type {Record<string, string>} */
+const ACTIONS = { prepare: 'Prepare a payment', annotate: 'Add details to a settlement' };
+
 /** @param {AuditEntry} entry */
 const action = ({ action, amountText, asset }) => [
-  action === 'prepare' ? 'Prepare a payment' : capital(words(action)),
+  ACTIONS[action] ?? capital(words(action)),
   hint(amountText && asset && money(amountText, asset)),
 ];
 

@@ -19,6 +19,7 @@ const KINDS = {
   wrong_payee: 'Another wallet was paid',
   contradicts_record: 'The chain contradicts an escrow',
   contract_shortfall: 'A contract holds too little',
+  contract_surplus: 'A contract holds more than the books explain',
   unexplained_transfer: 'The shares are not known',
   unreadable_event: 'An event cannot be read',
   network_changed: 'The node is on another network',
@@ -32,13 +33,25 @@ function title({ kind, transactionHash }) {
 }
 
 /** @param {Discrepancy} entry */
+const isAboutBalance = ({ kind }) => kind === 'contract_shortfall' || kind === 'contract_surplus';
+
+/** What acknowledging does, where that is more or less than closing it. @param {Discrepancy} entry */
+function effect({ kind, amountText, asset }) {
+  if (kind === 'contract_shortfall') return 'Your note is stored. It stays open until the balance is enough.';
+  if (kind !== 'contract_surplus' || !amountText) return null;
+  return `No money moves. It opens again only if the surplus grows beyond ${money(amountText, asset)}.`;
+}
+
+/** @param {Discrepancy} entry */
 const acknowledge = (entry) =>
   ask({
     title: 'Close this discrepancy?',
     about: facts([
       [title(entry), plain(entry.detail)],
       ['Escrow', code(entry.escrowId)],
+      ['Contract', isAboutBalance(entry) && code(entry.contractId)],
       ['Hash', code(entry.transactionHash)],
+      ['Afterwards', effect(entry)],
     ]),
     fields: field('What was done about it', 'note', { maxlength: 2000, required: true }),
     action: 'Close it',
@@ -50,6 +63,10 @@ const acknowledge = (entry) =>
       return `Acknowledged: ${title(entry)}${entry.escrowId ? `, about escrow ${entry.escrowId}` : ''}.`;
     },
   });
+
+/** An acknowledged surplus keeps its amount, even if it has shrunk since. @param {Discrepancy} entry */
+const outlook = ({ kind }) =>
+  kind === 'contract_surplus' ? 'It opens again if the surplus grows beyond this amount.' : 'Its cause still holds.';
 
 /** @param {Discrepancy} entry @param {boolean} isClosed */
 function actions(entry, isClosed) {
@@ -79,11 +96,11 @@ export function Discrepancies() {
           hint(plain(it.detail)),
           acknowledged &&
             html`<p>Acknowledged by ${acknowledged.by} at ${utc(acknowledged.at)}: ${acknowledged.note}</p>`,
-          hint(acknowledged && it.isOutstanding && 'Its cause still holds.'),
+          hint(acknowledged && it.isOutstanding && outlook(it)),
         ],
         About: (it) => [
           it.escrowId ? escrowLink(it.escrowId) : it.onChainId && `Number ${it.onChainId} in the contract`,
-          hint(code(it.transactionHash)),
+          hint(code(isAboutBalance(it) ? it.contractId : it.transactionHash)),
         ],
         ...(isAdmin() && { '': (/** @type {Discrepancy} */ it) => actions(it, isClosed) }),
       }),
