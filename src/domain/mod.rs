@@ -26,7 +26,7 @@ pub use self::{
         Escrow, EscrowFilter, Explanation, FUNDING_HASH, FieldValue, FieldValues, ListCursor,
         ListPage, MAX_CORRECTIONS, MAX_PREPARED_CALLS, Movement, MovementKind, NewDelivery,
         Parties, Party, People, Period, PreparedCall, SETTLEMENT_HASH, Settlement, Standing, State,
-        Terms, Transaction, TransactionKind, canonical_user_id,
+        Terms, Transaction, TransactionKind, canonical_user_id, is_contract_address,
     },
     proof::{
         ChainEvent, Deposit, Discrepancy, DiscrepancyKind, DiscrepancyStatus, Effect, Evidence,

@@ -20,7 +20,7 @@ pub use self::{
     },
     movement::{Movement, MovementKind, Standing},
     prepared::{Drivers, MAX_PREPARED_CALLS, PreparedCall},
-    record::{CONTRACT_PATTERN, Escrow, Transaction, TransactionKind},
+    record::{CONTRACT_PATTERN, Escrow, Transaction, TransactionKind, is_contract_address},
     search::{EscrowFilter, ListCursor, ListPage, Parties, Period},
     settlement::Settlement,
     state::State,

@@ -293,7 +293,7 @@ impl Escrow {
     }
 }
 
-fn is_contract_address(text: &str) -> bool {
+pub fn is_contract_address(text: &str) -> bool {
     static PATTERN: LazyLock<Result<Regex, regex_lite::Error>> =
         LazyLock::new(|| Regex::new(CONTRACT_PATTERN));
 

@@ -34,6 +34,8 @@ pub struct ChainReport {
     /// Those among them that hold money, and that fit no record in their contract, or not one
     /// alone.
     pub untied: Sample,
+    /// Those among the untied that fit one record alone, and whose issuer nobody names.
+    pub lacking_issuer: Sample,
     /// What is wrong with the first of those that differ.
     pub differences: Vec<String>,
     pub shortfalls: Vec<String>,
@@ -106,8 +108,14 @@ impl ChainReport {
         let held = escrows.iter().filter(|escrow| escrow.is_held());
         let mut untied: BTreeSet<Id> = held.map(|escrow| escrow.id).collect();
 
-        for (escrow, _) in search.find_numbers(escrows, Reach::WholeContract).await? {
+        let result = search.run(escrows, Reach::WholeContract).await?;
+        for (escrow, _) in result.ties {
             untied.remove(&escrow.id);
+        }
+        for id in result.lacking_issuer {
+            if untied.contains(&id) {
+                self.lacking_issuer.add_up_to(MAX_LISTED, id);
+            }
         }
         for id in untied {
             self.untied.add_up_to(MAX_LISTED, id);
@@ -133,6 +141,7 @@ impl ChainReport {
                 self.note_if_incomparable(chain, escrow);
             }
             comparison.add(&page.escrows).await?;
+            comparison.add_unreadable(&page.unreadable).await?;
 
             cursor = page.next;
             if cursor.is_none() {
@@ -219,6 +228,18 @@ fn balances_line(label: &'static str, findings: &[String]) -> Line {
     }
 }
 
+fn untied_advice(report: &ChainReport) -> String {
+    const REFUSED: &str = "their settlement would be refused";
+    const CORRECT: &str = "its contractId and onChainId by a correction";
+    const MEND: &str = "only an issuer, and setting STELLAR_ASSETS mends that";
+
+    match report.lacking_issuer.count {
+        0 => format!("; {REFUSED}, so give each {CORRECT}"),
+        all if all == report.untied.count => format!("; {REFUSED}. They lack {MEND}"),
+        some => format!("; {REFUSED}. Of these, {some} lack {MEND}. Give each other one {CORRECT}"),
+    }
+}
+
 pub fn chain_lines(report: &ChainReport) -> [Line; 10] {
     [
         compared_line(report),
@@ -264,8 +285,7 @@ pub fn chain_lines(report: &ChainReport) -> [Line; 10] {
             Level::Fail,
             "Cannot be tied to their contract",
             &report.untied,
-            "; their settlement would be refused, so give each its contractId and onChainId \
-             by a correction",
+            &untied_advice(report),
         ),
     ]
 }

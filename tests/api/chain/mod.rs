@@ -1,6 +1,7 @@
 //! Proving payments on Stellar, and following the contract.
 
 mod assets;
+mod backend_settlements;
 mod contract_storage;
 mod contract_versions;
 mod discrepancies;
@@ -8,18 +9,22 @@ mod follower;
 mod follower_backlog;
 mod follower_nodes;
 mod funding_proof;
+mod node_calls;
 mod node_replies;
 mod payment_histories;
 mod planned_escrows;
+mod prepare_limit;
 mod prepare_numbers;
 mod prepare_records;
 mod prepare_terms;
 mod prepared_payments;
 mod proof_settings;
 mod reconciliation;
+mod reconciliation_cost;
 mod settlement_proof;
 mod settling_calls;
 mod shortfalls;
+mod surpluses;
 mod ties;
 mod wrong_payees;
 

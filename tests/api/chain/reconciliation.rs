@@ -9,7 +9,6 @@ async fn whatever_another_writer_changes_is_reported_and_closes_once_it_is_put_b
     let (held, _) = node.fund(&app, 2).await;
     let (settled, _) = node.fund(&app, 1).await;
     node.publish(&recorded("release-1"));
-    node.holds(1000);
     node.followed(&world).await;
     let issuer = world
         .stored("escrows", held)
@@ -117,7 +116,6 @@ async fn a_quiet_edit_is_found_behind_more_settled_escrows_than_one_round_reads(
 async fn a_discrepancy_stays_open_and_the_round_shows_as_overdue_while_the_node_fails() {
     let (world, node) = (World::new().await, Node::start().await);
     let app = node.app(&world, OFTEN).await;
-    node.holds(100);
     let (id, _) = node.fund(&app, 1).await;
     world.set("escrows", id, doc! { "amount": 99 }).await;
     app.discrepancies_become(&["contradicts_record 1"]).await;
@@ -176,7 +174,7 @@ async fn a_settlement_that_waits_for_an_old_escrows_lock_is_an_alarm_only_after_
     node.holds(0);
     node.followed(&world).await;
 
-    let discrepancies = world.collection("escrow_discrepancies");
+    let inbox = world.collection("escrow_chain_inbox");
     for (kept, changed, expected) in [
         (4, 60, &[][..]),
         (6, 4, &[]),
@@ -185,11 +183,8 @@ async fn a_settlement_that_waits_for_an_old_escrows_lock_is_an_alarm_only_after_
         world
             .set("escrows", stuck, doc! { "updatedAt": minutes_ago(changed) })
             .await;
-        let age = doc! { "$set": { "at": minutes_ago(kept) } };
-        discrepancies
-            .update_many(doc! { "isWaiting": true }, age)
-            .await
-            .unwrap();
+        let age = doc! { "$set": { "keptAt": minutes_ago(kept) } };
+        inbox.update_many(doc! {}, age).await.unwrap();
         rounds(&world, 2).await;
         assert_eq!(app.discrepancies().await, expected);
     }
@@ -366,4 +361,46 @@ async fn an_unrecorded_funding_says_enough_to_record_it_and_can_move_to_another_
     })
     .await;
     assert_eq!(closed_month().await, as_closed);
+}
+
+#[tokio::test]
+async fn an_escrow_whose_amount_is_unreadable_is_raised_until_it_is_mended() {
+    let (world, node) = (World::new().await, Node::start().await);
+    let app = node.app(&world, OFTEN).await;
+    let (id, _) = node.fund(&app, 1).await;
+    node.holds(100);
+    rounds(&world, 2).await;
+
+    world.set("escrows", id, doc! { "amount": "a lot" }).await;
+
+    app.discrepancies_become(&["contradicts_record 1"]).await;
+    rounds(&world, 2).await;
+    assert_eq!(app.discrepancies().await, ["contradicts_record 1"]);
+    let listed = app.get("/api/v1/admin/discrepancies").await;
+    let detail = listed.body["data"]["entries"][0]["detail"].to_string();
+    assert!(
+        detail.contains("field amount") && detail.contains("holds 100"),
+        "{detail}"
+    );
+    let report = node.check(&world, &node.full_proof()).await;
+    assert_eq!(report["differing"]["ids"], json!([id.to_hex()]));
+    assert_eq!(report["surpluses"], json!([]));
+
+    world.set("escrows", id, doc! { "amount": 100 }).await;
+
+    app.discrepancies_become(&[]).await;
+}
+
+#[tokio::test]
+async fn an_unreadable_escrow_with_a_made_up_contract_is_raised_while_it_is_marked_as_held() {
+    let (world, node) = (World::new().await, Node::start().await);
+    let unreadable = doc! { "amount": "a lot" };
+    let escrow = world.escrow_with(unreadable, doc! {}).await;
+
+    let app = node.app(&world, OFTEN).await;
+
+    app.discrepancies_become(&["contradicts_record"]).await;
+    let released = doc! { "lockStatus": "released" };
+    world.set("escrows", escrow.id, released).await;
+    app.discrepancies_become(&[]).await;
 }

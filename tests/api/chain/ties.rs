@@ -1,6 +1,6 @@
 //! Escrows that the backend recorded without a number are tied to their contract's records.
 
-use stellar_xdr::ScVal;
+use stellar_xdr::{ScAddress, ScVal};
 
 use crate::support::{stellar::*, *};
 
@@ -8,11 +8,17 @@ async fn chain() -> (World, Node) {
     (World::new().await, Node::start().await)
 }
 
-/// As the older backend stores it, with a funding that the node does not have.
+/// As the older backend stores it, with a funding that the node does not have. Its delivery names
+/// the issuer.
 async fn unnumbered(world: &World, amount: &str, changes: Document) -> Escrow {
-    let mut stored = doc! { "contractId": address("escrowContract"), "amount": amount.parse::<f64>().unwrap(), "asset": "USDC" };
+    let mut stored = doc! {
+        "contractId": address("escrowContract"),
+        "amount": amount.parse::<f64>().unwrap(),
+        "asset": "USDC",
+    };
     stored.extend(changes);
-    world.escrow_with(stored, doc! {}).await
+    let agreed = doc! { "escrowAsset": format!("USDC:{}", address("usdcIssuer")) };
+    world.escrow_with(stored, agreed).await
 }
 
 /// A recorded funding that is left only in storage, and its escrow.
@@ -63,7 +69,8 @@ async fn is_tied(app: &App, escrow: &Escrow, number: u64) {
     assert_eq!(app.read(escrow).await.escrow()["onChainId"], number);
 }
 
-/// Starts the service, and waits until its first search has tied an escrow that is there only to show that.
+/// Starts the service, and waits until its first search has tied an escrow that is there only to
+/// show that.
 async fn searched(world: &World, node: &Node, settings: app::Settings<'_>) -> App {
     let witness = old(world, node, 11).await;
     let app = node.app(world, settings).await;
@@ -360,16 +367,20 @@ async fn a_record_that_is_another_escrows_or_was_settled_long_ago_does_not_fit()
 }
 
 #[tokio::test]
-async fn a_look_alike_asset_fits_only_while_nothing_names_the_issuer() {
+async fn storage_ties_an_escrow_only_once_somebody_names_its_issuer() {
     let (world, node) = chain().await;
     let assets = format!("XLM,USDC:{}", address("usdcIssuer"));
     let listed = [("STELLAR_ASSETS", assets.as_str())];
     let escrow = unnumbered(&world, "100", doc! {}).await;
+    let nothing_agreed = doc! { "escrowAsset": null };
+    world
+        .set("deliveries", escrow.delivery, nothing_agreed)
+        .await;
     node.forgets(&hundred(3).storing("token", party("xlmToken")));
     assert_untied(&world, &node, &[], &[&escrow]).await;
 
     node.forgets(&recorded("fund-10-imitation-token"));
-    assert_untied(&world, &node, &[], &[]).await;
+    assert_untied(&world, &node, &[], &[&escrow]).await;
     assert_untied(&world, &node, &listed, &[&escrow]).await;
 
     node.forgets(&hundred(1));
@@ -509,8 +520,11 @@ async fn a_tie_that_keeps_failing_holds_up_no_other_contract() {
         let contract = version["addresses"]["escrowContract"].as_str().unwrap();
         let funding = recorded_in(version, "fund-1").for_number(1);
         node.execute(&funding);
-        let listed =
-            doc! { "contractId": contract, "transactions": listing(&[("fund", &funding.hash)]) };
+        let listed = doc! {
+            "contractId": contract,
+            "assetIssuer": version["addresses"]["usdcIssuer"].as_str().unwrap(),
+            "transactions": listing(&[("fund", &funding.hash)]),
+        };
         let escrow = unnumbered(&world, "100", listed).await;
         world
             .redis
@@ -540,5 +554,164 @@ async fn a_tie_that_keeps_failing_holds_up_no_other_contract() {
             .run::<()>(&["DEL", &format!("escrow:release:{escrow}")])
             .await;
         is_tied(&app, escrow, 1).await;
+    }
+}
+
+#[tokio::test]
+async fn check_says_that_listing_the_assets_mends_an_escrow_that_lacks_only_an_issuer() {
+    let (world, node) = chain().await;
+    let untied_line = async || {
+        let (_, output) = world.run_with(&["check"], &node.full_proof()).await;
+        let line = output.lines().find(|line| line.contains("Cannot be tied"));
+        line.unwrap().to_owned()
+    };
+    let without_issuer = async |escrow: &Escrow| {
+        let nothing_agreed = doc! { "escrowAsset": null };
+        world
+            .set("deliveries", escrow.delivery, nothing_agreed)
+            .await;
+    };
+    let escrow = unnumbered(&world, "100", doc! {}).await;
+    without_issuer(&escrow).await;
+    let line = untied_line().await;
+    assert!(
+        line.contains("correction") && !line.contains("STELLAR_ASSETS"),
+        "{line}"
+    );
+
+    node.forgets(&hundred(1));
+    let line = untied_line().await;
+    assert!(line.contains("setting STELLAR_ASSETS mends"), "{line}");
+    assert!(!line.contains("correction"), "{line}");
+
+    let stray = unnumbered(&world, "7", doc! {}).await;
+    without_issuer(&stray).await;
+    let line = untied_line().await;
+    assert!(
+        line.contains("1 lack only an issuer") && line.contains("correction"),
+        "{line}"
+    );
+
+    let assets = format!("USDC:{}", address("usdcIssuer"));
+    assert_untied(&world, &node, &[("STELLAR_ASSETS", &assets)], &[&stray]).await;
+}
+
+/// The escrow gets no number from `check`, the search, the follower, or a report of `settlement`.
+async fn assert_no_route_ties(
+    world: &World,
+    node: &Node,
+    settings: app::Settings<'_>,
+    escrow: &Escrow,
+    settlement: &ChainTransaction,
+) {
+    assert_untied(world, node, settings, &[escrow]).await;
+
+    // The witness shows when the search is done, and names its own issuer.
+    node.forgets(&recorded("fund-11"));
+    let issuer = doc! { "assetIssuer": address("usdcIssuer") };
+    let witness = unnumbered(world, AMOUNTS[11], issuer.clone()).await;
+    let app = node.app(world, settings).await;
+    is_tied(&app, &witness, 11).await;
+
+    node.execute(settlement);
+    let reply = app.release(escrow, &settlement.hash).await;
+    reply.fails(422, "transaction_mismatch");
+
+    // The follower meets the settlement, and then a number that has the contract searched again.
+    node.publish(settlement);
+    node.followed(world).await;
+    let witness = unnumbered(world, AMOUNTS[3], issuer).await;
+    node.publish(&recorded("dispute-3"));
+    is_tied(&app, &witness, 3).await;
+    none_is_due(world).await;
+
+    assert_eq!(app.read(escrow).await.escrow()["onChainId"], Value::Null);
+    world.assert_untouched(escrow).await;
+}
+
+#[tokio::test]
+async fn no_route_ties_an_escrow_to_an_imitation_token() {
+    let funding = recorded("fund-10-imitation-token");
+    let (_, record) = funding
+        .entries
+        .iter()
+        .find(|(_, entry)| entry.contract.to_string() == address("escrowContract"))
+        .unwrap();
+    let ScVal::Map(Some(fields)) = &record.val else {
+        panic!("a record is a map")
+    };
+    let token = &fields
+        .iter()
+        .find(|field| field.key == symbol("token"))
+        .unwrap()
+        .val;
+    let ScVal::Address(ScAddress::Contract(token_id)) = token else {
+        panic!("a token is a contract")
+    };
+    let mut payout = recorded("release-1")
+        .for_number(10)
+        .storing("token", token.clone());
+    for transfer in &mut payout.events[..2] {
+        transfer.contract_id = Some(token_id.clone());
+    }
+
+    for (is_remembered, is_issuer_agreed) in
+        [(true, true), (true, false), (false, true), (false, false)]
+    {
+        let (world, node) = chain().await;
+        let listed = doc! { "transactions": listing(&[("fund", &funding.hash)]) };
+        let escrow = unnumbered(&world, "100", listed).await;
+        if !is_issuer_agreed {
+            let nothing_agreed = doc! { "escrowAsset": null };
+            world
+                .set("deliveries", escrow.delivery, nothing_agreed)
+                .await;
+        }
+        if is_remembered {
+            node.publish(&funding);
+        } else {
+            node.forgets(&funding);
+        }
+
+        assert_no_route_ties(&world, &node, &[], &escrow, &payout).await;
+    }
+}
+
+#[tokio::test]
+async fn no_route_ties_an_escrow_to_a_real_asset_of_another_issuer_than_the_listed_one() {
+    let listed_asset = "USDC:GA5ZSEJYB37JRC5AVCIA5MOP4RHTM335X2KGX3IHOJAPP5RE34K4KZVN";
+    let funding = recorded("fund-1");
+
+    for is_remembered in [true, false] {
+        let (world, node) = chain().await;
+        let listed = doc! { "transactions": listing(&[("fund", &funding.hash)]) };
+        let escrow = unnumbered(&world, "100", listed).await;
+        if is_remembered {
+            node.publish(&funding);
+        } else {
+            node.forgets(&funding);
+        }
+
+        let settings = [("STELLAR_ASSETS", listed_asset)];
+        assert_no_route_ties(&world, &node, &settings, &escrow, &recorded("release-1")).await;
+    }
+}
+
+#[tokio::test]
+async fn no_route_ties_an_escrow_whose_funding_the_node_shows_to_be_something_else() {
+    for has_failed in [false, true] {
+        let (world, node) = chain().await;
+        let hash = if has_failed {
+            node.add(json!({ "status": "FAILED", "ledger": 1000, "latestLedger": 1000 }))
+        } else {
+            node.execute(&recorded("refund-2"));
+            recorded("refund-2").hash
+        };
+        // This record has the escrow's terms, and no other escrow fits it.
+        node.forgets(&hundred(1));
+        let listed = doc! { "transactions": listing(&[("fund", &hash)]) };
+        let escrow = unnumbered(&world, "100", listed).await;
+
+        assert_no_route_ties(&world, &node, &[], &escrow, &recorded("release-1")).await;
     }
 }

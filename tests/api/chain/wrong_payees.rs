@@ -8,14 +8,15 @@ async fn ask(order: &Order, action: &str) -> Reply {
     order.customer.post(&route, &body).await
 }
 
-async fn pay(world: &World, node: &Node, order: &Order, call: &Value) {
-    node.holds(100);
+async fn pay(world: &World, node: &Node, order: &Order, call: &Value, amount: i128) {
+    node.holds(amount);
     node.publish(&signed(call));
     order.becomes_funded(world).await;
 }
 
 async fn release(world: &World, node: &Node, order: &Order, call: &Value) {
     node.publish(&release_of(call));
+    node.holds(0);
     eventually("the delivery is completed", async || {
         order.delivery_status(world).await == "completed"
     })
@@ -30,7 +31,7 @@ async fn another_driver_is_refused_and_raised_while_the_money_is_held_until_the_
         set_wallet(&world, "eve", address("recipient")).await;
         let order = Order::new(&world, &app, "ann").await;
         let call = order.call().await;
-        pay(&world, &node, &order, &call).await;
+        pay(&world, &node, &order, &call, 100).await;
         let raised = format!("wrong_payee {}", number_in(&call));
 
         // The second has no wallet at all.
@@ -63,12 +64,13 @@ async fn a_payer_who_names_another_payee_than_the_call_is_found_out_and_a_refund
     let call = altered(&order.call().await, "driver", address("admin"));
     let number = number_in(&call);
 
-    pay(&world, &node, &order, &call).await;
+    pay(&world, &node, &order, &call, 40).await;
 
     ask(&order, "release").await.fails(409, "wrong_payee");
     app.discrepancies_become(&[&format!("wrong_payee {number}")])
         .await;
     node.publish(&recorded("refund-2").for_number(number));
+    node.holds(0);
     app.discrepancies_become(&[]).await;
 }
 
@@ -78,7 +80,7 @@ async fn a_driver_who_has_changed_wallets_since_is_no_wrong_payee() {
     let (node, app) = following_with(&world, OFTEN).await;
     let order = Order::new(&world, &app, "ann").await;
     let call = order.call().await;
-    pay(&world, &node, &order, &call).await;
+    pay(&world, &node, &order, &call, 100).await;
 
     set_wallet(&world, "dan", address("recipient")).await;
 
@@ -101,7 +103,7 @@ async fn the_platforms_own_account_is_no_wrong_payee_whoever_drives() {
     let order = Order::new(&world, &app, "ann").await;
     order.change(&world, doc! { "driverId": null }).await;
     let call = order.call().await;
-    pay(&world, &node, &order, &call).await;
+    pay(&world, &node, &order, &call, 100).await;
 
     order.change(&world, doc! { "driverId": "dan" }).await;
 
@@ -120,7 +122,7 @@ async fn a_release_to_a_wrong_payee_counts_for_no_driver_and_stays_raised() {
         set_wallet(&world, "eve", address("recipient")).await;
         let order = Order::new(&world, &app, "ann").await;
         let call = order.call().await;
-        pay(&world, &node, &order, &call).await;
+        pay(&world, &node, &order, &call, 100).await;
         order.change(&world, doc! { "driverId": "eve" }).await;
         let raised = format!("wrong_payee {}", number_in(&call));
         app.discrepancies_become(&[&raised]).await;

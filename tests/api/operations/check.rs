@@ -67,6 +67,7 @@ async fn check_counts_each_kind_of_trouble_and_writes_nothing() {
         "outdated": sample(0, &[]),
         "impossibleAssets": sample(0, &[]),
         "waitingReports": 0,
+        "outdatedDiscrepancies": 0,
     });
     assert_eq!((code, &report), (1, &expected));
     assert!(

@@ -1,4 +1,5 @@
-//! Whether the contract will pay the delivery's driver. It fixes its payee at funding, and a delivery's driver can change.
+//! Whether the contract will pay the delivery's driver. It fixes its payee at funding, and a
+//! delivery's driver can change.
 
 use tokio::time::Instant;
 

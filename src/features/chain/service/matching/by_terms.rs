@@ -5,8 +5,11 @@ use std::collections::BTreeMap;
 use super::{search::Candidate, storage::Records};
 use crate::{domain::Asset, features::chain::stellar::StoredRecord};
 
-/// Ties each escrow that fits exactly one record, if no other escrow fits that record too.
-pub(super) fn tie_by_terms(candidates: Vec<Candidate>, records: &Records) -> Vec<(Candidate, u64)> {
+/// Pairs each escrow that fits exactly one record, if no other escrow fits that record too.
+pub(super) fn pair_by_terms(
+    candidates: Vec<Candidate>,
+    records: &Records,
+) -> Vec<(Candidate, u64)> {
     let mut by_amount: BTreeMap<String, Vec<(u64, &StoredRecord)>> = BTreeMap::new();
     for (number, record) in records {
         by_amount
@@ -44,10 +47,7 @@ pub(super) fn tie_by_terms(candidates: Vec<Candidate>, records: &Records) -> Vec
             *escrows_per_record.entry(*number).or_default() += group.len();
         }
 
-        // Storage shows only a token's address, and without a trusted issuer that may be an imitation's.
-        if let [only] = fitting[..]
-            && !first.assets.is_empty()
-        {
+        if let [only] = fitting[..] {
             ties.push((first.clone(), only));
         }
     }

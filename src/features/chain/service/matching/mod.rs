@@ -9,6 +9,7 @@ mod unread;
 pub use self::{
     recorded::recorded,
     search::{Reach, Search},
+    storage::Records,
     unread::unread_fundings,
 };
 

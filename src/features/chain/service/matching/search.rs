@@ -1,7 +1,8 @@
 //! Finds the numbers on chain of escrows that were recorded without one, as the backend does.
 //!
-//! [`Search::find_numbers`] is the only way. It tries three sources in order, and the first that knows anything decides:
-//! the funding that the escrow lists, the settlement that it lists, and the contract's storage.
+//! [`Search::run`] is the only way. It tries three sources in order, and the first that knows
+//! anything decides: the funding that the escrow lists, the settlement that it lists, and the
+//! contract's storage.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,7 +12,7 @@ use std::{
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::Instant;
 
-use super::{CONCURRENT_LOOKUPS, by_terms::tie_by_terms};
+use super::{CONCURRENT_LOOKUPS, by_terms::pair_by_terms};
 use crate::{
     domain::{Asset, ChainEvent, Delivery, Escrow, Id, TxHash},
     features::chain::{
@@ -38,9 +39,11 @@ pub struct Search<'a> {
 /// How far to look.
 #[derive(Clone, Copy)]
 pub enum Reach<'a> {
-    /// Only at the transactions that the escrows list. These events stand in for one that the node has forgotten.
+    /// Only at the transactions that the escrows list. These events stand in for one that the node
+    /// has forgotten.
     Listed(&'a [ChainEvent]),
-    /// Also at the storage around this number, which a reported settlement has. A caller is waiting.
+    /// Also at the storage around this number, which a reported settlement has. A caller is
+    /// waiting.
     Around(u64),
     WholeContract,
 }
@@ -63,6 +66,13 @@ enum Testimony {
 
 type Ties = Vec<(Escrow, u64)>;
 
+pub struct SearchResult {
+    /// The escrows whose number is certain, each with that number.
+    pub ties: Ties,
+    /// Each of these fits one record alone, but nobody names the issuer of its asset.
+    pub lacking_issuer: Vec<Id>,
+}
+
 impl<'a> Search<'a> {
     pub fn new(store: &'a ChainStore, chain: &'a Chain, contract: &'a str) -> Self {
         Self {
@@ -78,24 +88,42 @@ impl<'a> Search<'a> {
         escrows: Vec<Escrow>,
         reach: Reach<'_>,
     ) -> Result<Ties, WorkError> {
+        Ok(self.run(escrows, reach).await?.ties)
+    }
+
+    pub async fn run(
+        &self,
+        escrows: Vec<Escrow>,
+        reach: Reach<'_>,
+    ) -> Result<SearchResult, WorkError> {
         let mut candidates = self.candidates(escrows).await?;
 
-        // A contract may have very many settled escrows. The node is asked only about those that fit a record.
+        // A contract may have very many settled escrows. The node is asked only about those that
+        // fit a record.
         let mut unasked = Vec::new();
         if let Reach::WholeContract = reach {
             unasked.extend(candidates.extract_if(.., |candidate| !candidate.escrow.is_held()));
         }
 
-        let (mut ties, mut silent) = self.by_transactions(candidates, reach).await?;
+        let (ties, mut silent) = self.by_transactions(candidates, reach).await?;
         silent.append(&mut unasked);
 
-        if !silent.is_empty() {
-            let by_storage = self.by_storage(silent, &ties, reach).await?;
-            ties.extend(by_storage);
+        let pairs = self.by_storage(silent, &ties, reach).await?;
+        let mut result = SearchResult {
+            ties,
+            lacking_issuer: Vec::new(),
+        };
+        for (candidate, number) in pairs {
+            // Storage shows only a token's address, which may be an imitation's.
+            if candidate.assets.is_empty() {
+                result.lacking_issuer.push(candidate.escrow.id);
+            } else {
+                result.ties.push((candidate.escrow, number));
+            }
         }
 
-        self.drop_contested(&mut ties).await?;
-        Ok(ties)
+        self.drop_contested(&mut result.ties).await?;
+        Ok(result)
     }
 
     /// Every escrow of the contract that has no number and lists no settlement.
@@ -108,13 +136,15 @@ impl<'a> Search<'a> {
             .await?)
     }
 
-    /// The number of an escrow whose settlement a caller reports. `settlement` are that transaction's events.
+    /// The number of an escrow whose settlement a caller reports. `settlement` are that
+    /// transaction's events.
     pub async fn number_for_report(
         &self,
         escrow: &Escrow,
         settlement: &[ChainEvent],
     ) -> Result<Option<u64>, WorkError> {
-        // The backend lets another escrow list the same funding, and may have recorded this settlement on another.
+        // The backend lets another escrow list the same funding, and may have recorded this
+        // settlement on another.
         let funding = escrow.funding_hash();
         let mut escrows = self.unnumbered_listing(Vec::from_iter(&funding)).await?;
         escrows.retain(|other| other.id != escrow.id && other.amount == escrow.amount);
@@ -171,7 +201,8 @@ impl<'a> Search<'a> {
         Ok(candidates)
     }
 
-    /// Returns the ties that the escrows' own transactions make, and the escrows of which those say nothing.
+    /// Returns the ties that the escrows' own transactions make, and the escrows of which those say
+    /// nothing.
     async fn by_transactions(
         &self,
         candidates: Vec<Candidate>,
@@ -282,21 +313,25 @@ impl<'a> Search<'a> {
             .any(|trusted| paid.is_meant_by(trusted))
     }
 
-    /// An escrow is tied to a stored record only if each fits the other and nothing else.
+    /// An escrow is paired with a stored record only if each fits the other and nothing else.
     async fn by_storage(
         &self,
         mut silent: Vec<Candidate>,
         ties: &Ties,
         reach: Reach<'_>,
-    ) -> Result<Ties, WorkError> {
+    ) -> Result<Vec<(Candidate, u64)>, WorkError> {
+        if silent.is_empty() {
+            return Ok(Vec::new());
+        }
+
         let mut taken: BTreeSet<u64> = ties.iter().map(|(_, number)| *number).collect();
         let reported = match reach {
-            Reach::Listed(_) => return Ok(Ties::new()),
+            Reach::Listed(_) => return Ok(Vec::new()),
             Reach::WholeContract => None,
             Reach::Around(number) => {
                 let rivals = self.rivals_of(&silent).await?;
                 if rivals.len() > MAX_RIVALS {
-                    return Ok(Ties::new());
+                    return Ok(Vec::new());
                 }
                 let (tied_rivals, silent_rivals) = self
                     .by_transactions(self.candidates(rivals).await?, reach)
@@ -311,11 +346,11 @@ impl<'a> Search<'a> {
         let mut records = self.free_records(reported, is_any_held).await?;
         records.retain(|number, _| !taken.contains(number));
 
-        let mut found = Ties::new();
-        for (candidate, number) in tie_by_terms(silent, &records) {
+        let mut found = Vec::new();
+        for (candidate, number) in pair_by_terms(silent, &records) {
             let was_asked = candidate.escrow.is_held() || reported.is_some();
             if was_asked || matches!(self.testimony(&candidate, reach).await?, Testimony::Silent) {
-                found.push((candidate.escrow, number));
+                found.push((candidate, number));
             }
         }
         Ok(found)

@@ -1,7 +1,7 @@
 //! Searching a contract's storage for the records that no escrow has.
 //!
-//! Storage cannot be listed, but a delivery contract gives out its numbers from a counter. So the numbers are tried in
-//! order, until a whole stretch has no record.
+//! Storage cannot be listed, but a delivery contract gives out its numbers from a counter. So the
+//! numbers are tried in order, until a whole stretch has no record.
 
 use std::collections::{BTreeMap, BTreeSet};
 

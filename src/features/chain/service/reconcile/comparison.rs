@@ -1,4 +1,5 @@
-//! One comparison of the books with the contracts' storage. `check` uses it too, and then it only reads.
+//! One comparison of the books with the contracts' storage. `check` uses it too, and then it only
+//! reads.
 //!
 //! Storage is read at one ledger, and the books may be behind or ahead of that. So a difference is
 //! only a suspicion at first. It is looked at again once the follower has passed that ledger.
@@ -17,7 +18,7 @@ use super::{
     unsettled::Unsettled,
 };
 use crate::{
-    domain::{Discrepancy, Escrow, Id, Timestamp},
+    domain::{Discrepancy, Escrow, Id, Timestamp, is_contract_address},
     features::chain::{
         rules::RaisedDiscrepancy,
         service::{error::WorkError, matching::unread_fundings, payees::wrong_payees},
@@ -27,9 +28,11 @@ use crate::{
     service::step_deadline,
 };
 
-/// One comparison keeps at most this many differences of each kind. The rest are found once these have been put right.
+/// One comparison keeps at most this many differences of each kind. The rest are found once these
+/// have been put right.
 const MAX_SUSPECTS: usize = 10_000;
-/// The follower gets this long to apply an event that it has kept, which is enough for MongoDB to restart.
+/// The follower gets this long to apply an event that it has kept, which is enough for MongoDB to
+/// restart.
 const CATCH_UP_TIME: Duration = Duration::from_secs(300);
 
 pub struct Comparison<'a> {
@@ -92,7 +95,8 @@ impl<'a> Comparison<'a> {
             .filter(|(contract, _)| self.chain.config.lists(contract))
     }
 
-    /// Compares those of the escrows that have a number in a listed contract, and notes where money is owed.
+    /// Compares those of the escrows that have a number in a listed contract, and notes where money
+    /// is owed.
     pub async fn add(&mut self, escrows: &[Escrow]) -> Result<(), WorkError> {
         let mut tied = Vec::new();
         let mut names = Vec::new();
@@ -156,7 +160,8 @@ impl<'a> Comparison<'a> {
         Ok(())
     }
 
-    /// Finds those among the escrows with these ids that cannot be read, although a contract holds their money.
+    /// Finds those among the escrows with these ids that cannot be read, although a contract holds
+    /// their money.
     pub async fn add_unreadable(&mut self, ids: &[String]) -> Result<(), WorkError> {
         let ids: Vec<Id> = ids.iter().filter_map(|id| id.parse().ok()).collect();
         if ids.is_empty() {
@@ -169,15 +174,18 @@ impl<'a> Comparison<'a> {
             .unreadable(ids, step_deadline())
             .await?
         {
-            let Some(contract) = escrow
+            // The backend may have made up the contract's id.
+            let config = &self.chain.config;
+            let named = escrow
                 .contract_id
-                .as_ref()
-                .filter(|contract| self.chain.config.lists(contract))
-            else {
+                .as_deref()
+                .filter(|id| is_contract_address(id));
+            let contract = named.or(config.only_contract());
+            let Some(contract) = contract.filter(|contract| config.lists(contract)) else {
                 continue;
             };
 
-            let record = match escrow.on_chain_id {
+            let record = match named.and(escrow.on_chain_id) {
                 Some(number) => {
                     self.chain
                         .stored(contract, number, background_deadline())
@@ -190,6 +198,9 @@ impl<'a> Comparison<'a> {
                 .map_or(escrow.is_marked_held, |record| !record.is_settled());
             if holds_money {
                 self.note_certain(unreadable(&escrow, contract, record.as_ref()));
+                if let Some(record) = record {
+                    self.holdings.note_unreadable(escrow.id, contract, record);
+                }
             }
         }
         Ok(())
@@ -210,8 +221,8 @@ impl<'a> Comparison<'a> {
         Ok(())
     }
 
-    /// Goes from a contract's known numbers to the books, which finds an escrow that was deleted or has lost its
-    /// number. Returns where to go on, unless it has reached the end.
+    /// Goes from a contract's known numbers to the books, which finds an escrow that was deleted or
+    /// has lost its number. Returns where to go on, unless it has reached the end.
     pub async fn add_numbers(
         &mut self,
         mut cursor: NumberCursor,
@@ -254,7 +265,8 @@ impl<'a> Comparison<'a> {
 
 /// The second look.
 impl Comparison<'_> {
-    /// Returns what still differs once the follower has caught up. `standing` is what was raised before.
+    /// Returns what still differs once the follower has caught up. `standing` is what was raised
+    /// before.
     pub async fn findings(
         &mut self,
         standing: &[RaisedDiscrepancy],
@@ -388,7 +400,8 @@ impl Comparison<'_> {
         Ok(current.as_ref() != Some(escrow))
     }
 
-    /// Whether the follower has kept an event that it may still apply, or has raised the funding as unrecorded.
+    /// Whether the follower has kept an event that it may still apply, or has raised the funding as
+    /// unrecorded.
     async fn is_with_follower(
         &self,
         contract: &str,

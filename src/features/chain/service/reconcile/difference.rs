@@ -31,7 +31,8 @@ pub fn difference(escrow: &Escrow, record: Option<&StoredRecord>) -> Option<Stri
     None
 }
 
-/// Whether the books have just recorded something from a ledger that the answering node has yet to see.
+/// Whether the books have just recorded something from a ledger that the answering node has yet to
+/// see.
 pub fn is_ahead(escrow: &Escrow, record: Option<&StoredRecord>, ledger: u32) -> bool {
     let unseen = match record {
         None => escrow.latest(TransactionKind::Fund),
@@ -99,7 +100,8 @@ pub fn unreadable(
         None => "The contract may hold its money".to_owned(),
     };
     let detail = format!(
-        "Escrow {} cannot be read, because of its field {}. {held}, and nothing can be recorded until that field is mended",
+        "Escrow {} cannot be read, because of its field {}. {held}, and nothing can be \
+         recorded until that field is mended",
         escrow.id, escrow.field
     );
 

@@ -4,10 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::solvency::{Balance, Balances, Debts, Holding, holding_of};
 use crate::{
-    domain::{Amount, Asset, Discrepancy, DiscrepancyKind, Escrow, Timestamp},
+    domain::{Amount, Asset, Discrepancy, DiscrepancyKind, Escrow, Id, Timestamp},
     features::chain::{
         rules::RaisedDiscrepancy,
-        service::{error::WorkError, matching::Search},
+        service::{
+            error::WorkError,
+            matching::{Records, Search},
+        },
         stellar::{Chain, StoredRecord, background_deadline},
         store::{BalanceFigures, ChainStore},
     },
@@ -25,6 +28,10 @@ pub struct Holdings<'a> {
     uncovered: BTreeSet<Holding>,
     /// Codes are stored in upper case, so a record is the surest way to an asset's token.
     tokens: BTreeMap<Asset, String>,
+    /// The contract and the held record of each escrow that cannot be read.
+    unreadable: BTreeMap<Id, (String, StoredRecord)>,
+    /// Those whose balance is no more than what is surely owed.
+    without_surplus: BTreeSet<Holding>,
     pub figures: Vec<BalanceFigures>,
 }
 
@@ -42,6 +49,8 @@ impl<'a> Holdings<'a> {
             watched,
             uncovered: BTreeSet::new(),
             tokens: BTreeMap::new(),
+            unreadable: BTreeMap::new(),
+            without_surplus: BTreeSet::new(),
             figures: Vec::new(),
         }
     }
@@ -55,14 +64,26 @@ impl<'a> Holdings<'a> {
     }
 
     pub fn note_escrow(&mut self, escrow: &Escrow) {
-        let Some((contract, asset)) = holding_of(escrow) else {
-            return;
-        };
-        self.add(&contract, &asset);
+        let config = &self.chain.config;
+        if let Some(contract) = config.contract_of(escrow)
+            && let Some(asset) = escrow.named_asset()
+            && asset.is_exact()
+            && escrow.is_funded()
+        {
+            self.add(contract, &asset);
+        }
 
-        if escrow.state.is_held() && self.chain.config.lists(&contract) {
+        if let Some((contract, asset)) = holding_of(escrow)
+            && escrow.state.is_held()
+            && config.lists(&contract)
+        {
             self.uncovered.insert((contract, asset));
         }
+    }
+
+    /// Such an escrow is raised by itself, so its money is not a surplus as well.
+    pub fn note_unreadable(&mut self, id: Id, contract: &str, record: StoredRecord) {
+        self.unreadable.insert(id, (contract.to_owned(), record));
     }
 
     pub fn note_token(&mut self, escrow: &Escrow, record: &StoredRecord) {
@@ -76,12 +97,12 @@ impl<'a> Holdings<'a> {
 
     /// Whether the balance that this shortfall is about has not been found to be enough.
     pub fn may_still_lack(&self, shortfall: &Discrepancy) -> bool {
-        match (&shortfall.contract_id, &shortfall.asset) {
-            (Some(contract), Some(asset)) => {
-                self.uncovered.contains(&(contract.clone(), asset.clone()))
-            }
-            _ => false,
-        }
+        holding_in(shortfall).is_some_and(|holding| self.uncovered.contains(&holding))
+    }
+
+    /// Whether the balance that this surplus is about leaves no room for any.
+    pub fn is_surely_gone(&self, surplus: &Discrepancy) -> bool {
+        holding_in(surplus).is_some_and(|holding| self.without_surplus.contains(&holding))
     }
 
     pub async fn read_balances(&self) -> Result<Balances, WorkError> {
@@ -111,7 +132,8 @@ impl<'a> Holdings<'a> {
                 .await?;
             let amount = match amount {
                 Some(amount) => amount,
-                // A token never deletes a balance. If a record shows that there was one, the node has only lost it.
+                // A token never deletes a balance. If a record shows that there was one, the node
+                // has only lost it.
                 None if recorded_token.is_some() => continue,
                 None => Amount::default(),
             };
@@ -136,10 +158,18 @@ impl<'a> Holdings<'a> {
         for (holding, balance) in &balances.by_holding {
             let balance = &balance.amount;
             let debt = debts.remove(holding).unwrap_or_default();
-            let explained = &debt.most + &debt.unplaced;
+            let mut explained = &debt.most + &debt.unplaced;
+            for (contract, record) in self.unreadable.values() {
+                if *contract == holding.0 && record.is_in(&holding.1) {
+                    explained += &record.amount();
+                }
+            }
 
             if *balance >= debt.most {
                 self.uncovered.remove(holding);
+            }
+            if *balance <= debt.least {
+                self.without_surplus.insert(holding.clone());
             }
             if *balance < debt.least {
                 findings.push(shortfall(holding, balance, &debt.least));
@@ -167,7 +197,8 @@ impl<'a> Holdings<'a> {
         standing: &[RaisedDiscrepancy],
     ) -> Result<Discrepancy, WorkError> {
         let detail = format!(
-            "The contract holds {balance} {asset}, and its unsettled escrows and unrecorded fundings add up to {owed}"
+            "The contract holds {balance} {asset}, and its unsettled escrows and unrecorded \
+             fundings add up to {owed}"
         );
         let mut surplus = Discrepancy {
             amount: Some(balance - owed),
@@ -188,18 +219,29 @@ impl<'a> Holdings<'a> {
         let records = Search::new(self.store, self.chain, contract)
             .unexplained_records(asset)
             .await?;
-        let named: Vec<String> = records
-            .iter()
-            .take(MAX_NAMED)
-            .map(|(number, record)| format!("number {number} ({})", record.amount()))
-            .collect();
-        surplus.detail += &match records.len() {
-            0 => ". No held record was found that explains it, and anyone can send money to a contract".to_owned(),
-            count if count > MAX_NAMED => format!(". No unsettled escrow explains {count} held records, among them {}", named.join(", ")),
-            _ => format!(". No unsettled escrow explains the held {}", named.join(", ")),
-        };
+        surplus.detail = format!("{}. {}", surplus.detail, name_records(&records));
         Ok(surplus)
     }
+}
+
+fn name_records(records: &Records) -> String {
+    let names: Vec<String> = records
+        .iter()
+        .take(MAX_NAMED)
+        .map(|(number, record)| format!("number {number} ({})", record.amount()))
+        .collect();
+    let names = names.join(", ");
+
+    match records.len() {
+        0 => "No held record was found that explains it, and anyone can send money to a contract"
+            .to_owned(),
+        1..=MAX_NAMED => format!("No unsettled escrow explains the held {names}"),
+        count => format!("No unsettled escrow explains {count} held records, among them {names}"),
+    }
+}
+
+fn holding_in(finding: &Discrepancy) -> Option<Holding> {
+    finding.contract_id.clone().zip(finding.asset.clone())
 }
 
 fn canonical(asset: &Asset) -> Asset {

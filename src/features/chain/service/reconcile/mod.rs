@@ -1,7 +1,8 @@
-//! Compares the books with the contracts' storage and balances at every interval, whoever changed either.
+//! Compares the books with the contracts' storage and balances at every interval, whoever changed
+//! either.
 //!
-//! A round takes every escrow that holds money, those changed since the last round, those that differed
-//! before, and a fixed share of all the others.
+//! A round takes every escrow that holds money, those changed since the last round, those that
+//! differed before, and a fixed share of all the others.
 
 mod comparison;
 mod difference;
@@ -33,7 +34,8 @@ use crate::{
     store::discrepancy::id_for,
 };
 
-/// Each round takes the pass over all escrows, and the pass over each contract's numbers, this many pages further.
+/// Each round takes the pass over all escrows, and the pass over each contract's numbers, this many
+/// pages further.
 const PAGES_PER_ROUND: usize = 5;
 pub const MAX_STANDING: u16 = 20_000;
 /// The worker wakes this often, to show that it lives.
@@ -166,7 +168,8 @@ impl Reconciler {
         Ok(round)
     }
 
-    /// Compares what these discrepancies are about, and returns those of their escrows that it can read.
+    /// Compares what these discrepancies are about, and returns those of their escrows that it can
+    /// read.
     async fn add_differed(
         &self,
         comparison: &mut Comparison<'_>,
@@ -203,7 +206,8 @@ impl Reconciler {
         Ok(differed)
     }
 
-    /// Compares the escrows that hold no money in up to `max_pages` pages, and returns where the scan stopped.
+    /// Compares the escrows that hold no money in up to `max_pages` pages, and returns where the
+    /// scan stopped.
     async fn add_settled(
         &self,
         comparison: &mut Comparison<'_>,
@@ -234,7 +238,8 @@ impl Reconciler {
         Ok(cursor.map(|cursor| cursor.id))
     }
 
-    /// Whether what the follower reported has been put right. While it keeps the event, that is for it to say.
+    /// Whether what the follower reported has been put right. While it keeps the event, that is for
+    /// it to say.
     async fn is_report_resolved(
         &self,
         old: &Discrepancy,
@@ -258,7 +263,8 @@ impl Reconciler {
         Ok(kept.is_none_or(|entry| entry.obstacle == Obstacle::Unrecorded))
     }
 
-    /// Raises the findings, except about escrows that the follower has reported, since its report says more.
+    /// Raises the findings, except about escrows that the follower has reported, since its report
+    /// says more.
     async fn raise(&self, findings: &[Discrepancy]) -> Result<(), WorkError> {
         let discrepancies = &self.store.discrepancies;
 
@@ -305,9 +311,11 @@ fn is_finding_resolved(
     findings: &[Discrepancy],
     comparison: &Comparison<'_>,
 ) -> bool {
-    // An acknowledged surplus keeps the amount that it must exceed to return.
+    // An acknowledged surplus keeps the amount that it must exceed to return. Once it is gone, that
+    // amount must not hide the next one.
     let is_noted_surplus = old.subject.is(DiscrepancyKind::ContractSurplus)
-        && old.status == DiscrepancyStatus::Acknowledged;
+        && old.status == DiscrepancyStatus::Acknowledged
+        && !comparison.holdings.is_surely_gone(&old.subject);
     let is_in_doubt = old.subject.is(DiscrepancyKind::ContractShortfall)
         && comparison.holdings.may_still_lack(&old.subject);
 
