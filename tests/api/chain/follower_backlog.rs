@@ -25,13 +25,64 @@ async fn a_stuck_lock_delays_no_other_escrow_and_its_own_event_is_applied_in_the
 }
 
 #[tokio::test]
+async fn a_release_that_met_a_held_lock_is_raised_when_its_escrow_is_deleted() {
+    let (world, node, app) = proving(&[("RECONCILE_INTERVAL_MS", "0")]).await;
+    let (escrow, _) = node.fund(&app, 1).await;
+    let key = format!("escrow:release:{escrow}");
+    world.redis.set(&key, "node").await;
+    let release = recorded("release-1");
+    node.publish(&release);
+    node.followed(&world).await;
+    assert_eq!(world.all(INBOX, doc! { "obstacle": "busy" }).await.len(), 1);
+    assert_eq!(app.discrepancies().await, [""; 0]);
+
+    let escrows = world.collection("escrows");
+    escrows.delete_one(doc! { "_id": escrow }).await.unwrap();
+
+    app.discrepancies_become(&["unrecorded_funding 1"]).await;
+    let raised = orders::only_discrepancy(&app).await;
+    assert_eq!(raised["transactionHash"], release.hash);
+    assert!(raised["detail"].as_str().unwrap().contains("97.5"));
+}
+
+#[tokio::test]
+async fn an_unexplained_payout_that_was_kept_beside_a_contradiction_stays_closed_once_corrected() {
+    let (world, node) = (World::new().await, Node::start().await);
+    let wrong_amount = doc! {
+        "contractId": address("escrowContract"),
+        "onChainId": 4,
+        "amount": 6,
+        "asset": "USDC",
+        "assetIssuer": address("usdcIssuer"),
+    };
+    let escrow = world.escrow_with(wrong_amount, doc! {}).await;
+    let mut unexplained = recorded("resolve-4-for-sender");
+    unexplained.events.remove(0);
+    node.publish(&recorded("fund-4"));
+    node.publish(&unexplained);
+    let app = node.app(&world, &[("RECONCILE_INTERVAL_MS", "0")]).await;
+    node.followed(&world).await;
+    assert_eq!(
+        app.discrepancies().await,
+        ["contradicts_record 4", "unexplained_transfer 4"]
+    );
+
+    let right = json!({ "amount": 60, "payerAmount": 60 });
+    app.correct(&escrow, right).await.is(200);
+    node.followed(&world).await;
+
+    assert_eq!(app.discrepancies().await, [""; 0]);
+    assert!(world.all(INBOX, doc! {}).await.is_empty());
+}
+
+#[tokio::test]
 async fn a_kept_event_that_cannot_be_read_is_reported_and_stays() {
     let (world, node, app) = proving(&[]).await;
     node.publish(&recorded("fund-1"));
     node.followed(&world).await;
-    let garble = doc! { "$push": { "waiting": "{\"from\": \"a later version\"}" } };
+    let garble = doc! { "$push": { "events": "{\"from\": \"a later version\"}" } };
     world
-        .collection("escrow_discrepancies")
+        .collection(INBOX)
         .update_one(doc! {}, garble)
         .await
         .unwrap();
@@ -46,7 +97,7 @@ async fn a_kept_event_that_cannot_be_read_is_reported_and_stays() {
     );
     assert_eq!(
         world
-            .all("escrow_discrepancies", doc! { "waiting": { "$size": 2 } })
+            .all(INBOX, doc! { "events": { "$size": 2 } })
             .await
             .len(),
         1
@@ -54,7 +105,7 @@ async fn a_kept_event_that_cannot_be_read_is_reported_and_stays() {
 }
 
 #[tokio::test]
-async fn many_unrecorded_fundings_cost_a_round_two_pages_at_most_and_the_last_is_closed_promptly() {
+async fn many_unrecorded_fundings_cost_a_round_one_page_at_most_and_the_last_is_closed_promptly() {
     const PAGE: usize = 200;
     let (world, node) = (World::new().await, Node::start().await);
     let fundings = Vec::from_iter((101..=700).map(|number| recorded("fund-1").for_number(number)));
@@ -68,28 +119,12 @@ async fn many_unrecorded_fundings_cost_a_round_two_pages_at_most_and_the_last_is
             ],
         )
         .await;
-    let waiting = async || {
-        world
-            .all("escrow_discrepancies", doc! { "isWaiting": true })
-            .await
-    };
+    let waiting = async || world.all(INBOX, doc! {}).await;
     eventually("every funding waits", async || waiting().await.len() == 600).await;
     none_is_due(&world).await;
-    let last = waiting()
-        .await
-        .into_iter()
-        .max_by_key(|it| it.get_object_id("order").unwrap())
-        .unwrap();
-    let number: u64 = last
-        .get_document("subject")
-        .unwrap()
-        .get_str("onChainId")
-        .unwrap()
-        .parse()
-        .unwrap();
 
     let (began, before) = (std::time::Instant::now(), node.calls("getEvents"));
-    world.profile("escrow_discrepancies").await;
+    world.profile(INBOX).await;
     eventually("the follower has gone round beside releases", async || {
         let number = fastrand::u64(1000..1 << 40);
         let [fund, release] = ["fund-1", "release-1"].map(|name| recorded(name).for_number(number));
@@ -120,7 +155,7 @@ async fn many_unrecorded_fundings_cost_a_round_two_pages_at_most_and_the_last_is
         .sum();
     let rounds = node.calls("getEvents") - before + 1;
     assert!(
-        (PAGE..=2 * PAGE * rounds).contains(&read),
+        (PAGE..=PAGE * rounds).contains(&read),
         "{read} documents in {rounds} rounds"
     );
     // Releases do not make it skip its pauses. A slow machine only makes fewer rounds.
@@ -129,31 +164,31 @@ async fn many_unrecorded_fundings_cost_a_round_two_pages_at_most_and_the_last_is
         "{rounds} rounds"
     );
 
-    app.post(
-        "fund",
-        &funding_of(
-            &fundings[number as usize - 101],
-            number,
-            "100",
-            ObjectId::new(),
-        ),
-    )
-    .await
-    .is(201);
+    let last = waiting()
+        .await
+        .into_iter()
+        .max_by_key(|entry| *entry.get_datetime("dueAt").unwrap())
+        .unwrap();
+    let id = last.get_str("_id").unwrap();
+    let number: u64 = id.rsplit(' ').next().unwrap().parse().unwrap();
+    let funding = &fundings[number as usize - 101];
+    app.post("fund", &funding_of(funding, number, "100", ObjectId::new()))
+        .await
+        .is(201);
 
     // MongoDB's own times say how many pages came between, however late this test looks.
-    let (recorded_at, closing) = (
-        bson::DateTime::now(),
-        doc! { "op": "update", "command.q._id": last.get("_id"), "command.q.order": last.get("order") },
-    );
+    let recorded_at = bson::DateTime::now();
+    let closing = doc! { "op": "remove", "command.q._id": id };
     let closings = async || world.all("system.profile", closing.clone()).await;
     eventually("it is closed", async || !closings().await.is_empty()).await;
     let between =
         doc! { "$gt": recorded_at, "$lt": closings().await[0].get_datetime("ts").unwrap() };
-    let pages = doc! { "op": "query", "command.filter.isWaiting": true, "ts": between };
-    assert!(world.all("system.profile", pages).await.len() <= 3);
-    let left = waiting().await;
-    assert!(left.len() == 599 && left.iter().all(|it| it.get("_id") != last.get("_id")));
+    let pages = doc! { "op": "query", "command.sort.dueAt": 1, "ts": between };
+    assert!(world.all("system.profile", pages).await.len() <= 2);
+
+    assert!(world.all(INBOX, doc! { "_id": id }).await.is_empty());
+    let open = world.all("escrow_discrepancies", doc! { "status": "open" });
+    assert_eq!((waiting().await.len(), open.await.len()), (599, 599));
 }
 
 #[tokio::test]
@@ -179,12 +214,7 @@ async fn the_follower_rests_between_rounds_while_more_than_a_page_of_escrows_sta
         )
         .await;
 
-    let kept = async || {
-        world
-            .all("escrow_discrepancies", doc! { "isWaiting": true })
-            .await
-            .len()
-    };
+    let kept = async || world.all(INBOX, doc! {}).await.len();
     eventually("every event is kept", async || kept().await == 210).await;
     eventually("the follower rests", async || {
         let before = node.calls("getEvents");

@@ -2,3 +2,4 @@
 
 mod correct;
 mod undo;
+mod undone_reports;

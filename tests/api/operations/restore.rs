@@ -2,12 +2,13 @@
 
 use crate::support::{stellar::*, *};
 
-const COLLECTIONS: [&str; 10] = [
+const COLLECTIONS: [&str; 11] = [
     "escrows",
     "deliveries",
     "escrow_audit",
     "escrow_events",
     "escrow_discrepancies",
+    "escrow_chain_inbox",
     "escrow_webhook_retries",
     "escrow_state",
     "escrow_numbers",

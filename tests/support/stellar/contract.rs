@@ -356,7 +356,8 @@ impl Node {
         )
     }
 
-    /// Waits until the follower has read the latest ledger, and has gone round twice more.
+    /// Waits until the follower has read the latest ledger, has gone round twice more, and has tried
+    /// the events in its inbox again.
     pub async fn followed(&self, world: &World) {
         let end = format!(
             "{:019}",
@@ -376,34 +377,29 @@ impl Node {
             .all("escrow_state", doc! { "cursor": { "$exists": true } })
             .await
             .len();
-        let (so_far, rounds_made) = (self.calls("getEvents"), |since| {
-            (self.calls("getEvents") - since) / contracts
-        });
+        let so_far = self.calls("getEvents");
         eventually("the follower has gone round", async || {
-            rounds_made(so_far) >= 3
+            (self.calls("getEvents") - so_far) / contracts >= 3
         })
         .await;
-        // A pass over the events that wait for their escrows takes a round for every 200.
-        let rounds = 2
-            * (world
-                .all("escrow_discrepancies", doc! { "isWaiting": true })
-                .await
-                .len()
-                / 200);
-        eventually("the waiting events are tried", async || {
-            rounds_made(so_far) >= 3 + rounds
+
+        let with_events = doc! { "events": { "$exists": true } };
+        let kept = world.all(INBOX, with_events.clone()).await;
+        eventually("the kept events are tried again", async || {
+            let now = world.all(INBOX, with_events.clone()).await;
+            now.iter().all(|entry| !kept.contains(entry))
         })
         .await;
     }
 }
 
-/// Waits until the follower has tried each event that it has kept.
+/// Where the follower keeps what it could not apply yet.
+pub const INBOX: &str = "escrow_chain_inbox";
+
+/// Waits until the follower has tried each entry of its inbox since that last had news.
 pub async fn none_is_due(world: &World) {
-    eventually("no discrepancy is due", async || {
-        world
-            .all("escrow_discrepancies", doc! { "isDue": true })
-            .await
-            .is_empty()
+    eventually("each entry of the inbox has been tried", async || {
+        world.all(INBOX, doc! { "attempts": 0 }).await.is_empty()
     })
     .await;
 }

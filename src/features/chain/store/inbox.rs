@@ -57,12 +57,15 @@ pub struct InboxEntry {
 }
 
 impl InboxEntry {
-    /// Those that can be read.
+    /// Those that can be read, in the order of their ledgers.
     pub fn events(&self) -> Vec<ChainEvent> {
-        self.events
+        let mut events: Vec<ChainEvent> = self
+            .events
             .iter()
             .filter_map(|json| serde_json::from_str(json).ok())
-            .collect()
+            .collect();
+        events.sort_by_key(|event| event.ledger);
+        events
     }
 
     /// An event that a later version stored, or that was damaged.

@@ -10,7 +10,7 @@ use super::fundings::{Unfunded, UnfundedByNumber};
 use crate::{
     domain::{
         Action, ChainEvent, Command, Decision, Discrepancy, DiscrepancyKind, Effect, Escrow,
-        Evidence, Facts, Operation, Stamp, TxHash, decide,
+        Evidence, Facts, Operation, Refusal, Stamp, TxHash, decide,
     },
     features::chain::{
         rules::{AddShares, Dispute, Link},
@@ -279,8 +279,12 @@ impl Applier {
 
     async fn apply_one(&self, event: &ChainEvent, escrow: &Escrow) -> Result<Outcome, WorkError> {
         match (&event.effect, event.check_terms(escrow)) {
+            // An admin has said who got what. The event comes back if it was kept beside another.
+            (Effect::Settled(Err(_)), _) if was_corrected_to_settled(escrow, event) => {
+                Ok(Outcome::Done)
+            }
             (Effect::Settled(Err(why)), _) => {
-                // The event has no payout that could be applied later, so it is not kept.
+                // The event has no payout that could be applied later, so it blocks nothing.
                 let detail = format!("The contract settled the escrow, but {why}");
                 let unexplained = Discrepancy::of(
                     DiscrepancyKind::UnexplainedTransfer,
@@ -354,6 +358,8 @@ impl Applier {
 
         match result {
             Ok(()) => Ok(Outcome::Done),
+            // It has just been deleted. The next attempt finds that no escrow has the number.
+            Err(Error::Refused(Refusal::EscrowNotFound)) => Ok(Outcome::Blocked(Obstacle::Busy)),
             Err(refusal @ (Error::Refused(_) | Error::Rejected(_))) => {
                 self.raise_contradiction(event, escrow, describe_refusal(event, action, &refusal))
                     .await
@@ -405,6 +411,12 @@ pub fn unreadable_transaction(contract: &str, hash: &str, detail: String) -> Dis
         transaction_hash: Some(hash.to_owned()),
         ..Discrepancy::in_contract(DiscrepancyKind::UnreadableEvent, contract, detail)
     }
+}
+
+/// Whether the escrow is settled, and an admin has corrected it since the event.
+fn was_corrected_to_settled(escrow: &Escrow, event: &ChainEvent) -> bool {
+    let last_correction = escrow.corrections.last();
+    escrow.is_settled() && last_correction.is_some_and(|correction| correction.at > event.closed_at)
 }
 
 fn describe_refusal(event: &ChainEvent, action: Action, refusal: &Error) -> String {

@@ -214,6 +214,12 @@ impl Prover {
 /// Picks the more useful answer after proof has failed: a rule that refuses the command whatever
 /// the proof had shown, or else the failure itself.
 fn better_reason(failure: Error, command: &Command, facts: &Facts, escrow: &Escrow) -> Error {
+    // Only proof can bring back what a correction undid, so the caller should not wait for it.
+    let is_undone = command.hashes().any(|hash| escrow.has_undone(hash));
+    if is_undone && failure.code() == ErrorCode::TransactionNotFound {
+        return Refusal::Undone.into();
+    }
+
     // A prepared payment is recorded whatever has become of its delivery.
     let may_be_prepared =
         command.action() == Action::Fund && escrow.was_prepared() && !escrow.is_funded();
