@@ -1,33 +1,17 @@
 // The work that follows changes: webhooks, and reading the chain.
 import { randomBytes } from 'node:crypto';
-import { once } from 'node:events';
-import { readFileSync } from 'node:fs';
-import { createServer } from 'node:http';
 import { json } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { chainNode, fullProof, onChain, onChainWithIssuer, withListener } from './chain-node.mjs';
 import { BASE_URL, BUILDS, OTHER_BUILDS, OURS, token, withServer } from './contenders.mjs';
 import { escrowId, newHash, seed, withDatabase } from './data.mjs';
-import { MONGODB_URI, SECONDS, compare, inTurns, median, precise, releases, rows, whole } from './runs.mjs';
+import { MONGODB_URI, SECONDS, compare, inTurns, median, precise, releases, rows, until, whole } from './runs.mjs';
 
 const secret = `whsec_${randomBytes(32).toString('base64')}`;
 const RATE = 200;
 const CHAIN_EVENTS = 20_000;
 const UNSETTLED = 100_000;
-const MAX_WAIT_MS = 120_000;
-
-/** @param {import('node:http').RequestListener} listener @param {(url: string) => Promise<any>} work */
-async function withListener(listener, work) {
-  const server = createServer(listener).listen(0, '127.0.0.1');
-  await once(server, 'listening');
-  return work(`http://127.0.0.1:${server.address().port}/`).finally(() => server.close().closeAllConnections());
-}
-
-/** @param {() => Promise<boolean> | boolean} isDone */
-async function until(isDone) {
-  for (const began = Date.now(); !(await isDone()); await sleep(50)) {
-    if (Date.now() - began > MAX_WAIT_MS) throw new Error('it never finished');
-  }
-}
+const IDLE_SECONDS = 30;
 
 const post = (path, body) => fetch(`${BASE_URL}/api/v1/${path}`, {
   method: 'POST', headers: { Authorization: `Bearer ${token}`, 'Content-Type': 'application/json' }, body: JSON.stringify(body),
@@ -60,77 +44,28 @@ async function webhooks() {
   }));
 }
 
-/** A node whose every ledger holds the recorded release of 100, for the escrow with that ledger's number.
- * With a single ledger, it lists no events, and only answers those who ask for a transaction. */
-function chainNode(recording, latestLedger = CHAIN_EVENTS) {
-  const release = recording.transactions.find((transaction) => transaction.name === 'release-1');
-  const events = release.events.map((event) => Buffer.from(event, 'base64'));
-  const xdr = (hex) => Buffer.from(hex.replaceAll(' ', ''), 'hex');
-  const u64 = (n) => xdr(`00000005 ${n.toString(16).padStart(16, '0')}`);
-  const idAt = events[2].indexOf(u64(1));
-  const [beforeId, data] = [events[2].subarray(0, idAt), events[2].subarray(idAt + 12)];
-  /** A LedgerEntryChange of this kind, with the escrow's record as that transaction left it. */
-  const change = (kind, name) => {
-    const entry = Buffer.from(recording.transactions.find((it) => it.name === name).entriesAfter[0].xdr, 'base64');
-    const at = entry.indexOf(u64(1));
-    return (number) => [xdr(`0000000${kind} 00000000`), entry.subarray(0, at), u64(number), entry.subarray(at + 12), xdr('00000000')];
-  };
-  const [before, after] = [change(3, 'fund-1'), change(1, 'release-1')];
-  const cursor = (ledger, within) => `${((BigInt(ledger) << 32n) | within).toString().padStart(19, '0')}-0000000000`;
-  const range = { oldestLedger: 1, latestLedger };
-  const methods = {
-    getHealth: () => ({ status: 'healthy', ...range }),
-    getNetwork: () => ({ passphrase: recording.networkPassphrase }),
-    getEvents({ startLedger, pagination }) {
-      const first = latestLedger === 1 ? 2 : startLedger ?? Number(BigInt(pagination.cursor.split('-')[0]) >> 32n) + 1;
-      const ledgers = Array.from({ length: Math.min(pagination.limit, latestLedger - first + 1) }, (_, i) => first + i);
-      const listed = (ledger) => ({ ledger, txHash: ledger.toString(16).padStart(64, '0') });
-      return { events: ledgers.map(listed), cursor: cursor(ledgers.at(-1) ?? latestLedger, 0xffffffffn), ...range };
-    },
-    // Every escrow is locked.
-    getLedgerEntries({ keys }) {
-      const entryFor = (key) => {
-        const at = key.length - 16;
-        return Buffer.concat(before(key.readBigUInt64BE(at + 4)).slice(1, -1));
-      };
-      return { entries: keys.filter((key) => Buffer.from(key, 'base64').includes('Escrow')).map((key) => ({ key, xdr: entryFor(Buffer.from(key, 'base64')).toString('base64') })), latestLedger };
-    },
-    getTransaction({ hash }) {
-      const ledger = parseInt(hash, 16);
-      // TransactionMeta V4 with one operation, its two changes and its three events; every other list is empty.
-      const meta = [
-        xdr('00000004 00000000 00000000 00000001 00000000 00000002'), ...before(ledger), ...after(ledger),
-        xdr('00000003'), events[0], events[1], beforeId, u64(ledger), data, Buffer.alloc(16),
-      ];
-      return { status: 'SUCCESS', ledger, createdAt: release.closeTime, resultXdr: Buffer.alloc(20).toString('base64'), resultMetaXdr: Buffer.concat(meta).toString('base64') };
-    },
-  };
-  return async (request, response) => {
-    const { method, params } = await json(request);
-    response.end(JSON.stringify({ jsonrpc: '2.0', id: 1, result: methods[method](params) }));
-  };
-}
-
-const recording = JSON.parse(readFileSync(new URL('../../tests/fixtures/escrow-contract.json', import.meta.url)));
-const contractId = recording.addresses.escrowContract;
-const onChain = (/** @type {number} */ n) => ({ contractId, onChainId: n + 1, amount: 100, assetCode: 'USDC' });
-const onChainWithIssuer = (/** @type {number} */ n) => ({ ...onChain(n), assetIssuer: recording.addresses.usdcIssuer });
-const fullProof = (/** @type {string} */ url) => ({ STELLAR_RPC_URL: url, STELLAR_CONTRACT_IDS: contractId });
-
-/** MongoDB's requests a second while nobody calls. @param {Record<string, string>} env */
-async function idle(contender, env) {
+/** Requests a second to MongoDB and to the node while nobody calls.
+ * @param {Record<string, string>} env @param {{calls: number}} tally The node's. */
+async function idle(contender, env, tally) {
   // With escrows that await their number on chain, the service would have work to do.
   await seed(MONGODB_URI, 100, onChainWithIssuer);
   return withServer(contender, { MONGODB_URI, ...env }, () => withDatabase(MONGODB_URI, async (db) => {
     const requests = async () => (await db.command({ serverStatus: 1 })).network.numRequests;
     const before = await sleep(2000).then(requests);
-    return { name: contender.name, perSecond: ((await sleep(10_000).then(requests)) - before - 1) / 10 };
+    const callsBefore = tally.calls;
+
+    const after = await sleep(IDLE_SECONDS * 1000).then(requests);
+    return {
+      name: contender.name,
+      perSecond: (after - before - 1) / IDLE_SECONDS,
+      nodeCalls: (tally.calls - callsBefore) / IDLE_SECONDS,
+    };
   }));
 }
 
 async function follower() {
   await seed(MONGODB_URI, CHAIN_EVENTS, onChain);
-  return withListener(chainNode(recording), (url) => withServer(OURS, { MONGODB_URI, ...fullProof(url) }, (server) =>
+  return withListener(chainNode(CHAIN_EVENTS), (url) => withServer(OURS, { MONGODB_URI, ...fullProof(url) }, (server) =>
     withDatabase(MONGODB_URI, async (db) => {
       const recorded = () => db.collection('escrow_audit').estimatedDocumentCount();
       const [began, before] = [performance.now(), await recorded()];
@@ -145,7 +80,7 @@ async function follower() {
 
 async function reconciliation() {
   await seed(MONGODB_URI, UNSETTLED, onChainWithIssuer);
-  return withListener(chainNode(recording, 1), (url) => withServer(OURS, { MONGODB_URI, ...fullProof(url), RECONCILE_INTERVAL_MS: '1000' }, (server) =>
+  return withListener(chainNode(1), (url) => withServer(OURS, { MONGODB_URI, ...fullProof(url), RECONCILE_INTERVAL_MS: '1000' }, (server) =>
     withDatabase(MONGODB_URI, async (db) => {
       const began = async () => (await db.collection('escrow_state').findOne({ _id: 'reconciliation' }))?.beganAt.getTime();
       const nextRound = async (last) => until(async () => (await began()) !== last).then(began);
@@ -163,17 +98,18 @@ export const followers = {
     rows.push([`Seconds to reconcile ${whole(UNSETTLED)} unsettled escrows`, precise(seconds), `peak memory ${whole(early)} MB, and ${whole(late)} MB after another round`]);
   },
 
-  proof: () => withListener(chainNode(recording, 1), async (url) => {
+  proof: () => withListener(chainNode(1), async (url) => {
     const load = { connections: 256, fields: onChain };
     const proved = (contender) => () => releases(contender, { ...load, kind: 'proved', env: fullProof(url) });
     compare('Releases/s under full proof', 'perSecond', await inTurns(proved(OURS), () => releases(OURS, { ...load, name: 'without it' }), ...OTHER_BUILDS.map(proved)));
   }),
 
-  idle: () => withListener(chainNode(recording, 1), async (url) => {
+  idle: (tally = { calls: 0 }) => withListener(chainNode(1, tally), async (url) => {
     for (const [label, env] of [['by default', {}], ['with webhooks and full proof', { ...fullProof(url), WEBHOOK_URL: url, WEBHOOK_SECRET: secret }]]) {
       const runs = [];
-      for (const build of BUILDS) runs.push([await idle(build, env)]);
+      for (const build of BUILDS) runs.push([await idle(build, env, tally)]);
       compare(`MongoDB requests/s from an idle instance, ${label}`, 'perSecond', runs);
+      if ('STELLAR_RPC_URL' in env) compare('Its calls/s to the node', 'nodeCalls', runs);
     }
   }),
 

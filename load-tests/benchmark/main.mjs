@@ -7,6 +7,7 @@ import { followers } from './followers.mjs';
 import { overload } from './overload.mjs';
 import { pairedReleases } from './paired.mjs';
 import { periods } from './periods.mjs';
+import { rationed } from './rationed.mjs';
 import { reports } from './reports.mjs';
 import {
   ESCROWS, MONGODB_URI, SECONDS, STANDALONE_URI, compare, inTurns, median, percent, releases, rows, whole,
@@ -23,6 +24,7 @@ const sections = {
   ...overload,
   ...periods,
   ...reports,
+  rationed,
 
   async 256() {
     await pairedReleases('256 connections', { uri: MONGODB_URI, connections: 256, withCeiling: BASELINES.length > 0 });

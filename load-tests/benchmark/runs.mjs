@@ -1,4 +1,5 @@
 // What the sections share: running measurements in turns, and the table that they fill.
+import { setTimeout as sleep } from 'node:timers/promises';
 import { OURS, withServer } from './contenders.mjs';
 import { cpuClocks } from './cpu.mjs';
 import { collectionScans, seed } from './data.mjs';
@@ -7,6 +8,7 @@ export const { MONGODB_URI, STANDALONE_URI } = /** @type {Record<string, string>
 const RUNS = Number(process.env.BENCH_RUNS ?? 3);
 export const SECONDS = Number(process.env.BENCH_SECONDS ?? 8);
 export const ESCROWS = Number(process.env.BENCH_ESCROWS ?? 100_000);
+const MAX_WAIT_MS = 120_000;
 export const WARM_UP = { connections: 16, seconds: 2, first: 0, count: 15_000 };
 
 /** A label, then any cells. @type {string[][]} */
@@ -21,6 +23,13 @@ export function compare(label, field, [ours, ...others]) {
   const a = median(ours, field);
   const against = (runs) => `${runs[0].name}: ${precise(median(runs, field))} (${(a / median(runs, field)).toFixed(2)}×)`;
   rows.push([label, precise(a), others.map(against).join('; ')]);
+}
+
+/** @param {() => Promise<boolean> | boolean} isDone */
+export async function until(isDone) {
+  for (const began = Date.now(); !(await isDone()); await sleep(50)) {
+    if (Date.now() - began > MAX_WAIT_MS) throw new Error('it never finished');
+  }
 }
 
 /** Runs each measurement RUNS times, taking turns, so that drift hits all alike. */

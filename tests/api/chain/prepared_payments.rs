@@ -194,7 +194,10 @@ async fn asking_to_respond_later_has_no_effect() {
         report(caller).await.fails(422, "transaction_not_found");
     }
     node.execute(&paid);
-    report(&order.customer).await.is(201);
+    eventually("the node is asked again", async || {
+        report(&order.customer).await.status == 201
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -50,12 +50,11 @@ async fn the_backends_names_for_the_node_and_the_contract_turn_proof_on() {
         let body = usdc_funding(ObjectId::new(), "USDC", Some(address("usdcIssuer")));
         let id = id_of(admin.post("fund", &body).await.is(201));
 
-        for caller in [&customer, &admin] {
-            caller
-                .release(&id, &new_hash())
-                .await
-                .fails(422, "transaction_not_found");
-        }
+        let unknown = admin.release(&id, &new_hash()).await;
+        unknown.fails(422, "transaction_not_found");
+        node.execute(&recorded("refund-2"));
+        let unrelated = customer.release(&id, &recorded("refund-2").hash).await;
+        unrelated.fails(422, "transaction_mismatch");
 
         node.execute(&recorded("release-1"));
         customer

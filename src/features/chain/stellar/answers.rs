@@ -1,4 +1,4 @@
-//! What the node has said of each transaction, in Redis, so that all instances together ask only once.
+//! What the node has said of each transaction, in Redis, so that all instances together ask once.
 //!
 //! Every failure of Redis is a miss. Entries are signed, because Redis is shared with other
 //! programs, and nothing that is written there may count as proof of a payment.
@@ -18,10 +18,11 @@ use crate::{
 
 /// Long enough for a follower that has fallen behind in a burst.
 const KEEP_KNOWN: Duration = Duration::from_secs(15 * 60);
-/// A ledger closes about every five seconds. It is less, so that a caller who obeys `Retry-After` gets a fresh answer.
+/// Less than the five seconds between ledgers, so that a caller who obeys `Retry-After` gets a
+/// fresh answer.
 const KEEP_UNKNOWN: Duration = Duration::from_secs(4);
 /// The others wait this long at most for the one who is asking.
-const CLAIM_TIME: Duration = Duration::from_secs(2);
+pub const CLAIM_TIME: Duration = Duration::from_secs(2);
 const SIGNATURE_BYTES: usize = 32;
 
 #[derive(Clone, Serialize, Deserialize)]

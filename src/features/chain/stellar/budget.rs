@@ -1,8 +1,8 @@
-//! How fast the node may be called. A provider says nothing of its limit but 429, so the limit is learnt from those.
+//! How fast the node may be called. The limit is learnt from 429s, since a provider says no more.
 //!
-//! Calls go out freely until one is refused. From then on they are spaced evenly, a little below the
-//! rate that the node was serving, and the most urgent goes first. The rate creeps up again while
-//! nothing is refused. So instances that share one quota settle on their shares without a word.
+//! Calls go out freely until one is refused. From then on they are spaced evenly, a little below
+//! the rate that the node was serving, and the most urgent goes first. The rate creeps up again
+//! while nothing is refused. So instances that share one quota each settle on a share of it.
 
 use std::{
     collections::{BTreeSet, VecDeque},
@@ -19,16 +19,18 @@ use super::error::Outage;
 
 const SECOND: Duration = Duration::from_secs(1);
 /// What a refusal leaves of the rate.
-const CUT: f64 = 0.95;
+const CUT: f64 = 0.97;
 /// Calls a second. A refusal of an almost idle instance says little about the limit.
 const LOWEST_GUESS: f64 = 4.0;
 const MIN_RATE: f64 = 0.5;
 /// The rate grows by this share in each second, which finds a limit without overshooting it.
-const SLOW_GROWTH: f64 = 0.01;
+const SLOW_GROWTH: f64 = 0.005;
 /// After this many seconds without a refusal the rate has doubled, in case the limit has gone.
 const DOUBLING_SECONDS: f64 = 30.0;
 const FORGET_AFTER: Duration = Duration::from_secs(120);
-/// After this many refusals in a row, all calls stop for as long as the node asks, up to [`MAX_PAUSE`].
+/// The node's limit is taken to be the most that it served in one second of this time.
+const REMEMBER_CALLS_FOR: Duration = Duration::from_secs(10);
+/// After this many refusals in a row, all calls stop for as long as the node asks.
 const REFUSALS_BEFORE_PAUSE: u32 = 2;
 const MAX_PAUSE: Duration = Duration::from_secs(60);
 
@@ -54,7 +56,8 @@ struct State {
     last_cut: Option<Cut>,
     next_call_at: Instant,
     paused_until: Instant,
-    /// When the calls of the last second were sent, without those that were refused.
+    was_last_turn_a_poll: bool,
+    /// When the latest calls were sent, without those that were refused.
     served: VecDeque<Instant>,
     refusals_in_a_row: u32,
 }
@@ -87,6 +90,7 @@ impl Budget {
             last_cut: None,
             next_call_at: now,
             paused_until: now,
+            was_last_turn_a_poll: false,
             served: VecDeque::new(),
             refusals_in_a_row: 0,
         };
@@ -94,6 +98,11 @@ impl Budget {
             state: Mutex::new(state),
             changed: Notify::new(),
         }
+    }
+
+    /// Whether a call may have to wait for its turn.
+    pub fn is_rationed(&self) -> bool {
+        self.state().rate(Instant::now()).is_some()
     }
 
     /// Fails at once if the turn cannot come before `until`, which also bounds the queue.
@@ -105,12 +114,12 @@ impl Budget {
             let now = Instant::now();
             let wake_at = {
                 let mut state = self.state();
-                if state.waiting.first() != Some(&place.ticket) {
+                if state.next_in_line() != Some(&place.ticket) {
                     until
                 } else if state.free_at() > now {
                     state.free_at().min(until)
                 } else {
-                    let spacing = state.take_turn(now);
+                    let spacing = state.take_turn(priority, now);
                     return Ok(Turn {
                         budget: self,
                         spacing,
@@ -132,7 +141,7 @@ impl Budget {
 
         let now = Instant::now();
         let ahead = state.waiting.range(..ticket).count();
-        let expected_at = state.free_at() + state.spacing(now).mul_f64(ahead as f64);
+        let expected_at = state.free_at().max(now) + state.spacing(now).mul_f64(ahead as f64);
         if expected_at > until.max(now) {
             return Err(Outage::BudgetSpent);
         }
@@ -152,24 +161,24 @@ impl Budget {
         let now = Instant::now();
         let mut state = self.state();
 
-        if let Some(position) = state.served.iter().position(|at| *at == sent_at) {
+        if let Some(position) = state.served.iter().rposition(|at| *at == sent_at) {
             state.served.remove(position);
         }
+
         state.forget_old_calls(now);
 
-        // A second's count may be one short of the limit, depending on where the second began.
-        let served = (state.served.len() + 1) as f64;
+        let served = state.most_served_in_a_second() as f64;
         let mut rate = served
             .max(LOWEST_GUESS)
             .min(state.rate(now).unwrap_or(f64::MAX));
-        // The calls that were already on their way at the last cut do not cut again.
+        // The calls that were already on their way at the last refusal are part of that one.
         if state.last_cut.is_none_or(|cut| cut.at <= sent_at) {
             rate = (rate * CUT).max(MIN_RATE);
+            state.refusals_in_a_row = state.refusals_in_a_row.saturating_add(1);
         }
         state.last_cut = Some(Cut { at: now, rate });
         state.next_call_at = state.next_call_at.max(sent_at + state.spacing(now));
 
-        state.refusals_in_a_row = state.refusals_in_a_row.saturating_add(1);
         if state.refusals_in_a_row >= REFUSALS_BEFORE_PAUSE {
             state.paused_until = now + retry_after.unwrap_or(SECOND).min(MAX_PAUSE);
         }
@@ -203,15 +212,37 @@ impl State {
         self.next_call_at.max(self.paused_until)
     }
 
-    fn take_turn(&mut self, now: Instant) -> Duration {
+    /// Polls take every other turn at most, or a short interval would leave none for anything else.
+    fn next_in_line(&self) -> Option<&Ticket> {
+        if self.was_last_turn_a_poll
+            && let Some(other) = self.waiting.range((Priority::Staff, 0)..).next()
+        {
+            return Some(other);
+        }
+        self.waiting.first()
+    }
+
+    fn take_turn(&mut self, priority: Priority, now: Instant) -> Duration {
+        self.was_last_turn_a_poll = priority == Priority::Poll;
+
         let spacing = self.spacing(now);
         // A timer that fires a little late must not slow every later call.
         self.next_call_at = (self.next_call_at + spacing).max(now + spacing / 2);
         spacing
     }
 
+    /// Calls reach the node late and out of order, so the second before a refusal says too little.
+    fn most_served_in_a_second(&self) -> usize {
+        let counts = self.served.iter().enumerate().map(|(first, began)| {
+            let end = *began + SECOND;
+            self.served.partition_point(|at| *at < end) - first
+        });
+        counts.max().unwrap_or(0)
+    }
+
     fn forget_old_calls(&mut self, now: Instant) {
-        while self.served.front().is_some_and(|at| *at + SECOND < now) {
+        let is_old = |at: &Instant| *at + REMEMBER_CALLS_FOR < now;
+        while self.served.front().is_some_and(is_old) {
             self.served.pop_front();
         }
     }
@@ -222,8 +253,8 @@ impl Turn<'_> {
     pub fn spend(mut self) -> Instant {
         self.spacing = Duration::ZERO;
 
-        let now = Instant::now();
         let mut state = self.budget.state();
+        let now = Instant::now();
         state.forget_old_calls(now);
         state.served.push_back(now);
         now

@@ -14,7 +14,8 @@ pub enum ChainError {
     #[error("The transaction failed on the Stellar network")]
     Failed,
     #[error(
-        "You have just reported a transaction that the node does not know; wait two seconds before the next"
+        "You have just reported a transaction that the node does not know; wait two seconds \
+         before the next"
     )]
     TooManyUnknown,
     /// The cause is for the log.

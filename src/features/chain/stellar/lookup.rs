@@ -10,7 +10,7 @@ use tokio::{
 
 use super::{
     Chain,
-    answers::{Answer, Entry},
+    answers::{Answer, Answers, CLAIM_TIME, Entry},
     budget::Turn,
     error::{ChainError, Outage},
     reading,
@@ -110,31 +110,44 @@ impl Chain {
     ) -> Result<(Answer, Source), ChainError> {
         let network = self.network(deadline).await?;
 
-        loop {
-            // The turn comes before the claim, so that nobody waits for a look-up that is still in the queue.
+        let Some(answers) = &self.answers else {
             let turn = self.rpc.turn(deadline).await?;
-            let Some(answers) = &self.answers else {
-                return Ok((
-                    self.ask_node(turn, hash, &network, deadline).await?,
-                    Source::Node,
-                ));
-            };
+            let answer = self.ask_node(turn, hash, &network, deadline).await?;
+            return Ok((answer, Source::Node));
+        };
 
-            match answers.get_or_claim(hash).await {
-                Entry::Answered(answer) if self.still_holds(&answer, witness) => {
-                    return Ok((answer, Source::Redis));
-                }
-                Entry::Claimed if Instant::now() + CLAIM_POLL < deadline => {
-                    drop(turn);
-                    sleep(CLAIM_POLL).await;
-                }
-                _ => {
-                    let answer = self.ask_node(turn, hash, &network, deadline).await;
-                    answers.finish(hash, answer.as_ref().ok());
-                    return Ok((answer?, Source::Node));
-                }
-            }
+        // An answer that is known must not wait for a turn.
+        if self.rpc.is_rationed()
+            && let Entry::Answered(answer) = answers.get(hash).await
+            && self.still_holds(&answer, witness)
+        {
+            return Ok((answer, Source::Redis));
         }
+
+        // The turn comes before the claim, so that nobody waits for a look-up that is still queued.
+        let mut turn = self.rpc.turn(deadline).await?;
+        let mut entry = answers.get_or_claim(hash).await;
+        if matches!(entry, Entry::Claimed) {
+            drop(turn);
+            if let Some(answer) = wait_for_answer(answers, hash, deadline).await
+                && self.still_holds(&answer, witness)
+            {
+                return Ok((answer, Source::Redis));
+            }
+
+            turn = self.rpc.turn(deadline).await?;
+            entry = answers.get_or_claim(hash).await;
+        }
+
+        if let Entry::Answered(answer) = entry
+            && self.still_holds(&answer, witness)
+        {
+            return Ok((answer, Source::Redis));
+        }
+
+        let answer = self.ask_node(turn, hash, &network, deadline).await;
+        answers.finish(hash, answer.as_ref().ok());
+        Ok((answer?, Source::Node))
     }
 
     fn still_holds(&self, answer: &Answer, witness: Witness) -> bool {
@@ -204,6 +217,22 @@ impl Chain {
         }
         Ok(events)
     }
+}
+
+/// Waits for somebody else's look-up, and leaves time for one of our own.
+async fn wait_for_answer(answers: &Answers, hash: &TxHash, deadline: Instant) -> Option<Answer> {
+    let now = Instant::now();
+    let until = now + CLAIM_TIME.min(deadline.saturating_duration_since(now) / 2);
+
+    while Instant::now() < until {
+        sleep(CLAIM_POLL).await;
+        match answers.get(hash).await {
+            Entry::Answered(answer) => return Some(answer),
+            Entry::Missing => return None,
+            Entry::Claimed => {}
+        }
+    }
+    None
 }
 
 /// The answer's events, under the hash as this caller spells it.

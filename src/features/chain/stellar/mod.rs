@@ -24,7 +24,7 @@ use std::{
 use stellar_xdr::ScAddress;
 use tokio::{
     sync::{Mutex, watch},
-    time::Instant,
+    time::{Instant, timeout_at},
 };
 
 pub use self::{
@@ -50,6 +50,8 @@ pub struct Chain {
     pub config: Arc<ChainConfig>,
     contracts: Arc<[ScAddress]>,
     network: watch::Sender<Option<Arc<Network>>>,
+    /// Held while the network is first asked for, so that the calls at start-up ask only once.
+    asking_for_network: Arc<Mutex<()>>,
     /// None on the command line.
     answers: Option<Answers>,
     /// The user id of the customer for whom this copy asks.
@@ -68,6 +70,7 @@ impl Chain {
             contracts: config.contracts.iter().flat_map(|id| id.parse()).collect(),
             config: Arc::new(config),
             network: watch::Sender::new(None),
+            asking_for_network: Arc::default(),
             answers,
             customer: None,
             misses: Misses::new(),
@@ -126,6 +129,13 @@ impl Chain {
     }
 
     async fn network(&self, deadline: Instant) -> Result<Arc<Network>, ChainError> {
+        if let Some(network) = self.network.borrow().clone() {
+            return Ok(network);
+        }
+
+        let Ok(_asking) = timeout_at(deadline, self.asking_for_network.lock()).await else {
+            return Err(Outage::Other("the node has not named its network".to_owned()).into());
+        };
         let known = self.network.borrow().clone();
         if let Some(network) = known {
             Ok(network)

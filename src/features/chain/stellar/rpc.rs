@@ -187,6 +187,10 @@ impl Rpc {
         self.node.has_failed.swap(false, Ordering::Relaxed)
     }
 
+    pub fn is_rationed(&self) -> bool {
+        self.node.budget.is_rationed()
+    }
+
     pub async fn turn(&self, deadline: Instant) -> Result<Turn<'_>, ChainError> {
         let time_left = deadline.saturating_duration_since(Instant::now());
         let until = deadline - TIME_AFTER_TURN.min(time_left / 2);
@@ -221,7 +225,7 @@ impl Rpc {
             passphrase: String,
         }
 
-        // Every other call waits for this answer.
+        // No page can be applied, and no transaction read, without this answer.
         let urgent = self.with_priority(Priority::Poll);
         let network: Network = urgent.call("getNetwork", None, deadline).await?;
         Ok(network.passphrase)

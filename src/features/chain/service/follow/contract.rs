@@ -1,6 +1,9 @@
 //! Following one contract, page by page, through a node that may be one of an unequal pool.
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use std::{collections::BTreeMap, time::Duration};
+
+use futures_util::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, future::try_join, stream};
+use tokio::time::Instant;
 
 use super::{Progress, apply::Applier};
 use crate::{
@@ -23,6 +26,8 @@ const RESET_LEDGERS: u32 = 120;
 const RESET_ROUNDS: u32 = 3;
 /// While nothing happens on chain, the node is asked for its network only once in this many rounds.
 const QUIET_ROUNDS: u32 = 24;
+/// More has probably happened during a page that took this long, so no pause follows it.
+const SLOW_PAGE: Duration = Duration::from_secs(1);
 
 pub struct ContractFollower {
     applier: Applier,
@@ -30,7 +35,8 @@ pub struct ContractFollower {
     /// Quartered after a failure, and doubled after a success.
     span: u32,
     rounds_far_behind: u32,
-    /// How many more rounds may do without asking for the network. A failure leaves none.
+    /// How many more rounds may do without asking for the network. A failure leaves none, and so
+    /// does a page that was not quiet.
     trusted_rounds: u32,
 }
 
@@ -51,16 +57,22 @@ impl ContractFollower {
         let position = store.follower.get(&self.contract, step_deadline()).await?;
 
         let trusted_rounds = std::mem::take(&mut self.trusted_rounds);
-        if trusted_rounds == 0 {
-            self.check_network(position.as_ref()).await?;
-        }
-
         let request = PageRequest {
             contract: &self.contract,
             cursor: position.as_ref().map(|position| position.cursor.as_str()),
             span: self.narrowed_span(),
         };
-        let page = match chain.page(request, background_deadline()).await {
+        let page = chain
+            .page(request, background_deadline())
+            .map(Ok::<_, WorkError>);
+        let page = if trusted_rounds == 0 {
+            // Side by side, since the node's allowance goes unused between two pages.
+            let ((), page) = try_join(self.check_network(position.as_ref()), page).await?;
+            page
+        } else {
+            page.await?
+        };
+        let page = match page {
             Ok(page) => page,
             Err(error) => {
                 self.note_failure(position, &error).await?;
@@ -69,12 +81,14 @@ impl ContractFollower {
         };
 
         // Nothing from another network may be applied, or move the cursor far.
-        if trusted_rounds > 0 && !is_quiet(&page, position.as_ref()) {
+        let is_quiet = is_quiet(&page, position.as_ref());
+        if trusted_rounds > 0 && !is_quiet {
             self.check_network(position.as_ref()).await?;
         }
         let network = chain.known_passphrase(step_deadline()).await?;
         self.note_success(position.as_ref()).await?;
 
+        let began = Instant::now();
         if let Err(error) = self.apply(&page).await {
             self.store_lag(position).await;
             return Err(error);
@@ -90,9 +104,11 @@ impl ContractFollower {
             is_lost: false,
         };
         self.store_position(position).await?;
-        self.trusted_rounds = trusted_rounds.checked_sub(1).unwrap_or(QUIET_ROUNDS);
+        if is_quiet {
+            self.trusted_rounds = trusted_rounds.checked_sub(1).unwrap_or(QUIET_ROUNDS);
+        }
 
-        if page.is_last {
+        if page.is_last && began.elapsed() < SLOW_PAGE {
             Ok(Progress::CaughtUp)
         } else {
             Ok(Progress::MoreToDo)
@@ -141,11 +157,18 @@ impl ContractFollower {
                 .await?;
         }
 
-        let events = stream::iter(page.transactions.clone())
-            .map(|hash| self.applier.read_or_keep(&self.contract, hash))
-            .buffered(CONCURRENT_LOOKUPS)
-            .try_concat()
+        // In any order, so that a look-up which has to queue again holds up no other.
+        let by_place: BTreeMap<usize, _> = stream::iter(page.transactions.clone())
+            .enumerate()
+            .map(|(place, hash)| {
+                let read = self.applier.read_or_keep(&self.contract, hash);
+                read.map_ok(move |events| (place, events))
+            })
+            .buffer_unordered(CONCURRENT_LOOKUPS)
+            .try_collect()
             .await?;
+
+        let events = by_place.into_values().flatten().collect();
         self.applier.apply(&self.contract, events).await
     }
 
@@ -185,6 +208,8 @@ impl ContractFollower {
                     return Err(WorkError::GaveUp(why));
                 }
             }
+            // A narrower call would be refused too, and so would one for the lag.
+            (ChainError::Unavailable(Outage::RateLimited { .. } | Outage::BudgetSpent), _) => {}
             _ => {
                 self.span = MIN_SPAN.max(self.span / 4);
                 self.store_lag(position).await;
