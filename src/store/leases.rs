@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use bson::rawdoc;
+use bson::{doc, rawdoc};
 use tokio::time::Instant;
 
 use super::driver::{
-    DbError, Runner, STATE, StoreError, UpdateMode, Write,
+    Database, DbError, Runner, STATE, StoreError, UpdateMode, Write,
     commands::{self, Durability},
 };
 use crate::domain::Timestamp;
@@ -15,6 +15,12 @@ use crate::domain::Timestamp;
 pub struct Leases(pub Runner);
 
 impl Leases {
+    pub async fn is_held(&self, name: &str, deadline: Instant) -> Result<bool, StoreError> {
+        let held = doc! { "_id": format!("lease {name}"), "until": { "$gte": Timestamp::now().0 } };
+        let find = |db: Database| async move { Ok(db.find_one(STATE, held).await?.is_some()) };
+        self.0.run(deadline, find).await
+    }
+
     /// Takes or renews a lease, and returns whether `holder` has it. Clocks that differ can give
     /// it to two holders at once, so it may only save work, never guard it.
     pub async fn take(

@@ -21,7 +21,6 @@ use std::sync::Arc;
 use self::{
     audit::AuditTrail,
     driver::{ConnectError, Database, Reconnecting, Runner},
-    leases::Leases,
     outbox::RenderEvent,
     probe::Probes,
     users::Users,
@@ -32,6 +31,7 @@ pub use self::{
         lookup::{Escrows, Found, escrows, listing_any, matching},
         references_to,
     },
+    leases::Leases,
     maintenance::{
         Inspection, Level, Line, Migration, Sample, counted,
         indexes::{self, Index},

@@ -21,6 +21,7 @@ async fn stored(world: &World) -> Vec<Document> {
         "escrow_audit",
         "escrow_events",
         "escrow_discrepancies",
+        "escrow_chain_inbox",
     ] {
         documents.extend(world.all(collection, doc! {}).await);
     }
@@ -118,6 +119,10 @@ async fn under_proof_asking_without_a_hash_gets_the_rules_answer_and_a_hash_is_s
         .await
         .fails(422, "transaction_not_found");
     node.execute(&recorded("release-1"));
+    eventually("the node is asked again", async || {
+        ask(&customer, "release", &body).await.status != 422
+    })
+    .await;
     assert_eq!(
         ask(&customer, "release", &body).await.is(200).escrow()["settlement"]["feeAmount"],
         2.5

@@ -131,6 +131,10 @@ async fn under_proof_a_customer_reports_their_own_refund_and_one_after_delivery_
                 .fails(403, "forbidden");
         }
 
+        eventually("the node is asked again", async || {
+            customer.refund(id, &refund.hash).await.status != 422
+        })
+        .await;
         assert_eq!(
             customer.refund(id, &refund.hash).await.is(200).escrow()["lockStatus"],
             "refunded"

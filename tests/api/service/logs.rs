@@ -78,6 +78,15 @@ async fn each_line_about_a_funding_names_its_delivery_amount_and_asset() {
 
     is_logged(app.change("fund"), 422).await;
     node.execute(&paid);
+    let ask = async || {
+        Reply::to(app.change("fund?dryRun=true").json(&body))
+            .await
+            .unwrap()
+    };
+    eventually("the node is asked again", async || {
+        ask().await.status == 200
+    })
+    .await;
     is_logged(app.change("fund"), 201).await;
     is_logged(app.change("fund"), 200).await;
 }

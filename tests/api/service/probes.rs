@@ -62,7 +62,7 @@ async fn releases_count_as_probes() {
 }
 
 #[tokio::test]
-async fn one_429_from_stellar_is_no_outage_and_a_lasting_refusal_is() {
+async fn a_429_from_stellar_is_no_outage_and_a_500_is() {
     let (world, node) = (World::new().await, Node::start().await);
     node.suffer(Some(Trouble::Answers(429, "Slow down".into())));
 
@@ -72,6 +72,7 @@ async fn one_429_from_stellar_is_no_outage_and_a_lasting_refusal_is() {
         app.get("/health").await.is(200).body["stellar"],
         "connected"
     );
+    node.suffer(Some(Trouble::Answers(500, "Broken".into())));
     app.health_becomes("stellar", "disconnected")
         .await
         .fails(503, "chain_unavailable");

@@ -310,7 +310,7 @@ async fn a_forced_unlock_that_redis_did_not_confirm_stays_unknown() {
         .app_with(&[("REDIS_URL", &format!("redis://127.0.0.1:{}", proxy.port))])
         .await;
     world.redis.set(&escrow.lock_key(), "stuck").await;
-    let _loss = proxy.trap("'DEL'", Effect::LoseReply);
+    let _loss = proxy.trap("== ARGV[1]", Effect::LoseReply);
 
     app.delete(&format!("/api/v1/admin/locks/{escrow}"))
         .await

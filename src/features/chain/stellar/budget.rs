@@ -281,3 +281,166 @@ impl Drop for Place<'_> {
         self.budget.changed.notify_waiters();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::future::join_all;
+    use tokio::time::sleep;
+
+    use super::*;
+
+    const MINUTE: Duration = Duration::from_secs(60);
+
+    async fn send(budget: &Budget, priority: Priority) -> Instant {
+        let turn = budget.turn(priority, Instant::now() + MINUTE).await;
+        turn.unwrap().spend()
+    }
+
+    /// The node has just served ten calls and refused the next.
+    async fn rationed() -> Budget {
+        let budget = Budget::new();
+        for _ in 0..10 {
+            send(&budget, Priority::Staff).await;
+        }
+        budget.note_refused(send(&budget, Priority::Staff).await, None);
+        budget
+    }
+
+    /// Queues these calls in turn, and returns their indexes in the order in which they went out.
+    async fn order_of(priorities: &[Priority]) -> Vec<usize> {
+        let budget = rationed().await;
+        let times = join_all(priorities.iter().map(|priority| send(&budget, *priority))).await;
+
+        let mut order: Vec<usize> = (0..times.len()).collect();
+        order.sort_by_key(|index| times[*index]);
+        order
+    }
+
+    /// Calls without rest for a minute. Returns how many calls were served, and how many refused.
+    async fn saturate(budget: &Budget, allowance: usize) -> (usize, usize) {
+        let end = Instant::now() + MINUTE;
+        let mut served: Vec<Instant> = Vec::new();
+        let mut refused = 0;
+
+        while Instant::now() < end {
+            let sent_at = send(budget, Priority::Other).await;
+            let recent = served.iter().filter(|at| sent_at - **at < SECOND).count();
+            if recent < allowance {
+                served.push(sent_at);
+                budget.note_served();
+            } else {
+                refused += 1;
+                budget.note_refused(sent_at, None);
+            }
+        }
+        (served.len(), refused)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn no_call_waits_before_a_refusal_or_long_after_one() {
+        let forgetful = rationed().await;
+        sleep(FORGET_AFTER + SECOND).await;
+
+        for budget in [Budget::new(), forgetful] {
+            let began = Instant::now();
+            for _ in 0..1000 {
+                assert_eq!(send(&budget, Priority::Other).await, began);
+            }
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_poll_goes_first_then_staff_then_the_rest_as_they_came() {
+        use Priority::{Other, Poll, Staff};
+
+        let order = order_of(&[Other, Staff, Other, Poll, Staff]).await;
+
+        assert_eq!(order, [3, 1, 4, 0, 2]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn polls_leave_every_other_turn() {
+        use Priority::{Other, Poll, Staff};
+
+        let order = order_of(&[Poll, Poll, Poll, Other, Staff]).await;
+
+        assert_eq!(order, [0, 4, 1, 3, 2]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn it_learns_an_allowance_and_follows_it_down_and_up() {
+        let budget = Budget::new();
+
+        for allowance in [10, 5, 25, 100] {
+            saturate(&budget, allowance).await;
+            let (served, refused) = saturate(&budget, allowance).await;
+
+            assert!(
+                served * 100 >= allowance * 60 * 90,
+                "{served} at {allowance}"
+            );
+            assert!(refused * 100 < served * 5, "{refused} at {allowance}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn refusals_of_a_bursts_first_calls_neither_hide_what_was_served_nor_pause() {
+        let budget = Budget::new();
+        let mut burst = Vec::new();
+        for _ in 0..16 {
+            burst.push(send(&budget, Priority::Other).await);
+            sleep(Duration::from_millis(1)).await;
+        }
+
+        for sent_at in &burst[..6] {
+            budget.note_refused(*sent_at, None);
+        }
+
+        let now = Instant::now();
+        assert_eq!(budget.state().rate(now), Some(10.0));
+        assert!(budget.state().paused_until < now);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_second_refusal_in_a_row_stops_every_call_for_a_bounded_time() {
+        let waits = [
+            (None, SECOND),
+            (Some(7 * SECOND), 7 * SECOND),
+            (Some(Duration::MAX), MAX_PAUSE),
+        ];
+        for (retry_after, pause) in waits {
+            let budget = rationed().await;
+            let sent_at = send(&budget, Priority::Staff).await;
+
+            budget.note_refused(sent_at, retry_after);
+
+            assert_eq!(send(&budget, Priority::Poll).await - sent_at, pause);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_call_whose_turn_would_come_too_late_is_refused_at_once() {
+        let budget = rationed().await;
+        let began = Instant::now();
+        let join = |priority| budget.join(priority, began + SECOND);
+
+        let places: Vec<_> = (0..50).flat_map(|_| join(Priority::Other)).collect();
+
+        assert_eq!(places.len(), 9);
+        let late = budget.turn(Priority::Other, began + SECOND).await;
+        assert!(matches!(late, Err(Outage::BudgetSpent)));
+        assert_eq!(Instant::now(), began);
+        assert!(budget.turn(Priority::Staff, began + SECOND).await.is_ok());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_unused_turn_passes_on_at_once() {
+        let budget = rationed().await;
+        let unused = budget.turn(Priority::Staff, Instant::now() + MINUTE).await;
+        let given_at = Instant::now();
+
+        drop(unused);
+
+        assert_eq!(send(&budget, Priority::Other).await, given_at);
+    }
+}

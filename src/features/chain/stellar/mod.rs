@@ -88,6 +88,11 @@ impl Chain {
         }
     }
 
+    /// Whether the node has refused a call lately, so that calls take turns.
+    pub fn is_rationed(&self) -> bool {
+        self.rpc.is_rationed()
+    }
+
     pub fn for_customer(&self, user_id: &str) -> Self {
         Self {
             rpc: self.rpc.with_priority(Priority::Other),

@@ -19,7 +19,7 @@ pub use self::{
     inbox::{InboxEntry, Obstacle},
     numbers::NumberCursor,
     old_reports::{count_old_reports, move_old_reports},
-    progress::{BalanceFigures, FollowerPosition, LastRound},
+    progress::{BalanceFigures, FOLLOWER_LEASE, FollowerPosition, LastRound},
     retirement::retire,
 };
 use self::{
@@ -30,7 +30,7 @@ use self::{
     progress::{FollowerPositions, Reconciliations},
 };
 use crate::store::{
-    Escrows, Index,
+    Escrows, Index, Leases,
     document::layout,
     driver::{DISCREPANCIES, ESCROWS, Runner, StoreError},
     users::Users,
@@ -47,6 +47,7 @@ pub struct ChainStore {
     pub reconciliations: Reconciliations,
     pub numbers: Numbers,
     pub users: Users,
+    pub leases: Leases,
 }
 
 impl ChainStore {
@@ -59,6 +60,7 @@ impl ChainStore {
             reconciliations: Reconciliations(runner.clone()),
             numbers: Numbers(runner.clone()),
             users: Users(runner.clone()),
+            leases: Leases(runner.clone()),
             inbox: Inbox(runner.clone()),
         }
     }

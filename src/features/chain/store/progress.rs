@@ -11,6 +11,9 @@ use crate::{
     store::driver::{DbError, Runner, STATE, StoreError, Write},
 };
 
+/// The name of the lease of the one instance that follows the chain.
+pub const FOLLOWER_LEASE: &str = "follower";
+
 const RECONCILIATION: &str = "reconciliation";
 
 /// The `_id` of a contract's [`FollowerPosition`].

@@ -147,6 +147,11 @@ impl Applier {
             .await?;
         if obstacle == Obstacle::Unrecorded {
             self.raise_unrecorded(&kept, matches).await?;
+            // An attempt may have applied the entry meanwhile. Another then resolves the discrepancy.
+            self.store
+                .inbox
+                .keep(&events, obstacle, step_deadline())
+                .await?;
         }
         Ok(())
     }

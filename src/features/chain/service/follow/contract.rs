@@ -1,16 +1,19 @@
 //! Following one contract, page by page, through a node that may be one of an unequal pool.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, future::try_join, stream};
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{Progress, apply::Applier};
 use crate::{
-    domain::{Discrepancy, DiscrepancyKind, Timestamp},
+    domain::{Discrepancy, DiscrepancyKind, Timestamp, TxHash},
     features::chain::{
         service::{error::WorkError, matching::CONCURRENT_LOOKUPS},
-        stellar::{ChainError, EventPage, Outage, PageRequest, background_deadline, ledger_of},
+        stellar::{
+            Chain, ChainError, EventPage, Outage, PageRequest, background_deadline, ledger_of,
+        },
         store::FollowerPosition,
     },
     service::step_deadline,
@@ -38,6 +41,7 @@ pub struct ContractFollower {
     /// How many more rounds may do without asking for the network. A failure leaves none, and so
     /// does a page that was not quiet.
     trusted_rounds: u32,
+    reading_ahead: Option<AbortOnDropHandle<()>>,
 }
 
 impl ContractFollower {
@@ -48,6 +52,7 @@ impl ContractFollower {
             span: FULL_SPAN,
             rounds_far_behind: 0,
             trusted_rounds: 0,
+            reading_ahead: None,
         }
     }
 
@@ -140,7 +145,7 @@ impl ContractFollower {
         }
     }
 
-    async fn apply(&self, page: &EventPage) -> Result<(), WorkError> {
+    async fn apply(&mut self, page: &EventPage) -> Result<(), WorkError> {
         if let Some((first, last)) = page.gap {
             let detail = format!(
                 "The node no longer has ledgers {first} to {last}, which were never read. \
@@ -157,10 +162,22 @@ impl ContractFollower {
                 .await?;
         }
 
+        let is_in_backlog = page.transactions.len() > 2 * CONCURRENT_LOOKUPS;
+
         // In any order, so that a look-up which has to queue again holds up no other.
         let by_place: BTreeMap<usize, _> = stream::iter(page.transactions.clone())
             .enumerate()
             .map(|(place, hash)| {
+                let is_last = place + 1 == page.transactions.len();
+                if is_last && is_in_backlog && self.applier.chain.is_rationed() {
+                    let ahead = read_ahead(
+                        Arc::clone(&self.applier.chain),
+                        self.contract.clone(),
+                        page.cursor.clone(),
+                    );
+                    self.reading_ahead = Some(AbortOnDropHandle::new(tokio::spawn(ahead)));
+                }
+
                 let read = self.applier.read_or_keep(&self.contract, hash);
                 read.map_ok(move |events| (place, events))
             })
@@ -277,4 +294,24 @@ fn is_quiet(page: &EventPage, position: Option<&FollowerPosition>) -> bool {
         _ => false,
     };
     is_near && page.transactions.is_empty() && page.gap.is_none()
+}
+
+/// Looks up the first transactions after the cursor, so that the node's allowance is used while a
+/// page is applied. Their answers wait in Redis, and after a failure they are asked for as usual.
+async fn read_ahead(chain: Arc<Chain>, contract: String, cursor: String) {
+    let request = PageRequest {
+        contract: &contract,
+        cursor: Some(&cursor),
+        span: None,
+    };
+    let Ok(page) = chain.page(request, background_deadline()).await else {
+        return;
+    };
+
+    let first = page.transactions.iter().take(CONCURRENT_LOOKUPS);
+    let hashes: Vec<TxHash> = first.filter_map(|hash| TxHash::parse(hash)).collect();
+    let lookups = hashes
+        .iter()
+        .map(|hash| chain.events_of_listed(hash, background_deadline()));
+    futures_util::future::join_all(lookups).await;
 }

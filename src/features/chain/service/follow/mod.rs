@@ -17,7 +17,10 @@ use futures_util::future::join_all;
 use self::{apply::Applier, contract::ContractFollower, numbering::Numbering, retry::Retries};
 use super::prover::Prover;
 use crate::{
-    features::chain::{stellar::background_deadline, store::ChainStore},
+    features::chain::{
+        stellar::background_deadline,
+        store::{ChainStore, FOLLOWER_LEASE},
+    },
     runtime::{Round, Worker},
     service::{Leased, Services},
 };
@@ -61,7 +64,7 @@ pub fn start(core: &Services, prover: &Prover) {
         poll_interval: chain.config.poll_interval,
         store_to_convert: Some(store.clone()),
     };
-    let leased = Leased::new(core.store.clone(), "follower", follower);
+    let leased = Leased::new(core.store.clone(), FOLLOWER_LEASE, follower);
     core.workers.spawn("follower", leased);
 }
 

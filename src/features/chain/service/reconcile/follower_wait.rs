@@ -5,7 +5,11 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    features::chain::{service::error::WorkError, stellar::ledger_of, store::ChainStore},
+    features::chain::{
+        service::error::WorkError,
+        stellar::ledger_of,
+        store::{ChainStore, FOLLOWER_LEASE},
+    },
     service::step_deadline,
 };
 
@@ -48,8 +52,12 @@ pub async fn wait_for_follower(
             return Ok(Follower::HasPassed);
         }
 
-        let is_running =
-            position.is_some_and(|position| position.read_until.elapsed() < FOLLOWER_WAIT);
+        let is_running = position
+            .is_some_and(|position| position.read_until.elapsed() < FOLLOWER_WAIT)
+            && store
+                .leases
+                .is_held(FOLLOWER_LEASE, step_deadline())
+                .await?;
         let has_time = Instant::now() < until;
         match patience {
             Patience::GoOnWithout if !is_running || !has_time => return Ok(Follower::IsBehind),
