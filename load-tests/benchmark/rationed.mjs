@@ -10,7 +10,7 @@ import { MONGODB_URI, precise, rows, until } from './runs.mjs';
 /** @typedef {{perSecond: number, seconds: number}} Pace */
 /** @typedef {import('../baseline/node_modules/mongoose').mongo.Db} Db */
 
-const STEADY = { perSecond: 7, seconds: 25 };
+const STEADY = { perSecond: 7, seconds: 60 };
 const BURST = { perSecond: 21, seconds: 20 };
 const RELEASES = STEADY.perSecond * STEADY.seconds + BURST.perSecond * BURST.seconds;
 /** Each has one of the escrows that follow those which are released. */
