@@ -19,7 +19,7 @@ use tokio_util::task::TaskTracker;
 
 pub use self::{
     admin::{Admin, AuditQuery},
-    admission::{Admission, Permit, Share, Turn, Turns},
+    admission::{Admission, Permit, Purpose, Share, Turn, Turns, step_aside},
     auth::{Access, Identity, Tokens},
     call::{Call, detached, step_deadline},
     error::Error,
@@ -30,6 +30,7 @@ pub use self::{
     verifier::{ContractCall, Verified, Verifier, Written},
 };
 use self::{audit_queue::AuditQueue, escrow::count_from_zero, health::Health, reads::Reads};
+pub use crate::store::Applied;
 use crate::{
     config::Config,
     redis::{Cache, Locks, Redis},

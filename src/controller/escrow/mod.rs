@@ -27,8 +27,7 @@ use super::{
 };
 use crate::{
     domain::{Action, EscrowRef, Request},
-    service::{BadRequest, Call, ContractCall, Error, EscrowService},
-    store::Applied,
+    service::{Applied, BadRequest, Call, ContractCall, Error, EscrowService, Purpose},
 };
 
 pub const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
@@ -180,7 +179,12 @@ impl Change {
             Err(error) => Err(bad_request(error, &[])),
         };
 
-        let call = caller.take_slot(&app).await?;
+        let purpose = if is_dry_run {
+            Purpose::Read
+        } else {
+            Purpose::Change
+        };
+        let call = caller.take_slot(&app, purpose).await?;
         Ok((AdmittedChange { call, is_dry_run }, request))
     }
 }

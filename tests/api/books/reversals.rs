@@ -26,7 +26,8 @@ async fn a_payment_that_moves_to_the_right_delivery_counts_once_and_for_one_driv
             .as_str()
             .unwrap()
             .to_owned();
-        app.release(&id, &release.hash).await.is(200);
+        // After the correction the follower has kept the release, and may record it first.
+        assert_eq!(app.release(&id, &release.hash).await.status, 200);
         id
     };
 

@@ -132,7 +132,8 @@ async fn under_proof_a_customer_reports_their_own_refund_and_one_after_delivery_
         }
 
         eventually("the node is asked again", async || {
-            customer.refund(id, &refund.hash).await.status != 422
+            let body = json!({ "escrowId": id, "transactionHash": refund.hash });
+            customer.post("refund?dryRun=true", &body).await.status == 200
         })
         .await;
         assert_eq!(
