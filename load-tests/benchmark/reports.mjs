@@ -14,7 +14,7 @@ function varied(n) {
   const asset = n % 10_000 ? 'XLM' : 'EURC';
   const second = n % 3 ? { status: state, assetCode: asset, expiresAt: createdAt } : { status: null, assetCode: null, expiresAt: null };
   const times = { lockedAt: createdAt, ...(state === 'released' && { releasedAt: new Date(createdAt.getTime() + 3_600_000) }) };
-  return { createdAt, ...times, transactions: [{ hash: newHash(), type: 'fund', recordedAt: createdAt }], lockStatus: state, asset, amount: (n % 100_000) / 100, contractId: `C${n % 3}`, ...second };
+  return { createdAt, updatedAt: times.releasedAt ?? createdAt, ...times, transactions: [{ hash: newHash(), type: 'fund', recordedAt: createdAt }], lockStatus: state, asset, amount: (n % 100_000) / 100, contractId: `C${n % 3}`, ...second };
 }
 
 /** Milliseconds until the last byte. @param {string} path */

@@ -228,7 +228,7 @@ async fn start_features(
             escrow_service: Arc::clone(&core.escrow_service),
             prover,
         },
-        books: Bookkeeper::new(core, Arc::clone(&chain)),
+        books: Bookkeeper::start(core, Arc::clone(&chain)),
         gauges: Arc::new(StoredGauges::new(vec![chain.clone(), webhooks.clone()])),
         chain,
         feed,

@@ -161,3 +161,23 @@ pub async fn period_file(client: &Client, period: &Value) -> String {
     assert_eq!(period["checksum"], digest);
     String::from_utf8(bytes.to_vec()).unwrap()
 }
+
+/// Dates the note of the open escrows so many minutes back, and returns that time.
+pub async fn age_note(world: &World, minutes: i64) -> bson::DateTime {
+    let then = bson::DateTime::now().saturating_add_millis(-minutes * 60_000);
+    world
+        .set("escrow_state", "open escrows", doc! { "readAt": then })
+        .await;
+    then
+}
+
+/// Makes the half-hourly pass over every escrow due, and waits for it.
+pub async fn background_pass(world: &World) {
+    let then = age_note(world, 31).await;
+    let renewed = doc! { "_id": "open escrows", "readAt": { "$gt": then } };
+
+    eventually("the background pass has ended", async || {
+        !world.all("escrow_state", renewed.clone()).await.is_empty()
+    })
+    .await;
+}

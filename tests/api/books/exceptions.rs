@@ -80,6 +80,7 @@ async fn deleting_an_escrow_with_closed_rows_shows_as_a_late_reversal() {
         .delete_one(doc! { "_id": escrow.id })
         .await
         .unwrap();
+    background_pass(&world).await;
 
     let found = data(&app, "statement/exceptions").await;
     assert_eq!(

@@ -2,9 +2,11 @@
 
 mod closes_under_proof;
 mod concurrent_closes;
+mod cost;
 mod exceptions;
 mod export;
 mod movement_files;
+mod open_time;
 mod periods;
 mod reversals;
 mod statements;

@@ -71,6 +71,8 @@ async fn a_closed_month_never_changes_and_later_news_counts_at_the_start_of_open
                 .unwrap();
         }
 
+        background_pass(&world).await;
+
         assert_eq!(closed_time().await, as_closed);
         assert_eq!(
             by_driver(&app, OCTOBER).await,
@@ -139,6 +141,7 @@ async fn an_escrow_that_is_edited_and_put_back_exactly_counts_in_each_period() {
     world
         .set("escrows", escrow.id, doc! { "amount": 100 })
         .await;
+    background_pass(&world).await;
     assert_eq!(
         figures(&app, "from=2025-12-01").await,
         "funded 30, released 30"

@@ -254,7 +254,11 @@ async fn a_split_stays_in_its_month_when_the_backend_releases_the_whole_in_the_n
     assert_eq!(figures(&app, NOVEMBER).await, "released 30, refunded -30");
     close(&app, "2025-12-01").await;
     world
-        .set("escrows", escrow.id, doc! { "note": "touched" })
+        .set(
+            "escrows",
+            escrow.id,
+            doc! { "note": "touched", "updatedAt": bson::DateTime::now() },
+        )
         .await;
     assert_eq!(
         columns(&file(&app, "from=2025-12-01").await, "type"),

@@ -168,8 +168,13 @@ async fn a_long_statement_outlasts_the_replacement_of_the_connections() {
         .await
         .unwrap();
     let replace_connections = async |count| {
+        // The health probe reads that collection too, with `$lte`.
         let _unanswered = proxy.trap_when(
-            |it| it.contains("escrows\0") && it.contains("find\0"),
+            |request| {
+                request.contains("find\0")
+                    && request.contains("escrows\0")
+                    && !request.contains("$lte\0")
+            },
             Effect::HoldRequest,
         );
         app.read(&escrow).await.fails(500, "database_unavailable");

@@ -1,11 +1,20 @@
 //! The statement of a period, everyone's or the caller's own, and its movements as a file.
 
-use axum::{Extension, extract::State, response::Response};
+use std::sync::Arc;
+
+use axum::{
+    Extension,
+    body::{Body, Bytes},
+    extract::State,
+    response::Response,
+};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
 use utoipa::{IntoParams, ToSchema};
 
-use super::{csv, figures::AssetFigures};
+use super::{csv, exceptions::Exception, figures::AssetFigures};
 use crate::{
     controller::{
         ApiError, App, Authenticated, BookReader, Success,
@@ -14,7 +23,7 @@ use crate::{
     domain::{Party, Period, Timestamp},
     features::books::{
         rules::{self, FiguresByAsset, StatementFilter},
-        service::{Bookkeeper, GroupCursor, GroupPage, Grouping},
+        service::{Bookkeeper, GroupCursor, GroupPage, Grouping, RowDigest, RowPage},
     },
     service::Error,
 };
@@ -23,6 +32,8 @@ pub const PATH: &str = "/api/v1/admin/statement";
 pub const OWN_PATH: &str = "/api/v1/statement";
 const MAX_STEPS: u32 = 400;
 const RETRIEVED: &str = "Statement retrieved successfully";
+const FILE_NAME: &str = "movements.csv";
+const CHANGED: &[u8] = b"CHANGED: these are not the rows that the overview added up\r\n";
 
 #[derive(Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -73,6 +84,26 @@ pub struct StatementParams {
     /// Divides the period into so many equal parts, for `held`.
     #[param(value_type = Option<u16>, minimum = 1, maximum = 400)]
     steps: Option<String>,
+    /// Also gives up to 10,000 drivers' `groups` and `overview`, from the same reading of the books. It goes only with `from`, `to` and `steps`.
+    #[param(value_type = Option<bool>)]
+    overview: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct FileParams {
+    /// A date in UTC or an RFC 3339 time; inclusive.
+    from: Option<String>,
+    /// The same; exclusive.
+    to: Option<String>,
+    /// A code in any letter case, or `CODE:ISSUER`.
+    asset: Option<String>,
+    /// The delivery's `userId`, `sender` or `recipient`.
+    user_id: Option<String>,
+    driver_id: Option<String>,
+    /// An overview's, of the same period. Later movements are left out, and if the others have changed, the last line begins with `CHANGED`.
+    digest: Option<String>,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -160,6 +191,17 @@ impl From<(String, FiguresByAsset)> for Group {
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
+pub struct Overview {
+    /// How many rows are late or reverse another.
+    exception_count: usize,
+    /// The first 200 of them, in order of time.
+    exceptions: Vec<Exception>,
+    /// Asks the file of movements for the rows that these figures add up.
+    digest: String,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Statement {
     assets: Vec<AssetFigures>,
     /// With `groupBy`: one page, in order of id.
@@ -172,6 +214,8 @@ pub struct Statement {
     unreadable: u64,
     /// The first 100 of them.
     unreadable_ids: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    overview: Option<Overview>,
 }
 
 impl Statement {
@@ -196,13 +240,14 @@ impl Statement {
             next_cursor,
             unreadable: statement.unplaced.count,
             unreadable_ids: statement.unplaced.first_ids,
+            overview: None,
         }
     }
 }
 
 /// Get a period's statement
 ///
-/// Money belongs to the period in which it moved, unless that was closed. Open time reads every escrow, and may take up to a minute.
+/// Money belongs to the period in which it moved, unless that was closed. Open time may take up to a minute.
 #[utoipa::path(
     get,
     path = PATH,
@@ -227,6 +272,21 @@ pub async fn statement(
     let filter = movements.into_filter()?;
     let points = parse_steps(params.steps, filter.period)?;
     let grouping = parse_grouping(params.group_by, params.limit, params.cursor)?;
+
+    if query::flag("overview", params.overview)? == Some(true) {
+        if grouping.is_some() || filter.asset.is_some() || !filter.parties.is_anyone() {
+            return Err(Error::invalid("overview goes only with from, to and steps").into());
+        }
+
+        let read = books.overview(&call, filter.period, points).await?;
+        let mut statement = Statement::of(read.statement, Some(read.drivers.into_page()));
+        statement.overview = Some(Overview {
+            exception_count: read.exception_count,
+            exceptions: read.exceptions.into_iter().map(Exception::from).collect(),
+            digest: read.digest.to_string(),
+        });
+        return Ok(Success::new(RETRIEVED, statement));
+    }
 
     let statement = match grouping {
         Some(grouping) => {
@@ -287,7 +347,7 @@ pub async fn own_statement(
     path = "/api/v1/admin/movements.csv",
     tag = "admin",
     operation_id = "exportMovements",
-    params(MovementParams),
+    params(FileParams),
     responses(
         (status = 200, description = "With a header row", body = String, content_type = "text/csv"),
     ),
@@ -295,10 +355,53 @@ pub async fn own_statement(
 pub async fn movements(
     Extension(books): Extension<Bookkeeper>,
     BookReader(call, _): BookReader,
-    params: Params<MovementParams>,
+    params: Params<FileParams>,
 ) -> Result<Response, ApiError> {
-    let filter = query::accept(params)?.into_filter()?;
-    let pages = books.movements(&call, filter).await?;
+    let params = query::accept(params)?;
+    let movements = MovementParams {
+        from: params.from,
+        to: params.to,
+        asset: params.asset,
+        user_id: params.user_id,
+        driver_id: params.driver_id,
+    };
+    let filter = movements.into_filter()?;
+    let invalid_digest = "digest must be that of an overview";
+    let digest = given(params.digest, invalid_digest, RowDigest::parse)?;
 
-    Ok(csv::movements("movements.csv", pages))
+    let pages = books.movements(&call, filter).await?;
+    match digest {
+        Some(digest) => Ok(file_of_overview(pages, digest)),
+        None => Ok(csv::movements(FILE_NAME, pages)),
+    }
+}
+
+/// The rows up to an overview's last. Whether they are still the same is known only at the end, so
+/// a last line says if they are not.
+fn file_of_overview(
+    pages: impl Stream<Item = Result<RowPage, Error>> + Send + 'static,
+    expected: RowDigest,
+) -> Response {
+    let sent = Arc::new(Mutex::new(RowDigest::default()));
+
+    let so_far = Arc::clone(&sent);
+    let pages = pages.and_then(move |mut page| {
+        let so_far = Arc::clone(&so_far);
+        async move {
+            page.rows.retain(|row| expected.reaches(row));
+
+            let mut digest = so_far.lock().await;
+            for row in &page.rows {
+                digest.add(row);
+            }
+            Ok(page)
+        }
+    });
+
+    let last_line = stream::once(async move {
+        let is_same = *sent.lock().await == expected;
+        Ok(Bytes::from_static(if is_same { b"" } else { CHANGED }))
+    });
+    csv::movements(FILE_NAME, pages)
+        .map(|body| Body::from_stream(body.into_data_stream().chain(last_line)))
 }

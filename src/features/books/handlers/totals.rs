@@ -93,7 +93,7 @@ impl Totals {
 
 /// Total the escrows by asset
 ///
-/// The figures are the statement's. It reads every escrow, and may take up to a minute.
+/// The figures are the statement's. It may take up to a minute.
 #[utoipa::path(
     get,
     path = TOTALS_PATH,

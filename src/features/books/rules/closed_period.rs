@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::statement::{FiguresByAsset, Unplaced};
 use crate::domain::{ErrorCode, Id, Period, Refusal, Timestamp};
 
-/// Every statement reads all of them. This allows a close a day for over ten years.
+/// Each instance keeps all of them in memory. This allows a close a day for over ten years.
 pub const MAX_PERIODS: usize = 4000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

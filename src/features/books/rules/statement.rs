@@ -110,6 +110,10 @@ impl FiguresByAsset {
         }
     }
 
+    pub fn add_opening(&mut self, asset: &Asset, amount: &Amount) {
+        self.0.entry(asset.clone()).or_default().opening += amount;
+    }
+
     pub fn merge(&mut self, other: &Self) {
         for (asset, theirs) in other.iter() {
             let ours = self.0.entry(asset.clone()).or_default();
@@ -185,6 +189,11 @@ impl Statement {
             &row.movement.asset,
             &row.movement.amount,
         );
+    }
+
+    /// Adds money that was held before the period.
+    pub fn add_opening(&mut self, asset: &Asset, amount: &Amount) {
+        self.book(Timestamp::MIN, MovementKind::Adjustment, asset, amount);
     }
 
     /// Adds a closed period by its stored figures alone, if those are enough.

@@ -2,7 +2,7 @@
 //!
 //! It takes no lock. Whatever it reads too early or too late shows as a difference in open time.
 
-use std::{io, mem::take, pin::pin, sync::Arc, time::Duration};
+use std::{io, mem::take, pin::pin, slice, sync::Arc, time::Duration};
 
 use futures_util::TryStreamExt;
 use sha2::{Digest, Sha256};
@@ -14,13 +14,15 @@ use crate::{
     domain::{AuditEntry, Caller, ErrorCode, Id, Period, Refusal, Stamp, Timestamp},
     features::books::{
         rules::{ClosedPeriod, Row, Statement, StatementFilter, check_close},
-        store::Commit,
+        store::{Commit, OpenNote, Scope},
     },
     service::{Call, Error, detached, step_deadline},
 };
 
 /// The first close stores the whole history.
 pub const CLOSE_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+/// Balances that take longer than this are left to the background.
+const BALANCES_TIMEOUT: Duration = Duration::from_secs(30);
 const ROWS_PER_WRITE: usize = 5000;
 /// A close starts again if another has closed an earlier time meanwhile.
 const MAX_ATTEMPTS: usize = 3;
@@ -122,14 +124,18 @@ impl Bookkeeper {
                 .await
                 .unwrap_or_else(|_| Err(Error::Database("the close ran out of time".to_owned())));
 
-            if filled.is_ok() {
+            if let Ok(note) = &filled {
                 if close.is_dry_run {
                     return Ok(Closed::first_time(period));
                 }
 
                 // A commit that fails may still have been stored, so its rows must stay.
                 match self.ledger.commit(&period, step_deadline()).await? {
-                    Commit::Stored => return Ok(Closed::first_time(period)),
+                    Commit::Stored => {
+                        let closed = [earlier.as_slice(), slice::from_ref(&period)].concat();
+                        self.prepare_statements(&closed, note).await;
+                        return Ok(Closed::first_time(period));
+                    }
                     Commit::NumberTaken => {}
                 }
             }
@@ -148,6 +154,15 @@ impl Bookkeeper {
         Err(Error::Overloaded)
     }
 
+    /// Stores what spares later statements the closed time. They are right without it, and the
+    /// background review adds whatever fails here.
+    async fn prepare_statements(&self, closed: &[ClosedPeriod], note: &OpenNote) {
+        self.ledger.store_note(note).await.ok();
+
+        let balances = self.add_missing_balances(closed);
+        timeout(BALANCES_TIMEOUT, balances).await.ok();
+    }
+
     /// Refuses unless the follower, if there is one, has read the chain up to `to`. Returns the
     /// number of open discrepancies.
     async fn check_follower(&self, to: Timestamp, now: Timestamp) -> Result<u64, Error> {
@@ -164,14 +179,14 @@ impl Bookkeeper {
         Ok(status.open_discrepancies)
     }
 
-    /// Works out the period's figures. Given a format, it also stores the rows and sets their
-    /// checksum.
+    /// Works out the period's figures from every escrow, and notes what stays open. Given a format,
+    /// it also stores the rows and sets their checksum.
     async fn fill(
         &self,
         period: &mut ClosedPeriod,
         earlier: &[ClosedPeriod],
         format: Option<FileFormat>,
-    ) -> Result<(), Error> {
+    ) -> Result<OpenNote, Error> {
         let filter = StatementFilter {
             period: Period {
                 from: period.from,
@@ -189,8 +204,10 @@ impl Bookkeeper {
         let stores_rows = format.is_some();
         let mut writer = RowWriter::new(self.ledger.rows_of(period));
         let mut unwritten = Vec::new();
-        let mut pages = pin!(self.open_rows(earlier, filter, stores_rows).await?);
+        let mut note = self.ledger.begin_note(period).await?;
+        let mut pages = pin!(self.open_rows_in(Scope::Everything, earlier, filter, stores_rows));
         while let Some(page) = pages.try_next().await? {
+            note.add(&page.left_open);
             statement.unplaced.add(page.unplaced);
             for row in &page.rows {
                 statement.add(row);
@@ -214,7 +231,7 @@ impl Bookkeeper {
             writer.put(&unwritten).await?;
             period.checksum = Some(self.checksum(&writer, format).await?);
         }
-        Ok(())
+        Ok(note)
     }
 
     /// The SHA-256 of the period's file, from its rows as they were stored.

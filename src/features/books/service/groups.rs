@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, mem::take, pin::pin};
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
-use super::{Bookkeeper, DRAFT_LIFETIME};
+use super::{Bookkeeper, DRAFT_LIFETIME, balances::Balance};
 use crate::{
     domain::{Id, Parties, Party, Period, Stamp, Timestamp},
     features::books::{
@@ -61,7 +61,7 @@ struct Whole {
 }
 
 pub struct GroupWriter {
-    by: Party,
+    pub by: Party,
     draft: SortedRows,
     groups: BTreeMap<String, FiguresByAsset>,
     writes: u32,
@@ -81,6 +81,19 @@ impl GroupWriter {
             );
         }
 
+        self.flush_if_full().await
+    }
+
+    pub async fn add_openings(&mut self, balances: Vec<Balance>) -> Result<(), Error> {
+        for balance in balances {
+            let figures = self.groups.entry(balance.person).or_default();
+            figures.add_opening(&balance.asset, &balance.amount);
+        }
+
+        self.flush_if_full().await
+    }
+
+    async fn flush_if_full(&mut self) -> Result<(), Error> {
         if self.groups.len() > MAX_GROUPS_IN_MEMORY {
             self.flush().await?;
         }

@@ -1,7 +1,10 @@
 //! Statements, their files, and closing a period.
 
+mod balances;
 mod closing;
 mod groups;
+mod overview;
+mod review;
 mod rows;
 mod scans;
 mod statements;
@@ -11,21 +14,25 @@ use std::{sync::Arc, time::Duration};
 use futures_util::{Stream, StreamExt, stream};
 use tokio::{sync::Mutex, time::timeout_at};
 
-use self::scans::{Scans, hold_turn};
 pub use self::{
     closing::{CLOSE_TIMEOUT, Close, Closed, FileFormat},
     groups::{GroupCursor, GroupPage, Grouping},
+    overview::RowDigest,
     rows::RowPage,
+};
+use self::{
+    review::Reviewer,
+    scans::{Scans, hold_turn},
 };
 use super::store::{Ledger, ListExport};
 use crate::{
     domain::{Deliveries, EscrowFilter, ListPage},
     features::chain::ChainService,
-    service::{Call, Error, Services},
+    service::{Call, Error, Leased, Services},
     store::Store,
 };
 
-/// A statement of open time reads every escrow, so it gets longer than other requests.
+/// A statement of open time may have to read every escrow, so it gets longer than other requests.
 pub const STATEMENT_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long MongoDB keeps a draft: the rows or groups that a scan could not hold in memory.
 const DRAFT_LIFETIME: Duration = Duration::from_secs(2 * 60 * 60);
@@ -42,14 +49,21 @@ pub struct Bookkeeper {
 }
 
 impl Bookkeeper {
-    pub fn new(core: &Services, chain: Arc<ChainService>) -> Self {
-        Self {
+    pub fn start(core: &Services, chain: Arc<ChainService>) -> Self {
+        let books = Self {
             store: core.store.clone(),
-            ledger: Ledger(core.store.runner.clone()),
+            ledger: Ledger::new(core.store.runner.clone()),
             scans: Arc::new(Scans::new(Arc::clone(&core.admission))),
             chain,
             closing: Arc::default(),
-        }
+        };
+
+        let reviewer = Leased::new(core.store.clone(), "books", Reviewer(books.clone()));
+        core.workers.spawn(
+            "review of the books",
+            reviewer.lasting(review::LEASE_LENGTH),
+        );
+        books
     }
 
     /// Every page of the list in turn, with its deliveries. The first is read at once, so that a

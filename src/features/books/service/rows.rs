@@ -11,7 +11,7 @@ use crate::{
     domain::{Id, Parties, Period, Stamp, Timestamp},
     features::books::{
         rules::{ClosedPeriod, Row, StatementFilter, open_from, open_rows},
-        store::{Booked, SortedRows},
+        store::{Booked, Scope, SortedRows, Version},
     },
     service::{Call, Error},
     store::Escrows,
@@ -26,6 +26,8 @@ pub struct RowPage {
     pub rows: Vec<Row>,
     /// The escrows whose record lacks an amount, a date, or who got what.
     pub unplaced: Vec<String>,
+    /// The escrows that would still need reading if these rows were closed.
+    pub left_open: Vec<Version>,
 }
 
 /// Stores rows so that they come back in order of time. Rows of the same time keep the order in
@@ -197,12 +199,29 @@ impl Bookkeeper {
         filter: StatementFilter,
         with_deliveries: bool,
     ) -> Result<impl Stream<Item = Result<RowPage, Error>> + use<>, Error> {
+        let note = match closed.last() {
+            Some(last) => self.ledger.note(last).await?,
+            None => None,
+        };
+        let scope = self.ledger.scope(note, &filter.parties).await?;
+
+        Ok(self.open_rows_in(scope, closed, filter, with_deliveries))
+    }
+
+    /// The same, of the escrows in this scope.
+    pub(super) fn open_rows_in(
+        &self,
+        scope: Scope,
+        closed: &[ClosedPeriod],
+        filter: StatementFilter,
+        with_deliveries: bool,
+    ) -> impl Stream<Item = Result<RowPage, Error>> + use<> {
         let from = open_from(closed);
         let escrows = self.store.escrows.clone();
         let needs_deliveries = with_deliveries || !filter.parties.is_anyone();
 
-        let pass = self.ledger.pass(closed, &filter.parties).await?;
-        let pages = self.scans.paced(pass).and_then(move |booked| {
+        let pass = self.ledger.pass(closed, scope);
+        self.scans.paced(pass).and_then(move |booked| {
             let mut page = open_page(booked, from, &filter);
             let escrows = escrows.clone();
             let filter = filter.clone();
@@ -219,8 +238,7 @@ impl Bookkeeper {
                 page.rows.retain(|row| filter.wants(row));
                 Ok(page)
             }
-        });
-        Ok(pages)
+        })
     }
 
     /// The wanted rows of open time, in order of time. A few are sorted in memory, and many by way
@@ -268,6 +286,7 @@ fn open_page(escrows: Vec<Booked>, open_from: Timestamp, filter: &StatementFilte
             Ok(record) => record,
             Err(unreadable_id) => {
                 page.unplaced.push(unreadable_id);
+                page.left_open.extend(booked.version);
                 continue;
             }
         };
@@ -285,6 +304,7 @@ fn open_page(escrows: Vec<Booked>, open_from: Timestamp, filter: &StatementFilte
         let record_digest = if leaves_nothing_open {
             booked.record_digest
         } else {
+            page.left_open.extend(booked.version);
             None
         };
 

@@ -5,10 +5,13 @@ use std::pin::pin;
 use futures_util::{Stream, TryStreamExt};
 use tokio::time::timeout;
 
-use super::{Bookkeeper, STATEMENT_TIMEOUT, groups::GroupWriter, rows::RowPage, scan_timed_out};
+use super::{
+    Bookkeeper, STATEMENT_TIMEOUT, balances::Holders, groups::GroupWriter, rows::RowPage,
+    scan_timed_out,
+};
 use crate::{
     domain::{Period, Timestamp},
-    features::books::rules::{Statement, StatementFilter, Summary, open_from},
+    features::books::rules::{ClosedPeriod, Statement, StatementFilter, Summary, open_from},
     service::{Call, Error},
 };
 
@@ -81,6 +84,13 @@ impl Bookkeeper {
 
         let _turn = self.scans.turn(call).await?;
         let read = async {
+            let _place = self.scans.place(call).await?;
+
+            let opened_by = self.add_openings(&closed, &filter, &mut statement, &mut groups);
+            if let Some(number) = opened_by.await? {
+                periods_to_read.retain(|period| period.number > number);
+            }
+
             for period in periods_to_read {
                 let stored = self.ledger.rows_of(period);
                 let pages = self.stored_rows(&stored, filter.period, &filter.parties);
@@ -101,6 +111,41 @@ impl Bookkeeper {
             .await
             .map_err(|_| scan_timed_out())?
     }
+
+    /// Adds what the people held at the last close before the statement's period, if that is
+    /// stored. Returns the number of that close.
+    async fn add_openings(
+        &self,
+        closed: &[ClosedPeriod],
+        filter: &StatementFilter,
+        statement: &mut Statement,
+        groups: &mut Option<&mut GroupWriter>,
+    ) -> Result<Option<i32>, Error> {
+        let group_by = groups.as_ref().map(|groups| groups.by);
+        let Some(holders) = Holders::of(&filter.parties, group_by) else {
+            return Ok(None);
+        };
+        let from = statement.period.from.unwrap_or(Timestamp::MIN);
+        let Some(before) = closed.iter().rfind(|period| period.to <= from) else {
+            return Ok(None);
+        };
+        if !self.has_balances(before).await? {
+            return Ok(None);
+        }
+
+        let mut pages = pin!(self.balances(before, &holders));
+        while let Some(mut balances) = pages.try_next().await? {
+            balances.retain(|balance| filter.wants_asset(&balance.asset));
+
+            for balance in &balances {
+                statement.add_opening(&balance.asset, &balance.amount);
+            }
+            if let Some(groups) = groups {
+                groups.add_openings(balances).await?;
+            }
+        }
+        Ok(Some(before.number))
+    }
 }
 
 async fn add_pages(
@@ -110,7 +155,10 @@ async fn add_pages(
     groups: &mut Option<&mut GroupWriter>,
 ) -> Result<(), Error> {
     let mut pages = pin!(pages);
-    while let Some(RowPage { mut rows, unplaced }) = pages.try_next().await? {
+    while let Some(RowPage {
+        mut rows, unplaced, ..
+    }) = pages.try_next().await?
+    {
         rows.retain(|row| filter.wants(row));
 
         for row in &rows {

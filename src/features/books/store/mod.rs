@@ -4,21 +4,32 @@
 //! once, or one that dies halfway, leave one whole period or none, and need no transaction.
 
 mod export;
+mod note;
 mod pass;
 mod people;
+mod scope;
 mod sorted_rows;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bson::{Document, doc};
 use mongodb::options::FindOptions;
 use tokio::time::Instant;
 
-pub use self::{export::ListExport, pass::Booked, sorted_rows::SortedRows};
+use self::scope::RECORDED_PEOPLE;
+pub use self::{
+    export::ListExport,
+    note::{OpenNote, Version},
+    pass::Booked,
+    scope::Scope,
+    sorted_rows::SortedRows,
+};
 use super::rules::ClosedPeriod;
 use crate::{
     domain::{Parties, canonical_user_id},
     store::{
         Index,
-        driver::{DbError, Runner, StoreError, Write, commands},
+        driver::{DbError, ESCROWS, Runner, StoreError, Write, commands},
     },
 };
 
@@ -28,9 +39,18 @@ pub const ROWS: &str = "escrow_period_rows";
 
 pub const PERIODS: &str = "escrow_periods";
 
+pub const BALANCES: &str = "escrow_period_balances";
+
+const ROWS_BY_ESCROW: &str = "by_escrow";
+
 pub fn book_indexes() -> Vec<Index> {
-    vec![
-        Index::new(ROWS, "by_escrow", doc! { "escrow": 1 }),
+    let mut indexes = vec![
+        Index::new(
+            ESCROWS,
+            "escrow_release_changed",
+            doc! { "updatedAt": 1, "_id": 1 },
+        ),
+        Index::new(ROWS, ROWS_BY_ESCROW, doc! { "escrow": 1 }),
         Index::new(
             ROWS,
             "by_customer",
@@ -42,7 +62,13 @@ pub fn book_indexes() -> Vec<Index> {
             doc! { "movement.people.drivers": 1, "_id": 1 },
         ),
         Index::expiry(DRAFTS),
-    ]
+    ];
+    for field in RECORDED_PEOPLE {
+        for list in ["customers", "drivers"] {
+            indexes.push(Index::sparse(ESCROWS, &format!("{field}.{list}")));
+        }
+    }
+    indexes
 }
 
 /// How an attempt to store a period ended.
@@ -53,15 +79,54 @@ pub enum Commit {
 }
 
 #[derive(Clone)]
-pub struct Ledger(pub Runner);
+pub struct Ledger {
+    runner: Runner,
+    /// The periods as they were last read. A closed one never changes.
+    known: Arc<Mutex<Vec<ClosedPeriod>>>,
+}
 
 impl Ledger {
+    pub fn new(runner: Runner) -> Self {
+        Self {
+            runner,
+            known: Arc::default(),
+        }
+    }
+
     /// Oldest first.
     pub async fn periods(&self, deadline: Instant) -> Result<Vec<ClosedPeriod>, StoreError> {
+        let mut periods = self.known().clone();
+
+        // The last known period is read again, since a restored backup may lack it.
+        let last = periods.pop();
+        let number = last.as_ref().map_or(0, |last| last.number);
+        let latest = self.periods_from(number, deadline).await?;
+
+        if last.is_none_or(|last| latest.first().is_some_and(|first| first.id == last.id)) {
+            periods.extend(latest);
+        } else {
+            periods = self.periods_from(0, deadline).await?;
+        }
+
+        self.known().clone_from(&periods);
+        Ok(periods)
+    }
+
+    fn known(&self) -> MutexGuard<'_, Vec<ClosedPeriod>> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn periods_from(
+        &self,
+        number: i32,
+        deadline: Instant,
+    ) -> Result<Vec<ClosedPeriod>, StoreError> {
+        let filter = doc! { "_id": { "$gte": number } };
         let in_order = FindOptions::builder().sort(doc! { "_id": 1 }).build();
-        self.0
+
+        self.runner
             .run(deadline, |db| async move {
-                db.find_all(PERIODS, doc! {}, in_order).await
+                db.find_all(PERIODS, filter, in_order).await
             })
             .await
     }
@@ -81,7 +146,7 @@ impl Ledger {
                 Err(error) => Err(error),
             }
         };
-        self.0
+        self.runner
             .run(deadline, commit)
             .await
             .map_err(StoreError::after_a_write)
@@ -94,7 +159,7 @@ impl Ledger {
         let ranges: Vec<Document> = periods.iter().flat_map(rival_ranges).collect();
         let rivals = doc! { "$or": ranges };
 
-        self.0
+        self.runner
             .run(deadline, |db| async move {
                 db.bounded(db.collection(ROWS).delete_many(rivals)).await?;
                 Ok(())

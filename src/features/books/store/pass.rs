@@ -3,13 +3,9 @@
 //! Most escrows are as they were when their last row was closed. That row has their document's
 //! digest, so neither they nor their rows need to be parsed.
 
-use std::{
-    collections::{BTreeSet, HashSet},
-    pin::Pin,
-    sync::Arc,
-};
+use std::{collections::HashSet, future::ready, pin::Pin, sync::Arc};
 
-use bson::{Document, RawDocument, RawDocumentBuf, doc};
+use bson::{RawDocument, RawDocumentBuf, doc};
 use futures_util::{
     Stream, StreamExt, TryStreamExt,
     stream::{self, BoxStream, Peekable},
@@ -19,12 +15,12 @@ use sha2::{Digest, Sha256};
 
 use super::{
     Ledger, ROWS,
-    people::escrows_of_people,
-    people_filter,
-    sorted_rows::{self, ROW_PEOPLE, written_in_order},
+    note::Version,
+    scope::Scope,
+    sorted_rows::{self, written_in_order},
 };
 use crate::{
-    domain::{Escrow, Id, Parties},
+    domain::{Escrow, Id},
     features::books::rules::{ClosedPeriod, JOURNAL_VERSION, Row},
     store::{
         document::{escrow, id_of, shown_id},
@@ -33,14 +29,16 @@ use crate::{
 };
 
 const ESCROWS_PER_PAGE: usize = 2000;
-const IDS_PER_QUERY: usize = 10_000;
-/// Wherever an escrow keeps the people of its movements.
-const RECORDED_PEOPLE: [&str; 3] = ["fundedFor", "settledFor", "corrections.stood.people"];
+/// The next query is started while the last one's escrows are added up.
+const QUERIES_AT_ONCE: usize = 2;
 
 /// One escrow's record, and the rows that closed periods hold for it.
 pub struct Booked {
     /// None if it was deleted, and its id as text if it cannot be read.
     pub record: Option<Result<Escrow, String>>,
+    /// None if its `_id` is no ObjectId.
+    pub version: Option<Version>,
+    /// Only a pass over everything, as a close makes, is sure to give it.
     pub record_digest: Option<i64>,
     pub closed_rows: Vec<Row>,
 }
@@ -49,60 +47,41 @@ pub struct Booked {
 type Stored = (Option<Id>, RawDocumentBuf);
 type Source = Peekable<BoxStream<'static, Result<Stored, StoreError>>>;
 
-/// A condition on an escrow's id that fits in one query. None stands for every escrow.
-type Scope = Option<Document>;
-
 impl Ledger {
-    /// Every escrow that these periods may not hold in full. If `parties` names anyone, only those
-    /// whose money may count for them.
-    pub async fn pass(
+    /// Every escrow of the scope that these periods may not hold in full.
+    pub fn pass(
         &self,
         periods: &[ClosedPeriod],
-        parties: &Parties,
-    ) -> Result<impl Stream<Item = Result<Vec<Booked>, StoreError>> + use<>, StoreError> {
-        let scopes = self.scopes(parties).await?;
-        let records = self.records(scopes.clone());
-        let rows = self.closed_rows(scopes, periods);
+        scope: Scope,
+    ) -> impl Stream<Item = Result<Vec<Booked>, StoreError>> + use<> {
+        let wants_digests = matches!(scope, Scope::Everything);
+        let records = self.records(scope.clone());
+        let rows = self.closed_rows(scope, periods);
 
-        let pages = stream::try_unfold((records, rows), |(mut records, mut rows)| async move {
-            let page = next_page(&mut records, &mut rows).await?;
+        stream::try_unfold((records, rows), move |(mut records, mut rows)| async move {
+            let page = next_page(&mut records, &mut rows, wants_digests).await?;
             Ok(page.map(|page| (page, (records, rows))))
-        });
-        Ok(pages)
-    }
-
-    async fn scopes(&self, parties: &Parties) -> Result<Vec<Scope>, StoreError> {
-        if parties.is_anyone() {
-            return Ok(vec![None]);
-        }
-
-        let escrows = self.escrows_of(parties).await?;
-        let ids: Vec<_> = escrows.into_iter().map(|id| id.0).collect();
-        let scopes = ids
-            .chunks(IDS_PER_QUERY)
-            .map(|ids| Some(doc! { "$in": ids }))
-            .collect();
-        Ok(scopes)
+        })
     }
 
     /// The escrows' documents, in order of id.
-    fn records(&self, scopes: Vec<Scope>) -> Source {
-        let runner = self.0.clone();
+    fn records(&self, scope: Scope) -> Source {
+        let runner = self.runner.clone();
 
-        one_by_one(stream::iter(scopes).flat_map(move |scope| {
+        one_by_one(stream::iter(scope.filters("_id")).map(move |filter| {
             let read = |record: &RawDocument| Ok(Some((id_of(record), record.to_owned())));
             let in_order = FindOptions::builder().sort(doc! { "_id": 1 }).build();
-            batches(&runner, ESCROWS, within("_id", scope), in_order, read)
+            batches(&runner, ESCROWS, filter, in_order, read)
         }))
     }
 
     /// The rows of these periods, in order of escrow.
-    fn closed_rows(&self, scopes: Vec<Scope>, periods: &[ClosedPeriod]) -> Source {
-        let runner = self.0.clone();
+    fn closed_rows(&self, scope: Scope, periods: &[ClosedPeriod]) -> Source {
+        let runner = self.runner.clone();
         let prefixes: HashSet<String> = periods.iter().map(sorted_rows::prefix_of).collect();
         let prefixes = Arc::new(prefixes);
 
-        one_by_one(stream::iter(scopes).flat_map(move |scope| {
+        one_by_one(stream::iter(scope.filters("escrow")).map(move |filter| {
             let prefixes = Arc::clone(&prefixes);
             let read = move |row: &RawDocument| {
                 let row_id = row.get_str("_id")?;
@@ -117,64 +96,19 @@ impl Ledger {
             };
 
             let in_order = written_in_order(doc! { "escrow": 1 });
-            batches(&runner, ROWS, within("escrow", scope), in_order, read)
+            batches(&runner, ROWS, filter, in_order, read)
         }))
     }
-
-    /// The escrows of these people's deliveries, and those that named them before a delivery was
-    /// given to someone else. An index for the latter would slow each release, so MongoDB reads
-    /// every escrow for them.
-    async fn escrows_of(&self, parties: &Parties) -> Result<BTreeSet<Id>, StoreError> {
-        let mut ids = BTreeSet::new();
-
-        let mut pass = escrows_of_people(&self.0, parties);
-        while let Some(page) = pass.try_next().await? {
-            ids.extend(page.readable.iter().map(|(_, id)| *id));
-            ids.extend(
-                page.unreadable
-                    .iter()
-                    .filter_map(|id| id.parse::<Id>().ok()),
-            );
-        }
-
-        let in_records = people_filter(parties, &RECORDED_PEOPLE);
-        ids.extend(self.find_ids(ESCROWS, in_records, "_id").await?);
-
-        let in_rows = people_filter(parties, &[ROW_PEOPLE]);
-        ids.extend(self.find_ids(ROWS, in_rows, "escrow").await?);
-
-        Ok(ids)
-    }
-
-    /// The id in this field of each matching document that has one.
-    async fn find_ids(
-        &self,
-        collection: &'static str,
-        filter: Document,
-        field: &'static str,
-    ) -> Result<Vec<Id>, StoreError> {
-        let options = FindOptions::builder().projection(doc! { field: 1 }).build();
-        let read = move |document: &RawDocument| Ok(document.get_object_id(field).ok().map(Id));
-
-        let found: Vec<Option<Id>> = batches(&self.0, collection, filter, options, read)
-            .try_concat()
-            .await?;
-        Ok(found.into_iter().flatten().collect())
-    }
 }
 
-/// A filter for the documents whose `field` names an escrow of this scope.
-fn within(field: &str, scope: Scope) -> Document {
-    match scope {
-        Some(condition) => doc! { field: condition },
-        None => doc! {},
-    }
-}
-
-fn one_by_one(
-    batches: impl Stream<Item = Result<Vec<Option<Stored>>, StoreError>> + Send + 'static,
-) -> Source {
-    batches
+fn one_by_one<Batches>(queries: impl Stream<Item = Batches> + Send + 'static) -> Source
+where
+    Batches: Stream<Item = Result<Vec<Option<Stored>>, StoreError>> + Send + 'static,
+{
+    queries
+        .map(ready)
+        .buffered(QUERIES_AT_ONCE)
+        .flatten()
         .map_ok(|batch| stream::iter(batch.into_iter().flatten().map(Ok)))
         .try_flatten()
         .boxed()
@@ -210,6 +144,7 @@ async fn peek_escrow(rows: &mut Source) -> Result<Option<Id>, StoreError> {
 async fn next_page(
     records: &mut Source,
     rows: &mut Source,
+    wants_digests: bool,
 ) -> Result<Option<Vec<Booked>>, StoreError> {
     let mut page = Vec::new();
     let mut budget = PageBudget::of(ESCROWS_PER_PAGE);
@@ -233,7 +168,7 @@ async fn next_page(
         let documents = record.iter().chain(&closed);
         budget.spend(documents.map(|document| document.as_bytes().len()).sum());
 
-        if let Some(booked) = parse_unless_closed(record.as_deref(), &closed)? {
+        if let Some(booked) = parse_unless_closed(id, record.as_deref(), &closed, wants_digests)? {
             page.push(booked);
         }
     }
@@ -243,16 +178,26 @@ async fn next_page(
 
 /// None if the closed rows hold all that the record says.
 fn parse_unless_closed(
+    id: Option<Id>,
     record: Option<&RawDocument>,
     closed: &[RawDocumentBuf],
+    wants_digest: bool,
 ) -> Result<Option<Booked>, StoreError> {
-    let record_digest = record.and_then(digest);
+    let record_digest = if wants_digest || !closed.is_empty() {
+        record.and_then(digest)
+    } else {
+        None
+    };
     let latest_row = closed.iter().max_by_key(|row| row.get_str("_id").ok());
     let closed_digest = latest_row.and_then(|row| row.get_i64("recordDigest").ok());
     if record_digest.is_some() && record_digest == closed_digest {
         return Ok(None);
     }
 
+    let version = match record {
+        Some(document) => Version::of(document),
+        None => id.map(Version::deleted),
+    };
     let record = record.map(|document| escrow::parse(document).map_err(|_| shown_id(document)));
     let closed_rows = closed
         .iter()
@@ -261,6 +206,7 @@ fn parse_unless_closed(
 
     Ok(Some(Booked {
         record,
+        version,
         record_digest,
         closed_rows,
     }))

@@ -1,8 +1,8 @@
 //! Records that are written in any order and read back in the order of their keys.
 //!
-//! A period's rows are one such set, in `escrow_period_rows`. A draft is another, in
-//! `escrow_drafts`, where a scan keeps what is too large to sort in memory. A document's `_id` is
-//! the prefix of its set and then its key.
+//! A period's rows are one such set, in `escrow_period_rows`, and its balances another. So is a
+//! draft, in `escrow_drafts`, where a scan keeps what is too large to sort in memory. A document's
+//! `_id` is the prefix of its set and then its key.
 
 use std::{ops::Range, time::Duration};
 
@@ -11,7 +11,7 @@ use futures_util::Stream;
 use mongodb::options::{FindOptions, ReadConcern};
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{DRAFTS, Ledger, ROWS, people_filter};
+use super::{BALANCES, DRAFTS, Ledger, ROWS, people_filter};
 use crate::{
     domain::{Id, Parties, Timestamp},
     features::books::rules::ClosedPeriod,
@@ -40,17 +40,24 @@ pub fn prefix_of(period: &ClosedPeriod) -> String {
 impl Ledger {
     pub fn rows_of(&self, period: &ClosedPeriod) -> SortedRows {
         SortedRows {
-            runner: self.0.clone(),
+            runner: self.runner.clone(),
             collection: ROWS,
             prefix: prefix_of(period),
             expires_at: None,
         }
     }
 
+    pub fn balances_of(&self, period: &ClosedPeriod) -> SortedRows {
+        SortedRows {
+            collection: BALANCES,
+            ..self.rows_of(period)
+        }
+    }
+
     pub fn draft(&self, id: Id, lifetime: Duration) -> SortedRows {
         let expires_at = Some(Timestamp::now().plus(lifetime));
         SortedRows {
-            runner: self.0.clone(),
+            runner: self.runner.clone(),
             collection: DRAFTS,
             prefix: format!("{id} "),
             expires_at,

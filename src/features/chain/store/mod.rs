@@ -82,11 +82,6 @@ pub fn chain_indexes() -> Vec<Index> {
             "escrow_release_on_chain",
             doc! { "contractId": 1, "onChainId": 1 },
         ),
-        Index::new(
-            ESCROWS,
-            "escrow_release_changed",
-            doc! { "updatedAt": 1, "_id": 1 },
-        ),
         Index::new(DISCREPANCIES, "acknowledged", doc! { "order": 1 }).only_with("acknowledged"),
         Index::new(DISCREPANCIES, "by_status", doc! { "status": 1, "order": 1 }),
         Index::new(INBOX, "by_due_time", doc! { "contractId": 1, "dueAt": 1 }),
