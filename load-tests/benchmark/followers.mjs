@@ -3,9 +3,10 @@ import { randomBytes } from 'node:crypto';
 import { json } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { chainNode, fullProof, onChain, onChainWithIssuer, withListener } from './chain-node.mjs';
-import { BASE_URL, BUILDS, OTHER_BUILDS, OURS, token, withServer } from './contenders.mjs';
+import { BASE_URL, BUILDS, OURS, token, withServer } from './contenders.mjs';
 import { escrowId, newHash, seed, withDatabase } from './data.mjs';
-import { MONGODB_URI, SECONDS, compare, inTurns, median, precise, releases, rows, until, whole } from './runs.mjs';
+import { pairedReleases } from './paired.mjs';
+import { MONGODB_URI, SECONDS, compare, inTurns, median, precise, rows, until, whole } from './runs.mjs';
 
 const secret = `whsec_${randomBytes(32).toString('base64')}`;
 const RATE = 200;
@@ -98,11 +99,9 @@ export const followers = {
     rows.push([`Seconds to reconcile ${whole(UNSETTLED)} unsettled escrows`, precise(seconds), `peak memory ${whole(early)} MB, and ${whole(late)} MB after another round`]);
   },
 
-  proof: () => withListener(chainNode(1), async (url) => {
-    const load = { connections: 256, fields: onChain };
-    const proved = (contender) => () => releases(contender, { ...load, kind: 'proved', env: fullProof(url) });
-    compare('Releases/s under full proof', 'perSecond', await inTurns(proved(OURS), () => releases(OURS, { ...load, name: 'without it' }), ...OTHER_BUILDS.map(proved)));
-  }),
+  proof: () => withListener(chainNode(1), (url) => pairedReleases('under full proof', {
+    uri: MONGODB_URI, connections: 256, fields: onChain, variant: { mock: fullProof(url) }, beside: 'without it',
+  })),
 
   idle: (tally = { calls: 0 }) => withListener(chainNode(1, tally), async (url) => {
     for (const [label, env] of [['by default', {}], ['with webhooks and full proof', { ...fullProof(url), WEBHOOK_URL: url, WEBHOOK_SECRET: secret }]]) {

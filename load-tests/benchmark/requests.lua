@@ -1,11 +1,11 @@
 -- wrk script, for one thread.
--- Arguments: release|burst|proved|fund|read, first escrow, how many, file for the ids answered 200.
+-- Arguments: release|burst|proved|proved-burst|fund|read, first escrow, how many, file for the ids answered 200.
 -- A burst makes exactly that many releases, and ends with the last reply. The others last as long as wrk is told.
 local ffi = require("ffi")
 ffi.cdef("typedef struct { long seconds, nanoseconds; } instant; int clock_gettime(int, instant *); int getpid(); int kill(int, int);")
 local MONOTONIC, SIGINT = 1, 2
 
-local kind, first, count, answered, burst_began
+local kind, first, count, answered, burst_began, is_burst, is_proved
 local burst_replies = 0
 local shed = {} -- Escrows whose request got a 503, to be asked for again.
 local clock = ffi.new("instant")
@@ -21,6 +21,7 @@ end
 
 function init(args)
   kind, first, count, answered = args[1], tonumber(args[2]), tonumber(args[3]), io.open(args[4], "w")
+  is_burst, is_proved = kind:find("burst"), kind:find("proved")
   answered:setvbuf("full", 1048576)
   math.randomseed(first + 1)
   wrk.headers["Content-Type"] = "application/json"
@@ -29,7 +30,7 @@ end
 local function word() return bit.tohex(math.random(0, 0x7fffffff) * 2) end
 
 function request()
-  if kind == "burst" then
+  if is_burst then
     -- wrk only checks the first request. An empty one leaves its connection idle.
     if sent == 1 then burst_began = milliseconds() end
     if sent > count then return "" end
@@ -49,7 +50,7 @@ function request()
     return wrk.format("POST", "/api/v1/escrow/fund", nil, '{"deliveryId":"' .. string.format("f00d%020x", number) .. terms .. hash .. '"}')
   end
   -- The mock Stellar node takes a hash for the number of the escrow that it releases.
-  local evidence = kind == "proved" and string.format('%064x"', number + 1) or hash .. '","ledger":12345'
+  local evidence = is_proved and string.format('%064x"', number + 1) or hash .. '","ledger":12345'
   local body = '{"escrowId":"' .. id .. '","transactionHash":"' .. evidence .. '}'
   return wrk.format("POST", "/api/v1/escrow/release", nil, body)
 end
@@ -60,7 +61,7 @@ function response(status, headers, body)
   local took = began and math.floor(milliseconds() - began) or 0
   local key = status * PER_STATUS + took
   replies[key] = (replies[key] or 0) + 1
-  if kind == "burst" then
+  if is_burst then
     burst_replies = burst_replies + 1
     if burst_replies == count then
       burst_seconds = (milliseconds() - burst_began) / 1e3

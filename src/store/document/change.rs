@@ -18,6 +18,9 @@ use crate::{
     store::driver::{UpdateMode, Write},
 };
 
+/// A larger escrow is compared field by field, so that it still fits into a command.
+const MAX_BYTES_COMPARED_WHOLE: usize = 16 << 10;
+
 /// For a transaction, whose snapshot is the guard.
 pub fn by_id(stored: Option<&StoredEscrow>, plan: &Plan) -> Write {
     match stored {
@@ -31,8 +34,16 @@ pub fn if_unchanged(stored: Option<&StoredEscrow>, plan: &Plan, pending: &RawDoc
     let Some(stored) = stored else {
         return Write::Insert(insertion(plan, Some(pending)));
     };
-    let mut filter = unchanged(stored, &plan.escrow);
-    filter.append(PENDING_WRITES, rawdoc! { "$exists": false });
+    let is_small = stored.document.as_bytes().len() <= MAX_BYTES_COMPARED_WHOLE;
+    let filter = if is_small && stored.pending.is_none() {
+        // MongoDB plans one condition far faster than one for each field. An upsert may not use
+        // `$expr`, so a schema says that the document equals this one.
+        rawdoc! { "_id": plan.escrow.id.0, "$jsonSchema": { "enum": [stored.document.clone()] } }
+    } else {
+        let mut filter = unchanged(stored, &plan.escrow);
+        filter.append(PENDING_WRITES, rawdoc! { "$exists": false });
+        filter
+    };
     Write::or_fail(filter, update(stored, plan, Some(pending)))
 }
 

@@ -64,7 +64,7 @@ async fn holders(db: &Database, hashes: &[&TxHash]) -> Result<Holders, DbError> 
 /// The escrows from which a correction took one of these proved payments.
 async fn undoers(db: &Database, commands: &[&Command]) -> Result<Vec<Escrow>, DbError> {
     let payments = commands.iter().filter_map(|command| command.proof());
-    let spellings: Vec<String> = payments
+    let mut spellings: Vec<String> = payments
         .flat_map(ChainEvent::hashes)
         .flat_map(TxHash::spellings)
         .collect();
@@ -72,6 +72,7 @@ async fn undoers(db: &Database, commands: &[&Command]) -> Result<Vec<Escrow>, Db
         return Ok(Vec::new());
     }
 
+    spellings.sort_unstable();
     let any = UNDONE_HASH_PATHS.map(|path| doc! { path: { "$in": &spellings } });
     let read = |document: &RawDocument| escrow::parse(document).ok();
     db.find_map(ESCROWS, doc! { "$or": any.to_vec() }, latest(doc! {}), read)

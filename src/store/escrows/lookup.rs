@@ -46,6 +46,11 @@ pub fn rank_for_delivery(id: Id, escrow: &Result<Escrow, Unreadable>) -> impl Or
     (escrow.as_ref().map_or(true, Escrow::is_funded), id)
 }
 
+pub async fn escrows_by_id(db: &Database, ids: Vec<Id>) -> Result<Vec<Found>, DbError> {
+    let limit = ids.len() as i64;
+    matching(db, records::by_id(ids), limit).await
+}
+
 pub async fn escrows_with_hash(db: &Database, hash: &TxHash) -> Result<Vec<Found>, DbError> {
     matching(db, listing_any(vec![hash]), MAX_MATCHES).await
 }
@@ -90,10 +95,7 @@ impl Escrows {
         ids: Vec<Id>,
         deadline: Instant,
     ) -> Result<Vec<Escrow>, StoreError> {
-        let limit = ids.len() as i64;
-        let filter = records::by_id(ids);
-        let read = |db| async move { matching(&db, filter, limit).await };
-
+        let read = |db| async move { escrows_by_id(&db, ids).await };
         let found = self.0.run(deadline, read).await?;
         Ok(found
             .into_iter()

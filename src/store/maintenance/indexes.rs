@@ -19,8 +19,8 @@ use crate::{
             layout::{self, INDEXED_STATES, PENDING_WRITES},
         },
         driver::{
-            AUDIT, DELIVERIES, DISCREPANCIES, DISPUTES, Database, ESCROWS, HASH_PATHS, Topology,
-            has_code,
+            AUDIT, DELIVERIES, DISCREPANCIES, DISPUTES, Database, ESCROWS, EVENTS, HASH_PATHS,
+            Topology, has_code,
         },
     },
 };
@@ -159,6 +159,9 @@ pub fn core(topology: Topology) -> Vec<Index> {
     indexes.extend(HASH_PATHS.map(|path| Index::sparse(ESCROWS, path)));
     if topology == Topology::Standalone {
         indexes.push(Index::sparse(ESCROWS, &format!("{PENDING_WRITES}.since")));
+        // Pending writes may be made twice, and this keeps their event from being stored twice.
+        let by_event = Index::new(EVENTS, "by_event", doc! { "events.id": 1 });
+        indexes.push(by_event.only_with("events.id").unique());
     }
     indexes
 }

@@ -12,7 +12,7 @@ mod reaper;
 mod standalone;
 mod transaction;
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use tokio::{
     sync::Notify,
@@ -31,11 +31,11 @@ use super::{
         BatchPermit, Database, DbError, Job, Queue, Runner, StoreError, Topology, fail_all,
         last_deadline,
     },
-    escrows::FactsBatch,
+    escrows::{FactsBatch, lookup},
     outbox::RenderEvent,
 };
 use crate::{
-    domain::{Command, Facts},
+    domain::{Command, Escrow, Facts, Id},
     runtime::{Metrics, Workers},
 };
 
@@ -48,6 +48,7 @@ pub struct Writer {
     /// Everyone who waits for a lock asks for facts. One set of queries each would open dozens of
     /// connections and starve the very transaction that they wait for, so they share their reads.
     readings: Queue<Command, Option<Facts>>,
+    escrow_readings: Queue<Id, Option<Escrow>>,
 }
 
 impl Writer {
@@ -73,6 +74,10 @@ impl Writer {
                 group_commit::start(Transactions::new(context), workers)
             }
         };
+        let escrow_client = client.clone();
+        let escrow_readings = Queue::start("escrow reader", workers, move |jobs, permit| {
+            read_escrows(escrow_client.until(last_deadline(&jobs)), jobs, permit)
+        });
         let readings = Queue::start("previewer", workers, move |jobs, permit| {
             read_facts(client.until(last_deadline(&jobs)), jobs, permit)
         });
@@ -82,6 +87,7 @@ impl Writer {
             committed: Arc::default(),
             submissions,
             readings,
+            escrow_readings,
         }
     }
 
@@ -142,6 +148,31 @@ impl Writer {
                 Ok(finish_then_read(&db, &command).await?.facts(&command)?)
             })
             .await
+    }
+
+    /// The escrow alone, which costs MongoDB far less than [`Writer::facts`]. There is none if it is
+    /// missing or unreadable, or has pending writes.
+    pub async fn escrow(&self, id: Id, deadline: Instant) -> Result<Option<Escrow>, StoreError> {
+        let shared = timeout_at(deadline, self.escrow_readings.ask(id, deadline)).await;
+        Ok(shared.unwrap_or(Err(DbError::Timeout))?)
+    }
+}
+
+async fn read_escrows(db: Database, jobs: Vec<Job<Id, Option<Escrow>>>, mut permit: BatchPermit) {
+    let ids = jobs.iter().map(|job| job.request).collect();
+    let found = match permit.hold_during(lookup::escrows_by_id(&db, ids)).await {
+        Ok(found) => found,
+        Err(error) => return fail_all(jobs, error),
+    };
+
+    let escrows: HashMap<Id, Escrow> = found
+        .into_iter()
+        .filter(|found| found.is_durable)
+        .filter_map(|found| Some((found.id, found.escrow.ok()?)))
+        .collect();
+    for job in jobs {
+        let escrow = escrows.get(&job.request).cloned();
+        job.reply(Ok(escrow));
     }
 }
 

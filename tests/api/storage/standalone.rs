@@ -175,3 +175,27 @@ async fn a_standalone_release_whose_delivery_is_rejected_is_still_a_replay_when_
     app.release(&escrow, "hash").await.replays();
     world.assert_released_once(&escrow).await;
 }
+
+#[tokio::test]
+async fn events_that_were_stored_together_are_not_stored_again_when_each_is_finished_alone() {
+    let world = World::standalone().await;
+    let (app, escrows) = (world.app().await, world.escrows(40).await);
+    // A rejected delivery fails the shared finish, after its events were stored.
+    let reject = doc! { "collMod": "deliveries", "validator": { "status": "in_progress" } };
+    world.db.run_command(reject).await.unwrap();
+
+    let releases: Vec<_> = escrows
+        .iter()
+        .map(|escrow| app.begin_release(escrow, &new_hash()))
+        .collect();
+    for release in releases {
+        release.await.unwrap().unwrap().is(200);
+    }
+
+    let batches = world.all("escrow_events", doc! {}).await;
+    let stored: usize = batches
+        .iter()
+        .map(|batch| batch.get_array("events").unwrap().len())
+        .sum();
+    assert_eq!(stored, escrows.len());
+}

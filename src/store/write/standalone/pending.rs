@@ -141,14 +141,10 @@ pub async fn finish(db: &Database, all: &[&PendingWrites]) -> Result<(), DbError
         .map(discrepancy::raising)
         .collect::<Result<_, _>>()?;
 
-    let mut batches = Vec::new();
+    let mut events = Vec::new();
     let mut entries = Vec::new();
     for pending in all {
-        // Each event gets a batch of its own, so that it is stored once even if it is finished
-        // again with others.
-        if let Some(batch) = batch_of(pending.event.as_slice())? {
-            batches.push(batch);
-        }
+        events.extend(pending.event.clone());
         let key = pending.idempotency_key.as_deref();
         entries.push(audit::upsert(&pending.entry, key)?);
     }
@@ -158,7 +154,7 @@ pub async fn finish(db: &Database, all: &[&PendingWrites]) -> Result<(), DbError
     let (delivered, recorded, announced, raised) = tokio::join!(
         commands::send(db, Durability::Durable, DELIVERIES, deliveries),
         commands::send(db, Durability::Durable, AUDIT, entries),
-        commands::insert_missing(db, Durability::Durable, EVENTS, batches),
+        store_events(db, &events),
         commands::send(db, Durability::Durable, DISCREPANCIES, discrepancies),
     );
     delivered?;
@@ -169,6 +165,27 @@ pub async fn finish(db: &Database, all: &[&PendingWrites]) -> Result<(), DbError
     let removal = update_holders(all, rawdoc! { "$unset": { "owedWrites": "" } });
     commands::send(db, Durability::Buffered, ESCROWS, vec![removal]).await?;
     Ok(())
+}
+
+/// Stores each event once, even if it is finished again with others. They share a batch, which a
+/// unique index refuses if one of them is stored already. Each then gets a batch of its own.
+async fn store_events(db: &Database, events: &[StoredEvent]) -> Result<(), DbError> {
+    let bytes: usize = events.iter().map(|event| event.body.len()).sum();
+    if bytes <= commands::MAX_BATCH_BYTES
+        && let Some(shared) = batch_of(events)?
+    {
+        match commands::send_one(db, EVENTS, Write::Insert(shared)).await {
+            Ok(_) => return Ok(()),
+            Err(DbError::AlreadyExists) => {}
+            Err(error) => return Err(error),
+        }
+    }
+
+    let mut batches = Vec::new();
+    for alone in events.chunks(1) {
+        batches.extend(batch_of(alone)?);
+    }
+    commands::insert_missing(db, Durability::Durable, EVENTS, batches).await
 }
 
 /// Deliveries share a write if they take the same step after the same number of corrections.

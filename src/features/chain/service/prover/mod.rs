@@ -17,7 +17,7 @@ use crate::{
         Screened, Stamp, Timestamp, TxHash, decide, screen,
     },
     features::chain::{rules::prove_settlement, stellar::Chain, store::ChainStore},
-    service::{ContractCall, Error, Verified, Verifier, Written},
+    service::{ContractCall, Error, Verified, Verifier, Written, step_aside},
     store::{Store, Writer},
 };
 
@@ -92,7 +92,13 @@ impl Prover {
 
     /// The chain is asked only if its answer can matter.
     async fn prove(&self, command: &Command, deadline: Instant) -> Result<Verified, Error> {
-        let facts = &self.writer.facts(command, deadline).await?;
+        let escrow_alone = self.escrow_if_enough(command, deadline).await?;
+        let has_all_facts = escrow_alone.is_none();
+        let facts = &match escrow_alone {
+            Some(escrow) => Facts::of(escrow),
+            None => self.writer.facts(command, deadline).await?,
+        };
+
         let escrow = match screen(command, facts, Timestamp::now())? {
             Screened::New(escrow) => escrow,
             Screened::Replay(escrow) => return Ok(Verified::Replay(Box::new(escrow))),
@@ -104,11 +110,24 @@ impl Prover {
             }
         };
 
+        // The node may be slow, which is no reason to keep others from MongoDB.
+        let _aside = step_aside();
         let proved = match (&command.operation, &command.evidence) {
-            (_, Some(claimed)) => self
-                .prove_report(command, claimed, &escrow, facts, deadline)
-                .await
-                .map_err(|failure| better_reason(failure, command, facts, &escrow))?,
+            (_, Some(claimed)) => {
+                let report = self.prove_report(command, claimed, &escrow, facts, deadline);
+                match report.await {
+                    Ok(proved) => proved,
+                    Err(failure) if has_all_facts => {
+                        return Err(better_reason(failure, command, facts, &escrow));
+                    }
+                    Err(failure) => {
+                        return Err(match self.writer.facts(command, deadline).await {
+                            Ok(facts) => better_reason(failure, command, &facts, &escrow),
+                            Err(_) => failure,
+                        });
+                    }
+                }
+            }
             (Operation::Fund(funding), None) => {
                 self.check_unpaid(command, funding, &escrow, facts, deadline)
                     .await?;
@@ -120,6 +139,25 @@ impl Prover {
             command: Box::new(proved),
             before: Some(Box::new(escrow)),
         })
+    }
+
+    /// The escrow is all that it takes to screen and prove a settlement that staff report. The
+    /// rules see the other facts when the change is written.
+    async fn escrow_if_enough(
+        &self,
+        command: &Command,
+        deadline: Instant,
+    ) -> Result<Option<Escrow>, Error> {
+        let is_staff = matches!(&command.actor, Actor::Caller(caller) if caller.is_staff());
+        let is_settlement = matches!(
+            command.operation,
+            Operation::Release(_) | Operation::Refund(_) | Operation::Resolve(_)
+        );
+        if !is_staff || !is_settlement || command.proof().is_some() {
+            return Ok(None);
+        }
+
+        Ok(self.writer.escrow(command.escrow_id, deadline).await?)
     }
 
     /// Returns the command with what its transaction proves in place of what the caller claimed.
