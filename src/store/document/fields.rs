@@ -169,6 +169,10 @@ impl<'a> Fields<'a> {
             value: T,
         }
         self.read(name, |value| {
+            if let RawBsonRef::Document(nested) = value {
+                return bson::deserialize_from_slice(nested.as_bytes()).ok();
+            }
+
             let holder = rawdoc! { "value": RawBson::from(value) };
             bson::deserialize_from_slice(holder.as_bytes())
                 .ok()
@@ -198,7 +202,11 @@ impl<'a> Fields<'a> {
     }
 
     pub fn whole_number(&self, name: &str) -> Field<u64> {
-        self.read(name, |value| whole_number(&digits(value)?))
+        self.read(name, |value| match value {
+            RawBsonRef::Int32(number) => number.try_into().ok(),
+            RawBsonRef::Int64(number) => number.try_into().ok(),
+            other => whole_number(&digits(other)?),
+        })
     }
 
     /// A reference to a person, stored as a string or an ObjectId. Anything else names nobody.

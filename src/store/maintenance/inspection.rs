@@ -1,26 +1,26 @@
-//! A read-only pass over every escrow, in constant memory.
+//! A read-only pass over every escrow, in bounded memory.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use bson::{Document, RawDocument, doc};
-use futures_util::{StreamExt, TryStreamExt};
-use mongodb::options::FindOptions;
+use mongodb::{Cursor, options::FindOptions};
 use serde::Serialize;
 use strum::IntoEnumIterator;
 
 use super::{
-    findings::{SAMPLE_SIZE, Sample},
+    findings::Sample,
     indexes::{self, Index},
     migration,
+    reuse::HashUses,
 };
 use crate::{
-    domain::{Action, Asset, Delivery, Escrow, Id, State, TransactionKind},
+    domain::{Action, Asset, Deliveries, Delivery, Escrow, Id, State},
     store::{
         document::{
             delivery,
             escrow::{self, StoredEscrow},
             id_of,
-            layout::{self, Layout},
+            layout::Layout,
             shown_id,
         },
         driver::{AUDIT, DELIVERIES, Database, DbError, ESCROWS, StoreError},
@@ -93,10 +93,10 @@ impl Inspection {
             ..Self::default()
         };
 
-        found.check_escrows(db, progress).await?;
+        let hashes = found.check_escrows(db, progress).await?;
+        found.reused_hashes = hashes.reused(db).await?;
         found.check_pending_deliveries(db).await?;
         found.find_vanished(db).await?;
-        found.find_reused_hashes(db).await?;
         Ok(found)
     }
 
@@ -104,22 +104,25 @@ impl Inspection {
         &mut self,
         db: &Database,
         mut progress: impl FnMut(u64, u64),
-    ) -> Result<(), DbError> {
+    ) -> Result<HashUses, DbError> {
         let escrows = db.collection(ESCROWS);
         let total = escrows.estimated_document_count().await?;
-        let cursor = escrows
+        let mut cursor = escrows
             .find(doc! {})
             .batch_size(ESCROWS_PER_ROUND as u32)
             .await?;
-        let mut rounds = cursor
-            .map_ok(|document| escrow::read(&document))
-            .chunks(ESCROWS_PER_ROUND);
 
+        let mut hashes = HashUses::default();
         let mut done = 0;
-        while let Some(round) = rounds.next().await {
-            let round: Vec<StoredEscrow> = round.into_iter().collect::<Result<_, _>>()?;
+        loop {
+            let round = next_round(&mut cursor, escrow::read).await?;
+            if round.is_empty() {
+                break;
+            }
+
             let mut readable = Vec::new();
             for stored in &round {
+                hashes.add(&stored.document);
                 if let Some(escrow) = self.classify(stored) {
                     readable.push(escrow);
                 }
@@ -132,13 +135,13 @@ impl Inspection {
         }
 
         self.no_escrows = done == 0;
-        Ok(())
+        Ok(hashes)
     }
 
     async fn check_pending_deliveries(&mut self, db: &Database) -> Result<(), DbError> {
         let pending = doc! { "status": { "$in": ["pending", null] } };
         let options = FindOptions::builder()
-            .projection(delivery::projection())
+            .projection(delivery::projection_for_rules())
             .build();
 
         let check = |document: &RawDocument| {
@@ -148,17 +151,30 @@ impl Inspection {
     }
 
     async fn find_vanished(&mut self, db: &Database) -> Result<(), DbError> {
-        let mut gone = db
+        let mut audited = db
             .collection(AUDIT)
-            .aggregate(vanished())
+            .aggregate(audited_escrows())
             .allow_disk_use(true)
             .await?;
 
-        while let Some(escrow) = gone.try_next().await? {
-            let id = escrow.get_object_id("_id").map(|id| id.to_hex());
-            self.vanished.add(id.unwrap_or_default());
+        loop {
+            let round = next_round(&mut audited, id_of).await?;
+            if round.is_empty() {
+                return Ok(());
+            }
+
+            let filter = records::by_id(round.iter().flatten().copied().collect());
+            let only_ids = FindOptions::builder().projection(doc! { "_id": 1 }).build();
+            let existing: HashSet<Id> = db.find_map(ESCROWS, filter, only_ids, id_of).await?;
+
+            for id in round {
+                match id {
+                    Some(id) if existing.contains(&id) => {}
+                    Some(id) => self.vanished.add(id),
+                    None => self.vanished.add(""),
+                }
+            }
         }
-        Ok(())
     }
 
     /// Counts what the document alone shows. Returns the escrow if it is readable.
@@ -197,11 +213,12 @@ impl Inspection {
         db: &Database,
         escrows: &[&Escrow],
     ) -> Result<(), DbError> {
-        let ids = escrows
+        // Most escrows are settled, and then only their delivery's status matters.
+        let (settled, open): (Vec<&Escrow>, Vec<&Escrow>) = escrows
             .iter()
-            .filter_map(|escrow| escrow.delivery)
-            .collect();
-        let deliveries = records::deliveries(db, ids).await?;
+            .partition(|escrow| escrow.is_settled() && !escrow.is_held());
+        let mut deliveries = deliveries_of(db, &settled, doc! { "status": 1 }).await?;
+        deliveries.extend(deliveries_of(db, &open, delivery::projection_for_rules()).await?);
 
         for escrow in escrows {
             let Some(id) = escrow.delivery else { continue };
@@ -279,76 +296,47 @@ impl Inspection {
         }
         Ok(())
     }
-
-    /// Comparing every hash with every other takes memory, so the server does it, spilling to disk.
-    async fn find_reused_hashes(&mut self, db: &Database) -> Result<(), DbError> {
-        let mut groups = db
-            .collection(ESCROWS)
-            .aggregate(reused_hashes())
-            .allow_disk_use(true)
-            .await?;
-        while let Some(group) = groups.try_next().await? {
-            self.reused_hashes.count += 1;
-            let ids = ["first", "last"]
-                .into_iter()
-                .filter_map(|end| group.get_object_id(end).ok());
-            for id in ids.map(|id| id.to_hex()) {
-                if self.reused_hashes.ids.len() < SAMPLE_SIZE
-                    && !self.reused_hashes.ids.contains(&id)
-                {
-                    self.reused_hashes.ids.push(id);
-                }
-            }
-        }
-        Ok(())
-    }
 }
 
-/// The escrows that the audit trail shows a change to, and that do not exist.
-fn vanished() -> Vec<Document> {
+/// The ids of the escrows that the audit trail shows a change to. In order, they are quicker to
+/// look up.
+fn audited_escrows() -> Vec<Document> {
     let changes: Vec<&str> = Action::iter().map(Action::name).collect();
     vec![
         doc! { "$match": { "outcome": "success", "action": { "$in": changes } } },
         doc! { "$group": { "_id": "$escrowId" } },
-        doc! { "$lookup": {
-            "from": ESCROWS,
-            "localField": "_id",
-            "foreignField": "_id",
-            "pipeline": [{ "$project": { "_id": 1 } }],
-            "as": "found",
-        } },
-        doc! { "$match": { "found": [] } },
+        doc! { "$sort": { "_id": 1 } },
     ]
 }
 
-/// Hash keys that more than one pair of escrow and kind has used.
-fn reused_hashes() -> Vec<Document> {
-    let named = TransactionKind::ALL.map(|kind| {
-        doc! { "type": kind.name(), "hash": format!("${}", layout::hash_field(kind)) }
-    });
-    let listed = doc! { "$cond": [{ "$isArray": "$transactions" }, "$transactions", []] };
-    let hex =
-        doc! { "$regexFind": { "input": "$use.hash", "regex": "^(?:0[xX])?([0-9a-fA-F]{64})$" } };
-    let key = doc! { "$let": {
-        "vars": { "hex": hex },
-        "in": { "$cond": ["$$hex", { "$toLower": { "$first": "$$hex.captures" } }, "$use.hash"] },
-    } };
+/// What `read` makes of the cursor's next documents. It is empty at the end.
+async fn next_round<T, Stored>(
+    cursor: &mut Cursor<Stored>,
+    read: impl Fn(&RawDocument) -> T,
+) -> Result<Vec<T>, DbError> {
+    let mut round = Vec::with_capacity(ESCROWS_PER_ROUND);
+    while round.len() < ESCROWS_PER_ROUND && cursor.advance().await? {
+        round.push(read(cursor.current()));
+    }
+    Ok(round)
+}
 
-    vec![
-        doc! { "$project": {
-            "use": { "$concatArrays": [listed, named.to_vec()] },
-            "shared": { "$ifNull": ["$sharedTransactions.hash", []] },
-        } },
-        doc! { "$unwind": "$use" },
-        doc! { "$match": { "use.hash": { "$type": "string", "$ne": "" } } },
-        // The chain proved that these served several escrows.
-        doc! { "$match": { "$expr": { "$not": { "$in": ["$use.hash", "$shared"] } } } },
-        doc! { "$group": {
-            "_id": key,
-            "one": { "$min": { "escrow": "$_id", "type": "$use.type" } },
-            "other": { "$max": { "escrow": "$_id", "type": "$use.type" } },
-        } },
-        doc! { "$match": { "$expr": { "$ne": ["$one", "$other"] } } },
-        doc! { "$project": { "first": "$one.escrow", "last": "$other.escrow" } },
-    ]
+/// The deliveries of these escrows, with only the fields in `projection`.
+async fn deliveries_of(
+    db: &Database,
+    escrows: &[&Escrow],
+    projection: Document,
+) -> Result<Deliveries, DbError> {
+    let ids: Vec<Id> = escrows
+        .iter()
+        .filter_map(|escrow| escrow.delivery)
+        .collect();
+    if ids.is_empty() {
+        return Ok(Deliveries::new());
+    }
+
+    let options = FindOptions::builder().projection(projection).build();
+    let read = |document: &RawDocument| Some((id_of(document)?, delivery::read(document)));
+    db.find_map(DELIVERIES, records::by_id(ids), options, read)
+        .await
 }

@@ -202,6 +202,9 @@ pub async fn outdated<'a>(
     let mut created = Vec::new();
     let mut others = Vec::new();
     for stored in escrows {
+        if matches!(stored.layout, Layout::Second | Layout::Both) {
+            continue;
+        }
         let Some(id) = id_of(&stored.document) else {
             continue;
         };
@@ -215,6 +218,10 @@ pub async fn outdated<'a>(
         } else if stored.layout == Layout::First {
             others.push((id, stored));
         }
+    }
+
+    if others.is_empty() {
+        return Ok(created);
     }
 
     let ids: Vec<_> = others.iter().map(|(id, _)| id.0).collect();

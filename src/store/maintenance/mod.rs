@@ -4,6 +4,7 @@ mod findings;
 pub mod indexes;
 mod inspection;
 mod migration;
+mod reuse;
 
 pub use self::{
     findings::{Level, Line, Sample, counted},

@@ -264,3 +264,42 @@ async fn an_old_mongodb_is_named_at_start_and_by_check() {
         "{report}"
     );
 }
+
+#[tokio::test]
+async fn reused_hashes_and_vanished_escrows_are_found_across_pages() {
+    let world = World::new().await;
+    let escrows = world.collection("escrows");
+    let counts = async || {
+        let (_, output) = world.run(&["check", "--json"]).await;
+        let report: Value = serde_json::from_str(&output).unwrap();
+        json!([report["reusedHashes"]["count"], report["vanished"]["count"]])
+    };
+
+    let ids: Vec<ObjectId> = (0..2500).map(|_| ObjectId::new()).collect();
+    let stored = ids.iter().enumerate().map(|(number, id)| {
+        doc! { "_id": id, "transactions": [{ "hash": format!("{number:064x}"), "type": "fund" }] }
+    });
+    escrows.insert_many(stored).await.unwrap();
+    let entries = ids.iter().flat_map(|id| {
+        ["fund", "release"]
+            .map(|action| doc! { "escrowId": id, "outcome": "success", "action": action })
+    });
+    let audit = world.collection("escrow_audit");
+    audit.insert_many(entries).await.unwrap();
+    assert_eq!(counts().await, json!([0, 0]));
+
+    let gone = doc! { "_id": { "$in": [ids[0], ids[1000], ids[2499]] } };
+    escrows.delete_many(gone).await.unwrap();
+    let reuses = [
+        doc! { "refundTransactionHash": format!("0X{:064X}", 171) },
+        doc! { "lockTransactionHash": "twice", "releaseTransactionHash": "twice" },
+        doc! { "lockTransactionHash": "shared" },
+        doc! { "lockTransactionHash": "shared", "sharedTransactions": [{ "hash": "shared" }] },
+    ];
+    escrows.insert_many(reuses).await.unwrap();
+    assert_eq!(counts().await, json!([2, 3]));
+
+    let imported = doc! { "_id": "imported", "lockTransactionHash": format!("{:064x}", 5) };
+    escrows.insert_one(imported).await.unwrap();
+    assert_eq!(counts().await, json!([3, 3]));
+}
