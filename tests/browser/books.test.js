@@ -97,6 +97,40 @@ test("the address keeps the month and the zone, and one month's figures never st
   assert.equal((await downloaded(page, 'Download movements')).name, 'movements-2024-03-America-New_York-not-final.csv');
 });
 
+test('a view adds its month up once, and saves only a file that has the figures on screen', async (t) => {
+  const asset = newAsset();
+  await fundedAt('2024-08-10T12:00:00Z', '10', asset);
+  const page = await dashboard(t, { at: '#books?month=2024-07&zone=UTC', token });
+  await sees(page, 'This month has none.');
+  const seen = { statements: 0, downloads: 0 };
+  page.on('request', (request) => {
+    if (request.url().includes('/admin/statement')) seen.statements++;
+  });
+  page.on('download', () => seen.downloads++);
+
+  await press(page, 'Next month');
+  await sees(sheet(page, asset), 'Funded10.00');
+  await sees(page, 'This month has none.');
+  await sees(page.locator('#drivers'), asset);
+  assert.equal(seen.statements, 1);
+
+  // What moves after the last row on screen is left out of the file.
+  const later = await fundedAt('2024-08-20T12:00:00Z', '200', asset);
+  const first = await downloaded(page, 'Download movements');
+  assert.equal(first.text.split(asset).length - 1, 1);
+  assert.ok(!first.text.includes(later));
+
+  await fundedAt('2024-08-05T12:00:00Z', '3', asset);
+  await press(page, 'Download movements');
+  await sees(page.locator('#notice'), 'The books have changed');
+  await sees(sheet(page, asset), 'Funded213.00');
+  assert.deepEqual(seen, { statements: 2, downloads: 1 });
+
+  const second = await downloaded(page, 'Download movements');
+  assert.equal(second.text.split(asset).length - 1, 3);
+  assert.deepEqual(page.problems, []);
+});
+
 test('two assets with one code have different titles, and no chart claims a peak', async (t) => {
   const asset = newAsset();
   for (const letter of 'AB')
@@ -169,6 +203,20 @@ test('finance previews and closes a month, its file stays the same, and later ne
   await page.getByRole('link', { name: 'Books', exact: true }).click();
   await sees(page.locator('#exceptions tr', { hasText: wrong }).filter({ hasText: '−50.00' }), 'Reversal');
   assert.deepEqual(page.problems, []);
+});
+
+test('an overview says what the statement by driver and the exceptions say, in closed and open time', async () => {
+  for (const month of ['from=2025-11-01&to=2025-12-01', 'from=2025-12-01&to=2026-01-01', 'from=2026-01-01']) {
+    const ask = async (/** @type {string} */ path) => (await call(`admin/${path}&${month}`, undefined, token)).data;
+
+    const { overview, ...statement } = await ask('statement?overview=true');
+
+    assert.deepEqual(statement, await ask('statement?groupBy=driver&limit=500'));
+    assert.deepEqual({ count: overview.exceptionCount, rows: overview.exceptions }, await ask('statement/exceptions?'));
+  }
+  for (const path of ['statement?overview=true&asset=XLM', 'movements.csv?digest=none']) {
+    assert.match((await call(`admin/${path}`, undefined, token)).message, /^(overview goes only|digest must be)/);
+  }
 });
 
 test('a close says when it takes in earlier months, and when somebody else has made it', async (t) => {

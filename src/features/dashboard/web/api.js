@@ -82,12 +82,18 @@ export async function change(route, params, body, limits) {
   }
 }
 
-/** Offers a file only once all of it has arrived. @param {Route} route @param {Params} params @param {string} name */
+/** How a file ends whose rows are not those of the `digest` that was given. */
+const CHANGED = /\r\nCHANGED: [\w ]+\r\n$/;
+const END_BYTES = 200;
+
+/** Offers a file only once all of it has arrived.
+ * @param {Route} route @param {Params} params @param {string} name */
 export async function save(route, params, name) {
   const sent = token();
   const file = await (await request(route, params, {}, LONG)).blob().catch(() => {
     throw new Failure('The download failed halfway, so nothing was saved');
   });
+  if (CHANGED.test(await file.slice(-END_BYTES).text())) throw new Failure('The books have changed', 'books_changed');
   // One person's file must not reach the next.
   if (sent !== token()) return;
   const href = URL.createObjectURL(file);

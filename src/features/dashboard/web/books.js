@@ -1,7 +1,8 @@
 // The third view: one month's figures, its file, and closing it.
 import { address, amended, go } from './address.js';
-import { LONG, read, save } from './api.js';
+import { codeOf, LONG, read, save } from './api.js';
 import { closeMonth, closer, fileName, Periods } from './closing.js';
+import { notice } from './dialog.js';
 import { assetName, figuresOf } from './figures.js';
 import { browserZone, localTime, monthIn, shifted } from './months.js';
 import { aligned, badge, button, card, choice, download, escrowLink, hint, problem, progress, table } from './parts.js';
@@ -46,12 +47,9 @@ function standing(month, periods) {
   return { mark: badge('warn', 'Not final'), text: `This month is open. ${part}${why}`, isClosed: false, isClosable };
 }
 
-/** @param {{month: Month}} props */
-function Exceptions({ month: { from, to, zone } }) {
-  const load = (/** @type {AbortSignal} */ signal) =>
-    read('admin/statement/exceptions', { from, to }, { ...LONG, signal });
-  const reading = useReading([from, to], load, { isLive: false });
-  const { rows = [], count = 0 } = reading.data ?? {};
+/** @param {Data<'admin/statement'>} statement @param {string} zone */
+function exceptionsOf({ overview }, zone) {
+  const { exceptions: rows = [], exceptionCount: count = 0 } = overview ?? {};
   const amount = aligned(rows);
   const list = table(rows, (it) => it.id, {
     'Counts on': (it) => localTime(it.at, zone),
@@ -67,19 +65,22 @@ function Exceptions({ month: { from, to, zone } }) {
     Amount: (it) => amount(it.amountText, it.asset),
   });
   return card('exceptions', 'Late items and reversals', [
-    progress(reading),
-    reading.data && hint(list ? 'These are included in the figures above.' : 'This month has none.'),
+    hint(list ? 'These are included in the figures above.' : 'This month has none.'),
     list,
     hint(count > rows.length && `These are the first ${rows.length} of ${count}. The file has them all.`),
   ]);
 }
 
-/** @param {{first: Data<'admin/statement'>, query: import('./types.js').Params}} props */
-function Drivers({ first, query }) {
-  const [wanted, setWanted] = useState({ shown: first.groups ?? [], cursor: '' });
-  const load = async () => (wanted.cursor ? read('admin/statement', { ...query, cursor: wanted.cursor }, LONG) : first);
+/** The overview brings thousands of drivers, so only those beyond it are asked for.
+ * @param {{first: Data<'admin/statement'>, month: Month}} props */
+function Drivers({ first, month: { from, to } }) {
+  const [wanted, setWanted] = useState({ known: first.groups ?? [], cursor: '' });
+  const [count, setCount] = useState(DRIVERS_PER_PAGE);
+  const query = { from, to, groupBy: 'driver', limit: DRIVERS_PER_PAGE, cursor: wanted.cursor };
+  const load = async () => (wanted.cursor ? read('admin/statement', query, LONG) : first);
   const reading = useReading(wanted.cursor, load, { isLive: false });
-  const groups = [...wanted.shown, ...((wanted.cursor && reading.data?.groups) || [])];
+  const known = [...wanted.known, ...((wanted.cursor && reading.data?.groups) || [])];
+  const groups = known.slice(0, count);
   const rows = groups.flatMap(({ id, assets }) => assets.map((figures) => ({ id, ...figures })));
   const columns = /** @type {const} */ ({
     Earned: 'released',
@@ -94,8 +95,15 @@ function Drivers({ first, query }) {
   const cell = (name) => (/** @type {(typeof rows)[number]} */ it) => amount(it[name], it.asset);
   const cells = Object.fromEntries(Object.entries(columns).map(([title, name]) => [title, cell(name)]));
   const cursor = reading.data?.nextCursor;
+  const hasMore = known.length > count || Boolean(cursor);
+
+  function showMore() {
+    setCount(count + DRIVERS_PER_PAGE);
+    if (cursor && known.length < count + DRIVERS_PER_PAGE) setWanted({ known, cursor });
+  }
+
   return (
-    rows.length > 0 &&
+    (rows.length > 0 || hasMore || Boolean(wanted.cursor)) &&
     card('drivers', "Drivers' earnings", [
       table(
         rows,
@@ -104,15 +112,28 @@ function Drivers({ first, query }) {
         Object.keys(columns),
       ),
       progress(reading),
-      cursor && html`<div class="actions">${button('More drivers', () => setWanted({ shown: groups, cursor }))}</div>`,
+      hasMore && html`<div class="actions">${button('More drivers', showMore)}</div>`,
     ])
   );
+}
+
+/** Saves the rows that the figures on screen add up, or has the figures added up again.
+ * @param {Month} month @param {Data<'admin/statement'>} statement @param {string} name */
+async function saveMovements({ from, to }, { overview }, name) {
+  notice.set('');
+  try {
+    await save('admin/movements.csv', { from, to, digest: overview?.digest }, name);
+  } catch (error) {
+    if (codeOf(error) !== 'books_changed') throw error;
+    notice.set('The books have changed, so nothing was saved. Read the new figures, and download again.');
+    readAgain();
+  }
 }
 
 /** @param {{month: Month}} props */
 function Statement({ month }) {
   const { id, name, zone, from, to, days } = month;
-  const query = { from, to, steps: days, groupBy: 'driver', limit: DRIVERS_PER_PAGE };
+  const query = { from, to, steps: days, overview: 'true' };
   // The periods are read first, so figures are called final only if they were when they were added up.
   async function load(/** @type {AbortSignal} */ signal) {
     const periods = await periodsAfter(from);
@@ -134,7 +155,7 @@ function Statement({ month }) {
     hint(isClosed ? text : `${text} Added up on ${localTime(at, zone)}.`),
     html`<div class="row">
       ${isClosable && button(`Close ${name}…`, () => closeMonth(month), { class: 'primary' })}
-      ${download('Download movements', () => save('admin/movements.csv', { from, to }, file))}
+      ${download('Download movements', () => saveMovements(month, statement, file))}
       ${!isClosed && button('Add up again', readAgain)}
     </div>`,
     figuresOf(statement),
@@ -144,8 +165,8 @@ function Statement({ month }) {
   ];
   return [
     card('statement', title, body, mark),
-    h(Exceptions, { month }),
-    h(Drivers, { key: at, first: statement, query }),
+    exceptionsOf(statement, zone),
+    h(Drivers, { key: at, first: statement, month }),
   ];
 }
 
