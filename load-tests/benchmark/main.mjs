@@ -43,7 +43,7 @@ const sections = {
   },
 
   async standalone() {
-    compare('Releases/s, 256 connections, standalone MongoDB', 'perSecond', await sideBySide({ connections: 256, uri: STANDALONE_URI }));
+    await pairedReleases('standalone MongoDB', { uri: MONGODB_URI, connections: 256, variant: { uri: STANDALONE_URI }, beside: 'a replica set' });
   },
 
   async scale() {
