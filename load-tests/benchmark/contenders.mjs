@@ -15,7 +15,7 @@ export const BASE_URL = `http://127.0.0.1:${PORT}`;
 export const here = (/** @type {string} */ path) => fileURLToPath(new URL(path, import.meta.url));
 
 // Started in the run's folder, where there is no .env to change the defaults.
-const production = { cwd: RUN_DIR, env: { ...process.env, NODE_ENV: 'production', SHUTDOWN_DELAY_MS: '0', JWT_SECRET: randomBytes(32).toString('hex') } };
+export const production = { cwd: RUN_DIR, env: { ...process.env, NODE_ENV: 'production', SHUTDOWN_DELAY_MS: '0', JWT_SECRET: randomBytes(32).toString('hex') } };
 /** @param {string} user @param {string} role */
 export const tokenFor = (user, role) => execFileSync(SERVICE, ['token', '--role', role, '--user', user, '--expires-in', '1d'], production).toString().trim();
 export const token = tokenFor('operator', 'admin');

@@ -4,16 +4,19 @@ import { readFileSync } from 'node:fs';
 import { withDatabase } from './data.mjs';
 
 const MICROSECONDS_PER_TICK = 10_000;
-const [USER, SYSTEM] = [11, 12];
+const [USER, SYSTEM, CHILDREN_USER, CHILDREN_SYSTEM] = [11, 12, 13, 14];
 /** As in Linux's own quota, time that is not used within this period is lost. */
 const PERIOD_MICROSECONDS = 100_000;
 const POLL_MS = 2;
 
-/** @param {number} pid */
-function microseconds(pid) {
+/** @param {number} pid @param {number[]} which Its user and system time, or its ended children's. */
+export function microseconds(pid, [user, system] = [USER, SYSTEM]) {
   const fields = readFileSync(`/proc/${pid}/stat`, 'utf8').split(') ')[1].split(' ');
-  return (Number(fields[USER]) + Number(fields[SYSTEM])) * MICROSECONDS_PER_TICK;
+  return (Number(fields[user]) + Number(fields[system])) * MICROSECONDS_PER_TICK;
 }
+
+/** What the commands that this process has run to their end have used. */
+export const childrenMicroseconds = () => microseconds(process.pid, [CHILDREN_USER, CHILDREN_SYSTEM]);
 
 /** Of several members, it is the primary's. @param {string} uri @returns {Promise<number>} */
 export const mongodPid = (uri) => withDatabase(uri, async (db) => Number((await db.command({ serverStatus: 1 })).pid));

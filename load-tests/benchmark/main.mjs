@@ -12,6 +12,7 @@ import { reports } from './reports.mjs';
 import {
   ESCROWS, MONGODB_URI, SECONDS, STANDALONE_URI, compare, inTurns, median, percent, releases, rows, whole,
 } from './runs.mjs';
+import { survey } from './survey.mjs';
 
 const SOAK = { minutes: 10, escrows: 4_000_000 };
 
@@ -24,6 +25,7 @@ const sections = {
   ...overload,
   ...periods,
   ...reports,
+  ...survey,
   rationed,
 
   async 256() {
