@@ -15,7 +15,8 @@ const ROUNDS = Number(process.env.BENCH_OVERLOAD_ROUNDS ?? 6);
 const HEALTH_INTERVAL_MS = 250;
 /** The orphan appears this long into a round. */
 const ORPHAN_DELAY_MS = 1000;
-const RECOVERY_MS = 2000;
+/** Long enough for the service to close the slots that a load has opened. */
+const CALM_MS = 5000;
 
 /** Leaves a transaction open under the service's name. Returns the milliseconds until its delivery can be written.
  * @param {any} client @param {number} number */
@@ -46,11 +47,11 @@ async function measure({ servable, excessive, burst, seconds, stored }, load, cl
   const rounds = [];
   for (let round = 0; round < ROUNDS; round++) {
     const calm = await load({ connections: servable, seconds });
-    await sleep(RECOVERY_MS);
+    await sleep(CALM_MS);
     const loading = load({ connections: excessive, seconds });
     const orphan = orphanLifetime(client, stored - 1 - round);
     const [over, health] = await Promise.all([loading, slowestHealth(loading)]);
-    await sleep(RECOVERY_MS);
+    await sleep(CALM_MS);
     const after = await load({ kind: 'burst', connections: burst, count: burst, seconds: 10 });
     rounds.push({ calm, over, after, health, orphan: await orphan });
     console.error(JSON.stringify({ round, calm: calm.perSecond, over: over.perSecond, health, orphan: await orphan }));
@@ -63,11 +64,12 @@ async function measure({ servable, excessive, burst, seconds, stored }, load, cl
   return {
     [`successes/s at ${servable} and at ${whole(excessive)} connections`]: `${rate(calm, 200)} and ${rate(over, 200)} (${ratio})`,
     'their p99 in ms': `${p99(calm, 200)} and ${p99(over, 200)}`,
+    [`the p99 of each round at ${whole(excessive)} connections`]: over.map((run) => p99([run], 200)).join('; '),
     '503s/s, and their p99 in ms': `${rate(over, 503)}, ${p99(over, 503)}`,
     'successes, 500s, and outcome_unknown among those': `${whole(countOf(replies(over, 200)))}; ${countOf(replies(over, 500))}; ${sum(over.map((run) => run.unknownOutcomes))}`,
     'the longest that an abandoned transaction lasted, in ms': whole(Math.max(...rounds.map((it) => it.orphan))),
     'the slowest /health, in ms': whole(Math.max(...rounds.map((it) => it.health))),
-    [`successes of a burst of ${whole(burst)}, 2 s after the load, and their p99 in ms`]: `${whole(countOf(replies(after, 200)))} of ${whole(burst * ROUNDS)}, ${p99(after, 200)}`,
+    [`successes of a burst of ${whole(burst)}, after a calm, and their p99 in ms`]: `${whole(countOf(replies(after, 200)))} of ${whole(burst * ROUNDS)}, ${p99(after, 200)}`,
   };
 }
 
@@ -97,5 +99,5 @@ async function overloaded(setting) {
 
 export const overload = {
   overload: () => overloaded({ label: 'A healthy MongoDB', servable: 256, excessive: 2000, burst: 1500, seconds: 8, stored: 15_000 + ROUNDS * 80_000 }),
-  starved: () => overloaded({ label: 'MongoDB on a tenth of a core', servable: 64, excessive: 1000, burst: 64, seconds: 10, stored: 15_000 + ROUNDS * 10_000, share: 0.1 }),
+  starved: () => overloaded({ label: 'MongoDB on a tenth of a core', servable: 32, excessive: 1000, burst: 64, seconds: 16, stored: 15_000 + ROUNDS * 10_000, share: 0.1 }),
 };

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::{error::ApiError, locality};
 use crate::{
     domain::{Caller, ErrorCode},
-    service::{Call, Error, Identity, Permit, Services},
+    service::{Call, Error, Identity, Permit, Purpose, Services},
 };
 
 pub type App = Arc<Services>;
@@ -37,8 +37,11 @@ pub struct Authenticated {
 impl Authenticated {
     /// Begins a request about one escrow. Read any body first, or a slow sender would hold the
     /// slot.
-    pub async fn take_slot(self, app: &App) -> Result<Call, ApiError> {
-        let permit = app.admission.permit_with_slot(self.deadline).await?;
+    pub async fn take_slot(self, app: &App, purpose: Purpose) -> Result<Call, ApiError> {
+        let permit = app
+            .admission
+            .permit_with_slot(purpose, self.deadline)
+            .await?;
         Ok(self.into_call(permit))
     }
 
@@ -105,7 +108,7 @@ impl FromRequestParts<App> for Call {
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, ApiError> {
         let caller = Authenticated::from_request_parts(parts, app).await?;
-        caller.take_slot(app).await
+        caller.take_slot(app, Purpose::Read).await
     }
 }
 
@@ -122,7 +125,7 @@ impl FromRequestParts<App> for Admin {
 }
 
 /// A call by an admin, or by someone in finance.
-pub struct BookReader(pub Call, pub Caller);
+pub struct BookReader(pub Call);
 
 impl FromRequestParts<App> for BookReader {
     type Rejection = ApiError;
@@ -133,7 +136,7 @@ impl FromRequestParts<App> for BookReader {
 
         let reader = app.access.admit(&call).await?;
         reader.may_read_books().map_err(Error::from)?;
-        Ok(Self(call, reader))
+        Ok(Self(call))
     }
 }
 

@@ -12,7 +12,7 @@ use tracing::{Instrument, info_span, warn};
 pub use self::outcome::count_from_zero;
 use self::outcome::{Attempt, Named};
 use super::{
-    admission::Admission,
+    admission::{Admission, aside_if_stuck, step_aside},
     audit_queue::AuditQueue,
     auth::Access,
     call::{Call, detached},
@@ -92,13 +92,15 @@ impl EscrowService {
         action: Action,
         request: Result<Request, BadRequest>,
     ) -> Result<Applied, Error> {
-        // A task of its own, so that a client that hangs up cannot stop the change halfway.
-        detached(async move {
+        let admission = Arc::clone(&self.admission);
+        let change = async move {
             let began = Instant::now();
             let attempt = self.attempt_request(&call, action, request).await;
             self.report(action, began, attempt)
-        })
-        .await
+        };
+
+        // A task of its own, so that a client that hangs up cannot stop the change halfway.
+        detached(admission.in_slot(change)).await
     }
 
     async fn attempt_request(
@@ -261,7 +263,8 @@ impl EscrowService {
             let is_worth_waiting = !matches!(cause, LockError::BreakerOpen);
             match delays.next() {
                 Some(delay) if is_worth_waiting && Instant::now() + delay < deadline => {
-                    sleep(delay).await
+                    let _aside = step_aside();
+                    sleep(delay).await;
                 }
                 _ => {
                     self.locks.count_failure(cause.cause());
@@ -300,15 +303,15 @@ impl EscrowService {
 
     async fn write(&self, command: &Command, deadline: Instant) -> Result<Applied, Error> {
         let began = Instant::now();
-        let slots_taken = self.admission.slots.taken();
-        let result = self.store.writer.update(command.clone(), deadline).await;
+        let writer = &self.store.writer;
+        let is_held_elsewhere = writer.is_contended(command.escrow_id);
+        let update = writer.update(command.clone(), deadline);
+        let result = aside_if_stuck(update, is_held_elsewhere).await;
 
         // A refusal, or an escrow that someone else holds, says nothing about how much MongoDB can
         // take.
         if result.is_ok() || Instant::now() >= deadline {
-            self.admission
-                .slots
-                .note_write(began.elapsed(), slots_taken);
+            self.admission.slots.note_write(began.elapsed());
         }
 
         // The hash may have been used by a change that a correction has undone since.

@@ -6,24 +6,55 @@
 mod slots;
 mod turns;
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use tokio_util::{
     sync::CancellationToken,
     task::{TaskTracker, task_tracker::TaskTrackerToken},
 };
 
-use self::slots::{Slot, Slots};
+use self::slots::{Aside, Slot, Slots};
 pub use self::turns::{Share, Turn, Turns};
 use super::error::Error;
 
-/// Lets a burst through. It also slows callers who retry at once, whose 503s would otherwise take
-/// the CPU from the requests that have a permit.
-const PERMIT_WAIT: Duration = Duration::from_millis(100);
+/// A write that takes longer may be waiting for someone else's transaction. A few of those must not
+/// shut everyone out.
+const STUCK_AFTER: Duration = Duration::from_secs(1);
+
+tokio::task_local! {
+    /// Set while a task works on a change that has a slot.
+    static SLOTS: Slots;
+}
+
+/// Lets another request in while this one waits for something other than MongoDB. Work that has no
+/// slot gets None.
+pub fn step_aside() -> Option<Aside> {
+    SLOTS.try_with(Slots::step_aside).ok()
+}
+
+/// Steps aside if the write is known to be stuck, or comes to seem so.
+pub async fn aside_if_stuck<T>(write: impl Future<Output = T>, is_known_stuck: bool) -> T {
+    let mut write = pin!(write);
+    if !is_known_stuck && let Ok(result) = timeout(STUCK_AFTER, &mut write).await {
+        return result;
+    }
+
+    let _aside = step_aside();
+    write.await
+}
+
+/// What a request wants its slot for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Change,
+    /// It earns no slots, so it stands aside from the start.
+    Read,
+}
 
 /// A request's permit. It lasts as long as the work does, even if the client has hung up.
 pub struct Permit {
+    _aside: Option<Aside>,
     _slot: Option<Slot>,
     _holds_up_shutdown: TaskTrackerToken,
 }
@@ -45,20 +76,32 @@ impl Admission {
     }
 
     /// For a request that changes or reads one escrow. First come, first served.
-    pub async fn permit_with_slot(&self, deadline: Instant) -> Result<Permit, Error> {
+    pub async fn permit_with_slot(
+        &self,
+        purpose: Purpose,
+        deadline: Instant,
+    ) -> Result<Permit, Error> {
         // Most of the request's time is kept for its work.
         let longest_wait = deadline.saturating_duration_since(Instant::now()) / 4;
-        let first_wait = PERMIT_WAIT.min(longest_wait);
         let slot = self
             .slots
-            .take(first_wait, longest_wait)
+            .take(longest_wait)
             .await
             .ok_or(Error::Overloaded)?;
 
         Ok(Permit {
+            _aside: (purpose == Purpose::Read).then(|| self.slots.step_aside()),
             _slot: Some(slot),
             ..self.permit()?
         })
+    }
+
+    /// Wraps the work of a change that has a slot, so that it can [`step_aside`].
+    pub fn in_slot<Work: Future>(
+        &self,
+        work: Work,
+    ) -> impl Future<Output = Work::Output> + use<Work> {
+        SLOTS.scope(self.slots.clone(), work)
     }
 
     /// For any other request. It needs no slot, because operators need the dashboard most under
@@ -71,6 +114,7 @@ impl Admission {
         }
 
         Ok(Permit {
+            _aside: None,
             _slot: None,
             _holds_up_shutdown: token,
         })

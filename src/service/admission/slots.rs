@@ -1,11 +1,14 @@
 //! Admits as many escrow requests as MongoDB can finish in good time.
 //!
-//! Work that is admitted and then runs out of time is wasted. So once every write has been slow for
-//! a second, the slots fall to as many as would make them quick. Each quick write gives one back,
-//! and all return when none has been slow for a while.
+//! Work that is admitted cannot be taken back, so slots must be earned first. Only a few are open
+//! after a calm. A quick write opens nearly one more, a slow one closes up to one, and what was
+//! earned fades with time. So a healthy MongoDB doubles its slots with each round of writes, and a
+//! starved one never gets more than it has shown that it can finish.
 //!
-//! A request that finds no slot waits a moment. While writes are quick it then stays, if the queue
-//! has only just formed or moves fast enough to reach it soon. Otherwise it is refused.
+//! A request that does not wait for MongoDB to write steps aside, which opens one more slot.
+//!
+//! A request that finds no slot waits in a queue. Now and then it looks at the queue's length, and
+//! leaves if that is too great for the open slots.
 
 use std::{
     pin::pin,
@@ -15,21 +18,25 @@ use std::{
 
 use tokio::{
     sync::Semaphore,
-    time::{Instant, timeout},
+    time::{Instant, timeout_at},
 };
 
-/// A write that takes longer is slow.
-const TARGET: Duration = Duration::from_millis(500);
-/// A moment's stall, or one escrow that someone else holds, says nothing about how much MongoDB can
-/// take.
-const SLOW_SPELL: Duration = Duration::from_secs(1);
-const SLOW_WRITE_COUNTS_FOR: Duration = Duration::from_secs(10);
-/// With fewer, the shared transactions would be so small that MongoDB finishes less.
-const MIN_SLOTS: usize = 96;
-/// A request stays in the queue if it should have a slot within this many times its first wait.
-const FURTHER_WAITS: usize = 3;
-/// A new queue has not shown its speed yet, and may hold this many requests for each slot.
-const BURST_PER_SLOT: usize = 2;
+/// A quicker write earns a part of a slot, and a slower one loses a part.
+const TARGET: Duration = Duration::from_millis(350);
+/// Earned slots fall to about a third in this time.
+const FADE: Duration = Duration::from_secs(1);
+const MIN_SLOTS: usize = 16;
+
+/// How long a request waits between looks at the queue. It also slows callers who retry at once,
+/// whose 503s would otherwise take the CPU from the requests that have a slot.
+const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+const QUEUE_PER_SLOT: usize = 3;
+/// A starved MongoDB never earns this many. From here on, a queue is judged as if all were open.
+const HEALTHY_SLOTS: usize = 80;
+/// For this long a new queue is judged as if every slot were open, while writes earn them.
+const GRACE: Duration = Duration::from_secs(2);
+/// The same for a queue that outgrew all slots. Its wait adds to the time of those that succeed.
+const GRACE_IN_FLOOD: Duration = Duration::from_millis(300);
 
 #[derive(Clone)]
 pub struct Slots(Arc<Shared>);
@@ -41,156 +48,148 @@ struct Shared {
 }
 
 struct State {
-    limit: usize,
+    earned: f64,
+    faded_at: Instant,
+    /// How many requests have stepped aside.
+    aside: usize,
     /// Free and taken slots together. It follows a lower limit as slots come back.
     existing: usize,
-    /// How many requests have ever been given a slot.
-    admitted: usize,
-    /// The requests that are past their first wait, and so ahead of all others.
-    staying: usize,
-    last_free_slot: Instant,
-    /// When the first of the slow writes ended, if no quick one has since.
-    slow_since: Option<Instant>,
-    last_slow_write: Instant,
-}
-
-/// The queue as a request found it.
-struct Arrival {
-    admitted_before: usize,
-    /// Whether the queue had only just formed.
-    is_in_burst: bool,
+    waiting: usize,
+    queue_formed_at: Instant,
+    /// The most that have waited at once since the queue formed.
+    most_waiting: usize,
 }
 
 pub struct Slot(Slots);
 
+/// While it lasts, one taken slot does not count against what MongoDB has earned.
+pub struct Aside(Slots);
+
 impl Slots {
     pub fn up_to(capacity: usize) -> Self {
         let now = Instant::now();
+        let open = MIN_SLOTS.min(capacity);
         let state = State {
-            limit: capacity,
-            existing: capacity,
-            admitted: 0,
-            staying: 0,
-            last_free_slot: now,
-            slow_since: None,
-            last_slow_write: now,
+            earned: 0.0,
+            faded_at: now,
+            aside: 0,
+            existing: open,
+            waiting: 0,
+            queue_formed_at: now,
+            most_waiting: 0,
         };
         Self(Arc::new(Shared {
-            free: Semaphore::new(capacity),
+            free: Semaphore::new(open),
             capacity,
             state: Mutex::new(state),
         }))
     }
 
     /// None if the request is refused.
-    pub async fn take(&self, first_wait: Duration, longest_wait: Duration) -> Option<Slot> {
-        let arrival = self.arrive(first_wait);
+    pub async fn take(&self, longest_wait: Duration) -> Option<Slot> {
+        // After a calm, the slots that have faded must close before anyone takes them.
+        self.update(|_| {});
 
-        // Both waits use one future, so that the request keeps its place in the queue.
-        let mut acquire = pin!(self.0.free.acquire());
-        let permit = match timeout(first_wait, &mut acquire).await {
+        let permit = match self.0.free.try_acquire() {
             Ok(permit) => permit,
             Err(_) => {
-                let _staying = self.stay(arrival)?;
-                let further_wait = longest_wait.saturating_sub(first_wait);
-                timeout(further_wait, acquire).await.ok()?
+                let _waiting = self.join_queue();
+                let give_up_at = Instant::now() + longest_wait;
+
+                // Every wait uses one future, so that the request keeps its place in the queue.
+                let mut acquire = pin!(self.0.free.acquire());
+                loop {
+                    let look_at = give_up_at.min(Instant::now() + LOOK_INTERVAL);
+                    if let Ok(permit) = timeout_at(look_at, &mut acquire).await {
+                        break permit.ok()?;
+                    }
+                    if look_at == give_up_at || self.queue_is_too_long() {
+                        return None;
+                    }
+                }
             }
         };
 
         // Dropping the slot gives the permit back.
-        permit.ok()?.forget();
-        self.state().admitted += 1;
+        permit.forget();
         Some(Slot(self.clone()))
     }
 
-    fn arrive(&self, first_wait: Duration) -> Arrival {
-        let mut state = self.current_state();
-        if self.0.free.available_permits() > 0 {
-            state.last_free_slot = Instant::now();
-        }
-
-        Arrival {
-            admitted_before: state.admitted,
-            is_in_burst: state.last_free_slot.elapsed() < first_wait * 2,
-        }
-    }
-
-    /// Lets a request stay past its first wait, if it may. It is counted until the guard is
-    /// dropped.
-    fn stay(&self, arrival: Arrival) -> Option<impl Sized> {
+    /// Counts a request as waiting until the guard is dropped.
+    fn join_queue(&self) -> impl Sized {
         let mut state = self.state();
-
-        let admitted_meanwhile = state.admitted - arrival.admitted_before;
-        let mut room = FURTHER_WAITS * admitted_meanwhile;
-        if arrival.is_in_burst {
-            room = room.max(BURST_PER_SLOT * state.limit);
+        if state.waiting == 0 {
+            state.queue_formed_at = Instant::now();
+            state.most_waiting = 0;
         }
 
-        let writes_are_slow = state.limit < self.0.capacity;
-        if writes_are_slow || state.staying >= room {
-            return None;
-        }
-
-        state.staying += 1;
-        Some(scopeguard::guard(self, |slots| slots.state().staying -= 1))
+        state.waiting += 1;
+        state.most_waiting = state.most_waiting.max(state.waiting);
+        scopeguard::guard(self, |slots| slots.state().waiting -= 1)
     }
 
-    /// Learns from a write that took this long, and that began with `taken_before` slots taken.
-    pub fn note_write(&self, took: Duration, taken_before: usize) {
-        let mut state = self.current_state();
-        let now = Instant::now();
-        let mut limit = state.limit;
-
-        if took <= TARGET {
-            state.slow_since = None;
-            // The first write after a pause is quick even on a starved server, so one says little.
-            limit += 1;
+    fn queue_is_too_long(&self) -> bool {
+        let state = self.state();
+        let grace = if state.most_waiting > self.0.capacity {
+            GRACE_IN_FLOOD
         } else {
-            state.last_slow_write = now;
-            let slow_since = *state.slow_since.get_or_insert(now);
-            if now - slow_since >= SLOW_SPELL {
-                let taken = taken_before.max(self.taken_in(&state));
-                let fitting = (taken as f64 * TARGET.div_duration_f64(took)) as usize;
-                limit = limit.min(fitting);
-            }
-        }
+            GRACE
+        };
 
-        self.set_limit(&mut state, limit);
+        let limit = self.limit_in(&state);
+        let slots = if limit >= HEALTHY_SLOTS || state.queue_formed_at.elapsed() < grace {
+            self.0.capacity
+        } else {
+            limit
+        };
+        state.waiting > QUEUE_PER_SLOT * slots
+    }
+
+    /// Learns from a write that took this long.
+    pub fn note_write(&self, took: Duration) {
+        let gain = (1.0 - took.div_duration_f64(TARGET)).max(-1.0);
+        let most = self.0.capacity as f64;
+        self.update(|state| state.earned = (state.earned + gain).clamp(0.0, most));
+    }
+
+    /// For a request that has a slot.
+    pub fn step_aside(&self) -> Aside {
+        self.update(|state| state.aside += 1);
+        Aside(self.clone())
     }
 
     pub fn taken(&self) -> usize {
-        self.taken_in(&self.state())
-    }
-
-    pub fn limit(&self) -> usize {
-        self.current_state().limit
-    }
-
-    /// The state, with every slot restored if no write has been slow for a while.
-    fn current_state(&self) -> MutexGuard<'_, State> {
-        let mut state = self.state();
-        let may_be_outdated = state.slow_since.is_some() || state.limit < self.0.capacity;
-        if may_be_outdated && state.last_slow_write.elapsed() > SLOW_WRITE_COUNTS_FOR {
-            state.slow_since = None;
-            self.set_limit(&mut state, self.0.capacity);
-        }
-        state
-    }
-
-    fn taken_in(&self, state: &State) -> usize {
+        let state = self.state();
         state
             .existing
             .saturating_sub(self.0.free.available_permits())
     }
 
-    fn set_limit(&self, state: &mut State, limit: usize) {
-        state.limit = limit.max(MIN_SLOTS).min(self.0.capacity);
+    pub fn limit(&self) -> usize {
+        self.update(|_| {});
+        self.limit_in(&self.state())
+    }
 
-        if state.limit > state.existing {
-            self.0.free.add_permits(state.limit - state.existing);
-            state.existing = state.limit;
-        } else if state.limit < state.existing {
-            state.existing -= self.0.free.forget_permits(state.existing - state.limit);
+    fn limit_in(&self, state: &State) -> usize {
+        (MIN_SLOTS + state.earned as usize + state.aside).min(self.0.capacity)
+    }
+
+    /// Lets the earned slots fade, makes the change, and opens or closes slots to match.
+    fn update(&self, change: impl FnOnce(&mut State)) {
+        let mut state = self.state();
+        let now = Instant::now();
+        let fades = (now - state.faded_at).div_duration_f64(FADE);
+        state.earned *= (-fades).exp();
+        state.faded_at = now;
+
+        change(&mut state);
+
+        let limit = self.limit_in(&state);
+        if limit > state.existing {
+            self.0.free.add_permits(limit - state.existing);
+            state.existing = limit;
+        } else if limit < state.existing {
+            state.existing -= self.0.free.forget_permits(state.existing - limit);
         }
     }
 
@@ -204,8 +203,8 @@ impl Drop for Slot {
         let slots = &self.0;
         let mut state = slots.state();
 
-        // After the limit was lowered, returning slots are retired until it is met.
-        if state.existing > state.limit {
+        // After the limit has fallen, returning slots are retired until it is met.
+        if state.existing > slots.limit_in(&state) {
             state.existing -= 1;
         } else {
             slots.0.free.add_permits(1);
@@ -213,86 +212,106 @@ impl Drop for Slot {
     }
 }
 
+impl Drop for Aside {
+    fn drop(&mut self) {
+        self.0.update(|state| state.aside -= 1);
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use futures_util::FutureExt;
+    use futures_util::{FutureExt, future::join_all};
+    use tokio::time::sleep;
 
     use super::*;
 
-    const WAIT: Duration = Duration::from_millis(10);
-    const LONG: Duration = Duration::from_secs(60);
+    const CAPACITY: usize = 512;
+    const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
     fn take_all(slots: &Slots) -> Vec<Slot> {
-        std::iter::from_fn(|| tokio::task::unconstrained(slots.take(LONG, LONG)).now_or_never()?)
-            .collect()
+        let take = || tokio::task::unconstrained(slots.take(LONGEST_WAIT)).now_or_never()?;
+        std::iter::from_fn(take).collect()
     }
 
-    fn note_slow_spell(slots: &Slots, took: Duration) {
-        slots.state().slow_since = Some(Instant::now() - SLOW_SPELL);
-        slots.note_write(took, 0);
+    /// Sends the writes at once to a server that makes one at a time, on a paused clock. Returns
+    /// how long each success took.
+    async fn burst(count: usize, each_write: Duration) -> Vec<Duration> {
+        let slots = Slots::up_to(CAPACITY);
+        let server = Arc::new(tokio::sync::Mutex::new(()));
+        let arrival = Instant::now();
+
+        let requests = (0..count).map(|_| {
+            let slots = slots.clone();
+            let server = Arc::clone(&server);
+            tokio::spawn(async move {
+                let _slot = slots.take(LONGEST_WAIT).await?;
+                let began = Instant::now();
+                let _turn = server.lock().await;
+                sleep(each_write).await;
+                slots.note_write(began.elapsed());
+                Some(arrival.elapsed())
+            })
+        });
+        let outcomes = join_all(requests).await;
+        outcomes.into_iter().filter_map(Result::unwrap).collect()
     }
 
-    #[tokio::test]
-    async fn a_spell_of_slow_writes_lowers_the_limit_and_each_quick_one_raises_it_by_one() {
-        let slots = Slots::up_to(512);
+    #[tokio::test(start_paused = true)]
+    async fn quick_writes_open_slots_and_slow_writes_or_a_calm_close_them() {
+        let slots = Slots::up_to(CAPACITY);
+        assert_eq!(take_all(&slots).len(), MIN_SLOTS);
+
+        for _ in 0..200 {
+            slots.note_write(TARGET / 2);
+        }
         let mut taken = take_all(&slots);
-        slots.note_write(TARGET * 4, 512);
-        assert_eq!(slots.limit(), 512);
-        note_slow_spell(&slots, TARGET * 4);
-        taken.truncate(100);
-        taken.extend(take_all(&slots));
-        assert_eq!((taken.len(), slots.taken(), slots.limit()), (128, 128, 128));
+        assert_eq!(taken.len(), MIN_SLOTS + 100);
 
-        slots.note_write(TARGET * 100, 128);
-        assert_eq!(slots.limit(), MIN_SLOTS);
         for _ in 0..40 {
-            slots.note_write(TARGET / 100, 128);
+            slots.note_write(TARGET * 100);
         }
-        assert_eq!(take_all(&slots).len(), MIN_SLOTS + 40 - 128);
+        taken.truncate(10);
+        taken.extend(take_all(&slots));
+        assert_eq!(slots.taken(), MIN_SLOTS + 60);
+
+        drop(taken);
+        sleep(FADE * 5).await;
+        assert_eq!(take_all(&slots).len(), MIN_SLOTS);
     }
 
-    #[tokio::test]
-    async fn a_burst_waits_unless_writes_are_slow() {
-        for is_slow in [false, true] {
-            let slots = Slots::up_to(MIN_SLOTS + 1);
-            let _inside = take_all(&slots);
-            if is_slow {
-                note_slow_spell(&slots, TARGET * 100);
-            }
-            // However long the lines above took, the queue has only just formed.
-            slots.state().last_free_slot = Instant::now() + LONG;
-            let mut waiter = pin!(slots.take(WAIT, LONG));
-            assert!(waiter.as_mut().now_or_never().is_none());
-            tokio::time::sleep(WAIT * 2).await;
-            assert_eq!(waiter.now_or_never().is_some(), is_slow);
-        }
+    #[tokio::test(start_paused = true)]
+    async fn requests_that_step_aside_make_room_up_to_the_capacity() {
+        let slots = Slots::up_to(MIN_SLOTS + 5);
+        let _inside = take_all(&slots);
+
+        let aside = Vec::from_iter((0..MIN_SLOTS).map(|_| slots.step_aside()));
+        assert_eq!(take_all(&slots).len(), 5);
+
+        drop(aside);
+        assert!(take_all(&slots).is_empty());
     }
 
-    #[tokio::test]
-    async fn a_request_outstays_its_first_wait_only_while_the_queue_moves() {
+    #[tokio::test(start_paused = true)]
+    async fn a_quick_server_absorbs_a_burst() {
+        assert_eq!(burst(1500, Duration::from_millis(1)).await.len(), 1500);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_server_absorbs_a_small_burst_and_sheds_most_of_a_flood() {
+        let each_write = Duration::from_millis(10);
+        assert_eq!(burst(200, each_write).await.len(), 200);
+
+        let successes = burst(1000, each_write).await.len();
+        assert!((MIN_SLOTS..400).contains(&successes), "{successes}");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_request_leaves_a_queue_that_stands_still() {
         let slots = Slots::up_to(1);
         let inside = take_all(&slots);
-        tokio::time::sleep(WAIT * 2).await;
-        assert!(slots.take(WAIT, LONG).await.is_none());
+        assert!(slots.take(LONGEST_WAIT).await.is_none());
 
-        let mut waiters =
-            Vec::from_iter((0..FURTHER_WAITS + 2).map(|_| Box::pin(slots.take(WAIT, LONG))));
-        assert!(
-            waiters
-                .iter_mut()
-                .all(|waiter| waiter.now_or_never().is_none())
-        );
         drop(inside);
-        let first = waiters.remove(0).await;
-        tokio::time::sleep(WAIT * 2).await;
-        assert!(
-            waiters[..FURTHER_WAITS]
-                .iter_mut()
-                .all(|waiter| waiter.now_or_never().is_none())
-        );
-        assert!(first.is_some() && waiters.pop().unwrap().await.is_none());
-
-        drop(first);
-        assert!(waiters.remove(0).await.is_some());
+        assert!(slots.take(LONGEST_WAIT).await.is_some());
     }
 }

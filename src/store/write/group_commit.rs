@@ -35,13 +35,17 @@ const PAUSE_BEFORE_HALVING: Duration = Duration::from_millis(25);
 
 struct GroupCommit {
     transactions: Transactions,
-    contended: ContendedEscrows,
+    contended: Arc<ContendedEscrows>,
 }
 
-pub fn start(transactions: Transactions, workers: &Workers) -> Queue<Submission, Applied> {
+pub fn start(
+    transactions: Transactions,
+    contended: Arc<ContendedEscrows>,
+    workers: &Workers,
+) -> Queue<Submission, Applied> {
     let writer = Arc::new(GroupCommit {
         transactions,
-        contended: ContendedEscrows::new(),
+        contended,
     });
     Queue::start("writer", workers, move |batch, permit| {
         Arc::clone(&writer).run_batch(batch, permit, 0)

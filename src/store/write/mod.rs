@@ -21,6 +21,7 @@ use tokio::{
 
 pub use self::job::Applied;
 use self::{
+    contended::ContendedEscrows,
     job::{CommitState, Context, Submission},
     reaper::Reaper,
     standalone::finish_then_read,
@@ -45,6 +46,7 @@ pub struct Writer {
     /// Told after each change that this instance commits.
     pub committed: Arc<Notify>,
     submissions: Queue<Submission, Applied>,
+    contended: Arc<ContendedEscrows>,
     /// Everyone who waits for a lock asks for facts. One set of queries each would open dozens of
     /// connections and starve the very transaction that they wait for, so they share their reads.
     readings: Queue<Command, Option<Facts>>,
@@ -68,10 +70,11 @@ impl Writer {
             render_event,
             metrics,
         });
+        let contended = Arc::new(ContendedEscrows::new());
         let submissions = match client.background().topology {
             Topology::Standalone => standalone::start(context, workers),
             Topology::ReplicaSet | Topology::Sharded => {
-                group_commit::start(Transactions::new(context), workers)
+                group_commit::start(Transactions::new(context), Arc::clone(&contended), workers)
             }
         };
         let escrow_client = client.clone();
@@ -86,6 +89,7 @@ impl Writer {
             runner,
             committed: Arc::default(),
             submissions,
+            contended,
             readings,
             escrow_readings,
         }
@@ -118,6 +122,11 @@ impl Writer {
 
         self.note_result(&result);
         result
+    }
+
+    /// Whether another transaction has been holding this escrow.
+    pub fn is_contended(&self, escrow: Id) -> bool {
+        self.contended.contains(escrow)
     }
 
     /// Records whether MongoDB is taking writes, and announces a committed change.

@@ -6,6 +6,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::support::{statements::*, *};
 
 const LIMIT: &str = "escrow_in_flight_limit";
+const FEWEST_SLOTS: f64 = 16.0;
 const PATIENT: (&str, &str) = ("REQUEST_TIMEOUT_MS", "60000");
 
 /// Keeps `count` releases in flight, without a write, behind locks that someone else holds.
@@ -24,37 +25,37 @@ async fn waiting_for_locks(world: &World, app: &App, count: usize) {
 }
 
 #[tokio::test]
-async fn while_writes_are_slow_fewer_requests_are_admitted_and_the_rest_change_nothing() {
+async fn quick_writes_open_slots_and_a_calm_closes_them() {
+    let world = World::new().await;
+    let app = world.app().await;
+    assert_eq!(app.metric(LIMIT).await, FEWEST_SLOTS);
+
+    eventually("more slots are open", async || {
+        let escrows = world.escrows(16).await;
+        let releases = escrows.iter().map(async |escrow| {
+            app.release(escrow, &new_hash()).await.is(200);
+        });
+        join_all(releases).await;
+        app.metric(LIMIT).await > FEWEST_SLOTS
+    })
+    .await;
+
+    let have_closed = async || app.metric(LIMIT).await == FEWEST_SLOTS;
+    eventually("they have closed", have_closed).await;
+}
+
+#[tokio::test]
+async fn requests_that_wait_for_locks_leave_room_for_others() {
     let world = World::new().await;
     let settings = [
         PATIENT,
         ("REDIS_LOCK_RETRY_COUNT", "100"),
         ("REDIS_LOCK_RETRY_DELAY_MS", "1000"),
     ];
-    let ((app, proxy), late) = (
-        world.app_behind_proxy(&settings).await,
-        world.escrow().await,
-    );
-    waiting_for_locks(&world, &app, 96).await;
-    // One slow write is only a stall.
-    for limit in [512.0, 96.0] {
-        let write = proxy.trap("releasedAt", Effect::HoldRequest);
-        let release = app.begin_release(world.escrow().await, &new_hash());
-        write.sprung().await;
-        pause(1100).await;
-        drop(write);
-        release.await.unwrap().unwrap().is(200);
-        assert_eq!(app.metric(LIMIT).await, limit);
-    }
-    app.release(&late, "late").await.fails(503, "overloaded");
-    world.assert_untouched(&late).await;
+    let app = world.app_with(&settings).await;
+    waiting_for_locks(&world, &app, 64).await;
 
-    world.redis.run::<()>(&["FLUSHALL"]).await;
-    eventually("the limit is lifted", async || {
-        app.metric(LIMIT).await == 512.0
-    })
-    .await;
-    app.release(&late, "late").await.is(200);
+    app.release(world.escrow().await, "hash").await.is(200);
 }
 
 #[tokio::test]
@@ -208,6 +209,7 @@ async fn beyond_the_bound_requests_are_shed_while_health_and_operators_are_serve
             .header("retry-after"),
         Some("1")
     );
+    world.assert_untouched(&second).await;
     app.get("/health").await.is(200);
     assert_eq!(
         app.get("/api/v1/admin/locks").await.body["data"]["locks"][0]["escrowId"],

@@ -298,14 +298,15 @@ async fn while_mongodb_refuses_everything_a_batch_stays_whole_and_waits() {
         .run_command(doc! { "configureFailPoint": "failCommand", "mode": "off" })
         .await
         .unwrap();
-    assert!(
-        replies
-            .iter()
-            .all(|reply| reply.code() == "database_unavailable")
-    );
+    // No write earns a slot, so those who come last are turned away.
+    let codes: Vec<&str> = replies.iter().map(Reply::code).collect();
+    let is_expected = |code: &&str| ["database_unavailable", "overloaded"].contains(code);
+    assert!(codes.iter().all(is_expected), "{codes:?}");
+    let admitted = codes.iter().filter(|code| **code != "overloaded").count() as i32;
+    assert!(admitted >= 16, "{codes:?}");
     // Halved down to lone commands, each would make about twenty.
     assert!(
-        (1..128 * 8).contains(&off.get_i32("count").unwrap()),
+        (1..admitted * 8).contains(&off.get_i32("count").unwrap()),
         "{off}"
     );
 }
@@ -360,7 +361,14 @@ async fn retries_for_held_escrows_stay_out_of_other_transactions_and_are_few() {
                 .map(|escrow| app.begin_release(escrow, &escrow.to_string())),
         )
     };
-    retry_all().await;
+    // A few at a time, so that each is admitted and found to be held.
+    for some in held.chunks(20) {
+        join_all(
+            some.iter()
+                .map(|escrow| app.begin_release(escrow, &escrow.to_string())),
+        )
+        .await;
+    }
     let others = world.escrows(100).await;
     let (began, before) = (Instant::now(), mongo.aborted_transactions().await);
 
