@@ -82,3 +82,19 @@ tests:
             exp_annotations:
               summary: A contract holds less than the books say it owes
               runbook_url: https://example.com/escrow-release/docs/operations.md#escrowcontractshortfall
+
+  - name: money that is held for three days after delivery raises a ticket until it is released
+    interval: 1m
+    input_series:
+      - {series: 'escrow_awaiting_release_oldest_seconds{instance="a"}', values: 258900+60x10 0x5}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 4m
+        exp_samples: []
+      - expr: count by (alertname, severity) (ALERTS{alertstate="firing"})
+        eval_time: 8m
+        exp_samples:
+          - {labels: '{alertname="EscrowAwaitingRelease", severity="ticket"}', value: 1}
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 14m
+        exp_samples: []

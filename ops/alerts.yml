@@ -150,3 +150,10 @@ groups:
         annotations:
           summary: "The {{ $labels.worker }} on {{ $labels.instance }} has had no good round for half an hour"
           runbook_url: "{{ $externalLabels.source_url }}docs/operations.md#escrowworkerstalled"
+
+      - alert: EscrowAwaitingRelease
+        expr: min(escrow_awaiting_release_oldest_seconds) > 3 * 86400
+        labels: {severity: ticket}
+        annotations:
+          summary: "Money is still held for a parcel that was delivered over three days ago"
+          runbook_url: "{{ $externalLabels.source_url }}docs/operations.md#escrowawaitingrelease"

@@ -72,7 +72,7 @@ enum Command {
     },
     /// Print a token signed with JWT_SECRET, or revoke tokens
     Token {
-        /// user, driver, enterprise, admin, service or finance
+        /// user, driver, enterprise, admin, service, finance or support
         #[arg(long, value_parser = role, required_unless_present = "revoke")]
         role: Option<Role>,
         /// End every token that was issued to this userId until now
@@ -196,7 +196,7 @@ fn role(text: &str) -> Result<Role, &'static str> {
     text.trim()
         .to_lowercase()
         .parse()
-        .map_err(|_| "use user, driver, enterprise, admin, service or finance")
+        .map_err(|_| "use user, driver, enterprise, admin, service, finance or support")
 }
 
 fn lifetime(text: &str) -> Result<Duration, humantime::DurationError> {

@@ -24,7 +24,7 @@ use crate::{
         server::{self, Server},
     },
     runtime::{Metrics, Workers, telemetry},
-    service::{Access, Dependencies, Services, StoredGauges, Tokens, Verifier},
+    service::{Access, AwaitingGauge, Dependencies, Services, StoredGauges, Tokens, Verifier},
     store::{Store, driver::Database},
 };
 
@@ -223,13 +223,19 @@ async fn start_features(
     let webhooks = Arc::new(Webhooks::start(&config.events, core, &feed).await?);
     let chain = ChainService::start(core, prover.clone()).await;
 
+    let awaiting = AwaitingGauge::register(&core.metrics, core.store.escrows.clone());
+
     Ok(Features {
         corrections: Corrections {
             escrow_service: Arc::clone(&core.escrow_service),
             prover,
         },
         books: Bookkeeper::start(core, Arc::clone(&chain)),
-        gauges: Arc::new(StoredGauges::new(vec![chain.clone(), webhooks.clone()])),
+        gauges: Arc::new(StoredGauges::new(vec![
+            chain.clone(),
+            webhooks.clone(),
+            Arc::new(awaiting),
+        ])),
         chain,
         feed,
         webhooks,

@@ -8,8 +8,9 @@ use strum::VariantNames;
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
+    case_reader::CaseReader,
     error::ApiError,
-    extract::{Admin, App, Authenticated, BookReader, Segment},
+    extract::{Admin, App, Authenticated, Segment},
     query::{self, NoParams, Params, accept, given},
     reply::Success,
     view::{AuditEntry, HeldLock, HeldLocks},
@@ -24,10 +25,10 @@ use crate::{
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct AuditParams {
-    /// An ObjectId or a contract id.
+    /// An ObjectId or a contract id. The attempts under the escrow's other names are included.
     #[param(pattern = r"^\s*([0-9a-fA-F]{24}|C[!-~]{0,255})?\s*$")]
     escrow_id: Option<String>,
-    /// In place of `escrowId`: the attempts under the escrow id that funding this delivery here gives.
+    /// In place of `escrowId`: the trail of this delivery's escrow, with any refused funding.
     #[param(pattern = r"^\s*([0-9a-fA-F]{24})?\s*$")]
     delivery_id: Option<String>,
     #[param(value_type = Option<Outcome>, inline)]
@@ -95,12 +96,12 @@ impl From<Page<domain::AuditEntry, Id>> for AuditPage {
 )]
 pub async fn audit(
     State(app): State<App>,
-    BookReader(call, reader): BookReader,
+    CaseReader(call, _): CaseReader,
     params: Params<AuditParams>,
 ) -> Result<Success<AuditPage>, ApiError> {
     let query = audit_query(params)?;
 
-    let page = app.admin.audit(&call, &reader, query).await?;
+    let page = app.admin.audit(&call, query).await?;
 
     let data = AuditPage::from(page);
     Ok(Success::new("Audit entries retrieved successfully", data))
@@ -119,13 +120,14 @@ pub async fn audit(
 )]
 pub async fn lock_history(
     State(app): State<App>,
-    Admin(call, admin): Admin,
+    CaseReader(call, reader): CaseReader,
     params: Params<AuditParams>,
 ) -> Result<Success<AuditPage>, ApiError> {
+    reader.may_read_locks().map_err(Error::from)?;
     let mut query = audit_query(params)?;
     query.filter.lock_events_only = true;
 
-    let page = app.admin.audit(&call, &admin, query).await?;
+    let page = app.admin.audit(&call, query).await?;
 
     let data = AuditPage::from(page);
     Ok(Success::new("Lock history retrieved successfully", data))
@@ -143,8 +145,8 @@ pub async fn locks(
     params: Params<NoParams>,
 ) -> Result<Success<HeldLocks>, ApiError> {
     let call = caller.begin(&app)?;
-    let admin = app.access.admit_despite_outage(&call).await?;
-    admin.may_administer().map_err(Error::from)?;
+    let reader = app.access.admit_despite_outage(&call).await?;
+    reader.may_read_locks().map_err(Error::from)?;
     accept(params)?;
 
     let locks = app.admin.active_locks(&call).await?;
@@ -188,7 +190,7 @@ fn audit_query(params: Params<AuditParams>) -> Result<AuditQuery, Error> {
 
     let invalid_outcome = format!("outcome must be one of: {}", Outcome::VARIANTS.join(", "));
     let filter = AuditFilter {
-        escrow_id: None,
+        escrow: None,
         outcome: given(params.outcome, &invalid_outcome, |text| text.parse().ok())?,
         hash: query::transaction_hash(params.transaction_hash)?,
         contract_id: query::text(params.contract_id),

@@ -6,8 +6,9 @@ use serde_with::skip_serializing_none;
 use utoipa::ToSchema;
 
 use super::{
+    case_reader::CaseReader,
     error::ApiError,
-    extract::{App, BookReader, Segment},
+    extract::{App, Segment},
     query::{self, NoParams, Params},
     reply::Success,
 };
@@ -37,7 +38,7 @@ pub struct Delivery {
 }
 
 impl Delivery {
-    fn new(id: Id, stored: domain::Delivery) -> Self {
+    pub(super) fn new(id: Id, stored: domain::Delivery) -> Self {
         let terms = stored.terms.unwrap_or_default();
         Self {
             id,
@@ -73,7 +74,7 @@ pub struct DeliveryData {
 )]
 pub async fn delivery(
     State(app): State<App>,
-    BookReader(call, _): BookReader,
+    CaseReader(call, _): CaseReader,
     Segment(id): Segment,
     params: Params<NoParams>,
 ) -> Result<Success<DeliveryData>, ApiError> {

@@ -1,10 +1,13 @@
 //! `/api/v1/escrows`.
 
+use std::collections::BTreeMap;
+
 use axum::extract::State;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
+    deliveries::Delivery,
     error::ApiError,
     extract::{App, Authenticated},
     query::{self, Params, given},
@@ -24,7 +27,15 @@ pub struct ListParams {
     status: Option<String>,
     #[param(pattern = r"^\s*[!-~]{0,256}\s*$")]
     transaction_hash: Option<String>,
+    /// It also finds a `formerContractId`.
     contract_id: Option<String>,
+    /// The delivery's, exactly.
+    tracking_number: Option<String>,
+    /// The address that paid.
+    payer: Option<String>,
+    /// Whether the money is still held although the parcel is delivered or has its proof.
+    #[param(value_type = Option<bool>)]
+    awaiting_release: Option<String>,
     /// A code in any letter case, or `CODE:ISSUER`.
     asset: Option<String>,
     /// The delivery's `userId`, `sender` or `recipient`.
@@ -53,6 +64,9 @@ impl ListParams {
             state: given(self.status, &invalid_status, domain::State::known)?,
             hash: query::transaction_hash(self.transaction_hash)?,
             contract_id: query::text(self.contract_id),
+            tracking_number: query::text(self.tracking_number),
+            payer: query::text(self.payer),
+            is_awaiting_release: query::flag("awaitingRelease", self.awaiting_release)?,
             asset: query::asset(self.asset)?,
             parties: query::parties(self.user_id, self.driver_id),
             ids: None,
@@ -67,6 +81,9 @@ impl ListParams {
 pub struct EscrowPage {
     /// Newest first.
     escrows: Vec<Escrow>,
+    /// Their deliveries, by id. Present only for those who see every escrow.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    deliveries: Option<BTreeMap<String, Delivery>>,
     /// How many more may belong on this page, but cannot be read.
     unreadable: usize,
     /// Null on the last page. A page that has one may be short.
@@ -76,7 +93,7 @@ pub struct EscrowPage {
 
 /// List escrows
 ///
-/// `admin`, `service` and `finance` see all of them. Anyone else sees those of which they are a customer or the driver.
+/// `admin`, `service`, `finance` and `support` see all of them. Anyone else sees those of which they are a customer or the driver.
 #[utoipa::path(
     get,
     path = "/api/v1/escrows",
@@ -106,10 +123,23 @@ pub async fn list(
         .explain_corrections(&caller, &mut page.escrows, call.deadline)
         .await?;
 
+    let deliveries = app
+        .reads
+        .deliveries_of(&caller, &page.escrows, call.deadline)
+        .await?;
+
     let page = EscrowPage {
+        deliveries: deliveries.map(by_id),
         escrows: page.escrows.into_iter().map(Escrow::from).collect(),
         unreadable: page.unreadable.len(),
         next_cursor: page.next.map(|cursor| cursor.to_string()),
     };
     Ok(Success::new("Escrows retrieved successfully", page))
+}
+
+fn by_id(deliveries: domain::Deliveries) -> BTreeMap<String, Delivery> {
+    deliveries
+        .into_iter()
+        .map(|(id, delivery)| (id.to_string(), Delivery::new(id, delivery)))
+        .collect()
 }

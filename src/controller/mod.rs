@@ -2,6 +2,7 @@
 
 pub mod admin;
 pub mod body;
+mod case_reader;
 mod codes;
 pub mod deliveries;
 mod error;
@@ -16,6 +17,7 @@ mod reply;
 pub mod view;
 
 pub use self::{
+    case_reader::CaseReader,
     error::{ApiError, not_found, wrong_method},
     extract::{Admin, App, Authenticated, BookReader, OnAuthenticated, RequestContext, Segment},
     reply::Success,

@@ -190,10 +190,19 @@ pub enum Outcome {
     Failed,
 }
 
+/// Everything under which attempts on one escrow are on record.
+#[derive(Clone, Debug)]
+pub struct EscrowNames {
+    /// Its own id, and the one that follows from its delivery's.
+    pub ids: Vec<Id>,
+    /// For attempts that were refused before the escrow was found.
+    pub contracts: Vec<String>,
+}
+
 /// One page of the audit trail, newest first.
 #[derive(Clone, Debug)]
 pub struct AuditFilter {
-    pub escrow_id: Option<Id>,
+    pub escrow: Option<EscrowNames>,
     pub outcome: Option<Outcome>,
     pub hash: Option<TxHash>,
     pub contract_id: Option<String>,

@@ -22,6 +22,8 @@ pub enum Role {
     Service,
     /// Reads the books and closes periods, and changes no escrow.
     Finance,
+    /// Looks into single cases, reads no books, and changes nothing.
+    Support,
 }
 
 impl Role {
@@ -55,13 +57,17 @@ impl Caller {
     }
 
     pub fn sees_every_escrow(&self) -> bool {
-        self.is_staff() || self.role == Role::Finance
+        self.is_staff() || matches!(self.role, Role::Finance | Role::Support)
     }
 
     /// Checks the caller's role, which can be done before anything is read.
     pub fn may_ask_for(&self, action: Action, policy: Policy) -> Result<(), Refusal> {
         if self.role == Role::Finance {
             return Err(Refusal::Forbidden("The role finance can change nothing"));
+        }
+
+        if self.role == Role::Support {
+            return Err(Refusal::Forbidden("The role support can change nothing"));
         }
 
         match action {
@@ -102,6 +108,29 @@ impl Caller {
         match self.role {
             Role::Admin | Role::Finance => Ok(()),
             _ => Err(Refusal::Forbidden("Only an admin or finance may read this")),
+        }
+    }
+
+    pub fn may_read_cases(&self) -> Result<(), Refusal> {
+        match self.role {
+            Role::Admin | Role::Finance | Role::Support => Ok(()),
+            _ => Err(Refusal::Forbidden(
+                "Only an admin, finance or support may read this",
+            )),
+        }
+    }
+
+    pub fn may_read_locks(&self) -> Result<(), Refusal> {
+        match self.role {
+            Role::Admin | Role::Support => Ok(()),
+            _ => Err(Refusal::Forbidden("Only an admin or support may read this")),
+        }
+    }
+
+    pub fn may_read_own_statement(&self) -> Result<(), Refusal> {
+        match self.role {
+            Role::Support => Err(Refusal::Forbidden("The role support reads no statement")),
+            _ => Ok(()),
         }
     }
 

@@ -13,7 +13,9 @@ pub mod properties;
 mod value;
 
 pub use self::{
-    audit::{AuditEntry, AuditFilter, FORCE_UNLOCK, LockEvent, LockWait, Outcome, Stamp},
+    audit::{
+        AuditEntry, AuditFilter, EscrowNames, FORCE_UNLOCK, LockEvent, LockWait, Outcome, Stamp,
+    },
     caller::{Account, Caller, Role},
     command::{
         Action, Actor, Annotate, Case, Command, Decision, Event, Facts, Fund, Operation, Plan,

@@ -173,6 +173,7 @@ pub(super) fn delivery(status: &str, driver: &str) -> Delivery {
         tracking_number: None,
         is_deleted: Ok(false),
         has_proof_of_delivery: false,
+        proof_uploaded_at: None,
         is_from_newest_backend: false,
         recipient: None,
         updated_at: None,

@@ -24,7 +24,7 @@ pub use self::{
     call::{Call, detached, step_deadline},
     error::Error,
     escrow::{BadRequest, EscrowService},
-    health::{GaugeSource, StoredGauges, start_probe},
+    health::{AwaitingGauge, GaugeSource, StoredGauges, start_probe},
     lease::Leased,
     reads::Page,
     verifier::{ContractCall, Verified, Verifier, Written},
@@ -89,7 +89,6 @@ impl Services {
             policy: config.policy,
         });
         let admin = Arc::new(Admin {
-            reads: Arc::clone(&reads),
             store: store.clone(),
             locks,
             audit,

@@ -10,7 +10,10 @@ use super::{
     error::Error,
 };
 use crate::{
-    domain::{Caller, Escrow, EscrowFilter, EscrowRef, Id, ListCursor, ListPage, Parties, Refusal},
+    domain::{
+        Caller, Deliveries, Escrow, EscrowFilter, EscrowRef, Id, ListCursor, ListPage, Parties,
+        Refusal,
+    },
     redis::Cache,
     store::{Found, Store},
 };
@@ -61,6 +64,24 @@ impl Reads {
         Ok(page)
     }
 
+    /// The deliveries of these escrows, for a caller who sees every escrow.
+    pub async fn deliveries_of(
+        &self,
+        caller: &Caller,
+        escrows: &[Escrow],
+        deadline: Instant,
+    ) -> Result<Option<Deliveries>, Error> {
+        if !caller.sees_every_escrow() {
+            return Ok(None);
+        }
+
+        let ids = escrows
+            .iter()
+            .filter_map(|escrow| escrow.delivery)
+            .collect();
+        Ok(Some(self.store.escrows.deliveries(ids, deadline).await?))
+    }
+
     pub async fn escrow(
         &self,
         caller: &Caller,
@@ -87,7 +108,7 @@ impl Reads {
         Ok(escrow)
     }
 
-    /// Shows staff and finance who made each correction and why, and hides that from anyone else.
+    /// Shows who made each correction and why, but only to those who see every escrow.
     pub async fn explain_corrections(
         &self,
         caller: &Caller,

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use bson::{Document, RawBson, RawDocumentBuf, doc, raw::cstr, rawdoc};
+use bson::{Bson, Document, RawBson, RawDocumentBuf, doc, raw::cstr, rawdoc};
 use mongodb::options::{FindOptions, Hint};
 use serde::{Deserialize, Serialize};
 use serde_with::{As, DisplayFromStr, skip_serializing_none};
@@ -17,10 +17,13 @@ use super::{
         AUDIT, Database, DbError, Runner, StoreError, UpdateMode, Write,
         commands::{self, Durability},
     },
-    escrows::lookup::{self, Found},
+    escrows::{
+        lookup::{self, Found},
+        records::object_ids,
+    },
     maintenance::indexes::{
-        AUDIT_BY_ESCROW, AUDIT_BY_OUTCOME, LOCK_EVENTS_BY_ESCROW, LOCK_EVENTS_BY_OUTCOME,
-        REFUSALS_BY_HASH,
+        AUDIT_BY_CONTRACT, AUDIT_BY_ESCROW, AUDIT_BY_OUTCOME, LOCK_EVENTS_BY_ESCROW,
+        LOCK_EVENTS_BY_OUTCOME, REFUSALS_BY_HASH,
     },
 };
 use crate::domain::{
@@ -186,7 +189,9 @@ async fn page(
 
     if let Some(hash) = &filter.hash {
         query.extend(unindexed);
-        let entries = newest_with_hash(db, query, hash, filter.limit).await?;
+        let mut entries = newest_with_hash(db, query.clone(), hash, filter.limit).await?;
+        query.insert("transactionHash", doc! { "$in": hash.spellings() });
+        add_attempts_by_contract(db, &mut entries, query, filter).await?;
         return Ok((entries, None));
     }
 
@@ -200,8 +205,30 @@ async fn page(
     }
 
     query.extend(unindexed);
-    let entries = newest(db, query, index, filter.limit).await?;
+    let mut entries = newest(db, query.clone(), index, filter.limit).await?;
+    add_attempts_by_contract(db, &mut entries, query, filter).await?;
     Ok((entries, searched_to))
+}
+
+/// Merges in the attempts that named the escrow by a contract id, and ended before it was found.
+async fn add_attempts_by_contract(
+    db: &Database,
+    entries: &mut Vec<AuditEntry>,
+    mut query: Document,
+    filter: &AuditFilter,
+) -> Result<(), DbError> {
+    let names = filter.escrow.as_ref();
+    let Some(names) = names.filter(|names| !names.contracts.is_empty()) else {
+        return Ok(());
+    };
+
+    query.insert("escrowId", Bson::Null);
+    let query = doc! { "$and": [query, { "contractId": { "$in": &names.contracts } }] };
+    entries.extend(newest(db, query, AUDIT_BY_CONTRACT, filter.limit).await?);
+
+    entries.sort_by_key(|entry| std::cmp::Reverse(entry.id));
+    entries.truncate(filter.limit.into());
+    Ok(())
 }
 
 fn indexed_conditions(filter: &AuditFilter) -> Document {
@@ -216,8 +243,8 @@ fn indexed_conditions(filter: &AuditFilter) -> Document {
     if filter.lock_events_only {
         query.insert("lockEvent", doc! { "$exists": true });
     }
-    if let Some(escrow) = filter.escrow_id {
-        query.insert("escrowId", escrow.0);
+    if let Some(names) = &filter.escrow {
+        query.insert("escrowId", doc! { "$in": object_ids(&names.ids) });
     }
     query
 }
@@ -240,7 +267,7 @@ fn unindexed_conditions(filter: &AuditFilter) -> Document {
 
 /// Each combination has an index that holds just its matches, in order.
 fn index_for(filter: &AuditFilter) -> &'static str {
-    match (filter.lock_events_only, filter.escrow_id) {
+    match (filter.lock_events_only, &filter.escrow) {
         (false, None) => AUDIT_BY_OUTCOME,
         (false, Some(_)) => AUDIT_BY_ESCROW,
         (true, None) => LOCK_EVENTS_BY_OUTCOME,

@@ -11,7 +11,7 @@ use crate::domain::{self, Amount, FieldValue, FieldValues, Timestamp};
 #[derive(Serialize, ToSchema)]
 pub struct Correction {
     at: Timestamp,
-    /// The admin's user id. Only staff and `finance` are shown this and the reason.
+    /// The admin's user id. Only staff, `finance` and `support` are shown this and the reason.
     by: Option<String>,
     reason: Option<String>,
     /// The fields that changed. One that had no value is absent, and a number that JavaScript would round is text.

@@ -16,6 +16,8 @@ pub struct Escrow {
     delivery: Option<Id>,
     #[schema(example = "CABC123")]
     contract_id: Option<String>,
+    /// What the backend had stored as `contractId`, if proof has replaced that.
+    former_contract_id: Option<String>,
     /// The escrow's number inside its contract.
     on_chain_id: Option<u64>,
     amount: Amount,
@@ -58,6 +60,7 @@ impl From<domain::Escrow> for Escrow {
             id: escrow.id,
             delivery: escrow.delivery,
             contract_id: escrow.contract_id,
+            former_contract_id: escrow.former_contract_id,
             on_chain_id: escrow.on_chain_id,
             amount_text: escrow.amount.to_string(),
             amount: escrow.amount,

@@ -20,7 +20,7 @@ pub enum FieldValue {
 /// By their names in the API. A field that had no value is absent.
 pub type FieldValues = BTreeMap<String, FieldValue>;
 
-/// Who made a correction, and why. It is for staff and finance.
+/// Who made a correction, and why. It is for those who see every escrow.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Explanation {
     pub by: String,

@@ -25,6 +25,7 @@ pub struct Delivery {
     pub recipient: Option<String>,
     pub tracking_number: Option<String>,
     pub has_proof_of_delivery: bool,
+    pub proof_uploaded_at: Option<Timestamp>,
     /// Whether the backend's newest generation has written it. That one releases nothing without
     /// proof of delivery.
     pub is_from_newest_backend: bool,
@@ -181,6 +182,11 @@ impl Delivery {
 
     pub fn was_delivered(&self) -> bool {
         self.has_proof_of_delivery || self.status_is("completed") || self.status_is("delivered")
+    }
+
+    /// For one that was delivered. The backend dates only a proof, so the last change stands in.
+    pub fn delivered_at(&self) -> Option<Timestamp> {
+        self.proof_uploaded_at.or(self.updated_at)
     }
 
     pub fn is_finished(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use super::{
-    delivery::{Party, People},
+    delivery::{Delivery, Party, People},
     record::Escrow,
     state::State,
 };
@@ -65,7 +65,12 @@ impl Parties {
 pub struct EscrowFilter {
     pub state: Option<State>,
     pub hash: Option<TxHash>,
+    /// Its present one, or its former.
     pub contract_id: Option<String>,
+    pub tracking_number: Option<String>,
+    pub payer: Option<String>,
+    /// Whether it holds money although its parcel was delivered.
+    pub is_awaiting_release: Option<bool>,
     pub asset: Option<Asset>,
     pub parties: Parties,
     pub ids: Option<Vec<Id>>,
@@ -75,7 +80,14 @@ pub struct EscrowFilter {
 
 impl EscrowFilter {
     /// Checks the conditions that depend on the stored layout, which a query can only narrow down.
-    pub fn keeps(&self, escrow: &Escrow, now: Timestamp) -> bool {
+    pub fn keeps(&self, escrow: &Escrow, delivery: Option<&Delivery>, now: Timestamp) -> bool {
+        let is_awaiting = escrow.is_held() && delivery.is_some_and(Delivery::was_delivered);
+        if self
+            .is_awaiting_release
+            .is_some_and(|wanted| wanted != is_awaiting)
+        {
+            return false;
+        }
         if let Some(wanted) = &self.state
             && *wanted != escrow.state
         {

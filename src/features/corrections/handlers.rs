@@ -63,6 +63,9 @@ pub struct CorrectBody {
     transaction_hash: Field,
     #[schema(required = false, schema_with = schema::payer_amount)]
     payer_amount: Field,
+    /// A time in the future, for an escrow that holds money. One that has expired is locked again.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    expires_at: Field,
     #[schema(
         value_type = Option<String>,
         pattern = r"^\s*(pending|funded|assigned|in_progress|completed|cancelled)?\s*$"
@@ -86,6 +89,7 @@ impl CorrectBody {
             on_chain_id: self.on_chain_id.on_chain_id()?,
             settlement_hash: self.transaction_hash.optional_hash()?,
             payer_amount: self.payer_amount.payer_amount()?,
+            expires_at: self.expires_at()?,
             delivery_status: self.delivery_status()?,
             is_undo: self.undo()?.unwrap_or(false),
             ..Correct::default()
@@ -120,6 +124,11 @@ impl CorrectBody {
     fn read_at(&self) -> Result<Option<Timestamp>, Error> {
         let invalid = "updatedAt must be an RFC 3339 time, as the escrow has it";
         self.updated_at.text(invalid, Timestamp::parse)
+    }
+
+    fn expires_at(&self) -> Result<Option<Timestamp>, Error> {
+        let invalid = "expiresAt must be an RFC 3339 time";
+        self.expires_at.text(invalid, Timestamp::parse)
     }
 
     fn state(&self) -> Result<Option<State>, Error> {

@@ -1,6 +1,7 @@
 //! What operators may do: read the audit trail, look at a delivery, and list or remove locks.
 
 mod locks;
+mod names;
 
 use std::sync::Arc;
 
@@ -8,16 +9,15 @@ use super::{
     audit_queue::AuditQueue,
     call::{Call, detached},
     error::Error,
-    reads::{Page, Reads},
+    reads::Page,
 };
 use crate::{
-    domain::{AuditEntry, AuditFilter, Caller, Delivery, ErrorCode, EscrowRef, Id, Refusal},
+    domain::{AuditEntry, AuditFilter, Delivery, ErrorCode, EscrowRef, Id, Refusal},
     redis::Locks,
     store::{Store, driver::StoreError},
 };
 
 pub struct Admin {
-    pub reads: Arc<Reads>,
     pub store: Store,
     pub locks: Arc<Locks>,
     pub audit: AuditQueue,
@@ -32,18 +32,12 @@ impl Admin {
     pub async fn audit(
         &self,
         call: &Call,
-        admin: &Caller,
         query: AuditQuery,
     ) -> Result<Page<AuditEntry, Id>, Error> {
         let AuditQuery { escrow, mut filter } = query;
-        filter.escrow_id = match escrow {
-            Some(name @ EscrowRef::Contract(_)) => {
-                Some(self.reads.find_one(name, admin, call.deadline).await?.id)
-            }
-            // Attempts on an id that names no escrow are on record too.
-            Some(name) => name.likely_id(),
-            None => None,
-        };
+        if let Some(name) = escrow {
+            filter.escrow = Some(self.all_names(name, call.deadline).await?);
+        }
 
         // One more entry tells whether there is another page.
         let limit = filter.limit;

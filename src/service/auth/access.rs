@@ -30,8 +30,8 @@ pub struct Access {
     pub is_unguarded: bool,
     store: Store,
     accounts: Cache<String, Account>,
-    /// The last account read of each caller whose token says admin. Used while MongoDB is away.
-    last_known_admins: Cache<String, Account>,
+    /// The last account read of each caller who may read locks. Used while MongoDB is away.
+    last_known_operators: Cache<String, Account>,
     quota: Option<Quota>,
     limiters: Cache<String, Arc<DefaultDirectRateLimiter>>,
 }
@@ -46,7 +46,7 @@ impl Access {
                 .max_capacity(MAX_REMEMBERED_CALLERS)
                 .time_to_live(ACCOUNT_MAX_AGE)
                 .build(),
-            last_known_admins: Cache::new(MAX_REMEMBERED_CALLERS),
+            last_known_operators: Cache::new(MAX_REMEMBERED_CALLERS),
             quota: config.rate_limit_per_minute.map(Quota::per_minute),
             limiters: Cache::builder()
                 .max_capacity(MAX_REMEMBERED_CALLERS)
@@ -84,10 +84,10 @@ impl Access {
 
         let user_id = &claimed.caller.user_id;
         let account = self.account(user_id, deadline).await?;
-        if claimed.caller.role == Role::Admin
-            && self.last_known_admins.get(user_id).await != Some(account)
+        if claimed.caller.may_read_locks().is_ok()
+            && self.last_known_operators.get(user_id).await != Some(account)
         {
-            self.last_known_admins
+            self.last_known_operators
                 .insert(user_id.clone(), account)
                 .await;
         }
@@ -139,7 +139,7 @@ impl Access {
         match timeout(OUTAGE_WAIT, self.admit(call)).await {
             Err(_) | Ok(Err(Error::Database(_))) => {
                 let user_id = &call.claimed.caller.user_id;
-                let last_known = self.last_known_admins.get(user_id).await;
+                let last_known = self.last_known_operators.get(user_id).await;
                 self.admit_as(&call.claimed, last_known.unwrap_or_default())
                     .await
             }

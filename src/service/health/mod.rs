@@ -1,5 +1,6 @@
 //! Whether a release could succeed now. Probes run in the background, so asking never waits.
 
+mod awaiting;
 mod gauges;
 
 use std::{sync::Arc, time::Duration};
@@ -8,7 +9,10 @@ use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-pub use self::gauges::{GaugeSource, StoredGauges};
+pub use self::{
+    awaiting::AwaitingGauge,
+    gauges::{GaugeSource, StoredGauges},
+};
 use super::{Dependencies, admission::Admission};
 use crate::{
     config::Config,

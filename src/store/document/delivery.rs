@@ -85,6 +85,11 @@ pub fn read(document: &RawDocument) -> Delivery {
         recipient: fields.person("recipient").map(|id| canonical_user_id(&id)),
         tracking_number: fields.text("trackingNumber").unwrap_or_default(),
         has_proof_of_delivery: fields.get("proofOfDelivery").is_some_and(holds_something),
+        proof_uploaded_at: document
+            .get_document("proofOfDelivery")
+            .and_then(|proof| proof.get_datetime("uploadedAt"))
+            .ok()
+            .map(Timestamp),
         // Its schema gives every delivery this nested document. Older ones have none, or text.
         is_from_newest_backend: fields.get("escrowAsset").is_some_and(is_nested),
         updated_at: fields.time("updatedAt").unwrap_or_default(),

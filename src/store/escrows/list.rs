@@ -13,10 +13,15 @@ use bson::{Bson, Document, RawDocument, RawDocumentBuf, doc};
 use mongodb::options::{FindOptions, Hint};
 use tokio::time::Instant;
 
-use super::{lookup::Escrows, parties::if_few, records};
+use super::{
+    lookup::Escrows,
+    parties::{if_few, tracked_as},
+    records,
+};
 use crate::{
     domain::{
-        Asset, EscrowFilter, Id, ListCursor, ListPage, Parties, Period, Timestamp, is_same_code,
+        Asset, Deliveries, Delivery, EscrowFilter, Id, ListCursor, ListPage, Parties, Period,
+        State, Timestamp, chain_address, is_same_code,
     },
     store::{
         document::{Fields, escrow, id_of, layout, shown_id},
@@ -42,7 +47,22 @@ async fn conditions(
     filter: &EscrowFilter,
     now: Timestamp,
 ) -> Result<Vec<AnyOf>, DbError> {
+    // The first condition chooses the indexes, so those with the fewest matches come first.
     let mut all: Vec<AnyOf> = Vec::new();
+    if let Some(number) = &filter.tracking_number {
+        all.push(vec![doc! { "delivery": tracked_as(db, number).await? }]);
+    }
+    if let Some(payer) = &filter.payer {
+        let mut spellings = vec![payer.clone()];
+        spellings.extend(chain_address(payer));
+        all.push(vec![
+            doc! { "fundedBy": { "$in": &spellings } },
+            doc! { "payerAddress": { "$in": &spellings } },
+        ]);
+    }
+    if filter.is_awaiting_release == Some(true) {
+        all.push(State::HELD.iter().flat_map(layout::may_be_in).collect());
+    }
     if let Some(state) = &filter.state {
         all.push(layout::may_be_in(state));
     }
@@ -64,7 +84,14 @@ async fn conditions(
         all.push(vec![layout::may_be_overdue(now)]);
     }
     if let Some(contract) = &filter.contract_id {
-        all.push(vec![doc! { "contractId": contract }]);
+        // One alternative is far easier to plan than two, so the second must be able to match.
+        let present = doc! { "contractId": contract };
+        let former = doc! { "formerContractId": contract };
+        if db.find_one(ESCROWS, former.clone()).await?.is_some() {
+            all.insert(0, vec![present, former]);
+        } else {
+            all.push(vec![present]);
+        }
     }
     if let Some(ids) = &filter.ids {
         all.push(vec![records::by_id(ids.clone())]);
@@ -171,32 +198,25 @@ fn ranges(period: Period, cursor: Option<ListCursor>) -> Vec<Document> {
     ranges
 }
 
-/// Whether each of the escrows belongs to the people. Without `parties`, all of them do.
-async fn belong(
-    db: &Database,
-    documents: &[RawDocumentBuf],
-    parties: Option<&Parties>,
-) -> Result<Vec<bool>, DbError> {
-    let Some(parties) = parties else {
-        return Ok(vec![true; documents.len()]);
-    };
+fn delivery_id(document: &RawDocument) -> Option<Id> {
+    Fields::of("escrow", document)
+        .id("delivery")
+        .unwrap_or_default()
+}
 
-    let ids: Vec<Option<Id>> = documents
+async fn deliveries_of(db: &Database, documents: &[RawDocumentBuf]) -> Result<Deliveries, DbError> {
+    let ids = documents
         .iter()
-        .map(|document| {
-            Fields::of("escrow", document)
-                .id("delivery")
-                .unwrap_or_default()
-        })
-        .collect();
-    let deliveries = records::deliveries(db, ids.iter().flatten().copied().collect()).await?;
+        .filter_map(|document| delivery_id(document));
+    records::deliveries(db, ids.collect()).await
+}
 
-    let is_theirs = |id: Id| {
-        deliveries
-            .get(&id)
-            .is_some_and(|delivery| parties.are_among(&delivery.people))
+/// Whether the delivery names the people. Without `parties`, every escrow belongs.
+fn belongs(delivery: Option<&Delivery>, parties: Option<&Parties>) -> bool {
+    let Some(parties) = parties else {
+        return true;
     };
-    Ok(ids.iter().map(|id| id.is_some_and(is_theirs)).collect())
+    delivery.is_some_and(|delivery| parties.are_among(&delivery.people))
 }
 
 /// Up to this many deliveries, it is cheaper to read all of a person's escrows than to walk the
@@ -228,9 +248,15 @@ async fn misdated(
         })
         .await?;
 
+    let mut deliveries = Deliveries::new();
+    if parties.is_some() {
+        deliveries = deliveries_of(db, &found).await?;
+    }
+
     let mut ids = Vec::new();
-    for (document, belongs) in found.iter().zip(belong(db, &found, parties).await?) {
-        if belongs {
+    for document in &found {
+        let delivery = delivery_id(document).and_then(|id| deliveries.get(&id));
+        if belongs(delivery, parties) {
             ids.push(shown_id(document));
         }
     }
@@ -294,9 +320,12 @@ async fn page(
     let mut budget = PageBudget::of(limit);
     for _ in 0..MAX_QUERIES_PER_PAGE {
         let (documents, has_more) = next_documents(db, filter, &conditions, cursor, count).await?;
-        let belonging = belong(db, &documents, to_check).await?;
+        let mut deliveries = Deliveries::new();
+        if to_check.is_some() || filter.is_awaiting_release.is_some() {
+            deliveries = deliveries_of(db, &documents).await?;
+        }
 
-        for (document, belongs) in documents.iter().zip(belonging) {
+        for document in &documents {
             if !budget.has_room() {
                 page.next = cursor;
                 return Ok(page);
@@ -307,12 +336,13 @@ async fn page(
                 time: created_at(document),
                 id: id_of(document).unwrap_or(Id([0; 12].into())),
             });
-            if !belongs {
+            let delivery = delivery_id(document).and_then(|id| deliveries.get(&id));
+            if !belongs(delivery, to_check) {
                 continue;
             }
 
             match escrow::parse(document) {
-                Ok(escrow) if filter.keeps(&escrow, now) => {
+                Ok(escrow) if filter.keeps(&escrow, delivery, now) => {
                     let reasons = escrow.corrections.len() * REASON_BYTES;
                     budget.spend(document.as_bytes().len() + reasons);
                     page.escrows.push(escrow);

@@ -17,6 +17,9 @@ use crate::{
     },
 };
 
+/// A tracking number names one delivery, unless old data repeats it.
+const MAX_WITH_ONE_TRACKING_NUMBER: i64 = 1000;
+
 /// A filter for the deliveries that name these people.
 pub fn deliveries_of(parties: &Parties) -> Document {
     let all: Vec<Document> = alternatives(parties)
@@ -67,6 +70,18 @@ pub async fn if_few(
         return Ok(Some(references_to(db, &ids).await?));
     }
     Ok(None)
+}
+
+/// A condition on an escrow's `delivery`, for the deliveries that have this tracking number.
+pub async fn tracked_as(db: &Database, tracking_number: &str) -> Result<Document, DbError> {
+    let filter = doc! { "trackingNumber": tracking_number };
+    let options = FindOptions::builder()
+        .projection(doc! { "_id": 1 })
+        .limit(MAX_WITH_ONE_TRACKING_NUMBER)
+        .build();
+
+    let ids: Vec<Id> = db.find_map(DELIVERIES, filter, options, id_of).await?;
+    references_to(db, &ids).await
 }
 
 /// Counts filter by filter, so that only indexes are read.

@@ -27,6 +27,7 @@ use crate::{
 
 pub const AUDIT_BY_OUTCOME: &str = "by_outcome";
 pub const AUDIT_BY_ESCROW: &str = "by_escrow_outcome";
+pub const AUDIT_BY_CONTRACT: &str = "by_contract_outcome";
 pub const REFUSALS_BY_HASH: &str = "refusals_by_hash";
 pub const LOCK_EVENTS_BY_OUTCOME: &str = "locks_by_outcome";
 pub const LOCK_EVENTS_BY_ESCROW: &str = "locks_by_escrow_outcome";
@@ -131,7 +132,10 @@ pub fn core(topology: Topology) -> Vec<Index> {
     let by_outcome = doc! { "outcome": 1, "id": 1 };
     let by_escrow = doc! { "escrowId": 1, "outcome": 1, "id": 1 };
 
+    let by_contract = doc! { "contractId": 1, "outcome": 1, "id": 1 };
+
     let mut indexes = vec![
+        Index::sparse(DELIVERIES, "trackingNumber"),
         Index::sparse(DISPUTES, "deliveryId"),
         Index::sparse(ESCROWS, "delivery"),
         Index::listing("all", &[]),
@@ -153,8 +157,12 @@ pub fn core(topology: Topology) -> Vec<Index> {
         Index::new(AUDIT, AUDIT_BY_ESCROW, by_escrow.clone()),
         Index::new(AUDIT, LOCK_EVENTS_BY_OUTCOME, by_outcome).only_with("lockEvent"),
         Index::new(AUDIT, LOCK_EVENTS_BY_ESCROW, by_escrow).only_with("lockEvent"),
+        Index::new(AUDIT, AUDIT_BY_CONTRACT, by_contract).only_with("contractId"),
         Index::expiry(AUDIT),
     ];
+    for field in ["formerContractId", "fundedBy", "payerAddress"] {
+        indexes.push(Index::listing(field, &[field]).only_with(field));
+    }
     indexes.extend(PARTY_FIELDS.map(|path| Index::sparse(DELIVERIES, path)));
     indexes.extend(HASH_PATHS.map(|path| Index::sparse(ESCROWS, path)));
     if topology == Topology::Standalone {

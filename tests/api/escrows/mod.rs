@@ -10,3 +10,4 @@ mod refund;
 mod release;
 mod resolve;
 mod states;
+mod support_desk;

@@ -73,7 +73,7 @@ pub struct Exceptions {
 )]
 pub async fn list(
     Extension(books): Extension<Bookkeeper>,
-    BookReader(call, _): BookReader,
+    BookReader(call): BookReader,
     params: Params<MovementParams>,
 ) -> Result<Success<Exceptions>, ApiError> {
     let filter = query::accept(params)?.into_filter()?;

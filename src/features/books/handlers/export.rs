@@ -27,7 +27,7 @@ use crate::{
 )]
 pub async fn export(
     Extension(books): Extension<Bookkeeper>,
-    BookReader(call, _): BookReader,
+    BookReader(call): BookReader,
     params: Params<ListParams>,
 ) -> Result<Response, ApiError> {
     let filter = query::accept(params)?.into_filter()?;

@@ -258,7 +258,7 @@ impl Statement {
 )]
 pub async fn statement(
     Extension(books): Extension<Bookkeeper>,
-    BookReader(call, _): BookReader,
+    BookReader(call): BookReader,
     params: Params<StatementParams>,
 ) -> Result<Success<Statement>, ApiError> {
     let params = query::accept(params)?;
@@ -323,6 +323,7 @@ pub async fn own_statement(
 ) -> Result<Success<Statement>, ApiError> {
     let call = caller.begin(&app)?;
     let caller = app.access.admit(&call).await?;
+    caller.may_read_own_statement().map_err(Error::from)?;
 
     let OwnParams { from, to, asset } = query::accept(params)?;
     let movements = MovementParams {
@@ -354,7 +355,7 @@ pub async fn own_statement(
 )]
 pub async fn movements(
     Extension(books): Extension<Bookkeeper>,
-    BookReader(call, _): BookReader,
+    BookReader(call): BookReader,
     params: Params<FileParams>,
 ) -> Result<Response, ApiError> {
     let params = query::accept(params)?;

@@ -104,7 +104,7 @@ impl Totals {
 )]
 pub async fn totals(
     Extension(books): Extension<Bookkeeper>,
-    BookReader(call, _): BookReader,
+    BookReader(call): BookReader,
     params: Params<PeriodParams>,
 ) -> Result<Success<Totals>, ApiError> {
     let PeriodParams { from, to } = query::accept(params)?;

@@ -21,6 +21,8 @@ pub struct ClosedPeriod {
     pub closed_at: Timestamp,
     pub closed_by: String,
     pub note: Option<String>,
+    /// The IANA name that its closer gave. No figure or file depends on it.
+    pub zone: Option<String>,
     pub assets: FiguresByAsset,
     /// The SHA-256 of its file, in hex. A preview has none.
     pub checksum: Option<String>,

@@ -37,6 +37,7 @@ pub struct FileFormat {
 pub struct Close {
     pub to: Timestamp,
     pub note: Option<String>,
+    pub zone: Option<String>,
     pub is_dry_run: bool,
 }
 
@@ -282,6 +283,11 @@ fn replay(period: &ClosedPeriod, close: &Close) -> Result<Closed, Error> {
         return Err(Refusal::other(ErrorCode::PeriodClosed, message).into());
     }
 
+    if close.zone.is_some() && close.zone != period.zone {
+        let message = "The books were already closed up to this time, and not in that zone";
+        return Err(Refusal::other(ErrorCode::PeriodClosed, message).into());
+    }
+
     Ok(Closed {
         period: period.clone(),
         is_replay: true,
@@ -306,6 +312,7 @@ fn empty_period(
         closed_at: stamp.at,
         closed_by: caller.user_id.clone(),
         note: close.note.clone(),
+        zone: close.zone.clone(),
         assets: Default::default(),
         checksum: None,
         open_discrepancies,

@@ -12,7 +12,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::{
     controller::{
-        Admin, ApiError, App, Authenticated, BookReader, Segment, Success,
+        Admin, ApiError, App, Authenticated, CaseReader, Segment, Success,
         body::{self, Field, required},
         query::{self, NoParams, Params},
     },
@@ -69,7 +69,7 @@ pub struct DiscrepancyData {
 )]
 pub async fn list(
     Extension(service): Extension<Arc<ChainService>>,
-    BookReader(call, _): BookReader,
+    CaseReader(call, _): CaseReader,
     params: Params<ListParams>,
 ) -> Result<Success<DiscrepancyPage>, ApiError> {
     let params = query::accept(params)?;

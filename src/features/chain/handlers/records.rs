@@ -11,7 +11,7 @@ use utoipa::ToSchema;
 
 use crate::{
     controller::{
-        ApiError, BookReader, Success,
+        ApiError, CaseReader, Success,
         query::{self, NoParams, Params},
     },
     domain::whole_number,
@@ -54,7 +54,7 @@ pub struct ChainRecordData {
 )]
 pub async fn chain_record(
     Extension(service): Extension<Arc<ChainService>>,
-    BookReader(call, _): BookReader,
+    CaseReader(call, _): CaseReader,
     path: Result<Path<(String, String)>, PathRejection>,
     params: Params<NoParams>,
 ) -> Result<Success<ChainRecordData>, ApiError> {

@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 
 use crate::{
     controller::{
-        ApiError, BookReader, Success,
+        ApiError, CaseReader, Success,
         query::{self, NoParams, Params},
     },
     domain::{Amount, Caller, Timestamp},
@@ -80,7 +80,7 @@ impl From<BalanceFigures> for ContractBalance {
 )]
 pub async fn status(
     Extension(service): Extension<Arc<ChainService>>,
-    BookReader(call, caller): BookReader,
+    CaseReader(call, caller): CaseReader,
     params: Params<NoParams>,
 ) -> Result<Success<Status>, ApiError> {
     query::accept(params)?;

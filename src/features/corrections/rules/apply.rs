@@ -14,7 +14,8 @@ pub fn apply(asked: &Correct, case: &Case<'_>) -> Result<(Escrow, Option<Deliver
 
     let delivery = case.facts.delivery.as_ref();
     let status = delivery.and_then(|delivery| delivery.status.as_deref().ok());
-    let new_status = new_delivery_status(asked, case.escrow, &start, &corrected, status);
+    let new_status = new_delivery_status(asked, case.escrow, &start, &corrected, status)
+        .or_else(|| revived_delivery_status(asked, case, &corrected));
     if new_status.is_some() && delivery.is_none() {
         return Err(Refusal::DeliveryBlocked("is missing"));
     }
@@ -64,7 +65,50 @@ fn correct_fields(asked: &Correct, start: &Escrow, case: &Case<'_>) -> Result<Es
     if corrected.state == State::Locked && case.escrow.state != State::Locked {
         corrected.expires_at = case.command.policy.expiry(corrected.expires_at, case.now);
     }
+    if let Some(expires_at) = asked.expires_at {
+        move_expiry(&mut corrected, asked, expires_at, case.now)?;
+    }
     Ok(corrected)
+}
+
+/// An escrow that has expired is locked again, unless the request names a state.
+fn move_expiry(
+    escrow: &mut Escrow,
+    asked: &Correct,
+    expires_at: Timestamp,
+    now: Timestamp,
+) -> Result<(), Refusal> {
+    if expires_at <= now {
+        return Err(invalid("expiresAt must be in the future"));
+    }
+    if !escrow.is_held() {
+        return Err(invalid("expiresAt is only for an escrow that holds money"));
+    }
+
+    escrow.expires_at = Some(expires_at);
+    if escrow.state == State::Expired && asked.state.is_none() {
+        escrow.state = State::Locked;
+    }
+    Ok(())
+}
+
+/// A cancelled delivery can be neither proved nor paid for. So a new expiry also takes back the
+/// cancellation that came with the old one.
+fn revived_delivery_status(asked: &Correct, case: &Case<'_>, corrected: &Escrow) -> Option<String> {
+    let delivery = case.facts.delivery.as_ref()?;
+    let is_extended = asked.expires_at.is_some() && corrected.state == State::Locked;
+    if !is_extended || !delivery.was_cancelled_by_expiry(case.escrow) {
+        return None;
+    }
+
+    let status = if delivery.has_proof_of_delivery {
+        "in_progress"
+    } else if delivery.people.drivers.is_empty() {
+        "funded"
+    } else {
+        "assigned"
+    };
+    Some(status.to_owned())
 }
 
 /// One transaction may serve several escrows, but only the chain can show that it does.

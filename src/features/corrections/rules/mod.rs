@@ -41,6 +41,7 @@ pub struct Correct {
     pub on_chain_id: Option<u64>,
     pub settlement_hash: Option<TxHash>,
     pub payer_amount: Option<Amount>,
+    pub expires_at: Option<Timestamp>,
     pub delivery_status: Option<&'static str>,
     /// Under full proof, what the chain shows. It is no part of what was asked.
     pub on_chain: Option<OnChain>,
@@ -139,7 +140,7 @@ impl Correct {
 
     /// Whether it sets a field of the escrow itself.
     pub fn sets_escrow(&self) -> bool {
-        self.escrow_fields().iter().any(Option::is_some)
+        self.expires_at.is_some() || self.escrow_fields().iter().any(Option::is_some)
     }
 
     /// The fields of the escrow as text. Stored fingerprints depend on their order and form.
@@ -171,6 +172,7 @@ impl Correct {
         if self.is_undo {
             lines.push("undo".to_owned());
         }
+        lines.extend(self.expires_at.map(Timestamp::to_rfc3339));
 
         let digest = Sha256::digest(lines.join("\n"));
         hex::encode(&digest[..16])
