@@ -31,7 +31,7 @@ test('it asks for a token, says why one will not do, and signs out', async (t) =
   await signIn(page, 'not.a.token');
   await sees(page, 'The token is not valid.');
   await signIn(page, tokenFor('user'));
-  await sees(page, 'Only an admin or finance may read this.');
+  await sees(page, 'Only an admin, finance or support may read this.');
   await signIn(page, tokenFor('admin'));
   await sees(page, 'No locks are held.');
   await page.reload();
