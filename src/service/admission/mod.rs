@@ -45,7 +45,7 @@ pub async fn aside_if_stuck<T>(write: impl Future<Output = T>, is_known_stuck: b
 }
 
 /// What a request wants its slot for.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub enum Purpose {
     Change,
     /// It earns no slots, so it stands aside from the start.
@@ -75,7 +75,7 @@ impl Admission {
         }
     }
 
-    /// For a request that changes or reads one escrow. First come, first served.
+    /// For a request that changes or reads one escrow.
     pub async fn permit_with_slot(
         &self,
         purpose: Purpose,
@@ -83,14 +83,14 @@ impl Admission {
     ) -> Result<Permit, Error> {
         // Most of the request's time is kept for its work.
         let longest_wait = deadline.saturating_duration_since(Instant::now()) / 4;
-        let slot = self
-            .slots
-            .take(longest_wait)
-            .await
-            .ok_or(Error::Overloaded)?;
+        let (aside, slot) = match purpose {
+            Purpose::Change => (None, self.slots.take(longest_wait).await),
+            Purpose::Read => self.slots.take_aside(longest_wait).await.unzip(),
+        };
+        let slot = slot.ok_or(Error::Overloaded)?;
 
         Ok(Permit {
-            _aside: (purpose == Purpose::Read).then(|| self.slots.step_aside()),
+            _aside: aside,
             _slot: Some(slot),
             ..self.permit()?
         })

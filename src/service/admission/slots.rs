@@ -31,6 +31,8 @@ const MIN_SLOTS: usize = 16;
 /// whose 503s would otherwise take the CPU from the requests that have a slot.
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 const QUEUE_PER_SLOT: usize = 3;
+/// A queue of this length is never too long.
+const SHORT_QUEUE: usize = 96;
 /// A starved MongoDB never earns this many. From here on, a queue is judged as if all were open.
 const HEALTHY_SLOTS: usize = 80;
 /// For this long a new queue is judged as if every slot were open, while writes earn them.
@@ -115,6 +117,21 @@ impl Slots {
         Some(Slot(self.clone()))
     }
 
+    /// A slot that stands aside from the start. It waits only if the whole capacity is open.
+    pub async fn take_aside(&self, longest_wait: Duration) -> Option<(Aside, Slot)> {
+        {
+            let mut state = self.state();
+            if state.existing < self.0.capacity {
+                state.existing += 1;
+                state.aside += 1;
+                return Some((Aside(self.clone()), Slot(self.clone())));
+            }
+        }
+
+        let slot = self.take(longest_wait).await?;
+        Some((self.step_aside(), slot))
+    }
+
     /// Counts a request as waiting until the guard is dropped.
     fn join_queue(&self) -> impl Sized {
         let mut state = self.state();
@@ -142,7 +159,7 @@ impl Slots {
         } else {
             limit
         };
-        state.waiting > QUEUE_PER_SLOT * slots
+        state.waiting > SHORT_QUEUE.max(QUEUE_PER_SLOT * slots)
     }
 
     /// Learns from a write that took this long.
@@ -289,6 +306,22 @@ mod tests {
 
         drop(aside);
         assert!(take_all(&slots).is_empty());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn reads_pass_waiting_changes_up_to_the_capacity() {
+        let slots = Slots::up_to(MIN_SLOTS + 1);
+        let _inside = take_all(&slots);
+        let mut change = pin!(slots.take(LONGEST_WAIT));
+        assert!(change.as_mut().now_or_never().is_none());
+
+        let read = slots.take_aside(LONGEST_WAIT).await;
+        assert!(read.is_some());
+        assert!(slots.take_aside(LONGEST_WAIT).await.is_none());
+
+        drop(read);
+        assert!(change.await.is_none());
+        assert_eq!(slots.taken(), MIN_SLOTS);
     }
 
     #[tokio::test(start_paused = true)]

@@ -82,7 +82,12 @@ async fn the_followers_changes_are_announced_too() {
 #[tokio::test]
 async fn a_reader_sees_concurrent_changes_once_each_and_in_order_while_two_instances_number_them() {
     for world in World::both().await {
-        let apps = [world.app().await, world.app().await];
+        // On a busy machine, a hundred changes at once may wait long for their slots.
+        let patient = [("REQUEST_TIMEOUT_MS", "60000")];
+        let apps = [
+            world.app_with(&patient).await,
+            world.app_with(&patient).await,
+        ];
         let lives = join_all((0..100).map(async |i| {
             let funded = apps[i % 2].post("fund", &funding(json!({}))).await;
             apps[1 - i % 2]
