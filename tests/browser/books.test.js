@@ -187,7 +187,7 @@ test('finance previews and closes a month, its file stays the same, and later ne
   ]) {
     await sees(form, text);
   }
-  await press(form, 'Close November 2025 for good');
+  await press(form, 'Close November 2025 (Europe/Berlin) for good');
   await sees(page.locator('#statement'), /Closed by accountant .*Agreed with the bank/);
   const file = await downloaded(page, 'Download movements');
   assert.equal(file.name, 'movements-2025-11-Europe-Berlin.csv');
@@ -225,8 +225,8 @@ test('a close says when it takes in earlier months, and when somebody else has m
   await press(page, 'Preview');
   await sees(page, 'not those of January 2026 alone');
 
-  await call('admin/periods', { to: '2026-02-01' }, tokenFor('finance', 'colleague'));
-  await press(page, 'Close January 2026 for good');
+  await call('admin/periods', { to: '2026-02-01', zone: 'UTC' }, tokenFor('finance', 'colleague'));
+  await press(page, 'Close the rest of November 2025, December 2025 and January 2026 (UTC) for good');
 
   await sees(page.locator('#notice'), 'January 2026 was closed already, by colleague');
 });

@@ -24,6 +24,7 @@ macro_rules! embedded {
 #[rustfmt::skip]
 const SCRIPTS: &[(&str, &str)] = embedded![
     "address.js", "api.js", "attempts.js", "attention.js", "books.js", "closing.js", "correct.js",
+    "contracts.js", "coverage.js",
     "dialog.js", "discrepancies.js", "escrows.js", "evidence.js", "figures.js", "find.js",
     "health.js", "locks.js", "lookup.js", "main.js", "months.js", "paging.js", "parts.js",
     "plots.js", "reading.js", "record.js", "session.js", "store.js", "vendor.js", "webhooks.js",

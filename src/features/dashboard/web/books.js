@@ -1,7 +1,9 @@
 // The third view: one month's figures, its file, and closing it.
-import { address, amended, go } from './address.js';
+import { address, amended, go, link } from './address.js';
 import { codeOf, LONG, read, save } from './api.js';
-import { closeMonth, closer, fileName, Periods } from './closing.js';
+import { closeMonth, closer, fileName, lastPeriod, Periods } from './closing.js';
+import { contractsCard } from './contracts.js';
+import { isMonthStart } from './coverage.js';
 import { notice } from './dialog.js';
 import { assetName, figuresOf } from './figures.js';
 import { browserZone, localTime, monthIn, shifted } from './months.js';
@@ -11,7 +13,8 @@ import { h, html, useLayoutEffect, useState } from './vendor.js';
 import { capital } from './words.js';
 
 /** @import {Month} from './months.js' */
-/** @import {Data, Period} from './types.js' */
+/** @import {Reading} from './reading.js' */
+/** @import {Data, Period, Status} from './types.js' */
 
 const DRIVERS_PER_PAGE = 25;
 const YEARS_OFFERED = 10;
@@ -142,13 +145,10 @@ function Statement({ month }) {
   const reading = useReading(month, load, { isLive: false });
   const title = `${name}, ${zone}`;
   if (reading.isStale || !(reading.data || reading.error)) return card('statement', title, progress({}, 'Adding up…'));
-  if (reading.error || !reading.data) {
-    return card('statement', title, [
-      progress(reading),
-      html`<div class="row">${button('Try again', readAgain)}</div>`,
-    ]);
-  }
+  if (reading.error || !reading.data) return card('statement', title, progress(reading));
+
   const { periods, statement, at } = reading.data;
+  const elapsed = Math.min(1, (at - Date.parse(from)) / (Date.parse(to) - Date.parse(from)));
   const { mark, text, isClosed, isClosable } = standing(month, periods);
   const file = fileName(id, zone).replace(/\.csv$/, isClosed ? '.csv' : '-not-final.csv');
   const body = [
@@ -158,7 +158,7 @@ function Statement({ month }) {
       ${download('Download movements', () => saveMovements(month, statement, file))}
       ${!isClosed && button('Add up again', readAgain)}
     </div>`,
-    figuresOf(statement),
+    figuresOf(statement, elapsed),
     hint(
       'Money counts in the month in which it moved, net of reversals. The file has these same movements, one to a row.',
     ),
@@ -170,12 +170,44 @@ function Statement({ month }) {
   ];
 }
 
-export function Books() {
+/** @param {Month} month */
+function monthCards(month) {
+  if (Date.parse(month.from) <= Date.now()) return h(Statement, { month });
+  return card('statement', `${month.name}, ${month.zone}`, hint('This month has not begun.'));
+}
+
+/** The zone of the last close. If that named none, its end may still tell UTC from the browser's. */
+async function usualZone() {
+  const last = await lastPeriod();
+  if (!last) return browserZone();
+  return last.zone ?? [browserZone(), 'UTC'].find((zone) => isMonthStart(last.to, zone)) ?? browserZone();
+}
+
+/** Puts the usual zone into an address that names none. */
+function ZoneFinder() {
+  const reading = useReading('zone', usualZone, { isLive: false });
+  useLayoutEffect(() => {
+    if (reading.data) go(amended({ zone: reading.data }), 'replaceState');
+  }, [reading.data]);
+  return progress(reading);
+}
+
+/** @param {{status: Reading<Status>}} props */
+export function Books({ status }) {
+  const { zone } = address.use().params;
+  return zone ? h(BooksInZone, { zone, status }) : h(ZoneFinder, {});
+}
+
+/** @param {{zone: string, status: Reading<Status>}} props */
+function BooksInZone({ zone, status }) {
   const { params } = address.use();
-  const current = localTime(Date.now(), browserZone()).slice(0, 7);
-  const { month: id = current, zone = browserZone() } = params;
-  // The defaults go into the address too, so that a link means the same in another browser and another month.
-  useLayoutEffect(() => go(amended({ month: id, zone }), 'replaceState'), [params.month, params.zone]);
+  const isRealZone = monthIn('2000-01', zone) !== undefined;
+  const current = localTime(Date.now(), isRealZone ? zone : browserZone()).slice(0, 7);
+  const { month: id = current } = params;
+  // The default goes into the address too, so that a link means the same in another month.
+  useLayoutEffect(() => {
+    if (!params.month) go(link('books', { month: id, zone }), 'replaceState');
+  }, [params.month]);
   const month = monthIn(id, zone);
   const [year = '', number = ''] = (month ? id : current).split('-');
 
@@ -219,8 +251,9 @@ export function Books() {
       )}
     </div>`,
     month
-      ? h(Statement, { month })
+      ? monthCards(month)
       : problem('The address names a month or a time zone that does not exist. Choose one above.'),
+    month && contractsCard(status, zone),
     month && h(Periods, { zone }),
   ];
 }

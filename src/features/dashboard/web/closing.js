@@ -1,5 +1,6 @@
 // Closing the books up to a month's end, and the periods that are closed.
 import { change, codeOf, Failure, LONG, read, save } from './api.js';
+import { brokenBoundary, covered, earlierMonths } from './coverage.js';
 import { Dialog, open } from './dialog.js';
 import { figuresOf } from './figures.js';
 import { localTime } from './months.js';
@@ -22,13 +23,21 @@ export const closer = ({ closedBy, closedAt, note }, zone) =>
 /** @param {Period} period */
 const content = ({ from, assets, unreadable }) => JSON.stringify([from, assets, unreadable]);
 
+/** @returns {Promise<Period | undefined>} */
+export const lastPeriod = async () => (await read('admin/periods', { limit: 1 })).periods[0];
+
+/** @param {string} time */
+const hasEscrowsBefore = async (time) => (await read('escrows', { to: time, limit: 1 })).escrows.length > 0;
+
 /** @param {Month} month */
-export function closeMonth({ name, zone, from, to }) {
+export function closeMonth(month) {
+  const { name, zone, from, to } = month;
+
   /** @param {Values} values @param {boolean} isPreview */
   const send = (values, isPreview) =>
-    change('admin/periods', { dryRun: isPreview ? 'true' : '' }, { ...values, to }, LONG).catch((error) => {
+    change('admin/periods', { dryRun: isPreview ? 'true' : '' }, { ...values, to, zone }, LONG).catch((error) => {
       if (codeOf(error) === 'period_closed')
-        throw new Failure('A later period has been closed meanwhile, and it includes this month');
+        throw new Failure('Another close has taken in this month meanwhile, so yours was not stored');
       if (codeOf(error) !== 'follower_behind') throw error;
       throw new Failure(
         'The service has not yet read the chain up to the end of this month. Try again once it has caught up',
@@ -44,9 +53,12 @@ export function closeMonth({ name, zone, from, to }) {
       throw new Failure(`${name} is closed already, ${closer(period, zone)}`);
     }
     const overdue = await read('escrows', { overdue: 'true', to, limit: 100 });
-    const isJustTheMonth = period.from && Date.parse(period.from) === Date.parse(from);
+    const last = await lastPeriod();
+    const hasEarlierEscrows = !period.from && (await hasEscrowsBefore(from));
     return {
       view: [
+        caution(earlierMonths(period, month, hasEarlierEscrows)),
+        caution(brokenBoundary(period, zone, last?.zone)),
         facts([
           [`Period (${zone})`, span(period, zone)],
           ['Open discrepancies', String(period.openDiscrepancies)],
@@ -55,20 +67,16 @@ export function closeMonth({ name, zone, from, to }) {
           ['Note', values.note],
         ]),
         caution(
-          !isJustTheMonth &&
-            `A period starts where the last one ended, and the first covers all earlier time. So these figures are not those of ${name} alone.`,
-        ),
-        caution(
           period.openDiscrepancies > 0 && 'Whatever comes of the open discrepancies will count in a later month.',
         ),
         figuresOf(period),
       ],
-      action: `Close ${name} for good`,
+      action: `Close ${covered(period, month)} for good`,
       async confirm() {
         const closed = await send(values, false);
         if (closed.isReplay) return `${name} was closed already, ${closer(closed.data.period, zone)}.`;
         const isAsShown = content(closed.data.period) === content(period);
-        return `Closed ${name} (${zone}).${isAsShown ? '' : ' Its figures changed after your preview, so read them again.'}`;
+        return `Closed ${covered(closed.data.period, month)}.${isAsShown ? '' : ' Its figures changed after your preview, so read them again.'}`;
       },
     };
   }
@@ -103,7 +111,7 @@ export function Periods({ zone }) {
     empty: 'No period has been closed.',
     show: ({ periods }) =>
       table(periods, (it) => it.to, {
-        Period: (it) => span(it, zone),
+        Period: (period) => [span(period, zone), hint(period.zone && `Closed in ${period.zone}`)],
         Closed: (it) => closer(it, zone),
         "File's SHA-256": (it) => code(it.checksum),
         '': (it) => download('Download', () => file(it)),

@@ -8,10 +8,11 @@ import { Escrows } from './escrows.js';
 import { dependencies, headline, useHealth } from './health.js';
 import { button, card, hint, problem, submitted } from './parts.js';
 import { useReading } from './reading.js';
-import { admit, session, signOut, token, tryToken } from './session.js';
+import { admit, keepsBooks, session, signOut, token, tryToken } from './session.js';
 import { h, html, render, useLayoutEffect, useRef, useState } from './vendor.js';
 import { who } from './words.js';
 
+/** @import {Reading} from './reading.js' */
 /** @import {Status} from './types.js' */
 
 const THEME_KEY = 'escrow-release-theme';
@@ -39,19 +40,19 @@ function SignIn({ error }) {
     tryToken(values.token ?? '');
   });
   return card('sign-in', 'Sign in', [
-    hint(html`Paste an admin's or a finance token, or make one with${' '}
+    hint(html`Paste an admin, finance or support token, or make one with${' '}
       <code>escrow-release token --role admin --user YOUR_NAME</code>. It is kept only in this tab.`),
     html`<form class="search" onSubmit=${onSubmit}>
       <input ref=${input} name="token" type="password" aria-label="Token" placeholder="Token" autocomplete="off" required />
       <button class="primary">Sign in</button>
     </form>`,
-    problem(standing === 'out' ? refusal : error && `${error} Trying again…`),
+    problem(standing === 'out' ? refusal : error),
     hint(standing === 'checking' && !error && 'Checking the token…'),
     hint(caller && `Sign in as ${caller.userId} again, and you will find everything as you left it.`),
   ]);
 }
 
-/** All that belongs to one person. @param {{view: string, status?: Status}} props */
+/** All that belongs to one person. @param {{view: string, status: Reading<Status>}} props */
 function Console({ view, status }) {
   const { params } = address.use();
   const said = notice.use();
@@ -60,10 +61,9 @@ function Console({ view, status }) {
     scrollTo(0, 0);
     return () => notice.set('');
   }, [view, params.find]);
-  const chain = status?.chain ?? undefined;
   return html`
-    <div id="console" class="stack" hidden=${session.use().standing !== 'in'}>
-      ${view === 'books' ? h(Books, {}) : view === 'escrows' ? h(Escrows, {}) : h(Attention, { chain, isKnown: Boolean(status) })}
+    <div id="console" class="stack" tabindex="-1" hidden=${session.use().standing !== 'in'}>
+      ${view === 'books' ? h(Books, { status }) : view === 'escrows' ? h(Escrows, {}) : h(Attention, { status })}
       <div id="notice" role="status">${said && [html`<p>${said}</p>`, button('OK', () => notice.set(''))]}</div>
       ${dialog.use()}
     </div>`;
@@ -72,7 +72,8 @@ function Console({ view, status }) {
 function App() {
   const { standing, caller } = session.use();
   const here = address.use();
-  const view = Object.hasOwn(VIEWS, here.view) ? here.view : 'attention';
+  const views = Object.keys(VIEWS).filter((name) => name !== 'books' || !caller || keepsBooks(caller));
+  const view = views.includes(here.view) ? here.view : 'attention';
   const health = useHealth();
   const status = useReading(
     token(),
@@ -84,6 +85,10 @@ function App() {
     { isPublic: standing === 'checking' },
   );
   const isIn = standing === 'in';
+  // The sign-in form takes the focus with it when it goes.
+  useLayoutEffect(() => {
+    if (isIn && !dialog.get()) document.getElementById('console')?.focus({ preventScroll: true });
+  }, [isIn]);
   document.title = `${VIEWS[view]} · Escrow operations`;
 
   function leave() {
@@ -96,7 +101,7 @@ function App() {
   return html`
     <header class="top">
       <h1><img src="admin/icon.svg" alt="" width="26" height="26" />Escrow operations</h1>
-      ${isIn && html`<nav class="tabs" aria-label="Views">${Object.keys(VIEWS).map(tab)}</nav>`}
+      ${isIn && html`<nav class="tabs" aria-label="Views">${views.map(tab)}</nav>`}
     </header>
     <main class="stack">
       <section id="health" aria-label="Health">
@@ -104,7 +109,7 @@ function App() {
         ${(!isIn || view === 'attention') && dependencies(health)}
       </section>
       ${!isIn && h(SignIn, { error: status.error })}
-      ${caller && h(Console, { key: who(caller), view, status: status.data })}
+      ${caller && h(Console, { key: who(caller), view, status })}
     </main>
     <footer class="bottom">
       <span class="hint">${isIn && caller && `Signed in as ${who(caller)}`}</span>

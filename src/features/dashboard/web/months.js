@@ -10,6 +10,10 @@ export const browserZone = () => Intl.DateTimeFormat().resolvedOptions().timeZon
 export const localTime = (time, timeZone) =>
   new Date(time).toLocaleString('sv', { timeZone, dateStyle: 'short', timeStyle: 'short' });
 
+/** `2026-11` as `November 2026`. @param {string} id */
+export const monthName = (id) =>
+  new Date(`${id}-01T00:00Z`).toLocaleString('en', { timeZone: 'UTC', month: 'long', year: 'numeric' });
+
 /** When the zone's clocks first show this month. @param {number} year @param {number} index From 0. @param {string} zone */
 function start(year, index, zone) {
   const utc = Date.UTC(year, index);
@@ -25,7 +29,7 @@ export function monthIn(id, zone) {
   if (!/^2\d{3}-(0[1-9]|1[0-2])$/.test(id)) return undefined;
   const [year, index] = [Number(id.slice(0, 4)), Number(id.slice(5)) - 1];
   try {
-    const name = new Date(year, index).toLocaleString('en', { month: 'long', year: 'numeric' });
+    const name = monthName(id);
     const days = new Date(year, index + 1, 0).getDate();
     return { id, zone, name, days, from: start(year, index, zone), to: start(year, index + 1, zone) };
   } catch {

@@ -16,6 +16,9 @@ export const session = store({ standing: remembered ? 'in' : 'checking', caller:
 export const token = () => sessionStorage.getItem(TOKEN_KEY);
 export const isAdmin = () => session.get().caller?.role === 'admin';
 
+/** @param {Caller} caller */
+export const keepsBooks = ({ role }) => role === 'admin' || role === 'finance';
+
 /** @param {string} text */
 export function tryToken(text) {
   const pasted = text.replace(/^\s*Bearer\s+/i, '').replace(/\s/g, '');

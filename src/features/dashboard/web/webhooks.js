@@ -75,5 +75,5 @@ export function webhooksCard({ data: all = [], error }) {
         ? button('Dismiss', () => dismiss(it))
         : button('Replay', () => replay(it, all), { 'aria-label': `Replay to ${it.url}` }),
   });
-  return list && card('webhooks', 'Webhooks', [progress({ data: all, error }), list]);
+  return (list || error) && card('webhooks', 'Webhooks', [progress({ data: all, error }), list]);
 }
