@@ -157,7 +157,7 @@ test('the export takes a filter that is only typed, amounts line up, and a reloa
   await page.reload();
 
   await sees(page, escrows[0]._id);
-  assert.equal(await page.getByLabel('Asset').inputValue(), asset);
+  assert.equal(await page.getByLabel('Asset', { exact: true }).inputValue(), asset);
   assert.deepEqual(page.problems, []);
 });
 

@@ -1,24 +1,52 @@
 // Lists of audit entries.
 import { read } from './api.js';
 import { usePages } from './paging.js';
-import { badge, card, code, escrowLink, hint, table } from './parts.js';
+import { badge, card, code, escrowLink, hint, problem, table } from './parts.js';
 import { aboutCorrection, capital, money, plain, time, who, words } from './words.js';
 
-/** @import {AuditEntry, Content, Params} from './types.js' */
+/** @import {AuditEntry, Content, Escrow, Params} from './types.js' */
 
 const TONES = /** @type {const} */ ({ success: 'good', replayed: '', refused: 'warn', failed: 'bad' });
 
 /** @param {AuditEntry} entry */
-function outcome({ action, outcome, verified, code, count, detail }) {
-  const name = code
-    ? `${outcome}: ${words(code)}`
+function reason({ action, code, detail }) {
+  // A success's detail may be a person's own words.
+  if (!detail || !code) return detail;
+
+  const text = action === 'correct' ? aboutCorrection(detail, 'the correction') : detail;
+  return plain(text, { transactionHash: 'Hash' });
+}
+
+/** @param {AuditEntry} entry */
+function outcome(entry) {
+  const { outcome, verified, code, count } = entry;
+  // A correction is held against the chain, often with no transaction named.
+  const cause = entry.action === 'correct' && code === 'transaction_mismatch' ? 'mismatch' : code;
+  const name = cause
+    ? `${outcome}: ${words(cause)}`
     : outcome === 'success' && verified
       ? 'success, verified on chain'
       : outcome;
-  // A success's detail may be a person's own words.
-  const text = detail && action === 'correct' ? aboutCorrection(detail, 'the correction') : detail;
-  const said = text && code ? plain(text, { transactionHash: 'Hash' }) : detail;
-  return [badge(TONES[outcome], count && count > 1 ? `${name} × ${count}` : name), hint(said)];
+  return [badge(TONES[outcome], count && count > 1 ? `${name} × ${count}` : name), hint(reason(entry))];
+}
+
+/** Says that the hash or request which led to this escrow was turned down, so that its state is not taken for the answer.
+ * @param {Escrow} escrow @param {AuditEntry[]} attempts Those that bear the name, newest first. @param {string} [name] */
+export function refusal(escrow, attempts, name = '') {
+  const own = attempts.filter((attempt) => attempt.escrowId === escrow._id);
+  const [newest] = own;
+  const isRecorded = escrow.transactions.some(({ hash }) => hash?.toLowerCase() === name.toLowerCase());
+  if (!newest || isRecorded || own.some((attempt) => !attempt.code)) return undefined;
+
+  const subject = newest.requestId === name ? 'This request' : 'The attempt with this hash';
+  const ending = newest.outcome === 'refused' ? 'was refused' : 'failed';
+  const why = (reason(newest) ?? capital(words(newest.code ?? ''))).replace(/\.$/, '');
+  const effect = newest.code === 'outcome_unknown' ? '' : ' The escrow’s state does not come from it.';
+  return problem([
+    `${subject} ${ending} for escrow `,
+    code(escrow._id),
+    ` at ${time(newest.at)} UTC. ${why}.${effect}`,
+  ]);
 }
 
 /** @type {Record<string, string>} */

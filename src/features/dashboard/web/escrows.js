@@ -5,6 +5,7 @@ import { escrowTable, Lookup } from './lookup.js';
 import { usePages } from './paging.js';
 import { card, choice, download, field, filled, hint, problem, submitted } from './parts.js';
 import { readAgain } from './reading.js';
+import { keepsBooks, session } from './session.js';
 import { h, html, useLayoutEffect, useRef, useState } from './vendor.js';
 import { STATES } from './words.js';
 
@@ -14,10 +15,32 @@ const TEXT_FILTERS = {
   asset: 'Asset',
   userId: 'Customer',
   driverId: 'Driver',
+  trackingNumber: 'Tracking number',
+  payer: 'Payer',
   contractId: 'Contract',
   transactionHash: 'Hash',
 };
-const FILTERS = ['status', 'overdue', 'from', 'to', ...Object.keys(TEXT_FILTERS)];
+const FILTERS = ['status', 'awaitingRelease', 'overdue', 'from', 'to', ...Object.keys(TEXT_FILTERS)];
+const YES_OR_NO = [
+  ['', 'Any'],
+  ['true', 'Yes'],
+  ['false', 'No'],
+];
+
+/** Names the filter, so that a part is not taken for the whole. @param {Values} filter */
+function heading(filter) {
+  const { status, awaitingRelease, overdue, from, to } = filter;
+  const texts = Object.entries(TEXT_FILTERS).filter(([name]) => filter[name]);
+  const terms = [
+    awaitingRelease && (awaitingRelease === 'true' ? 'delivered and unpaid' : 'not awaiting release'),
+    overdue && (overdue === 'true' ? 'overdue' : 'not overdue'),
+    status,
+    ...texts.map(([name, text]) => `${text.toLowerCase()} ${filter[name]}`),
+    from && `created from ${from}`,
+    to && `created before ${to}`,
+  ].filter(Boolean);
+  return terms.length ? `Escrows: ${terms.join(', ')}` : 'All escrows';
+}
 
 /** A form that shows these values whenever they change, and is otherwise left as it is typed. @param {Values} values */
 function useForm(values) {
@@ -47,9 +70,9 @@ function List({ filter }) {
       if (fault(filter)) throw new Error(fault(filter));
       return read('escrows', { ...filter, limit: 10, cursor });
     },
-    show: ({ escrows, unreadable }) =>
+    show: ({ escrows, deliveries, unreadable }) =>
       escrows.length + unreadable > 0 && [
-        escrowTable(escrows),
+        escrowTable(escrows, deliveries),
         problem(unreadable > 0 && `${unreadable} more cannot be read. The command escrow-release check lists them.`),
       ],
     empty: 'No escrow matches.',
@@ -68,19 +91,19 @@ function List({ filter }) {
     if (!fault(typed)) await save('admin/escrows.csv', typed, 'escrows.csv');
   }
 
+  const { caller } = session.get();
+  const mayExport = caller && keepsBooks(caller);
+
   return card(
     'escrows',
-    'All escrows',
+    heading(filter),
     html`
     <details open=${isOpen} onToggle=${(/** @type {ToggleEvent} */ event) => setOpen(event.newState === 'open')}>
       <summary>Filters${count > 0 && ` (${count})`}</summary>
       <form class="fields" ref=${form} onSubmit=${submitted(apply)} onInput=${() => setError('')}>
         ${choice('State', 'status', [['', 'Any'], ...STATES.map((it) => [it, it])])}
-        ${choice('Overdue', 'overdue', [
-          ['', 'Any'],
-          ['true', 'Yes'],
-          ['false', 'No'],
-        ])}
+        ${choice('Delivered and unpaid', 'awaitingRelease', YES_OR_NO.slice(0, 2))}
+        ${choice('Overdue', 'overdue', YES_OR_NO)}
         ${Object.entries(TEXT_FILTERS).map(([name, text]) => field(text, name))}
         ${field('Created from', 'from', { type: 'date' })}
         ${field('Created before', 'to', { type: 'date' })}
@@ -89,11 +112,14 @@ function List({ filter }) {
     </details>
     ${problem(error)}
     ${pages}
-    <div class="row">
+    ${
+      mayExport &&
+      html`<div class="row">
       ${download('Export this list', exportList)}
       ${hint(html`It lists escrows by when they were created, as they stand now. What moved in a month is in${' '}
         <a href=${link('books')}>the books</a>.`)}
-    </div>`,
+    </div>`
+    }`,
   );
 }
 
@@ -105,8 +131,8 @@ export function Escrows() {
   const filter = Object.fromEntries(Object.entries(params).filter(([name]) => FILTERS.includes(name)));
   return html`
     <form class="search" role="search" ref=${form} onSubmit=${onSubmit}>
-      <input name="find" aria-label="Escrow, delivery or contract id, a hash or a request id"
-        placeholder="Any id, hash or request id" autocomplete="off" spellcheck=${false} />
+      <input name="find" aria-label="A tracking number, a paying wallet, a hash or any id"
+        placeholder="Tracking number, wallet, hash or id" autocomplete="off" spellcheck=${false} />
       <button class="primary">Look up</button>
     </form>
     ${find ? h(Lookup, { name: find }) : h(List, { filter })}`;

@@ -1,13 +1,13 @@
 // The active locks, counting down, and the forced unlock.
 import { change, read } from './api.js';
 import { ask } from './dialog.js';
-import { button, card, code, escrowLink, facts, hint, problem, progress, table } from './parts.js';
+import { button, card, caution, code, escrowLink, facts, hint, problem, progress, table } from './parts.js';
 import { useReading } from './reading.js';
 import { isAdmin } from './session.js';
 import { h, html, useEffect, useState } from './vendor.js';
 import { duration } from './words.js';
 
-/** @import {Lock} from './types.js' */
+/** @import {Escrow, Lock} from './types.js' */
 
 /** No request holds a lock this long. */
 const STUCK_MS = 30_000;
@@ -65,6 +65,25 @@ const unlock = ({ key, holder, escrowId }) =>
     isGrave: true,
     submit: () => change('admin/locks/{escrowId}', { escrowId, holder }).then(() => `Removed the lock on ${escrowId}.`),
   });
+
+/** The locks on one escrow. The Node backend locks it under whichever name it was given.
+ * @param {{escrow: Escrow}} props */
+export function HeldLocks({ escrow }) {
+  const { data, error } = useLocks();
+  if (error) return hint('Whether its lock is held cannot be read now.');
+
+  const names = [escrow._id, escrow.contractId];
+  const held = data?.locks.filter((lock) => names.includes(lock.escrowId)) ?? [];
+  return held.map(
+    (lock) => html`<div key=${keyOf(lock)} class="stack">
+      ${caution(['Its lock is held by ', code(lock.holder), '. A release has to wait for it.'])}
+      <div class="row">
+        <span>The lock expires: ${h(Countdown, { expiry: lock.expiry })}</span>
+        ${button('Unlock', () => unlock(lock))}
+      </div>
+    </div>`,
+  );
+}
 
 /** @param {ReturnType<typeof useLocks>} reading */
 export function locksCard({ data, error }) {

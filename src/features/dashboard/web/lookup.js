@@ -1,12 +1,14 @@
 // What a look-up found: an escrow's page, or all the escrows and attempts that bear the name.
 import { link } from './address.js';
 import { read } from './api.js';
-import { attemptsTable, Trail } from './attempts.js';
-import { correct } from './correct.js';
-import { authorship, changes, deliveryFacts, evidence } from './evidence.js';
+import { attemptsTable, refusal, Trail } from './attempts.js';
+import { correct, extendExpiry } from './correct.js';
+import { correctionFacts, deliveryFacts, evidence } from './evidence.js';
 import { find } from './find.js';
+import { HeldLocks } from './locks.js';
 import {
   aligned,
+  badge,
   button,
   card,
   caution,
@@ -22,31 +24,60 @@ import {
 import { useReading } from './reading.js';
 import { isAdmin } from './session.js';
 import { h, html } from './vendor.js';
-import { label, time } from './words.js';
+import { duration, label, utc, words } from './words.js';
 
-/** @import {Content, Escrow} from './types.js' */
+/** @import {Deliveries, Found} from './find.js' */
+/** @import {Content, Escrow, Values} from './types.js' */
 
-/** @param {Escrow[]} escrows */
-export function escrowTable(escrows) {
+const HELD_STATES = ['locked', 'disputed', 'expired'];
+
+/** @param {Escrow} escrow */
+function overdue({ lockStatus, expiresAt }) {
+  const seconds = (Date.now() - Date.parse(expiresAt ?? '')) / 1000;
+  return HELD_STATES.includes(lockStatus) && seconds > 0 && hint(badge('warn', `overdue by ${duration(seconds)}`));
+}
+
+/** @param {Escrow[]} escrows @param {Deliveries} deliveries */
+export function escrowTable(escrows, deliveries) {
   const amount = aligned(escrows);
-  return table(escrows, (it) => it._id, {
-    Escrow: (it) => escrowLink(it._id),
-    'Created (UTC)': (it) => time(it.createdAt),
-    State: (it) => state(it.lockStatus),
-    Amount: (it) => amount(it.amountText, it.asset),
+  const deliveryOf = (/** @type {Escrow} */ escrow) => deliveries?.[escrow.delivery ?? ''];
+  const people = (/** @type {string[]} */ ids = []) => ids.map((id) => html`<div>${code(id)}</div>`);
+
+  /** @param {Escrow} escrow */
+  function parcel(escrow) {
+    const { trackingNumber, status } = deliveryOf(escrow) ?? {};
+    return [code(trackingNumber), hint(status && words(status))];
+  }
+
+  return table(escrows, (escrow) => escrow._id, {
+    Escrow: (escrow) => [escrowLink(escrow._id), hint(utc(escrow.createdAt))],
+    Delivery: parcel,
+    Customer: (escrow) => people(deliveryOf(escrow)?.customers),
+    Driver: (escrow) => people(deliveryOf(escrow)?.drivers),
+    State: (escrow) => [state(escrow.lockStatus), overdue(escrow)],
+    Amount: (escrow) => amount(escrow.amountText, escrow.asset),
   });
 }
 
-/** @param {{found: Escrow}} props */
-function EscrowPage({ found }) {
+/** @param {Values} filter */
+function furtherMatches(filter) {
+  const field = label(Object.keys(filter).join()).toLowerCase();
+  return hint(html`There may be more. <a href=${link('escrows', filter)}>List all with this ${field}</a>`);
+}
+
+/** @param {{found: Escrow, search: Found}} props */
+function EscrowPage({ found, search }) {
   const id = found._id;
   const { data: escrow = found, error } = useReading(id, async () => (await read('escrow/{id}', { id })).escrow);
   const body = [
     progress({ data: escrow, error }),
+    refusal(escrow, search.attempts, search.name),
+    h(HeldLocks, { escrow }),
     evidence(escrow),
     facts([
       ['Delivery', code(escrow.delivery)],
       ['Contract', code(escrow.contractId)],
+      ['Former contract id', code(escrow.formerContractId)],
       [label('onChainId'), escrow.onChainId],
       [escrow.lockStatus === 'pending' ? 'Expected payer' : 'Payer', code(escrow.fundedBy)],
       ['Payee', code(escrow.payeeAddress)],
@@ -54,13 +85,15 @@ function EscrowPage({ found }) {
       ...escrow.transactions.map((it) => /** @type {[string, Content]} */ ([`Hash (${it.type})`, code(it.hash)])),
     ]),
     escrow.corrections?.map(
-      (it) => html`<div class="panel stack"><p>${authorship(it)}</p>${changes(it, escrow.asset)}</div>`,
+      (correction) => html`<div class="panel stack">${correctionFacts(escrow, correction)}</div>`,
     ),
   ];
-  return [
-    card('escrow', ['Escrow ', code(id)], body, isAdmin() && button('Correct this escrow', () => correct(id))),
-    h(Trail, { filter: { escrowId: id } }),
-  ];
+  const canExpire = ['locked', 'expired'].includes(escrow.lockStatus);
+  const actions = html`<div class="row">
+    ${canExpire && button('Extend its expiry', () => extendExpiry(id))}
+    ${button('Correct this escrow', () => correct(id))}
+  </div>`;
+  return [card('escrow', ['Escrow ', code(id)], body, isAdmin() && actions), h(Trail, { filter: { escrowId: id } })];
 }
 
 /** @param {{name: string}} props */
@@ -68,7 +101,8 @@ export function Lookup({ name }) {
   // A search of the trail may be long, so it is not repeated unasked.
   const reading = useReading(name, (signal) => find(name, signal), { isLive: false });
   if (!reading.data) return progress(reading, 'Looking…');
-  const { escrows, attempts, delivery, more, unreadable, isPartial } = reading.data;
+  const search = reading.data;
+  const { escrows, attempts, deliveries, delivery, more, unreadable, isPartial } = search;
   const only = escrows.length === 1 && !unreadable ? escrows[0] : undefined;
   const elsewhere = attempts.filter((it) => !only || it.escrowId !== only._id);
   const none = attempts.length
@@ -81,14 +115,15 @@ export function Lookup({ name }) {
     ${!escrows.length && !unreadable && caution(delivery ? 'This delivery has no escrow.' : none)}
     ${caution(only && elsewhere.length > 0 && 'Other attempts bear this name too. They are listed below the audit trail.')}
     ${caution(isPartial && 'Only the newest part of the audit trail was searched, so there may be older attempts.')}
+    ${more?.map(furtherMatches)}
     ${delivery && card('delivery', ['Delivery ', code(delivery.id)], deliveryFacts(delivery))}
-    ${only && h(EscrowPage, { key: only._id, found: only })}
+    ${only && h(EscrowPage, { key: only._id, found: only, search })}
     ${
       !only &&
       escrows.length > 0 &&
       card('matches', 'Several escrows match', [
-        escrowTable(escrows),
-        hint(more && html`<a href=${link('escrows', more)}>List them all</a>`),
+        escrows.map((escrow) => refusal(escrow, attempts, search.name)),
+        escrowTable(escrows, deliveries),
       ])
     }
     ${elsewhere.length > 0 && card('attempts', 'Attempts under this name', attemptsTable(elsewhere))}
