@@ -134,7 +134,7 @@ impl Webhooks {
         let chosen: Vec<&Arc<Receiver>> = self
             .receivers
             .iter()
-            .filter(|receiver| url.as_ref().is_none_or(|url| receiver.has_contract_id(url)))
+            .filter(|receiver| url.as_ref().is_none_or(|url| receiver.is_named_by(url)))
             .collect();
         if chosen.is_empty() {
             return Err(no_such_receiver());

@@ -141,7 +141,7 @@ impl Receiver {
     }
 
     /// Whether this is its URL, as configured or as shown.
-    pub fn has_contract_id(&self, url: &Url) -> bool {
+    pub fn is_named_by(&self, url: &Url) -> bool {
         *url == self.url || url.as_str() == self.shown_url()
     }
 
