@@ -39,6 +39,17 @@ impl<'a> ErrorReply<'a> {
     }
 }
 
+/// The message as a caller reads it. Every 401 ends by saying how to get a token.
+pub fn with_advice(code: ErrorCode, message: &str) -> String {
+    const ADVICE: &str =
+        "To get a token, sign in to the backend, or run: escrow-release token --role admin";
+
+    match code {
+        ErrorCode::Unauthenticated => format!("{message}. {ADVICE}"),
+        _ => message.to_owned(),
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct ApiError {
     code: ErrorCode,
@@ -71,7 +82,8 @@ impl ApiError {
     pub fn render(self, request_id: &str, route: &str) -> Response {
         self.log(request_id, route);
 
-        let reply = ErrorReply::new(self.code, &self.message, request_id);
+        let message = with_advice(self.code, &self.message);
+        let reply = ErrorReply::new(self.code, &message, request_id);
         let mut response = (status_of(self.code), Json(reply)).into_response();
 
         let headers = response.headers_mut();

@@ -16,7 +16,7 @@ use utoipa::{
 
 use super::{
     codes::{describe, retry_after},
-    error::ErrorReply,
+    error::{ErrorReply, with_advice},
 };
 use crate::domain::{ErrorCode, Role};
 
@@ -90,7 +90,8 @@ fn add_failures(path: &str, operation: &mut Operation) {
 fn failure(codes: &[ErrorCode]) -> Response {
     let examples = codes.iter().map(|&code| {
         let (_, _, message) = describe(code);
-        let reply = ErrorReply::new(code, message, EXAMPLE_REQUEST_ID);
+        let message = with_advice(code, message);
+        let reply = ErrorReply::new(code, &message, EXAMPLE_REQUEST_ID);
         (code.name(), ExampleBuilder::new().value(Some(json!(reply))))
     });
     let content = ContentBuilder::new()

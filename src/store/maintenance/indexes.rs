@@ -225,8 +225,9 @@ pub async fn create_missing(db: &Database, needed: &[Index]) -> Result<(), Error
     let patient = CollectionOptions::builder().write_concern(concern).build();
 
     for (collection, indexes) in missing(db, needed).await? {
+        info!(collection, count = indexes.len(), "Creating indexes");
+
         let models = indexes.into_iter().map(|Index { keys, options, .. }| {
-            info!(collection, %keys, "Creating an index");
             IndexModel::builder().keys(keys).options(options).build()
         });
         let collection = db

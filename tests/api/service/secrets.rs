@@ -39,7 +39,8 @@ async fn the_previous_secret_is_accepted_and_never_signs() {
     list(&signed_with(previous, 1))
         .await
         .fails(401, "unauthenticated")
-        .mentions("expired");
+        .mentions("expired")
+        .mentions("escrow-release token");
     list(&signed_with("another", u32::MAX.into()))
         .await
         .fails(401, "unauthenticated");
