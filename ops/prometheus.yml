@@ -8,4 +8,6 @@ rule_files: [alerts.yml]
 scrape_configs:
   - job_name: escrow-release
     static_configs:
-      - targets: ["127.0.0.1:3000"]
+      # The service's port beside the backend, which has 3000. List each instance that you run.
+      # Alone and with no PORT set, the service is at 127.0.0.1:3000.
+      - targets: ["127.0.0.1:3001"]

@@ -7,7 +7,7 @@ import { escrowWebhook } from './escrowWebhook';
 import { models } from './models';
 
 interface AuthenticatedRequest extends Request {
-  user?: { id: string };
+  user?: { id: string; role: string };
 }
 
 interface CreateDeliveryInput {
@@ -28,6 +28,10 @@ enum DeliveryStatus {
   ASSIGNED = 'assigned',
 }
 
+enum UserRole {
+  ADMIN = 'admin',
+}
+
 /** Creates the document, or changes it if it has an `_id` already. Each schema drops the other generation's fields. */
 async function save(name: string, { _id, ...fields }: Record<string, unknown>) {
   const Model = mongoose.model(name);
@@ -42,11 +46,28 @@ function answer(status: number, work: (req: Request) => Promise<unknown>): Reque
 const authenticate: RequestHandler = (req: AuthenticatedRequest, res, next) => {
   const claims = req.headers.authorization?.split('.')[1];
   if (!claims) return res.sendStatus(401);
-  req.user = { id: JSON.parse(Buffer.from(claims, 'base64url').toString()).userId };
+  const { userId, role } = JSON.parse(Buffer.from(claims, 'base64url').toString());
+  req.user = { id: userId, role };
   next();
 };
 
-const deliveries = express.Router().post(
+function requireRole(role: UserRole): RequestHandler {
+  return (req: AuthenticatedRequest, res, next) => {
+    if (req.user?.role !== role) return res.sendStatus(403);
+    next();
+  };
+}
+
+function changeDelivery(fields: object): RequestHandler {
+  return answer(200, (req) => save('Delivery', { ...req.body, ...fields, _id: req.params.id }));
+}
+
+const router = express.Router();
+router.patch(['/:id', '/:id/archive', '/:id/restore'], authenticate, requireRole(UserRole.ADMIN));
+router.patch('/:id', changeDelivery({}));
+router.patch('/:id/archive', changeDelivery({ isDeleted: true }));
+router.patch('/:id/restore', changeDelivery({ isDeleted: false }));
+router.post(
   '/',
   authenticate,
   answer(201, (req) => {
@@ -78,10 +99,16 @@ async function sweep(driverId: string) {
   for (const delivery of candidates) await assignDriver(delivery.id, driverId);
 }
 
+const escrowRepository = {
+  findByDeliveryId: (delivery: unknown) => mongoose.model('Escrow').findOne({ delivery }),
+};
+
 const escrows = express.Router();
 escrows.post('/fund', answer(201, async ({ body }) => {
-  await save('Delivery', { _id: body.deliveryId, status: 'funded' });
+  const delivery = await save('Delivery', { _id: body.deliveryId, status: 'funded' });
+  let escrow = await escrowRepository.findByDeliveryId(delivery._id);
   return save('Escrow', {
+    _id: escrow?._id,
     delivery: body.deliveryId, contractId: body.contractId, amount: body.amount, [stateField]: 'locked', lockedAt: new Date(),
     asset: body.asset, assetCode: body.asset, transactions: [{ hash: body.transactionHash, type: 'fund' }],
   });
@@ -99,7 +126,7 @@ for (const [type, state, status] of [['release', 'released', 'completed'], ['ref
 const reached = answer(200, async (req) => ({ reached: req.route.path, from: req.headers['x-forwarded-for'] }));
 escrows.post('/sync', reached).get('/delivery/:id', reached);
 const api = express.Router()
-  .use('/v1/deliveries', deliveries)
+  .use('/v1/deliveries', router)
   .use('/v1/escrow', escrows)
   .use('/v1/admin/escrows', express.Router().patch('/:id/resolve', reached).post('/:id/expired/retry', reached))
   .use('/v1/disputes', express.Router().patch('/:id/resolve', reached))
