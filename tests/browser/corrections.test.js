@@ -175,7 +175,7 @@ test('when a token ends, its holder finds the form again and nobody else does', 
 test('under full proof, the form shows what the chain says, and a refusal speaks of "your correction"', async (t) => {
   const { CHECKOUT_URL = '', CHECKOUT_SERVICE_URL: service } = process.env;
   const shop = await newPage(t);
-  await shop.goto(CHECKOUT_URL);
+  await shop.goto(`${CHECKOUT_URL}/new-order`);
   for (const name of ['Pay 100 USDC', 'Approve']) await shop.getByRole('button', { name }).click();
   await sees(shop, 'Your payment is held in escrow');
   const page = await dashboard(t, { service });

@@ -1,22 +1,35 @@
 // Correcting an escrow: say what is wrong, see before and after, and confirm.
 import { change, codeOf, Failure, read } from './api.js';
 import { Dialog, open } from './dialog.js';
-import { authorship, changes, differences, evidence, panel } from './evidence.js';
-import { choice, code, facts, field, hint, progress } from './parts.js';
+import { changes, correctionFacts, differences, evidence, panel, readDelivery } from './evidence.js';
+import { caution, choice, code, facts, field, hint, progress } from './parts.js';
 import { useReading } from './reading.js';
 import { h, html, useState } from './vendor.js';
 import { aboutCorrection, label, STATES, words } from './words.js';
 
-/** @import {Escrow, Values} from './types.js' */
+/** @import {Content, Correction, Escrow, Values} from './types.js' */
 
 const DELIVERY_STATUSES = ['pending', 'funded', 'assigned', 'in_progress', 'completed', 'cancelled'];
+
+/** For each state of an escrow, the statuses that its delivery would not usually have.
+ * @type {Record<string, string[]>} */
+const ODD_STATUSES = {
+  pending: ['funded', 'assigned', 'in_progress', 'completed'],
+  locked: ['completed', 'cancelled'],
+  disputed: ['completed', 'cancelled'],
+  expired: ['completed', 'cancelled'],
+  released: ['cancelled'],
+  refunded: ['completed'],
+};
+
+const reason = () => field('Reason', 'reason', { maxlength: 2000, required: true });
 
 /** @param {string} name @param {string[]} values */
 const oneOf = (name, values) => choice(label(name), name, [['', 'As it is'], ...values.map((it) => [it, words(it)])]);
 
 /** @param {Escrow} [escrow] */
-const form = (escrow) => [
-  field('Reason', 'reason', { maxlength: 2000, required: true }),
+const correctionForm = (escrow) => [
+  reason(),
   hint(
     'Fill in only what is wrong. If the service follows the chain, leave it all empty to adopt what the chain shows.',
   ),
@@ -26,21 +39,62 @@ const form = (escrow) => [
     ${['amount', 'payerAmount'].map((name) => field(label(name), name, { inputmode: 'decimal' }))}
     ${['asset', 'assetIssuer', 'contractId', 'onChainId', 'transactionHash'].map((name) => field(label(name), name))}
   </div>`,
-  escrow?.corrections?.length
-    ? html`<label class="check"><input type="checkbox" name="undo" />Undo the last correction instead</label>`
-    : null,
+  escrow && undoChoice(escrow),
 ];
 
-/** @param {Escrow} before @param {Escrow} after */
-const meanwhile = (before, after) =>
-  html`<div id="meanwhile" class="callout warn stack">
-    <h3>Changed since you opened this form</h3>
-    ${differences(before, after) || hint('Nothing that is shown here differs.')}
-    ${after.corrections?.slice(before.corrections?.length).map((it) => hint(authorship(it)))}
-  </div>`;
+const expiryForm = () => [
+  field('New expiry (UTC)', 'expiresAt', { type: 'datetime-local', max: '9999-12-31T23:59', required: true }),
+  reason(),
+  hint('This is stored as a correction. It changes nothing in the contract.'),
+];
 
-/** @param {{id: string}} props */
-function Correction({ id }) {
+/** @param {string} title @param {Escrow} escrow */
+function lastCorrection(title, escrow) {
+  const last = escrow.corrections?.at(-1);
+  return last && panel(title, correctionFacts(escrow, last));
+}
+
+/** @param {Escrow} escrow */
+function undoChoice(escrow) {
+  const last = lastCorrection('The last correction', escrow);
+  return (
+    last && [
+      html`<label class="check"><input type="checkbox" name="undo" />Undo the last correction instead</label>`,
+      last,
+    ]
+  );
+}
+
+/** @param {Escrow} before @param {Escrow} after */
+function meanwhile(before, after) {
+  const news = after.corrections?.slice(before.corrections?.length) ?? [];
+  const overall = differences(before, after);
+
+  // A correction can change the delivery alone, so each one is shown in full.
+  return html`<div id="meanwhile" class="callout warn stack">
+    <h3>Changed since you opened this form</h3>
+    ${overall || hint(news.length === 0 && 'The escrow was saved again, with the same values.')}
+    ${news.map((correction) => correctionFacts(after, correction))}
+  </div>`;
+}
+
+/** Warns if a new state leaves the delivery with a status that does not fit it.
+ * @param {Escrow} escrow As it would be. @param {Correction} correction */
+async function leftBehind(escrow, { after }) {
+  if (!after.lockStatus || after.deliveryStatus) return null;
+
+  const delivery = await readDelivery(escrow.delivery).catch(() => undefined);
+  if (delivery === undefined) return caution('The delivery cannot be read now. Its status will stay as it is.');
+
+  const status = delivery?.status ?? '';
+  return caution(
+    ODD_STATUSES[escrow.lockStatus]?.includes(status) &&
+      `The delivery stays ${words(status)}, although its escrow will be ${escrow.lockStatus}. If that is wrong, go back and set “${label('deliveryStatus')}” too.`,
+  );
+}
+
+/** @param {{id: string, title: string, form: (escrow?: Escrow) => Content}} props */
+function CorrectionDialog({ id, title, form }) {
   const load = async () => (await read('escrow/{id}', { id })).escrow;
   // A correction names the version that its author saw, so the escrow is never swapped without saying so.
   const [seen, setSeen] = useState(/** @type {{first: Escrow, latest: Escrow} | null} */ (null));
@@ -71,14 +125,22 @@ function Correction({ id }) {
   }
 
   /** @param {Values} values */
-  async function submit({ undo, ...values }) {
+  async function submit({ undo, expiresAt, ...values }) {
     if (!seen) throw new Failure('The escrow has not been read yet');
-    const body = { ...values, ...(undo && { undo: true }), escrowId: id, updatedAt: seen.latest.updatedAt };
+    const body = {
+      ...values,
+      ...(undo && { undo: true }),
+      ...(expiresAt && { expiresAt: `${expiresAt}:00Z` }),
+      escrowId: id,
+      updatedAt: seen.latest.updatedAt,
+    };
     const { escrow } = (await send(body, true)).data;
     const correction = escrow.corrections?.at(-1);
     return {
       view: [
+        correction && (await leftBehind(escrow, correction)),
         panel('Your correction', [correction && changes(correction, escrow.asset), facts([['Reason', values.reason]])]),
+        undo && lastCorrection('It undoes this correction', seen.latest),
         hint('It moves no money. The old values stay on the escrow, under your name.'),
       ],
       action: 'Store correction',
@@ -94,8 +156,11 @@ function Correction({ id }) {
     seen ? evidence(seen.latest) : progress({ error: opening.error }),
     seen && seen.first.updatedAt !== seen.latest.updatedAt && meanwhile(seen.first, seen.latest),
   ];
-  return h(Dialog, { title: 'Correct this escrow', about, fields: form(seen?.latest), action: 'Preview', submit });
+  return h(Dialog, { title, about, fields: form(seen?.latest), action: 'Preview', submit });
 }
 
 /** @param {string} id */
-export const correct = (id) => open(h(Correction, { id }));
+export const correct = (id) => open(h(CorrectionDialog, { id, title: 'Correct this escrow', form: correctionForm }));
+
+/** @param {string} id */
+export const extendExpiry = (id) => open(h(CorrectionDialog, { id, title: 'Extend the expiry', form: expiryForm }));

@@ -25,8 +25,12 @@ export const dialog = store(/** @type {Content} */ (null));
 /** What the last change did. */
 export const notice = store('');
 
+/** The title of the card that the dialog was opened from. @type {HTMLElement | null | undefined} */
+let origin;
+
 /** @param {Content} content */
 export function open(content) {
+  origin = document.activeElement?.closest('.card')?.querySelector('h2');
   notice.set('');
   dialog.set(content);
 }
@@ -43,6 +47,7 @@ export function Dialog({ title, about, fields, action, submit, isGrave, names })
   const [preview, setPreview] = useState(/** @type {Preview | null} */ (null));
   const [isBusy, setBusy] = useState(false);
   const [error, setError] = useState('');
+  const hasInput = useRef(false);
   const isSignedIn = session.use().standing === 'in';
 
   // It steps aside for a new token.
@@ -74,6 +79,8 @@ export function Dialog({ title, about, fields, action, submit, isGrave, names })
       if (!element.current) return;
       if (typeof result !== 'string') return setPreview(result);
       close();
+      // The button that had the focus often goes with its row.
+      origin?.focus({ preventScroll: true });
       notice.set(result);
       readAgain();
     } catch (failure) {
@@ -94,7 +101,15 @@ export function Dialog({ title, about, fields, action, submit, isGrave, names })
   /** @param {Event} event */
   function onCancel(event) {
     event.preventDefault();
-    if (!isBusy) back();
+    if (isBusy) return;
+
+    if (hasInput.current && !preview) setError('Nothing is stored yet. To discard what you typed, press Cancel.');
+    else back();
+  }
+
+  function onInput() {
+    hasInput.current = true;
+    setError('');
   }
 
   // A browser closes a dialog at the second Escape, whatever the page says.
@@ -104,7 +119,7 @@ export function Dialog({ title, about, fields, action, submit, isGrave, names })
 
   return html`
     <dialog ref=${element} aria-labelledby="dialog-title" onCancel=${onCancel} onClose=${onClose}>
-      <form class="stack" onSubmit=${submitted(proceed)} onInput=${() => setError('')}>
+      <form class="stack" onSubmit=${submitted(proceed)} onInput=${onInput}>
         <h2 id="dialog-title">${title}</h2>
         ${about}
         ${fields && html`<fieldset class="stack" hidden=${Boolean(preview)} inert=${isBusy}>${fields}</fieldset>`}

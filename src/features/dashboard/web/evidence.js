@@ -95,11 +95,13 @@ export const evidence = (escrow) =>
 /** Each field that differs, from its old value to its new one.
  * @param {{before: Fields, after: Fields}} change @param {string | null} [asset] Unless the change names one. */
 export function changes({ before, after }, asset) {
+  const namesAsset = 'asset' in before || 'asset' in after;
+
   /** @param {Fields} side @param {string} name */
   function shown(side, name) {
     const value = String(side[name] ?? '');
     if (!value) return 'none';
-    if (/^amount$|Amount$/.test(name)) return money(value, String(side.asset ?? asset ?? '') || null);
+    if (/^amount$|Amount$/.test(name)) return money(value, String((namesAsset ? side.asset : asset) ?? '') || null);
     return name.endsWith('At') ? utc(value) : name.endsWith('Status') ? words(value) : value;
   }
   const lines = Object.keys({ ...before, ...after })
@@ -123,5 +125,27 @@ export const differences = (before, after) =>
   changes({ before: before ? fieldsOf(before) : {}, after: fieldsOf(after) }, after.asset);
 
 /** @param {Correction} correction */
-export const authorship = ({ at, by, reason }) =>
+const authorship = ({ at, by, reason }) =>
   `Corrected at ${utc(at)}${by ? ` by ${by}` : ''}${reason ? `: ${reason}` : ''}`;
+
+/** One of an escrow's corrections: who made it, why, and what it changed.
+ * @param {Escrow} escrow @param {Correction} correction */
+export function correctionFacts(escrow, correction) {
+  const corrections = escrow.corrections ?? [];
+  const position = corrections.indexOf(correction);
+
+  // Its amounts are in the asset of that time, which a later correction may have replaced.
+  const replacement = corrections.slice(position + 1).find(({ before, after }) => before.asset !== after.asset);
+  const assetThen = replacement ? replacement.before.asset?.toString() : escrow.asset;
+
+  const previous = corrections[position - 1];
+  const isReversal =
+    previous &&
+    JSON.stringify([previous.after, previous.before]) === JSON.stringify([correction.before, correction.after]);
+
+  return [
+    html`<p>${authorship(correction)}</p>`,
+    hint(isReversal && `It undoes the correction of ${utc(previous.at)}.`),
+    changes(correction, assetThen),
+  ];
+}

@@ -8,6 +8,24 @@ import { label, money } from './words.js';
 
 /** @import {Discrepancy, Values} from './types.js' */
 
+/** The contract's statuses in which it has paid the money out. */
+const SETTLED = ['released', 'refunded', 'split'];
+
+/** A settlement that the chain already shows is recorded after its funding, without being asked for.
+ * @param {Pick<Discrepancy, 'contractId' | 'onChainId'>} name */
+async function whatFollows(name) {
+  try {
+    const found = await read('admin/contracts/{contractId}/escrows/{onChainId}', name).catch(ifAbsent);
+    const status = found?.record?.status.toLowerCase() ?? '';
+    return (
+      SETTLED.includes(status) &&
+      `This payment is already ${status} on the chain. That settlement will follow the funding onto this escrow, and may change the delivery's status.`
+    );
+  } catch {
+    return 'The chain cannot be read now. If this payment is settled there, that settlement will follow the funding.';
+  }
+}
+
 /** @param {Discrepancy} entry */
 export function record({ contractId, onChainId, amountText, asset, assetIssuer, payer, transactionHash, deliveryId }) {
   const paid = money(amountText ?? '', asset);
@@ -15,15 +33,17 @@ export function record({ contractId, onChainId, amountText, asset, assetIssuer, 
   /** @param {Values} values */
   async function submit({ deliveryId: id }) {
     const body = { deliveryId: id, contractId, onChainId, amount: amountText, asset, assetIssuer, transactionHash };
-    const [delivery, before] = await Promise.all([
+    const [delivery, before, sequel] = await Promise.all([
       readDelivery(id),
       read('escrow/delivery/{id}', { id }).catch(ifAbsent),
+      whatFollows({ contractId, onChainId }),
     ]);
     const { data, isReplay } = await change('escrow/fund', { dryRun: 'true' }, body);
     if (isReplay) throw new Error(`This funding is recorded already, as escrow ${data.escrow._id}`);
     const expected = before && money(before.amountText, before.asset);
     return {
       view: [
+        caution(sequel),
         caution(delivery?.status === 'cancelled' && 'This delivery is cancelled.'),
         caution(expected && expected !== paid && `Its escrow says ${expected}, but ${paid} was paid.`),
         html`<div class="panels">

@@ -28,6 +28,7 @@ const FIELDS = {
   resolutionNotes: 'Reason for the split',
   escrowAmount: 'Agreed amount',
   escrowAsset: 'Agreed asset',
+  fundBy: 'To be funded by',
 };
 
 /** `in_progress` and `resolvedBy` as words. @param {string} name */
@@ -41,15 +42,33 @@ export const label = (field) => FIELDS[field] ?? capital(words(field));
 
 const FIELD_NAMES = new RegExp(`\\b(${Object.keys(FIELDS).join('|')})\\b`, 'g');
 
-/** The service's text, with each field called what the page calls it.
+/** @type {Record<string, string>} */
+const SETTINGS = {
+  STELLAR_CONTRACT_IDS: 'the contracts that this service follows',
+  STELLAR_ASSETS: 'the accepted assets',
+  STELLAR_RPC_URL: "the Stellar node's address",
+  WEBHOOK_URL: 'the list of receivers',
+  JWT_SECRET: 'the secret for tokens',
+};
+
+const SETTING_NAMES = new RegExp(Object.keys(SETTINGS).join('|'), 'g');
+
+/** From here on, a message quotes a person. */
+const QUOTATION = /who noted: |“|$/;
+
+/** The service's text, with each field and setting called what the page calls it.
  * @param {string} text @param {Record<string, string>} [names] Where a form has its own name for one. */
-export const plain = (text, names = {}) =>
-  capital(
-    text
-      .replace('that updatedAt', 'it was last read')
-      .replace(FIELD_NAMES, (field) => `“${names[field] ?? label(field)}”`)
-      .replace('in_progress', words),
-  );
+export function plain(text, names = {}) {
+  const end = text.search(QUOTATION);
+  const reworded = text
+    .slice(0, end)
+    .replace('that updatedAt', 'it was last read')
+    .replace(FIELD_NAMES, (field) => `“${names[field] ?? label(field)}”`)
+    .replace(SETTING_NAMES, (setting) => SETTINGS[setting] ?? setting)
+    .replaceAll('in_progress', words);
+
+  return capital(reworded) + text.slice(end);
+}
 
 /** A failure as a sentence. @param {unknown} error @param {Record<string, string>} [names] */
 export const explain = (error, names) =>
@@ -90,6 +109,9 @@ export const STATES = ['pending', 'locked', 'disputed', 'expired', 'released', '
 export const counted = (items, nextCursor) => (nextCursor && items.length ? `${items.length}+` : items.length);
 
 /** The service holds a corrected escrow against the chain, and calls it "the books".
+ * It also blames "the transaction" for every difference, but only a cause that starts with "it" is about one.
  * @param {string} message @param {string} name What to call it instead. */
 export const aboutCorrection = (message, name) =>
-  message.replace(/(the contract stores .*?)the books(')?/i, (_, start, own) => `${start}${name}${own ? "'s" : ''}`);
+  message
+    .replace(/^The transaction does not match: (?!its? )/, `${capital(name)} cannot be accepted: `)
+    .replace(/(the contract stores .*?)the books(')?/i, (_, start, own) => `${start}${name}${own ? "'s" : ''}`);
