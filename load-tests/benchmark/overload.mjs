@@ -98,6 +98,6 @@ async function overloaded(setting) {
 }
 
 export const overload = {
-  overload: () => overloaded({ label: 'A healthy MongoDB', servable: 256, excessive: 2000, burst: 1500, seconds: 8, stored: 15_000 + ROUNDS * 80_000 }),
+  overload: () => overloaded({ label: 'A healthy MongoDB', servable: 256, excessive: 2000, burst: 1500, seconds: 8, stored: 15_000 + ROUNDS * 130_000 }),
   starved: () => overloaded({ label: 'MongoDB on a tenth of a core', servable: 32, excessive: 1000, burst: 64, seconds: 16, stored: 15_000 + ROUNDS * 10_000, share: 0.1 }),
 };

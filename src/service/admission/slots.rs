@@ -17,8 +17,8 @@ use std::{
 };
 
 use tokio::{
-    sync::Semaphore,
-    time::{Instant, timeout_at},
+    sync::{Semaphore, SemaphorePermit},
+    time::{Instant, sleep_until, timeout_at},
 };
 
 /// A quicker write earns a part of a slot, and a slower one loses a part.
@@ -27,9 +27,11 @@ const TARGET: Duration = Duration::from_millis(350);
 const FADE: Duration = Duration::from_secs(1);
 const MIN_SLOTS: usize = 16;
 
-/// How long a request waits between looks at the queue. It also slows callers who retry at once,
-/// whose 503s would otherwise take the CPU from the requests that have a slot.
+/// How long a request waits between looks at the queue.
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+/// A refusal is held back this long for each one that is, which allows about 2,500 a second.
+/// Callers who retry at once would otherwise take the CPU, and so make every write look slow.
+const DELAY_PER_REFUSAL: Duration = Duration::from_micros(400);
 const QUEUE_PER_SLOT: usize = 3;
 /// A queue of this length is never too long.
 const SHORT_QUEUE: usize = 96;
@@ -57,6 +59,8 @@ struct State {
     /// Free and taken slots together. It follows a lower limit as slots come back.
     existing: usize,
     waiting: usize,
+    /// How many refusals are being held back.
+    refusing: u32,
     queue_formed_at: Instant,
     /// The most that have waited at once since the queue formed.
     most_waiting: usize,
@@ -77,6 +81,7 @@ impl Slots {
             aside: 0,
             existing: open,
             waiting: 0,
+            refusing: 0,
             queue_formed_at: now,
             most_waiting: 0,
         };
@@ -92,24 +97,14 @@ impl Slots {
         // After a calm, the slots that have faded must close before anyone takes them.
         self.update(|_| {});
 
+        let give_up_at = Instant::now() + longest_wait;
         let permit = match self.0.free.try_acquire() {
-            Ok(permit) => permit,
-            Err(_) => {
-                let _waiting = self.join_queue();
-                let give_up_at = Instant::now() + longest_wait;
-
-                // Every wait uses one future, so that the request keeps its place in the queue.
-                let mut acquire = pin!(self.0.free.acquire());
-                loop {
-                    let look_at = give_up_at.min(Instant::now() + LOOK_INTERVAL);
-                    if let Ok(permit) = timeout_at(look_at, &mut acquire).await {
-                        break permit.ok()?;
-                    }
-                    if look_at == give_up_at || self.queue_is_too_long() {
-                        return None;
-                    }
-                }
-            }
+            Ok(permit) => Some(permit),
+            Err(_) => self.wait_in_queue(give_up_at).await,
+        };
+        let Some(permit) = permit else {
+            self.hold_refusal_back(give_up_at).await;
+            return None;
         };
 
         // Dropping the slot gives the permit back.
@@ -130,6 +125,33 @@ impl Slots {
 
         let slot = self.take(longest_wait).await?;
         Some((self.step_aside(), slot))
+    }
+
+    async fn wait_in_queue(&self, give_up_at: Instant) -> Option<SemaphorePermit<'_>> {
+        let _waiting = self.join_queue();
+
+        // Every wait uses one future, so that the request keeps its place in the queue.
+        let mut acquire = pin!(self.0.free.acquire());
+        loop {
+            let look_at = give_up_at.min(Instant::now() + LOOK_INTERVAL);
+            if let Ok(permit) = timeout_at(look_at, &mut acquire).await {
+                return permit.ok();
+            }
+            if look_at == give_up_at || self.queue_is_too_long() {
+                return None;
+            }
+        }
+    }
+
+    async fn hold_refusal_back(&self, until: Instant) {
+        let delay = {
+            let mut state = self.state();
+            state.refusing += 1;
+            DELAY_PER_REFUSAL * state.refusing
+        };
+        let _refusing = scopeguard::guard(self, |slots| slots.state().refusing -= 1);
+
+        sleep_until(until.min(Instant::now() + delay)).await;
     }
 
     /// Counts a request as waiting until the guard is dropped.
