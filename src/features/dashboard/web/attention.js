@@ -3,7 +3,7 @@ import { go, link } from './address.js';
 import { read } from './api.js';
 import { Failures, LockHistory } from './attempts.js';
 import { Discrepancies } from './discrepancies.js';
-import { locksCard, useLocks } from './locks.js';
+import { locksCard, seesLocks, useLocks } from './locks.js';
 import { button, card, hint, problem } from './parts.js';
 import { Activity } from './plots.js';
 import { useReading } from './reading.js';
@@ -90,7 +90,7 @@ export function Attention({ status }) {
     card('attention', 'Needs attention', summary(all)),
     chain && h(Discrepancies, {}),
     webhooksCard(webhooks),
-    isAdmin() && locksCard(locks),
+    seesLocks() && locksCard(locks),
     h(Failures, {}),
     h(Activity, {}),
     isAdmin() && h(LockHistory, {}),

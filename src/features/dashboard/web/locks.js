@@ -3,7 +3,7 @@ import { change, read } from './api.js';
 import { ask } from './dialog.js';
 import { button, card, caution, code, escrowLink, facts, hint, problem, progress, table } from './parts.js';
 import { useReading } from './reading.js';
-import { isAdmin } from './session.js';
+import { isAdmin, session } from './session.js';
 import { h, html, useEffect, useState } from './vendor.js';
 import { duration } from './words.js';
 
@@ -17,11 +17,14 @@ const SHOWN = 20;
 /** When each lock was first seen. It outlives a reload. */
 const SEEN_KEY = 'escrow-release-locks';
 
+export const seesLocks = () => isAdmin() || session.get().caller?.role === 'support';
 const keyOf = (/** @type {Lock} */ lock) => JSON.stringify([lock.key, lock.holder]);
 
 /** @param {AbortSignal} signal */
 async function load(signal) {
-  const { locks, truncated } = isAdmin() ? await read('admin/locks', {}, { signal }) : { locks: [], truncated: false };
+  const { locks, truncated } = seesLocks()
+    ? await read('admin/locks', {}, { signal })
+    : { locks: [], truncated: false };
   /** @type {Record<string, number>} */
   const seen = JSON.parse(sessionStorage.getItem(SEEN_KEY) ?? '{}');
   const now = Date.now();
@@ -79,7 +82,7 @@ export function HeldLocks({ escrow }) {
       ${caution(['Its lock is held by ', code(lock.holder), '. A release has to wait for it.'])}
       <div class="row">
         <span>The lock expires: ${h(Countdown, { expiry: lock.expiry })}</span>
-        ${button('Unlock', () => unlock(lock))}
+        ${isAdmin() && button('Unlock', () => unlock(lock))}
       </div>
     </div>`,
   );
@@ -92,7 +95,7 @@ export function locksCard({ data, error }) {
       Escrow: (it) => escrowLink(it.escrowId),
       Holder: (it) => code(it.holder),
       'Expires in': (it) => h(Countdown, { expiry: it.expiry }),
-      '': (it) => button('Unlock', () => unlock(it), { 'aria-label': `Unlock ${it.escrowId}` }),
+      '': (it) => isAdmin() && button('Unlock', () => unlock(it), { 'aria-label': `Unlock ${it.escrowId}` }),
     }) || hint('No locks are held.'),
     hint(data.locks.length > SHOWN && `These are ${SHOWN} of ${data.locks.length}. Stuck ones come first.`),
     hint(data.truncated && 'The scan stopped at its limit, so there may be more locks.'),
