@@ -1,10 +1,13 @@
 // The dashboard of someone who may only look.
 import assert from 'node:assert/strict';
 import test from 'node:test';
+import { ObjectId } from 'mongodb';
+import { database } from './database.js';
 import { dashboard, FULL_URL, fund, lookUp, sees, tokenFor } from './support.js';
 
 /** @import {Page} from 'playwright-core' */
 
+const discrepancies = database(process.env.FULL_MONGODB_URI).collection('escrow_discrepancies');
 const token = tokenFor('support', 'desk');
 
 /** @param {Page & {problems: string[]}} page */
@@ -16,6 +19,10 @@ async function offersNoChange(page) {
 }
 
 test('support sees the discrepancies, and neither Books nor a change', async (t) => {
+  const _id = new ObjectId();
+  const subject = { kind: 'history_gap', detail: 'A gap.' };
+  await discrepancies.insertOne({ _id, order: _id, at: new Date(), status: 'open', subject });
+  t.after(() => discrepancies.deleteOne({ _id }));
   const page = await dashboard(t, { at: '#books', token, service: FULL_URL });
 
   await sees(page, 'Signed in as desk (support)');
