@@ -162,22 +162,29 @@ pub async fn period_file(client: &Client, period: &Value) -> String {
     String::from_utf8(bytes.to_vec()).unwrap()
 }
 
-/// Dates the note of the open escrows so many minutes back, and returns that time.
-pub async fn age_note(world: &World, minutes: i64) -> bson::DateTime {
+/// Dates the note of the open escrows so many minutes back.
+pub async fn age_note(world: &World, minutes: i64) {
     let then = bson::DateTime::now().saturating_add_millis(-minutes * 60_000);
     world
         .set("escrow_state", "open escrows", doc! { "readAt": then })
         .await;
-    then
 }
 
-/// Makes the half-hourly pass over every escrow due, and waits for it.
+/// Makes the half-hourly pass over every escrow due, and waits for one that begins after this call.
+/// A pass that is under way already may have read an escrow before the test edited it.
 pub async fn background_pass(world: &World) {
-    let then = age_note(world, 31).await;
-    let renewed = doc! { "_id": "open escrows", "readAt": { "$gt": then } };
+    let asked_at = bson::DateTime::now();
+    let earlier = doc! { "_id": "open escrows", "readAt": { "$lte": asked_at } };
+    let later = doc! { "_id": "open escrows", "readAt": { "$gt": asked_at } };
+    let make_due = doc! { "$set": { "readAt": asked_at.saturating_add_millis(-31 * 60_000) } };
 
     eventually("the background pass has ended", async || {
-        !world.all("escrow_state", renewed.clone()).await.is_empty()
+        world
+            .collection("escrow_state")
+            .update_one(earlier.clone(), make_due.clone())
+            .await
+            .unwrap();
+        !world.all("escrow_state", later.clone()).await.is_empty()
     })
     .await;
 }
