@@ -141,7 +141,8 @@ impl Overview {
         self.statement.add(&row);
         let driver = movement.people.first(Party::Driver);
         self.drivers.update(driver, |figures| {
-            let (asset, amount) = (&movement.asset, &movement.amount);
+            let asset = &movement.asset;
+            let amount = &movement.amount;
             figures.book(period, *at, movement.kind, asset, amount);
         });
 
