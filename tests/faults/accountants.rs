@@ -2,10 +2,7 @@
 //! Another reads the statement of all time, again and again.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
+    sync::{Arc, atomic::Ordering},
     time::Instant,
 };
 
@@ -16,6 +13,7 @@ use tokio::task::JoinHandle;
 
 use crate::{
     history::{OpenStatement, PeriodReading, figures, sums},
+    progress::Progress,
     support::*,
     workload::Workload,
 };
@@ -26,7 +24,7 @@ const STATEMENT_REST_MS: u64 = 500;
 
 pub struct Accountants {
     instances: Vec<Client>,
-    pub closes: Arc<AtomicUsize>,
+    pub closes: Arc<Progress>,
     closing: JoinHandle<Vec<PeriodReading>>,
 }
 
@@ -37,8 +35,9 @@ impl Accountants {
                 .iter()
                 .map(|it| it.acting_as("accountant", "finance")),
         );
-        let closes = Arc::new(AtomicUsize::new(0));
-        let (clients, count) = (instances.clone(), closes.clone());
+        let closes = Arc::new(Progress::default());
+        let clients = instances.clone();
+        let progress = closes.clone();
         let closing = tokio::spawn(async move {
             let (mut readings, mut to) = (Vec::new(), millis_now());
             while !workload.is_over.load(Ordering::Relaxed) {
@@ -58,7 +57,7 @@ impl Accountants {
                     continue;
                 }
                 readings.extend(closed);
-                count.fetch_add(1, Ordering::Relaxed);
+                progress.note_finish();
                 pause(REST_MS).await;
                 to = millis_now();
             }

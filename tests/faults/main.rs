@@ -13,6 +13,7 @@ mod checker;
 mod history;
 mod listeners;
 mod nemesis;
+mod progress;
 mod provider;
 mod rig;
 mod traps;
@@ -31,6 +32,7 @@ use std::{
 use accountants::Accountants;
 use history::{Attempt, History, Stored};
 use listeners::Listeners;
+use progress::Progress;
 use provider::Provider;
 use rig::{Rig, Storage};
 use support::*;
@@ -86,6 +88,8 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
     let listeners = Listeners::start(receiver, rig.clients.clone());
     let workload = Arc::new(Workload::new(&rig, node, client_count));
     let accountants = Accountants::start(&rig.clients, workload.clone());
+    let closes = accountants.closes.clone();
+    let rounds = Progress::of_reconciliation(&rig.world, workload.clone());
     let statement_reader = tokio::spawn(accountants::read_open_statements(
         rig.clients.clone(),
         workload.clone(),
@@ -108,6 +112,8 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
         futures_util::future::join_all(injections).await;
         rig.mongo.lock().await.primary().await;
         faults.extend(together.iter().map(|fault| fault.kind));
+        closes.note_faults(together.len());
+        rounds.note_faults(together.len());
         // Lets requests flow again, so that the next fault has something to hit.
         eventually("requests are answered", async || {
             workload.requests() > before + 20
@@ -115,22 +121,19 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
         .await;
         pause(400).await;
         if faults.len() % 25 < together.len() {
-            let rows = rig
-                .world
-                .collection("escrow_period_rows")
-                .estimated_document_count()
-                .await
-                .ok();
+            let escrows = rig.world.collection("escrows");
+            let escrows = escrows.estimated_document_count().await.ok();
             println!(
-                "  after {:.0?}: {} requests, {} faults, {} closes, {} period rows",
+                "  after {:.0?}: {} requests, {} faults, {} escrows, {} closes, {} rounds",
                 began.elapsed(),
                 workload.requests(),
                 faults.len(),
-                accountants.closes.load(Ordering::Relaxed),
-                rows.map_or("unknown".to_owned(), |it| it.to_string())
+                escrows.map_or("unknown".to_owned(), |count| count.to_string()),
+                closes.finished(),
+                rounds.finished(),
             );
         }
-        let has_closed = accountants.closes.load(Ordering::Relaxed) > 0;
+        let has_closed = closes.finished() > 0;
         if faults.len() >= least_faults && workload.requests() >= least_requests && has_closed {
             break;
         }
@@ -202,6 +205,10 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
         history.open_statements.len()
     );
 
+    println!("  closes under faults: {closes}");
+    if has_node {
+        println!("  rounds of reconciliation under faults: {rounds}");
+    }
     println!("  longest idle transaction: {:.1?}", history.longest_hold);
     assert!(
         history.longest_lock > std::time::Duration::ZERO,
@@ -246,6 +253,11 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
         assert!(provider.refusals() > 0, "the node refused no call");
     }
     assert!(corrections > 0, "nothing was corrected");
+    assert!(!closes.has_stalled(), "closes stopped finishing");
+    assert!(
+        !has_node || !rounds.has_stalled(),
+        "reconciliation stopped finishing"
+    );
     assert!(
         !history.first_readings.is_empty(),
         "no period was closed under faults"
