@@ -6,7 +6,10 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::{admission::Permit, auth::Identity, error::Error};
-use crate::domain::{AuditEntry, Caller, Stamp};
+use crate::{
+    domain::{AuditEntry, Caller, Stamp},
+    store::driver::{StoreError, patiently},
+};
 
 const STEP_TIMEOUT: Duration = Duration::from_secs(8);
 
@@ -42,4 +45,11 @@ pub fn detached<T: Send + 'static>(
 /// The deadline for one step of work that no request's deadline bounds.
 pub fn step_deadline() -> Instant {
     Instant::now() + STEP_TIMEOUT
+}
+
+/// One step of long work, which is repeated while MongoDB is unavailable. It is given its deadline.
+pub async fn patient_step<T, Step: Future<Output = Result<T, StoreError>>>(
+    step: impl Fn(Instant) -> Step,
+) -> Result<T, StoreError> {
+    patiently(|| step(step_deadline())).await
 }

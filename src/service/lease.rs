@@ -19,6 +19,8 @@ const LEASE_LENGTH: Duration = Duration::from_secs(4);
 /// A holder whose rounds have all failed for this long lets another instance try.
 const PATIENCE: Duration = Duration::from_secs(3);
 
+const RENEWAL_RETRY_DELAY: Duration = Duration::from_millis(200);
+
 pub struct Leased<W> {
     failing_since: Option<Instant>,
     lease: Lease,
@@ -66,7 +68,7 @@ impl Lease {
         let is_ours = self
             .store
             .leases
-            .take(&self.name, &self.holder, self.length, now + self.length)
+            .take(&self.name, &self.holder, self.length, now + self.length / 2)
             .await?;
         self.renew_at = if is_ours {
             Some(now + self.length / 2)
@@ -95,10 +97,14 @@ impl Lease {
         sleep(self.length * 3 / 4).await;
     }
 
+    /// A renewal that fails is no loss. Ending the work for it would let a failover undo a long
+    /// round, although no other instance could take the lease meanwhile either.
     async fn keep_until_lost(&mut self) -> Round {
         while let Some(at) = self.renew_at {
             sleep_until(at).await;
-            self.renew_if_due().await?;
+            if self.renew_if_due().await.is_err() {
+                sleep(RENEWAL_RETRY_DELAY).await;
+            }
         }
         Ok(self.length / 4)
     }

@@ -21,7 +21,7 @@ pub use self::{
     admin::{Admin, AuditQuery},
     admission::{Admission, Permit, Purpose, Share, Turn, Turns, step_aside},
     auth::{Access, Identity, Tokens},
-    call::{Call, detached, step_deadline},
+    call::{Call, detached, patient_step, step_deadline},
     error::Error,
     escrow::{BadRequest, EscrowService},
     health::{AwaitingGauge, GaugeSource, StoredGauges, start_probe},

@@ -331,8 +331,8 @@ fn classify_duplicate(collection: &str, error: &RawDocument) -> DbError {
         // Another escrow has just listed this hash. Deciding again tells whether that is reuse.
         field if HASH_PATHS.contains(&field) => DbError::Changed,
         "contractId" => DbError::DuplicateContract,
-        // Someone else has just created this document, funded this delivery, given out this number,
-        // taken this place or stored this event.
+        // Someone else has just created this document, funded this delivery, given out this number
+        // or stored this event.
         "_id" | "delivery" | "number" | "events.id" => DbError::AlreadyExists,
         _ => rejection(error),
     }

@@ -1,11 +1,13 @@
 //! The MongoDB driver, with a deadline on every call. Nothing here knows what is stored.
 
 mod batches;
+mod bookmark;
 pub mod commands;
 mod connections;
 mod database;
 mod error;
 mod names;
+mod patience;
 mod queue;
 mod reconnecting;
 mod runner;
@@ -19,6 +21,7 @@ pub use self::{
     names::{
         AUDIT, DELIVERIES, DISCREPANCIES, DISPUTES, ESCROWS, EVENTS, HASH_PATHS, STATE, USERS,
     },
+    patience::patiently,
     queue::{BatchPermit, Job, Queue, fail_all, last_deadline},
     reconnecting::Reconnecting,
     runner::Runner,

@@ -111,15 +111,16 @@ async fn an_acknowledged_surplus_passes_check_and_returns_only_if_it_grows() {
 
     acknowledge(&app).await;
 
-    for balance in [105, 103, 105] {
+    for balance in [105, 103] {
         node.holds(balance);
         assert_stays_quiet(&world, &app).await;
         let (code, output) = check().await;
         assert_eq!(code, 0, "{output}");
     }
 
-    node.holds(106);
-    surplus_becomes(&app, 6).await;
+    // The part that has gone hides nothing.
+    node.holds(104);
+    surplus_becomes(&app, 4).await;
     let report = node.check(&world, &node.full_proof()).await;
     assert_eq!(report["surpluses"].as_array().unwrap().len(), 1, "{report}");
 }

@@ -17,6 +17,7 @@ use crate::{
         store::{Commit, OpenNote, Scope},
     },
     service::{Call, Error, detached, step_deadline},
+    store::driver::patiently,
 };
 
 /// The first close stores the whole history.
@@ -205,7 +206,7 @@ impl Bookkeeper {
         let stores_rows = format.is_some();
         let mut writer = RowWriter::new(self.ledger.rows_of(period));
         let mut unwritten = Vec::new();
-        let mut note = self.ledger.begin_note(period).await?;
+        let mut note = patiently(|| self.ledger.begin_note(period)).await?;
         let mut pages = pin!(self.open_rows_in(Scope::Everything, earlier, filter, stores_rows));
         while let Some(page) = pages.try_next().await? {
             note.add(&page.left_open);

@@ -14,7 +14,7 @@ use crate::{
         store::{Booked, Scope, SortedRows, Version},
     },
     service::{Call, Error},
-    store::Escrows,
+    store::{Escrows, driver::patiently},
 };
 
 const PAGE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -323,8 +323,8 @@ async fn fill_from_deliveries(escrows: &Escrows, rows: &mut [Row]) -> Result<(),
     let mut ids: Vec<Id> = rows.iter().filter_map(|row| row.delivery).collect();
     ids.dedup();
 
-    let deadline = Instant::now() + PAGE_TIMEOUT;
-    let deliveries = escrows.deliveries(ids, deadline).await?;
+    let read = || escrows.deliveries(ids.clone(), Instant::now() + PAGE_TIMEOUT);
+    let deliveries = patiently(read).await?;
 
     for row in rows {
         if let Some(delivery) = row.delivery.and_then(|id| deliveries.get(&id)) {

@@ -18,6 +18,7 @@ use crate::{
     store::driver::{
         DbError, Runner, StoreError, batch_deadline, batches,
         commands::{self, Durability},
+        patiently,
     },
 };
 
@@ -77,11 +78,13 @@ impl SortedRows {
         }
 
         let collection = self.collection;
-        self.runner
-            .run(batch_deadline(), |db| async move {
+        patiently(|| {
+            let documents = documents.clone();
+            self.runner.run(batch_deadline(), move |db| async move {
                 commands::insert_missing(&db, Durability::DurableBatch, collection, documents).await
             })
-            .await
+        })
+        .await
     }
 
     fn document(&self, key: &str, record: &impl Serialize) -> Result<RawDocumentBuf, DbError> {

@@ -41,11 +41,15 @@ impl RaisedDiscrepancy {
         own.kind == other.kind && own.contract_id == other.contract_id && own.asset == other.asset
     }
 
+    pub fn is_acknowledged_surplus(&self) -> bool {
+        self.status == DiscrepancyStatus::Acknowledged
+            && self.subject.is(DiscrepancyKind::ContractSurplus)
+    }
+
     /// Whether a person has acknowledged this surplus, or a greater one.
     pub fn covers(&self, surplus: &Discrepancy) -> bool {
-        self.status == DiscrepancyStatus::Acknowledged
+        self.is_acknowledged_surplus()
             && self.is_about_same_holding(surplus)
-            && surplus.is(DiscrepancyKind::ContractSurplus)
             && self.subject.amount >= surplus.amount
     }
 }

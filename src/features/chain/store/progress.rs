@@ -117,8 +117,8 @@ impl Reconciliations {
             .await
     }
 
-    pub async fn finish(&self, round: LastRound, deadline: Instant) -> Result<(), StoreError> {
-        let fields = bson::serialize_to_raw_document_buf(&round).map_err(DbError::from)?;
+    pub async fn finish(&self, round: &LastRound, deadline: Instant) -> Result<(), StoreError> {
+        let fields = bson::serialize_to_raw_document_buf(round).map_err(DbError::from)?;
         let upsert = Write::upsert(RECONCILIATION, rawdoc! { "$set": fields });
         self.0.write(STATE, upsert, deadline).await
     }

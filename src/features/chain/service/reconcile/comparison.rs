@@ -25,7 +25,7 @@ use crate::{
         stellar::{Chain, ChainError, MAX_KEYS, StoredRecord, background_deadline},
         store::{ChainStore, NumberCursor, Obstacle},
     },
-    service::step_deadline,
+    service::patient_step,
 };
 
 /// One comparison keeps at most this many differences of each kind. The rest are found once these
@@ -131,10 +131,7 @@ impl<'a> Comparison<'a> {
         }
 
         if self.is_in_background && !on_chain.is_empty() {
-            self.store
-                .numbers
-                .remember(&on_chain, step_deadline())
-                .await?;
+            patient_step(|deadline| self.store.numbers.remember(&on_chain, deadline)).await?;
         }
         Ok(())
     }
@@ -154,7 +151,8 @@ impl<'a> Comparison<'a> {
             }
         }
 
-        for finding in wrong_payees(self.store, self.chain, &held, step_deadline()).await? {
+        let find = |deadline| wrong_payees(self.store, self.chain, &held, deadline);
+        for finding in patient_step(find).await? {
             self.note_certain(finding);
         }
         Ok(())
@@ -168,12 +166,8 @@ impl<'a> Comparison<'a> {
             return Ok(());
         }
 
-        for escrow in self
-            .store
-            .chain_escrows
-            .unreadable(ids, step_deadline())
-            .await?
-        {
+        let read = |deadline| self.store.chain_escrows.unreadable(ids.clone(), deadline);
+        for escrow in patient_step(read).await? {
             // The backend may have made up the contract's id.
             let config = &self.chain.config;
             let named = escrow
@@ -231,11 +225,9 @@ impl<'a> Comparison<'a> {
         let contract = cursor.contract.clone();
 
         for _ in 0..max_pages {
-            let (unclaimed, next) = self
-                .store
-                .numbers
-                .unclaimed(cursor, step_deadline())
-                .await?;
+            let (unclaimed, next) =
+                patient_step(|deadline| self.store.numbers.unclaimed(cursor.clone(), deadline))
+                    .await?;
             for number in unclaimed {
                 self.add_unclaimed(&contract, number);
             }
@@ -332,11 +324,12 @@ impl Comparison<'_> {
             return Ok(false);
         }
 
-        let numbered = self
-            .store
-            .chain_escrows
-            .find_on_chain(contract.to_owned(), vec![number], step_deadline())
-            .await?;
+        let numbered = patient_step(|deadline| {
+            self.store
+                .chain_escrows
+                .find_on_chain(contract.to_owned(), vec![number], deadline)
+        })
+        .await?;
         Ok(numbered.is_empty())
     }
 
@@ -346,11 +339,9 @@ impl Comparison<'_> {
         let mut look = SecondLook::default();
 
         for ids in suspect_ids.chunks(MAX_KEYS) {
-            let mut escrows = self
-                .store
-                .escrows
-                .all_readable(ids.to_vec(), step_deadline())
-                .await?;
+            let mut escrows =
+                patient_step(|deadline| self.store.escrows.all_readable(ids.to_vec(), deadline))
+                    .await?;
             escrows.retain(|escrow| {
                 let first_record = self.suspects.get(&escrow.id).and_then(Option::as_ref);
                 self.listed_name(escrow).is_some() && difference(escrow, first_record).is_some()
@@ -392,11 +383,8 @@ impl Comparison<'_> {
             return Ok(true);
         }
 
-        let current = self
-            .store
-            .escrows
-            .readable(escrow.id, step_deadline())
-            .await?;
+        let current =
+            patient_step(|deadline| self.store.escrows.readable(escrow.id, deadline)).await?;
         Ok(current.as_ref() != Some(escrow))
     }
 
@@ -408,11 +396,8 @@ impl Comparison<'_> {
         number: u64,
         escrow: Option<&Escrow>,
     ) -> Result<bool, WorkError> {
-        let Some(kept) = self
-            .store
-            .inbox
-            .entry(contract, number, step_deadline())
-            .await?
+        let Some(kept) =
+            patient_step(|deadline| self.store.inbox.entry(contract, number, deadline)).await?
         else {
             return Ok(false);
         };

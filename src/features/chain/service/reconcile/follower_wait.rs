@@ -10,7 +10,7 @@ use crate::{
         stellar::ledger_of,
         store::{ChainStore, FOLLOWER_LEASE},
     },
-    service::step_deadline,
+    service::patient_step,
 };
 
 pub const FOLLOWER_WAIT: Duration = Duration::from_secs(60);
@@ -40,7 +40,7 @@ pub async fn wait_for_follower(
     let until = Instant::now() + FOLLOWER_WAIT;
 
     loop {
-        let position = store.follower.get(contract, step_deadline()).await?;
+        let position = patient_step(|deadline| store.follower.get(contract, deadline)).await?;
         let position = position.as_ref();
         if patience == Patience::Insist && position.is_some_and(|position| position.is_lost) {
             return Err(WorkError::gave_up("the node is on another network"));
@@ -54,10 +54,7 @@ pub async fn wait_for_follower(
 
         let is_running = position
             .is_some_and(|position| position.read_until.elapsed() < FOLLOWER_WAIT)
-            && store
-                .leases
-                .is_held(FOLLOWER_LEASE, step_deadline())
-                .await?;
+            && patient_step(|deadline| store.leases.is_held(FOLLOWER_LEASE, deadline)).await?;
         let has_time = Instant::now() < until;
         match patience {
             Patience::GoOnWithout if !is_running || !has_time => return Ok(Follower::IsBehind),

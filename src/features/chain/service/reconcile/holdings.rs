@@ -30,8 +30,8 @@ pub struct Holdings<'a> {
     tokens: BTreeMap<Asset, String>,
     /// The contract and the held record of each escrow that cannot be read.
     unreadable: BTreeMap<Id, (String, StoredRecord)>,
-    /// Those whose balance is no more than what is surely owed.
-    without_surplus: BTreeSet<Holding>,
+    /// By how much each balance exceeds what is surely owed. No surplus can be greater.
+    room_for_surplus: BTreeMap<Holding, Amount>,
     pub figures: Vec<BalanceFigures>,
 }
 
@@ -50,7 +50,7 @@ impl<'a> Holdings<'a> {
             uncovered: BTreeSet::new(),
             tokens: BTreeMap::new(),
             unreadable: BTreeMap::new(),
-            without_surplus: BTreeSet::new(),
+            room_for_surplus: BTreeMap::new(),
             figures: Vec::new(),
         }
     }
@@ -100,9 +100,9 @@ impl<'a> Holdings<'a> {
         holding_in(shortfall).is_some_and(|holding| self.uncovered.contains(&holding))
     }
 
-    /// Whether the balance that this surplus is about leaves no room for any.
-    pub fn is_surely_gone(&self, surplus: &Discrepancy) -> bool {
-        holding_in(surplus).is_some_and(|holding| self.without_surplus.contains(&holding))
+    /// The most that can be left of this surplus, if its balance was read.
+    pub fn most_left_of(&self, surplus: &Discrepancy) -> Option<&Amount> {
+        self.room_for_surplus.get(&holding_in(surplus)?)
     }
 
     pub async fn read_balances(&self) -> Result<Balances, WorkError> {
@@ -168,9 +168,8 @@ impl<'a> Holdings<'a> {
             if *balance >= debt.most {
                 self.uncovered.remove(holding);
             }
-            if *balance <= debt.least {
-                self.without_surplus.insert(holding.clone());
-            }
+            let room = (balance - &debt.least).max(Amount::default());
+            self.room_for_surplus.insert(holding.clone(), room);
             if *balance < debt.least {
                 findings.push(shortfall(holding, balance, &debt.least));
             }

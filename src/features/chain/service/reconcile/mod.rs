@@ -2,7 +2,7 @@
 //! either.
 //!
 //! A round takes every escrow that holds money, those changed since the last round, those that
-//! differed before, and a fixed share of all the others.
+//! differed before, and a fixed share of all the others. Each of its steps waits out a failover.
 
 mod comparison;
 mod difference;
@@ -23,14 +23,16 @@ use self::solvency::{CLOCK_MARGIN, MAX_CHANGED_PAGES};
 pub use self::{comparison::Comparison, unsettled::PAGE_SIZE};
 use super::{error::WorkError, prover::Prover};
 use crate::{
-    domain::{Discrepancy, DiscrepancyKind, DiscrepancyStatus, Escrow, Id, ListCursor, Timestamp},
+    domain::{
+        Amount, Discrepancy, DiscrepancyKind, DiscrepancyStatus, Escrow, Id, ListCursor, Timestamp,
+    },
     features::chain::{
         rules::RaisedDiscrepancy,
         stellar::Chain,
         store::{ChainStore, LastRound, NumberCursor, Obstacle},
     },
     runtime::{Round, Worker},
-    service::{Leased, Services, step_deadline},
+    service::{Leased, Services, patient_step, step_deadline},
     store::discrepancy::id_for,
 };
 
@@ -80,10 +82,7 @@ impl Worker for Reconciler {
             None => LastRound::starting_now(),
         };
 
-        self.store
-            .reconciliations
-            .finish(round, step_deadline())
-            .await?;
+        patient_step(|deadline| self.store.reconciliations.finish(&round, deadline)).await?;
         Ok(Duration::ZERO)
     }
 }
@@ -105,9 +104,8 @@ impl Reconciler {
     async fn reconcile(&self, last: LastRound) -> Result<LastRound, WorkError> {
         let mut round = LastRound::starting_now();
         let discrepancies = &self.store.discrepancies;
-        let standing = discrepancies
-            .standing(MAX_STANDING, step_deadline())
-            .await?;
+        let standing =
+            patient_step(|deadline| discrepancies.standing(MAX_STANDING, deadline)).await?;
 
         // Compare what differed before, what holds money, and what has changed.
         let mut comparison = Comparison::new(&self.store, &self.chain).in_background();
@@ -157,9 +155,9 @@ impl Reconciler {
             };
 
             if is_resolved {
-                discrepancies
-                    .resolve_stored(old.id, step_deadline())
-                    .await?;
+                patient_step(|deadline| discrepancies.resolve_stored(old.id, deadline)).await?;
+            } else if let Some(shrunk) = shrunk_surplus(old, &comparison) {
+                patient_step(|deadline| discrepancies.note_less(&shrunk, deadline)).await?;
             }
         }
         self.raise(&findings).await?;
@@ -187,11 +185,9 @@ impl Reconciler {
 
         let mut differed = HashMap::new();
         for chunk in ids.chunks(PAGE_SIZE.into()) {
-            let escrows = self
-                .store
-                .escrows
-                .all_readable(chunk.to_vec(), step_deadline())
-                .await?;
+            let escrows =
+                patient_step(|deadline| self.store.escrows.all_readable(chunk.to_vec(), deadline))
+                    .await?;
             comparison.add(&escrows).await?;
             differed.extend(escrows.into_iter().map(|escrow| (escrow.id, escrow)));
 
@@ -218,11 +214,12 @@ impl Reconciler {
         let mut cursor = after.map(|id| ListCursor { time: None, id });
 
         for _ in 0..max_pages {
-            let mut page = self
-                .store
-                .chain_escrows
-                .scan(changed_since, cursor, PAGE_SIZE, step_deadline())
-                .await?;
+            let mut page = patient_step(|deadline| {
+                self.store
+                    .chain_escrows
+                    .scan(changed_since, cursor, PAGE_SIZE, deadline)
+            })
+            .await?;
             // Most abandoned orders stay prepared for ever. The follower sees it if one is paid.
             let is_only_prepared = |escrow: &Escrow| escrow.was_prepared() && !escrow.is_funded();
             page.escrows
@@ -255,11 +252,8 @@ impl Reconciler {
             return Ok(false);
         }
 
-        let kept = self
-            .store
-            .inbox
-            .entry(contract, number, step_deadline())
-            .await?;
+        let kept =
+            patient_step(|deadline| self.store.inbox.entry(contract, number, deadline)).await?;
         Ok(kept.is_none_or(|entry| entry.obstacle == Obstacle::Unrecorded))
     }
 
@@ -269,9 +263,8 @@ impl Reconciler {
         let discrepancies = &self.store.discrepancies;
 
         // Read the list again, because the follower may have raised more during the round.
-        let standing = discrepancies
-            .standing(MAX_STANDING, step_deadline())
-            .await?;
+        let standing =
+            patient_step(|deadline| discrepancies.standing(MAX_STANDING, deadline)).await?;
         let reported: HashSet<Id> = standing
             .iter()
             .filter(|old| is_from_follower(&old.subject))
@@ -285,16 +278,17 @@ impl Reconciler {
 
             match standing.iter().find(|old| is_same_finding(finding, old)) {
                 None => {
-                    discrepancies
-                        .raise_condition(finding, step_deadline())
+                    patient_step(|deadline| discrepancies.raise_condition(finding, deadline))
                         .await?
                 }
                 Some(old) if old.subject.amount == finding.amount => {}
                 Some(old) if old.status == DiscrepancyStatus::Open => {
-                    discrepancies.refresh(finding, step_deadline()).await?
+                    patient_step(|deadline| discrepancies.refresh(finding, deadline)).await?
                 }
                 Some(old) if old.covers(finding) => {}
-                Some(_) => discrepancies.raise_again(finding, step_deadline()).await?,
+                Some(_) => {
+                    patient_step(|deadline| discrepancies.raise_again(finding, deadline)).await?
+                }
             }
         }
         Ok(())
@@ -311,15 +305,27 @@ fn is_finding_resolved(
     findings: &[Discrepancy],
     comparison: &Comparison<'_>,
 ) -> bool {
-    // An acknowledged surplus keeps the amount that it must exceed to return. Once it is gone, that
-    // amount must not hide the next one.
-    let is_noted_surplus = old.subject.is(DiscrepancyKind::ContractSurplus)
-        && old.status == DiscrepancyStatus::Acknowledged
-        && !comparison.holdings.is_surely_gone(&old.subject);
+    // An acknowledged surplus keeps the amount that it must exceed to return, until it is gone.
+    let most_left = comparison.holdings.most_left_of(&old.subject);
+    let is_noted_surplus = old.is_acknowledged_surplus() && !most_left.is_some_and(Amount::is_zero);
     let is_in_doubt = old.subject.is(DiscrepancyKind::ContractShortfall)
         && comparison.holdings.may_still_lack(&old.subject);
 
     !is_noted_surplus && !is_in_doubt && !findings.iter().any(|new| is_same_finding(new, old))
+}
+
+/// An acknowledged surplus with what is left of it, if that is less. The part that has gone must not
+/// hide the next surplus.
+fn shrunk_surplus(old: &RaisedDiscrepancy, comparison: &Comparison<'_>) -> Option<Discrepancy> {
+    let most_left = comparison.holdings.most_left_of(&old.subject)?;
+    if !old.is_acknowledged_surplus() || old.subject.amount.as_ref() <= Some(most_left) {
+        return None;
+    }
+
+    Some(Discrepancy {
+        amount: Some(most_left.clone()),
+        ..old.subject.clone()
+    })
 }
 
 fn is_same_finding(new: &Discrepancy, old: &RaisedDiscrepancy) -> bool {

@@ -18,7 +18,7 @@ use crate::{
         service::error::WorkError,
         store::{ChainStore, Obstacle},
     },
-    service::step_deadline,
+    service::patient_step,
 };
 
 /// Other writers' clocks may be behind, and so may a node of the pool.
@@ -122,10 +122,12 @@ impl Balances {
 
         let mut cursor = None;
         for _ in 0..MAX_CHANGED_PAGES {
-            let changed = store
-                .chain_escrows
-                .scan(Some(self.recently()), cursor, PAGE_SIZE, step_deadline())
-                .await?;
+            let changed = patient_step(|deadline| {
+                store
+                    .chain_escrows
+                    .scan(Some(self.recently()), cursor, PAGE_SIZE, deadline)
+            })
+            .await?;
             add_each_once(changed.escrows);
 
             cursor = changed.next;
@@ -150,7 +152,7 @@ impl Balances {
         let mut page = Vec::new();
 
         loop {
-            page = store.inbox.page_after(page.last(), step_deadline()).await?;
+            page = patient_step(|deadline| store.inbox.page_after(page.last(), deadline)).await?;
             if page.is_empty() {
                 return Ok(settlements);
             }

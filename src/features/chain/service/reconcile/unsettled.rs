@@ -3,7 +3,7 @@
 use crate::{
     domain::{EscrowFilter, ListCursor, ListPage, State},
     features::chain::{service::error::WorkError, store::ChainStore},
-    service::step_deadline,
+    service::patient_step,
 };
 
 pub const PAGE_SIZE: u16 = 1000;
@@ -32,14 +32,17 @@ impl Unsettled {
             state: Some(state.clone()),
             ..EscrowFilter::default()
         };
-        let mut page = store
-            .escrows
-            .list(filter, self.cursor, PAGE_SIZE, step_deadline())
-            .await?;
+        let mut page = patient_step(|deadline| {
+            store
+                .escrows
+                .list(filter.clone(), self.cursor, PAGE_SIZE, deadline)
+        })
+        .await?;
 
         // A list leaves out an escrow whose `createdAt` is text, though it can be read by its id.
         for id in page.unreadable.iter().filter_map(|id| id.parse().ok()) {
-            if let Some(escrow) = store.escrows.readable(id, step_deadline()).await?
+            if let Some(escrow) =
+                patient_step(|deadline| store.escrows.readable(id, deadline)).await?
                 && escrow.state == state
             {
                 page.escrows.push(escrow);

@@ -19,6 +19,7 @@ use crate::{
 };
 
 const OPEN: &str = "open";
+const ACKNOWLEDGED: &str = "acknowledged";
 const RESOLVED: &str = "resolved";
 
 /// Matches the status of a discrepancy whose cause has not gone.

@@ -3,7 +3,7 @@
 use bson::{RawDocumentBuf, rawdoc};
 use tokio::time::Instant;
 
-use super::{Discrepancies, OPEN, RESOLVED};
+use super::{ACKNOWLEDGED, Discrepancies, OPEN, RESOLVED};
 use crate::{
     domain::{ChainEvent, Discrepancy},
     features::chain::rules::RefusedReport,
@@ -57,14 +57,31 @@ impl Discrepancies {
         discrepancy: &Discrepancy,
         deadline: Instant,
     ) -> Result<(), StoreError> {
+        self.replace_subject(OPEN, discrepancy, deadline).await
+    }
+
+    /// Lowers the amount of an acknowledged surplus, which stays closed.
+    pub async fn note_less(
+        &self,
+        surplus: &Discrepancy,
+        deadline: Instant,
+    ) -> Result<(), StoreError> {
+        self.replace_subject(ACKNOWLEDGED, surplus, deadline).await
+    }
+
+    async fn replace_subject(
+        &self,
+        status: &str,
+        discrepancy: &Discrepancy,
+        deadline: Instant,
+    ) -> Result<(), StoreError> {
         let subject = bson::serialize_to_raw_document_buf(discrepancy).map_err(DbError::from)?;
-        let if_open = rawdoc! { "_id": id_for(discrepancy), "status": OPEN };
-        let refresh = Write::update(
+        let replace = Write::update(
             UpdateMode::One,
-            if_open,
+            rawdoc! { "_id": id_for(discrepancy), "status": status },
             rawdoc! { "$set": { "subject": subject } },
         );
-        self.0.write(DISCREPANCIES, refresh, deadline).await
+        self.0.write(DISCREPANCIES, replace, deadline).await
     }
 
     /// For the events of an escrow on chain that the books lack. A later event opens it again.
