@@ -174,7 +174,7 @@ impl EscrowService {
             return self.attempt(command.clone(), deadline).await;
         };
 
-        let (verified, before) = match verifier.verify(command, deadline).await {
+        let (verified, before) = match self.verify(verifier.as_ref(), command, deadline).await {
             Ok(Verified::Proceed { command, before }) => (command, before),
             Ok(Verified::Replay(escrow)) => {
                 return Attempt::of(command, Ok(Applied::replay(*escrow)));
@@ -193,6 +193,26 @@ impl EscrowService {
             attempt.result = Err(error);
         }
         attempt
+    }
+
+    /// The verifier reads outside a transaction, and just after a failover such a read can miss the
+    /// last writes. So a refusal for something that is missing is made sure of.
+    async fn verify(
+        &self,
+        verifier: &dyn Verifier,
+        command: &Command,
+        deadline: Instant,
+    ) -> Result<Verified, Error> {
+        match verifier.verify(command, deadline).await {
+            Err(Error::Refused(
+                Refusal::Forbidden(_) | Refusal::EscrowNotFound | Refusal::DeliveryNotFound,
+            )) => {
+                let escrows = &self.store.escrows;
+                escrows.catch_up(command.escrow_id, deadline).await?;
+                verifier.verify(command, deadline).await
+            }
+            verified => verified,
+        }
     }
 
     /// Applies a command that needs no verifying, and notes how it went.

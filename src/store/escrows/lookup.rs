@@ -1,7 +1,7 @@
 //! Reads that lead to no write: escrows by name or by hash.
 
 use bson::{Document, doc};
-use mongodb::options::FindOptions;
+use mongodb::options::{FindOptions, ReadConcern};
 use tokio::time::Instant;
 
 use super::records;
@@ -9,7 +9,7 @@ use crate::{
     domain::{Deliveries, Escrow, EscrowRef, Id, TxHash, Unreadable},
     store::{
         document::{any_reference_to, escrow, id_of, layout},
-        driver::{Database, DbError, ESCROWS, Runner, StoreError},
+        driver::{Database, DbError, ESCROWS, Runner, StoreError, Topology},
     },
 };
 
@@ -115,6 +115,23 @@ impl Escrows {
                 matching(&db, filter, MAX_MATCHES).await
             })
             .await
+    }
+
+    /// Returns once reads show all that the escrow's primary has written.
+    ///
+    /// They show only what a majority is known to have, and a new primary learns that a moment after
+    /// its election. A linearizable read waits for it.
+    pub async fn catch_up(&self, id: Id, deadline: Instant) -> Result<(), StoreError> {
+        let wait = |db: Database| async move {
+            if db.topology != Topology::Standalone {
+                let escrows = db.collection(ESCROWS);
+                let read = escrows.find_one(doc! { "_id": id.0 });
+                db.bounded(read.read_concern(ReadConcern::linearizable()))
+                    .await?;
+            }
+            Ok(())
+        };
+        self.0.run(deadline, wait).await
     }
 
     /// Those of the deliveries that exist.

@@ -8,3 +8,5 @@ mod locks;
 mod orphaned_transactions;
 mod standalone;
 mod stored_data;
+
+mod unsteady;
