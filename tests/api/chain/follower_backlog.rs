@@ -25,6 +25,40 @@ async fn a_stuck_lock_delays_no_other_escrow_and_its_own_event_is_applied_in_the
 }
 
 #[tokio::test]
+async fn a_busy_escrow_goes_ahead_of_every_entry_that_waits_for_a_person() {
+    let (world, node, app) = proving(&[]).await;
+    let (stuck, _) = node.fund(&app, 1).await;
+    let key = format!("escrow:release:{stuck}");
+    world.redis.set(&key, "node").await;
+    node.publish(&recorded("release-1"));
+    for number in 101..=300 {
+        node.publish(&recorded("fund-1").for_number(number));
+    }
+    node.followed(&world).await;
+
+    // A page of entries that stay overdue, since MongoDB refuses to give them a later time.
+    let overdue = bson::DateTime::from_millis(1_000_000_000_000);
+    let unrecorded = doc! { "obstacle": "unrecorded" };
+    let stays = doc! { "$or": [{ "obstacle": "busy" }, { "dueAt": overdue }] };
+    let validator = doc! { "collMod": INBOX, "validator": stays };
+    world.db.run_command(validator).await.unwrap();
+    let make_overdue = doc! { "$set": { "dueAt": overdue } };
+    world
+        .collection(INBOX)
+        .update_many(unrecorded, make_overdue)
+        .await
+        .unwrap();
+    let before = node.calls("getEvents");
+    eventually("rounds have passed", async || {
+        node.calls("getEvents") > before + 3
+    })
+    .await;
+    world.redis.run::<()>(&["DEL", &key]).await;
+
+    books_become(&world, &[first_released()]).await;
+}
+
+#[tokio::test]
 async fn a_release_that_met_a_held_lock_is_raised_when_its_escrow_is_deleted() {
     let (world, node, app) = proving(&[("RECONCILE_INTERVAL_MS", "0")]).await;
     let (escrow, _) = node.fund(&app, 1).await;

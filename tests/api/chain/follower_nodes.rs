@@ -54,6 +54,31 @@ async fn events_that_begin_later_than_the_node_says_are_found() {
 }
 
 #[tokio::test]
+async fn a_recent_ledger_that_some_nodes_of_a_pool_refuse_is_waited_for() {
+    let (world, node, app) = proving(&[]).await;
+    node.fund(&app, 1).await;
+    node.followed(&world).await;
+
+    // The release's ledger is refused as a node that lags would, and the next one is served.
+    node.ledger.lock().unwrap().events_from = 1_000_000;
+    node.publish_next(&recorded("release-1"));
+    {
+        let mut ledger = node.ledger.lock().unwrap();
+        ledger.latest += 1;
+        ledger.events_from = ledger.latest;
+    }
+    let before = node.calls("getHealth");
+    eventually("it has asked again", async || {
+        node.calls("getHealth") > before + 4
+    })
+    .await;
+    node.ledger.lock().unwrap().events_from = 0;
+
+    books_become(&world, &[first_released()]).await;
+    assert_eq!(app.discrepancies().await, [""; 0]);
+}
+
+#[tokio::test]
 async fn another_network_is_raised_until_the_right_one_is_back() {
     let (world, node, app) = proving(&[]).await;
     node.followed(&world).await;

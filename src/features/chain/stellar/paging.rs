@@ -13,6 +13,8 @@ use crate::domain::Timestamp;
 
 /// The node's code for a start that is too old or too new, and also for a failed read.
 const INVALID_REQUEST: i64 = -32600;
+/// About fourteen hours. No node forgets events as young as this.
+const RECENT_LEDGERS: u32 = 10_000;
 const EVENTS_PER_PAGE: usize = 200;
 /// More than one contract can emit in a ledger.
 const EVENTS_PER_LEDGER: usize = 2000;
@@ -104,11 +106,18 @@ impl Chain {
             return Err(Outage::Behind { followed, latest }.into());
         }
 
+        // A node of a pool that lags refuses a recent ledger just as if it were too old. A search
+        // would believe it, and pass over ledgers that the others have.
+        let failed_read = Outage::Other(format!("the node failed to read ledger {followed}"));
+        if position.is_some() && oldest <= followed && latest - followed < RECENT_LEDGERS {
+            return Err(failed_read.into());
+        }
+
         let first = self
             .first_with_events(request.contract, oldest.max(followed), latest, deadline)
             .await?;
         if first == followed {
-            return Err(Outage::Other(format!("the node failed to read ledger {followed}")).into());
+            return Err(failed_read.into());
         }
 
         let first_unread = position.map(|(ledger, is_finished)| ledger + u32::from(is_finished));

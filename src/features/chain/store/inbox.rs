@@ -92,6 +92,17 @@ impl InboxEntry {
 /// A due time that goes before all others.
 const AT_ONCE: Timestamp = Timestamp(bson::DateTime::from_millis(0));
 
+/// When an entry is due again after so many attempts.
+///
+/// A busy one is money that the books lack, of which nobody has been told. So it goes ahead of those
+/// that wait for a person, however many they are, and takes turns with the other busy ones.
+fn due_time(obstacle: Obstacle, attempts: u32, usual: Timestamp) -> Timestamp {
+    match obstacle {
+        Obstacle::Busy => Timestamp::from_millis(1 + i64::from(attempts)),
+        Obstacle::Unrecorded | Obstacle::Contradicted | Obstacle::Unread => usual,
+    }
+}
+
 fn id_of(contract: &str, subject: impl std::fmt::Display) -> String {
     format!("{contract} {subject}")
 }
@@ -102,7 +113,7 @@ fn news(contract: &str, obstacle: Obstacle, kept_at: Timestamp) -> RawDocumentBu
         "obstacle": <&str>::from(obstacle),
         "keptAt": kept_at.0,
         "attempts": 0,
-        "dueAt": Timestamp::now().0,
+        "dueAt": due_time(obstacle, 0, Timestamp::now()).0,
         "revision": ObjectId::new(),
     }
 }
@@ -238,7 +249,8 @@ impl Inbox {
         deadline: Instant,
     ) -> Result<(), StoreError> {
         let mut writes = Vec::new();
-        for (entry, obstacle, due_at) in failed {
+        for (entry, obstacle, usual) in failed {
+            let due_at = due_time(*obstacle, entry.attempts.saturating_add(1), *usual);
             let change = rawdoc! {
                 "$set": { "obstacle": <&str>::from(*obstacle), "dueAt": due_at.0 },
                 "$inc": { "attempts": 1 },

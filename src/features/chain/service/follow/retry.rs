@@ -195,14 +195,12 @@ async fn apply_again(
     Ok(outcome)
 }
 
-/// The wait doubles with each attempt.
+/// The wait doubles with each attempt. The inbox lets a busy entry skip it.
 fn next_attempt(applier: &Applier, entry: &InboxEntry, obstacle: Obstacle) -> Timestamp {
     let poll = applier.chain.config.poll_interval;
     let longest = match obstacle {
-        // What is only busy is money that the books lack, and nobody has been told.
-        Obstacle::Busy => poll,
         Obstacle::Unread => poll * MAX_POLLS_FOR_LOOKUP,
-        Obstacle::Unrecorded | Obstacle::Contradicted => poll * MAX_POLLS,
+        Obstacle::Busy | Obstacle::Unrecorded | Obstacle::Contradicted => poll * MAX_POLLS,
     };
 
     let doublings = MAX_POLLS_FOR_LOOKUP.ilog2() + 1;
