@@ -152,6 +152,7 @@ async fn events_that_are_rejected_or_never_answered_are_retried_and_hold_up_no_o
     );
 
     let long_ago = doc! { "$set": { "firstFailedAt": bson::DateTime::now().saturating_add_millis(-73 * 3_600_000), "dueAt": bson::DateTime::now() } };
+    receiver.answer_with(|_, _| Some(400));
     eventually("it gives up", async || {
         world
             .collection("escrow_webhook_retries")
@@ -184,6 +185,33 @@ async fn an_outage_leaves_the_backlog_in_the_feed_and_it_drains_afterwards() {
     receiver.answer_with(|_, _| Some(200));
     status_with(&app, "backlog", json!(0)).await;
     assert_eq!(receiver.accepted().len(), 400);
+}
+
+#[tokio::test]
+async fn an_event_outlasts_an_outage_of_four_days_and_is_given_up_after_twenty_nine() {
+    let (world, receiver) = (World::new().await, Receiver::start().await);
+    let app = world.app_with(&receiver.settings()).await;
+    let retries = world.collection("escrow_webhook_retries");
+    let attempts = async |result: &str| {
+        let labels = format!(r#"receiver="0",result="{result}""#);
+        app.metric(&format!("escrow_webhook_attempts_total{{{labels}}}"))
+            .await
+    };
+    receiver.answer_with(|_, _| Some(503));
+    release_many(&world, &app, 1).await;
+
+    for (hours, result, count) in [(4 * 24, "failed", 3.0), (29 * 24 + 1, "abandoned", 1.0)] {
+        assert_eq!(attempts("abandoned").await, 0.0);
+        let now = bson::DateTime::now();
+        let began = now.saturating_add_millis(-hours * 3_600_000);
+        let due = doc! { "$set": { "firstFailedAt": began, "dueAt": now } };
+
+        eventually("the event is tried again", async || {
+            retries.update_many(doc! {}, due.clone()).await.unwrap();
+            attempts(result).await >= count
+        })
+        .await;
+    }
 }
 
 #[tokio::test]

@@ -27,6 +27,9 @@ const DELAYS: ExponentialBuilder = ExponentialBuilder::new()
     .without_max_times();
 const GIVE_UP_AFTER: Duration = Duration::from_secs(3 * 24 * 60 * 60);
 
+/// An outage says nothing against one event. This is a day less than the stored retry lasts.
+const GIVE_UP_IN_OUTAGE_AFTER: Duration = Duration::from_secs(29 * 24 * 60 * 60);
+
 #[derive(Clone)]
 pub struct Courier {
     pub receiver: Arc<Receiver>,
@@ -51,7 +54,7 @@ impl Courier {
                 retries.remove(&retry, step_deadline()).await?;
                 "sent"
             }
-            (Some(failure), Some(retry)) if retry.first_failed_at.elapsed() > GIVE_UP_AFTER => {
+            (Some(failure), Some(retry)) if is_hopeless(&retry, failure) => {
                 retries.remove(&retry, step_deadline()).await?;
                 error!(
                     receiver = self.receiver.number,
@@ -128,4 +131,13 @@ impl Courier {
             is_as_asked: !asked.is_zero(),
         }
     }
+}
+
+fn is_hopeless(retry: &Retry, failure: &SendFailure) -> bool {
+    let patience = if failure.kind.affects_every_event() {
+        GIVE_UP_IN_OUTAGE_AFTER
+    } else {
+        GIVE_UP_AFTER
+    };
+    retry.first_failed_at.elapsed() > patience
 }

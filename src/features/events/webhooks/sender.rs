@@ -7,8 +7,8 @@
 //! A restore gives the feed's numbers to other events. So the sender checks its cursor's mark, as
 //! any reader of the feed does.
 //!
-//! While the receiver is unavailable, one request a second probes it, and the backlog stays in the
-//! feed.
+//! While the receiver is unavailable, one request a second probes it. Each probe's event becomes a
+//! retry, and the rest of the backlog stays in the feed.
 
 use std::{
     collections::{BTreeSet, VecDeque},
