@@ -156,7 +156,9 @@ fn plan(
     }
 
     let mut plan = Plan::new(reported, stamp, escrow, step);
-    plan.discrepancies = discrepancies(command, broken_rule, wrong_payee);
+    plan.discrepancies
+        .extend(against_rules(command, broken_rule));
+    plan.discrepancies.extend(wrong_payee);
     Ok(plan)
 }
 
@@ -200,25 +202,12 @@ fn yields_to_proof(rule: &Refusal, command: &Command, escrow: &Escrow) -> bool {
 }
 
 /// What a person should look at, although the proved payment is recorded.
-fn discrepancies(
-    command: &Command,
-    broken_rule: Option<Refusal>,
-    wrong_payee: Option<String>,
-) -> Vec<Discrepancy> {
-    let Some(proof) = command.proof() else {
-        return Vec::new();
-    };
-    let discrepancy = |kind, detail| Discrepancy::of(kind, proof, Some(command.escrow_id), detail);
-    let mut found = Vec::new();
-
-    if let Some(rule) = broken_rule {
-        let detail = format!("The money moved, although the rules would have refused: {rule}");
-        found.push(discrepancy(DiscrepancyKind::SettledAgainstRules, detail));
-    }
-
-    if let Some(detail) = wrong_payee {
-        found.push(discrepancy(DiscrepancyKind::WrongPayee, detail));
-    }
-
-    found
+fn against_rules(command: &Command, broken_rule: Option<Refusal>) -> Option<Discrepancy> {
+    let rule = broken_rule?;
+    Some(Discrepancy::of(
+        DiscrepancyKind::SettledAgainstRules,
+        command.proof()?,
+        Some(command.escrow_id),
+        format!("The money moved, although the rules would have refused: {rule}"),
+    ))
 }

@@ -54,6 +54,10 @@ impl Rules for Resolve {
         escrow.resolved_at = Some(case.moved_at());
         // `decide` adds the author with the notes, if staff themselves asked for the resolution.
         escrow.resolved_by = None;
+        // While the money was held, a note was about something else, such as an extension.
+        if case.escrow.state.is_held() {
+            escrow.resolution_notes = None;
+        }
         Ok(step)
     }
 }

@@ -12,7 +12,7 @@ use crate::domain::{
         Delivery, DeliveryStep, Drivers, Escrow, People, Settlement, State, Transaction,
         TransactionKind,
     },
-    proof::{ChainEvent, Payout, mismatch},
+    proof::{ChainEvent, Discrepancy, DiscrepancyKind, Payout, mismatch},
     value::{Amount, Id, Timestamp, TxHash},
 };
 
@@ -158,9 +158,11 @@ impl Case<'_> {
         })
     }
 
-    /// What is wrong, if the command's proved payout went to somebody other than the delivery's driver.
-    pub fn wrong_payee(&self) -> Option<String> {
-        let payout = self.command.payout()?;
+    /// The discrepancy, if the payout that the command proves went to somebody other than the
+    /// delivery's driver.
+    pub fn wrong_payee(&self) -> Option<Discrepancy> {
+        let proof = self.command.proof()?;
+        let payout = proof.payout()?;
         if payout.shares.payee_amount.is_zero() || payout.is_to_platform {
             return None;
         }
@@ -171,7 +173,13 @@ impl Case<'_> {
             wallets: &self.facts.driver_wallets,
         };
         let why = self.escrow.wrong_payee(paid, drivers)?;
-        Some(format!("The contract paid the driver {paid}, and {why}"))
+
+        Some(Discrepancy::of(
+            DiscrepancyKind::WrongPayee,
+            proof,
+            Some(self.command.escrow_id),
+            format!("The contract paid the driver {paid}, and {why}"),
+        ))
     }
 
     /// Refuses a hash that has already funded or settled an escrow.
@@ -284,6 +292,9 @@ impl Case<'_> {
         if let Some(proof) = self.command.proof()
             && let Some(payout) = self.command.payout()
         {
+            if escrow.on_chain_id.is_none() {
+                escrow.adopt_issuer(&payout.asset);
+            }
             escrow.tie_to(&proof.contract_id, proof.on_chain_id);
             escrow.settlement = Some(payout.shares.clone());
             if let Some(payee) = &payout.payee {

@@ -58,6 +58,10 @@ impl People {
         self.drivers = vec![String::new()];
     }
 
+    pub fn names_no_driver(&self) -> bool {
+        self.drivers == [""]
+    }
+
     fn all(&self, party: Party) -> &[String] {
         match party {
             Party::Customer => &self.customers,

@@ -51,9 +51,14 @@ pub struct Movement {
 }
 
 impl Movement {
-    /// A hash that only one of them has is no difference, since proof may add it later.
+    /// A hash that only one of them has is no difference, since proof may add it later. Their people
+    /// make one only if proof has shown that the driver was not paid.
     pub fn is_same_money(&self, other: &Self) -> bool {
         if self.kind != other.kind || self.amount != other.amount || self.asset != other.asset {
+            return false;
+        }
+
+        if self.people.names_no_driver() != other.people.names_no_driver() {
             return false;
         }
 

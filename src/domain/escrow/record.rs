@@ -132,6 +132,14 @@ impl Escrow {
         self.on_chain_id = Some(number);
     }
 
+    /// Takes the issuer of what was paid, if it names none. Anyone can issue an asset with a given
+    /// code, and such a payment must not be added up with the real thing.
+    pub fn adopt_issuer(&mut self, paid: &Asset) {
+        if self.named_asset().is_some_and(|named| !named.is_exact()) {
+            self.asset_issuer.clone_from(&paid.issuer);
+        }
+    }
+
     pub fn lists(&self, kind: TransactionKind, hash: &TxHash) -> bool {
         self.transactions
             .iter()

@@ -125,7 +125,7 @@ impl FactsBatch {
     fn drivers_to_pay(&self, commands: &[&Command]) -> Vec<String> {
         commands
             .iter()
-            .filter(|command| command.payout().is_some())
+            .filter(|command| command.proof().and_then(ChainEvent::payout).is_some())
             .filter_map(|command| self.stored(command)?.delivery)
             .filter_map(|id| self.records.deliveries.get(&id))
             .flat_map(|delivery| delivery.people.drivers.iter().cloned())

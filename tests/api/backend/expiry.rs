@@ -22,13 +22,7 @@ async fn a_slow_delivery_that_is_paid_on_chain_completes_unless_a_person_cancell
         ),
     ] {
         let (world, node, delivery) = (World::new().await, Node::start().await, ObjectId::new());
-        let (app, backend) = (
-            node.app(&world, &[]).await,
-            Backend {
-                generation: "newest",
-                world: &world,
-            },
-        );
+        let (app, backend) = (node.app(&world, &[]).await, newest(&world));
         let terms = json!({ "driverId": "dan", "escrowAsset": { "code": "USDC", "issuer": address("usdcIssuer") } });
         backend.does("createDelivery", delivery, terms).await;
         node.execute(&recorded("fund-1"));
@@ -90,16 +84,84 @@ async fn without_proof_of_delivery_only_a_cancellation_right_after_the_expiry_is
     assert_eq!(app.discrepancies().await, ["settled_against_rules 23"]);
 }
 
+fn newest(world: &World) -> Backend<'_> {
+    Backend {
+        generation: "newest",
+        world,
+    }
+}
+
+#[tokio::test]
+async fn locking_an_expired_escrow_again_revives_its_delivery() {
+    let world = World::new().await;
+    let (app, backend, delivery) = (world.app().await, newest(&world), ObjectId::new());
+    backend.does("createDelivery", delivery, "{}").await;
+    backend.does("fund", delivery, "in").await;
+    let escrow = backend.does("expire", delivery, "").await;
+
+    let id = escrow["_id"].as_str().unwrap();
+    app.correct(id, json!({ "lockStatus": "locked" }))
+        .await
+        .is(200);
+
+    let revived = world.stored("deliveries", delivery).await;
+    assert_eq!(revived.get_str("status").unwrap(), "funded");
+}
+
+#[tokio::test]
+async fn an_extension_outlasts_a_release_that_is_undone() {
+    let world = World::new().await;
+    let (app, escrow) = (world.app().await, world.escrow().await);
+    let later = "2099-01-01T00:00:00.000Z";
+    app.correct(&escrow, json!({ "expiresAt": later }))
+        .await
+        .is(200);
+    app.release(&escrow, "out").await.is(200);
+
+    let locked = app
+        .correct(&escrow, json!({ "lockStatus": "locked" }))
+        .await;
+
+    assert_eq!(locked.is(200).escrow()["expiresAt"], later);
+}
+
+#[tokio::test]
+async fn the_note_of_an_earlier_review_is_not_the_reason_of_a_resolution() {
+    for first_report in ["resolve", "refund"] {
+        let world = World::new().await;
+        let app = world.app().await;
+        let reviewed = doc! {
+            "resolvedAt": DateTime::from_millis(1_750_000_000_000),
+            "resolvedBy": "admin",
+            "resolutionNotes": "Extended",
+        };
+        let escrow = world.escrow_with(reviewed, doc! {}).await;
+        let mut body = json!({ "escrowId": escrow.to_string(), "transactionHash": "out" });
+        if first_report == "refund" {
+            app.post("refund", &body).await.is(200);
+        }
+
+        body["payerAmount"] = json!(1000);
+        body["deliveryStatus"] = json!("cancelled");
+        let without_reason = app.post("resolve", &body).await;
+        body["reason"] = json!("The parcel was lost");
+        let with_reason = app.post("resolve", &body).await;
+
+        assert_eq!(
+            without_reason.is(200).escrow()["resolutionNotes"],
+            Value::Null
+        );
+        assert_eq!(
+            with_reason.is(200).escrow()["resolutionNotes"],
+            body["reason"]
+        );
+    }
+}
+
 #[tokio::test]
 async fn a_callers_word_does_not_release_an_expired_escrow() {
     let (world, delivery) = (World::new().await, ObjectId::new());
-    let (app, backend) = (
-        world.app().await,
-        Backend {
-            generation: "newest",
-            world: &world,
-        },
-    );
+    let (app, backend) = (world.app().await, newest(&world));
     backend.does("createDelivery", delivery, "{}").await;
     for step in ["fund", "uploadProof"] {
         backend.does(step, delivery, "in").await;
@@ -142,13 +204,7 @@ async fn the_time_to_expiry_starts_when_a_funding_is_recorded_and_again_when_a_r
 #[tokio::test]
 async fn an_escrow_that_expired_unfunded_is_in_no_total_cannot_be_settled_and_can_be_funded() {
     let world = World::new().await;
-    let (app, backend) = (
-        world.app().await,
-        Backend {
-            generation: "newest",
-            world: &world,
-        },
-    );
+    let (app, backend) = (world.app().await, newest(&world));
     let mut deliveries = Vec::new();
     for (afterwards, state) in [
         ("read", "expired"),
@@ -228,13 +284,7 @@ async fn recorded_shares_show_a_funding_that_has_no_hash() {
 async fn a_funding_without_a_hash_outlasts_the_admins_review_if_it_was_imported_or_came_by_a_correction()
  {
     let (world, delivery) = (World::new().await, ObjectId::new());
-    let (app, backend) = (
-        world.app().await,
-        Backend {
-            generation: "newest",
-            world: &world,
-        },
-    );
+    let (app, backend) = (world.app().await, newest(&world));
     for step in ["createDelivery", "plan", "expire"] {
         backend.does(step, delivery, "{}").await;
     }
@@ -263,13 +313,7 @@ async fn a_funding_without_a_hash_outlasts_the_admins_review_if_it_was_imported_
 #[tokio::test]
 async fn a_resolved_escrow_counts_as_held_until_something_says_where_its_money_went() {
     let (world, delivery) = (World::new().await, ObjectId::new());
-    let (app, backend) = (
-        world.app().await,
-        Backend {
-            generation: "newest",
-            world: &world,
-        },
-    );
+    let (app, backend) = (world.app().await, newest(&world));
     backend.does("createDelivery", delivery, "{}").await;
     backend.does("fund", delivery, "in").await;
 

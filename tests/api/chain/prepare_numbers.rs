@@ -225,3 +225,41 @@ async fn going_back_to_the_terms_that_were_paid_records_that_payment() {
     order.becomes_funded(&world).await;
     app.discrepancies_become(&[]).await;
 }
+
+#[tokio::test]
+async fn going_back_to_terms_whose_payment_was_taken_back_draws_a_new_number() {
+    let world = World::new().await;
+    let (node, app) = following(&world).await;
+    let order = Order::new(&world, &app, "ann").await;
+    let earlier = order.call().await;
+    let other_payer = json!({ "payer": address("admin") });
+    order.prepare_with(other_payer).await.is(200);
+    node.forgets(&signed(&earlier).storing("status", tuple(vec![symbol("Refunded")])));
+
+    let again = order.prepare().await;
+
+    assert_ne!(number_in(again.is(200).call()), number_in(&earlier));
+}
+
+#[tokio::test]
+async fn a_correction_of_an_unpaid_escrow_keeps_its_number() {
+    let world = World::new().await;
+    let (node, app) = following(&world).await;
+    let order = Order::new(&world, &app, "ann").await;
+    let call = order.call().await;
+    let id = order.escrow().await["_id"].take();
+    let id = id.as_str().unwrap();
+
+    for revival in [
+        json!({ "deliveryStatus": "pending" }),
+        json!({ "deliveryStatus": "pending", "lockStatus": "pending" }),
+    ] {
+        order.change(&world, doc! { "status": "cancelled" }).await;
+        app.correct(id, revival).await.is(200);
+        assert_eq!(*order.prepare().await.replays().call(), call);
+    }
+    app.correct(id, json!({ "onChainId": 7 })).await.is(400);
+
+    node.publish(&signed(&call));
+    order.becomes_funded(&world).await;
+}

@@ -698,6 +698,44 @@ async fn no_route_ties_an_escrow_to_a_real_asset_of_another_issuer_than_the_list
 }
 
 #[tokio::test]
+async fn an_escrow_that_names_no_issuer_is_booked_under_the_one_that_its_own_funding_paid() {
+    for route in ["search", "follower", "report"] {
+        let (world, node) = chain().await;
+        let funding = recorded("fund-1");
+        let store = async || {
+            let listed = doc! { "transactions": listing(&[("fund", &funding.hash)]) };
+            let escrow = unnumbered(&world, "100", listed).await;
+            let nothing_agreed = doc! { "escrowAsset": null };
+            world
+                .set("deliveries", escrow.delivery, nothing_agreed)
+                .await;
+            escrow
+        };
+        node.execute(&funding);
+
+        let (app, escrow) = if route == "search" {
+            let escrow = store().await;
+            (node.app(&world, &[]).await, escrow)
+        } else {
+            (searched(&world, &node, &[]).await, store().await)
+        };
+        match route {
+            "follower" => node.publish(&funding),
+            "report" => assert_eq!(release(&app, &node, &escrow, 1).await.status, 200),
+            _ => {}
+        }
+
+        is_tied(&app, &escrow, 1).await;
+        let tied = app.read(&escrow).await;
+        assert_eq!(
+            tied.escrow()["assetIssuer"],
+            address("usdcIssuer"),
+            "{route}"
+        );
+    }
+}
+
+#[tokio::test]
 async fn no_route_ties_an_escrow_whose_funding_the_node_shows_to_be_something_else() {
     for has_failed in [false, true] {
         let (world, node) = chain().await;

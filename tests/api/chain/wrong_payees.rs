@@ -135,6 +135,39 @@ async fn a_release_to_a_wrong_payee_counts_for_no_driver_and_stays_raised() {
     }
 }
 
+#[tokio::test]
+async fn a_correction_that_records_a_wrong_payees_release_counts_it_for_no_driver() {
+    for is_in_books in [false, true] {
+        let world = World::new().await;
+        let (node, app) = following(&world).await;
+        set_wallet(&world, "eve", address("recipient")).await;
+        let order = Order::new(&world, &app, "ann").await;
+        let call = order.call().await;
+        pay(&world, &node, &order, &call, 100).await;
+        order.change(&world, doc! { "driverId": "eve" }).await;
+        let id = order.escrow().await["_id"].take();
+        let id = id.as_str().unwrap();
+
+        // The node lists no event that the follower could read.
+        let paid = release_of(&call);
+        node.execute(&paid);
+        if is_in_books {
+            let now = bson::DateTime::now();
+            let released =
+                doc! { "status": "released", "lockStatus": "released", "releasedAt": now };
+            world
+                .set("escrows", ObjectId::parse_str(id).unwrap(), released)
+                .await;
+        }
+        let correction = json!({ "lockStatus": "released", "transactionHash": paid.hash });
+        app.correct(id, correction).await.is(200);
+
+        let raised = format!("wrong_payee {}", number_in(&call));
+        assert_eq!(app.discrepancies().await, [raised]);
+        assert_eq!(earners(&app).await, ["nobody"]);
+    }
+}
+
 /// Those for whom the statement shows a release.
 async fn earners(app: &App) -> Vec<String> {
     let lines = by_driver(app, "").await;

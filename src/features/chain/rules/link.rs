@@ -1,11 +1,13 @@
 //! An escrow that was recorded without its number on chain gets that number.
 
-use crate::domain::{Action, Case, Decision, Plan, Planner, Refusal, Stamp};
+use crate::domain::{Action, Asset, Case, Decision, Plan, Planner, Refusal, Stamp};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Link {
     pub contract_id: String,
     pub on_chain_id: u64,
+    /// What the escrow's own transaction moved. Storage alone does not say.
+    pub paid_asset: Option<Asset>,
 }
 
 impl Planner for Link {
@@ -29,6 +31,9 @@ impl Planner for Link {
 
         let mut linked = escrow.clone();
         linked.tie_to(&self.contract_id, self.on_chain_id);
+        if let Some(paid) = &self.paid_asset {
+            linked.adopt_issuer(paid);
+        }
         Ok(Decision::apply(Plan::new(case, stamp, linked, None)))
     }
 }

@@ -1,9 +1,6 @@
 //! A settlement that was recorded without proof gets its shares, its fee and its payee from the chain.
 
-use crate::domain::{
-    Action, Case, ChainEvent, Decision, Discrepancy, DiscrepancyKind, Escrow, Plan, Planner,
-    Refusal, Stamp,
-};
+use crate::domain::{Action, Case, ChainEvent, Decision, Escrow, Plan, Planner, Refusal, Stamp};
 
 /// The command's evidence is the settlement.
 #[derive(Debug)]
@@ -41,21 +38,15 @@ impl Planner for AddShares {
             escrow.payee_address = Some(payee.clone());
         }
 
-        let mut discrepancies = Vec::new();
-        if let Some(detail) = case.wrong_payee() {
+        let wrong_payee = case.wrong_payee();
+        if wrong_payee.is_some() {
             escrow.settled_for.name_no_driver();
-            discrepancies.push(Discrepancy::of(
-                DiscrepancyKind::WrongPayee,
-                proof,
-                Some(escrow.id),
-                detail,
-            ));
         }
 
         Ok(Decision::apply(Plan {
             // No money moves, so the payment is not used a second time.
             idempotency_key: None,
-            discrepancies,
+            discrepancies: Vec::from_iter(wrong_payee),
             ..Plan::new(case, stamp, escrow, None)
         }))
     }

@@ -244,7 +244,8 @@ impl Preparer {
         {
             return Ok(false);
         }
-        if is_made_by(&record, call) {
+        let was_taken_back = matches!(record.status(), Status::Refunded);
+        if is_made_by(&record, call) && !was_taken_back {
             return Ok(true);
         }
 
@@ -255,7 +256,6 @@ impl Preparer {
         }
         let was_prepared =
             |earlier: &PreparedCall| earlier.on_chain_id == number && is_made_by(&record, earlier);
-        let was_taken_back = matches!(record.status(), Status::Refunded);
         if !was_taken_back && escrow.prepared_calls.iter().any(was_prepared) {
             let cause = "holds a payment for this delivery on earlier terms; staff must record it, or its payer must take it back";
             return Err(number_in_use(number, cause).into());

@@ -2,8 +2,8 @@
 
 use super::{Correct, invalid, snapshot::Snapshot};
 use crate::domain::{
-    Asset, Case, ChainEvent, Correction, DeliveryStep, Escrow, Explanation, People, Refusal,
-    Settlement, State, Timestamp, Transaction, TransactionKind, TxHash, is_same_code,
+    Asset, Case, ChainEvent, Correction, DeliveryStep, Discrepancy, Escrow, Explanation, People,
+    Refusal, Settlement, State, Timestamp, Transaction, TransactionKind, TxHash, is_same_code,
 };
 
 /// The escrow with the correction made and on its record, and what happens to its delivery.
@@ -11,6 +11,9 @@ pub fn apply(asked: &Correct, case: &Case<'_>) -> Result<(Escrow, Option<Deliver
     let start = asked.starting_point(case.escrow, case.now)?;
     let mut corrected = correct_fields(asked, &start, case)?;
     check_hash_is_free(asked, case)?;
+    if wrong_payee(case, &corrected).is_some() {
+        corrected.settled_for.name_no_driver();
+    }
 
     let delivery = case.facts.delivery.as_ref();
     let status = delivery.and_then(|delivery| delivery.status.as_deref().ok());
@@ -48,6 +51,17 @@ pub fn apply(asked: &Correct, case: &Case<'_>) -> Result<(Escrow, Option<Deliver
     Ok((corrected, step))
 }
 
+/// The discrepancy, if the correction records a proved payout that went to somebody other than the
+/// delivery's driver. One that was recorded with its proof has been judged then.
+pub fn wrong_payee(case: &Case<'_>, corrected: &Escrow) -> Option<Discrepancy> {
+    let proof = case.command.proof()?;
+    let was_judged = case.escrow.is_proved() && case.escrow.is_settled_by(&proof.hash);
+    if was_judged || !corrected.is_settled() {
+        return None;
+    }
+    case.wrong_payee()
+}
+
 /// The starting point with the fields that were asked for.
 fn correct_fields(asked: &Correct, start: &Escrow, case: &Case<'_>) -> Result<Escrow, Refusal> {
     let mut corrected = Escrow {
@@ -63,7 +77,9 @@ fn correct_fields(asked: &Correct, start: &Escrow, case: &Case<'_>) -> Result<Es
     }
 
     if corrected.state == State::Locked && case.escrow.state != State::Locked {
-        corrected.expires_at = case.command.policy.expiry(corrected.expires_at, case.now);
+        // An extension that has not run out still holds.
+        let extended = corrected.expires_at.filter(|at| *at > case.now);
+        corrected.expires_at = extended.max(case.command.policy.expiry(None, case.now));
     }
     if let Some(expires_at) = asked.expires_at {
         move_expiry(&mut corrected, asked, expires_at, case.now)?;
@@ -96,7 +112,7 @@ fn move_expiry(
 /// cancellation that came with the old one.
 fn revived_delivery_status(asked: &Correct, case: &Case<'_>, corrected: &Escrow) -> Option<String> {
     let delivery = case.facts.delivery.as_ref()?;
-    let is_extended = asked.expires_at.is_some() && corrected.state == State::Locked;
+    let is_extended = !asked.is_undo && corrected.state == State::Locked;
     if !is_extended || !delivery.was_cancelled_by_expiry(case.escrow) {
         return None;
     }
@@ -167,7 +183,8 @@ fn adopt_from_chain(asked: &Correct, escrow: &Escrow) -> Correct {
 
 fn set_terms(escrow: &mut Escrow, request: &Correct) -> Result<(), Refusal> {
     let names_contract = request.contract_id.is_some() || request.on_chain_id.is_some();
-    if request.state == Some(State::Pending) && names_contract {
+    let state = request.state.as_ref().unwrap_or(&escrow.state);
+    if *state == State::Pending && names_contract {
         return Err(invalid("A pending escrow has no contractId or onChainId"));
     }
 
@@ -211,7 +228,11 @@ fn set_state(
     escrow.transactions.retain(|entry| !entry.is_settlement());
 
     if escrow.state == State::Pending {
-        clear_funding(escrow);
+        // A wallet may still hold the prepared call. Under a new number it could be paid twice.
+        let awaits_payment = before.was_prepared() && !before.is_funded();
+        if request.state.is_some() && !awaits_payment {
+            clear_funding(escrow);
+        }
     } else if !before.is_funded() && request.state.is_some() {
         escrow.locked_at = Some(now);
     }

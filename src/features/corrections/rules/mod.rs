@@ -72,7 +72,9 @@ impl Planner for Correct {
         self.check_may_correct(case.escrow)?;
 
         let (corrected, step) = apply::apply(self, case)?;
+        let wrong_payee = apply::wrong_payee(case, &corrected);
         let mut plan = Plan::new(case, stamp, corrected, step);
+        plan.discrepancies.extend(wrong_payee);
 
         // A hash that the escrow lists already has its key from when it was first recorded.
         let cited = case.command.evidence.as_ref();

@@ -259,18 +259,13 @@ impl Applier {
         };
 
         let search = Search::new(&self.store, &self.chain, &event.contract_id);
-        let ties = search
-            .find_numbers(candidates, Reach::Listed(events))
-            .await?;
-        let Some((escrow, _)) = ties.iter().find(|(_, number)| *number == event.on_chain_id) else {
+        let ties = search.run(candidates, Reach::Listed(events)).await?.ties;
+        let has_number = |(_, link): &(Escrow, Link)| link.on_chain_id == event.on_chain_id;
+        let Some((escrow, link)) = ties.into_iter().find(has_number) else {
             return Ok(None);
         };
 
-        let link = Link {
-            contract_id: event.contract_id.clone(),
-            on_chain_id: event.on_chain_id,
-        };
-        self.submit(event, escrow, Operation::Custom(Arc::new(link)), None)
+        self.submit(event, &escrow, Operation::Custom(Arc::new(link)), None)
             .await?;
 
         // Read it again, because the link may have been refused.

@@ -61,11 +61,11 @@ impl Numbering {
         let Applier { chain, store, .. } = &self.applier;
         let search = Search::new(store, chain, contract);
         let escrows = search.awaiting_number().await?;
-        let ties = search.find_numbers(escrows, Reach::WholeContract).await?;
+        let ties = search.run(escrows, Reach::WholeContract).await?.ties;
 
         // Finish every link first, so that one which fails stops no other.
         let results: Vec<_> = stream::iter(ties)
-            .map(|(escrow, number)| self.link(contract, escrow, number))
+            .map(|(escrow, link)| self.link(escrow, link))
             .buffer_unordered(CONCURRENT_LOOKUPS)
             .collect()
             .await;
@@ -73,20 +73,12 @@ impl Numbering {
     }
 
     /// Gives the escrow its number, and has the follower try the events that it kept for it.
-    async fn link(
-        &self,
-        contract: &str,
-        escrow: Escrow,
-        on_chain_id: u64,
-    ) -> Result<(), WorkError> {
+    async fn link(&self, escrow: Escrow, link: Link) -> Result<(), WorkError> {
         let escrow_service = &self.applier.escrow_service;
         let began = Instant::now();
 
-        let operation = Operation::Custom(Arc::new(Link {
-            contract_id: contract.to_owned(),
-            on_chain_id,
-        }));
-        let request_id = format!("number-{on_chain_id}");
+        let operation = Operation::Custom(Arc::new(link.clone()));
+        let request_id = format!("number-{}", link.on_chain_id);
         let command = Command::by_chain(escrow.id, operation, escrow_service.policy, request_id);
         let attempt = Box::pin(escrow_service.attempt(command, step_deadline())).await;
 
@@ -104,7 +96,7 @@ impl Numbering {
         self.applier
             .store
             .inbox
-            .make_due(contract, on_chain_id, step_deadline())
+            .make_due(&link.contract_id, link.on_chain_id, step_deadline())
             .await?;
         Ok(())
     }

@@ -16,7 +16,7 @@ use super::{CONCURRENT_LOOKUPS, by_terms::pair_by_terms};
 use crate::{
     domain::{Asset, ChainEvent, Delivery, Escrow, Id, TxHash},
     features::chain::{
-        rules::{on_chain_id_from_funding, on_chain_id_from_settlement, trusted_assets},
+        rules::{Link, on_chain_id_from_funding, on_chain_id_from_settlement, trusted_assets},
         service::error::WorkError,
         stellar::{Chain, ChainError, StoredRecord, background_deadline},
         store::ChainStore,
@@ -58,16 +58,17 @@ pub(super) struct Candidate {
 
 /// What an escrow's own transactions say.
 enum Testimony {
-    Number(u64),
+    /// Its number, and the asset that moved.
+    Paid(u64, Asset),
     /// The node has one of them, and it is not what the escrow claims.
     Refuted,
     Silent,
 }
 
-type Ties = Vec<(Escrow, u64)>;
+type Ties = Vec<(Escrow, Link)>;
 
 pub struct SearchResult {
-    /// The escrows whose number is certain, each with that number.
+    /// The escrows whose number is certain, each with the link that stores it.
     pub ties: Ties,
     /// Each of these fits one record alone, but nobody names the issuer of its asset.
     pub lacking_issuer: Vec<Id>,
@@ -80,15 +81,6 @@ impl<'a> Search<'a> {
             chain,
             contract,
         }
-    }
-
-    /// The escrows whose number is certain, each with that number.
-    pub async fn find_numbers(
-        &self,
-        escrows: Vec<Escrow>,
-        reach: Reach<'_>,
-    ) -> Result<Ties, WorkError> {
-        Ok(self.run(escrows, reach).await?.ties)
     }
 
     pub async fn run(
@@ -118,12 +110,22 @@ impl<'a> Search<'a> {
             if candidate.assets.is_empty() {
                 result.lacking_issuer.push(candidate.escrow.id);
             } else {
-                result.ties.push((candidate.escrow, number));
+                result
+                    .ties
+                    .push((candidate.escrow, self.link(number, None)));
             }
         }
 
         self.drop_contested(&mut result.ties).await?;
         Ok(result)
+    }
+
+    fn link(&self, number: u64, paid_asset: Option<Asset>) -> Link {
+        Link {
+            contract_id: self.contract.to_owned(),
+            on_chain_id: number,
+            paid_asset,
+        }
     }
 
     /// Every escrow of the contract that has no number and lists no settlement.
@@ -161,11 +163,11 @@ impl<'a> Search<'a> {
             _ => Reach::Listed(&[]),
         };
 
-        let ties = self.find_numbers(escrows, reach).await?;
+        let ties = self.run(escrows, reach).await?.ties;
         Ok(ties
             .into_iter()
             .find(|(tied, _)| tied.id == escrow.id)
-            .map(|(_, number)| number))
+            .map(|(_, link)| link.on_chain_id))
     }
 
     async fn unnumbered_listing(&self, hashes: Vec<&TxHash>) -> Result<Vec<Escrow>, WorkError> {
@@ -221,7 +223,9 @@ impl<'a> Search<'a> {
         let mut silent = Vec::new();
         for (candidate, answer) in candidates.into_iter().zip(answers) {
             match answer {
-                Testimony::Number(number) => ties.push((candidate.escrow, number)),
+                Testimony::Paid(number, asset) => {
+                    ties.push((candidate.escrow, self.link(number, Some(asset))));
+                }
                 Testimony::Refuted => {}
                 Testimony::Silent => silent.push(candidate),
             }
@@ -254,17 +258,19 @@ impl<'a> Search<'a> {
                 return Ok(Testimony::Silent);
             };
 
-        let moves_its_asset = |number: &u64| {
-            let about_it = events
-                .iter()
-                .filter(|event| event.contract_id == self.contract && event.on_chain_id == *number);
-            about_it
-                .filter_map(ChainEvent::asset)
-                .any(|asset| self.may_be_in(candidate, asset))
+        let Some(number) = number else {
+            return Ok(Testimony::Refuted);
         };
-        Ok(number
-            .filter(moves_its_asset)
-            .map_or(Testimony::Refuted, Testimony::Number))
+
+        let paid = events
+            .iter()
+            .filter(|event| event.contract_id == self.contract && event.on_chain_id == number)
+            .filter_map(ChainEvent::asset)
+            .find(|asset| self.may_have_paid(candidate, asset));
+        Ok(match paid {
+            Some(asset) => Testimony::Paid(number, asset.clone()),
+            None => Testimony::Refuted,
+        })
     }
 
     /// None if nothing is known of the transaction. One that failed has no events.
@@ -299,9 +305,9 @@ impl<'a> Search<'a> {
     }
 
     /// `paid` is a real Stellar asset, since a transfer of an imitation proves nothing.
-    fn may_be_in(&self, candidate: &Candidate, paid: &Asset) -> bool {
+    fn may_have_paid(&self, candidate: &Candidate, paid: &Asset) -> bool {
         if candidate.assets.is_empty() && self.chain.config.assets.is_empty() {
-            // Nobody names an issuer, so the escrow's own transaction is the best word there is.
+            // Nobody names an issuer, so the link stores the one that the escrow's own transaction shows.
             return candidate
                 .escrow
                 .named_asset()
@@ -324,7 +330,7 @@ impl<'a> Search<'a> {
             return Ok(Vec::new());
         }
 
-        let mut taken: BTreeSet<u64> = ties.iter().map(|(_, number)| *number).collect();
+        let mut taken: BTreeSet<u64> = numbers_of(ties).collect();
         let reported = match reach {
             Reach::Listed(_) => return Ok(Vec::new()),
             Reach::WholeContract => None,
@@ -336,7 +342,7 @@ impl<'a> Search<'a> {
                 let (tied_rivals, silent_rivals) = self
                     .by_transactions(self.candidates(rivals).await?, reach)
                     .await?;
-                taken.extend(tied_rivals.iter().map(|(_, number)| *number));
+                taken.extend(numbers_of(&tied_rivals));
                 silent.extend(silent_rivals);
                 Some(number)
             }
@@ -376,7 +382,7 @@ impl<'a> Search<'a> {
     /// Drops each tie whose number another escrow has, or would get too. The backend lets two
     /// escrows name one funding, and lets one name another's.
     async fn drop_contested(&self, ties: &mut Ties) -> Result<(), WorkError> {
-        let numbers = ties.iter().map(|(_, number)| *number).collect();
+        let numbers = numbers_of(ties).collect();
 
         let mut claimants: BTreeMap<u64, BTreeSet<Id>> = BTreeMap::new();
         for escrow in self.numbered(numbers).await? {
@@ -384,13 +390,21 @@ impl<'a> Search<'a> {
                 claimants.entry(number).or_default().insert(escrow.id);
             }
         }
-        for (escrow, number) in ties.iter() {
-            claimants.entry(*number).or_default().insert(escrow.id);
+        for (escrow, link) in ties.iter() {
+            claimants
+                .entry(link.on_chain_id)
+                .or_default()
+                .insert(escrow.id);
         }
 
-        ties.retain(|(_, number)| claimants.get(number).is_some_and(|ids| ids.len() == 1));
+        claimants.retain(|_, ids| ids.len() == 1);
+        ties.retain(|(_, link)| claimants.contains_key(&link.on_chain_id));
         Ok(())
     }
+}
+
+fn numbers_of(ties: &Ties) -> impl Iterator<Item = u64> {
+    ties.iter().map(|(_, link)| link.on_chain_id)
 }
 
 /// Whether both escrows name a payer, and not the same one.
