@@ -206,8 +206,29 @@ async fn a_period_keeps_its_zone_which_changes_no_file() {
     assert_eq!(period["zone"], "Africa/Lagos");
     assert_eq!(data(&app, "periods").await["periods"][0], period);
     close(json!("Africa/Lagos")).await.replays();
-    close(json!("UTC")).await.fails(409, "period_closed");
+    close(json!("Europe/Paris"))
+        .await
+        .fails(409, "period_closed");
 
     let file = statements::period_file(&app, &period).await;
     assert!(!file.contains("Lagos"), "{file}");
+}
+
+#[tokio::test]
+async fn a_date_ends_a_period_at_midnight_in_its_zone_and_a_time_needs_no_zone() {
+    let world = World::new().await;
+    let app = world.app().await;
+
+    for (to, zone, end) in [
+        ("2026-02-01", json!("America/New_York"), "2026-02-01T05"),
+        ("2026-07-01", json!("America/New_York"), "2026-07-01T04"),
+        ("2026-02-01", json!(null), "2026-02-01T00"),
+        ("2026-02-01T00:00:00Z", json!("Asia/Tokyo"), "2026-02-01T00"),
+    ] {
+        let body = json!({ "to": to, "zone": zone });
+        let preview = app.admin_post("periods?dryRun=true", &body).await;
+
+        let period = &preview.is(200).body["data"]["period"];
+        assert_eq!(period["to"], format!("{end}:00:00.000Z"));
+    }
 }
