@@ -23,12 +23,10 @@ struct Fields {
     asset_issuer: Option<String>,
     funded_by: Option<String>,
     payee_address: Option<String>,
-    /// No reply shows them.
-    #[serde(skip)]
-    prepared_calls: Vec<PreparedCall>,
+    former_contract_id: Option<String>,
     // No reply shows these.
     #[serde(skip)]
-    former_contract_id: Option<String>,
+    prepared_calls: Vec<PreparedCall>,
     #[serde(skip)]
     resolved_delivery_status: Option<String>,
     #[serde(skip)]

@@ -11,6 +11,8 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
+use tracing::warn;
+
 use super::GaugeSource;
 use crate::{
     domain::{Delivery, EscrowFilter, Timestamp},
@@ -53,8 +55,11 @@ impl GaugeSource for AwaitingGauge {
             let escrows = self.escrows.clone();
             let gauge = self.oldest_seconds.clone();
             let reading = tokio::spawn(async move {
-                if let Ok(wait) = longest_wait(&escrows, Instant::now() + INTERVAL).await {
-                    gauge.get_or_create(&Vec::new()).set(wait.as_secs_f64());
+                match longest_wait(&escrows, Instant::now() + INTERVAL).await {
+                    Ok(wait) => {
+                        gauge.get_or_create(&Vec::new()).set(wait.as_secs_f64());
+                    }
+                    Err(cause) => warn!(%cause, "The escrows that await release could not be read"),
                 }
             });
             timeout_at(deadline, reading).await.ok();

@@ -11,7 +11,9 @@ fn key(escrow: &Escrow) -> String {
 #[tokio::test]
 async fn only_settled_escrows_are_cached_and_only_when_read() {
     let world = World::new().await;
-    let (app, escrow) = (world.app_with(LONG).await, world.escrow().await);
+    let app = world.app_with(LONG).await;
+    let tied = doc! { "formerContractId": "made-up" };
+    let escrow = world.escrow_with(tied, doc! {}).await;
     let by_delivery = format!("delivery/{}", escrow.delivery);
     app.read(&escrow).await.is(200);
     app.release(&escrow, "hash").await.is(200);

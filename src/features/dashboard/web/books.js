@@ -89,7 +89,6 @@ function Drivers({ first, month: { from, to } }) {
     Earned: 'released',
     Fees: 'fees',
     Adjustments: 'adjustments',
-    'Still held': 'closing',
   });
   const amount = aligned(
     rows.flatMap((it) => Object.values(columns).map((name) => ({ amountText: it[name], asset: it.asset }))),
