@@ -25,8 +25,9 @@ const LOWEST_GUESS: f64 = 4.0;
 const MIN_RATE: f64 = 0.5;
 /// The rate grows by this share in each second, which finds a limit without overshooting it.
 const SLOW_GROWTH: f64 = 0.005;
-/// After this many seconds without a refusal the rate has doubled, in case the limit has gone.
-const DOUBLING_SECONDS: f64 = 30.0;
+/// After this many seconds without a refusal the rate has doubled, and after twice as many it is
+/// over thirty times as high. The limit may have gone, or another instance may have used it up.
+const DOUBLING_SECONDS: f64 = 12.0;
 const FORGET_AFTER: Duration = Duration::from_secs(120);
 /// The node's limit is taken to be the most that it served in one second of this time.
 const REMEMBER_CALLS_FOR: Duration = Duration::from_secs(10);
@@ -199,7 +200,7 @@ impl State {
         }
 
         let seconds = calm.as_secs_f64();
-        let growth = SLOW_GROWTH * seconds + (seconds / DOUBLING_SECONDS).powi(3);
+        let growth = SLOW_GROWTH * seconds + (seconds / DOUBLING_SECONDS).powi(5);
         Some(cut.rate * (1.0 + growth))
     }
 
@@ -381,6 +382,16 @@ mod tests {
             );
             assert!(refused * 100 < served * 5, "{refused} at {allowance}");
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_refusal_of_an_idle_instance_holds_it_back_for_less_than_half_a_minute() {
+        let budget = Budget::new();
+        budget.note_refused(send(&budget, Priority::Poll).await, None);
+
+        let rate = budget.state().rate(Instant::now() + 25 * SECOND);
+
+        assert!(rate > Some(100.0), "{rate:?}");
     }
 
     #[tokio::test(start_paused = true)]

@@ -14,6 +14,9 @@ use crate::{
 };
 
 pub const FOLLOWER_WAIT: Duration = Duration::from_secs(60);
+/// A round that gave up would start again from a later ledger. So while the follower lags by more
+/// than this, none ends.
+const INSISTENT_WAIT: Duration = Duration::from_secs(10 * 60);
 const POLL: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -37,7 +40,11 @@ pub async fn wait_for_follower(
     ledger: u32,
     patience: Patience,
 ) -> Result<Follower, WorkError> {
-    let until = Instant::now() + FOLLOWER_WAIT;
+    let longest_wait = match patience {
+        Patience::Insist => INSISTENT_WAIT,
+        Patience::GoOnWithout => FOLLOWER_WAIT,
+    };
+    let until = Instant::now() + longest_wait;
 
     loop {
         let position = patient_step(|deadline| store.follower.get(contract, deadline)).await?;
