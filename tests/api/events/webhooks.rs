@@ -151,7 +151,9 @@ async fn events_that_are_rejected_or_never_answered_are_retried_and_hold_up_no_o
         1
     );
 
-    let long_ago = doc! { "$set": { "firstFailedAt": bson::DateTime::now().saturating_add_millis(-73 * 3_600_000), "dueAt": bson::DateTime::now() } };
+    let now = bson::DateTime::now();
+    let then = now.saturating_add_millis(-73 * 3_600_000);
+    let long_ago = doc! { "$set": { "firstFailedAt": then, "lastOutageAt": then, "dueAt": now } };
     receiver.answer_with(|_, _| Some(400));
     eventually("it gives up", async || {
         world
@@ -200,8 +202,14 @@ async fn an_event_outlasts_an_outage_of_four_days_and_is_given_up_after_twenty_n
     receiver.answer_with(|_, _| Some(503));
     release_many(&world, &app, 1).await;
 
-    for (hours, result, count) in [(4 * 24, "failed", 3.0), (29 * 24 + 1, "abandoned", 1.0)] {
+    // A receiver that comes back may refuse at first.
+    for (hours, status, result, count) in [
+        (4 * 24, 503, "failed", 3.0),
+        (4 * 24, 500, "failed", 8.0),
+        (29 * 24 + 1, 503, "abandoned", 1.0),
+    ] {
         assert_eq!(attempts("abandoned").await, 0.0);
+        receiver.answer_with(move |_, _| Some(status));
         let now = bson::DateTime::now();
         let began = now.saturating_add_millis(-hours * 3_600_000);
         let due = doc! { "$set": { "firstFailedAt": began, "dueAt": now } };

@@ -117,27 +117,33 @@ impl Courier {
     ) -> Retry {
         let now = Timestamp::now();
         let failures = earlier.as_ref().map_or(0, |retry| retry.failures);
-        let first_failed_at = earlier.map_or(now, |retry| retry.first_failed_at);
+        let first_failed_at = earlier.as_ref().map_or(now, |retry| retry.first_failed_at);
+        let last_outage_at = if failure.kind.affects_every_event() {
+            Some(now)
+        } else {
+            earlier.and_then(|retry| retry.last_outage_at)
+        };
 
         let delay = DELAYS.build().nth(failures as usize).unwrap_or(MAX_DELAY);
         let asked = failure.retry_after.unwrap_or_default().min(GIVE_UP_AFTER);
+        let last_chance = first_failed_at.plus(GIVE_UP_IN_OUTAGE_AFTER);
 
         Retry {
             receiver: self.receiver.id.clone(),
             event,
             failures: failures.saturating_add(1),
             first_failed_at,
-            due_at: now.plus(delay.max(asked)),
+            last_outage_at,
+            due_at: now.plus(delay.max(asked)).min(last_chance),
             is_as_asked: !asked.is_zero(),
         }
     }
 }
 
 fn is_hopeless(retry: &Retry, failure: &SendFailure) -> bool {
-    let patience = if failure.kind.affects_every_event() {
-        GIVE_UP_IN_OUTAGE_AFTER
-    } else {
-        GIVE_UP_AFTER
-    };
-    retry.first_failed_at.elapsed() > patience
+    let refused_since = retry.last_outage_at.unwrap_or(retry.first_failed_at);
+    let is_refused = !failure.kind.affects_every_event();
+
+    (is_refused && refused_since.elapsed() > GIVE_UP_AFTER)
+        || retry.first_failed_at.elapsed() >= GIVE_UP_IN_OUTAGE_AFTER
 }

@@ -28,6 +28,8 @@ pub struct Retry {
     pub event: StoredEvent,
     pub failures: u32,
     pub first_failed_at: Timestamp,
+    /// When it last met a failure that affects every event.
+    pub last_outage_at: Option<Timestamp>,
     pub due_at: Timestamp,
     /// Whether the receiver itself asked for that time.
     pub is_as_asked: bool,
