@@ -53,8 +53,6 @@ impl Annotate {
 
         if !escrow.is_resolved_by_staff() {
             escrow.resolved_delivery_status = None;
-        }
-        if !case.escrow.is_resolved_by_staff() {
             escrow.resolution_notes = None;
         }
         escrow.resolved_by = Some(staff.user_id.clone());

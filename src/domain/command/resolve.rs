@@ -52,10 +52,12 @@ impl Rules for Resolve {
         let step = case.settle(escrow, shares.state(), Some(shares));
 
         escrow.resolved_at = Some(case.moved_at());
-        // `decide` adds the author with the notes, if staff themselves asked for the resolution.
-        escrow.resolved_by = None;
-        // While the money was held, a note was about something else, such as an extension.
-        if case.escrow.state.is_held() {
+
+        // Unless the backend's admin settled it, any author and note are from an earlier step, such
+        // as an extension. `decide` adds new ones, if staff themselves asked for the resolution.
+        let before = case.escrow;
+        if before.state.is_held() || !before.is_resolved_by_staff() {
+            escrow.resolved_by = None;
             escrow.resolution_notes = None;
         }
         Ok(step)

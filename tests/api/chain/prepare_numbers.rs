@@ -227,18 +227,20 @@ async fn going_back_to_the_terms_that_were_paid_records_that_payment() {
 }
 
 #[tokio::test]
-async fn going_back_to_terms_whose_payment_was_taken_back_draws_a_new_number() {
-    let world = World::new().await;
-    let (node, app) = following(&world).await;
-    let order = Order::new(&world, &app, "ann").await;
-    let earlier = order.call().await;
-    let other_payer = json!({ "payer": address("admin") });
-    order.prepare_with(other_payer).await.is(200);
-    node.forgets(&signed(&earlier).storing("status", tuple(vec![symbol("Refunded")])));
+async fn preparing_the_terms_of_a_payment_that_was_taken_back_draws_a_new_number() {
+    for latest_payer in ["sender", "admin"] {
+        let world = World::new().await;
+        let (node, app) = following(&world).await;
+        let order = Order::new(&world, &app, "ann").await;
+        let paid = order.call().await;
+        let latest = json!({ "payer": address(latest_payer) });
+        assert_eq!(order.prepare_with(latest).await.status, 200);
+        node.forgets(&signed(&paid).storing("status", tuple(vec![symbol("Refunded")])));
 
-    let again = order.prepare().await;
+        let again = order.prepare().await;
 
-    assert_ne!(number_in(again.is(200).call()), number_in(&earlier));
+        assert_ne!(number_in(again.is(200).call()), number_in(&paid));
+    }
 }
 
 #[tokio::test]

@@ -237,15 +237,16 @@ impl Preparer {
         let Some(record) = self.prover.chain.stored(contract, number, deadline).await? else {
             return Ok(true);
         };
-        if self
-            .prover
-            .is_anothers(escrow.id, contract, number, deadline)
-            .await?
+        let was_taken_back = matches!(record.status(), Status::Refunded);
+        if was_taken_back
+            || self
+                .prover
+                .is_anothers(escrow.id, contract, number, deadline)
+                .await?
         {
             return Ok(false);
         }
-        let was_taken_back = matches!(record.status(), Status::Refunded);
-        if is_made_by(&record, call) && !was_taken_back {
+        if is_made_by(&record, call) {
             return Ok(true);
         }
 
@@ -256,7 +257,7 @@ impl Preparer {
         }
         let was_prepared =
             |earlier: &PreparedCall| earlier.on_chain_id == number && is_made_by(&record, earlier);
-        if !was_taken_back && escrow.prepared_calls.iter().any(was_prepared) {
+        if escrow.prepared_calls.iter().any(was_prepared) {
             let cause = "holds a payment for this delivery on earlier terms; staff must record it, or its payer must take it back";
             return Err(number_in_use(number, cause).into());
         }
