@@ -174,7 +174,7 @@ impl EscrowService {
             return self.attempt(command.clone(), deadline).await;
         };
 
-        let (verified, before) = match self.verify(verifier.as_ref(), command, deadline).await {
+        let (verified, before) = match self.verify(verifier, command, deadline).await {
             Ok(Verified::Proceed { command, before }) => (command, before),
             Ok(Verified::Replay(escrow)) => {
                 return Attempt::of(command, Ok(Applied::replay(*escrow)));
@@ -195,23 +195,31 @@ impl EscrowService {
         attempt
     }
 
-    /// The verifier reads outside a transaction, and just after a failover such a read can miss the
-    /// last writes. So a refusal for something that is missing is made sure of.
     async fn verify(
         &self,
-        verifier: &dyn Verifier,
+        verifier: &Arc<dyn Verifier>,
         command: &Command,
         deadline: Instant,
     ) -> Result<Verified, Error> {
-        match verifier.verify(command, deadline).await {
-            Err(Error::Refused(
-                Refusal::Forbidden(_) | Refusal::EscrowNotFound | Refusal::DeliveryNotFound,
-            )) => {
+        let verify = || verifier.verify(command, deadline);
+        self.surely(command, deadline, verify).await
+    }
+
+    /// Makes a check that reads outside a transaction. Just after a failover such a read can miss the
+    /// last writes, so a refusal for something that is missing is made sure of.
+    async fn surely<T, Check: Future<Output = Result<T, Error>>>(
+        &self,
+        command: &Command,
+        deadline: Instant,
+        check: impl Fn() -> Check,
+    ) -> Result<T, Error> {
+        match check().await {
+            Err(Error::Refused(refusal)) if refusal.may_come_of_a_late_read() => {
                 let escrows = &self.store.escrows;
                 escrows.catch_up(command.escrow_id, deadline).await?;
-                verifier.verify(command, deadline).await
+                check().await
             }
-            verified => verified,
+            result => result,
         }
     }
 
@@ -303,8 +311,11 @@ impl EscrowService {
         command: &Command,
         deadline: Instant,
     ) -> Result<Decision, Error> {
-        let facts = self.store.writer.facts(command, deadline).await?;
-        Ok(decide(command, &facts, Stamp::now())?)
+        let read_and_decide = || async {
+            let facts = self.store.writer.facts(command, deadline).await?;
+            Ok(decide(command, &facts, Stamp::now())?)
+        };
+        Box::pin(self.surely(command, deadline, read_and_decide)).await
     }
 
     async fn update(&self, command: &Command, deadline: Instant) -> Result<Applied, Error> {

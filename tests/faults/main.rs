@@ -121,14 +121,11 @@ async fn run(storage: Storage, node: Option<stellar::Node>) {
         .await;
         pause(400).await;
         if faults.len() % 25 < together.len() {
-            let escrows = rig.world.collection("escrows");
-            let escrows = escrows.estimated_document_count().await.ok();
             println!(
-                "  after {:.0?}: {} requests, {} faults, {} escrows, {} closes, {} rounds",
+                "  after {:.0?}: {} requests, {} faults, {} closes, {} rounds",
                 began.elapsed(),
                 workload.requests(),
                 faults.len(),
-                escrows.map_or("unknown".to_owned(), |count| count.to_string()),
                 closes.finished(),
                 rounds.finished(),
             );

@@ -69,6 +69,16 @@ pub enum Refusal {
 }
 
 impl Refusal {
+    /// Whether it says that a delivery, an escrow or a funding is not there. A customer is forbidden
+    /// a delivery that is missing.
+    pub fn may_come_of_a_late_read(&self) -> bool {
+        match self {
+            Self::Forbidden(_) | Self::EscrowNotFound | Self::DeliveryNotFound => true,
+            Self::InvalidState { state, .. } => *state == State::Pending,
+            _ => false,
+        }
+    }
+
     pub fn other(code: ErrorCode, message: impl Into<String>) -> Self {
         Self::Other {
             code,

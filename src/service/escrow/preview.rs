@@ -60,7 +60,7 @@ impl EscrowService {
     ) -> Result<Applied, Error> {
         let command = match &self.verifier {
             None => command.clone(),
-            Some(verifier) => match verifier.verify(command, deadline).await? {
+            Some(verifier) => match self.verify(verifier, command, deadline).await? {
                 Verified::Proceed { command, .. } => *command,
                 Verified::Replay(escrow) => return Ok(Applied::replay(*escrow)),
             },

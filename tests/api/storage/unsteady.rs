@@ -116,3 +116,31 @@ async fn a_customer_is_not_refused_for_a_delivery_that_reads_do_not_show_yet() {
 
     prepared.is(201);
 }
+
+#[tokio::test]
+async fn a_release_that_waits_for_the_lock_is_not_refused_for_an_escrow_that_reads_do_not_show_yet()
+{
+    let mongo = Mongo::replica_set(&mongod()).await;
+    let world = World::on(&mongo).await;
+    let (app, proxy) = world.app_behind_proxy(&[]).await;
+    let id = ObjectId::new();
+    let lock = format!("escrow:release:{id}");
+    world.redis.set(&lock, "node").await;
+
+    mongo.members[0].pause_journal().await;
+    let escrow = doc! { "_id": id, "amount": 10, "asset": "XLM", "lockStatus": "locked" };
+    let escrows = world.collection("escrows");
+    let insert = escrows.insert_one(escrow);
+    insert.write_concern(WriteConcern::nodes(1)).await.unwrap();
+
+    let wait = proxy.trap("linearizable", Effect::HoldRequest);
+    let catch_up = async {
+        wait.sprung().await;
+        world.redis.run::<()>(&["DEL", &lock]).await;
+        drop(wait);
+        mongo.members[0].resume_journal().await;
+    };
+    let (released, ()) = tokio::join!(app.release(id, "out"), catch_up);
+
+    released.is(200);
+}
