@@ -41,7 +41,7 @@ spec:
               app: escrow-release
       containers:
         - name: escrow-release
-          image: escrow-release:0.4.0
+          image: escrow-release:0.5.0
           ports:
             - name: http
               containerPort: 3000
